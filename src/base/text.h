@@ -1,0 +1,20 @@
+// Pieces of messages.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lionet {
+
+// "512 B", "47.9 MiB".
+std::string FormatBytes(uint64_t bytes);
+
+// "a, b, c".
+std::string Join(const std::vector<std::string>& words, std::string_view separator = ", ");
+
+// " Did you mean 'x'?" for the known word that is a few typing errors from `word`, else "".
+std::string Suggestion(std::string_view word, const std::vector<std::string>& known);
+
+}  // namespace lionet

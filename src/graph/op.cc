@@ -1,0 +1,274 @@
+// The shape rule of each op.
+#include "graph/op.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/fail.h"
+#include "base/text.h"
+
+namespace lionet {
+namespace {
+
+using Types = std::vector<TensorType>;
+
+class ShapeRule {
+ public:
+  ShapeRule(std::string_view name, const Types& inputs) : name_(name), in_(inputs) {}
+
+  Types operator()(const op::Map& map) const {
+    const Expression& expression = map.expression;
+    for (const Instruction& instruction : expression.code) {
+      if (instruction.op != Operator::kLoad) continue;
+      const Shape& shape = in_.at(instruction.index).shape;
+      const auto fits = [](int64_t size, int64_t whole) { return size == 1 || size == whole; };
+      Require(ElementCount(shape) == 1 || std::ranges::equal(shape, map.shape, fits),
+              "inputs that broadcast to " + ToString(map.shape));
+    }
+    for (const Draw& draw : expression.draws) {
+      Require(in_.at(draw.counter) == TensorType{{3}, DType::kInt32} &&
+                  draw.element_strides.size() == map.shape.size(),
+              "a counter of three integers and a stride an axis");
+    }
+    return Types(expression.results.size(), {map.shape});
+  }
+
+  Types operator()(const op::Sum& /*sum*/) const {
+    const Shape& x = Input(0, 3);
+    return {{{x[0], x[2]}}};
+  }
+
+  Types operator()(const op::Transpose& transpose) const {
+    const Shape& x = Input(0, transpose.order.size());
+    std::vector<int> axes(x.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    Require(std::ranges::is_permutation(transpose.order, axes), "each axis once in its order");
+    Shape y;
+    for (const int axis : transpose.order) y.push_back(x[axis]);
+    return {{y}};
+  }
+
+  Types operator()(const op::Slice& slice) const {
+    const Shape& x = Input(0, 3);
+    Require(slice.start >= 0 && slice.size > 0 && slice.start + slice.size <= x[1],
+            fmt::format("{} entries from {} on to lie inside its axis", slice.size, slice.start));
+    return {{{x[0], slice.size, x[2]}}};
+  }
+
+  Types operator()(const op::Concat& /*concat*/) const {
+    Shape y = Input(0, 3);
+    for (size_t i = 1; i < in_.size(); ++i) {
+      const Shape& x = Input(i, 3);
+      Require(x[0] == y[0] && x[2] == y[2], "inputs that differ only along the joined axis");
+      y[1] += x[1];
+    }
+    return {{y}};
+  }
+
+  Types operator()(const op::Gather& /*gather*/) const {
+    return {{{Input(1, 1, DType::kInt32)[0], Input(0, 2)[1]}}};
+  }
+
+  Types operator()(const op::GatherGrad& grad) const {
+    RequireIndexPerRow();
+    return {{{grad.rows, Input(0, 2)[1]}}};
+  }
+
+  Types operator()(const op::Crop& crop) const {
+    const Shape& x = Input(0, 4);
+    Require(Input(1, 2) == Shape{x[0], 3}, "three numbers an image");
+    Require(crop.height <= x[2] && crop.width <= x[3],
+            fmt::format("images of at least {}x{}", crop.height, crop.width));
+    return {{{x[0], crop.height, crop.width, x[1]}}};
+  }
+
+  Types operator()(const op::MatMul& product) const {
+    const size_t row = !in_.empty() && in_[0].shape.size() == 3 ? 1 : 0;
+    Shape a = Input(0, row + 2);
+    Shape b = Input(1, row + 2);
+    if (product.transpose_a) std::swap(a[row], a[row + 1]);
+    if (product.transpose_b) std::swap(b[row], b[row + 1]);
+    Require(a.back() == b[row] && (row == 0 || a[0] == b[0]), "equal inner and batch sizes");
+    a.back() = b.back();
+    RequireBias(a.back());
+    return {{a}};
+  }
+
+  Types operator()(const op::Conv& conv) const {
+    const size_t rank = conv.window.size.size() + 2;
+    const Shape y = ConvOutput(conv, Input(0, rank), Input(1, rank));
+    RequireBias(y.back());
+    return {{y}};
+  }
+
+  Types operator()(const op::ConvGradInput& grad) const {
+    const size_t rank = grad.conv.window.size.size() + 2;
+    RequireGradientOf(ConvOutput(grad.conv, grad.input_shape, Input(1, rank)));
+    return {{grad.input_shape}};
+  }
+
+  Types operator()(const op::ConvGradWeight& grad) const {
+    Shape w = grad.conv.window.size;
+    const size_t rank = w.size() + 2;
+    w.insert(w.begin(), Input(0, rank).back());
+    w.push_back(Input(1, rank).back() / std::max<int64_t>(1, grad.conv.groups));
+    RequireGradientOf(ConvOutput(grad.conv, Input(1, rank), w));
+    return {{w}};
+  }
+
+  Types operator()(const op::Pool& pool) const {
+    const Shape y = PoolOutput(pool.window, Input(0, pool.window.size.size() + 2));
+    return pool.mode == PoolMode::kMax ? Types{{y}, {y, DType::kInt32}} : Types{{y}};
+  }
+
+  Types operator()(const op::PoolGrad& grad) const {
+    const Shape y = PoolOutput(grad.pool.window, grad.input_shape);
+    RequireGradientOf(y);
+    if (grad.pool.mode == PoolMode::kMax) {
+      Require(Input(1, y.size(), DType::kInt32) == y, "a tap an output");
+    } else if (grad.pool.mode == PoolMode::kMaxAllTies) {
+      Require(Input(1, y.size()) == grad.input_shape && Input(2, y.size()) == y,
+              "the input and the output of the pooling");
+    }
+    return {{grad.input_shape}};
+  }
+
+  Types operator()(const op::Lrn& lrn) const {
+    Require(lrn.size > 0 && lrn.size % 2 == 1, "an odd window size");
+    return {{Input(0, 2)}};
+  }
+
+  Types operator()(const op::LrnGrad& grad) const {
+    RequireGradientOf(Input(1, 2));
+    return (*this)(grad.lrn);
+  }
+
+  Types operator()(const op::BatchNorm& /*norm*/) const { return PerChannel(1, 3); }
+
+  Types operator()(const op::BatchNormGrad& /*grad*/) const {
+    RequireGradientOf(Input(1, 2));
+    return PerChannel(2, 5);
+  }
+
+  Types operator()(const op::Softmax& /*softmax*/) const { return {{Input(0, 2)}}; }
+
+  Types operator()(const op::SoftmaxLoss& /*loss*/) const {
+    RequireIndexPerRow();
+    return {{in_[1].shape}, in_[0]};
+  }
+
+  Types operator()(const op::LabelRank& /*rank*/) const {
+    RequireIndexPerRow();
+    return {{in_[1].shape}};
+  }
+
+  Types operator()(const op::TopK& top) const {
+    const Shape& x = Input(0, 2);
+    Require(top.k >= 1 && top.k <= x[1], fmt::format("k = {} to be in 1..{}", top.k, x[1]));
+    return {{{x[0], top.k}}};
+  }
+
+ private:
+  void Require(bool holds, std::string_view what) const {
+    if (holds) return;
+    std::vector<std::string> shapes;
+    for (const TensorType& type : in_) shapes.push_back(ToString(type.shape));
+    throw BadInput("{} needs {}, but its inputs are {}", name_, what, Join(shapes));
+  }
+
+  const Shape& Input(size_t index, size_t rank, DType dtype = DType::kFloat32) const {
+    Require(index < in_.size() && in_[index].shape.size() == rank && in_[index].dtype == dtype,
+            fmt::format("input {} to be {} with {} axes", index + 1,
+                        dtype == DType::kInt32 ? "integers" : "floats", rank));
+    return in_[index].shape;
+  }
+
+  void RequireBias(int64_t outputs) const {
+    Require(in_.size() == 2 || Input(2, 1)[0] == outputs, "one bias an output");
+  }
+
+  void RequireIndexPerRow() const {
+    Require(Input(0, 2)[0] == Input(1, 1, DType::kInt32)[0], "one index a row");
+  }
+
+  void RequireGradientOf(const Shape& y) const {
+    Require(Input(0, y.size()) == y, "a gradient of shape " + ToString(y));
+  }
+
+  // Inputs [first, end) hold one value a channel; so do the two outputs after the first.
+  Types PerChannel(size_t first, size_t end) const {
+    const Shape& x = Input(0, 2);
+    for (size_t i = first; i < end; ++i) Require(Input(i, 1)[0] == x[1], "one value a channel");
+    return {{x}, {{x[1]}}, {{x[1]}}};
+  }
+
+  // x [N, S..., C] -> [N, O..., C].
+  Shape Slide(const Window& window, const Shape& x) const {
+    const size_t axes = window.size.size();
+    Require(axes >= 1 && axes <= 3 && x.size() == axes + 2 && window.stride.size() == axes &&
+                window.pad.size() == axes && window.pad_end.size() == axes &&
+                window.dilation.size() == axes,
+            "a window over 1 to 3 axes");
+    Shape y = x;
+    for (size_t i = 0; i < axes; ++i) {
+      Require(window.size[i] > 0 && window.stride[i] > 0 && window.dilation[i] > 0 &&
+                  window.pad[i] >= 0 && window.pad_end[i] >= 0,
+              "a positive kernel, stride and dilation, and no negative padding");
+      const int64_t room = x[i + 1] + window.pad[i] + window.pad_end[i] -
+                           (window.size[i] - 1) * window.dilation[i] - 1;
+      Require(room >= 0, fmt::format("its {} window to fit the padded {} map",
+                                     ToString(window.size), ToString({x.begin() + 1, x.end() - 1})));
+      y[i + 1] = room / window.stride[i] + 1;
+    }
+    return y;
+  }
+
+  Shape ConvOutput(const op::Conv& conv, const Shape& x, const Shape& w) const {
+    Shape y = Slide(conv.window, x);
+    Require(Shape(w.begin() + 1, w.end() - 1) == conv.window.size, "filters of the window's size");
+    Require(conv.groups > 0 && w[0] % conv.groups == 0 && w.back() * conv.groups == x.back(),
+            fmt::format("filters and channels that form {} equal groups", conv.groups));
+    y.back() = w[0];
+    return y;
+  }
+
+  Shape PoolOutput(const Window& window, const Shape& x) const {
+    Shape y = Slide(window, x);
+    for (size_t i = 0; i < window.size.size(); ++i) {
+      // The first window reaches the map, the last starts before its end, and none straddles it.
+      Require(window.pad[i] <= (window.size[i] - 1) * window.dilation[i] &&
+                  (y[i + 1] - 1) * window.stride[i] - window.pad[i] < x[i + 1] &&
+                  (window.dilation[i] <= x[i + 1] || window.pad[i] == 0),
+              "less padding, so that every window holds a real cell");
+    }
+    return y;
+  }
+
+  std::string_view name_;
+  const Types& in_;
+};
+
+}  // namespace
+
+std::string_view OpName(const Op& op) {
+  return std::visit([](const auto& settings) { return settings.kName; }, op);
+}
+
+std::vector<TensorType> OutputTypes(const Op& op, const std::vector<TensorType>& inputs) {
+  return std::visit(ShapeRule(OpName(op), inputs), op);
+}
+
+int64_t Flops(const Op& op, const std::vector<TensorType>& inputs) {
+  const TensorType output = OutputTypes(op, inputs)[0];
+  // Each element of y, or of dy, meets one whole filter.
+  const auto convolution = [](const TensorType& y, const TensorType& w) {
+    return 2 * y.elements() * (w.elements() / w.shape[0]);
+  };
+  if (std::holds_alternative<op::MatMul>(op)) return 2 * inputs[0].elements() * output.shape.back();
+  if (std::holds_alternative<op::Conv>(op)) return convolution(output, inputs[1]);
+  if (std::holds_alternative<op::ConvGradInput>(op)) return convolution(inputs[0], inputs[1]);
+  if (std::holds_alternative<op::ConvGradWeight>(op)) return convolution(inputs[0], output);
+  return 0;
+}
+
+}  // namespace lionet

@@ -1,0 +1,184 @@
+// Every op: its settings, inputs, outputs and formula. This is the contract of the back ends.
+//
+// Tensors are dense, row-major and float32 unless marked. Images are channels-last: S... stands for
+// 1 to 3 spatial axes of an input, O... for those of an output and K... for a window's. An op
+// writes every element of every output. Only a Map's output may share memory with an input.
+#pragma once
+
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "graph/expression.h"
+#include "lionet/shape.h"
+#include "lionet/window.h"
+
+namespace lionet::op {
+
+// Element-wise. Each output has `shape`. An input has the same rank, with each size equal or 1
+// (broadcast), or else holds one element; it may be int32. An output may be the very buffer of an
+// input that is not broadcast, so an element's inputs are all read before its outputs are written.
+struct Map {
+  static constexpr std::string_view kName = "Map";
+  Shape shape;
+  Expression expression;
+};
+
+// x [outer, count, inner] -> y [outer, inner], summed over the middle axis.
+struct Sum {
+  static constexpr std::string_view kName = "Sum";
+};
+
+// x -> y, where axis i of y is axis order[i] of x.
+struct Transpose {
+  static constexpr std::string_view kName = "Transpose";
+  std::vector<int> order;
+};
+
+// x [outer, count, inner] -> y [outer, size, inner] = x[:, start : start + size, :].
+struct Slice {
+  static constexpr std::string_view kName = "Slice";
+  int64_t start = 0;
+  int64_t size = 0;
+};
+
+// Any number of x_i [outer, count_i, inner] -> y [outer, sum of count_i, inner].
+struct Concat {
+  static constexpr std::string_view kName = "Concat";
+};
+
+// table [V, D], int32 indices [N] -> y [N, D] = table[indices]. An index outside [0, V) gives 0.
+struct Gather {
+  static constexpr std::string_view kName = "Gather";
+};
+
+// dy [N, D], int32 indices [N] -> dtable [rows, D]: row v sums the rows of dy whose index is v.
+struct GatherGrad {
+  static constexpr std::string_view kName = "GatherGrad";
+  int64_t rows = 0;
+};
+
+// x [N, C, H, W] (channels first, as read), cuts [N, 3] -> y [N, height, width, C]. A row of cuts
+// holds the whole numbers (top, left, flip), with the cut inside the image:
+//   y[n, i, j, c] = x[n, c, top + i, left + (flip != 0 ? width - 1 - j : j)]
+struct Crop {
+  static constexpr std::string_view kName = "Crop";
+  int64_t height = 0;
+  int64_t width = 0;
+};
+
+// a [M, K], b [K, N], optionally bias [N] -> y [M, N] = a b + bias. A transposed operand is stored
+// with its last two axes swapped. a, b and y may all have one more, leading, batch axis.
+struct MatMul {
+  static constexpr std::string_view kName = "MatMul";
+  bool transpose_a = false;
+  bool transpose_b = false;
+};
+
+// x [N, S..., C], w [F, K..., C / groups], optionally bias [F] -> y [N, O..., F].
+// Cross-correlation with zero padding; filter f reads the channels of group f / (F / groups).
+struct Conv {
+  static constexpr std::string_view kName = "Conv";
+  Window window;
+  int64_t groups = 1;
+};
+
+// dy, w -> dx, of `input_shape`.
+struct ConvGradInput {
+  static constexpr std::string_view kName = "ConvGradInput";
+  Conv conv;
+  Shape input_shape;
+};
+
+// dy, x -> dw.
+struct ConvGradWeight {
+  static constexpr std::string_view kName = "ConvGradWeight";
+  Conv conv;
+};
+
+// x [N, S..., C] -> y [N, O..., C]; for kMax also int32 taps [N, O..., C], the row-major index in
+// the window of the first maximum. Padding never wins a maximum. Every window holds a real cell.
+struct Pool {
+  static constexpr std::string_view kName = "Pool";
+  Window window;
+  PoolMode mode = PoolMode::kMax;
+};
+
+// dy (averages); dy, taps (kMax); or dy, x, y (kMaxAllTies) -> dx, of `input_shape`.
+struct PoolGrad {
+  static constexpr std::string_view kName = "PoolGrad";
+  Pool pool;
+  Shape input_shape;
+};
+
+// x [R, C] -> y = x (k + alpha / size * sum of x^2 over the `size` channels around)^-beta.
+// `size` is odd. The window is cut at the ends; the divisor is not.
+struct Lrn {
+  static constexpr std::string_view kName = "Lrn";
+  int64_t size = 1;
+  float alpha = 1;
+  float beta = 1;
+  float k = 1;
+};
+
+// dy, x -> dx.
+struct LrnGrad {
+  static constexpr std::string_view kName = "LrnGrad";
+  Lrn lrn;
+};
+
+// x [R, C], scale [C], shift [C] -> y [R, C], mean [C], variance [C] (over R, divided by R):
+//   y = (x - mean) / sqrt(variance + epsilon) * scale + shift
+struct BatchNorm {
+  static constexpr std::string_view kName = "BatchNorm";
+  float epsilon = 1e-5F;
+};
+
+// dy, x, scale, mean, variance -> dx, dscale, dshift.
+struct BatchNormGrad {
+  static constexpr std::string_view kName = "BatchNormGrad";
+  BatchNorm norm;
+};
+
+// x [R, C] -> y [R, C] = exp(x) / its sum over the row.
+struct Softmax {
+  static constexpr std::string_view kName = "Softmax";
+};
+
+// scores [R, C], int32 labels [R] in [0, C) -> loss [R], p [R, C] = softmax(scores):
+//   loss = log(sum of exp(scores)) - scores[label]
+struct SoftmaxLoss {
+  static constexpr std::string_view kName = "SoftmaxLoss";
+};
+
+// scores [R, C], int32 labels [R] in [0, C) -> rank [R]: how many classes come before the label's.
+// Class c does if its score is greater, or equal with c > label.
+struct LabelRank {
+  static constexpr std::string_view kName = "LabelRank";
+};
+
+// scores [R, C] -> indices [R, k], as floats, in the order of LabelRank.
+struct TopK {
+  static constexpr std::string_view kName = "TopK";
+  int64_t k = 1;
+};
+
+}  // namespace lionet::op
+
+namespace lionet {
+
+using Op = std::variant<op::Map, op::Sum, op::Transpose, op::Slice, op::Concat, op::Gather,
+                        op::GatherGrad, op::Crop, op::MatMul, op::Conv, op::ConvGradInput,
+                        op::ConvGradWeight, op::Pool, op::PoolGrad, op::Lrn, op::LrnGrad,
+                        op::BatchNorm, op::BatchNormGrad, op::Softmax, op::SoftmaxLoss,
+                        op::LabelRank, op::TopK>;
+
+std::string_view OpName(const Op& op);
+
+// The shape rule. Throws, naming the op and the shapes, if the inputs do not suit the op.
+std::vector<TensorType> OutputTypes(const Op& op, const std::vector<TensorType>& inputs);
+
+// The multiplications and additions of a product or convolution; 0 for any other op.
+int64_t Flops(const Op& op, const std::vector<TensorType>& inputs);
+
+}  // namespace lionet

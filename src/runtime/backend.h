@@ -1,0 +1,123 @@
+// What a back end must offer: kernels for ops, memory, and one in-order queue of work.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graph/op.h"
+
+namespace lionet {
+
+// Every allocation starts on a multiple of this many bytes.
+inline constexpr uint64_t kAlignment = 256;
+
+// A view of device memory. Only the back end that made `handle` knows what it is.
+struct Buffer {
+  void* handle = nullptr;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+
+  Buffer View(uint64_t start, uint64_t bytes) const { return {handle, offset + start, bytes}; }
+  auto operator<=>(const Buffer&) const = default;
+};
+
+// Device memory, freed with its last copy, which must go before the back end does.
+struct Allocation {
+  std::shared_ptr<void> handle;
+  uint64_t size = 0;
+
+  Buffer buffer() const { return {handle.get(), 0, size}; }
+};
+
+// All that is known of an op before its memory is planned.
+struct Signature {
+  Op op;
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> outputs;
+  // The offset of every input and output is a multiple of this: a power of two from 4 up.
+  uint64_t alignment = kAlignment;
+};
+
+struct Arguments {
+  std::vector<Buffer> inputs;
+  std::vector<Buffer> outputs;
+  Buffer scratch;  // At least `scratch_bytes()`, aligned to kAlignment, holding anything.
+};
+
+// One op, compiled for one signature. It may be enqueued any number of times, on any buffers.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // Allocates no device memory and does not wait for the device.
+  virtual void Enqueue(const Arguments& arguments) = 0;
+  virtual uint64_t scratch_bytes() const { return 0; }
+  // For profiles, such as "cuBLASLt" or "oneDNN jit:avx2".
+  virtual std::string implementation() const = 0;
+};
+
+struct DeviceInfo {
+  std::string kind;  // "cpu", "cuda" or "opencl"
+  int index = 0;
+  std::string name;
+  bool is_gpu = false;
+  uint64_t memory_bytes = 0;
+  uint64_t largest_allocation = 0;
+  // Further lines for `lionet devices`, with units: {"local memory", "32.0 KiB"}.
+  std::vector<std::pair<std::string, std::string>> details;
+};
+
+// What products and convolutions round their operands to. Memory holds float32 under both.
+enum class Precision { kFp32, kTf32 };
+
+struct BackendOptions {
+  Precision precision = Precision::kFp32;
+  // Use only kernels that repeat bit for bit, and choose none by timing.
+  bool deterministic = false;
+  int threads = 1;
+  // Where compiled kernels are kept between runs; empty for nowhere.
+  std::string cache_folder;
+};
+
+// One device, used from one thread. Work runs in the order in which it was given.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+
+  // Throws if the device cannot run the op: nothing falls back to another device.
+  virtual std::unique_ptr<Kernel> Prepare(const Signature& signature) = 0;
+
+  // `bytes` is above 0. The contents are undefined.
+  virtual Allocation Allocate(uint64_t bytes) = 0;
+
+  // The sizes are equal. `from` may be reused on return, though the device may not yet be done.
+  virtual void Upload(std::span<const std::byte> from, Buffer to) = 0;
+  // Waits for the work before it.
+  virtual void Download(Buffer from, std::span<std::byte> to) = 0;
+  virtual void Copy(Buffer from, Buffer to) = 0;
+  // Waits for all work.
+  virtual void Finish() = 0;
+
+  // Returns a function with the effect of `enqueue`, which only enqueues kernels and copies, always
+  // the same ones. Capturing runs none of that work. On CUDA the function is one graph launch.
+  virtual std::function<void()> Capture(std::function<void()> enqueue) { return enqueue; }
+};
+
+// A kind of back end. Each registers itself, as a Registration<BackendProvider> under its kind,
+// when its code loads: `cpu` is part of liblionet, any other is the module liblionet-<kind>.so.
+struct BackendProvider {
+  // Never empty: where there is no device, throws an Error that gives the likely causes.
+  std::function<std::vector<DeviceInfo>()> list_devices;
+  // `index` is that of a listed device. Throws on a precision that the device lacks.
+  std::function<std::unique_ptr<Backend>(int index, const BackendOptions&)> open;
+};
+
+}  // namespace lionet

@@ -1,0 +1,33 @@
+// Checkpoints: named float32 tensors in a safetensors file, or in SINGA's own format.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "lionet/shape.h"
+
+namespace lionet {
+
+struct StoredTensor {
+  Shape shape;
+  std::vector<float> values;
+};
+
+struct Checkpoint {
+  // Parameters under their names in the job; all else under names that start with "state/".
+  std::map<std::string, StoredTensor> tensors;
+  // Empty for SINGA's files. The format version and the checksums are not shown here.
+  std::map<std::string, std::string> metadata;
+};
+
+// Adds the format version and checksums. The file is whole and on disk before it has its name.
+void WriteCheckpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);
+
+// Reads safetensors, Lionet's or another tool's, or SINGA's BlobProtos, whose names lose their "0#".
+// Throws, naming the file, if it is missing, cut short, corrupt or of a newer format.
+Checkpoint ReadCheckpoint(const std::filesystem::path& path);
+
+}  // namespace lionet
