@@ -1,0 +1,61 @@
+// Turns an op into launches of the device kernels that CUDA and OpenCL share.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/backend.h"
+
+namespace lionet::kernels {
+
+// All that the choice of kernels and tiles depends on, besides the signature.
+struct DeviceLimits {
+  int group_size = 256;           // The most threads in a work group (a CUDA block); 1 will do.
+  uint64_t local_memory = 32768;  // Bytes of local (shared) memory that one group may declare.
+  int compute_units = 1;          // Multiprocessors, on CUDA.
+  bool is_gpu = true;
+};
+
+// One pointer that a kernel takes. CUDA passes the address. OpenCL passes two arguments: the cl_mem
+// and, as a cl_ulong, the offset in bytes.
+struct Operand {
+  enum class Role { kInput, kOutput, kScratch };
+
+  Role role = Role::kInput;
+  int index = 0;        // Among the inputs or outputs.
+  uint64_t offset = 0;  // Bytes from the start of that buffer.
+
+  Buffer In(const Arguments& arguments) const {
+    const Buffer& whole = role == Role::kInput    ? arguments.inputs[index]
+                          : role == Role::kOutput ? arguments.outputs[index]
+                                                  : arguments.scratch;
+    return whole.View(offset, whole.size - offset);
+  }
+};
+
+// One kernel on a one-dimensional grid. Its only parameters are its operands, and its local memory
+// is declared in its source.
+struct Launch {
+  // Complete, with the shapes as constants; NVRTC and an OpenCL C 1.2 compiler take it as it is.
+  std::string source;
+  std::string entry;   // Not mangled.
+  int64_t groups = 1;  // Below 2^31.
+  int group_size = 1;
+  std::vector<Operand> operands;
+  // Multiplications and additions must not be contracted (NVRTC: --fmad=false), and division and
+  // square roots should be correctly rounded.
+  bool exact = false;
+};
+
+struct Plan {
+  std::vector<Launch> launches;  // In order.
+  uint64_t scratch_bytes = 0;
+  std::string implementation;  // For profiles, such as "gemm 128x64 split 4".
+};
+
+// Covers every op. The plan is a function of its arguments alone, and its results repeat bit for
+// bit. If a compiled kernel cannot take its group size, plan again with a lower limit.
+Plan MakePlan(const Signature& signature, const DeviceLimits& limits);
+
+}  // namespace lionet::kernels
