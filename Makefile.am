@@ -1,0 +1,132 @@
+# One flat Makefile, for GNU make. This file declares the targets; each folder's Makefile.inc adds
+# its sources and tests to them.
+
+ACLOCAL_AMFLAGS = -I m4
+
+# gen/ holds all generated code.
+AM_CPPFLAGS = -include config.h -I. -I$(srcdir)/include -I$(srcdir)/src -isystem gen \
+  $(PROTOBUF_CFLAGS) $(ZEROMQ_CFLAGS) $(CPPZMQ_CFLAGS) $(GLOG_CFLAGS) $(OPENBLAS_CFLAGS) \
+  $(DNNL_CFLAGS) $(HIGHWAY_CFLAGS) $(CLI11_CFLAGS) $(FMT_CFLAGS) $(JSON_CFLAGS) $(ZLIB_CFLAGS) \
+  $(XXHASH_CFLAGS) $(LIBCSV_CFLAGS)
+AM_CXXFLAGS = $(LIONET_CXXFLAGS)
+COMMON_LIBS = $(PROTOBUF_LIBS) $(ZEROMQ_LIBS) $(GLOG_LIBS) $(FMT_LIBS) $(ZLIB_LIBS) $(XXHASH_LIBS)
+
+BUILT_SOURCES = $(PROTO_H)
+EXTRA_DIST = autogen.sh conf/lionet.conf $(PROTO_FILES) $(filter-out test/lionet_test,$(TESTS))
+dist_noinst_DATA =
+noinst_LTLIBRARIES =
+pkginclude_HEADERS =
+TESTS =
+
+# The library is shared only: layers, updaters and readers register themselves from static objects,
+# which the linker would drop from an archive.
+lib_LTLIBRARIES = liblionet.la
+liblionet_la_SOURCES =
+nodist_liblionet_la_SOURCES =
+liblionet_la_LIBADD = $(COMMON_LIBS) $(OPENBLAS_LIBS) $(DNNL_LIBS) $(HIGHWAY_LIBS) $(LIBCSV_LIBS)
+liblionet_la_LDFLAGS = -version-info 0:0:0 $(NO_UNDEFINED)
+
+# Libtool sets no run path for a folder of ld.so.conf, such as /usr/local/lib, and so needs ldconfig.
+lionet_SOURCES =
+lionet_LDADD = liblionet.la $(COMMON_LIBS)
+lionet_LDFLAGS = -Wl,-rpath,$(libdir)
+
+# The back-end modules are loaded at run time from the library's own folder.
+MODULE_LIBS = liblionet-kernels.la liblionet.la $(COMMON_LIBS)
+MODULE_LDFLAGS = -avoid-version $(NO_UNDEFINED)
+
+test_lionet_test_SOURCES =
+test_lionet_test_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/test $(GTEST_CFLAGS) $(OPENCL_CFLAGS) \
+  $(CUDA_CFLAGS)
+test_lionet_test_LDADD = liblionet.la $(COMMON_LIBS) $(GTEST_LIBS)
+test_lionet_test_LDFLAGS = -no-install
+
+include test/Makefile.inc
+include src/base/Makefile.inc
+include src/graph/Makefile.inc
+include src/runtime/Makefile.inc
+include src/backend/cpu/Makefile.inc
+
+if HAVE_KERNELS
+noinst_LTLIBRARIES += liblionet-kernels.la
+liblionet_kernels_la_SOURCES =
+nodist_liblionet_kernels_la_SOURCES =
+include src/backend/kernels/Makefile.inc
+endif
+
+if HAVE_CUDA
+lib_LTLIBRARIES += liblionet-cuda.la
+liblionet_cuda_la_SOURCES =
+liblionet_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDNN_CFLAGS) $(CUDA_CFLAGS)
+liblionet_cuda_la_LIBADD = $(MODULE_LIBS) $(CUDNN_LIBS) $(CUDA_LIBS)
+liblionet_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)
+include src/backend/cuda/Makefile.inc
+endif
+
+if HAVE_OPENCL
+lib_LTLIBRARIES += liblionet-opencl.la
+liblionet_opencl_la_SOURCES =
+liblionet_opencl_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
+liblionet_opencl_la_LIBADD = $(MODULE_LIBS) $(OPENCL_LIBS)
+liblionet_opencl_la_LDFLAGS = $(MODULE_LDFLAGS)
+include src/backend/opencl/Makefile.inc
+endif
+
+include src/job/Makefile.inc
+include src/net/Makefile.inc
+include src/data/Makefile.inc
+include src/store/Makefile.inc
+include src/comm/Makefile.inc
+include src/train/Makefile.inc
+include src/driver/Makefile.inc
+include src/cli/Makefile.inc
+include examples/Makefile.inc
+include test/e2e/Makefile.inc
+
+# A fragment adds a .proto file by naming its generated source:
+#   nodist_liblionet_la_SOURCES += gen/lionet/x.pb.cc   src/job/x.proto, public as "lionet/x.pb.h"
+#   nodist_liblionet_la_SOURCES += gen/comm/x.pb.cc     src/comm/x.proto, internal as "comm/x.pb.h"
+PROTO_H = $(patsubst %.cc,%.h,$(filter %.pb.cc,$(nodist_liblionet_la_SOURCES)))
+PUBLIC_PROTO_H = $(filter gen/lionet/%,$(PROTO_H))
+PUBLIC_PROTO_FILES = $(PUBLIC_PROTO_H:gen/lionet/%.pb.h=src/job/%.proto)
+PROTO_FILES = $(PUBLIC_PROTO_FILES) \
+  $(patsubst gen/%.pb.h,src/%.proto,$(filter gen/comm/%,$(PROTO_H)))
+nodist_pkginclude_HEADERS = $(PUBLIC_PROTO_H) $(PUBLIC_PROTO_FILES)
+RUN_PROTOC = $(MKDIR_P) gen && \
+  $(PROTOC) -Ilionet=$(srcdir)/src/job -Icomm=$(srcdir)/src/comm --cpp_out=gen
+
+gen/lionet/%.pb.cc gen/lionet/%.pb.h: src/job/%.proto
+	$(AM_V_GEN)$(RUN_PROTOC) lionet/$*.proto
+
+gen/comm/%.pb.cc gen/comm/%.pb.h: src/comm/%.proto
+	$(AM_V_GEN)$(RUN_PROTOC) comm/$*.proto
+
+# What configure learnt, for src/base/build_info.cc and test/support.
+BUILT_SOURCES += gen/build_facts.h
+gen/build_facts.h: summary.txt config.status
+	$(AM_V_GEN)$(MKDIR_P) gen && { \
+	  printf '#define LIONET_SUMMARY "%s"\n' "$$($(SED) 's/["\]/\\&/g; s/$$/\\n/' summary.txt | tr -d '\n')"; \
+	  printf '#define LIONET_SITE_CONFIG R"(%s)"\n' "$(SITE_CONFIG)"; \
+	  printf '#define LIONET_SOURCE_DIR R"(%s)"\n' "$$(cd $(srcdir) && pwd)"; \
+	} >$@
+
+# Automake makes BUILT_SOURCES first only for `all`, `check` and `install`.
+$(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS): | $(BUILT_SOURCES)
+
+clean-local:
+	rm -rf gen
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = lionet.pc
+
+# An administrator's edits survive both installing and uninstalling.
+SITE_CONFIG = $(sysconfdir)/lionet/lionet.conf
+install-data-local:
+	$(MKDIR_P) "$(DESTDIR)$(sysconfdir)/lionet"
+	test -e "$(DESTDIR)$(SITE_CONFIG)" || \
+	  $(INSTALL_DATA) $(srcdir)/conf/lionet.conf "$(DESTDIR)$(SITE_CONFIG)"
+
+uninstall-local:
+	if cmp -s $(srcdir)/conf/lionet.conf "$(DESTDIR)$(SITE_CONFIG)"; then \
+	  rm "$(DESTDIR)$(SITE_CONFIG)"; \
+	fi

@@ -1,0 +1,1 @@
+liblionet_cuda_la_SOURCES +=

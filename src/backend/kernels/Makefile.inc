@@ -1,0 +1,1 @@
+liblionet_kernels_la_SOURCES +=

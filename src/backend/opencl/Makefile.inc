@@ -1,0 +1,1 @@
+liblionet_opencl_la_SOURCES +=

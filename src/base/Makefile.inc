@@ -1,0 +1,16 @@
+pkginclude_HEADERS += \
+  include/lionet/error.h \
+  include/lionet/random.h \
+  include/lionet/registry.h \
+  include/lionet/shape.h \
+  include/lionet/window.h
+
+liblionet_la_SOURCES += \
+  src/base/build_info.cc \
+  src/base/random.cc \
+  src/base/shape.cc \
+  src/base/text.cc \
+  src/base/arithmetic.h \
+  src/base/build_info.h \
+  src/base/fail.h \
+  src/base/text.h

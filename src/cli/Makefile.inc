@@ -1,0 +1,2 @@
+EXTRA_PROGRAMS = lionet
+lionet_SOURCES +=

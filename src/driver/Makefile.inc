@@ -1,0 +1,1 @@
+liblionet_la_SOURCES +=

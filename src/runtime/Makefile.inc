@@ -1,0 +1,4 @@
+liblionet_la_SOURCES += \
+  src/runtime/devices.cc \
+  src/runtime/backend.h \
+  src/runtime/devices.h
