@@ -2,3 +2,17 @@ liblionet_la_SOURCES += \
   src/runtime/devices.cc \
   src/runtime/backend.h \
   src/runtime/devices.h
+
+# The op table.
+liblionet_la_SOURCES += \
+  src/runtime/op_cases.cc \
+  src/runtime/op_cases.h \
+  src/runtime/op_cases_runner.cc \
+  src/runtime/op_cases_runner.h
+test_lionet_test_SOURCES += \
+  test/backend/op_check.cc \
+  test/backend/op_check.h \
+  test/backend/op_reference.cc \
+  test/backend/op_reference.h \
+  test/backend/op_reference_estimate.h \
+  test/backend/op_table_test.cc

@@ -1,0 +1,462 @@
+#include "runtime/op_cases.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <utility>
+
+#include "lionet/random.h"
+
+namespace lionet {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+// The size of a case, and how far its views lie from an aligned address.
+struct Form {
+  bool tiny;
+  uint64_t offset;
+};
+constexpr Form kTiny = {true, 0};
+constexpr Form kTinyUnaligned = {true, 4};
+constexpr Form kLarge = {false, 0};
+constexpr Form kLargeUnaligned = {false, 12};
+constexpr Form kLargeHalfAligned = {false, 16};
+
+// Writes an expression. Each method returns the position of the instruction that it adds.
+class Code {
+ public:
+  int Load(int input) { return Append({.op = Operator::kLoad, .index = input}); }
+  int Constant(float value) { return Append({.op = Operator::kConstant, .constant = value}); }
+  int Uniform(const Draw& draw) {
+    expression_.draws.push_back(draw);
+    const int index = static_cast<int>(expression_.draws.size()) - 1;
+    return Append({.op = Operator::kUniform, .index = index});
+  }
+  int Apply(Operator op, int a, int b = 0, int c = 0) {
+    return Append({.op = op, .operands = {a, b, c}});
+  }
+  op::Map Map(const Shape& shape, const std::vector<int>& results) const {
+    return {shape, {expression_.code, expression_.draws, results}};
+  }
+
+ private:
+  int Append(const Instruction& instruction) {
+    expression_.code.push_back(instruction);
+    return static_cast<int>(expression_.code.size()) - 1;
+  }
+
+  Expression expression_;
+};
+
+// One output for each of `operators`, applied to the inputs in order.
+op::Map EachOf(const Shape& shape, const std::vector<Operator>& operators) {
+  Code code;
+  std::array<int, 3> loads = {};
+  for (int i = 0; i < Arity(operators.front()); ++i) loads.at(i) = code.Load(i);
+  std::vector<int> results;
+  results.reserve(operators.size());
+  for (const Operator op : operators)
+    results.push_back(code.Apply(op, loads[0], loads[1], loads[2]));
+  return code.Map(shape, results);
+}
+
+// Input 0, times input 1, plus input 2, times input 3, and so on.
+op::Map MultiplyAdd(const Shape& shape, int inputs) {
+  Code code;
+  int y = code.Load(0);
+  for (int i = 1; i < inputs; ++i) {
+    y = code.Apply(i % 2 == 1 ? Operator::kMultiply : Operator::kAdd, y, code.Load(i));
+  }
+  return code.Map(shape, {y});
+}
+
+// Inputs gradient, weight, velocity, rate -> weight, velocity.
+op::Map Momentum(const Shape& shape) {
+  Code code;
+  const int weight = code.Load(1);
+  const int kept = code.Apply(Operator::kMultiply, code.Load(2), code.Constant(0.9F));
+  const int velocity = code.Apply(Operator::kAdd, kept, code.Load(0));
+  const int change = code.Apply(Operator::kMultiply, velocity, code.Load(3));
+  return code.Map(shape, {code.Apply(Operator::kSubtract, weight, change), velocity});
+}
+
+// Inputs x [N, H, W, C], counter -> x with elements dropped, the draw itself.
+op::Map Dropout(const Shape& x) {
+  Code code;
+  const int draw = code.Uniform({.counter = 1,
+                                 .stream = 0x9E3779B97F4A7C15,
+                                 .sample_offset = 5,
+                                 .element_offset = 11,
+                                 .element_strides = {0, x[2], 1, x[1] * x[2]}});
+  const int keep = code.Apply(Operator::kGreater, draw, code.Constant(0.3F));
+  return code.Map(x, {code.Apply(Operator::kSelect, keep, code.Load(0), code.Constant(0)), draw});
+}
+
+// Repeats each of `values` `run` times, and starts again at their end.
+CaseInput Listed(const TensorType& type, const std::vector<double>& values, int64_t run = 1) {
+  return {type, [=](int64_t i) { return values[static_cast<size_t>(i / run) % values.size()]; }};
+}
+
+// A member with one entry applies to every axis; `pad_end` is by default `pad`.
+Window MakeWindow(const Shape& size, const Shape& stride = {1}, const Shape& pad = {0},
+                  const Shape& pad_end = {}, const Shape& dilation = {1}) {
+  const auto each = [&](const Shape& s) { return s.size() == 1 ? Shape(size.size(), s[0]) : s; };
+  return {size, each(stride), each(pad), each(pad_end.empty() ? pad : pad_end), each(dilation)};
+}
+
+// (tap, element of x) for the real cells under element `output` of y.
+std::vector<std::pair<int64_t, int64_t>> RealCells(const Window& window, const Shape& x,
+                                                   const Shape& y, int64_t output) {
+  std::vector<std::pair<int64_t, int64_t>> cells;
+  for (int64_t tap = 0; tap < ElementCount(window.size); ++tap) {
+    int64_t place = output / y.back();
+    int64_t element = output % y.back();
+    int64_t step = x.back();
+    int64_t rest = tap;
+    bool real = true;
+    for (size_t i = window.size.size(); i-- > 0;) {
+      const int64_t cell = place % y[i + 1] * window.stride[i] - window.pad[i] +
+                           rest % window.size[i] * window.dilation[i];
+      real = real && cell >= 0 && cell < x[i + 1];
+      element += cell * step;
+      step *= x[i + 1];
+      place /= y[i + 1];
+      rest /= window.size[i];
+    }
+    if (real) cells.emplace_back(tap, element + place * step);
+  }
+  return cells;
+}
+
+// The mean of (x - around)^power down a column of x [R, C].
+double Moment(const CaseInput& x, int64_t column, double around, int power) {
+  const Shape& shape = x.type.shape;
+  double sum = 0;
+  for (int64_t row = 0; row < shape[0]; ++row) {
+    sum += std::pow(x.value(row * shape[1] + column) - around, power);
+  }
+  return sum / static_cast<double>(shape[0]);
+}
+
+class Table {
+ public:
+  Table() {
+    AddOperators();
+    AddMaps();
+    AddCopies();
+    AddProducts();
+    AddConvolutions();
+    AddPoolings();
+    AddNorms();
+    AddScores();
+    std::ranges::stable_sort(cases_, {}, [](const OpCase& entry) { return entry.op.index(); });
+  }
+
+  const std::vector<OpCase>& cases() const { return cases_; }
+
+ private:
+  CaseInput Floats(const Shape& shape, double low = -1, double high = 1) {
+    return UniformInput(shape, ++seed_, low, high);
+  }
+  CaseInput Integers(const Shape& shape, int64_t low, int64_t high) {
+    return WholeInput({shape, DType::kInt32}, ++seed_, low, high);
+  }
+  // Mostly negative, so that padding would win a maximum if it counted as 0.
+  CaseInput Ties(const Shape& shape) { return WholeInput({shape}, ++seed_, -3, 1); }
+
+  void Add(const std::string& name, Form form, const Op& op, const std::vector<CaseInput>& inputs,
+           const std::map<int, int>& in_place = {}) {
+    cases_.push_back({name, op, inputs, form.offset, form.tiny, in_place});
+  }
+
+  void AddOperators() {
+    using enum Operator;
+    const double turn = 2 * std::numbers::pi - 1e-6;
+    Add("unary", kTinyUnaligned,
+        EachOf({211}, {kNegate, kAbs, kFloor, kExp, kCos, kTanh, kSigmoid, kRelu}),
+        {Floats({211}, -turn, turn)});
+    const std::vector<double> extremes = {
+        0,  1,   -1, 1e-3, -1e-5, 1e-20, 0.4, 10,   -10,  20,    -20,  50,        -50,
+        80, -80, 90, -110, 200,   -200,  1e4, -1e4, 1e30, -1e30, kNan, kInfinity, -kInfinity};
+    const Shape list = {std::ssize(extremes)};
+    Add("saturation", kTiny,
+        EachOf(list, {kAbs, kFloor, kSqrt, kExp, kLog, kTanh, kSigmoid, kRelu}),
+        {Listed({list}, extremes)});
+    Add("root_and_log", kLarge, EachOf({10007}, {kSqrt, kLog}), {Floats({10007}, 0, 50)});
+    const std::vector<Operator> binary = {kAdd, kSubtract, kMultiply, kDivide,
+                                          kMin, kMax,      kGreater,  kEqual};
+    const std::vector<double> operands = {0, 1, -1, 0.1, -7.3, 1e15, kNan, kInfinity, -kInfinity};
+    Add("binary_on_every_pair", kTiny, EachOf({81}, binary),
+        {Listed({{81}}, operands), Listed({{81}}, operands, 9)});
+    Add("select_by_integers", kTinyUnaligned, EachOf({3, 7}, {kSelect}),
+        {Integers({3, 7}, -1, 2), Listed({{3, 7}}, operands), Integers({1, 7}, -99999, 99999)});
+    Add("activations", kLarge, EachOf({64, 1000}, {kExp, kTanh, kSigmoid, kRelu}),
+        {Floats({64, 1000}, -12, 12)});
+  }
+
+  void AddMaps() {
+    Code fill;
+    Add("no_inputs", kTinyUnaligned,
+        fill.Map({5, 3}, {fill.Constant(-1.5e-7F), fill.Constant(-INFINITY)}), {});
+    Add("scalar", kTiny, MultiplyAdd({}, 2), {Floats({}), Floats({1, 1})});
+    Add("broadcasts", kTinyUnaligned, MultiplyAdd({3, 1, 5, 7}, 6),
+        {Floats({3, 1, 5, 7}), Floats({1, 1, 1, 7}), Floats({3, 1, 1, 1}), Floats({1, 1, 5, 1}),
+         Floats({3, 1, 1, 7}), Floats({})});
+    Add("in_place", kTiny, Momentum({68}), {Floats({68}), Floats({68}), Floats({68}), Floats({1})},
+        {{0, 1}, {1, 2}});
+    Code swap;
+    Add("swap_in_place", kLargeUnaligned, swap.Map({4099}, {swap.Load(1), swap.Load(0)}),
+        {Floats({4099}), Floats({4099})}, {{0, 0}, {1, 1}});
+    const Shape block = {300007};
+    Add("update", kLarge, Momentum(block),
+        {Floats(block), Floats(block), Floats(block), Floats({})}, {{0, 1}, {1, 2}});
+    Add("rows_and_columns", kLargeHalfAligned, MultiplyAdd({1031, 100}, 3),
+        {Floats({1031, 100}), Floats({1031, 1}), Floats({1, 100})});
+    Add("few_channels", kLargeUnaligned, MultiplyAdd({37, 29, 31, 3}, 3),
+        {Floats({37, 1, 1, 3}), Floats({1, 29, 31, 1}), Integers({1, 1, 1, 3}, -9, 9)});
+
+    // The first sample is 2^32 - 7, so the sums wrap.
+    const CaseInput counter = Listed({{3}, DType::kInt32}, {-559038737, 1234567891, -7});
+    Add("dropout", kTiny, Dropout({3, 2, 5, 4}), {Floats({3, 2, 5, 4}), counter});
+    Add("dropout_of_images", kLargeUnaligned, Dropout({11, 13, 17, 23}),
+        {Floats({11, 13, 17, 23}), counter}, {{0, 0}});
+    Code noise;
+    Draw draw = {.stream = 1, .sample_axis = 1, .element_strides = {7, 0, 1}};
+    const int first = noise.Uniform(draw);
+    draw.stream = uint64_t{1} << 63;
+    draw.element_offset = 0xFFFFFFF8;
+    Add("two_draws_time_first", kTinyUnaligned, noise.Map({2, 9, 7}, {first, noise.Uniform(draw)}),
+        {counter});
+  }
+
+  void AddCopies() {
+    Add("odd", kTinyUnaligned, op::Sum{}, {Floats({3, 37, 5})});
+    Add("of_one", kLarge, op::Sum{}, {Floats({7, 1, 12})});
+    Add("to_scalar", kLarge, op::Sum{}, {Floats({1, 200003, 1}, 0, 1)});
+    Add("rows", kLargeUnaligned, op::Sum{}, {Floats({131, 1009, 1})});
+    Add("columns", kLarge, op::Sum{}, {Floats({1, 9001, 20})});
+    Add("wide", kLarge, op::Sum{}, {Floats({2, 64, 2500})});
+
+    Add("five_axes", kTinyUnaligned, op::Transpose{{3, 0, 4, 2, 1}}, {Floats({2, 3, 1, 5, 7})});
+    Add("channels_first", kLarge, op::Transpose{{0, 3, 1, 2}}, {Floats({19, 7, 9, 50})});
+    Add("matrix", kLargeUnaligned, op::Transpose{{1, 0}}, {Floats({257, 331})});
+    Add("whole_rows", kLarge, op::Transpose{{1, 0, 2}}, {Floats({31, 17, 64})});
+
+    Add("middle", kTinyUnaligned, op::Slice{2, 3}, {Floats({3, 7, 5})});
+    Add("end", kLarge, op::Slice{101, 202}, {Floats({130, 303, 4})});
+    Add("three", kTinyUnaligned, op::Concat{},
+        {Floats({3, 2, 5}), Floats({3, 1, 5}), Floats({3, 7, 5})});
+    std::vector<CaseInput> pieces;
+    for (int64_t count = 1; count <= 40; ++count) pieces.push_back(Floats({23, count % 3 + 1, 48}));
+    Add("forty", kLarge, op::Concat{}, pieces);
+
+    Add("outside_the_table", kTinyUnaligned, op::Gather{}, {Floats({5, 3}), Integers({23}, -2, 7)});
+    Add("embedding", kLarge, op::Gather{}, {Floats({101, 128}), Integers({1009}, 0, 101)});
+    Add("outside_the_table", kTinyUnaligned, op::GatherGrad{11},
+        {Floats({23, 3}), Integers({23}, -2, 13)});
+    Add("embedding", kLarge, op::GatherGrad{101}, {Floats({1009, 128}), Integers({1009}, 0, 97)});
+
+    Add("corners", kTinyUnaligned, op::Crop{3, 5},
+        {Floats({3, 2, 5, 8}), Listed({{3, 3}}, {0, 0, 0, 2, 3, 1, 1, 3, 0})});
+    Add("images", kLarge, op::Crop{28, 28},
+        {Floats({33, 3, 32, 32}), WholeInput({{33, 3}}, ++seed_, 0, 5)});
+  }
+
+  // `sizes` is {M, K, N}, or {batch, M, K, N}; `transposed` is as in BLAS: "NT" transposes b.
+  void AddProduct(const std::string& name, Form form, const Shape& sizes,
+                  std::string_view transposed, bool bias) {
+    const op::MatMul product = {transposed[0] == 'T', transposed[1] == 'T'};
+    const size_t m = sizes.size() - 3;
+    const auto operand = [&](size_t rows, bool transpose) {
+      Shape shape = {sizes[rows + (transpose ? 1 : 0)], sizes[rows + (transpose ? 0 : 1)]};
+      if (m == 1) shape.insert(shape.begin(), sizes[0]);
+      return Floats(shape);
+    };
+    std::vector<CaseInput> inputs = {operand(m, product.transpose_a),
+                                     operand(m + 1, product.transpose_b)};
+    if (bias) inputs.push_back(Floats({sizes.back()}));
+    Add(name + "_" + std::string(transposed), form, product, inputs);
+  }
+
+  void AddProducts() {
+    AddProduct("odd", kTinyUnaligned, {7, 19, 5}, "NN", false);
+    AddProduct("bias", kTiny, {8, 12, 20}, "NT", true);
+    AddProduct("outer", kTiny, {5, 1, 3}, "TN", false);
+    AddProduct("batch_and_bias", kTinyUnaligned, {3, 2, 5, 7}, "TT", true);
+    AddProduct("layer", kLarge, {64, 800, 500}, "NT", true);
+    AddProduct("tiles", kLarge, {384, 96, 512}, "NN", false);
+    AddProduct("deep", kLarge, {20, 9001, 28}, "TN", false);
+    AddProduct("primes", kLargeUnaligned, {131, 257, 193}, "TT", true);
+    AddProduct("batch", kLargeHalfAligned, {6, 65, 32, 68}, "NT", true);
+    AddProduct("vector", kLarge, {757, 1031, 1}, "NN", false);
+    AddProduct("dot", kLarge, {1, 50021, 1}, "NN", true);
+  }
+
+  // The forward op and both gradients.
+  void AddConvolution(const std::string& name, Form form, const Shape& x, int64_t filters,
+                      const op::Conv& conv, bool bias) {
+    Shape w = conv.window.size;
+    w.insert(w.begin(), filters);
+    w.push_back(x.back() / conv.groups);
+    const Shape y = OutputTypes(conv, {{x}, {w}})[0].shape;
+    std::vector<CaseInput> inputs = {Floats(x), Floats(w)};
+    if (bias) inputs.push_back(Floats({filters}));
+    Add(name, form, conv, inputs);
+    Add(name, form, op::ConvGradInput{conv, x}, {Floats(y), Floats(w)});
+    Add(name, form, op::ConvGradWeight{conv}, {Floats(y), Floats(x)});
+  }
+
+  void AddConvolutions() {
+    AddConvolution("groups_dilated_lopsided", kTinyUnaligned, {2, 7, 6, 6}, 4,
+                   {MakeWindow({3, 2}, {2, 1}, {1, 0}, {2, 1}, {1, 2}), 2}, true);
+    AddConvolution("line_stride_past_kernel", kTiny, {3, 13, 4}, 8, {MakeWindow({2}, {3}, {1})},
+                   false);
+    AddConvolution("volume_depthwise", kTiny, {1, 3, 4, 5, 3}, 3,
+                   {MakeWindow({2, 3, 1}, {1, 1, 2}, {0, 1, 0}), 3}, true);
+    AddConvolution("one_channel", kLarge, {16, 28, 28, 1}, 20, {MakeWindow({5, 5})}, true);
+    AddConvolution("padded_3x3", kLarge, {5, 14, 15, 32}, 64, {MakeWindow({3, 3}, {1}, {1})}, true);
+    AddConvolution("padded_5x5", kLargeUnaligned, {7, 15, 15, 3}, 37,
+                   {MakeWindow({5, 5}, {1}, {2})}, false);
+    AddConvolution("pointwise_strided", kLargeHalfAligned, {4, 9, 10, 136}, 72,
+                   {MakeWindow({1, 1}, {2})}, false);
+    AddConvolution("depthwise_twice", kLarge, {6, 17, 16, 24}, 48,
+                   {MakeWindow({3, 3}, {2}, {0}, {1}), 24}, true);
+    AddConvolution("volume_groups", kLarge, {2, 7, 9, 8, 16}, 24,
+                   {MakeWindow({3, 2, 3}, {1, 2, 1}, {1, 2, 2}, {}, {1, 1, 2}), 2}, true);
+  }
+
+  // The forward op and its gradient.
+  void AddPooling(const std::string& name, Form form, const Shape& shape, const op::Pool& pool) {
+    const bool maximum = pool.mode == PoolMode::kMax || pool.mode == PoolMode::kMaxAllTies;
+    const CaseInput x = maximum ? Ties(shape) : Floats(shape);
+    const Shape y = OutputTypes(pool, {x.type})[0].shape;
+    // The tap and the value of the first maximum.
+    const auto best = [=](int64_t output) {
+      const auto [tap, cell] = std::ranges::max(RealCells(pool.window, shape, y, output), {},
+                                                [&](const auto& c) { return x.value(c.second); });
+      return std::pair(static_cast<double>(tap), x.value(cell));
+    };
+    std::vector<CaseInput> inputs = {Floats(y)};
+    if (pool.mode == PoolMode::kMax) {
+      inputs.push_back({{y, DType::kInt32}, [=](int64_t i) { return best(i).first; }});
+    } else if (pool.mode == PoolMode::kMaxAllTies) {
+      inputs.push_back(x);
+      inputs.push_back({{y}, [=](int64_t i) { return best(i).second; }});
+    }
+    Add(name, form, pool, {x});
+    Add(name, form, op::PoolGrad{pool, shape}, inputs);
+  }
+
+  void AddPoolings() {
+    using enum PoolMode;
+    AddPooling("max_lopsided", kTinyUnaligned, {2, 7, 6, 3},
+               {MakeWindow({3, 2}, {2, 1}, {1, 0}, {2, 1}, {1, 2}), kMax});
+    AddPooling("all_ties", kTiny, {2, 5, 6, 4}, {MakeWindow({3, 3}, {2}, {1}), kMaxAllTies});
+    AddPooling("average_volume", kTiny, {1, 4, 5, 6, 2},
+               {MakeWindow({2, 3, 2}, {1, 2, 3}, {1, 1, 0}, {0, 2, 1}, {2, 1, 1}), kAverage});
+    AddPooling("average_with_padding_line", kTinyUnaligned, {3, 11, 1},
+               {MakeWindow({4}, {2}, {2}, {1}), kAverageWithPadding});
+    AddPooling("max_2x2", kLarge, {16, 25, 24, 20}, {MakeWindow({2, 2}, {2}), kMax});
+    AddPooling("average_3x3", kLarge, {9, 16, 15, 32}, {MakeWindow({3, 3}, {2}, {1}), kAverage});
+    // No cell is greater than the usual start of a search for the maximum.
+    Add("max_of_minus_infinity", kLarge, op::Pool{MakeWindow({2, 2, 2}, {1}, {1}), kMax},
+        {Listed({{2, 3, 3, 3, 5}}, {-kInfinity})});
+  }
+
+  void AddLrn(const std::string& name, Form form, const Shape& x, const op::Lrn& lrn) {
+    Add(name, form, lrn, {Floats(x, -3, 3)});
+    Add(name, form, op::LrnGrad{lrn}, {Floats(x), Floats(x, -3, 3)});
+  }
+
+  void AddBatchNorm(const std::string& name, Form form, const CaseInput& x, float epsilon) {
+    const Shape channels = {x.type.shape[1]};
+    const CaseInput mean = {{channels}, [=](int64_t c) { return Moment(x, c, 0, 1); }};
+    const CaseInput variance = {{channels},
+                                [=](int64_t c) { return Moment(x, c, mean.value(c), 2); }};
+    Add(name, form, op::BatchNorm{epsilon}, {x, Floats(channels, -2, 2), Floats(channels)});
+    Add(name, form, op::BatchNormGrad{{epsilon}},
+        {Floats(x.type.shape), x, Floats(channels, -2, 2), mean, variance});
+  }
+
+  void AddNorms() {
+    AddLrn("odd", kTinyUnaligned, {5, 7}, {5, 0.8F, 0.6F, 2});
+    AddLrn("three_quarters", kLarge, {2003, 32}, {3, 0.5F, 0.75F, 1});
+    AddLrn("window_past_both_ends", kLarge, {301, 3}, {9, 2, 1, 0.5F});
+    AddBatchNorm("odd", kTinyUnaligned, Floats({19, 5}, -1, 3), 0.1F);
+    AddBatchNorm("one_row", kLarge, Floats({1, 130}), 1e-2F);
+    // The mean of x^2 less the square of the mean would lose the whole variance in float32.
+    AddBatchNorm("large_mean", kLarge, Floats({4099, 24}, 998, 1002), 1e-5F);
+  }
+
+  void AddScores() {
+    Add("huge_scores", kTinyUnaligned, op::Softmax{},
+        {Listed({{4, 3}},
+                {1e4, 9999, -1e4, -3e4, -3e4, -30001, 0.5, -kInfinity, -1, 89, 100, 95})});
+    Add("long_rows", kLarge, op::Softmax{}, {Floats({37, 5003}, -9, 9)});
+    Add("one_class", kLarge, op::Softmax{}, {Floats({300, 1}, -200, 200)});
+    // Some labels have a probability that is 0 in float32, and yet a finite loss.
+    Add("huge_scores", kTinyUnaligned, op::SoftmaxLoss{},
+        {Floats({9, 7}, -300, 300), Integers({9}, 0, 7)});
+    Add("ten_classes", kLarge, op::SoftmaxLoss{},
+        {Floats({1031, 10}, -5, 5), Integers({1031}, 0, 10)});
+    Add("long_rows", kLarge, op::SoftmaxLoss{},
+        {Floats({33, 1000}, -9, 9), Integers({33}, 0, 1000)});
+    Add("ties", kTinyUnaligned, op::LabelRank{}, {Ties({13, 7}), Integers({13}, 0, 7)});
+    Add("long_rows", kLarge, op::LabelRank{}, {Ties({67, 1009}), Integers({67}, 0, 1009)});
+    Add("every_class_with_ties", kTinyUnaligned, op::TopK{7},
+        {Listed({{5, 7}}, {1, -kInfinity, 0, 1, -2, -kInfinity, 0, 3})});
+    Add("long_rows", kLarge, op::TopK{5}, {WholeInput({{67, 1009}}, ++seed_, -900, -300)});
+  }
+
+  uint64_t seed_ = 0;
+  std::vector<OpCase> cases_;
+};
+
+}  // namespace
+
+CaseInput UniformInput(const Shape& shape, uint64_t seed, double low, double high) {
+  return {{shape}, [=](int64_t i) {
+            return static_cast<float>(low + (high - low) * RandomStream(seed).Uniform(i));
+          }};
+}
+
+CaseInput WholeInput(const TensorType& type, uint64_t seed, int64_t low, int64_t high) {
+  return {type, [=](int64_t i) {
+            const auto step = static_cast<int64_t>(RandomStream(seed).Bits(i) % (high - low));
+            return static_cast<double>(low + step);
+          }};
+}
+
+std::string OpCase::Title() const { return std::string(OpName(op)) + " " + name; }
+
+Signature OpCase::MakeSignature() const {
+  Signature signature = {.op = op, .inputs = {}, .outputs = {}};
+  for (const CaseInput& input : inputs) signature.inputs.push_back(input.type);
+  signature.outputs = OutputTypes(op, signature.inputs);
+  signature.alignment = uint64_t{1} << std::countr_zero(offset | kAlignment);
+  return signature;
+}
+
+std::vector<HostTensor> OpCase::MakeInputs() const {
+  std::vector<HostTensor> tensors;
+  for (const CaseInput& input : inputs) {
+    std::vector<double> values(static_cast<size_t>(input.type.elements()));
+    int64_t index = 0;
+    for (double& value : values) {
+      value = input.value(index++);
+      if (input.type.dtype == DType::kFloat32) value = static_cast<float>(value);
+    }
+    tensors.push_back({input.type, std::move(values)});
+  }
+  return tensors;
+}
+
+const std::vector<OpCase>& OpCases() {
+  static const Table kTable;
+  return kTable.cases();
+}
+
+}  // namespace lionet

@@ -1,0 +1,51 @@
+// Runs one op case on a back end, and watches what its kernel does to memory.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "runtime/op_cases.h"
+
+namespace lionet {
+
+class CaseRunner {
+ public:
+  enum class Launch { kDirect, kCaptured };
+
+  // Prepares the kernel and allocates its buffers. `backend` outlives the runner.
+  CaseRunner(Backend& backend, const OpCase& op_case);
+
+  // Returns the outputs. Each run starts from the case's inputs, with NaNs in the outputs, in the
+  // scratch and in guard bytes round every buffer. Throws if the kernel changes an input or a
+  // guard, or leaves part of an output unwritten.
+  std::vector<HostTensor> Run(Launch launch = Launch::kDirect);
+
+  std::string implementation() const { return kernel_->implementation(); }
+
+ private:
+  // An allocation that holds a guard, a buffer and another guard.
+  struct Region {
+    std::string name;
+    Allocation memory;
+    Buffer view;
+    std::vector<uint32_t> initial;  // The whole allocation.
+    bool writable = false;
+  };
+
+  void AddRegion(const std::string& name, uint64_t offset, uint64_t bytes, bool writable);
+  // Returns the words of the region's buffer.
+  std::vector<uint32_t> ReadAndCheck(const Region& region);
+
+  Backend& backend_;
+  std::string title_;
+  Signature signature_;
+  std::unique_ptr<Kernel> kernel_;
+  std::vector<Region> regions_;
+  std::vector<size_t> output_regions_;
+  Arguments arguments_;
+};
+
+}  // namespace lionet
