@@ -1,0 +1,39 @@
+// Writing files so that a crash or a full disk never leaves half of one.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+namespace lionet {
+
+// An open descriptor, which child processes do not inherit. Failures throw RunFailed.
+class File {
+ public:
+  // `flags` are those of open(2).
+  File(std::filesystem::path path, int flags);
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  void Write(std::string_view bytes) const;
+  void Sync() const;
+
+  // Takes an exclusive lock until the file is closed. False if someone else has it.
+  bool TryLock() const;
+
+ private:
+  [[noreturn]] void Fail(std::string_view action) const;
+
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+// Gives `path` the pieces, end to end, as its content: on disk before it has the name, and with the
+// name on disk before returning. On failure the old content stays.
+void ReplaceFile(const std::filesystem::path& path, const std::vector<std::string_view>& pieces);
+
+// Removes what ReplaceFile left in `folder` when its process was killed.
+void RemoveUnfinishedFiles(const std::filesystem::path& folder);
+
+}  // namespace lionet
