@@ -1,0 +1,27 @@
+// The safetensors format: the header's length in 8 little-endian bytes, a JSON header that gives
+// each tensor's type, shape and byte range, and then the tensors' bytes with no gaps.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <istream>
+#include <map>
+#include <string>
+
+#include "store/checkpoint.h"
+
+namespace lionet {
+
+// Whether the stream begins as such a file does. Leaves it at its start.
+bool StartsAsSafetensors(std::istream& file);
+
+// Converts every number type to float32, and leaves out tensors with no elements. Throws BadInput
+// with a message that follows the file's name: "is cut short: ...".
+Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes);
+
+// Writes atomically. Names and metadata must be valid UTF-8.
+void WriteSafetensors(const std::filesystem::path& path,
+                      const std::map<std::string, StoredTensor>& tensors,
+                      const std::map<std::string, std::string>& metadata);
+
+}  // namespace lionet

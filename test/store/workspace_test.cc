@@ -1,0 +1,127 @@
+#include "store/workspace.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <optional>
+
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace lionet {
+namespace {
+
+namespace fs = std::filesystem;
+using Steps = std::vector<int64_t>;
+
+MetricsLine Line(const std::string& phase, int64_t step, double loss = 0.5) {
+  return {phase, step, 64, {{"loss", loss}}};
+}
+
+std::string Text(const std::vector<MetricsLine>& lines) {
+  std::string text;
+  for (const MetricsLine& line : lines) text += ToJson(line) + '\n';
+  return text;
+}
+
+TEST(MetricsLineTest, IsJsonInTheGivenOrder) {
+  EXPECT_EQ(
+      ToJson({"test", 3000, 10000, {{"loss", 0.25}, {"accuracy", 1}, {"odd", NAN}}}),
+      R"({"phase":"test","step":3000,"samples":10000,"loss":0.25,"accuracy":1.0,"odd":null})");
+}
+
+TEST(WorkspaceTest, CreatesItsFolders) {
+  const TempDir dir;
+  const Workspace workspace(dir / "a b/run");
+  EXPECT_EQ(workspace.CheckpointPath(7), dir / "a b/run/checkpoint/step7.safetensors");
+  EXPECT_TRUE(fs::is_directory(dir / "a b/run/checkpoint"));
+  EXPECT_TRUE(fs::is_directory(workspace.LogDir()));
+  EXPECT_BAD_INPUT(Workspace(dir.Write("file", "")), "cannot create", "file", "--workspace");
+}
+
+TEST(WorkspaceTest, HasOneDriverAtATime) {
+  const TempDir dir;
+  std::optional<Workspace> first(dir.path());
+  EXPECT_BAD_INPUT(Workspace{dir.path()}, "another `lionet train`", dir.path());
+  first.reset();
+  EXPECT_NO_THROW(Workspace{dir.path()});
+}
+
+TEST(WorkspaceTest, ListsStepsInOrderWithoutCreatingAnything) {
+  const TempDir dir;
+  EXPECT_EQ(CheckpointSteps(dir / "absent"), Steps{});
+  EXPECT_FALSE(fs::exists(dir / "absent"));
+  for (const std::string name :
+       {"step100.safetensors", "step20.safetensors", "step0.safetensors", "step007.safetensors",
+        "step-1.safetensors", "step5.safetensors.bak", "step6-worker0", "step", "best.safetensors",
+        "step99999999999999999999.safetensors", "step8.safetensors/folder"}) {
+    dir.Write("checkpoint/" + name, "");
+  }
+  EXPECT_EQ(CheckpointSteps(dir.path()), (Steps{0, 20, 100}));
+}
+
+TEST(WorkspaceTest, ClearRemovesOnlyLionetsFiles) {
+  const TempDir dir;
+  const std::vector<fs::path> ours = {"checkpoint/step1.safetensors",
+                                      "checkpoint/superseded/step2.safetensors",
+                                      "checkpoint/step3.safetensors.41.lionet-unfinished",
+                                      "metrics.jsonl",
+                                      "processes.json",
+                                      "log/worker0.log"};
+  const std::vector<fs::path> theirs = {"job.conf", "checkpoint/best.safetensors",
+                                        "checkpoint/step1-worker0", "log/notes.log"};
+  for (const fs::path& name : ours) dir.Write(name, "");
+  for (const fs::path& name : theirs) dir.Write(name, "");
+  Workspace(dir.path()).Clear();
+  for (const fs::path& name : ours) EXPECT_FALSE(fs::exists(dir / name)) << name;
+  for (const fs::path& name : theirs) EXPECT_TRUE(fs::exists(dir / name)) << name;
+}
+
+TEST(WorkspaceTest, RewindingDropsLaterMetricsAndSetsLaterCheckpointsAside) {
+  const TempDir dir;
+  Workspace workspace(dir.path());
+  for (const int64_t step : {10, 20, 30}) {
+    workspace.AppendMetrics(Line("train", step));
+    dir.Write(workspace.CheckpointPath(step), "bytes");
+  }
+  EXPECT_EQ(workspace.RewindTo(10), (Steps{20, 30}));
+  EXPECT_EQ(workspace.CheckpointSteps(), Steps{10});
+  EXPECT_EQ(FileContents(workspace.SupersededDir() / "step30.safetensors"), "bytes");
+  EXPECT_EQ(FileContents(dir / "metrics.jsonl"), Text({Line("train", 10)}));
+}
+
+TEST(WorkspaceTest, AReplayedStepAppearsOnce) {
+  const TempDir dir;
+  dir.Write("metrics.jsonl", Text({Line("test", 0), Line("train", 10), Line("test", 10)}));
+  Workspace workspace(dir.path());
+  workspace.AppendMetrics(Line("test", 10, 0.25));
+  workspace.AppendMetrics(Line("train", 20));
+  workspace.AppendMetrics(Line("train", 20, 0.125));
+  EXPECT_EQ(
+      FileContents(dir / "metrics.jsonl"),
+      Text({Line("test", 0), Line("train", 10), Line("test", 10, 0.25), Line("train", 20, 0.125)}));
+}
+
+TEST(WorkspaceTest, MendsMetricsThatACrashCutShort) {
+  const std::string text = Text({Line("train", 10), Line("train", 20)});
+  for (const size_t lost : {1, 9}) {
+    const TempDir dir;
+    dir.Write("metrics.jsonl", text.substr(0, text.size() - lost));
+    Workspace(dir.path()).AppendMetrics(Line("train", 30));
+    EXPECT_EQ(FileContents(dir / "metrics.jsonl"),
+              (lost == 1 ? text : Text({Line("train", 10)})) + Text({Line("train", 30)}));
+  }
+}
+
+TEST(WorkspaceTest, ReplacesTheProcessList) {
+  const TempDir dir;
+  const Workspace workspace(dir.path());
+  workspace.WriteProcesses({{"driver", 0, "a", 1}, {"server", 0, "a", 2}});
+  workspace.WriteProcesses({{"worker", 1, "b", 77}});
+  std::string text = FileContents(dir / "processes.json");
+  std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
+  EXPECT_EQ(text, R"([{"role":"worker","rank":1,"host":"b","pid":77}])");
+}
+
+}  // namespace
+}  // namespace lionet
