@@ -5,3 +5,22 @@ nodist_liblionet_la_SOURCES += \
   gen/lionet/record.pb.cc \
   gen/lionet/site.pb.cc \
   gen/lionet/updater.pb.cc
+
+liblionet_la_SOURCES += \
+  src/job/document.cc \
+  src/job/job.cc \
+  src/job/phases.cc \
+  src/job/ranges.cc \
+  src/job/site.cc \
+  src/job/syntax_error.cc \
+  src/job/text_format.cc \
+  src/job/validate.cc \
+  src/job/document.h \
+  src/job/excerpt.h \
+  src/job/job.h \
+  src/job/phases.h \
+  src/job/ranges.h \
+  src/job/site.h \
+  src/job/syntax_error.h \
+  src/job/text_format.h \
+  src/job/validate.h

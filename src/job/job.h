@@ -36,7 +36,8 @@ class Job {
   const JobProto& proto() const;
   const JobSource& source() const;
 
-  // "lenet.conf:12", or "--set", for a message inside `proto()` or, if it is set, one of its fields.
+  // "lenet.conf:12", or "--set", for a message inside `proto()` or, if it is set, one of its
+  // fields.
   std::string Where(const google::protobuf::Message& message, const std::string& field = "",
                     int index = 0) const;
 

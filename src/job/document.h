@@ -1,0 +1,60 @@
+// A job built up from texts laid over each other, with the place that each value came from.
+#pragma once
+
+#include <google/protobuf/text_format.h>
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "job/text_format.h"
+#include "lionet/job.pb.h"
+
+namespace lionet {
+
+inline constexpr int kMaxLayers = 10000;
+
+class Document {
+ public:
+  // Starts as the job file.
+  Document(const std::string& path, const std::string& text);
+  Document(const Document&) = delete;  // The places are keyed by address.
+  Document& operator=(const Document&) = delete;
+
+  // Merges `text` over the job. A layer merges into those that its name and phases select, or is
+  // added if it selects none and has a type. Any other repeated field is replaced.
+  void Patch(const std::string& option, const std::string& text);
+
+  // Sets the batch size of the training phase's inputs.
+  void SetBatch(const std::string& option, int batch);
+
+  const JobProto& proto() const { return job_; }
+
+  // As Job::Where.
+  std::string Where(const google::protobuf::Message& message, const std::string& field,
+                    int index) const;
+
+ private:
+  using Message = google::protobuf::Message;
+  using Field = google::protobuf::FieldDescriptor;
+  using Lines = google::protobuf::TextFormat::ParseInfoTree;
+
+  struct Place {
+    size_t text;  // An index into `texts_`.
+    int line;
+  };
+
+  void Read(const TextName& name, const std::string& text);
+  void Merge(const Message& from, const Lines& lines, Message& to);
+  void MergeField(const Message& from, const Lines& lines, const Field& field, Message& to);
+  void PatchLayers(const NetProto& from, const Lines& lines, const Field& field);
+  void Record(const Message& message, const Field* field, int index, int line);
+
+  JobProto job_;
+  std::vector<TextName> texts_;  // The last is being merged.
+  // With a null field, the place of the message itself.
+  std::map<std::tuple<const Message*, const Field*, int>, Place> places_;
+};
+
+}  // namespace lionet

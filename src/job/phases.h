@@ -1,0 +1,27 @@
+// Which phases a job has, and which layers feed them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "job/job.h"
+
+namespace lionet {
+
+// Whether the layer's `include` and `exclude` leave it in the phase.
+bool InPhase(const LayerProto& layer, Phase phase);
+
+// Whether the layer brings data into the net.
+bool IsInput(const LayerProto& layer);
+// Whether it is an input that `store_conf` describes.
+bool IsStoreInput(const LayerProto& layer);
+
+// The rows in a worker group's batch from this input; a `batchsize` list is summed. 0 for a layer
+// that is no input, or does not say.
+int64_t BatchSize(const LayerProto& layer);
+
+// How many batches an evaluation of kVal or kTest takes: 0 for one pass over the whole set, and
+// nothing if the job has no such phase.
+std::optional<int> EvaluationSteps(const Job& job, Phase phase);
+
+}  // namespace lionet

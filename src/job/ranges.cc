@@ -1,0 +1,216 @@
+#include "job/ranges.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <sstream>
+
+#include "base/fail.h"
+#include "job/excerpt.h"
+
+namespace lionet {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+struct Range {
+  const char* words;
+  bool (*holds)(double);
+};
+
+constexpr Range kFinite = {"a finite number", [](double x) { return std::isfinite(x); }};
+constexpr Range kBound = {"a number", [](double x) { return !std::isnan(x); }};
+constexpr Range kFromZero = {"at least 0", [](double x) { return x >= 0; }};
+constexpr Range kFromOne = {"at least 1", [](double x) { return x >= 1; }};
+constexpr Range kAboveZero = {"above 0", [](double x) { return x > 0; }};
+constexpr Range kNotZero = {"other than 0", [](double x) { return x != 0; }};
+constexpr Range kFraction = {"from 0 to 1", [](double x) { return x >= 0 && x <= 1; }};
+constexpr Range kBelowOne = {"at least 0 and below 1", [](double x) { return x >= 0 && x < 1; }};
+constexpr Range kOdd = {"odd and at least 1", [](double x) { return std::fmod(x, 2) == 1; }};
+constexpr Range kPartition = {"0 (by batch) or 1 (by feature)",
+                              [](double x) { return x == 0 || x == 1; }};
+
+std::map<const FieldDescriptor*, Range> MakeRanges() {
+  std::map<const FieldDescriptor*, Range> ranges;
+  const auto add = [&](const std::string& type, const Range& range, const std::string& fields) {
+    const auto* message =
+        JobProto::descriptor()->file()->pool()->FindMessageTypeByName("lionet." + type + "Proto");
+    CHECK(message != nullptr) << type;
+    std::istringstream names(fields);
+    for (std::string name; names >> name;) {
+      const FieldDescriptor* field = message->FindFieldByName(name);
+      CHECK(field != nullptr) << type << "." << name;
+      ranges.emplace(field, range);
+    }
+  };
+  add("Job", kFromZero,
+      "train_steps step gpu disp_freq disp_after test_freq test_steps test_after");
+  add("Job", kFromZero, "validate_freq validate_steps validate_after");
+  add("Job", kFromZero, "checkpoint_freq checkpoint_after");
+  add("CD", kFromZero, "cd_k");
+  add("Cluster", kFromOne, "nworker_groups nserver_groups nworkers_per_group nservers_per_group");
+  add("Cluster", kFromOne, "nworkers_per_procs nservers_per_procs sync_freq batch_shards");
+  add("Net", kPartition, "partition_dim");
+  add("Net", kFromOne, "unroll_len");
+
+  add("Updater", kFraction, "momentum");
+  add("Updater", kFromZero, "weight_decay delta");
+  add("Updater", kBound, "clip_low clip_high");
+  add("RMSProp", kFraction, "rho");
+  add("AdaDelta", kFraction, "rho");
+  add("Adam", kFraction, "beta1 beta2");
+  add("AdamMax", kFraction, "beta1 beta2");
+  add("LRGen", kFromZero, "base_lr");
+  add("FixedStep", kFromZero, "step step_lr");
+  add("Step", kFromZero, "gamma");
+  add("Step", kFromOne, "change_freq");
+  add("Linear", kFromZero, "final_lr");
+  add("Linear", kFromOne, "change_freq");
+  add("Exponential", kFromOne, "change_freq");
+  add("Inverse", kFromZero, "gamma");
+  add("InverseT", kAboveZero, "final_lr");
+
+  add("Layer", kPartition, "partition_dim");
+  add("Layer", kFromOne, "unroll_len");
+  add("Layer", kFromZero, "shift");
+  add("Param", kFromZero, "lr_scale wd_scale");
+  add("ParamGen", kFromZero, "std");
+
+  add("Store", kFromOne, "batchsize shape");
+  add("Store", kFromZero, "random_skip");
+  add("Store", kNotZero, "std_value");
+  add("RGBImage", kNotZero, "scale");
+  add("RGBImage", kFromZero, "cropsize");
+  add("CharRNN", kFromOne, "unroll_len batchsize");
+  add("Onehot", kFromOne, "vocab_size");
+  add("Convolution", kFromOne, "num_filters groups dilation");
+  for (const char* window : {"Convolution", "Pooling"}) {
+    add(window, kFromOne, "kernel kernel_x kernel_y stride stride_x stride_y");
+    add(window, kFromZero, "pad pad_x pad_y");
+  }
+  add("Dropout", kBelowOne, "dropout_ratio");
+  add("Dummy", kFromOne, "shape");
+  add("InnerProduct", kFromOne, "num_output");
+  add("LRN", kOdd, "local_size");
+  add("LRN", kFromZero, "alpha");
+  add("LRN", kAboveZero, "knorm");
+  add("RBM", kFromOne, "hdim");
+  add("Softmax", kFromOne, "num_softmax_per_instance");
+  add("GRU", kFromOne, "dim_hidden");
+  add("Embedding", kFromOne, "vocab_size feature_dim");
+  add("BM", kFraction, "momentum");
+  add("BM", kAboveZero, "epsilon");
+  add("SoftmaxLoss", kFromOne, "topk");
+  add("ArgSort", kFromOne, "topk");
+  add("Concate", kFromZero, "concate_dim");
+  add("Concate", kFromOne, "num_concates");
+  add("Slice", kFromZero, "slice_dim");
+  add("Slice", kFromOne, "num_slices");
+  add("Split", kFromOne, "num_splits");
+  add("RNNDummy", kFromOne, "shape");
+  return ranges;
+}
+
+// One value of a field, repeated or not.
+struct Value {
+  const Message& message;
+  const FieldDescriptor& field;
+  int index;
+
+  double Number() const {
+    const auto& reflection = *message.GetReflection();
+    const bool list = field.is_repeated();
+    if (field.cpp_type() == FieldDescriptor::CPPTYPE_FLOAT) {
+      return list ? reflection.GetRepeatedFloat(message, &field, index)
+                  : reflection.GetFloat(message, &field);
+    }
+    if (field.cpp_type() == FieldDescriptor::CPPTYPE_UINT32) {
+      return list ? reflection.GetRepeatedUInt32(message, &field, index)
+                  : reflection.GetUInt32(message, &field);
+    }
+    return list ? reflection.GetRepeatedInt32(message, &field, index)
+                : reflection.GetInt32(message, &field);
+  }
+
+  std::string Text() const {
+    return field.is_repeated() ? message.GetReflection()->GetRepeatedString(message, &field, index)
+                               : message.GetReflection()->GetString(message, &field);
+  }
+
+  const Message& Block() const {
+    return field.is_repeated() ? message.GetReflection()->GetRepeatedMessage(message, &field, index)
+                               : message.GetReflection()->GetMessage(message, &field);
+  }
+};
+
+// Each Fault function returns what is wrong with the value, or "".
+std::string NumberFault(const Value& value) {
+  static const std::map<const FieldDescriptor*, Range> kRanges = MakeRanges();
+  const double number = value.Number();
+  const auto found = kRanges.find(&value.field);
+  Range range = found == kRanges.end() ? kFinite : found->second;
+  if (!std::isfinite(number) && range.holds != kBound.holds) range = kFinite;
+  if (range.holds(number)) return "";
+  return value.field.cpp_type() == FieldDescriptor::CPPTYPE_FLOAT
+             ? fmt::format("must be {}, not {}", range.words, static_cast<float>(number))
+             : fmt::format("must be {}, not {}", range.words, static_cast<int64_t>(number));
+}
+
+std::string TextFault(const Value& value) {
+  const std::string name(value.field.name());
+  const std::string text = value.Text();
+  if (name == "separator") {
+    const bool unusable = text.empty() || text.find_first_of("\"\r\n") != std::string::npos;
+    return unusable ? "must be one or more characters, other than quotes and line ends" : "";
+  }
+  const bool is_path = name.ends_with("path") || name.ends_with("_file") || name == "workspace";
+  if ((is_path && text.starts_with("hdfs://")) || (name == "backend" && text == "hdfsfile")) {
+    return "names HDFS, which Lionet does not support. Copy the files to a local or mounted "
+           "folder; the backend for records there is \"kvfile\".";
+  }
+  if (std::ranges::any_of(text, [](unsigned char letter) { return letter < ' '; })) {
+    return fmt::format(
+        "\"{}\" holds a control character. In a string, a backslash starts an "
+        "escape such as \\t: write / or \\\\ instead.",
+        Excerpt(text));
+  }
+  return "";
+}
+
+}  // namespace
+
+void CheckRanges(const Job& job, const Message& message, const std::string& subject) {
+  std::vector<const FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    if (field->is_extension() || field->message_type() == LayerProto::descriptor()) continue;
+    const int count = field->is_repeated() ? message.GetReflection()->FieldSize(message, field) : 1;
+    for (int index = 0; index < count; ++index) {
+      const Value value = {message, *field, index};
+      std::string fault;
+      switch (field->cpp_type()) {
+        case FieldDescriptor::CPPTYPE_MESSAGE:
+          CheckRanges(job, value.Block(), subject);
+          break;
+        case FieldDescriptor::CPPTYPE_STRING:
+          fault = TextFault(value);
+          break;
+        case FieldDescriptor::CPPTYPE_INT32:
+        case FieldDescriptor::CPPTYPE_UINT32:
+        case FieldDescriptor::CPPTYPE_FLOAT:
+          fault = NumberFault(value);
+          break;
+        default:
+          break;
+      }
+      if (fault.empty()) continue;
+      const std::string name(field->name());
+      throw BadInput("{}: {}{} {}", job.Where(message, name, index), subject, name, fault);
+    }
+  }
+}
+
+}  // namespace lionet

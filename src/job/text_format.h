@@ -1,0 +1,31 @@
+// Protobuf's text format, with errors that give the line and say what to change.
+#pragma once
+
+#include <google/protobuf/message.h>
+#include <google/protobuf/text_format.h>
+
+#include <cstddef>
+#include <string>
+
+namespace lionet {
+
+inline constexpr size_t kMaxTextBytes = size_t{4} << 20;
+inline constexpr int kMaxNesting = 32;
+
+// What messages call a text: a file, whose lines they count, or an option such as --set.
+struct TextName {
+  std::string name;
+  bool is_file = true;
+
+  // "lenet.conf:12" or "--set". `line` counts from 0, as protobuf's do; below 0 it is unknown.
+  std::string At(int line) const;
+};
+
+// The contents of a file of at most kMaxTextBytes. `what` is for messages: "job file".
+std::string ReadTextFile(const std::string& path, const char* what);
+
+// Replaces `message` with what `text` says, and records each field's line in `lines`.
+void ParseText(const TextName& name, std::string text, google::protobuf::Message& message,
+               google::protobuf::TextFormat::ParseInfoTree& lines);
+
+}  // namespace lionet

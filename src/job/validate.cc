@@ -1,0 +1,260 @@
+#include "job/validate.h"
+
+#include <limits>
+#include <map>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "job/excerpt.h"
+#include "job/phases.h"
+#include "job/ranges.h"
+
+namespace lionet {
+namespace {
+
+using google::protobuf::Message;
+
+std::string Subject(const LayerProto& layer) {
+  return fmt::format("layer '{}': ", Excerpt(layer.name()));
+}
+
+// Throws unless `owner` has a block named `block` that sets `field`. `who` needs it.
+void Require(const Job& job, const Message& owner, const std::string& who, const char* block,
+             const char* field) {
+  const Message& settings =
+      owner.GetReflection()->GetMessage(owner, owner.GetDescriptor()->FindFieldByName(block));
+  const auto* descriptor = settings.GetDescriptor()->FindFieldByName(field);
+  if (descriptor->is_repeated() ? settings.GetReflection()->FieldSize(settings, descriptor) > 0
+                                : settings.GetReflection()->HasField(settings, descriptor)) {
+    return;
+  }
+  throw BadInput("{}: {} needs {} {{ {}: ... }}", job.Where(owner, block), who, block, field);
+}
+
+void CheckFixedSteps(const Job& job, const FixedStepProto& steps) {
+  if (steps.step_size() != steps.step_lr_size()) {
+    throw BadInput("{}: fixedstep_conf has {} of step and {} of step_lr. Give one rate a step.",
+                   job.Where(steps), steps.step_size(), steps.step_lr_size());
+  }
+  for (int i = 1; i < steps.step_size(); ++i) {
+    if (steps.step(i) < steps.step(i - 1)) {
+      throw BadInput("{}: step {} follows step {}. List the steps in rising order.",
+                     job.Where(steps, "step", i), steps.step(i), steps.step(i - 1));
+    }
+  }
+}
+
+void CheckSchedule(const Job& job, const LRGenProto& rate) {
+  if (rate.has_user_type()) return;
+  const auto require = [&](const char* block, const char* field) {
+    Require(job, rate, "a learning rate of type " + ChangeMethod_Name(rate.type()), block, field);
+  };
+  switch (rate.type()) {
+    case kInverseT:
+      require("inverset_conf", "final_lr");
+      break;
+    case kExponential:
+      require("exponential_conf", "change_freq");
+      break;
+    case kLinear:
+      require("linear_conf", "change_freq");
+      require("linear_conf", "final_lr");
+      break;
+    case kStep:
+      require("step_conf", "change_freq");
+      break;
+    case kFixedStep:
+      require("fixedstep_conf", "step");
+      CheckFixedSteps(job, rate.fixedstep_conf());
+      break;
+    default:
+      break;
+  }
+}
+
+void CheckUpdater(const Job& job, const UpdaterProto& updater) {
+  if (updater.has_rmsprop_conf()) Require(job, updater, "kRMSProp", "rmsprop_conf", "rho");
+  if (updater.clip_low() > updater.clip_high()) {
+    throw BadInput("{}: clip_low {} is above clip_high {}", job.Where(updater, "clip_low"),
+                   updater.clip_low(), updater.clip_high());
+  }
+  CheckSchedule(job, updater.learning_rate());
+}
+
+void CheckCluster(const Job& job, const ClusterProto& cluster) {
+  if (cluster.nworker_groups() % cluster.nserver_groups() != 0) {
+    throw BadInput("{}: nserver_groups {} must divide nworker_groups {}",
+                   job.Where(cluster, "nserver_groups"), cluster.nserver_groups(),
+                   cluster.nworker_groups());
+  }
+  for (const LayerProto* layer : job.Layers(kTrain)) {
+    if (const int64_t batch = BatchSize(*layer); batch > 0 && cluster.batch_shards() > batch) {
+      throw BadInput("{}: batch_shards {} is more than the {} rows in a batch of layer '{}'",
+                     job.Where(cluster, "batch_shards"), cluster.batch_shards(), batch,
+                     Excerpt(layer->name()));
+    }
+  }
+}
+
+// What to use in place of a deprecated input layer; null for any other type.
+const char* Replacement(LayerType type) {
+  switch (type) {
+    case kShardData:
+      return "Use kRecordInput, on a kvfile of RecordProto values.";
+    case kLMDBData:
+      return "Use kInput, on the data as a kvfile, IDX or CSV file.";
+    case kLabel:
+      return "Remove it, and name the input layer as the loss's second source.";
+    case kMnist:
+      return "Use kInput, with mean_value and std_value in its store_conf.";
+    case kRGBImage:
+      return "Use kInput with a mean_file, followed by kImagePreprocess.";
+    default:
+      return nullptr;
+  }
+}
+
+void CheckRequiredSettings(const Job& job, const LayerProto& layer) {
+  const auto require = [&](const char* block, const char* field) {
+    Require(job, layer, Subject(layer) + LayerType_Name(layer.type()), block, field);
+  };
+  switch (layer.type()) {
+    case kInput:
+    case kRecordInput:
+    case kCSVInput:
+      require("store_conf", "batchsize");
+      require("store_conf", "shape");
+      break;
+    case kConvolution:
+    case kCConvolution:
+    case kCudnnConv:
+      require("convolution_conf", "num_filters");
+      break;
+    case kInnerProduct:
+      require("innerproduct_conf", "num_output");
+      break;
+    case kGRU:
+      require("gru_conf", "dim_hidden");
+      break;
+    case kRBMVis:
+    case kRBMHid:
+      require("rbm_conf", "hdim");
+      break;
+    case kOneHot:
+      require("onehot_conf", "vocab_size");
+      break;
+    case kEmbedding:
+      require("embedding_conf", "vocab_size");
+      break;
+    case kUserLayer:
+      throw BadInput("{}: {}it needs a type, or a user_type", job.Where(layer), Subject(layer));
+    default:
+      break;
+  }
+}
+
+void CheckLayer(const Job& job, const LayerProto& layer) {
+  if (!layer.has_user_type()) {
+    if (const char* replacement = Replacement(layer.type()); replacement != nullptr) {
+      throw BadInput("{}: {}{} was deprecated in SINGA 0.3, and Lionet does not have it. {}",
+                     job.Where(layer, "type"), Subject(layer), LayerType_Name(layer.type()),
+                     replacement);
+    }
+    CheckRequiredSettings(job, layer);
+  }
+  CheckRanges(job, layer, Subject(layer));
+  if (BatchSize(layer) > std::numeric_limits<int32_t>::max()) {
+    throw BadInput("{}: {}the batch sizes add up to more than 2^31 - 1",
+                   job.Where(layer.store_conf(), "batchsize"), Subject(layer));
+  }
+  for (const ParamProto& param : layer.param()) {
+    if (const ParamGenProto& init = param.init(); init.low() > init.high()) {
+      throw BadInput("{}: {}low {} is above high {}", job.Where(init, "low"), Subject(layer),
+                     init.low(), init.high());
+    }
+  }
+}
+
+// What holds across all phases.
+void CheckNet(const Job& job, const NetProto& net) {
+  if (net.layer_size() == 0) {
+    throw BadInput("{}: the job has no layers. It needs neuralnet {{ layer {{ ... }} }}.",
+                   job.Where(job.proto(), "neuralnet"));
+  }
+  const LayerProto* includes = nullptr;
+  const LayerProto* excludes = nullptr;
+  for (const LayerProto& layer : net.layer()) {
+    if (layer.name().empty()) throw BadInput("{}: this layer needs a name", job.Where(layer));
+    if (layer.include_size() > 0) includes = &layer;
+    if (layer.exclude_size() > 0) excludes = &layer;
+    if (includes != nullptr && excludes != nullptr) {
+      throw BadInput("{}: the net has both include ({}) and exclude ({}). Use only one of the two.",
+                     job.Where(layer), job.Where(*includes, "include"),
+                     job.Where(*excludes, "exclude"));
+    }
+  }
+}
+
+[[noreturn]] void RefuseSource(const Job& job, Phase phase, const LayerProto& layer, int index) {
+  const std::string where = job.Where(layer, "srclayers", index);
+  const std::string source = Excerpt(layer.srclayers(index));
+  std::vector<std::string> names;
+  for (const LayerProto& other : job.proto().neuralnet().layer()) {
+    if (other.name() != layer.srclayers(index)) {
+      if (other.name() != layer.name()) names.push_back(other.name());
+      continue;
+    }
+    std::string advice = fmt::format("Add a layer of that name to {}", Phase_Name(phase));
+    if (phase != kTrain) {
+      advice += fmt::format(", or set {}_steps: 0", phase == kTest ? "test" : "validate");
+    }
+    throw BadInput("{}: {}its source '{}' ({}) is left out of phase {}. {}.", where, Subject(layer),
+                   source, job.Where(other), Phase_Name(phase), advice);
+  }
+  throw BadInput("{}: {}srclayers names '{}', and there is no such layer.{}", where, Subject(layer),
+                 source, Suggestion(source, names));
+}
+
+}  // namespace
+
+void ValidatePhase(const Job& job, Phase phase) {
+  const std::vector<const LayerProto*> layers = job.Layers(phase);
+  if (layers.empty()) {
+    throw BadInput("{}: include and exclude leave no layer in phase {}",
+                   job.Where(job.proto(), "neuralnet"), Phase_Name(phase));
+  }
+  std::map<std::string, const LayerProto*> by_name;
+  for (const LayerProto* layer : layers) {
+    CheckLayer(job, *layer);
+    if (const auto [first, is_new] = by_name.emplace(layer->name(), layer); !is_new) {
+      throw BadInput(
+          "{}: phase {} already has a layer named '{}' ({}). Rename one, or give each "
+          "its own phases with include.",
+          job.Where(*layer, "name"), Phase_Name(phase), Excerpt(layer->name()),
+          job.Where(*first->second, "name"));
+    }
+  }
+  for (const LayerProto* layer : layers) {
+    for (int i = 0; i < layer->srclayers_size(); ++i) {
+      if (!by_name.contains(layer->srclayers(i))) RefuseSource(job, phase, *layer, i);
+    }
+  }
+}
+
+void Validate(const Job& job) {
+  const JobProto& proto = job.proto();
+  CheckRanges(job, proto, "");
+  CheckNet(job, proto.neuralnet());
+  CheckUpdater(job, proto.updater());
+  const bool validates = EvaluationSteps(job, kVal).has_value();
+  const bool tests = EvaluationSteps(job, kTest).has_value();
+  // A job written only to evaluate need not have a net to train.
+  if (proto.train_steps() > 0 || proto.has_updater() || !(validates || tests)) {
+    ValidatePhase(job, kTrain);
+  }
+  if (validates) ValidatePhase(job, kVal);
+  if (tests) ValidatePhase(job, kTest);
+  CheckCluster(job, proto.cluster());
+}
+
+}  // namespace lionet
