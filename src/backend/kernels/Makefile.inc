@@ -1,1 +1,47 @@
-liblionet_kernels_la_SOURCES +=
+liblionet_kernels_la_SOURCES += \
+  src/backend/kernels/binary_cache.cc \
+  src/backend/kernels/binary_cache.h \
+  src/backend/kernels/gemm.cc \
+  src/backend/kernels/gemm.h \
+  src/backend/kernels/map.cc \
+  src/backend/kernels/movement.cc \
+  src/backend/kernels/ops.h \
+  src/backend/kernels/plan.cc \
+  src/backend/kernels/plan.h \
+  src/backend/kernels/planner.cc \
+  src/backend/kernels/planner.h \
+  src/backend/kernels/reduce.cc \
+  src/backend/kernels/rows.cc \
+  src/backend/kernels/tiling.cc \
+  src/backend/kernels/tiling.h \
+  src/backend/kernels/window.cc
+
+KERNEL_FILES = \
+  src/backend/kernels/batch_norm.cl \
+  src/backend/kernels/conv.cl \
+  src/backend/kernels/depthwise.cl \
+  src/backend/kernels/gemm.cl \
+  src/backend/kernels/lrn.cl \
+  src/backend/kernels/map.cl \
+  src/backend/kernels/matmul.cl \
+  src/backend/kernels/movement.cl \
+  src/backend/kernels/pool.cl \
+  src/backend/kernels/prelude.cl \
+  src/backend/kernels/reduce.cl \
+  src/backend/kernels/scores.cl \
+  src/backend/kernels/sum.cl \
+  src/backend/kernels/window.cl
+dist_noinst_DATA += $(KERNEL_FILES)
+
+# Each file becomes one raw string of kernels::EmbeddedFiles().
+nodist_liblionet_kernels_la_SOURCES += gen/embedded_kernels.cc
+gen/embedded_kernels.cc: $(KERNEL_FILES)
+	$(AM_V_GEN)$(MKDIR_P) gen && { \
+	  echo '#include "backend/kernels/planner.h"'; \
+	  echo 'const std::map<std::string_view, std::string_view>& lionet::kernels::EmbeddedFiles() {'; \
+	  echo 'static const std::map<std::string_view, std::string_view> kFiles = {'; \
+	  for file in $^; do \
+	    echo "{\"$$(basename $$file .cl)\", R\"cl(" && cat $$file && echo ')cl"},' || exit; \
+	  done; \
+	  echo '}; return kFiles; }'; \
+	} >$@.tmp && mv $@.tmp $@

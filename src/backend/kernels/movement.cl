@@ -1,0 +1,92 @@
+// Ops that move elements without changing them.
+
+#ifdef ENTRY_copy
+// Element i goes from x[SOURCE(i)] to y[TARGET(i)]; runs of WIDTH stay together.
+KERNEL(copy) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  LOAD(run, x + SOURCE(first));
+  store(y + TARGET(first), run, WIDTH);
+}
+#endif
+
+#ifdef ENTRY_transpose
+// A transposition that changes the innermost axis, through a square tile of local memory, so that
+// both reads and writes run along memory. Matrix b, of ROWS x COLUMNS, starts at x[SOURCE(b)] with
+// rows X_PITCH apart; its transpose starts at y[TARGET(b)] with rows Y_PITCH apart.
+KERNEL(transpose) {
+  BIND_OPERANDS;
+  SHARED(float, tile[TILE][TILE + 1]);  // The odd pitch spreads a column over the banks.
+  const Index across = CEIL_DIV(COLUMNS, TILE), down = CEIL_DIV(ROWS, TILE);
+  const Index left = MOD(GROUP_ID, across) * TILE, top = MOD(DIV(GROUP_ID, across), down) * TILE;
+  const Index matrix = DIV(GROUP_ID, across * down);
+  const int fast = LOCAL_ID % TILE;
+  for (int slow = LOCAL_ID / TILE; slow < TILE; slow += GROUP / TILE) {
+    if (top + slow < ROWS && left + fast < COLUMNS) {
+      tile[slow][fast] = x[SOURCE(matrix) + (top + slow) * X_PITCH + left + fast];
+    }
+  }
+  BARRIER;
+  for (int slow = LOCAL_ID / TILE; slow < TILE; slow += GROUP / TILE) {
+    if (top + fast < ROWS && left + slow < COLUMNS) {
+      y[TARGET(matrix) + (left + slow) * Y_PITCH + top + fast] = tile[fast][slow];
+    }
+  }
+}
+#endif
+
+#ifdef ENTRY_gather
+// table [ROWS, LENGTH], indices [N] -> y [N, LENGTH].
+KERNEL(gather) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  const Index row = indices[DIV(first, LENGTH)];
+  const bool real = WITHIN(row, ROWS);
+  float run[WIDTH];
+  load_or_zero(run, table, (real ? row : 0) * LENGTH + MOD(first, LENGTH), real, WIDTH);
+  store(y + first, run, WIDTH);
+}
+#endif
+
+#ifdef ENTRY_gather_grad
+// dy [N, LENGTH], indices [N] -> dtable [rows, LENGTH], a group a row, in a fixed order and with no
+// atomics. Thread t searches indices t, t + GROUP, ... and notes the span that holds its matches;
+// then all threads walk those spans, each adding up its own columns.
+KERNEL(gather_grad) {
+  BIND_OPERANDS;
+  SHARED(Index, spans[GROUP][2]);
+  const Index row = GROUP_ID;
+  Index begin = N, end = 0;
+  for (Index n = LOCAL_ID; n < N; n += GROUP) {
+    if (indices[n] == row) begin = LESSER(begin, n), end = n + 1;
+  }
+  spans[LOCAL_ID][0] = begin, spans[LOCAL_ID][1] = end;
+  BARRIER;
+  for (Index column = LOCAL_ID * WIDTH; column < LENGTH; column += GROUP * WIDTH) {
+    float sum[WIDTH] = {0.0f};
+#pragma unroll 1
+    for (int t = 0; t < GROUP; ++t) {
+      for (Index n = spans[t][0]; n < spans[t][1]; n += GROUP) {
+        if (indices[n] != row) continue;
+        LOAD(term, dy + n * LENGTH + column);
+        EACH(lane, WIDTH) sum[lane] += term[lane];
+      }
+    }
+    store(dtable + row * LENGTH + column, sum, WIDTH);
+  }
+}
+#endif
+
+#ifdef ENTRY_crop
+// x [N, CHANNELS, X_ROWS, X_COLUMNS], cuts [N, 3] -> y [N, ROWS, COLUMNS, CHANNELS].
+KERNEL(crop) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  const Index pixel = DIV(first, CHANNELS), image = DIV(pixel, ROWS * COLUMNS);
+  const Index i = MOD(DIV(pixel, COLUMNS), ROWS), j = MOD(pixel, COLUMNS);
+  GLOBAL const float* cut = cuts + image * 3;
+  const Index row = (Index)cut[0] + i;
+  const Index column = (Index)cut[1] + (cut[2] != 0.0f ? COLUMNS - 1 - j : j);
+  y[first] = x[((image * CHANNELS + MOD(first, CHANNELS)) * X_ROWS + row) * X_COLUMNS + column];
+}
+#endif

@@ -1,0 +1,52 @@
+// The plan of each op, by the file that makes it.
+#pragma once
+
+#include "backend/kernels/planner.h"
+
+namespace lionet::kernels {
+
+// map.cc
+void PlanOp(const op::Map& map, Planner& planner);
+
+// movement.cc
+void PlanOp(const op::Transpose& transpose, Planner& planner);
+void PlanOp(const op::Slice& slice, Planner& planner);
+void PlanOp(const op::Concat& concat, Planner& planner);
+void PlanOp(const op::Gather& gather, Planner& planner);
+void PlanOp(const op::GatherGrad& grad, Planner& planner);
+void PlanOp(const op::Crop& crop, Planner& planner);
+
+// reduce.cc
+void PlanOp(const op::Sum& sum, Planner& planner);
+void PlanOp(const op::BatchNorm& norm, Planner& planner);
+void PlanOp(const op::BatchNormGrad& grad, Planner& planner);
+
+// What reduce.cl adds up.
+struct Reduction {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t run = 1;  // How many columns in a row lie side by side.
+  int sums = 1;
+};
+// `terms` ends with reduce.cl, and its entry is "reduce".
+void AddReduction(const Source& terms, const Reduction& reduction, Planner& planner);
+
+// rows.cc
+void PlanOp(const op::Softmax& softmax, Planner& planner);
+void PlanOp(const op::SoftmaxLoss& loss, Planner& planner);
+void PlanOp(const op::LabelRank& rank, Planner& planner);
+void PlanOp(const op::TopK& top, Planner& planner);
+void PlanOp(const op::Lrn& lrn, Planner& planner);
+void PlanOp(const op::LrnGrad& grad, Planner& planner);
+
+// window.cc
+void PlanOp(const op::Pool& pool, Planner& planner);
+void PlanOp(const op::PoolGrad& grad, Planner& planner);
+void PlanOp(const op::Conv& conv, Planner& planner);
+void PlanOp(const op::ConvGradInput& grad, Planner& planner);
+void PlanOp(const op::ConvGradWeight& grad, Planner& planner);
+
+// gemm.cc
+void PlanOp(const op::MatMul& product, Planner& planner);
+
+}  // namespace lionet::kernels

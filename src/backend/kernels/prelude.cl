@@ -1,0 +1,130 @@
+// What lets one source serve CUDA C and OpenCL C 1.2. It leads every kernel, after the constants.
+//
+// A kernel's pointers are named by its plan. Its body starts with BIND_OPERANDS, which makes them
+// variables; a function that needs them all takes OPERANDS and is called with PASS_OPERANDS.
+// Threads of a group work together only where the plan defines GROUP, their number.
+
+#ifdef __CUDACC__
+
+typedef unsigned int uint;
+typedef long long Int64;
+typedef unsigned long long UInt64;
+#define ENTRY extern "C" __global__
+#define FIXED_GROUP __launch_bounds__(GROUP)
+#define FUNCTION static __device__ __forceinline__
+#define GLOBAL
+#define LOCAL
+#define SHARED(type, declarator) __shared__ __align__(16) type declarator
+#define BARRIER __syncthreads()
+#define LOCAL_ID ((int)threadIdx.x)
+#define GROUP_ID ((Index)blockIdx.x)
+#define THREAD_ID ((Index)blockIdx.x * (Index)blockDim.x + (Index)threadIdx.x)
+#define FLOAT_BITS(bits) __uint_as_float(bits)
+#define RESTRICT __restrict__
+#define BUFFER(type, qualifier, name) type* qualifier name
+#define BIND(type, name)
+
+#else
+
+typedef long Int64;
+typedef ulong UInt64;
+#define ENTRY __kernel
+#define FIXED_GROUP __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#define FUNCTION static inline __attribute__((always_inline))
+#define GLOBAL __global
+#define LOCAL __local
+#define SHARED(type, declarator) __local type declarator __attribute__((aligned(16)))
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define LOCAL_ID ((int)get_local_id(0))
+#define GROUP_ID ((Index)get_group_id(0))
+#define THREAD_ID ((Index)get_global_id(0))
+#define FLOAT_BITS(bits) as_float(bits)
+#define RESTRICT restrict
+// A buffer and a byte offset: drivers disagree on where a sub-buffer may start.
+#define BUFFER(type, qualifier, name) __global type* qualifier name##_base, ulong name##_offset
+#define BIND(type, name) __global type* const name = name##_base + name##_offset / 4
+#if EXACT
+#pragma OPENCL FP_CONTRACT OFF
+#endif
+
+#endif
+
+#ifdef GROUP
+#define KERNEL(name) ENTRY void FIXED_GROUP name(ENTRY_PARAMETERS)
+#else
+#define KERNEL(name) ENTRY void name(ENTRY_PARAMETERS)
+#endif
+
+#if WIDE_INDEX
+typedef Int64 Index;
+typedef UInt64 UIndex;
+#else
+typedef int Index;
+typedef uint UIndex;
+#endif
+
+// For operands that are not negative, which makes division by a constant cheaper.
+#define DIV(a, b) ((Index)((UIndex)(a) / (UIndex)(b)))
+#define MOD(a, b) ((Index)((UIndex)(a) % (UIndex)(b)))
+#define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
+#define LESSER(a, b) ((b) < (a) ? (b) : (a))
+// 0 <= a < end
+#define WITHIN(a, end) ((UIndex)(a) < (UIndex)(end))
+#define MINUS_INFINITY FLOAT_BITS(0xff800000u)
+
+// EACH(i, n) { ... } is unrolled, so that arrays indexed by i stay in registers.
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
+// Leads a loop whose loads should be in flight together. A CPU overlaps them unasked, and its
+// compiler takes much longer over unrolled code.
+#if IS_GPU
+#define OVERLAPPED _Pragma("unroll 8")
+#else
+#define OVERLAPPED _Pragma("unroll 1")
+#endif
+
+// Moves 1, 2 or 4 floats between registers and memory that is aligned to as many, in one access.
+#define DEFINE_MOVES(space, read, write)                                  \
+  FUNCTION void read(float* to, space const float* from, int width) {     \
+    if (width == 4) {                                                     \
+      const float4 v = *(space const float4*)from;                        \
+      to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;                 \
+    } else if (width == 2) {                                              \
+      const float2 v = *(space const float2*)from;                        \
+      to[0] = v.x, to[1] = v.y;                                           \
+    } else {                                                              \
+      to[0] = from[0];                                                    \
+    }                                                                     \
+  }                                                                       \
+  FUNCTION void write(space float* to, const float* from, int width) {    \
+    if (width == 4) {                                                     \
+      float4 v;                                                           \
+      v.x = from[0], v.y = from[1], v.z = from[2], v.w = from[3];         \
+      *(space float4*)to = v;                                             \
+    } else if (width == 2) {                                              \
+      float2 v;                                                           \
+      v.x = from[0], v.y = from[1];                                       \
+      *(space float2*)to = v;                                             \
+    } else {                                                              \
+      to[0] = from[0];                                                    \
+    }                                                                     \
+  }
+DEFINE_MOVES(GLOBAL, load, store)
+DEFINE_MOVES(LOCAL, load_local, store_local)
+
+FUNCTION void load_or_zero(float* to, GLOBAL const float* from, Index at, bool real, int width) {
+  to[0] = 0.0f;
+  if (width > 1) to[1] = 0.0f;
+  if (width > 2) to[2] = to[3] = 0.0f;
+  if (real) load(to, from + at, width);
+}
+
+// Declares `name`, the WIDTH floats at `from`.
+#define LOAD(name, from) \
+  float name[WIDTH];     \
+  load(name, from, WIDTH)
+
+// Declares `first`, the first of this thread's WIDTH elements, or returns if all COUNT are taken.
+#define TAKE_ELEMENTS                     \
+  const Index first = THREAD_ID * WIDTH; \
+  if (first >= COUNT) return

@@ -1,0 +1,163 @@
+// The plans of pooling and convolution, which share window.cl.
+#include <algorithm>
+
+#include "backend/kernels/gemm.h"
+#include "backend/kernels/ops.h"
+#include "base/arithmetic.h"
+
+namespace lionet::kernels {
+namespace {
+
+int64_t Pixels(const Shape& image) { return ElementCount(image) / image.back(); }
+
+// x and y are the shapes of the forward op. `files` follow window.cl.
+Source WindowSource(std::string_view entry, std::vector<std::string_view> files,
+                    const Window& window, const Shape& x, const Shape& y) {
+  const Shape in(x.begin() + 1, x.end() - 1);
+  const Shape out(y.begin() + 1, y.end() - 1);
+  Shape padded;
+  Shape covers;
+  for (size_t axis = 0; axis < in.size(); ++axis) {
+    const int64_t extent = (window.size[axis] - 1) * window.dilation[axis] + 1;
+    const int64_t end = (out[axis] - 1) * window.stride[axis] + extent;
+    padded.push_back(window.pad[axis] > 0 || end > in[axis] ? 1 : 0);
+    covers.push_back(std::min(out[axis], CeilDiv(extent, window.stride[axis])));
+  }
+  files.insert(files.begin(), "window");
+  return Source(entry, std::move(files))
+      .Define("AXES", std::ssize(in))
+      .Define("CHANNELS", x.back())
+      .Define("FILTERS", y.back())
+      .Define("TAPS", ElementCount(window.size))
+      .Define("ALL_COVERS", ElementCount(covers))
+      .DefineByAxis("IN", in)
+      .DefineByAxis("OUT", out)
+      .DefineByAxis("SIZE", window.size)
+      .DefineByAxis("STRIDE", window.stride)
+      .DefineByAxis("PAD", window.pad)
+      .DefineByAxis("DILATION", window.dilation)
+      .DefineByAxis("PADDED", padded)
+      .DefineByAxis("COVERS", covers);
+}
+
+// A thread for each few channels of each pixel of output 0.
+void AddPixelKernel(const Source& source, int64_t run, Planner& planner) {
+  const int64_t count = ElementCount(planner.output(0));
+  planner.AddElementwise(source, count, planner.Width(run, count));
+}
+
+// A convolution, whichever of its three ops is being planned.
+struct Convolution {
+  const op::Conv& op;
+  const Shape& x;
+  const Shape& y;
+
+  int64_t channels() const { return x.back() / op.groups; }
+  int64_t filters() const { return y.back() / op.groups; }
+  int64_t patch() const { return ElementCount(op.window.size) * channels(); }
+
+  // Each output pixel reads the input pixel at its own place, so the images are plain matrices.
+  bool is_pointwise() const {
+    const auto all = [](const Shape& values, int64_t value) {
+      return std::ranges::count(values, value) == std::ssize(values);
+    };
+    const Window& window = op.window;
+    return op.groups == 1 && all(window.size, 1) && all(window.stride, 1) && all(window.pad, 0) &&
+           all(window.pad_end, 0);
+  }
+  bool is_depthwise() const { return op.groups > 1 && channels() == 1; }
+  int64_t depthwise_run() const { return filters() == 1 ? x.back() : 1; }
+
+  Source Depthwise(std::string_view entry) const {
+    return WindowSource(entry, {"depthwise"}, op.window, x, y);
+  }
+  Source Implicit(std::string_view direction) const {
+    return WindowSource("gemm", {"conv", "gemm"}, op.window, x, y)
+        .Define("GROUPS", op.groups)
+        .Define(direction);
+  }
+};
+
+constexpr std::string_view kImplicitGemm = "implicit gemm";
+
+}  // namespace
+
+void PlanOp(const op::Pool& pool, Planner& planner) {
+  Source source = WindowSource("pool", {"pool"}, pool.window, planner.input(0), planner.output(0));
+  source.Define("MODE", static_cast<int>(pool.mode)).Input("x", 0).Output("y", 0);
+  if (pool.mode == PoolMode::kMax) source.Output("taps", 1);
+  AddPixelKernel(source, planner.input(0).back(), planner);
+}
+
+void PlanOp(const op::PoolGrad& grad, Planner& planner) {
+  const op::Pool& pool = grad.pool;
+  Source source =
+      WindowSource("pool_grad", {"pool"}, pool.window, grad.input_shape, planner.input(0));
+  source.Define("MODE", static_cast<int>(pool.mode)).Input("dy", 0).Output("dx", 0);
+  if (pool.mode == PoolMode::kMax) source.Input("taps", 1);
+  if (pool.mode == PoolMode::kMaxAllTies) source.Input("x", 1).Input("y", 2);
+  AddPixelKernel(source, grad.input_shape.back(), planner);
+}
+
+void PlanOp(const op::Conv& conv, Planner& planner) {
+  const Convolution c = {conv, planner.input(0), planner.output(0)};
+  if (c.is_pointwise()) {
+    AddMatMul({.transpose_b = true}, 1, Pixels(c.y), c.filters(), c.channels(), planner);
+  } else if (c.is_depthwise()) {
+    Source source = c.Depthwise("depthwise").Input("x", 0).Input("w", 1).Output("y", 0);
+    if (planner.signature().inputs.size() == 3) source.Define("BIASES").Input("bias", 2);
+    AddPixelKernel(source, c.depthwise_run(), planner);
+  } else {
+    const Factor x = {true, planner.Width(c.channels()), true};
+    const Factor w = {true, planner.Width(c.patch())};
+    AddProduct(c.Implicit("FORWARD"), {conv.groups, Pixels(c.y), c.filters(), c.patch(), x, w},
+               kImplicitGemm, planner);
+  }
+}
+
+void PlanOp(const op::ConvGradInput& grad, Planner& planner) {
+  const Convolution c = {grad.conv, grad.input_shape, planner.input(0)};
+  if (c.is_pointwise()) {
+    AddMatMul({}, 1, Pixels(c.x), c.channels(), c.filters(), planner);
+  } else if (c.is_depthwise()) {
+    AddPixelKernel(c.Depthwise("depthwise_grad_input").Input("dy", 0).Input("w", 1).Output("dx", 0),
+                   c.depthwise_run(), planner);
+  } else {
+    const Factor dy = {true, planner.Width(c.filters()), true};
+    const Factor w = {false, planner.Width(c.channels())};
+    Product product = {grad.conv.groups, c.x[0], c.channels(), c.filters(), dy, w};
+    const Window& window = grad.conv.window;
+    Shape periods;
+    for (size_t axis = 0; axis < window.size.size(); ++axis) {
+      const int64_t period = window.dilation[axis] == 1 ? window.stride[axis] : 1;
+      periods.push_back(period);
+      product.batch *= std::min(period, c.x[axis + 1]);
+      product.m *= CeilDiv(c.x[axis + 1], period);
+      product.k *= CeilDiv(window.size[axis], period);
+    }
+    AddProduct(c.Implicit("GRAD_INPUT").DefineByAxis("PERIOD", periods), product, kImplicitGemm,
+               planner);
+  }
+}
+
+void PlanOp(const op::ConvGradWeight& grad, Planner& planner) {
+  const Convolution c = {grad.conv, planner.input(1), planner.input(0)};
+  if (c.is_pointwise()) {
+    AddMatMul({.transpose_a = true}, 1, c.filters(), c.channels(), Pixels(c.y), planner);
+  } else if (c.is_depthwise()) {
+    planner.set_implementation("depthwise_grad_weight");
+    AddReduction(WindowSource("reduce", {"depthwise", "reduce"}, c.op.window, c.x, c.y)
+                     .Input("dy", 0)
+                     .Input("x", 1)
+                     .Output("dw", 0),
+                 {Pixels(c.y), ElementCount(planner.output(0)), c.depthwise_run()}, planner);
+  } else {
+    const Factor dy = {false, planner.Width(c.filters())};
+    const Factor x = {false, planner.Width(c.channels()), true};
+    AddProduct(c.Implicit("GRAD_WEIGHT"),
+               {grad.conv.groups, c.filters(), c.patch(), Pixels(c.y), dy, x}, kImplicitGemm,
+               planner);
+  }
+}
+
+}  // namespace lionet::kernels
