@@ -1,1 +1,21 @@
-liblionet_la_SOURCES +=
+liblionet_la_SOURCES += \
+  src/backend/cpu/axes.cc src/backend/cpu/axes.h \
+  src/backend/cpu/backend.cc \
+  src/backend/cpu/conv.cc \
+  src/backend/cpu/layout.cc \
+  src/backend/cpu/lrn.cc \
+  src/backend/cpu/map.cc \
+  src/backend/cpu/map_loops.cc src/backend/cpu/map_loops.h \
+  src/backend/cpu/matmul.cc \
+  src/backend/cpu/onednn.cc src/backend/cpu/onednn.h \
+  src/backend/cpu/openblas.cc src/backend/cpu/openblas.h \
+  src/backend/cpu/packed.cc src/backend/cpu/packed.h \
+  src/backend/cpu/panel.cc src/backend/cpu/panel.h \
+  src/backend/cpu/pool.cc \
+  src/backend/cpu/pool_links.cc src/backend/cpu/pool_links.h \
+  src/backend/cpu/reduce.cc \
+  src/backend/cpu/routine.h \
+  src/backend/cpu/scores.cc \
+  src/backend/cpu/simd-inl.h \
+  src/backend/cpu/targets.h \
+  src/backend/cpu/team.cc src/backend/cpu/team.h

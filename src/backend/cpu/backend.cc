@@ -1,0 +1,139 @@
+// The `cpu` back end: host memory, and kernels that run as they are enqueued.
+#include "runtime/backend.h"
+
+#include "backend/cpu/targets.h"
+
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <limits>
+#include <thread>
+
+#include "backend/cpu/onednn.h"
+#include "backend/cpu/openblas.h"
+#include "backend/cpu/panel.h"
+#include "backend/cpu/routine.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "lionet/registry.h"
+
+namespace lionet::cpu {
+namespace {
+
+constexpr uint64_t kHugePage = 2 << 20;
+constexpr uint64_t kAddressable = std::numeric_limits<std::ptrdiff_t>::max();
+
+std::string ProcessorName() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  utsname system{};  // 64-bit ARM names no model.
+  uname(&system);
+  return fmt::format("{} processor", system.machine);
+}
+
+DeviceInfo Inspect() {
+  const auto memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  return {.kind = "cpu",
+          .name = ProcessorName(),
+          .memory_bytes = memory,
+          .largest_allocation = std::min(memory, kAddressable),
+          .details = {{"logical cores", std::to_string(std::thread::hardware_concurrency())},
+                      {"SIMD", SimdTarget().name},
+                      {"OpenBLAS", OpenBlasKernels()},
+                      {"oneDNN", OneDnnVersion()}}};
+}
+
+class CpuKernel : public Kernel {
+ public:
+  explicit CpuKernel(Routine routine) : routine_(std::move(routine)) {
+    if (routine_.implementation.empty()) routine_.implementation = SimdTarget().name;
+  }
+
+  void Enqueue(const Arguments& arguments) override {
+    const FlushDenormals flush;
+    routine_.run(arguments);
+  }
+  uint64_t scratch_bytes() const override { return routine_.scratch_floats * sizeof(float); }
+  std::string implementation() const override { return routine_.implementation; }
+
+ private:
+  Routine routine_;
+};
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(int threads) : team_(threads), info_(Inspect()) {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  std::unique_ptr<Kernel> Prepare(const Signature& signature) override {
+    // Plans hold tables that grow with the tensors.
+    for (const TensorType& type : signature.inputs) RequireRoom(type.bytes());
+    for (const TensorType& type : signature.outputs) RequireRoom(type.bytes());
+    return std::make_unique<CpuKernel>(
+        std::visit([&](const auto& op) { return Plan(op, signature, team_); }, signature.op));
+  }
+
+  // A product strides through many pages at once, so large blocks ask for huge ones.
+  Allocation Allocate(uint64_t bytes) override {
+    RequireRoom(bytes);
+    const bool huge = bytes >= kHugePage;
+    void* block = nullptr;
+    if (posix_memalign(&block, huge ? kHugePage : kAlignment, bytes) != 0) {
+      throw RunFailed("out of memory: the system refused {}; try a smaller batch",
+                      FormatBytes(bytes));
+    }
+    if (huge) madvise(block, bytes, MADV_HUGEPAGE);
+    return {std::shared_ptr<void>(block, std::free), bytes};
+  }
+
+  void Upload(std::span<const std::byte> from, Buffer to) override {
+    CopyBytes(from.data(), Data<std::byte>(to), to.size);
+  }
+  void Download(Buffer from, std::span<std::byte> to) override {
+    CopyBytes(Data<std::byte>(from), to.data(), from.size);
+  }
+  void Copy(Buffer from, Buffer to) override {
+    CopyBytes(Data<std::byte>(from), Data<std::byte>(to), to.size);
+  }
+  void Finish() override {}
+
+ private:
+  void RequireRoom(uint64_t bytes) const {
+    if (bytes <= info_.largest_allocation) return;
+    throw RunFailed("out of memory: {} is more than the {} of this machine; try a smaller batch",
+                    FormatBytes(bytes), FormatBytes(info_.largest_allocation));
+  }
+
+  // The threads may be asleep, so each must get enough to be worth waking.
+  void CopyBytes(const std::byte* from, std::byte* to, uint64_t size) const {
+    constexpr int64_t kBlock = 256 << 10;
+    const auto bytes = static_cast<int64_t>(size);
+    if (bytes == 0 || from == to) return;
+    team_.For(CeilDiv(bytes, kBlock), kBlock, [&](Share share) {
+      const int64_t begin = share.begin * kBlock;
+      std::memcpy(to + begin, from + begin, std::min(share.end * kBlock, bytes) - begin);
+    });
+  }
+
+  Team team_;
+  DeviceInfo info_;
+};
+
+// Products keep float32 under either precision: tf32 permits rounding and does not demand it.
+const Registration<BackendProvider> kProvider(
+    {"cpu"}, {.list_devices = [] { return std::vector{Inspect()}; },
+              .open =
+                  [](int /*index*/, const BackendOptions& options) {
+                    return std::make_unique<CpuBackend>(std::max(1, options.threads));
+                  }});
+
+}  // namespace
+}  // namespace lionet::cpu

@@ -1,0 +1,153 @@
+// The ops that move elements about: Transpose, Slice, Concat, Gather, GatherGrad and Crop.
+#include <algorithm>
+#include <cstring>
+
+#include "backend/cpu/axes.h"
+#include "backend/cpu/panel.h"
+#include "backend/cpu/routine.h"
+
+namespace lionet::cpu {
+namespace {
+
+// Copies `rows` runs of `length` floats. Long runs are cut up, so that even one keeps a team busy.
+void CopyRuns(Team team, const float* from, int64_t from_pitch, int64_t rows, int64_t length,
+              float* to, int64_t to_pitch) {
+  if (rows >= team.threads()) {
+    team.For(rows, length, [&](Share share) {
+      CopyBlock(from + share.begin * from_pitch, from_pitch, share.size(), length,
+                to + share.begin * to_pitch, to_pitch);
+    });
+  } else {
+    team.For(length, rows, [&](Share share) {
+      CopyBlock(from + share.begin, from_pitch, rows, share.size(), to + share.begin, to_pitch);
+    });
+  }
+}
+
+}  // namespace
+
+// A stack of two-dimensional blocks, over y's last axis and one other. If x has another last axis,
+// that is the other and the blocks are transposed; if not, they are copied.
+Routine Plan(const op::Transpose& transpose, const Signature& signature, Team team) {
+  const Axes x = DenseAxes(signature.inputs[0].shape);
+  Axes from;
+  for (const int axis : transpose.order) from.push_back(x[axis]);
+  from = Coalesce(from);
+  if (from.size() == 1) from.insert(from.begin(), Axis{});
+  Shape y;
+  for (const Axis& axis : from) y.push_back(axis.size);
+  Axes to = DenseAxes(y);
+
+  const Axis last = from.back();
+  const bool copies = last.stride == 1;
+  const auto other =
+      copies ? std::ssize(from) - 2 : std::ranges::find(from, 1, &Axis::stride) - from.begin();
+  const Axis from_rows = from[other];
+  const int64_t to_pitch = to[other].stride;
+  // The other axis is cut into strips, which become the innermost axis of the stack.
+  constexpr int64_t kStrip = 64;
+  const int64_t strips = CeilDiv(from_rows.size, kStrip);
+  for (Axes* stack : {&from, &to}) {
+    stack->back() = {strips, kStrip * (*stack)[other].stride};
+    stack->erase(stack->begin() + other);
+  }
+  const int64_t blocks = ElementCount(y) / last.size / from_rows.size * strips;
+  return {[=](const Arguments& arguments) {
+    team.For(blocks, 2 * std::min(kStrip, from_rows.size) * last.size, [&](Share share) {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const float* source = Input(arguments, 0) + OffsetAt(from, i);
+        float* target = Output(arguments, 0) + OffsetAt(to, i);
+        const int64_t rows = std::min(kStrip, from_rows.size - i % strips * kStrip);
+        if (copies) {
+          CopyBlock(source, from_rows.stride, rows, last.size, target, to_pitch);
+        } else {
+          TransposeBlock(source, last.stride, last.size, rows, target, to_pitch);
+        }
+      }
+    });
+  }};
+}
+
+Routine Plan(const op::Slice& slice, const Signature& signature, Team team) {
+  return {[=, x = signature.inputs[0].shape](const Arguments& arguments) {
+    const int64_t length = slice.size * x[2];
+    CopyRuns(team, Input(arguments, 0) + slice.start * x[2], x[1] * x[2], x[0], length,
+             Output(arguments, 0), length);
+  }};
+}
+
+Routine Plan(const op::Concat& /*concat*/, const Signature& signature, Team team) {
+  return {[team, inputs = signature.inputs,
+           y = signature.outputs[0].shape](const Arguments& arguments) {
+    float* to = Output(arguments, 0);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const int64_t length = inputs[i].shape[1] * y[2];
+      CopyRuns(team, Input(arguments, i), length, y[0], length, to, y[1] * y[2]);
+      to += length;
+    }
+  }};
+}
+
+Routine Plan(const op::Gather& /*gather*/, const Signature& signature, Team team) {
+  const int64_t table_rows = signature.inputs[0].shape[0];
+  const int64_t rows = signature.outputs[0].shape[0];
+  const int64_t width = signature.outputs[0].shape[1];
+  return {[=](const Arguments& arguments) {
+    team.For(rows, width, [&](Share share) {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        const int64_t index = Input<int32_t>(arguments, 1)[row];
+        float* y = Output(arguments, 0) + row * width;
+        if (index >= 0 && index < table_rows) {
+          std::copy_n(Input(arguments, 0) + index * width, width, y);
+        } else {
+          std::fill_n(y, width, 0.0F);
+        }
+      }
+    });
+  }};
+}
+
+// A thread owns some rows of the table and reads all the indices, so sums go in the order of dy.
+Routine Plan(const op::GatherGrad& grad, const Signature& signature, Team team) {
+  const int64_t rows = signature.inputs[0].shape[0];
+  const int64_t width = signature.inputs[0].shape[1];
+  return {[=](const Arguments& arguments) {
+    float* table = Output(arguments, 0);
+    team.For(grad.rows, width * (1 + rows / grad.rows), [&](Share share) {
+      std::fill_n(table + share.begin * width, share.size() * width, 0.0F);
+      for (int64_t row = 0; row < rows; ++row) {
+        const int64_t index = Input<int32_t>(arguments, 1)[row];
+        if (index < share.begin || index >= share.end) continue;
+        AddTo(Input(arguments, 0) + row * width, width, table + index * width);
+      }
+    });
+  }};
+}
+
+// A line of the cut is a [C, width] block to transpose; a negative pitch flips it.
+Routine Plan(const op::Crop& crop, const Signature& signature, Team team) {
+  return {[=, x = signature.inputs[0].shape](const Arguments& arguments) {
+    const int64_t channels = x[1];
+    const int64_t plane = x[2] * x[3];
+    const int64_t line = crop.width * channels;
+    team.For(x[0], 4 * crop.height * line, [&](Share share) {
+      for (int64_t image = share.begin; image < share.end; ++image) {
+        const float* cut = Input(arguments, 1) + image * 3;
+        const float* from = Input(arguments, 0) + image * channels * plane +
+                            static_cast<int64_t>(cut[0]) * x[3] + static_cast<int64_t>(cut[1]);
+        const bool flip = cut[2] != 0;
+        float* to = Output(arguments, 0) + image * crop.height * line;
+        for (int64_t i = 0; i < crop.height; ++i, from += x[3], to += line) {
+          if (channels == 1 && !flip) {
+            std::copy_n(from, line, to);
+          } else {
+            TransposeBlock(from, plane, channels, crop.width, flip ? to + line - channels : to,
+                           flip ? -channels : channels);
+          }
+        }
+      }
+    });
+  }};
+}
+
+}  // namespace lionet::cpu

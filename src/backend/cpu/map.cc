@@ -1,0 +1,220 @@
+// Map: the expression is run over one tile of elements at a time, a SIMD loop an instruction.
+//
+// Each value lies in a slot of the thread's scratch, and slots are reused so that they stay in L1.
+// Values meet only through memory, so no compiler can contract two operators into one.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "backend/cpu/map_loops.h"
+#include "backend/cpu/routine.h"
+
+namespace lionet::cpu {
+namespace {
+
+constexpr int64_t kTile = 256;
+constexpr int64_t kLongestTile = 1024;
+
+// How much of a value there is to compute. The first two are computed once, before the tiles.
+enum class Varies {
+  kNever,       // One vector: constants, one-element inputs, and all that follows from them.
+  kWithinTile,  // One tile: an input such as [1, C], where the tile is a multiple of C.
+  kAlways
+};
+
+struct Step {
+  Instruction instruction;
+  int value = 0;  // Its position in the code.
+  Varies varies = Varies::kNever;
+  int64_t slot = 0;  // In floats from the start of the thread's scratch.
+  OperatorLoop loop = nullptr;
+  // For a load:
+  Axes walk;
+  DType dtype = DType::kFloat32;
+  bool in_place = false;  // Whole tiles are read where they lie.
+};
+
+Axes BroadcastWalk(const Shape& input, const Shape& whole) {
+  Axes walk = DenseAxes(input);
+  for (size_t i = 0; i < whole.size(); ++i) {
+    walk[i] = {whole[i], input[i] == 1 ? 0 : walk[i].stride};
+  }
+  return Coalesce(walk);
+}
+
+DrawWalks WalksOf(const Draw& draw, const Shape& shape) {
+  DrawWalks walks;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    walks.elements.push_back({shape[axis], draw.element_strides[axis]});
+    walks.samples.push_back({shape[axis], axis == draw.sample_axis ? 1 : 0});
+  }
+  return {Coalesce(walks.elements), Coalesce(walks.samples)};
+}
+
+class TiledMap {
+ public:
+  TiledMap(const op::Map& map, const Signature& signature, Team team)
+      : team_(team), expression_(map.expression), elements_(ElementCount(map.shape)) {
+    for (const Draw& draw : expression_.draws) draw_walks_.push_back(WalksOf(draw, map.shape));
+    std::vector<Step> steps;
+    for (const Instruction& instruction : expression_.code) {
+      steps.push_back(Describe(instruction, steps, map.shape, signature.inputs));
+    }
+    tile_ = RoundUp(kTile, tile_);
+    AssignSlots(steps);
+    for (const Step& step : steps)
+      (step.varies == Varies::kAlways ? body_ : hoisted_).push_back(step);
+    cost_ = tile_ * std::ssize(body_) / 2 + tile_;
+    operands_.assign(shares(), std::vector<Operand>(steps.size() + kLine));
+
+    const auto& results = expression_.results;
+    if (!body_.empty() && body_.back().loop != nullptr) {
+      direct_output_ = std::ranges::find(results, body_.back().value) - results.begin();
+    }
+  }
+
+  int64_t scratch_floats() const { return shares() * share_floats_; }
+
+  void operator()(const Arguments& arguments) {
+    team_.For(CeilDiv(elements_, tile_), cost_, [&](Share share) {
+      const Frame frame{arguments, Data(arguments.scratch) + share.index * share_floats_,
+                        operands_[share.index].data()};
+      for (const Step& step : hoisted_) {
+        const bool uniform = step.varies == Varies::kNever;
+        Run(step, frame, 0, uniform ? kLine : std::min(tile_, elements_), frame.slots + step.slot);
+        frame.operands[step.value].mask = uniform ? 0 : -1;
+      }
+      for (int64_t tile = share.begin; tile < share.end; ++tile) RunTile(frame, tile * tile_);
+    });
+  }
+
+ private:
+  // One thread's state.
+  struct Frame {
+    const Arguments& arguments;
+    float* slots;
+    Operand* operands;  // Where each value is now.
+  };
+
+  int shares() const { return team_.Shares(CeilDiv(elements_, tile_), cost_); }
+
+  // Also makes `tile_` a multiple of the input's period, if that leaves it short enough.
+  Step Describe(const Instruction& instruction, const std::vector<Step>& earlier,
+                const Shape& shape, const std::vector<TensorType>& inputs) {
+    Step step;
+    step.instruction = instruction;
+    step.value = static_cast<int>(earlier.size());
+    step.loop = LoopOf(instruction.op);
+    for (int i = 0; i < Arity(instruction.op); ++i) {
+      step.varies = std::max(step.varies, earlier[instruction.operands[i]].varies);
+    }
+    if (instruction.op == Operator::kUniform) step.varies = Varies::kAlways;
+    if (instruction.op != Operator::kLoad) return step;
+
+    const TensorType& input = inputs[instruction.index];
+    step.dtype = input.dtype;
+    if (input.elements() == 1) {
+      step.walk = {{kLine, 0}};
+      return step;
+    }
+    step.walk = BroadcastWalk(input.shape, shape);
+    const int64_t tile = std::lcm(tile_, elements_ / step.walk[0].size);
+    const bool periodic = step.walk[0].stride == 0 && tile <= kLongestTile;
+    if (periodic) tile_ = tile;
+    step.varies = periodic ? Varies::kWithinTile : Varies::kAlways;
+    // An input that is also a result is copied, as writing another result may overwrite it.
+    step.in_place =
+        input == TensorType{shape} && std::ranges::count(expression_.results, step.value) == 0;
+    return step;
+  }
+
+  // The scratch starts with the spare slot of the draws. Each slot has a vector to spare.
+  void AssignSlots(std::vector<Step>& steps) {
+    std::vector<int> uses(steps.size());
+    for (const int result : expression_.results) ++uses[result];
+    for (const Step& step : steps) {
+      for (int i = 0; i < Arity(step.instruction.op); ++i) ++uses[step.instruction.operands[i]];
+    }
+    share_floats_ = tile_ + kLine;
+    std::vector<int64_t> unused;
+    for (Step& step : steps) {
+      for (int i = 0; i < Arity(step.instruction.op); ++i) {
+        const Step& operand = steps[step.instruction.operands[i]];
+        if (--uses[operand.value] == 0 && operand.varies == Varies::kAlways) {
+          unused.push_back(operand.slot);
+        }
+      }
+      if (step.varies == Varies::kAlways && !unused.empty()) {
+        step.slot = unused.back();
+        unused.pop_back();
+      } else {
+        step.slot = share_floats_;
+        share_floats_ += (step.varies == Varies::kNever ? 0 : tile_) + kLine;
+      }
+    }
+  }
+
+  // Outputs are written last, when every input has been read.
+  void RunTile(const Frame& frame, int64_t start) const {
+    const int64_t count = std::min(tile_, elements_ - start);
+    const auto& results = expression_.results;
+    const bool direct = count == tile_ && direct_output_ < results.size();
+    for (const Step& step : body_) {
+      if (step.in_place && count == tile_) {
+        frame.operands[step.value].data = Input(frame.arguments, step.instruction.index) + start;
+      } else if (direct && &step == &body_.back()) {
+        Run(step, frame, start, count, Output(frame.arguments, direct_output_) + start);
+      } else {
+        Run(step, frame, start, count, frame.slots + step.slot);
+      }
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Operand& result = frame.operands[results[i]];
+      float* output = Output(frame.arguments, i) + start;
+      if (result.data == output) continue;
+      int64_t done = 0;
+      for (; result.mask == 0 && done + kLine <= count; done += kLine) {
+        std::memcpy(output + done, result.data, kLine * sizeof(float));
+      }
+      std::memcpy(output + done, result.data, (count - done) * sizeof(float));
+    }
+  }
+
+  void Run(const Step& step, const Frame& frame, int64_t start, int64_t count, float* out) const {
+    const Instruction& instruction = step.instruction;
+    if (step.loop != nullptr) {
+      const auto& [a, b, c] = instruction.operands;
+      step.loop(frame.operands[a], frame.operands[b], frame.operands[c], out, count);
+    } else if (instruction.op == Operator::kLoad) {
+      Spread(step.walk, Input(frame.arguments, instruction.index), step.dtype, start, count, out);
+    } else if (instruction.op == Operator::kConstant) {
+      std::fill_n(out, count, instruction.constant);
+    } else {
+      const Draw& draw = expression_.draws[instruction.index];
+      DrawUniform(draw, draw_walks_[instruction.index],
+                  Input<uint32_t>(frame.arguments, draw.counter), start, count, frame.slots, out);
+    }
+    frame.operands[step.value].data = out;
+  }
+
+  Team team_;
+  Expression expression_;
+  int64_t elements_;
+  int64_t tile_ = kLine;
+  int64_t cost_ = 0;  // Of a tile.
+  int64_t share_floats_ = 0;
+  size_t direct_output_ = SIZE_MAX;  // The output that the last step writes with no copy.
+  std::vector<DrawWalks> draw_walks_;
+  std::vector<Step> hoisted_;
+  std::vector<Step> body_;
+  std::vector<std::vector<Operand>> operands_;  // By share, padded to keep cache lines apart.
+};
+
+}  // namespace
+
+Routine Plan(const op::Map& map, const Signature& signature, Team team) {
+  const TiledMap tiled(map, signature, team);
+  return {tiled, tiled.scratch_floats()};
+}
+
+}  // namespace lionet::cpu

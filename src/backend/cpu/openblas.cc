@@ -1,0 +1,78 @@
+#include "backend/cpu/openblas.h"
+
+#include <cblas.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "backend/cpu/packed.h"
+
+namespace lionet::cpu {
+namespace {
+
+// An operand as stored.
+struct Factor {
+  const float* data;
+  blasint pitch;
+  bool transposed;
+
+  CBLAS_TRANSPOSE flag() const { return transposed ? CblasTrans : CblasNoTrans; }
+  Factor Transposed() const { return {data, pitch, !transposed}; }
+  Factor FromRow(int64_t row) const {
+    return {data + row * (transposed ? 1 : pitch), pitch, transposed};
+  }
+};
+
+// y [m, n] += a [m, k] b [k, n], where a b that is a vector is dense.
+void AddProduct(blasint m, blasint n, blasint k, Factor a, Factor b, float* y) {
+  if (n > 1) {
+    cblas_sgemm(CblasRowMajor, a.flag(), b.flag(), m, n, k, 1, a.data, a.pitch, b.data, b.pitch, 1,
+                y, n);
+  } else if (m > 1) {
+    cblas_sgemv(CblasRowMajor, a.flag(), a.transposed ? k : m, a.transposed ? m : k, 1, a.data,
+                a.pitch, b.data, 1, 1, y, 1);
+  } else {
+    *y += cblas_sdot(k, a.data, a.transposed ? a.pitch : 1, b.data, 1);
+  }
+}
+
+}  // namespace
+
+// The threads share out the rows of y, or the elements if it is one row: y' = b' a' then.
+std::optional<Routine> PlanOpenBlas(const op::MatMul& product, const ProductShape& shape,
+                                    Team team) {
+  if (std::max({shape.m, shape.n, shape.k}) > std::numeric_limits<blasint>::max()) return {};
+  openblas_set_num_threads(1);
+  const auto m = static_cast<blasint>(shape.m);
+  const auto n = static_cast<blasint>(shape.n);
+  const auto k = static_cast<blasint>(shape.k);
+  const int64_t rows = m == 1 ? n : m;
+  const blasint width = m == 1 ? 1 : n;
+  const auto run = [=](const Arguments& arguments) {
+    const float* bias = Input(arguments, 2);
+    team.For(shape.batch * rows, k * CeilDiv<int64_t>(width, kProductsAFloat), [&](Share share) {
+      for (int64_t done = share.begin; done < share.end;) {
+        const int64_t item = done / rows;
+        const int64_t row = done % rows;
+        const auto count = static_cast<blasint>(std::min(rows - row, share.end - done));
+        const Factor a{Input(arguments, 0) + item * m * k, product.transpose_a ? m : k,
+                       product.transpose_a};
+        const Factor b{Input(arguments, 1) + item * k * n, product.transpose_b ? k : n,
+                       product.transpose_b};
+        float* y = Output(arguments, 0) + done * width;
+        if (bias == nullptr) {
+          std::fill_n(y, int64_t{count} * width, 0.0F);
+        } else {
+          CopyBlock(bias + (m == 1 ? row : 0), m == 1 ? 1 : 0, count, width, y, width);
+        }
+        AddProduct(count, width, k, (m == 1 ? b.Transposed() : a).FromRow(row), m == 1 ? a : b, y);
+        done += count;
+      }
+    });
+  };
+  return Routine{run, 0, "OpenBLAS " + OpenBlasKernels()};
+}
+
+std::string OpenBlasKernels() { return std::string(openblas_get_corename()) + " kernels"; }
+
+}  // namespace lionet::cpu

@@ -1,0 +1,188 @@
+#include "backend/cpu/panel.h"
+
+#include "backend/cpu/targets.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/panel.cc"
+#include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
+
+#include "backend/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lionet::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
+constexpr int kMostVectors = kRegisters == 32 ? 4 : 2;
+
+// Three quarters of the registers hold sums. Each row also takes a general register.
+constexpr int TileRows(int vectors) { return std::min(8, kRegisters * 3 / 4 / vectors); }
+
+// kRows x kVectors sums stay in registers for the whole depth. A step loads one row of b and
+// broadcasts one element of each row of a.
+template <int kRows, int kVectors>
+HWY_INLINE void MultiplyTile(const PanelProduct& product, int64_t first_row) {
+  std::array<const float*, kRows> a;
+  std::array<std::array<Vec, kVectors>, kRows> sums;
+  float* const c = product.c.data + product.c.columns[0];
+  const std::ptrdiff_t* const c_rows = product.c.rows + first_row;
+  const int64_t last_lanes = product.width - (kVectors - 1) * kLanes;
+  const auto lanes = [&](int j) { return j + 1 < kVectors ? kLanes : last_lanes; };
+  HWY_UNROLL(4)
+  for (int j = 0; j < kVectors; ++j) {
+    const Vec bias = product.bias != nullptr ? Load(product.bias + j * kLanes, lanes(j)) : Splat(0);
+    HWY_UNROLL(8)
+    for (int i = 0; i < kRows; ++i) {
+      a[i] = product.a.data + product.a.rows[first_row + i];
+      sums[i][j] = bias;
+      hwy::Prefetch(c + c_rows[i] + j * kLanes);
+    }
+  }
+
+  const float* b = product.b;
+  const std::ptrdiff_t* column = product.a.columns;
+  const std::ptrdiff_t* const end = column + product.depth;
+  do {
+    std::array<Vec, kVectors> row;
+    HWY_UNROLL(4)
+    for (int j = 0; j < kVectors; ++j) row[j] = Load(b + j * kLanes);
+    HWY_UNROLL(8)
+    for (int i = 0; i < kRows; ++i) {
+      const Vec element = Splat(a[i][*column]);
+      HWY_UNROLL(4)
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(element, row[j], sums[i][j]);
+    }
+    b += kVectors * kLanes;
+  } while (++column != end);
+
+  const bool accumulate = product.accumulate;
+  HWY_UNROLL(8)
+  for (int i = 0; i < kRows; ++i) {
+    float* const to = c + c_rows[i];
+    HWY_UNROLL(4)
+    for (int j = 0; j < kVectors; ++j) {
+      const Vec sum =
+          accumulate ? hn::Add(sums[i][j], Load(to + j * kLanes, lanes(j))) : sums[i][j];
+      Store(sum, to + j * kLanes, lanes(j));
+    }
+  }
+}
+
+// Whole tiles from `row` on, then what is left in tiles of 4, 2 and 1 rows.
+template <int kVectors, int kRows = TileRows(kVectors)>
+HWY_NOINLINE void MultiplyRows(const PanelProduct& product, int64_t row) {
+  for (; row + kRows <= product.rows; row += kRows) MultiplyTile<kRows, kVectors>(product, row);
+  if constexpr (kRows > 1) {
+    if (row < product.rows) MultiplyRows<kVectors, (kRows > 4 ? 4 : kRows / 2)>(product, row);
+  }
+}
+
+template <int kVectors = kMostVectors>
+void MultiplyNarrowest(const PanelProduct& product) {
+  if constexpr (kVectors > 1) {
+    if (product.width <= (kVectors - 1) * kLanes) return MultiplyNarrowest<kVectors - 1>(product);
+  }
+  MultiplyRows<kVectors>(product, 0);
+}
+
+// Up to kLanes x kLanes. Parting the even lanes from the odd ones rotates the bits of an element's
+// (row, lane) by one place, so log2(kLanes) rounds of it swap the two.
+HWY_INLINE void TransposeSquare(const float* from, int64_t from_pitch, int64_t rows,
+                                int64_t columns, float* to, int64_t to_pitch) {
+  std::array<Vec, kLanes> square;
+  HWY_UNROLL(16)
+  for (int i = 0; i < kLanes; ++i) {
+    square[i] = i < rows ? Load(from + i * from_pitch, columns) : Splat(0);
+  }
+#if HWY_TARGET != HWY_SCALAR
+  HWY_UNROLL(4)
+  for (int round = 0; round < hwy::FloorLog2(kLanes); ++round) {
+    std::array<Vec, kLanes> parted;
+    HWY_UNROLL(8)
+    for (int i = 0; i < kLanes; i += 2) {
+      parted[i / 2] = hn::ConcatEven(kFloats, square[i + 1], square[i]);
+      parted[(i + kLanes) / 2] = hn::ConcatOdd(kFloats, square[i + 1], square[i]);
+    }
+    HWY_UNROLL(16)
+    for (int i = 0; i < kLanes; ++i) square[i] = parted[i];
+  }
+#endif
+  HWY_UNROLL(16)
+  for (int j = 0; j < kLanes; ++j) {
+    if (j < columns) Store(square[j], to + j * to_pitch, rows);
+  }
+}
+
+}  // namespace
+
+Target SimdTarget() {
+  return {HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET), kLanes,
+          kLanes * kMostVectors};
+}
+
+void MultiplyPanel(const PanelProduct& product) { MultiplyNarrowest(product); }
+
+void CopyBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
+               int64_t to_pitch) {
+  for (int64_t i = 0; i < rows; ++i, from += from_pitch, to += to_pitch) {
+    ForVectors(columns,
+               [&](int64_t j, int64_t n) HWY_ATTR { Store(Load(from + j, n), to + j, n); });
+  }
+}
+
+void TransposeBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
+                    int64_t to_pitch) {
+  for (int64_t i = 0; i < rows; i += kLanes) {
+    for (int64_t j = 0; j < columns; j += kLanes) {
+      const float* const corner = from + i * from_pitch + j;
+      if (i + kLanes <= rows && j + kLanes <= columns) {
+        TransposeSquare(corner, from_pitch, kLanes, kLanes, to + j * to_pitch + i, to_pitch);
+      } else {
+        TransposeSquare(corner, from_pitch, rows - i, columns - j, to + j * to_pitch + i, to_pitch);
+      }
+    }
+  }
+}
+
+void AddTo(const float* from, int64_t count, float* to) {
+  ForVectors(count, [&](int64_t i, int64_t n) HWY_ATTR {
+    Store(hn::Add(Load(to + i, n), Load(from + i, n)), to + i, n);
+  });
+}
+
+}  // namespace lionet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lionet::cpu {
+
+HWY_EXPORT(SimdTarget);
+HWY_EXPORT(MultiplyPanel);
+HWY_EXPORT(CopyBlock);
+HWY_EXPORT(TransposeBlock);
+HWY_EXPORT(AddTo);
+
+Target SimdTarget() { return HWY_DYNAMIC_DISPATCH(SimdTarget)(); }
+
+void MultiplyPanel(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(MultiplyPanel)(product); }
+
+void CopyBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
+               int64_t to_pitch) {
+  HWY_DYNAMIC_DISPATCH(CopyBlock)(from, from_pitch, rows, columns, to, to_pitch);
+}
+
+void TransposeBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
+                    int64_t to_pitch) {
+  HWY_DYNAMIC_DISPATCH(TransposeBlock)(from, from_pitch, rows, columns, to, to_pitch);
+}
+
+void AddTo(const float* from, int64_t count, float* to) {
+  HWY_DYNAMIC_DISPATCH(AddTo)(from, count, to);
+}
+
+}  // namespace lionet::cpu
+#endif

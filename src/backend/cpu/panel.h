@@ -1,0 +1,57 @@
+// The one micro-kernel under every product and convolution, and the packing of its operand.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace lionet::cpu {
+
+// The instruction set that was chosen for this processor.
+struct Target {
+  std::string name;
+  int64_t lanes = 1;        // The floats of a vector.
+  int64_t panel_width = 1;  // The most columns that MultiplyPanel takes.
+};
+Target SimdTarget();
+
+// A matrix whose element (i, j) is data[rows[i] + columns[j]]. That covers a dense matrix, its
+// transpose, and the patches of an image (a row a position, a column a tap and channel), so none of
+// them is ever copied.
+template <typename T>
+struct Matrix {
+  T* data = nullptr;
+  const std::ptrdiff_t* rows = nullptr;
+  const std::ptrdiff_t* columns = nullptr;
+
+  // What lies below and to the right of element (row, column).
+  Matrix From(int64_t row, int64_t column) const { return {data, rows + row, columns + column}; }
+};
+
+// c [rows, width] = a [rows, depth] b [depth, width], plus c itself or else plus a bias.
+struct PanelProduct {
+  Matrix<const float> a;
+  const float* b = nullptr;  // Dense, each row padded to whole vectors.
+  Matrix<float> c;           // Its columns are adjacent. If it accumulates, its rows may overlap.
+  int64_t rows = 0;
+  int64_t depth = 0;
+  int64_t width = 0;
+  bool accumulate = false;
+  const float* bias = nullptr;  // [width], or null.
+};
+
+// Each element's products are added in order of depth, whatever the rows and the width.
+void MultiplyPanel(const PanelProduct& product);
+
+// to[i * to_pitch + j] = from[i * from_pitch + j], for i < rows and j < columns.
+void CopyBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
+               int64_t to_pitch);
+
+// to[j * to_pitch + i] = from[i * from_pitch + j], likewise.
+void TransposeBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
+                    int64_t to_pitch);
+
+// to[i] += from[i], for i < count.
+void AddTo(const float* from, int64_t count, float* to);
+
+}  // namespace lionet::cpu

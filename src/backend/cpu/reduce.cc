@@ -1,0 +1,241 @@
+// The ops that sum down columns: Sum, BatchNorm and BatchNormGrad.
+//
+// A long sum goes in three levels, which keeps its rounding error small: blocks of rows in
+// registers, the blocks of a part, then the parts. The cuts follow from the shape alone.
+#include "backend/cpu/targets.h"
+
+#include <algorithm>
+
+#include "backend/cpu/panel.h"
+#include "backend/cpu/routine.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/reduce.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lionet::cpu::HWY_NAMESPACE {
+namespace {
+
+// Sums over the middle axis of [outer, count, inner].
+class ColumnSums {
+ public:
+  ColumnSums(int64_t outer, int64_t count, int64_t inner, Team team)
+      : team_(team),
+        outer_(outer),
+        count_(count),
+        inner_(inner),
+        strips_(CeilDiv(inner, kStrip)),
+        parts_(static_cast<int>(
+            std::clamp<int64_t>(std::min(count / kBlockRows, count * inner / kLeastPart), 1,
+                                CeilDiv(kMostParts, outer)))) {}
+
+  int64_t scratch_floats() const { return (parts_ - 1) * part_floats(); }
+
+  // `term(offset, column, lanes)` gives one vector of the terms, with 0 in the lanes past the end.
+  template <typename Term>
+  void Run(const Term& term, float* scratch, float* sums) const {
+    const int64_t cost = count_ / parts_ * std::min(inner_, kStrip);
+    team_.For(outer_ * parts_ * strips_, cost, [&](Share share) HWY_ATTR {
+      for (int64_t task = share.begin; task < share.end; ++task) {
+        const int64_t item = task / strips_ / parts_;
+        const Share rows = Cut(count_, parts_, static_cast<int>(task / strips_ % parts_));
+        float* to = rows.index == 0 ? sums : scratch + (rows.index - 1) * part_floats();
+        SumPart(term, item * count_ + rows.begin, rows.size(), task % strips_ * kStrip,
+                to + item * inner_);
+      }
+    });
+    for (int part = 1; part < parts_; ++part) {
+      AddTo(scratch + (part - 1) * part_floats(), outer_ * inner_, sums);
+    }
+  }
+
+ private:
+  static constexpr int64_t kBlockRows = 32;
+  static constexpr int64_t kStrip = 1024;
+  static constexpr int64_t kLeastPart = 16384;
+  static constexpr int64_t kMostParts = 64;
+
+  int64_t part_floats() const { return RoundUp(outer_ * inner_, kLine); }
+
+  // Two chains of additions hide each other's latency.
+  template <typename Term>
+  static HWY_INLINE Vec SumBlock(const Term& term, int64_t offset, int64_t pitch, int64_t rows,
+                                 int64_t column, int64_t n) {
+    Vec even = rows % 2 == 1 ? term(offset + (rows - 1) * pitch, column, n) : Splat(0);
+    Vec odd = Splat(0);
+    for (int64_t row = 0; row + 1 < rows; row += 2, offset += 2 * pitch) {
+      even = hn::Add(even, term(offset, column, n));
+      odd = hn::Add(odd, term(offset + pitch, column, n));
+    }
+    return hn::Add(even, odd);
+  }
+
+  template <typename Term>
+  void SumPart(const Term& term, int64_t first_row, int64_t rows, int64_t first_column,
+               float* sums) const {
+    for (int64_t row = 0; row < rows; row += kBlockRows) {
+      ForVectors(std::min(kStrip, inner_ - first_column), [&](int64_t i, int64_t n) HWY_ATTR {
+        const int64_t column = first_column + i;
+        const Vec sum = SumBlock(term, (first_row + row) * inner_ + column, inner_,
+                                 std::min(kBlockRows, rows - row), column, n);
+        Store(row == 0 ? sum : hn::Add(sum, Load(sums + column, n)), sums + column, n);
+      });
+    }
+  }
+
+  Team team_;
+  int64_t outer_;
+  int64_t count_;
+  int64_t inner_;
+  int64_t strips_;
+  int parts_;
+};
+
+// The sum of adjacent floats, by halves.
+float SumRun(const float* x, int64_t count) {
+  if (count > 64 * kLanes) {
+    const int64_t half = RoundUp(count / 2, kLanes);
+    return SumRun(x, half) + SumRun(x + half, count - half);
+  }
+  Vec sum = Splat(0);
+  ForVectors(count, [&](int64_t i, int64_t n) HWY_ATTR { sum = hn::Add(sum, Load(x + i, n)); });
+  return SumOf(sum);
+}
+
+// y [rows, channels] = value(offset, channel, lanes).
+template <typename Value>
+void FillRows(Team team, int64_t rows, int64_t channels, float* y, const Value& value) {
+  team.For(rows, 2 * channels, [&](Share share) HWY_ATTR {
+    for (int64_t row = share.begin * channels; row < share.end * channels; row += channels) {
+      ForVectors(channels, [&](int64_t c, int64_t n)
+                               HWY_ATTR { Store(value(row + c, c, n), y + row + c, n); });
+    }
+  });
+}
+
+HWY_INLINE Vec Deviation(const float* variance, int64_t n, float epsilon) {
+  return hn::Sqrt(hn::Add(Load(variance, n), Splat(epsilon)));
+}
+
+}  // namespace
+
+Routine PlanSum(const Shape& shape, Team team) {
+  if (shape[2] == 1) {
+    return {[team, rows = shape[0], count = shape[1]](const Arguments& arguments) HWY_ATTR {
+      team.For(rows, count, [&](Share share) HWY_ATTR {
+        for (int64_t row = share.begin; row < share.end; ++row) {
+          Output(arguments, 0)[row] = SumRun(Input(arguments, 0) + row * count, count);
+        }
+      });
+    }};
+  }
+  const ColumnSums sums(shape[0], shape[1], shape[2], team);
+  const auto run = [sums](const Arguments& arguments) HWY_ATTR {
+    const float* x = Input(arguments, 0);
+    sums.Run([x](int64_t i, int64_t /*column*/, int64_t n) HWY_ATTR { return Load(x + i, n); },
+             Data(arguments.scratch), Output(arguments, 0));
+  };
+  return {run, sums.scratch_floats()};
+}
+
+// The variance has a pass of its own, since E[x^2] - mean^2 cancels when the mean is large.
+Routine PlanBatchNorm(int64_t rows, int64_t channels, float epsilon, Team team) {
+  const ColumnSums sums(1, rows, channels, team);
+  const auto run = [=](const Arguments& arguments) HWY_ATTR {
+    const float* x = Input(arguments, 0);
+    const float* scale = Input(arguments, 1);
+    const float* shift = Input(arguments, 2);
+    float* mean = Output(arguments, 1);
+    float* variance = Output(arguments, 2);
+    float* scratch = Data(arguments.scratch);
+    float* gain = scratch + sums.scratch_floats();
+    const auto average = [&](float* to, const auto& term) HWY_ATTR {
+      sums.Run(term, scratch, to);
+      ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
+        Store(hn::Div(Load(to + c, n), Splat(static_cast<float>(rows))), to + c, n);
+      });
+    };
+    average(mean, [=](int64_t i, int64_t /*c*/, int64_t n) HWY_ATTR { return Load(x + i, n); });
+    average(variance, [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
+      const Vec centred = hn::Sub(Load(x + i, n), Load(mean + c, n));
+      return hn::Mul(centred, centred);
+    });
+    ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
+      Store(hn::Div(Load(scale + c, n), Deviation(variance + c, n, epsilon)), gain + c);
+    });
+    FillRows(team, rows, channels, Output(arguments, 0),
+             [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
+               const Vec centred = hn::Sub(Load(x + i, n), Load(mean + c, n));
+               return hn::MulAdd(centred, Load(gain + c), Load(shift + c, n));
+             });
+  };
+  return {run, sums.scratch_floats() + RoundUp(channels, kLine)};
+}
+
+// With d = sqrt(variance + epsilon) and z = (x - mean) / d:
+//   dshift = sum of dy      dscale = sum of dy z      dx = scale / d (dy - (dshift + z dscale) / R)
+Routine PlanBatchNormGrad(int64_t rows, int64_t channels, float epsilon, Team team) {
+  const ColumnSums sums(1, rows, channels, team);
+  const int64_t padded = RoundUp(channels, kLine);
+  const auto run = [=](const Arguments& arguments) HWY_ATTR {
+    const float* dy = Input(arguments, 0);
+    const float* x = Input(arguments, 1);
+    const float* mean = Input(arguments, 3);
+    float* dscale = Output(arguments, 1);
+    float* dshift = Output(arguments, 2);
+    float* scratch = Data(arguments.scratch);
+    float* gain = scratch + sums.scratch_floats();
+    float* slope = gain + padded;
+    const auto centred = [=](int64_t i, int64_t c, int64_t n)
+                             HWY_ATTR { return hn::Sub(Load(x + i, n), Load(mean + c, n)); };
+    sums.Run([=](int64_t i, int64_t /*c*/, int64_t n) HWY_ATTR { return Load(dy + i, n); }, scratch,
+             dshift);
+    sums.Run([=](int64_t i, int64_t c, int64_t n)
+                 HWY_ATTR { return hn::Mul(Load(dy + i, n), centred(i, c, n)); },
+             scratch, dscale);
+    ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
+      const Vec deviation = Deviation(Input(arguments, 4) + c, n, epsilon);
+      const Vec sum = hn::Div(Load(dscale + c, n), deviation);
+      Store(sum, dscale + c, n);
+      Store(hn::Div(sum, deviation), slope + c);
+      Store(hn::Div(Load(Input(arguments, 2) + c, n), deviation), gain + c);
+    });
+    const float each = 1 / static_cast<float>(rows);
+    FillRows(
+        team, rows, channels, Output(arguments, 0), [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
+          const Vec shared = hn::MulAdd(centred(i, c, n), Load(slope + c), Load(dshift + c, n));
+          return hn::Mul(Load(gain + c), hn::NegMulAdd(shared, Splat(each), Load(dy + i, n)));
+        });
+  };
+  return {run, sums.scratch_floats() + 2 * padded};
+}
+
+}  // namespace lionet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lionet::cpu {
+
+HWY_EXPORT(PlanSum);
+HWY_EXPORT(PlanBatchNorm);
+HWY_EXPORT(PlanBatchNormGrad);
+
+Routine Plan(const op::Sum& /*sum*/, const Signature& signature, Team team) {
+  return HWY_DYNAMIC_DISPATCH(PlanSum)(signature.inputs[0].shape, team);
+}
+
+Routine Plan(const op::BatchNorm& norm, const Signature& signature, Team team) {
+  const Shape& x = signature.inputs[0].shape;
+  return HWY_DYNAMIC_DISPATCH(PlanBatchNorm)(x[0], x[1], norm.epsilon, team);
+}
+
+Routine Plan(const op::BatchNormGrad& grad, const Signature& signature, Team team) {
+  const Shape& x = signature.inputs[0].shape;
+  return HWY_DYNAMIC_DISPATCH(PlanBatchNormGrad)(x[0], x[1], grad.norm.epsilon, team);
+}
+
+}  // namespace lionet::cpu
+#endif

@@ -1,0 +1,78 @@
+// What the CPU makes of an op: a function that runs it, with all that the shapes decide worked out
+// beforehand.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "backend/cpu/team.h"
+#include "base/arithmetic.h"
+#include "runtime/backend.h"
+
+namespace lionet::cpu {
+
+// The floats of a cache line, and of the widest vector.
+inline constexpr int64_t kLine = 16;
+
+struct Routine {
+  std::function<void(const Arguments&)> run;
+  int64_t scratch_floats = 0;
+  std::string implementation = {};  // Empty for our own loops, on the SIMD target in use.
+};
+
+template <typename T = float>
+T* Data(const Buffer& buffer) {
+  return reinterpret_cast<T*>(static_cast<std::byte*>(buffer.handle) + buffer.offset);
+}
+
+template <typename T = float>
+const T* Input(const Arguments& arguments, size_t index) {
+  return index < arguments.inputs.size() ? Data<T>(arguments.inputs[index]) : nullptr;
+}
+
+template <typename T = float>
+T* Output(const Arguments& arguments, size_t index) {
+  return index < arguments.outputs.size() ? Data<T>(arguments.outputs[index]) : nullptr;
+}
+
+// map.cc
+Routine Plan(const op::Map& map, const Signature& signature, Team team);
+
+// layout.cc
+Routine Plan(const op::Transpose& transpose, const Signature& signature, Team team);
+Routine Plan(const op::Slice& slice, const Signature& signature, Team team);
+Routine Plan(const op::Concat& concat, const Signature& signature, Team team);
+Routine Plan(const op::Gather& gather, const Signature& signature, Team team);
+Routine Plan(const op::GatherGrad& grad, const Signature& signature, Team team);
+Routine Plan(const op::Crop& crop, const Signature& signature, Team team);
+
+// matmul.cc
+Routine Plan(const op::MatMul& product, const Signature& signature, Team team);
+
+// conv.cc
+Routine Plan(const op::Conv& conv, const Signature& signature, Team team);
+Routine Plan(const op::ConvGradInput& grad, const Signature& signature, Team team);
+Routine Plan(const op::ConvGradWeight& grad, const Signature& signature, Team team);
+
+// pool.cc
+Routine Plan(const op::Pool& pool, const Signature& signature, Team team);
+Routine Plan(const op::PoolGrad& grad, const Signature& signature, Team team);
+
+// lrn.cc
+Routine Plan(const op::Lrn& lrn, const Signature& signature, Team team);
+Routine Plan(const op::LrnGrad& grad, const Signature& signature, Team team);
+
+// reduce.cc
+Routine Plan(const op::Sum& sum, const Signature& signature, Team team);
+Routine Plan(const op::BatchNorm& norm, const Signature& signature, Team team);
+Routine Plan(const op::BatchNormGrad& grad, const Signature& signature, Team team);
+
+// scores.cc
+Routine Plan(const op::Softmax& softmax, const Signature& signature, Team team);
+Routine Plan(const op::SoftmaxLoss& loss, const Signature& signature, Team team);
+Routine Plan(const op::LabelRank& rank, const Signature& signature, Team team);
+Routine Plan(const op::TopK& top, const Signature& signature, Team team);
+
+}  // namespace lionet::cpu

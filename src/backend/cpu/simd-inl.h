@@ -1,0 +1,90 @@
+// What the SIMD loops share: partial vectors, and functions that are defined on every float.
+// Like Highway's own headers, this one is read once a target.
+#if defined(LIONET_BACKEND_CPU_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef LIONET_BACKEND_CPU_SIMD_INL_H_
+#undef LIONET_BACKEND_CPU_SIMD_INL_H_
+#else
+#define LIONET_BACKEND_CPU_SIMD_INL_H_
+#endif
+
+#include "backend/cpu/targets.h"
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+
+HWY_BEFORE_NAMESPACE();
+namespace lionet::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Ints = hn::RebindToSigned<Floats>;
+using Vec = hn::Vec<Floats>;
+
+inline constexpr Floats kFloats;
+inline constexpr Ints kInts;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Vec Splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Vec Load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void Store(Vec value, float* to) { hn::StoreU(value, kFloats, to); }
+
+// Reads min(count, kLanes) floats; the other lanes are 0.
+HWY_INLINE Vec Load(const float* from, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) return Load(from);
+#if HWY_TARGET <= HWY_AVX2
+  return hn::MaskedLoad(hn::FirstN(kFloats, count), kFloats, from);
+#else
+  std::array<float, kLanes> lanes = {};
+  std::memcpy(lanes.data(), from, count * sizeof(float));
+  return Load(lanes.data());
+#endif
+}
+
+// Writes min(count, kLanes) floats.
+HWY_INLINE void Store(Vec value, float* to, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) return Store(value, to);
+#if HWY_TARGET <= HWY_AVX2
+  hn::BlendedStore(value, hn::FirstN(kFloats, count), kFloats, to);
+#else
+  std::array<float, kLanes> lanes;
+  Store(value, lanes.data());
+  std::memcpy(to, lanes.data(), count * sizeof(float));
+#endif
+}
+
+// Calls `body(i, count)` for each vector of a row. For whole vectors `count` is a constant, so the
+// partial loads and stores in `body` cost nothing there.
+template <typename Body>
+HWY_INLINE void ForVectors(int64_t size, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) body(i, kLanes);
+  if (i < size) body(i, size - i);
+}
+
+HWY_INLINE float SumOf(Vec value) { return hn::GetLane(hn::SumOfLanes(kFloats, value)); }
+
+// e^89 already overflows.
+HWY_INLINE Vec Exp(Vec x) {
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, Splat(89))));
+}
+
+HWY_INLINE Vec Tanh(Vec x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kFloats, x)); }
+
+HWY_INLINE Vec Log(Vec x) {
+  const Vec zero = Splat(0);
+  const Vec undefined = hn::IfThenElse(hn::Eq(x, zero), Splat(-kInfinity), hn::NaN(kFloats));
+  const Vec defined = hn::IfThenElse(hn::IsInf(x), x, hn::Log(kFloats, x));
+  return hn::IfThenElse(hn::Gt(x, zero), defined, undefined);
+}
+
+}  // namespace lionet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
