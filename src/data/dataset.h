@@ -9,6 +9,8 @@
 
 namespace lionet {
 
+inline constexpr int64_t kMaxRecordValues = int64_t{1} << 26;
+
 // The records of `store_conf.path`: at least one, each of prod(store_conf.shape) values. If
 // `classes` is above 0, every record has a label in [0, classes).
 std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes);

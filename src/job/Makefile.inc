@@ -24,3 +24,5 @@ liblionet_la_SOURCES += \
   src/job/syntax_error.h \
   src/job/text_format.h \
   src/job/validate.h
+
+test_lionet_test_SOURCES += test/job/job_test.cc

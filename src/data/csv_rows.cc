@@ -1,0 +1,141 @@
+#include "data/csv_rows.h"
+
+#include <csv.h>
+
+#include <algorithm>
+#include <exception>
+#include <string_view>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "data/input_stream.h"
+
+namespace lionet {
+namespace {
+
+std::string_view Trim(std::string_view text) {
+  while (!text.empty() && (text.front() == ' ' || text.front() == '\t')) text.remove_prefix(1);
+  while (!text.empty() && (text.back() == ' ' || text.back() == '\t')) text.remove_suffix(1);
+  return text;
+}
+
+class Splitter {
+ public:
+  Splitter(std::string name, const std::string& separators, size_t kept_fields,
+           const std::function<void(const CsvRow&)>& visit)
+      : name_(std::move(name)),
+        drops_empty_(separators.find(' ') != std::string::npos),
+        kept_fields_(kept_fields),
+        visit_(visit) {
+    csv_init(&parser_, CSV_REPALL_NL);
+    csv_set_delim(&parser_, static_cast<unsigned char>(separators.front()));
+    csv_set_blk_size(&parser_, kMaxCsvFieldBytes);
+  }
+  Splitter(const Splitter&) = delete;
+  Splitter& operator=(const Splitter&) = delete;
+  ~Splitter() { csv_free(&parser_); }
+
+  void Feed(std::string_view text) {
+    const size_t taken = csv_parse(&parser_, text.data(), text.size(), OnField, OnRow, this);
+    if (failure_) std::rethrow_exception(failure_);
+    if (taken < text.size()) throw RunFailed("{}: {}", name_, csv_strerror(csv_error(&parser_)));
+    if (csv_get_buffer_size(&parser_) > kMaxCsvFieldBytes) {
+      throw BadInput(
+          "{}:{}: a value is past the limit of {}. Check store_conf's separator, and "
+          "that each quote is closed.",
+          name_, line_, FormatBytes(kMaxCsvFieldBytes));
+    }
+  }
+
+  void Finish() {
+    csv_fini(&parser_, OnField, OnRow, this);
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+  int64_t line() const { return line_; }
+
+ private:
+  // An exception may not pass through libcsv's frames, so it waits until they have returned.
+  template <typename Action>
+  static void Guarded(void* self, const Action& action) {
+    auto& splitter = *static_cast<Splitter*>(self);
+    if (splitter.failure_) return;
+    try {
+      action(splitter);
+    } catch (...) {
+      splitter.failure_ = std::current_exception();
+    }
+  }
+  static void OnField(void* text, size_t bytes, void* self) {
+    Guarded(self, [&](Splitter& to) { to.AddField({static_cast<const char*>(text), bytes}); });
+  }
+  static void OnRow(int terminator, void* self) {
+    Guarded(self, [&](Splitter& to) { to.EndRow(terminator); });
+  }
+
+  void AddField(std::string_view text) {
+    quoted_lines_ += std::ranges::count(text, '\n');
+    text = Trim(text);
+    if (text.empty() && drops_empty_) return;
+    if (fields_.size() < kept_fields_) fields_.emplace_back(text);
+    ++count_;
+    if (!text.empty()) width_ = count_;
+  }
+
+  void EndRow(int terminator) {
+    if (width_ > 0) visit_({line_, fields_, width_});
+    const bool ends_crlf = terminator == '\n' && last_terminator_ == '\r' && count_ == 0;
+    if (!ends_crlf) line_ += 1 + quoted_lines_;
+    last_terminator_ = terminator;
+    fields_.clear();
+    count_ = width_ = quoted_lines_ = 0;
+  }
+
+  std::string name_;
+  bool drops_empty_;
+  size_t kept_fields_;
+  const std::function<void(const CsvRow&)>& visit_;
+  csv_parser parser_{};
+  std::exception_ptr failure_;
+  int last_terminator_ = 0;
+
+  // The row so far.
+  int64_t line_ = 1;
+  int64_t quoted_lines_ = 0;
+  std::vector<std::string> fields_;
+  int64_t count_ = 0;
+  int64_t width_ = 0;
+};
+
+}  // namespace
+
+void ForEachCsvRow(const std::filesystem::path& path, const std::string& separators,
+                   size_t kept_fields, const std::function<void(const CsvRow&)>& visit) {
+  InputStream file(path);
+  Splitter splitter(file.name(), separators, kept_fields, visit);
+  std::string chunk(kMaxCsvFieldBytes, '\0');
+  for (bool first = true;; first = false) {
+    std::string_view text(chunk.data(), file.Read(chunk.data(), chunk.size()));
+    if (text.empty()) break;
+    if (first && text.find('\0') != std::string_view::npos) {
+      throw BadInput(
+          "{}: this is UTF-16 or binary, not plain text. Save it as CSV in UTF-8, or "
+          "check store_conf's backend.",
+          file.name());
+    }
+    if (first && text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+    // libcsv knows one delimiter.
+    for (const char other : separators.substr(1)) {
+      std::ranges::replace(chunk, other, separators.front());
+    }
+    splitter.Feed(text);
+  }
+  if (file.cut_short()) {
+    throw BadInput("{}:{}: the gzip file is truncated. Fetch or compress it again.", file.name(),
+                   splitter.line());
+  }
+  splitter.Finish();
+}
+
+}  // namespace lionet

@@ -1,0 +1,26 @@
+// Splits a CSV file, gzipped or not, into rows of fields.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+
+namespace lionet {
+
+inline constexpr size_t kMaxCsvFieldBytes = size_t{1} << 16;
+
+struct CsvRow {
+  int64_t line;                         // From 1.
+  std::span<const std::string> fields;  // Without quotes or surrounding blanks; the first few only.
+  int64_t width;                        // How many there are, up to the last that is not empty.
+};
+
+// Calls `visit` on each row that has a field which is not empty, keeping at most `kept_fields` of
+// each. Every character of `separators` separates fields; if a space is one, a run counts once.
+void ForEachCsvRow(const std::filesystem::path& path, const std::string& separators,
+                   size_t kept_fields, const std::function<void(const CsvRow&)>& visit);
+
+}  // namespace lionet

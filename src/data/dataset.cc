@@ -1,0 +1,135 @@
+#include "data/dataset.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "job/excerpt.h"
+
+namespace lionet {
+namespace {
+
+// "lenet.conf:12: layer 'data'".
+std::string Setting(const Job& job, const LayerProto& layer, const std::string& field) {
+  return fmt::format("{}: layer '{}'", job.Where(layer.store_conf(), field), layer.name());
+}
+
+std::string Backend(const Job& job, const LayerProto& layer) {
+  const StoreProto& store = layer.store_conf();
+  if (!store.backend().empty()) return store.backend();
+  if (store.has_label_path()) return "idx";
+  if (layer.type() == kRecordInput) return "kvfile";
+  if (layer.type() == kCSVInput) return "textfile";
+  throw BadInput("{} needs a backend in its store_conf, one of: {}", Setting(job, layer, "backend"),
+                 Join(Registry<Reader>::Names()));
+}
+
+const Reader& FindReader(const Job& job, const LayerProto& layer) {
+  const std::string backend = Backend(job, layer);
+  const Reader* reader = Registry<Reader>::Find(backend);
+  if (reader == nullptr) {
+    const std::vector<std::string> names = Registry<Reader>::Names();
+    throw BadInput("{}: there is no backend '{}'.{} The backends are {}; CSV is textfile.",
+                   Setting(job, layer, "backend"), Excerpt(backend),
+                   Suggestion(Excerpt(backend), names), Join(names));
+  }
+  if (!layer.store_conf().label_path().empty() && (backend == "kvfile" || backend == "textfile")) {
+    throw BadInput("{}: label_path is for the backend idx; a {} holds its own labels",
+                   Setting(job, layer, "label_path"), backend);
+  }
+  return *reader;
+}
+
+int64_t RecordSize(const Job& job, const LayerProto& layer) {
+  int64_t size = 1;
+  for (const int32_t axis : layer.store_conf().shape()) {
+    size *= axis;
+    if (size > kMaxRecordValues) {
+      throw BadInput("{}: the shape is past the limit of 2^26 values in a record",
+                     Setting(job, layer, "shape"));
+    }
+  }
+  return size;
+}
+
+// The file that a setting names, which must exist.
+std::filesystem::path Find(const Job& job, const LayerProto& layer, const std::string& field,
+                           const std::string& path) {
+  if (path.empty()) {
+    throw BadInput("{} has no data: set {} in its store_conf", Setting(job, layer, field), field);
+  }
+  std::filesystem::path found = job.ResolveInput(path);
+  std::error_code error;
+  if (std::filesystem::exists(found, error)) return found;
+  std::string reason = error ? error.message() : "there is no such file";
+  if (!error && found.is_relative()) reason += " in the working directory or beside the job file";
+  throw BadInput("{}: cannot read {}: {}. Fetch the data, or correct the path.",
+                 Setting(job, layer, field), path, reason);
+}
+
+std::unique_ptr<Dataset> Open(const Job& job, const LayerProto& layer, const std::string& field,
+                              const std::string& path) {
+  const auto resolve = [&](const std::string& further) {
+    return Find(job, layer, further == layer.store_conf().label_path() ? "label_path" : "",
+                further);
+  };
+  const ReaderRequest request = {layer, Find(job, layer, field, path), RecordSize(job, layer),
+                                 field == "path", resolve};
+  std::unique_ptr<Dataset> dataset = FindReader(job, layer)(request);
+  if (dataset->size() == 0) {
+    throw BadInput("{}: {} holds no records", Setting(job, layer, field), request.path.string());
+  }
+  return dataset;
+}
+
+void CheckLabels(const Job& job, const LayerProto& layer, const Dataset& dataset, int64_t classes) {
+  if (!dataset.has_labels()) {
+    const std::string backend = Backend(job, layer);
+    const char* advice = "Give each record a label.";
+    if (backend == "idx") advice = "Set label_path in its store_conf.";
+    if (backend == "textfile") advice = "Put them in the first column, and set has_label: true.";
+    throw BadInput("{}: the net needs labels, and {} has none. {}", Setting(job, layer, "path"),
+                   layer.store_conf().path(), advice);
+  }
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    if (const int32_t label = dataset.Label(index); label < 0 || label >= classes) {
+      throw BadInput(
+          "{}: label {} is out of range: the net has {} classes, 0 to {}. Number the "
+          "labels from 0, or give the net more outputs.",
+          dataset.Where(index), label, classes, classes - 1);
+    }
+  }
+}
+
+std::vector<float> FirstRecord(const Job& job, const LayerProto& layer, const Dataset& dataset) {
+  std::vector<float> values(static_cast<size_t>(RecordSize(job, layer)));
+  dataset.Read(0, values);
+  return values;
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes) {
+  std::unique_ptr<Dataset> dataset = Open(job, layer, "path", layer.store_conf().path());
+  if (classes > 0) CheckLabels(job, layer, *dataset, classes);
+  return dataset;
+}
+
+std::vector<float> ReadMeanFile(const Job& job, const LayerProto& layer) {
+  return FirstRecord(job, layer, *Open(job, layer, "mean_file", layer.store_conf().mean_file()));
+}
+
+std::vector<float> ReadStdFile(const Job& job, const LayerProto& layer) {
+  const auto dataset = Open(job, layer, "std_file", layer.store_conf().std_file());
+  std::vector<float> values = FirstRecord(job, layer, *dataset);
+  if (const auto zero = std::ranges::find(values, 0.0F); zero != values.end()) {
+    throw BadInput(
+        "{}: value {} is 0, and the input is divided by it. Write 1 for an element that "
+        "never varies.",
+        dataset->Where(0), zero - values.begin() + 1);
+  }
+  return values;
+}
+
+}  // namespace lionet

@@ -1,0 +1,37 @@
+#include "data/input_stream.h"
+
+#include <zlib.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "base/fail.h"
+
+namespace lionet {
+
+InputStream::InputStream(const std::filesystem::path& path)
+    : name_(path.string()), file_(gzopen(path.c_str(), "rbe"), gzclose) {
+  if (file_ == nullptr) {
+    throw BadInput("{}: cannot open: {}", name_, std::generic_category().message(errno));
+  }
+  gzbuffer(file_.get(), 1 << 17);
+}
+
+size_t InputStream::Read(void* to, size_t bytes) {
+  const size_t count = gzfread(to, 1, bytes, file_.get());
+  int status = Z_OK;
+  const char* reason = gzerror(file_.get(), &status);  // It starts with the path.
+  if (status == Z_DATA_ERROR) {
+    throw BadInput("{}. The gzip file is damaged: fetch or compress it again.", reason);
+  }
+  if (status != Z_OK && status != Z_BUF_ERROR) throw BadInput("cannot read {}", reason);
+  return count;
+}
+
+bool InputStream::cut_short() const {
+  int status = Z_OK;
+  gzerror(file_.get(), &status);
+  return status == Z_BUF_ERROR;
+}
+
+}  // namespace lionet
