@@ -12,7 +12,8 @@ AM_CXXFLAGS = $(LIONET_CXXFLAGS)
 COMMON_LIBS = $(PROTOBUF_LIBS) $(ZEROMQ_LIBS) $(GLOG_LIBS) $(FMT_LIBS) $(ZLIB_LIBS) $(XXHASH_LIBS)
 
 BUILT_SOURCES = $(PROTO_H)
-EXTRA_DIST = autogen.sh conf/lionet.conf $(PROTO_FILES) $(filter-out test/lionet_test,$(TESTS))
+EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh conf docs pyproject.toml test/e2e tool \
+  $(PROTO_FILES) $(filter-out test/lionet_test,$(TESTS))
 dist_noinst_DATA =
 noinst_LTLIBRARIES =
 pkginclude_HEADERS =
@@ -111,7 +112,12 @@ gen/build_facts.h: summary.txt config.status
 	} >$@
 
 # Automake makes BUILT_SOURCES first only for `all`, `check` and `install`.
-$(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS): | $(BUILT_SOURCES)
+$(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS): | generated
+.PHONY: generated
+generated: config.h $(BUILT_SOURCES)
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
 
 clean-local:
 	rm -rf gen

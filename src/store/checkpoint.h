@@ -26,7 +26,7 @@ struct Checkpoint {
 // Adds the format version and checksums. The file is whole and on disk before it has its name.
 void WriteCheckpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);
 
-// Reads safetensors, Lionet's or another tool's, or SINGA's BlobProtos, whose names lose their "0#".
+// Reads safetensors, Lionet's or another tool's, or SINGA's BlobProtos, less each name's "0#".
 // Throws, naming the file, if it is missing, cut short, corrupt or of a newer format.
 Checkpoint ReadCheckpoint(const std::filesystem::path& path);
 

@@ -1,0 +1,162 @@
+#!/usr/bin/env python3
+"""Lionet against PyTorch on the benchmark models, both measured in one run on this machine.
+
+Run it with a Python that has PyTorch. The two sides take turns, so that drift hits both alike,
+and each figure is the median of its rounds. PyTorch's is that of its fastest mode and layout.
+A ratio is PyTorch's time over Lionet's: above 1, Lionet is faster.
+
+    tool/compare.py
+    tool/compare.py --device cuda,opencl
+    tool/compare.py --device cuda --precision tf32 --compile resnet20
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+try:
+    import torch
+except ImportError:
+    sys.exit(f"{sys.executable} has no PyTorch; run this with a Python that has (pip install torch)")
+
+import torch_peer
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass
+class Row:
+    model: str
+    batch: int
+    lionet_ms: float
+    peer_ms: float
+    peer_setting: str
+    device_name: str
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_ms / self.lionet_ms
+
+
+def bench_lionet(model: str, device: str, batch: int, args: argparse.Namespace) -> dict[str, Any]:
+    job = args.jobs / f"{model}.conf"
+    command = [args.lionet, "bench", str(job), "--device", device, "--batch", str(batch),
+               "--precision", args.precision, "--threads", str(args.threads)]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    if run.returncode != 0:
+        sys.exit(f"lionet bench {job} --device {device} failed:\n{run.stderr}")
+    result: dict[str, Any] = json.loads(run.stdout.splitlines()[-1])
+    expected = torch_peer.parameter_count(model)
+    if result["params"] != expected:
+        sys.exit(f"{job} has {result['params']} parameters and PyTorch's {model} has {expected}")
+    return result
+
+
+def compare(model: str, args: argparse.Namespace) -> dict[str, Row]:
+    """A row for each device, all against one measurement of PyTorch."""
+    batch = torch_peer.usual_batch(model, args.peer_device)
+    modes = ["graph" if args.peer_device == "cuda" else "eager"] + ["compile"] * args.compile
+    has_images = len(torch_peer.MODELS[model][1]) == 3
+    peers = {}
+    for layout in ["nhwc", "nchw"] if has_images else [""]:
+        settings = argparse.Namespace(device=args.peer_device, precision=args.precision,
+                                      layout=layout, seconds=args.seconds)
+        for mode in modes:
+            step = torch_peer.make_step(model, batch, mode, settings)
+            peers[f"{mode} {layout}".strip()] = step, settings
+
+    peer_ms = defaultdict(list)
+    results = defaultdict(list)
+    for _ in range(args.rounds):
+        for setting, (step, settings) in peers.items():
+            peer_ms[setting].append(1e3 * torch_peer.seconds_per_step(step, settings))
+        for device in args.device:
+            results[device].append(bench_lionet(model, device, batch, args))
+
+    best_ms, best = min((statistics.median(times), setting) for setting, times in peer_ms.items())
+    return {
+        device: Row(model, batch, statistics.median(run["ms_per_step"] for run in runs), best_ms,
+                    best, runs[0]["device"])
+        for device, runs in results.items()
+    }
+
+
+def print_table(rows: list[Row], args: argparse.Namespace) -> None:
+    on_gpu = args.peer_device == "cuda"
+    peer_name = torch.cuda.get_device_name() if on_gpu else f"{args.threads} CPU threads"
+    print(f"\nLionet on {rows[0].device_name}")
+    print(f"PyTorch {torch.__version__} on {peer_name}; {args.precision}, ms a step")
+    print(f"{'model':<10}{'batch':>6}{'Lionet':>10}{'PyTorch':>10}{'ratio':>8}  PyTorch's fastest")
+    for row in rows:
+        print(f"{row.model:<10}{row.batch:>6}{row.lionet_ms:>10.3f}{row.peer_ms:>10.3f}"
+              f"{row.ratio:>8.2f}  {row.peer_setting}")
+    print(f"{'geometric mean':<36}{statistics.geometric_mean(row.ratio for row in rows):>8.2f}")
+    if on_gpu and peer_name not in rows[0].device_name:
+        print("These are different devices, so the ratios do not compare the two programs.")
+
+
+def find_lionet() -> str | None:
+    built = (ROOT / folder / "lionet" for folder in ("build/test", "build/demo", "."))
+    return next((str(path) for path in built if path.is_file()), shutil.which("lionet"))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=["mlp", "lenet", "cifar"])
+    parser.add_argument("--device", default=["cpu"], type=lambda text: text.split(","),
+                        help="cpu, or a list of cuda[:N] and opencl[:N], which are all held "
+                             "against PyTorch on CUDA")
+    parser.add_argument("--precision", default="fp32", choices=["fp32", "tf32", "bf16"])
+    parser.add_argument("--compile", action="store_true", help="also try torch.compile")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, help="by default 3 on the CPU and 2 on a GPU")
+    parser.add_argument("--seconds", type=float, help="of each timing of PyTorch")
+    parser.add_argument("--lionet", default=find_lionet(),
+                        help="the program (default: %(default)s)")
+    parser.add_argument("--jobs", type=Path, default=ROOT / "examples/benchmark",
+                        help="the folder of the job files")
+    args = parser.parse_args()
+
+    on_cpu = "cpu" in args.device
+    args.peer_device = "cpu" if on_cpu else "cuda"
+    args.rounds = max(1, args.rounds or (3 if on_cpu else 2))
+    args.seconds = args.seconds or (1.5 if on_cpu else 0.25)
+    if unknown := [model for model in args.models if model not in torch_peer.MODELS]:
+        parser.error(f"there is no model {unknown[0]}; there are {', '.join(torch_peer.MODELS)}")
+    if args.lionet is None or shutil.which(args.lionet) is None:
+        parser.error("lionet was not found; build it, or give its path with --lionet")
+    if on_cpu and len(args.device) > 1:
+        parser.error("compare the CPU in a run of its own")
+    if not on_cpu and not torch.cuda.is_available():
+        parser.error("a GPU is held against PyTorch on CUDA, and this PyTorch finds no such device")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    torch_peer.tune(args.threads, args.precision)
+    for device in args.device:
+        if device.startswith("cuda:"):
+            torch.cuda.set_device(device)
+    measured = []
+    for model in args.models:
+        measured.append(compare(model, args))
+        torch.cuda.empty_cache()
+        for device, row in measured[-1].items():
+            print(f"{model} on {device}: {row.lionet_ms:.3f} ms against {row.peer_ms:.3f}",
+                  file=sys.stderr)
+    for device in args.device:
+        print_table([rows[device] for rows in measured], args)
+
+
+if __name__ == "__main__":
+    main()

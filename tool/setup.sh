@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# The set-up that the scripts in this folder share. Sourcing it changes to the source tree's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+ROOT=$PWD
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/lionet-dev
+
+TOOL_PACKAGES=(g++ make autoconf automake libtool pkg-config protobuf-compiler)
+LIBRARY_PACKAGES=(libprotobuf-dev libzmq3-dev cppzmq-dev libgoogle-glog-dev libopenblas-dev
+  libhwy-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev libcsv-dev)
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+fail() {
+  say "$@"
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the Debian packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "This is not Debian or Ubuntu. Going on, as if you had the like of: $*"
+    return
+  fi
+  local package missing=()
+  for package; do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || command -v sudo >/dev/null ||
+    fail "There is no sudo here. As root, run: apt-get install ${missing[*]}"
+  say "Installing ${missing[*]}"
+  as_root apt-get -qq update || say "Some package lists did not update; trying with the rest"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
+    --no-install-recommends "${missing[@]}" >/dev/null || fail "Could not install ${missing[*]}"
+}
+
+# The compiler, the libraries and oneDNN where this architecture has it, with any further packages.
+install_build_packages() {
+  local onednn=()
+  [[ $(uname -m) != @(x86_64|aarch64|ppc64le) ]] || onednn=(libdnnl-dev)
+  install_packages "${TOOL_PACKAGES[@]}" "${LIBRARY_PACKAGES[@]}" "${onednn[@]}" "$@"
+}
+
+# python_package NAME==VERSION [PIP-OPTION...]: prints a virtual environment that holds it.
+python_package() {
+  local venv=$CACHE/${1/==/-}
+  if [[ ! -e $venv/installed ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    say "Installing $1 into $venv"
+    { python3 -m venv --clear "$venv" && "$venv/bin/pip" install --quiet "$@"; } >&2 ||
+      fail "Could not install $1"
+    touch "$venv/installed"
+  fi
+  echo "$venv"
+}
+
+# quietly LOG COMMAND...: shows the command's output only if it fails.
+quietly() {
+  local log=$1
+  shift
+  "$@" >"$log" 2>&1 && return
+  tail -n 40 "$log" >&2
+  fail "$1 failed; the whole output is in $(realpath "$log")"
+}
+
+# configure_in FOLDER [FLAG...]: configures there, unless that is done with these very flags.
+configure_in() {
+  local folder=$1
+  shift
+  [[ ! -e config.status ]] ||
+    fail "The source tree itself is configured, which rules out other builds; run: make distclean"
+  mkdir -p "$folder"
+  [[ -e configure && -e Makefile.in ]] || quietly "$folder/autogen.log" ./autogen.sh
+  if [[ ! -e $folder/Makefile || $(cat "$folder/flags" 2>/dev/null) != "$ROOT $*" ]]; then
+    say "Configuring in $folder${*:+: $*}"
+    rm -f "$folder/flags"
+    [[ ! -e $folder/Makefile ]] || make -s -C "$folder" clean >/dev/null 2>&1 || true
+    # By a relative path, since make cannot cope with a space in the path to the sources.
+    (cd "$folder" && quietly configure.log "$(realpath --relative-to=. "$ROOT")/configure" "$@") || exit
+    echo "$ROOT $*" >"$folder/flags"
+  fi
+}
+
+# make_in FOLDER [TARGET...]
+make_in() {
+  make --no-print-directory -j"$(nproc)" -C "$@"
+}
+
+# ccache, where present, shares objects between build folders and between checkouts.
+if [[ -d /usr/lib/ccache ]]; then
+  export PATH=/usr/lib/ccache:$PATH CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=1
+fi

@@ -1,0 +1,32 @@
+#!/bin/bash
+# Usage: tool/test.sh [CONFIGURE-FLAG...]
+# Installs what is missing, builds in $BUILD_DIR (by default build/test) and runs every test.
+# For example: tool/test.sh --enable-opencl --enable-sanitizers
+set -euo pipefail
+[[ -z ${BUILD_DIR:-} ]] || BUILD_DIR=$(realpath -m "$BUILD_DIR")
+# shellcheck source=tool/setup.sh
+source "$(dirname "$0")/setup.sh"
+build=${BUILD_DIR:-build/test}
+
+flags=("$@")
+packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist)
+if [[ " $* " == *" --enable-opencl "* ]]; then
+  packages+=(ocl-icd-opencl-dev pocl-opencl-icd oclgrind)
+fi
+install_build_packages "${packages[@]}"
+
+if [[ " $* " == *" --enable-cudnn "* && " $*" != *" --with-cudnn-frontend="* ]]; then
+  venv=$(python_package nvidia-cudnn-frontend==1.35.1 --no-deps)
+  flags+=(--with-cudnn-frontend="$(echo "$venv"/lib/python3*/site-packages)")
+fi
+
+configure_in "$build" --with-gtest "${flags[@]}"
+say "Building in $build"
+make_in "$build" all
+make_in "$build" test/lionet_test
+say "Testing"
+# One at a time: a test of several processes takes all the cores.
+make --no-print-directory -C "$build" check || {
+  grep -vE '^\[ +(RUN +|OK )\]|^\[-+\]|^$' "$build/test-suite.log" | tail -n 300
+  fail "Tests failed; the whole log is $build/test-suite.log"
+}
