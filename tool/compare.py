@@ -25,7 +25,7 @@ from typing import Any
 try:
     import torch
 except ImportError:
-    sys.exit(f"{sys.executable} has no PyTorch; run this with a Python that has (pip install torch)")
+    sys.exit(f"{sys.executable} has no PyTorch; `pip install torch`, or use another Python")
 
 import torch_peer
 

@@ -37,7 +37,7 @@ install_packages() {
   say "Installing ${missing[*]}"
   as_root apt-get -qq update || say "Some package lists did not update; trying with the rest"
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
-    --no-install-recommends "${missing[@]}" >/dev/null || fail "Could not install ${missing[*]}"
+    --no-install-recommends --no-remove "${missing[@]}" >/dev/null || fail "Could not install ${missing[*]}"
 }
 
 # The compiler, the libraries and oneDNN where this architecture has it, with any further packages.

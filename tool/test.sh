@@ -30,3 +30,4 @@ make --no-print-directory -C "$build" check || {
   grep -vE '^\[ +(RUN +|OK )\]|^\[-+\]|^$' "$build/test-suite.log" | tail -n 300
   fail "Tests failed; the whole log is $build/test-suite.log"
 }
+grep -E '^\[ +(PASSED|SKIPPED) +\] [0-9]+ test' "$build/test/lionet_test.log" | sed 's/, listed.*//'
