@@ -1,0 +1,228 @@
+#include "backend/cuda/backend.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "base/build_info.h"
+#include "base/text.h"
+
+namespace lionet::cuda {
+namespace {
+
+#ifdef LIONET_DEBUG
+constexpr bool kSyncAfterEachKernel = true;
+#else
+constexpr bool kSyncAfterEachKernel = false;
+#endif
+
+bool SwitchedOff(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "0";
+}
+
+cudaStream_t MakeStream(int device) {
+  Check(cudaSetDevice(device), "open the device");
+  cudaStream_t stream = nullptr;
+  Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return stream;
+}
+
+// y [R, F], bias [F] -> y + bias.
+Signature BiasSignature(const Signature& conv) {
+  const int64_t filters = conv.outputs[0].shape.back();
+  const Shape y = {conv.outputs[0].elements() / filters, filters};
+  const Expression sum = {.code = {{.op = Operator::kLoad, .index = 0},
+                                   {.op = Operator::kLoad, .index = 1},
+                                   {.op = Operator::kAdd, .operands = {0, 1}}},
+                          .draws = {},
+                          .results = {2}};
+  return {op::Map{y, sum}, {{y}, {{1, filters}}}, {{y}}, conv.alignment};
+}
+
+// A convolution without its bias, and then the bias added in place.
+class ThenBias : public Kernel {
+ public:
+  ThenBias(std::unique_ptr<Kernel> conv, std::unique_ptr<Kernel> add)
+      : conv_(std::move(conv)), add_(std::move(add)) {}
+
+  void Enqueue(const Arguments& arguments) override {
+    const auto& [in, out, scratch] = arguments;
+    conv_->Enqueue({{in[0], in[1]}, out, scratch});
+    add_->Enqueue({{out[0], in[2]}, out, scratch});
+  }
+
+  uint64_t scratch_bytes() const override {
+    return std::max(conv_->scratch_bytes(), add_->scratch_bytes());
+  }
+  std::string implementation() const override { return conv_->implementation() + ", then bias"; }
+
+ private:
+  std::unique_ptr<Kernel> conv_;
+  std::unique_ptr<Kernel> add_;
+};
+
+}  // namespace
+
+// What Prepare hands out: a kernel that tells the back end which memory it touches.
+class CudaBackend::SubmittedKernel : public Kernel {
+ public:
+  SubmittedKernel(CudaBackend& backend, std::string_view name, std::unique_ptr<Kernel> kernel)
+      : backend_(backend), name_(name), kernel_(std::move(kernel)) {}
+
+  void Enqueue(const Arguments& arguments) override {
+    Footprint footprint = {arguments.inputs, arguments.outputs};
+    if (scratch_bytes() > 0) footprint.writes.push_back(arguments.scratch.View(0, scratch_bytes()));
+    backend_.Submit(name_, footprint, [&] { kernel_->Enqueue(arguments); });
+  }
+
+  uint64_t scratch_bytes() const override { return kernel_->scratch_bytes(); }
+  std::string implementation() const override { return kernel_->implementation(); }
+
+ private:
+  CudaBackend& backend_;
+  std::string_view name_;
+  std::unique_ptr<Kernel> kernel_;
+};
+
+std::string Libraries() {
+  std::string text = "cuBLASLt " + Cublas::Version();
+#ifdef HAVE_CUDNN
+  if (!SwitchedOff("LIONET_CUDNN")) text += ", cuDNN " + Cudnn::Version();
+#endif
+  return text;
+}
+
+CudaBackend::CudaBackend(DeviceInfo info, const cudaDeviceProp& device,
+                         const BackendOptions& options)
+    : info_(std::move(info)),
+      options_(options),
+      stream_(MakeStream(info_.index)),
+      uploader_(stream_.get()),
+      shared_(device, stream_.get(), options.cache_folder),
+      tuner_(stream_.get(), options,
+             fmt::format("Lionet {}, {}, {}", Version(), info_.name, Libraries())) {}
+
+// The members' memory and code must outlast the work that uses them.
+CudaBackend::~CudaBackend() {
+  cudaSetDevice(info_.index);
+  cudaStreamSynchronize(stream_.get());
+}
+
+std::unique_ptr<Kernel> CudaBackend::Prepare(const Signature& signature) {
+  Select();
+  const std::vector<Family> families = Families(signature);
+  return std::make_unique<SubmittedKernel>(
+      *this, OpName(signature.op),
+      families.size() == 1 ? shared_.Prepare(signature) : tuner_.Choose(signature, families));
+}
+
+std::vector<Family> CudaBackend::Families(const Signature& signature) {
+  std::vector<Family> families;
+  if (std::holds_alternative<op::MatMul>(signature.op)) {
+    families.emplace_back([&] {
+      if (!cublas_) cublas_.emplace(stream_.get(), options_.precision);
+      return cublas_->Candidates(signature);
+    });
+  } else if (Flops(signature.op, signature.inputs) > 0) {
+    // Few of cuDNN's float32 engines can add a bias themselves.
+    if (signature.inputs.size() == 3)
+      families.emplace_back([&] { return CudnnThenBias(signature); });
+    families.emplace_back([&] { return CudnnCandidates(signature); });
+  }
+  families.emplace_back(
+      [&] { return std::vector<Candidate>{[&] { return shared_.Prepare(signature); }}; });
+  return families;
+}
+
+std::vector<Candidate> CudaBackend::CudnnCandidates([[maybe_unused]] const Signature& signature) {
+#ifdef HAVE_CUDNN
+  if (!SwitchedOff("LIONET_CUDNN")) {
+    if (!cudnn_) cudnn_.emplace(stream_.get(), options_);
+    return cudnn_->Candidates(signature);
+  }
+#endif
+  return {};
+}
+
+std::vector<Candidate> CudaBackend::CudnnThenBias(const Signature& signature) {
+  Signature unbiased = signature;
+  unbiased.inputs.pop_back();
+  std::vector<Candidate> candidates = CudnnCandidates(unbiased);
+  for (Candidate& candidate : candidates) {
+    candidate = [this, build = candidate,
+                 add = BiasSignature(signature)]() -> std::unique_ptr<Kernel> {
+      std::unique_ptr<Kernel> conv = build();
+      if (conv == nullptr) return nullptr;
+      return std::make_unique<ThenBias>(std::move(conv), shared_.Prepare(add));
+    };
+  }
+  return candidates;
+}
+
+Allocation CudaBackend::Allocate(uint64_t bytes) {
+  Select();
+  Allocation allocation = TryAllocate(bytes);
+  if (allocation.size > 0) return allocation;
+  size_t free = 0;
+  size_t total = 0;
+  Check(cudaMemGetInfo(&free, &total), "measure the free memory");
+  throw RunFailed(
+      "cuda:{} ({}) is out of memory: {} are needed, and {} of its {} are free; use a "
+      "smaller batch, or fewer processes on this GPU",
+      info_.index, info_.name, FormatBytes(bytes), FormatBytes(free), FormatBytes(total));
+}
+
+void CudaBackend::Upload(std::span<const std::byte> from, Buffer to) {
+  Select();
+  uploader_.Upload(from, to);
+}
+
+void CudaBackend::Download(Buffer from, std::span<std::byte> to) {
+  Check(cudaMemcpyAsync(to.data(), Address(from), to.size(), cudaMemcpyDeviceToHost, Select()),
+        "copy from the device");
+  Finish();
+}
+
+void CudaBackend::Copy(Buffer from, Buffer to) {
+  Submit("a copy", {{from}, {to}}, [&] {
+    Check(cudaMemcpyAsync(Address(to), Address(from), from.size, cudaMemcpyDeviceToDevice,
+                          stream_.get()),
+          "copy on the device");
+  });
+}
+
+void CudaBackend::Finish() { Check(cudaStreamSynchronize(Select()), "finish its work"); }
+
+std::function<void()> CudaBackend::Capture(std::function<void()> enqueue) {
+  if (kSyncAfterEachKernel) return enqueue;
+  Recording recording(Select());
+  if (!SwitchedOff("LIONET_CUDA_BRANCHES")) branching_ = &recording;
+  try {
+    enqueue();
+  } catch (...) {
+    branching_ = nullptr;
+    throw;
+  }
+  branching_ = nullptr;
+  const auto graph = std::make_shared<Graph>(recording.Finish());
+  return [this, graph] { Check(cudaGraphLaunch(graph->get(), Select()), "launch a graph"); };
+}
+
+cudaStream_t CudaBackend::Select() const {
+  Check(cudaSetDevice(info_.index), "select the device");
+  return stream_.get();
+}
+
+void CudaBackend::Submit(std::string_view name, const Footprint& footprint,
+                         const std::function<void()>& enqueue) {
+  cudaStream_t stream = Select();
+  if (branching_ != nullptr) {
+    branching_->Branch(footprint, enqueue);
+  } else {
+    enqueue();
+  }
+  if (kSyncAfterEachKernel) Check(cudaStreamSynchronize(stream), fmt::format("run {}", name));
+}
+
+}  // namespace lionet::cuda

@@ -1,0 +1,66 @@
+// The CUDA back end: cuBLASLt, cuDNN and the shared kernels, on one stream.
+//
+// LIONET_CUDNN=0 in the environment leaves cuDNN unused. LIONET_CUDA_BRANCHES=0 makes a captured
+// step one chain of kernels.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/cuda/capture.h"
+#include "backend/cuda/cublas.h"
+#include "backend/cuda/cudnn.h"
+#include "backend/cuda/shared_kernels.h"
+#include "backend/cuda/tuner.h"
+#include "backend/cuda/uploader.h"
+
+namespace lionet::cuda {
+
+// The libraries in use, with their versions: "cuBLASLt 13.1.0, cuDNN 9.19.0".
+std::string Libraries();
+
+class CudaBackend : public Backend {
+ public:
+  CudaBackend(DeviceInfo info, const cudaDeviceProp& device, const BackendOptions& options);
+  ~CudaBackend() override;
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+
+  const DeviceInfo& info() const override { return info_; }
+  std::unique_ptr<Kernel> Prepare(const Signature& signature) override;
+  Allocation Allocate(uint64_t bytes) override;
+  void Upload(std::span<const std::byte> from, Buffer to) override;
+  void Download(Buffer from, std::span<std::byte> to) override;
+  void Copy(Buffer from, Buffer to) override;
+  void Finish() override;
+  std::function<void()> Capture(std::function<void()> enqueue) override;
+
+  // All that Prepare chooses among, the shared kernels last. `signature` outlives the families.
+  std::vector<Family> Families(const Signature& signature);
+
+ private:
+  class SubmittedKernel;
+
+  // Makes the device the calling thread's, and returns the stream.
+  cudaStream_t Select() const;
+  // Every kernel and copy goes through here.
+  void Submit(std::string_view name, const Footprint& footprint,
+              const std::function<void()>& enqueue);
+  std::vector<Candidate> CudnnCandidates(const Signature& signature);
+  std::vector<Candidate> CudnnThenBias(const Signature& signature);
+
+  DeviceInfo info_;
+  BackendOptions options_;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Uploader uploader_;
+  SharedKernels shared_;
+  Tuner tuner_;
+  // Each library starts when it is first needed.
+  std::optional<Cublas> cublas_;
+  std::optional<Cudnn> cudnn_;
+  Recording* branching_ = nullptr;  // During a capture.
+};
+
+}  // namespace lionet::cuda

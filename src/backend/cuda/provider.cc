@@ -1,0 +1,89 @@
+// Finds and opens CUDA devices, and registers the back end.
+#include "backend/cuda/backend.h"
+#include "base/text.h"
+#include "lionet/registry.h"
+
+namespace lionet::cuda {
+namespace {
+
+std::string VersionText(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+int DriverVersion() {
+  int version = 0;
+  Check(cudaDriverGetVersion(&version), "read the driver's version");
+  return version;
+}
+
+int CountDevices() {
+  if (DriverVersion() == 0) {
+    throw BadInput(
+        "no NVIDIA driver is installed (libcuda.so.1 does not load); in a container, pass the GPU "
+        "in with --gpus all");
+  }
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    throw BadInput(
+        "the NVIDIA driver supports CUDA {}, and Lionet was built with CUDA {}; update the driver",
+        VersionText(DriverVersion()), VersionText(CUDART_VERSION));
+  }
+  if (status != cudaSuccess || count == 0) {
+    throw BadInput(
+        "CUDA finds no GPU ({}); see whether nvidia-smi lists one, and CUDA_VISIBLE_DEVICES hides "
+        "it",
+        cudaGetErrorString(status));
+  }
+  return count;
+}
+
+cudaDeviceProp Properties(int index) {
+  cudaDeviceProp device = {};
+  Check(cudaGetDeviceProperties(&device, index), "describe the device");
+  return device;
+}
+
+bool HasTf32(const cudaDeviceProp& device) { return device.major >= 8; }
+
+// Makes no context, so a process that only lists devices takes none of their memory.
+DeviceInfo Info(int index, const cudaDeviceProp& device) {
+  int kilohertz = 0;
+  Check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index), "read the device's clock");
+  return {.kind = "cuda",
+          .index = index,
+          .name = device.name,
+          .is_gpu = true,
+          .memory_bytes = device.totalGlobalMem,
+          .largest_allocation = device.totalGlobalMem,
+          .details = {
+              {"version", fmt::format("compute capability {}.{}", device.major, device.minor)},
+              {"driver", "CUDA " + VersionText(DriverVersion())},
+              {"libraries", fmt::format("CUDA {}, {}", VersionText(CUDART_VERSION), Libraries())},
+              {"multiprocessors",
+               fmt::format("{} at {} MHz", device.multiProcessorCount, kilohertz / 1000)},
+              {"largest block", fmt::format("{} threads", device.maxThreadsPerBlock)},
+              {"shared memory", FormatBytes(device.sharedMemPerBlock)},
+              {"precisions", HasTf32(device) ? "fp32, tf32" : "fp32"}}};
+}
+
+std::vector<DeviceInfo> List() {
+  std::vector<DeviceInfo> devices(CountDevices());
+  for (int i = 0; i < std::ssize(devices); ++i) devices[i] = Info(i, Properties(i));
+  return devices;
+}
+
+std::unique_ptr<Backend> Open(int index, const BackendOptions& options) {
+  const cudaDeviceProp device = Properties(index);
+  if (options.precision == Precision::kTf32 && !HasTf32(device)) {
+    throw BadInput(
+        "cuda:{} ({}) has no tf32, which needs compute capability 8.0; use --precision fp32", index,
+        device.name);
+  }
+  return std::make_unique<CudaBackend>(Info(index, device), device, options);
+}
+
+const Registration<BackendProvider> kRegistration({"cuda"}, {List, Open});
+
+}  // namespace
+}  // namespace lionet::cuda

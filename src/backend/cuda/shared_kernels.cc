@@ -1,0 +1,126 @@
+#include "backend/cuda/shared_kernels.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "backend/cuda/status.h"
+
+namespace lionet::cuda {
+namespace {
+
+template <typename Function>
+Function* FindInDriver(const char* name) {
+  void* address = nullptr;
+#if CUDART_VERSION >= 13000
+  Check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault),
+        "reach the driver");
+#else
+  Check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault), "reach the driver");
+#endif
+  if (address == nullptr) throw RunFailed("the NVIDIA driver has no {}; update it", name);
+  return reinterpret_cast<Function*>(address);
+}
+
+// Before CUDA 12.8 only the driver loads code that was compiled at run time. Its functions are
+// reached through the runtime, so that the module links and loads on a machine with no driver.
+struct Driver {
+  static const Driver& Get() {
+    static const Driver kDriver;
+    return kDriver;
+  }
+
+  void Check(CUresult result, std::string_view action, std::string_view kernel) const {
+    if (result == CUDA_SUCCESS) return;
+    const char* text = nullptr;
+    const bool known = error_string(result, &text) == CUDA_SUCCESS;
+    throw RunFailed("CUDA could not {} the kernel {}: {}", action, kernel,
+                    known ? text : "unknown error");
+  }
+
+  decltype(&cuGetErrorString) error_string =
+      FindInDriver<decltype(cuGetErrorString)>("cuGetErrorString");
+  decltype(&cuModuleLoadData) load = FindInDriver<decltype(cuModuleLoadData)>("cuModuleLoadData");
+  decltype(&cuModuleUnload) unload = FindInDriver<decltype(cuModuleUnload)>("cuModuleUnload");
+  decltype(&cuModuleGetFunction) function =
+      FindInDriver<decltype(cuModuleGetFunction)>("cuModuleGetFunction");
+  decltype(&cuFuncGetAttribute) attribute =
+      FindInDriver<decltype(cuFuncGetAttribute)>("cuFuncGetAttribute");
+  decltype(&cuLaunchKernel) launch = FindInDriver<decltype(cuLaunchKernel)>("cuLaunchKernel");
+};
+
+// A kernel that needs many registers cannot have the device's largest group.
+bool TakesItsGroup(CUfunction function, const kernels::Launch& launch) {
+  const Driver& driver = Driver::Get();
+  int limit = 0;
+  driver.Check(driver.attribute(&limit, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function),
+               "inspect", launch.entry);
+  return launch.group_size <= limit;
+}
+
+class PlannedKernel : public Kernel {
+ public:
+  PlannedKernel(cudaStream_t stream, kernels::Plan plan, std::vector<CUfunction> functions)
+      : stream_(stream), plan_(std::move(plan)), functions_(std::move(functions)) {}
+
+  void Enqueue(const Arguments& arguments) override {
+    const Driver& driver = Driver::Get();
+    for (size_t i = 0; i < functions_.size(); ++i) {
+      const kernels::Launch& launch = plan_.launches[i];
+      std::vector<void*> addresses(launch.operands.size());
+      std::vector<void*> parameters(launch.operands.size());
+      for (size_t k = 0; k < addresses.size(); ++k) {
+        addresses[k] = Address(launch.operands[k].In(arguments));
+        parameters[k] = &addresses[k];
+      }
+      driver.Check(driver.launch(functions_[i], launch.groups, 1, 1, launch.group_size, 1, 1, 0,
+                                 stream_, parameters.data(), nullptr),
+                   "launch", launch.entry);
+    }
+  }
+
+  uint64_t scratch_bytes() const override { return plan_.scratch_bytes; }
+  std::string implementation() const override { return plan_.implementation; }
+
+ private:
+  cudaStream_t stream_;
+  kernels::Plan plan_;
+  std::vector<CUfunction> functions_;
+};
+
+}  // namespace
+
+SharedKernels::SharedKernels(const cudaDeviceProp& device, cudaStream_t stream,
+                             const std::string& cache_folder)
+    : stream_(stream),
+      limits_{.group_size = device.maxThreadsPerBlock,
+              .local_memory = device.sharedMemPerBlock,
+              .compute_units = device.multiProcessorCount},
+      compiler_(device.major * 10 + device.minor, cache_folder) {}
+
+std::unique_ptr<Kernel> SharedKernels::Prepare(const Signature& signature) {
+  for (kernels::DeviceLimits limits = limits_;; limits.group_size /= 2) {
+    kernels::Plan plan = kernels::MakePlan(signature, limits);
+    std::vector<CUfunction> functions;
+    functions.reserve(plan.launches.size());
+    for (const kernels::Launch& launch : plan.launches) functions.push_back(Load(launch));
+    if (std::ranges::equal(functions, plan.launches, TakesItsGroup)) {
+      return std::make_unique<PlannedKernel>(stream_, std::move(plan), std::move(functions));
+    }
+  }
+}
+
+CUfunction SharedKernels::Load(const kernels::Launch& launch) {
+  const Driver& driver = Driver::Get();
+  std::shared_ptr<CUmod_st>& module = modules_[{launch.source, launch.exact}];
+  if (module == nullptr) {
+    CUmodule loaded = nullptr;
+    driver.Check(driver.load(&loaded, compiler_.Compile(launch).c_str()), "load", launch.entry);
+    module.reset(loaded, driver.unload);
+  }
+  CUfunction function = nullptr;
+  driver.Check(driver.function(&function, module.get(), launch.entry.c_str()), "find",
+               launch.entry);
+  return function;
+}
+
+}  // namespace lionet::cuda

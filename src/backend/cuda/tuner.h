@@ -1,0 +1,35 @@
+// Chooses among the kernels that can run a matrix product or a convolution.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/cuda/family.h"
+#include "backend/kernels/binary_cache.h"
+
+namespace lionet::cuda {
+
+class Tuner {
+ public:
+  static constexpr int kTimedPerFamily = 16;
+
+  // `setting` names all that a choice depends on besides the signature and the options.
+  Tuner(cudaStream_t stream, const BackendOptions& options, const std::string& setting);
+
+  // The fastest of each family's leading candidates, which is remembered, on disk too; or under
+  // `deterministic` the first that runs. It has run once, on temporary memory, so its library has
+  // nothing left to load while a graph is captured. The last family refuses nothing.
+  std::unique_ptr<Kernel> Choose(const Signature& signature, const std::vector<Family>& families);
+
+ private:
+  cudaStream_t stream_;
+  bool deterministic_;
+  kernels::BinaryCache cache_;
+  std::map<std::string, std::string> choices_;  // "<family> <candidate>", by signature.
+};
+
+}  // namespace lionet::cuda

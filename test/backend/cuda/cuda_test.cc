@@ -1,0 +1,240 @@
+// What is particular to the CUDA back end. The tests of the compiler and of the order need no GPU.
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <iostream>
+#include <set>
+
+#include "backend/cuda/backend.h"
+#include "backend/op_check.h"
+#include "lionet/random.h"
+#include "runtime/devices.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace lionet::cuda {
+namespace {
+
+constexpr std::string_view kElf = "\177ELF";
+
+kernels::Launch Source(const std::string& body) {
+  kernels::Launch launch;
+  launch.entry = "entry";
+  launch.source = "extern \"C\" __global__ void entry(float* x) { " + body + " }";
+  return launch;
+}
+
+TEST(CudaCompilerTest, CompilesTheKernelsOfEveryOpCase) {
+  const Compiler compiler(90, "");
+  std::set<std::string> sources;
+  for (const OpCase& op_case : OpCases()) {
+    for (const auto& launch :
+         kernels::MakePlan(op_case.MakeSignature(), {1024, 49152, 132}).launches) {
+      if (!sources.insert(launch.source).second) continue;
+      const std::string binary = compiler.Compile(launch);
+      EXPECT_TRUE(binary.starts_with(kElf)) << op_case.Title();
+      EXPECT_NE(binary.find(".text." + launch.entry + '\0'), std::string::npos) << op_case.Title();
+    }
+  }
+}
+
+TEST(CudaCompilerTest, AGpuNewerThanNvrtcGetsPtxInWhichExactKernelsAreNotContracted) {
+  const Compiler compiler(999, "");
+  kernels::Launch launch = Source("x[0] = x[1] * x[2] + x[3];");
+  EXPECT_NE(compiler.Compile(launch).find("fma.rn"), std::string::npos);
+  launch.exact = true;
+  const std::string ptx = compiler.Compile(launch);
+  EXPECT_EQ(ptx.find("fma.rn"), std::string::npos);
+  EXPECT_NE(ptx.find("mul.rn"), std::string::npos);
+}
+
+TEST(CudaCompilerTest, SaysWhyItCannotCompile) {
+  EXPECT_BAD_INPUT(Compiler(35, ""), "compute capability 3.5");
+  EXPECT_RUN_FAILED(Compiler(80, "").Compile(Source("x[0] = missing;")), "entry", "missing");
+}
+
+// When each file under `folder` was written.
+std::set<std::filesystem::file_time_type> WriteTimes(const TempDir& folder) {
+  std::set<std::filesystem::file_time_type> times;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder.path())) {
+    if (entry.is_regular_file()) times.insert(entry.last_write_time());
+  }
+  return times;
+}
+
+TEST(CudaCompilerTest, KeepsABinaryForEachArchitecture) {
+  const TempDir folder;
+  const kernels::Launch launch = Source("x[0] = 1;");
+  const std::string binary = Compiler(80, folder.path()).Compile(launch);
+  const auto written = WriteTimes(folder);
+  EXPECT_EQ(written.size(), 1);
+  EXPECT_EQ(Compiler(80, folder.path()).Compile(launch), binary);
+  EXPECT_EQ(WriteTimes(folder), written);
+  EXPECT_NE(Compiler(90, folder.path()).Compile(launch), binary);
+}
+
+TEST(CudaDependenciesTest, WorkWaitsForConflictsAndNothingElse) {
+  using Positions = std::vector<size_t>;
+  int arena = 0;
+  int other = 0;
+  const Buffer a = {&arena, 0, 16};
+  const Buffer b = {&arena, 16, 16};
+  const Buffer c = {&arena, 32, 16};
+  Dependencies order;
+  EXPECT_EQ(order.Add({{}, {a}}), Positions{});
+  EXPECT_EQ(order.Add({{a}, {b}}), Positions{0});                    // Reads what 0 wrote.
+  EXPECT_EQ(order.Add({{a}, {c}}), Positions{0});                    // Only reads beside 1.
+  EXPECT_EQ(order.Add({{}, {{&other, 0, 48}}}), Positions{});        // Another allocation.
+  EXPECT_EQ(order.Add({{}, {a.View(12, 4)}}), (Positions{2, 1}));    // Overwrites what they read.
+  EXPECT_EQ(order.Add({{}, {c}}), Positions{2});                     // Overwrites what 2 wrote.
+  EXPECT_EQ(order.Add({{{&arena, 0, 48}}, {}}), (Positions{5, 4}));  // These imply 0, 1 and 2.
+}
+
+class CudaDeviceTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      device_ = ChooseDevice("cuda").device;
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+    std::cout << "on " << Describe(device_) << ", " << Libraries() << "\n";
+  }
+
+  std::unique_ptr<Backend> Open(const BackendOptions& options = {}) {
+    return OpenDevice(device_, options);
+  }
+
+  // Timing may pick any of the candidates, so each has to be right.
+  void ExpectEveryCandidateToMatch(std::string_view op, Precision precision, bool deterministic);
+
+ private:
+  DeviceInfo device_;
+};
+
+// A back end that prepares the kernel that it was given.
+class Forced : public Backend {
+ public:
+  Forced(Backend& backend, std::unique_ptr<Kernel> kernel)
+      : backend_(backend), kernel_(std::move(kernel)) {}
+
+  std::unique_ptr<Kernel> Prepare(const Signature& /*signature*/) override {
+    return std::move(kernel_);
+  }
+  const DeviceInfo& info() const override { return backend_.info(); }
+  Allocation Allocate(uint64_t bytes) override { return backend_.Allocate(bytes); }
+  void Upload(std::span<const std::byte> from, Buffer to) override { backend_.Upload(from, to); }
+  void Download(Buffer from, std::span<std::byte> to) override { backend_.Download(from, to); }
+  void Copy(Buffer from, Buffer to) override { backend_.Copy(from, to); }
+  void Finish() override { backend_.Finish(); }
+
+ private:
+  Backend& backend_;
+  std::unique_ptr<Kernel> kernel_;
+};
+
+void CudaDeviceTest::ExpectEveryCandidateToMatch(std::string_view op, Precision precision,
+                                                 bool deterministic) {
+  const auto backend = Open({precision, deterministic, 1, ""});
+  int checked = 0;
+  for (const OpCase& op_case : OpCases()) {
+    if (OpName(op_case.op) != op) continue;
+    const Signature signature = op_case.MakeSignature();
+    for (const Family& family : dynamic_cast<CudaBackend&>(*backend).Families(signature)) {
+      int tried = 0;
+      for (const Candidate& candidate : family()) {
+        auto kernel = tried < Tuner::kTimedPerFamily ? candidate() : nullptr;
+        if (kernel == nullptr) continue;
+        Forced forced(*backend, std::move(kernel));
+        EXPECT_TRUE(MatchesReference(forced, op_case, {precision, deterministic}));
+        ++tried;
+      }
+      checked += tried;
+    }
+  }
+  std::cout << checked << " kernels checked\n";
+}
+
+class CudaCandidateTest : public CudaDeviceTest, public testing::WithParamInterface<std::string> {};
+
+TEST_P(CudaCandidateTest, Fp32) {
+  ExpectEveryCandidateToMatch(GetParam(), Precision::kFp32, false);
+}
+TEST_P(CudaCandidateTest, Tf32) {
+  ExpectEveryCandidateToMatch(GetParam(), Precision::kTf32, false);
+}
+TEST_P(CudaCandidateTest, Deterministic) {
+  ExpectEveryCandidateToMatch(GetParam(), Precision::kFp32, true);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, CudaCandidateTest,
+                         testing::Values("MatMul", "Conv", "ConvGradInput", "ConvGradWeight"),
+                         [](const auto& op) { return op.param; });
+
+TEST_F(CudaDeviceTest, ASecondRunNeitherCompilesNorTimes) {
+  const TempDir folder;
+  const BackendOptions options = {.cache_folder = folder.path()};
+  const Signature product = {op::MatMul{}, {{{64, 96}}, {{96, 80}}}, {{{64, 80}}}};
+  const std::string chosen = Open(options)->Prepare(product)->implementation();
+  const auto written = WriteTimes(folder);
+  EXPECT_FALSE(written.empty());
+  EXPECT_EQ(Open(options)->Prepare(product)->implementation(), chosen);
+  EXPECT_EQ(WriteTimes(folder), written);
+}
+
+TEST_F(CudaDeviceTest, RunningOutOfMemorySaysSo) {
+  const auto backend = Open();
+  EXPECT_RUN_FAILED(backend->Allocate(2 * backend->info().memory_bytes), "out of memory",
+                    "are free");
+}
+
+TEST_F(CudaDeviceTest, AFailedCaptureLeavesTheDeviceUsable) {
+  const auto backend = Open();
+  EXPECT_RUN_FAILED(backend->Capture([] { throw RunFailed("no kernel"); })(), "no kernel");
+  EXPECT_TRUE(MatchesReference(*backend, OpCases().front()));
+}
+
+// Subtractions and copies between random views of one buffer, some of them independent and most
+// not.
+TEST_F(CudaDeviceTest, ABranchedGraphGivesTheResultsOfItsWorkInTurn) {
+  constexpr uint64_t kWords = 1 << 18;
+  constexpr uint64_t kSlots = 12;
+  const auto backend = Open();
+  const Allocation memory = backend->Allocate(kSlots * kWords * sizeof(float));
+  const auto view = [&](uint64_t slot) {
+    return memory.buffer().View(slot * kWords * sizeof(float), kWords * sizeof(float));
+  };
+  const Shape shape = {kWords};
+  const Expression difference = {{{.op = Operator::kLoad, .index = 0},
+                                  {.op = Operator::kLoad, .index = 1},
+                                  {.op = Operator::kSubtract, .operands = {0, 1}}},
+                                 {},
+                                 {2}};
+  const auto subtract =
+      backend->Prepare({op::Map{shape, difference}, {{shape}, {shape}}, {{shape}}});
+  const auto work = [&] {
+    const RandomStream random(1);
+    for (uint64_t i = 0; i < 600; i += 3) {
+      const auto slot = [&](uint64_t k) { return view(random.Bits(i + k) % kSlots); };
+      if (i % 10 == 0 && slot(0) != slot(1)) {
+        backend->Copy(slot(0), slot(1));
+      } else {
+        subtract->Enqueue({{slot(0), slot(1)}, {slot(2)}, {}});
+      }
+    }
+  };
+  const auto result = [&](const std::function<void()>& run) {
+    std::vector<float> values(kSlots * kWords);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = RandomStream(2).Uniform(i);
+    backend->Upload(std::as_bytes(std::span(values)), memory.buffer());
+    run();
+    backend->Download(memory.buffer(), std::as_writable_bytes(std::span(values)));
+    return values;
+  };
+  const std::vector<float> in_turn = result(work);
+  EXPECT_GT(std::set(in_turn.begin(), in_turn.end()).size(), kWords);
+  EXPECT_TRUE(result(backend->Capture(work)) == in_turn);
+}
+
+}  // namespace
+}  // namespace lionet::cuda
