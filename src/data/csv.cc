@@ -44,7 +44,7 @@ bool IsMissing(std::string_view text) {
 bool LooksNumeric(std::string_view text) {
   return ParseNumber(text) ||
          (text.find_first_of("0123456789") < text.find_first_of("eE") &&
-          text.find_first_not_of("0123456789+-.eE,;|:%' \t") == std::string_view::npos);
+          text.find_first_not_of("0123456789+-.eE,;|:%'\" \t") == std::string_view::npos);
 }
 
 bool IsHeading(const CsvRow& row) {
@@ -78,27 +78,45 @@ std::string SeparatorAdvice(const CsvRow& row, const std::string& separators) {
   return "";
 }
 
+// Spreadsheets also save with semicolons or tabs, which no number holds. If the job names no
+// separator, one of them in the first record settles the matter.
+std::string Separators(const ReaderRequest& request) {
+  std::string separators = request.layer.store_conf().separator();
+  if (request.layer.store_conf().has_separator()) return separators;
+  int headings = 0;
+  ForEachCsvRow(request.path, ",", 1, [&](const CsvRow& row) {
+    if (IsHeading(row)) return ++headings <= kMaxHeadingRows;
+    const std::string& first = row.fields.front();
+    if (const size_t at = first.find_first_of(";\t"); at != std::string::npos) {
+      separators = first[at];
+    }
+    return false;
+  });
+  return separators;
+}
+
 class CsvDataset : public Dataset {
  public:
   explicit CsvDataset(const ReaderRequest& request)
       : name_(request.path.string()),
         layer_(request.layer.name()),
-        separators_(request.layer.store_conf().separator()),
+        separators_(Separators(request)),
         record_size_(static_cast<size_t>(request.record_size)),
         may_have_labels_(request.labelled),
         has_labels_(request.labelled && request.layer.store_conf().has_label()) {
     int headings = 0;
-    std::optional<Error> unreadable;
+    std::string complaint;  // If what passed for headings turns out to be all there is.
     ForEachCsvRow(request.path, separators_, columns() + 1, [&](const CsvRow& row) {
-      if (!lines_.empty() || !IsHeading(row)) return AddRecord(row);
-      CheckLabelIsFirst(row);
-      if (headings++ == 0) {
-        unreadable = BadInput("{}:{}: found '{}' where numbers were expected.{}", name_, row.line,
-                              Excerpt(row.fields.front(), 40), SeparatorAdvice(row, separators_));
+      if (!lines_.empty() || !IsHeading(row)) {
+        AddRecord(row);
+        return true;
       }
-      if (headings > kMaxHeadingRows) throw Error(*unreadable);
+      CheckLabelIsFirst(row);
+      complaint = fmt::format("{}:{}: found '{}' where numbers were expected.{}", name_, row.line,
+                              Excerpt(row.fields.front(), 40), SeparatorAdvice(row, separators_));
+      return ++headings <= kMaxHeadingRows;
     });
-    if (lines_.empty() && headings > 1) throw Error(*unreadable);
+    if (lines_.empty() && headings > 1) throw BadInput("{}", complaint);
   }
 
   int64_t size() const override { return static_cast<int64_t>(lines_.size()); }
@@ -137,8 +155,8 @@ class CsvDataset : public Dataset {
         advice = " Change the shape or the file; only rows without numbers count as a header.";
       }
     }
-    throw BadInput("{}:{}: the line has {} values, but layer '{}' needs {}{}.{}", name_, row.line,
-                   row.width, layer_, columns(),
+    throw BadInput("{}:{}: the line has {} value{}, but layer '{}' needs {}{}.{}", name_, row.line,
+                   row.width, row.width == 1 ? "" : "s", layer_, columns(),
                    has_labels_ ? fmt::format(": a label, and {} for its shape", values) : "",
                    advice.empty() ? " Correct or remove the line." : advice);
   }

@@ -23,7 +23,7 @@ std::string_view Trim(std::string_view text) {
 class Splitter {
  public:
   Splitter(std::string name, const std::string& separators, size_t kept_fields,
-           const std::function<void(const CsvRow&)>& visit)
+           const std::function<bool(const CsvRow&)>& visit)
       : name_(std::move(name)),
         drops_empty_(separators.find(' ') != std::string::npos),
         kept_fields_(kept_fields),
@@ -54,13 +54,14 @@ class Splitter {
   }
 
   int64_t line() const { return line_; }
+  bool stopped() const { return stopped_; }
 
  private:
   // An exception may not pass through libcsv's frames, so it waits until they have returned.
   template <typename Action>
   static void Guarded(void* self, const Action& action) {
     auto& splitter = *static_cast<Splitter*>(self);
-    if (splitter.failure_) return;
+    if (splitter.failure_ || splitter.stopped_) return;
     try {
       action(splitter);
     } catch (...) {
@@ -84,7 +85,7 @@ class Splitter {
   }
 
   void EndRow(int terminator) {
-    if (width_ > 0) visit_({line_, fields_, width_});
+    if (width_ > 0 && !visit_({line_, fields_, width_})) stopped_ = true;
     const bool ends_crlf = terminator == '\n' && last_terminator_ == '\r' && count_ == 0;
     if (!ends_crlf) line_ += 1 + quoted_lines_;
     last_terminator_ = terminator;
@@ -95,9 +96,10 @@ class Splitter {
   std::string name_;
   bool drops_empty_;
   size_t kept_fields_;
-  const std::function<void(const CsvRow&)>& visit_;
+  const std::function<bool(const CsvRow&)>& visit_;
   csv_parser parser_{};
   std::exception_ptr failure_;
+  bool stopped_ = false;
   int last_terminator_ = 0;
 
   // The row so far.
@@ -111,7 +113,7 @@ class Splitter {
 }  // namespace
 
 void ForEachCsvRow(const std::filesystem::path& path, const std::string& separators,
-                   size_t kept_fields, const std::function<void(const CsvRow&)>& visit) {
+                   size_t kept_fields, const std::function<bool(const CsvRow&)>& visit) {
   InputStream file(path);
   Splitter splitter(file.name(), separators, kept_fields, visit);
   std::string chunk(kMaxCsvFieldBytes, '\0');
@@ -130,6 +132,7 @@ void ForEachCsvRow(const std::filesystem::path& path, const std::string& separat
       std::ranges::replace(chunk, other, separators.front());
     }
     splitter.Feed(text);
+    if (splitter.stopped()) return;
   }
   if (file.cut_short()) {
     throw BadInput("{}:{}: the gzip file is truncated. Fetch or compress it again.", file.name(),

@@ -18,9 +18,10 @@ struct CsvRow {
   int64_t width;                        // How many there are, up to the last that is not empty.
 };
 
-// Calls `visit` on each row that has a field which is not empty, keeping at most `kept_fields` of
-// each. Every character of `separators` separates fields; if a space is one, a run counts once.
+// Calls `visit`, until it returns false, on each row that has a field which is not empty. At most
+// `kept_fields` of a row are kept. Every character of `separators` separates fields; if a space is
+// one of them, a run counts once.
 void ForEachCsvRow(const std::filesystem::path& path, const std::string& separators,
-                   size_t kept_fields, const std::function<void(const CsvRow&)>& visit);
+                   size_t kept_fields, const std::function<bool(const CsvRow&)>& visit);
 
 }  // namespace lionet

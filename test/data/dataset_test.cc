@@ -247,12 +247,13 @@ TEST_F(DatasetTest, CsvReadsFilesAsPeopleSaveThem) {
            "3.0,.5,-2.\n0e0,1E+3,+7\n"s,
            "label,1x1,1x2\n3,0.5,-2\n0,1000,7\n"s,
            "Sales 2024,,\n\ny,\"a, b\",e\n3,0.5,-2\n0,1000,7\n"s,
+           "y;a;b\n3;0.5;-2\n0;1000;7\n"s,
+           "\"3\";\"0.5\";\"-2\"\n0;1000;7\n"s,
+           "3\t0.5\t-2\n0\t1000\t7\n"s,
            Gzipped("3,0.5,-2\n0,1000,7\n"),
        }) {
     EXPECT_EQ(Csv(text), expected) << text;
   }
-  EXPECT_EQ(Csv("3;0.5;-2\n0;1000;7\n", "separator: ';'"), expected);
-  EXPECT_EQ(Csv("3\t0.5\t-2\n0\t1000\t7\n", "separator: '\\t'"), expected);
   EXPECT_EQ(Csv("3:0.5,-2\n0:1000,7\n", "separator: ',:'"), expected);
   EXPECT_EQ(Csv("  3   0.5 -2 \n0 1000  7\n", "separator: ' '"), expected);
   EXPECT_EQ(Csv("1.5,1e-60\n", "has_label: false"), Table({{1.5, 0}}));
@@ -266,10 +267,9 @@ TEST_F(DatasetTest, CsvCountsLinesAsAnEditorDoes) {
 }
 
 TEST_F(DatasetTest, CsvNamesTheLineTheValueAndTheFix) {
-  EXPECT_BAD_INPUT(Csv("1;2;3\n"), "d.csv:1:", "separator: \";\"");
-  EXPECT_BAD_INPUT(Csv("y\ta\tb\n1\t2\t3\n"), "d.csv:2:", "separator: \"\\t\"");
-  EXPECT_BAD_INPUT(Csv("1;2,5;3,5\n"), "d.csv:1:", "separator: \";\"");
-  EXPECT_BAD_INPUT(Csv("1;2,5;3\n", "separator: ';'"), "d.csv:1: column 2", "'2,5'", "point");
+  EXPECT_BAD_INPUT(Csv("1;2;3\n", "separator: ','"), "d.csv:1:", "separator: \";\"");
+  EXPECT_BAD_INPUT(Csv("y a b\n1 2 3\n"), "d.csv:2:", "separator: \" \"");
+  EXPECT_BAD_INPUT(Csv("1;2,5;3,5\n"), "d.csv:1: column 2", "'2,5'", "point");
   EXPECT_BAD_INPUT(Csv("1,2,3\n1,,3\n"), "d.csv:2: column 2", "missing");
   EXPECT_BAD_INPUT(Csv("1,2,3\n1,2,\n"), "d.csv:2: column 3", "missing");
   EXPECT_BAD_INPUT(Csv("1,2,NaN\n"), "d.csv:1: column 3", "missing", "NaN");
