@@ -87,9 +87,10 @@ KERNEL(gemm) {
   do {
     STAGE(a_tiles[turn], a_next, TILE_M, A_WIDTH, A_ALONG_K)
     STAGE(b_tiles[turn], b_next, TILE_N, B_WIDTH, B_ALONG_K)
-    BARRIER;
+    // Before the barrier, or a compiler that saves registers sinks the loads below the products.
     k += TILE_K;
     FETCH_STEP
+    BARRIER;
 #if IS_GPU
 #pragma unroll
 #else

@@ -128,8 +128,6 @@ void Planner::Add(Source source, int64_t groups, int group_size) {
 }
 
 std::string Planner::DeclareOperands(const Source& source) const {
-  // Only a Map's operands may overlap.
-  const char* qualifier = std::holds_alternative<op::Map>(signature_.op) ? "const" : "RESTRICT";
   std::vector<std::string> buffers;
   std::vector<std::string> bindings;
   std::vector<std::string> pointers;
@@ -140,7 +138,7 @@ std::string Planner::DeclareOperands(const Source& source) const {
     const bool whole =
         operand.role != Operand::Role::kScratch && types[operand.index].dtype == DType::kInt32;
     const std::string type = fmt::format("{}{}", is_input ? "const " : "", whole ? "int" : "float");
-    buffers.push_back(fmt::format("BUFFER({}, {}, {})", type, qualifier, source.names_[i]));
+    buffers.push_back(fmt::format("BUFFER({}, {})", type, source.names_[i]));
     bindings.push_back(fmt::format("BIND({}, {})", type, source.names_[i]));
     pointers.push_back(fmt::format("GLOBAL {}* {}", type, source.names_[i]));
   }

@@ -11,7 +11,7 @@ typedef long long Int64;
 typedef unsigned long long UInt64;
 #define ENTRY extern "C" __global__
 #define FIXED_GROUP __launch_bounds__(GROUP)
-#define FUNCTION static __device__ __forceinline__
+#define FUNCTION __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
 #define SHARED(type, declarator) __shared__ __align__(16) type declarator
@@ -20,8 +20,7 @@ typedef unsigned long long UInt64;
 #define GROUP_ID ((Index)blockIdx.x)
 #define THREAD_ID ((Index)blockIdx.x * (Index)blockDim.x + (Index)threadIdx.x)
 #define FLOAT_BITS(bits) __uint_as_float(bits)
-#define RESTRICT __restrict__
-#define BUFFER(type, qualifier, name) type* qualifier name
+#define BUFFER(type, name) type* RESTRICT name
 #define BIND(type, name)
 
 #else
@@ -39,14 +38,23 @@ typedef ulong UInt64;
 #define GROUP_ID ((Index)get_group_id(0))
 #define THREAD_ID ((Index)get_global_id(0))
 #define FLOAT_BITS(bits) as_float(bits)
-#define RESTRICT restrict
 // A buffer and a byte offset: drivers disagree on where a sub-buffer may start.
-#define BUFFER(type, qualifier, name) __global type* qualifier name##_base, ulong name##_offset
+#define BUFFER(type, name) __global type* RESTRICT name##_base, ulong name##_offset
 #define BIND(type, name) __global type* const name = name##_base + name##_offset / 4
 #if EXACT
 #pragma OPENCL FP_CONTRACT OFF
 #endif
 
+#endif
+
+// A Map's operands may overlap. A product's do not, but told so, NVIDIA's compiler sinks the loads
+// that gemm.cl starts early past the barrier and the arithmetic that was to hide them.
+#if defined(ENTRY_map) || defined(ENTRY_gemm)
+#define RESTRICT
+#elif defined(__CUDACC__)
+#define RESTRICT __restrict__
+#else
+#define RESTRICT restrict
 #endif
 
 #ifdef GROUP

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "base/arithmetic.h"
 
@@ -34,7 +35,7 @@ void Uploader::Upload(std::span<const std::byte> from, cl_mem to, size_t offset)
   while (!from.empty()) {
     const size_t bytes = std::min(from.size(), ring_.size() / 4);
     const size_t start = Reserve(bytes);
-    std::ranges::copy(from.first(bytes), ring_.subspan(start).begin());
+    std::memcpy(&ring_[start], from.data(), bytes);
     cl_event done = nullptr;
     Check(
         clEnqueueWriteBuffer(queue_, to, CL_FALSE, offset, bytes, &ring_[start], 0, nullptr, &done),
