@@ -71,7 +71,7 @@ std::string SeparatorAdvice(const CsvRow& row, const std::string& separators) {
       continue;
     }
     if (!row.fields.empty() && row.fields.front().find(usual.letter) != std::string::npos) {
-      return fmt::format(" If \"{0}\" separates the values, set separator: \"{0}\" in store_conf.",
+      return fmt::format(R"( If "{0}" separates the values, set separator: "{0}" in store_conf.)",
                          usual.written);
     }
   }

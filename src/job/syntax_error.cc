@@ -181,7 +181,7 @@ SyntaxError Unexpected(const SyntaxError& error, const Context& at) {
   }
   if (wants_name && found == "}") return here("this '}' closes nothing. Remove it.");
   if (wants_name && found == "/") return here("a comment starts with '#', not '/'.");
-  if (wants_name && at.previous.text == "," && at.field != nullptr) {
+  if (wants_name && at.previous.text == "," && found != "," && at.field != nullptr) {
     const std::string name(at.field->name());
     return here(at.field->is_repeated()
                     ? fmt::format("a list needs brackets: {}: [a, b]", name)
