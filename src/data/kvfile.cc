@@ -128,7 +128,7 @@ class KvDataset : public Dataset {
     file_.Read(entry.offset, bytes);
     Parse(bytes, index, record);
     if (record.data_size() > 0) {
-      std::ranges::copy(record.data(), values.begin());
+      std::copy_n(record.data().data(), values.size(), values.data());
     } else {
       BytesToFloats(reinterpret_cast<const uint8_t*>(record.pixel().data()), values);
     }
