@@ -4,7 +4,7 @@ dnl LIONET_MISSING(WHAT, DEBIAN-PACKAGES, [ADVICE])
 AC_DEFUN([LIONET_MISSING], [
   lionet_missing="${lionet_missing:+$lionet_missing, }$1"
   m4_ifnblank([$2], [lionet_packages="$lionet_packages $2"])
-  m4_ifnblank([$3], [lionet_advice="$lionet_advice$as_nl$3"])])
+  m4_ifnblank([$3], [lionet_advice="$lionet_advice${as_nl}$3"])])
 
 AC_DEFUN([LIONET_STOP_IF_MISSING], [
   AS_IF([test -n "$lionet_packages"], [

@@ -1,9 +1,10 @@
 dnl The feature switches, the compiler and its flags, and the closing summary.
 
 dnl LIONET_FEATURE(NAME, HELP)
-dnl Declares --enable-NAME, off by default. Leaves enable_NAME as yes or no.
+dnl Declares --enable-NAME, off by default, but implied by --with-NAME. Leaves enable_NAME as yes or no.
 AC_DEFUN([LIONET_FEATURE], [
-  AC_ARG_ENABLE([$1], [AS_HELP_STRING([--enable-$1], [$2])], [lionet_$1_given=yes], [enable_$1=no])
+  AC_ARG_ENABLE([$1], [AS_HELP_STRING([--enable-$1], [$2])], [lionet_$1_given=yes],
+                [AS_CASE([$with_$1], [no|""], [enable_$1=no], [enable_$1=yes])])
   AS_CASE([$enable_$1], [yes|no], [],
           [AC_MSG_ERROR([--enable-$1 takes yes or no, not '$enable_$1'])])])
 
