@@ -12,6 +12,8 @@ liblionet_la_SOURCES += \
 test_lionet_test_SOURCES += \
   test/backend/op_check.cc \
   test/backend/op_check.h \
+  test/backend/op_check_test.cc \
+  test/backend/op_proxy.h \
   test/backend/op_reference.cc \
   test/backend/op_reference.h \
   test/backend/op_reference_estimate.h \

@@ -317,9 +317,10 @@ class Table {
     AddConvolution("volume_depthwise", kTiny, {1, 3, 4, 5, 3}, 3,
                    {MakeWindow({2, 3, 1}, {1, 1, 2}, {0, 1, 0}), 3}, true);
     AddConvolution("one_channel", kLarge, {16, 28, 28, 1}, 20, {MakeWindow({5, 5})}, true);
-    AddConvolution("padded_3x3", kLarge, {5, 14, 15, 32}, 64, {MakeWindow({3, 3}, {1}, {1})}, true);
-    AddConvolution("padded_5x5", kLargeUnaligned, {7, 15, 15, 3}, 37,
-                   {MakeWindow({5, 5}, {1}, {2})}, false);
+    AddConvolution("padded_3x3", kLarge, {5, 14, 15, 32}, 96, {MakeWindow({3, 3}, {1}, {1})}, true);
+    AddConvolution("padded_5x5", kLarge, {3, 11, 12, 16}, 72, {MakeWindow({5, 5}, {1}, {2})}, true);
+    AddConvolution("colour", kLargeUnaligned, {7, 15, 15, 3}, 37, {MakeWindow({5, 5}, {1}, {2})},
+                   false);
     AddConvolution("pointwise_strided", kLargeHalfAligned, {4, 9, 10, 136}, 72,
                    {MakeWindow({1, 1}, {2})}, false);
     AddConvolution("depthwise_twice", kLarge, {6, 17, 16, 24}, 48,

@@ -28,6 +28,14 @@ cudaStream_t MakeStream(int device) {
   return stream;
 }
 
+// Where nothing may be timed. Up to 64 channels, cuDNN's first float32 choice took 1.4 to 4.7 times
+// as long as the shared kernel on an H200.
+bool SharedConvolutionWins(const Signature& signature, const BackendOptions& options) {
+  const auto few = [](const TensorType& type) { return type.shape.back() <= 64; };
+  return options.deterministic && options.precision == Precision::kFp32 &&
+         std::ranges::all_of(signature.inputs, few) && few(signature.outputs[0]);
+}
+
 // y [R, F], bias [F] -> y + bias.
 Signature BiasSignature(const Signature& conv) {
   const int64_t filters = conv.outputs[0].shape.back();
@@ -124,7 +132,8 @@ std::vector<Family> CudaBackend::Families(const Signature& signature) {
       if (!cublas_) cublas_.emplace(stream_.get(), options_.precision);
       return cublas_->Candidates(signature);
     });
-  } else if (Flops(signature.op, signature.inputs) > 0) {
+  } else if (ConvolutionOf(signature.op) != nullptr &&
+             !SharedConvolutionWins(signature, options_)) {
     // Few of cuDNN's float32 engines can add a bias themselves.
     if (signature.inputs.size() == 3)
       families.emplace_back([&] { return CudnnThenBias(signature); });

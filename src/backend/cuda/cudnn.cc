@@ -73,15 +73,14 @@ std::shared_ptr<fe::graph::Graph> MakeGraph(const Signature& signature) {
     in.push_back(graph->tensor(tensor));
   }
 
+  const op::Conv& conv = *ConvolutionOf(signature.op);
   Tensor output;
-  if (const auto* conv = std::get_if<op::Conv>(&signature.op)) {
-    output = graph->conv_fprop(in[0], in[1], Geometry<fe::graph::Conv_fprop_attributes>(*conv));
-  } else if (const auto* grad = std::get_if<op::ConvGradInput>(&signature.op)) {
-    output =
-        graph->conv_dgrad(in[0], in[1], Geometry<fe::graph::Conv_dgrad_attributes>(grad->conv));
+  if (std::holds_alternative<op::Conv>(signature.op)) {
+    output = graph->conv_fprop(in[0], in[1], Geometry<fe::graph::Conv_fprop_attributes>(conv));
+  } else if (std::holds_alternative<op::ConvGradInput>(signature.op)) {
+    output = graph->conv_dgrad(in[0], in[1], Geometry<fe::graph::Conv_dgrad_attributes>(conv));
   } else {
-    const op::Conv& forward = std::get<op::ConvGradWeight>(signature.op).conv;
-    output = graph->conv_wgrad(in[0], in[1], Geometry<fe::graph::Conv_wgrad_attributes>(forward));
+    output = graph->conv_wgrad(in[0], in[1], Geometry<fe::graph::Conv_wgrad_attributes>(conv));
   }
   if (in.size() == 3) {
     output = graph->pointwise(output, in[2],
@@ -91,12 +90,15 @@ std::shared_ptr<fe::graph::Graph> MakeGraph(const Signature& signature) {
   return graph;
 }
 
-std::vector<fe::NumericalNote_t> BarredNotes(const BackendOptions& options) {
+std::vector<fe::NumericalNote_t> BarredNotes(const BackendOptions& options, const Window& window) {
   using enum fe::NumericalNote_t;
   std::vector<fe::NumericalNote_t> notes = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION};
-  // Tensor cores round float32 to TF32, and Winograd's largest tile loses about as many digits.
-  if (options.precision == Precision::kFp32)
-    notes.insert(notes.end(), {TENSOR_CORE, WINOGRAD_TILE_13x13});
+  if (options.precision == Precision::kFp32) {
+    // Tensor cores round float32 to TF32. Winograd's transforms for 5x5 filters lose as many
+    // digits, and not every such engine declares its tile.
+    notes.push_back(TENSOR_CORE);
+    notes.push_back(std::ranges::max(window.size) > 3 ? WINOGRAD : WINOGRAD_TILE_13x13);
+  }
   if (options.deterministic) notes.push_back(NONDETERMINISTIC);
   return notes;
 }
@@ -140,13 +142,17 @@ Cudnn::Cudnn(cudaStream_t stream, BackendOptions options) : options_(std::move(o
 }
 
 std::vector<Candidate> Cudnn::Candidates(const Signature& signature) const {
+  // Some engines of cuDNN 9.19 accept unequal padding and then give a wrong weight gradient.
+  const Window& window = ConvolutionOf(signature.op)->window;
+  if (window.pad != window.pad_end) return {};
+
   const std::shared_ptr<fe::graph::Graph> graph = MakeGraph(signature);
   if (graph->validate().is_bad() || graph->build_operation_graph(handle_.get()).is_bad() ||
       graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad()) {
     return {};
   }
   // An engine that is compiled at run time would be compiled again by every process.
-  graph->deselect_numeric_notes(BarredNotes(options_))
+  graph->deselect_numeric_notes(BarredNotes(options_, window))
       .deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION})
       .deselect_workspace_greater_than(kMaxWorkspace);
   std::vector<Candidate> candidates;

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <variant>
 #include <vector>
 
 #include "runtime/backend.h"
@@ -15,5 +16,12 @@ using Candidate = std::function<std::unique_ptr<Kernel>()>;
 // Lists candidates, likeliest first; none if the library refuses the signature. Listing may load
 // the library, so it is put off until it is needed.
 using Family = std::function<std::vector<Candidate>()>;
+
+// The settings of a convolution or of one of its gradients; null for any other op.
+inline const op::Conv* ConvolutionOf(const Op& op) {
+  if (const auto* grad = std::get_if<op::ConvGradInput>(&op)) return &grad->conv;
+  if (const auto* grad = std::get_if<op::ConvGradWeight>(&op)) return &grad->conv;
+  return std::get_if<op::Conv>(&op);
+}
 
 }  // namespace lionet::cuda

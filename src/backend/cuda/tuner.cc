@@ -23,9 +23,7 @@ std::string Text(const Signature& signature) {
   std::string text = fmt::format("{} aligned to {}:", OpName(op), signature.alignment);
   for (const TensorType& input : signature.inputs) text += " " + ToString(input.shape);
   text += " -> " + ToString(signature.outputs[0].shape) + " ";
-  if (const auto* conv = std::get_if<op::Conv>(&op)) return text + Text(*conv);
-  if (const auto* grad = std::get_if<op::ConvGradInput>(&op)) return text + Text(grad->conv);
-  if (const auto* grad = std::get_if<op::ConvGradWeight>(&op)) return text + Text(grad->conv);
+  if (const op::Conv* conv = ConvolutionOf(op)) return text + Text(*conv);
   const auto& product = std::get<op::MatMul>(op);
   return text + (product.transpose_a ? "T" : "N") + (product.transpose_b ? "T" : "N");
 }
@@ -107,6 +105,12 @@ class Trial {
   Event stop_ = MakeEvent(cudaEventDefault);
 };
 
+// A shared kernel takes half a second to compile, and cuBLASLt is as fast on a large product.
+bool LibraryWillDo(const Signature& signature) {
+  return std::holds_alternative<op::MatMul>(signature.op) &&
+         Flops(signature.op, signature.inputs) > 200'000'000;
+}
+
 // Null if `choice` names no candidate that runs.
 std::unique_ptr<Kernel> Rebuild(const std::string& choice, const std::vector<Family>& families,
                                 Trial& trial) {
@@ -140,6 +144,7 @@ std::unique_ptr<Kernel> Tuner::Choose(const Signature& signature,
   std::unique_ptr<Kernel> best;
   float best_time = std::numeric_limits<float>::infinity();
   for (size_t family = 0; family < families.size(); ++family) {
+    if (best != nullptr && LibraryWillDo(signature)) break;
     const std::vector<Candidate> candidates = families[family]();
     for (size_t i = 0, timed = 0; i < candidates.size() && timed < kTimedPerFamily; ++i) {
       std::unique_ptr<Kernel> kernel = candidates[i]();

@@ -7,6 +7,7 @@
 
 #include "backend/cuda/backend.h"
 #include "backend/op_check.h"
+#include "backend/op_proxy.h"
 #include "lionet/random.h"
 #include "runtime/devices.h"
 #include "support/errors.h"
@@ -112,47 +113,29 @@ class CudaDeviceTest : public testing::Test {
   DeviceInfo device_;
 };
 
-// A back end that prepares the kernel that it was given.
-class Forced : public Backend {
- public:
-  Forced(Backend& backend, std::unique_ptr<Kernel> kernel)
-      : backend_(backend), kernel_(std::move(kernel)) {}
-
-  std::unique_ptr<Kernel> Prepare(const Signature& /*signature*/) override {
-    return std::move(kernel_);
-  }
-  const DeviceInfo& info() const override { return backend_.info(); }
-  Allocation Allocate(uint64_t bytes) override { return backend_.Allocate(bytes); }
-  void Upload(std::span<const std::byte> from, Buffer to) override { backend_.Upload(from, to); }
-  void Download(Buffer from, std::span<std::byte> to) override { backend_.Download(from, to); }
-  void Copy(Buffer from, Buffer to) override { backend_.Copy(from, to); }
-  void Finish() override { backend_.Finish(); }
-
- private:
-  Backend& backend_;
-  std::unique_ptr<Kernel> kernel_;
-};
-
 void CudaDeviceTest::ExpectEveryCandidateToMatch(std::string_view op, Precision precision,
                                                  bool deterministic) {
   const auto backend = Open({precision, deterministic, 1, ""});
+  int cases = 0;
   int checked = 0;
   for (const OpCase& op_case : OpCases()) {
     if (OpName(op_case.op) != op) continue;
+    ++cases;
     const Signature signature = op_case.MakeSignature();
     for (const Family& family : dynamic_cast<CudaBackend&>(*backend).Families(signature)) {
       int tried = 0;
       for (const Candidate& candidate : family()) {
         auto kernel = tried < Tuner::kTimedPerFamily ? candidate() : nullptr;
         if (kernel == nullptr) continue;
-        Forced forced(*backend, std::move(kernel));
+        ProxyBackend forced(*backend, [&](const Signature&) { return std::move(kernel); });
         EXPECT_TRUE(MatchesReference(forced, op_case, {precision, deterministic}));
         ++tried;
       }
       checked += tried;
     }
   }
-  std::cout << checked << " kernels checked\n";
+  // Each case has its shared kernel; any more are a library's.
+  EXPECT_EQ(checked > cases, op == "MatMul" || Libraries().find("cuDNN") != std::string::npos);
 }
 
 class CudaCandidateTest : public CudaDeviceTest, public testing::WithParamInterface<std::string> {};
