@@ -21,7 +21,7 @@ FUNCTION void store_run(GLOBAL float* to, const float* from, Index left) {
   }
 }
 
-#define MIX(bits) x0 += x1, x1 = (x1 << bits | x1 >> (32 - bits)) ^ x0
+#define MIX(bits) x0 += x1, x1 = ROTATE_LEFT(x1, bits##u) ^ x0
 #define EVEN_ROUNDS MIX(13), MIX(15), MIX(26), MIX(6)
 #define ODD_ROUNDS MIX(17), MIX(29), MIX(16), MIX(24)
 

@@ -20,6 +20,7 @@ typedef unsigned long long UInt64;
 #define GROUP_ID ((Index)blockIdx.x)
 #define THREAD_ID ((Index)blockIdx.x * (Index)blockDim.x + (Index)threadIdx.x)
 #define FLOAT_BITS(bits) __uint_as_float(bits)
+#define ROTATE_LEFT(word, bits) __funnelshift_l(word, word, bits)
 #define BUFFER(type, name) type* RESTRICT name
 #define BIND(type, name)
 
@@ -38,6 +39,7 @@ typedef ulong UInt64;
 #define GROUP_ID ((Index)get_group_id(0))
 #define THREAD_ID ((Index)get_global_id(0))
 #define FLOAT_BITS(bits) as_float(bits)
+#define ROTATE_LEFT(word, bits) rotate(word, bits)
 // A buffer and a byte offset: drivers disagree on where a sub-buffer may start.
 #define BUFFER(type, name) __global type* RESTRICT name##_base, ulong name##_offset
 #define BIND(type, name) __global type* const name = name##_base + name##_offset / 4
