@@ -1,0 +1,35 @@
+// A command's options. CLI11 parses them, behind this class because its header takes about as long
+// to compile as five other files.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}  // namespace CLI
+
+namespace lionet {
+
+// A name is "--device", or "JOB" for a positional argument. Targets must outlive the parsing.
+// An empty `help` hides the option.
+class Options {
+ public:
+  explicit Options(CLI::App& command) : command_(command) {}
+
+  void Flag(const std::string& name, bool& target, const std::string& help);
+  void Text(const std::string& name, std::optional<std::string>& target, const std::string& help);
+  void RequiredText(const std::string& name, std::string& target, const std::string& help);
+  // One value each time the option is given.
+  void Repeated(const std::string& name, std::vector<std::string>& target, const std::string& help);
+  void Integer(const std::string& name, std::optional<int>& target, int least, int most,
+               const std::string& help);
+  void Number(const std::string& name, std::optional<double>& target, double least, double most,
+              const std::string& help);
+
+ private:
+  CLI::App& command_;
+};
+
+}  // namespace lionet

@@ -1,0 +1,159 @@
+// The functions of lionet/value.h that are not element-wise. Ops take few axes, so most of these
+// fold the axes that do not matter, apply the op and unfold them again.
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/fail.h"
+#include "graph/graph.h"
+
+namespace lionet {
+namespace {
+
+int CheckedAxis(Value x, int axis) {
+  if (axis < -x.rank() || axis >= x.rank()) {
+    throw BadInput("a tensor of shape {} has no axis {}", ToString(x.shape()), axis);
+  }
+  return axis < 0 ? axis + x.rank() : axis;
+}
+
+// x as [all before, the axis, all after].
+Value AroundAxis(Value x, int axis) {
+  const Shape before(x.shape().begin(), x.shape().begin() + CheckedAxis(x, axis));
+  return Reshape(x, {ElementCount(before), x.size(axis), -1});
+}
+
+Shape WithSize(Value x, int axis, int64_t size) {
+  Shape shape = x.shape();
+  shape[CheckedAxis(x, axis)] = size;
+  return shape;
+}
+
+Value AsRows(Value x) { return Reshape(x, {-1, x.size(-1)}); }
+
+Value Apply(Op op, const std::vector<Value>& inputs) {
+  return inputs[0].graph().AddOp(std::move(op), inputs)[0];
+}
+
+Value ApplyWithBias(Op op, Value a, Value b, const std::optional<Value>& bias) {
+  return bias ? Apply(std::move(op), {a, b, *bias}) : Apply(std::move(op), {a, b});
+}
+
+Value AddView(Value x, const Shape& shape, float gradient_factor) {
+  return x.graph().AddNode({node::View{gradient_factor}, {x.id()}, {}, {}},
+                           {shape, x.type().dtype});
+}
+
+}  // namespace
+
+const TensorType& Value::type() const { return graph_->types[id_]; }
+
+int64_t Value::size(int axis) const { return shape()[CheckedAxis(*this, axis)]; }
+
+Value Constant(Graph& graph, const Shape& shape, std::vector<float> numbers) {
+  if (ElementCount(shape) != std::ssize(numbers)) {
+    throw BadInput("{} numbers do not fill the shape {}", numbers.size(), ToString(shape));
+  }
+  return graph.AddNode({node::Constant{std::move(numbers)}, {}, {}, {}}, {shape});
+}
+
+Value OneHot(Value indices, int64_t classes) {
+  // Beyond 2^24 a float cannot tell neighbouring classes apart.
+  if (classes < 1 || classes > 1 << 24) {
+    throw BadInput("the number of classes must be from 1 to 16,777,216, not {}", classes);
+  }
+  std::vector<float> numbers(classes);
+  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  return Equal(Reshape(indices, {-1, 1}),
+               Constant(indices.graph(), {1, classes}, std::move(numbers)));
+}
+
+Value Reshape(Value x, Shape shape) {
+  const int64_t elements = x.type().elements();
+  if (const auto rest = std::ranges::find(shape, -1); rest != shape.end()) {
+    *rest = 1;
+    *rest = std::max<int64_t>(1, elements / ElementCount(shape));
+  }
+  if (ElementCount(shape) != elements) {
+    throw BadInput("cannot reshape {} to {}", ToString(x.shape()), ToString(shape));
+  }
+  return shape == x.shape() ? x : AddView(x, shape, 1);
+}
+
+Value ScaleGradient(Value x, float factor) { return AddView(x, x.shape(), factor); }
+
+Value Transpose(Value x, const std::vector<int>& order) {
+  const op::Transpose transpose{order};
+  const Shape shape = OutputTypes(transpose, {x.type()})[0].shape;
+  // Axes of size 1 move without moving any element.
+  std::vector<int> moved = order;
+  std::erase_if(moved, [&](int axis) { return x.size(axis) == 1; });
+  return std::ranges::is_sorted(moved) ? Reshape(x, shape) : Apply(transpose, {x});
+}
+
+Value Slice(Value x, int axis, int64_t start, int64_t size) {
+  if (start == 0 && size == x.size(axis)) return x;
+  return Reshape(Apply(op::Slice{start, size}, {AroundAxis(x, axis)}), WithSize(x, axis, size));
+}
+
+Value Concat(const std::vector<Value>& parts, int axis) {
+  if (parts.empty()) throw BadInput("Concat needs at least one input");
+  if (parts.size() == 1) return parts[0];
+  std::vector<Value> folded;
+  for (const Value& part : parts) {
+    if (WithSize(part, axis, 1) != WithSize(parts[0], axis, 1)) {
+      throw BadInput("cannot join {} and {} along axis {}: the other axes must agree",
+                     ToString(parts[0].shape()), ToString(part.shape()), axis);
+    }
+    folded.push_back(AroundAxis(part, axis));
+  }
+  return Reshape(Apply(op::Concat{}, folded), WithSize(parts[0], axis, -1));
+}
+
+Value Sum(Value x, int axis) {
+  if (x.size(axis) == 1) return x;
+  return Reshape(Apply(op::Sum{}, {AroundAxis(x, axis)}), WithSize(x, axis, 1));
+}
+
+Value Gather(Value table, Value indices) { return Apply(op::Gather{}, {table, indices}); }
+
+Value Crop(Value x, Value cuts, int64_t height, int64_t width) {
+  return Apply(op::Crop{height, width}, {x, StopGradient(cuts)});
+}
+
+Value MatMul(Value a, Value b, const MatMulOptions& options) {
+  return ApplyWithBias(op::MatMul{options.transpose_a, options.transpose_b}, a, b, options.bias);
+}
+
+Value Convolve(Value x, Value filters, std::optional<Value> bias, const Window& window,
+               int64_t groups) {
+  return ApplyWithBias(op::Conv{window, groups}, x, filters, bias);
+}
+
+Value Pool(Value x, const Window& window, PoolMode mode) {
+  return Apply(op::Pool{window, mode}, {x});
+}
+
+Value LocalResponseNorm(Value x, int64_t size, float alpha, float beta, float k) {
+  return Reshape(Apply(op::Lrn{size, alpha, beta, k}, {AsRows(x)}), x.shape());
+}
+
+Normalized BatchNorm(Value x, Value scale, Value shift, float epsilon) {
+  const std::vector<Value> out = x.graph().AddOp(op::BatchNorm{epsilon}, {AsRows(x), scale, shift});
+  return {Reshape(out[0], x.shape()), StopGradient(out[1]), StopGradient(out[2])};
+}
+
+Value Softmax(Value x) { return Reshape(Apply(op::Softmax{}, {AsRows(x)}), x.shape()); }
+
+CrossEntropy SoftmaxCrossEntropy(Value scores, Value labels) {
+  const std::vector<Value> out = scores.graph().AddOp(op::SoftmaxLoss{}, {scores, labels});
+  return {out[0], out[1]};
+}
+
+Value InTopK(Value scores, Value labels, int64_t k) {
+  return Greater(static_cast<float>(k), Apply(op::LabelRank{}, {StopGradient(scores), labels}));
+}
+
+Value TopK(Value scores, int64_t k) { return Apply(op::TopK{k}, {StopGradient(scores)}); }
+
+}  // namespace lionet

@@ -1,0 +1,41 @@
+// An open back end, with a count of the memory and the compile time spent on it.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/backend.h"
+
+namespace lionet {
+
+class Device {
+ public:
+  explicit Device(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
+
+  Backend& backend() const { return *backend_; }
+
+  // Zeroed memory that lasts as long as the device. A job allocates before its first step, and
+  // never frees. No bytes give an empty buffer.
+  Buffer Allocate(uint64_t bytes);
+  std::unique_ptr<Kernel> Prepare(const Signature& signature);
+
+  void Zero(Buffer buffer) const;
+  std::vector<float> Read(Buffer buffer) const;
+
+  uint64_t allocated_bytes() const { return allocated_bytes_; }
+  double compile_seconds() const { return compile_seconds_; }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  std::vector<Allocation> allocations_;
+  uint64_t allocated_bytes_ = 0;
+  double compile_seconds_ = 0;
+};
+
+// Elements [first, first + count) of a buffer of floats.
+inline Buffer Floats(Buffer buffer, int64_t first, int64_t count) {
+  return buffer.View(first * sizeof(float), count * sizeof(float));
+}
+
+}  // namespace lionet

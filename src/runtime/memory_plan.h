@@ -1,0 +1,52 @@
+// Gives every value of a graph its address before the first run, from the ranges in which the
+// values are alive.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace lionet {
+
+struct Address {
+  enum class Space { kBlock, kArena, kConstants };
+  Space space = Space::kArena;
+  int index = 0;  // Which block or arena.
+  uint64_t offset = 0;
+};
+
+class MemoryPlan {
+ public:
+  // Places what is not in an arena: inputs, constants, and outputs, which are written straight to
+  // their locations wherever that is sound.
+  explicit MemoryPlan(const Graph& graph);
+
+  // Places the rest, with `scratch_bytes` for each node, in arenas of at most `largest_arena`
+  // bytes. Throws, naming the layer, if one tensor is larger than that.
+  void PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t largest_arena);
+
+  const Address& address(ValueId value) const { return addresses_[roots_[value]]; }
+  const Address& scratch(size_t position) const { return addresses_[roots_.size() + position]; }
+  // The outputs that must be copied to their locations after the last node.
+  const std::vector<Output>& copies() const { return copies_; }
+
+  const std::vector<uint64_t>& arena_bytes() const { return arena_bytes_; }
+  uint64_t constant_bytes() const { return constant_bytes_; }
+
+ private:
+  bool CanWriteInPlace(const Output& output) const;
+  // Whether a Map may write `output` over `input`.
+  bool CanOverwrite(int position, ValueId input, ValueId output) const;
+
+  const Graph& graph_;
+  std::vector<int> producers_;
+  std::vector<ValueId> roots_;      // The value whose memory a view shares; else the value itself.
+  std::vector<int> last_reads_;     // By root.
+  std::vector<Address> addresses_;  // By root, then each node's scratch.
+  std::vector<Output> copies_;
+  std::vector<uint64_t> arena_bytes_;
+  uint64_t constant_bytes_ = 0;
+};
+
+}  // namespace lionet

@@ -1,0 +1,200 @@
+#include "runtime/program.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/stopwatch.h"
+
+namespace lionet {
+namespace {
+
+std::unique_ptr<Kernel> PrepareKernel(Device& device, const Graph& graph, const MemoryPlan& plan,
+                                      const Node& node) {
+  Signature signature{*node.As<Op>(), graph.Types(node.inputs), graph.Types(node.outputs)};
+  for (const auto* values : {&node.inputs, &node.outputs}) {
+    for (const ValueId value : *values) {
+      signature.alignment = std::gcd(signature.alignment, plan.address(value).offset);
+    }
+  }
+  try {
+    return device.Prepare(signature);
+  } catch (const Error& error) {
+    throw Error(error.kind(), fmt::format("layer '{}': {}", node.scope.layer, error.what()));
+  }
+}
+
+// Seconds a call, from enough calls in one capture to hide the cost of launching and waiting.
+double TimeRepeated(Backend& backend, const std::function<void()>& enqueue) {
+  const auto time = [&](int repeats) {
+    const std::function<void()> run = backend.Capture([&] {
+      for (int i = 0; i < repeats; ++i) enqueue();
+    });
+    run();
+    backend.Finish();
+    const Stopwatch watch;
+    run();
+    backend.Finish();
+    return watch.seconds() / repeats;
+  };
+  constexpr double kSeconds = 0.01;
+  return time(static_cast<int>(std::clamp(kSeconds / time(1), 1.0, 100.0)));
+}
+
+}  // namespace
+
+Program::Program(Device& device, const Graph& graph) : device_(device) {
+  MemoryPlan plan(graph);
+  std::vector<std::unique_ptr<Kernel>> kernels(graph.nodes.size());
+  std::vector<uint64_t> scratch_bytes(graph.nodes.size());
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    if (graph.nodes[position].As<Op>() == nullptr) continue;
+    kernels[position] = PrepareKernel(device, graph, plan, graph.nodes[position]);
+    scratch_bytes[position] = kernels[position]->scratch_bytes();
+  }
+  plan.PlanArenas(scratch_bytes, device.backend().info().largest_allocation);
+  for (const uint64_t bytes : plan.arena_bytes()) arenas_.push_back(device.Allocate(bytes));
+  constants_ = device.Allocate(plan.constant_bytes());
+  AddSteps(graph, plan, std::move(kernels));
+}
+
+void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
+                       std::vector<std::unique_ptr<Kernel>> kernels) {
+  const auto region = [&](ValueId value) {
+    return Region{plan.address(value), graph.types[value].bytes()};
+  };
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    const Node& node = graph.nodes[position];
+    Step step;
+    for (const ValueId input : node.inputs) step.inputs.push_back(region(input));
+    for (const ValueId output : node.outputs) step.outputs.push_back(region(output));
+    if (const Op* op = node.As<Op>()) {
+      step.kernel = std::move(kernels[position]);
+      step.scratch = {plan.scratch(position), step.kernel->scratch_bytes()};
+      step.label = {node.scope.layer, std::string(OpName(*op)), step.kernel->implementation(),
+                    Flops(*op, graph.Types(node.inputs))};
+    } else if (const auto* send = node.As<node::Send>()) {
+      step.kind = Step::Kind::kSend;
+      step.peer = send->to;
+      step.value = node.inputs[0];
+    } else if (const auto* receive = node.As<node::Receive>()) {
+      step.kind = Step::Kind::kReceive;
+      step.peer = receive->from;
+      step.value = node.outputs[0];
+    } else {
+      if (const auto* constant = node.As<node::Constant>()) {
+        device_.backend().Upload(std::as_bytes(std::span(constant->numbers)),
+                                 Resolve(step.outputs[0], {}));
+      }
+      continue;
+    }
+    steps_.push_back(std::move(step));
+  }
+  for (const Output& output : plan.copies()) {
+    Step& step = steps_.emplace_back();
+    step.kind = Step::Kind::kCopy;
+    step.inputs = {region(output.value)};
+    step.outputs = {{{Address::Space::kBlock, output.location.block, output.location.offset},
+                     step.inputs[0].bytes}};
+  }
+}
+
+Buffer Program::Resolve(const Region& region, const Blocks& blocks) const {
+  if (region.bytes == 0) return {};
+  const auto& [space, index, offset] = region.address;
+  const Buffer& whole = space == Address::Space::kBlock   ? blocks[index]
+                        : space == Address::Space::kArena ? arenas_[index]
+                                                          : constants_;
+  CHECK(offset + region.bytes <= whole.size && whole.offset % kAlignment == 0) << "block " << index;
+  return whole.View(offset, region.bytes);
+}
+
+void Program::Enqueue(const Blocks& blocks, Span span) {
+  for (size_t position = span.begin; position < span.end; ++position) {
+    const Step& step = steps_[position];
+    arguments_.inputs.clear();
+    arguments_.outputs.clear();
+    for (const Region& input : step.inputs) arguments_.inputs.push_back(Resolve(input, blocks));
+    for (const Region& output : step.outputs) arguments_.outputs.push_back(Resolve(output, blocks));
+    arguments_.scratch = Resolve(step.scratch, blocks);
+    if (step.kind == Step::Kind::kKernel) {
+      step.kernel->Enqueue(arguments_);
+    } else if (step.kind == Step::Kind::kCopy) {
+      device_.backend().Copy(arguments_.inputs[0], arguments_.outputs[0]);
+    }
+  }
+}
+
+std::vector<Program::Transfer> Program::Transfers(const Blocks& blocks) const {
+  std::vector<Transfer> transfers;
+  for (size_t position = 0; position < size(); ++position) {
+    const Step& step = steps_[position];
+    const bool outgoing = step.kind == Step::Kind::kSend;
+    if (!outgoing && step.kind != Step::Kind::kReceive) continue;
+    transfers.push_back({position, outgoing, step.peer, step.value,
+                         Resolve(outgoing ? step.inputs[0] : step.outputs[0], blocks)});
+  }
+  return transfers;
+}
+
+std::optional<Program::Span> Program::Uses(const std::vector<int>& blocks, uint64_t offset,
+                                           uint64_t bytes) const {
+  const auto touches = [&](const Region& region) {
+    const Address& at = region.address;
+    return at.space == Address::Space::kBlock && std::ranges::count(blocks, at.index) > 0 &&
+           at.offset < offset + bytes && offset < at.offset + region.bytes;
+  };
+  std::optional<Span> span;
+  for (size_t position = 0; position < size(); ++position) {
+    if (std::ranges::any_of(steps_[position].inputs, touches) ||
+        std::ranges::any_of(steps_[position].outputs, touches)) {
+      span = Span{span ? span->begin : position, position + 1};
+    }
+  }
+  return span;
+}
+
+std::vector<KernelTime> Program::Profile(const Blocks& blocks) {
+  std::vector<KernelTime> times;
+  for (size_t position = 0; position < size(); ++position) {
+    if (steps_[position].kind != Step::Kind::kKernel) continue;
+    times.push_back(steps_[position].label);
+    times.back().seconds =
+        TimeRepeated(device_.backend(), [&] { Enqueue(blocks, {position, position + 1}); });
+  }
+  return times;
+}
+
+std::function<void()> Capture(Device& device, Program& program, const Blocks& blocks,
+                              const Pauses& pauses, const std::function<void()>& epilogue) {
+  std::vector<std::function<void()>> actions;
+  size_t done = 0;
+  const auto capture_up_to = [&](size_t end) {
+    if (end == done) return;
+    const Program::Span span{std::exchange(done, end), end};
+    actions.push_back(device.backend().Capture([&program, blocks, span, epilogue] {
+      program.Enqueue(blocks, span);
+      if (span.end == program.size() && epilogue) epilogue();
+    }));
+  };
+  for (const auto& [position, pause] : pauses) {
+    capture_up_to(position);
+    actions.push_back(pause);
+  }
+  capture_up_to(program.size());
+  return [actions = std::move(actions)] {
+    for (const std::function<void()>& action : actions) action();
+  };
+}
+
+uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation) {
+  MemoryPlan plan(graph);
+  plan.PlanArenas(std::vector<uint64_t>(graph.nodes.size()), largest_allocation);
+  return std::accumulate(plan.arena_bytes().begin(), plan.arena_bytes().end(),
+                         plan.constant_bytes());
+}
+
+}  // namespace lionet
