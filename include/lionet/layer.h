@@ -1,0 +1,117 @@
+// A layer is one function from its settings and sources to its output. It knows no device and has
+// no backward code. Register it under the names that a job gives as `type` or `user_type`:
+//
+//   Tensor Square(LayerContext& layer) {
+//     const Tensor x = layer.Source(0);
+//     return x.With(x.value * x.value);
+//   }
+//   const Registration<Layer> kSquareLayer({"Square"}, {Square});
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "lionet/job.pb.h"
+#include "lionet/registry.h"
+#include "lionet/value.h"
+
+namespace lionet {
+
+// What passes between layers. The first axis is the batch: one piece of it, not the whole.
+struct Tensor {
+  Value value;
+  // Whether `value` is N,H,W,C. A job always speaks of N,C,H,W.
+  bool channels_last = false;
+
+  // Another value in the same layout.
+  Tensor With(Value other) const {
+    Tensor tensor = *this;
+    tensor.value = other;
+    return tensor;
+  }
+  // The axis of `value` that holds the channels or features.
+  int feature_axis() const { return channels_last ? value.rank() - 1 : 1; }
+};
+
+// The same elements in the job's order, N,C,H,W.
+Tensor ChannelsFirst(const Tensor& x);
+// As N,H,W,C. A tensor of three axes is an image of one channel; fewer throws.
+Tensor AsImage(const Tensor& x);
+// [N, all else], in the job's order.
+Tensor Flatten(const Tensor& x);
+
+struct ParameterSpec {
+  std::string role;  // Where the job names none, the parameter is "<layer>.<role>".
+  Shape shape;       // Whole, and as checkpoints hold it.
+  // Where the job has no `init`: uniform with variance 1 / fan_in or, if that is 0, all `fill`.
+  int64_t fan_in = 0;
+  float fill = 0;
+  // The axis that FeatureShare cuts, if any.
+  std::optional<int> feature_axis = std::nullopt;
+  // [F, C, K...], to be delivered as [F, K..., C].
+  bool filters = false;
+};
+
+struct FeatureRange {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// Any of these, and the layer itself, may throw an Error; Lionet adds the file, line and layer.
+class LayerContext {
+ public:
+  virtual ~LayerContext() = default;
+
+  virtual const LayerProto& conf() const = 0;
+  virtual bool training() const = 0;
+  virtual Graph& graph() const = 0;
+
+  // A layer must use every source that the job lists.
+  virtual Tensor Source(int index) = 0;
+  // The int32 labels [N] of a source. The data is checked to lie in [0, classes).
+  virtual Value Labels(int index, int64_t classes) = 0;
+
+  // The layer's next parameter, in the order of its `param` blocks.
+  virtual Value Parameter(const ParameterSpec& spec) = 0;
+  // The next parameter as a moving average, out of the updater's reach. After each training step
+  // it is (1 - momentum) * itself + momentum * the batch's mean of `sample`.
+  virtual Value RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
+                               float momentum) = 0;
+  // Passes over a `param` block that these settings leave without a use.
+  virtual void SkipParameter() = 0;
+
+  // Numbers in [0, 1) in the shape of `like`: new at each step and call, and for one sample and
+  // element the same however the batch or the features are split.
+  virtual Value Uniform(const Tensor& like) = 0;
+
+  // Training minimises the sum of these values, divided by the size of the whole batch.
+  virtual void AddObjective(Value per_sample) = 0;
+  // Reported as a mean over the samples. The "loss" of several layers is added up.
+  virtual void AddMetric(const std::string& name, Value per_sample) = 0;
+
+  // For an input layer: its records [N, shape...], from the reader of its `store_conf`.
+  virtual Value Records(const Shape& shape) = 0;
+  // For an input layer: its "mean_file" or "std_file", as [shape...].
+  virtual Value RecordStatistic(const std::string& field, const Shape& shape) = 0;
+
+  // For a layer that splits by feature: which of its `features` outputs this call is to compute, in
+  // whole multiples of `granule`. Unless the job splits the layer, that is all of them.
+  virtual FeatureRange FeatureShare(int64_t features, int64_t granule) = 0;
+  // For a layer whose features are independent: this call's share of a source's features.
+  virtual Tensor SourceShare(int index) = 0;
+  // How many features or channels a whole source has.
+  virtual int64_t SourceFeatures(int index) = 0;
+};
+
+struct Layer {
+  enum Split {
+    kWhole,     // Under `partition_dim: 1` it is still split by batch.
+    kByFeature  // It calls FeatureShare or SourceShare, and returns that share of its output.
+  };
+
+  std::function<Tensor(LayerContext&)> build;
+  Split split = kWhole;
+};
+
+}  // namespace lionet

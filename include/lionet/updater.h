@@ -1,0 +1,35 @@
+// Updaters, rate schedules and initialisers. Each is registered under the names that a job gives as
+// `type` or `user_type`:  const Registration<Updater> kSignUpdater({"Sign"}, SignDescent);
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "lionet/job.pb.h"
+#include "lionet/random.h"
+#include "lionet/registry.h"
+#include "lionet/value.h"
+
+namespace lionet {
+
+// One step of a flat run of parameters. Runs are cut anywhere, so an updater must be element-wise.
+struct Update {
+  Value value;     // To be replaced with the new value.
+  Value gradient;  // The batch's mean, clipped, with weight decay added.
+  Value rate;      // One number: the schedule's rate times `lr_scale`.
+  // What the updater keeps between steps, by name, in the shape of `value`. It starts at 0 and is
+  // kept in checkpoints. Assign the new state to the result.
+  std::function<Value&(const std::string& name)> state;
+};
+
+using Updater = std::function<void(const UpdaterProto&, Update&)>;
+
+// The learning rate at a step.
+using Schedule = std::function<double(const LRGenProto&, int64_t step)>;
+
+// Fills a whole parameter, in the order of its checkpointed `shape`.
+using Initializer = std::function<void(const ParamGenProto&, const Shape& shape,
+                                       const RandomStream&, std::span<float> values)>;
+
+}  // namespace lionet

@@ -1,0 +1,41 @@
+// y = (x - mean) / sqrt(variance + epsilon) * scale + shift, for each channel of [N, C, H, W] or
+// feature of [N, C]. Training takes the statistics of its own piece of the batch; evaluation takes
+// their running averages, in which the variance is the unbiased one.
+// Parameters, each [C]: scale, shift, running mean, running variance.
+#include <algorithm>
+
+#include "lionet/layer.h"
+
+namespace lionet {
+namespace {
+
+Tensor BatchNormalization(LayerContext& layer) {
+  const BMProto& conf = layer.conf().bm_conf();
+  const Tensor source = layer.SourceShare(0);
+  const Tensor x = source.value.rank() == 2 ? source : AsImage(source);
+  const auto spec = [channels = layer.SourceFeatures(0)](const char* role, float fill) {
+    return ParameterSpec{.role = role, .shape = {channels}, .fill = fill, .feature_axis = 0};
+  };
+  const Value scale = layer.Parameter(spec("weight", 1));
+  const Value shift = layer.Parameter(spec("bias", 0));
+  const auto running = [&](const char* role, float fill, std::optional<Value> sample) {
+    return layer.RunningAverage(spec(role, fill), sample, conf.momentum());
+  };
+  if (!layer.training()) {
+    const Value mean = running("running_mean", 0, std::nullopt);
+    const Value gain = scale / Sqrt(running("running_var", 1, std::nullopt) + conf.epsilon());
+    return x.With((x.value - mean) * gain + shift);
+  }
+  const Normalized batch = BatchNorm(x.value, scale, shift, conf.epsilon());
+  const int64_t count = x.value.type().elements() / x.value.size(-1);
+  running("running_mean", 0, batch.mean);
+  running("running_var", 1,
+          batch.variance * (static_cast<float>(count) / std::max<int64_t>(1, count - 1)));
+  return x.With(batch.output);
+}
+
+const Registration<Layer> kBatchNormLayer({"kBatchNorm", "kBM", "kCudnnBM"},
+                                          {BatchNormalization, Layer::kByFeature});
+
+}  // namespace
+}  // namespace lionet

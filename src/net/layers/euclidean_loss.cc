@@ -1,0 +1,27 @@
+// Sources: a prediction a, then a target b, with as many values a sample. The output is the loss:
+//   loss = sum of (a - b)^2;  objective = loss / 2, with no gradient for b, as in SINGA
+#include "base/fail.h"
+#include "lionet/layer.h"
+
+namespace lionet {
+namespace {
+
+Tensor EuclideanLoss(LayerContext& layer) {
+  const Tensor prediction = Flatten(layer.Source(0));
+  const Value target = Flatten(layer.Source(1)).value;
+  if (prediction.value.shape() != target.shape()) {
+    throw BadInput("'{}' predicts {} values a sample, but the target '{}' has {}; make them equal",
+                   layer.conf().srclayers(0), prediction.value.size(1), layer.conf().srclayers(1),
+                   target.size(1));
+  }
+  const Value difference = prediction.value - StopGradient(target);
+  const Value loss = Sum(difference * difference, 1);
+  layer.AddObjective(loss * 0.5F);
+  layer.AddMetric("loss", loss);
+  return prediction.With(loss);
+}
+
+const Registration<Layer> kEuclideanLossLayer({"kEuclideanLoss"}, {EuclideanLoss});
+
+}  // namespace
+}  // namespace lionet

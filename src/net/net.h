@@ -1,0 +1,108 @@
+// From a job's layers to the graph of one phase.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "graph/differentiate.h"
+#include "graph/graph.h"
+#include "job/job.h"
+#include "net/parameters.h"
+
+namespace lionet {
+
+// The blocks of a net's graph, as one worker sees them.
+struct NetBlock {
+  enum : int {
+    kSharedValues,  // The parameters that the servers hold.
+    kSharedGradients,
+    kOwnValues,  // The parameters that this worker holds.
+    kOwnGradients,
+    kFeed,     // All that comes from the host each step.
+    kMetrics,  // Running sums, one for each row of each metric.
+  };
+};
+
+// Some rows of a batch, and the worker that runs the layers which are not split by feature.
+struct Piece {
+  int64_t rows = 0;
+  int worker = 0;
+};
+
+// A feed block opens with a header: the learning rate, then each piece's counter for random draws
+// (see Draw), each on its own kAlignment bytes. Its data follows.
+uint64_t CounterOffset(size_t piece);
+
+struct Feed {
+  enum class Kind {
+    kRecords,
+    kLabels,
+    kWeights,  // In evaluation, 1 for a real row and 0 for padding.
+  };
+  Kind kind = Kind::kRecords;
+  int input = 0;  // Which of the net's inputs.
+  int piece = 0;
+  uint64_t offset = 0;
+};
+
+struct NetInput {
+  const LayerProto* layer = nullptr;
+  int64_t record_size = 0;
+  int64_t classes = 0;  // Labels must be below this; 0 if no layer reads them.
+};
+
+// The metric of one piece: its sum over the samples is that of these floats, over `positions`.
+struct Metric {
+  int name = 0;  // Index into Net::metric_names.
+  int worker = 0;
+  Range floats;
+  int64_t positions = 1;
+};
+
+struct LayerSummary {
+  std::string name;
+  std::string type;
+  Shape shape;  // Of one sample of its output, in the job's order.
+  int64_t parameters = 0;
+};
+
+struct Net {
+  // All workers' nodes, not yet fused. Its outputs are the metrics and, in training, the gradients.
+  Graph graph;
+  std::vector<Term> objective;
+  std::vector<Piece> pieces;
+  std::vector<NetInput> inputs;
+  std::vector<Feed> feeds;
+  std::vector<uint64_t> feed_bytes;  // By worker.
+  std::vector<std::string> metric_names;
+  std::vector<Metric> metrics;
+  int64_t metric_floats = 0;
+  std::vector<LayerSummary> layers;
+};
+
+// The numbers of an input layer's "mean_file" or "std_file".
+using StatisticReader = std::function<std::vector<float>(const LayerProto&, const std::string&)>;
+
+struct NetPlan {
+  Phase phase = kTrain;
+  int64_t batch = 0;  // The rows of the whole batch, which divide the objective.
+  std::vector<Piece> pieces;
+  int workers = 1;  // How many share each layer that is split by feature.
+  // Where it is empty, no file is read, and stand-ins keep the graph's form.
+  StatisticReader read_statistic;
+};
+
+// Adds the net's parameters to `table`, unless they are there. Errors name the job's line.
+Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table);
+
+// The batch size on which the inputs of a phase agree.
+int64_t PhaseBatchSize(const Job& job, Phase phase);
+
+// Whether the job asks for a split by feature of any layer that can have one.
+bool SplitsByFeature(const Job& job);
+
+// One worker's part of a net, with every pass applied, ready to become a Program.
+Graph WorkerGraph(const Net& net, int worker);
+
+}  // namespace lionet

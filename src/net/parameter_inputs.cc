@@ -1,0 +1,159 @@
+#include "net/parameter_inputs.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "net/layout.h"
+#include "net/net.h"
+
+namespace lionet {
+namespace {
+
+Location ShardLocation(const Shard& shard, int shared_block, int own_block) {
+  return {shard.holder == kServers ? shared_block : own_block, shard.offset * sizeof(float)};
+}
+
+const ParamProto& Block(const Job& job, const ParameterUse& use) {
+  const std::vector<const LayerProto*> trained = job.Layers(kTrain);
+  const auto namesake = std::ranges::find(trained, use.layer.name(), &LayerProto::name);
+  for (const LayerProto* layer : {namesake == trained.end() ? &use.layer : *namesake, &use.layer}) {
+    if (use.position < layer->param_size()) return layer->param(use.position);
+  }
+  return ParamProto::default_instance();
+}
+
+}  // namespace
+
+const ParamProto& ParameterInputs::Owner(const ParamProto& conf) const {
+  std::set<const ParamProto*> visited;
+  const ParamProto* owner = &conf;
+  while (!owner->share_from().empty()) {
+    if (!visited.insert(owner).second) {
+      throw BadInput("`share_from` leads from '{}' round in a circle", conf.name());
+    }
+    // SINGA's checkpoints and logs put "0#" before each name.
+    const std::string& written = owner->share_from();
+    const std::string wanted = written.starts_with("0#") ? written.substr(2) : written;
+    std::vector<std::string> names;
+    owner = nullptr;
+    for (const LayerProto& layer : job_.proto().neuralnet().layer()) {
+      for (const ParamProto& other : layer.param()) {
+        names.push_back(other.name());
+        if (owner == nullptr && other.name() == wanted) owner = &other;
+      }
+    }
+    if (owner == nullptr) {
+      throw BadInput("`share_from` names '{}', which is no parameter of this job.{}", wanted,
+                     Suggestion(wanted, names));
+    }
+  }
+  return *owner;
+}
+
+Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
+  const ParamProto& conf = Block(job_, use);
+  const ParamProto& owner = Owner(conf);
+  if (owner.has_user_type() || owner.type() != kParam) {
+    throw BadInput("parameters have no types; for other behaviour, write an updater or a layer");
+  }
+  const std::string name =
+      owner.name().empty() ? use.layer.name() + "." + use.spec.role : owner.name();
+  Parameter& parameter = table_.Declare(name, owner, use.spec,
+                                        use.spec.feature_axis ? use.shares : std::vector<Range>());
+  const std::pair user(&use.layer, use.position);
+  users_[&parameter].insert(user);
+  if (&owner == &conf) {
+    const auto& first = owners_.try_emplace(&parameter, user).first->second;
+    if (first != user) {
+      throw BadInput(
+          "its parameter '{}' has the name of one of layer '{}'; rename it, and use `share_from` "
+          "if the two are to be tied",
+          name, first.first->name());
+    }
+    parameter.spec = use.spec;
+  }
+  return parameter;
+}
+
+const Shard& ParameterInputs::LocalShard(const Parameter& parameter) const {
+  return parameter.shards.size() == 1 ? parameter.shards[0] : parameter.shards[graph_.scope.worker];
+}
+
+Value ParameterInputs::Input(const Shard& shard) {
+  const Copy copy(&shard, shard.holder == kServers ? graph_.scope.worker : shard.holder);
+  if (!inputs_.contains(copy)) {
+    const int reader = std::exchange(graph_.scope.worker, copy.second);
+    const Location location = ShardLocation(shard, NetBlock::kSharedValues, NetBlock::kOwnValues);
+    inputs_.emplace(copy, graph_.AddInput({shard.shape}, location));
+    graph_.scope.worker = reader;
+  }
+  return inputs_.at(copy);
+}
+
+Value ParameterInputs::Whole(const Parameter& parameter) {
+  std::vector<Value> parts;
+  parts.reserve(parameter.shards.size());
+  for (const Shard& shard : parameter.shards) parts.push_back(Input(shard));
+  const Value stored = Concat(parts, parameter.layout.feature_axis.value_or(0));
+  return parameter.layout.filters ? Transpose(stored, ChannelsFirstOrder(stored.rank())) : stored;
+}
+
+Value ParameterInputs::Read(const Parameter& parameter, const ParameterUse& use) {
+  const ParameterSpec& spec = use.spec;
+  const ParameterSpec& layout = parameter.layout;
+  const int axis = spec.feature_axis.value_or(0);
+  const Range wanted = spec.feature_axis && !use.shares.empty() ? use.shares[graph_.scope.worker]
+                                                                : Range{0, spec.shape[axis]};
+  if (spec.shape == layout.shape && spec.filters == layout.filters) {
+    const bool cut_alike = spec.feature_axis == layout.feature_axis;
+    for (const Shard& shard : parameter.shards) {
+      if (cut_alike && shard.features == wanted) return Input(shard);
+    }
+  }
+  // A tied parameter that is stored for another use.
+  const Value share =
+      Slice(Reshape(Whole(parameter), spec.shape), axis, wanted.first, wanted.size());
+  return spec.filters ? Transpose(share, ChannelsLastOrder(share.rank())) : share;
+}
+
+void ParameterInputs::AddSample(const Parameter& parameter, Value sample) {
+  const Shard& shard = LocalShard(parameter);
+  if (sample.shape() != shard.shape) {
+    throw BadInput("the running average '{}' is {}, but its sample is {}", parameter.name,
+                   ToString(shard.shape), ToString(sample.shape()));
+  }
+  const auto [sum, first] = samples_.try_emplace({&shard, graph_.scope.worker}, sample);
+  if (!first) sum->second = sum->second + sample;
+}
+
+void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int workers) {
+  std::vector<ValueId> variables;
+  variables.reserve(inputs_.size());
+  for (const auto& input : inputs_) variables.push_back(input.second.id());
+  const std::vector<std::optional<Value>> found = Differentiate(graph_, objective, variables);
+  std::map<Copy, Value> gradients = samples_;
+  auto gradient = found.begin();
+  for (const auto& input : inputs_) {
+    if (const std::optional<Value>& value = *gradient++) gradients.emplace(input.first, *value);
+  }
+
+  for (const Parameter& parameter : table_.parameters()) {
+    // As in SINGA, the gradients of tied uses are averaged.
+    const float share = 1.0F / std::max<size_t>(1, users_[&parameter].size());
+    for (const Shard& shard : parameter.shards) {
+      for (int worker = 0; worker < workers; ++worker) {
+        if (shard.holder != kServers && shard.holder != worker) continue;
+        graph_.scope = {parameter.name, worker};
+        const auto known = gradients.find({&shard, worker});
+        // The view makes it this worker's value, wherever it was computed.
+        const Value value = known == gradients.end() ? Fill(graph_, shard.shape, 0)
+                                                     : StopGradient(known->second) * share;
+        graph_.AddOutput(value,
+                         ShardLocation(shard, NetBlock::kSharedGradients, NetBlock::kOwnGradients));
+      }
+    }
+  }
+}
+
+}  // namespace lionet

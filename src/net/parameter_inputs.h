@@ -1,0 +1,58 @@
+// A net's parameters as values of its graph, and their gradients as its outputs.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graph/differentiate.h"
+#include "net/parameters.h"
+
+namespace lionet {
+
+// A layer's request for the parameter at one position of its list.
+struct ParameterUse {
+  const LayerProto& layer;
+  int position;
+  const ParameterSpec& spec;
+  // The features of each worker, if the layer is split by feature; else empty.
+  const std::vector<Range>& shares;
+};
+
+// Every method adds its nodes in the graph's current scope, and so on that scope's worker.
+class ParameterInputs {
+ public:
+  ParameterInputs(const Job& job, Graph& graph, ParameterTable& table)
+      : job_(job), graph_(graph), table_(table) {}
+
+  // Follows `share_from`, and gives an evaluation layer the parameter of its training namesake.
+  Parameter& Resolve(const ParameterUse& use);
+  // The parameter, or this worker's share of it, in the shape and order that the layer asked for.
+  Value Read(const Parameter& parameter, const ParameterUse& use);
+  // Adds to what takes the place of the gradient of a running average.
+  void AddSample(const Parameter& parameter, Value sample);
+
+  // Makes each of `workers` write every gradient of its blocks, as zeros if it has no other.
+  void AddGradientOutputs(const std::vector<Term>& objective, int workers);
+
+ private:
+  using Copy = std::pair<const Shard*, int>;  // A shard on one worker.
+
+  const ParamProto& Owner(const ParamProto& conf) const;
+  const Shard& LocalShard(const Parameter& parameter) const;
+  Value Input(const Shard& shard);
+  Value Whole(const Parameter& parameter);
+
+  const Job& job_;
+  Graph& graph_;
+  ParameterTable& table_;
+  std::map<Copy, Value> inputs_;
+  std::map<Copy, Value> samples_;
+  // The (layer, position) pairs that use each parameter, and the one that owns it.
+  std::map<const Parameter*, std::set<std::pair<const LayerProto*, int>>> users_;
+  std::map<const Parameter*, std::pair<const LayerProto*, int>> owners_;
+};
+
+}  // namespace lionet

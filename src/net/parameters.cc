@@ -1,0 +1,120 @@
+#include "net/parameters.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "lionet/updater.h"
+#include "net/lookup.h"
+#include "runtime/backend.h"
+
+namespace lionet {
+namespace {
+
+// Calls copy(index in the whole parameter, index in the block, count) for each run of a shard.
+template <typename Copy>
+void ForEachRun(const Parameter& parameter, const Shard& shard, const Copy& copy) {
+  const Shape& shape = parameter.layout.shape;
+  const int axis = parameter.layout.feature_axis.value_or(0);
+  const int64_t outer = ElementCount({shape.begin(), shape.begin() + axis});
+  const int64_t inner = ElementCount({shape.begin() + axis + 1, shape.end()});
+  if (!parameter.layout.filters) {
+    const int64_t run = shard.features.size() * inner;
+    for (int64_t i = 0; i < outer; ++i) {
+      copy((i * shape[axis] + shard.features.first) * inner, shard.offset + i * run, run);
+    }
+    return;
+  }
+  // [F, C, taps] in the whole, [F, taps, C] in the block.
+  const int64_t channels = shape[1];
+  const int64_t taps = inner / channels;
+  for (int64_t f = 0; f < shard.features.size(); ++f) {
+    for (int64_t c = 0; c < channels; ++c) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        copy((shard.features.first + f) * inner + c * taps + tap,
+             shard.offset + f * inner + tap * channels + c, 1);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& conf,
+                                   const ParameterSpec& spec, const std::vector<Range>& shares) {
+  if (const auto found = by_name_.find(name); found != by_name_.end()) {
+    const Shape& known = found->second->layout.shape;
+    if (ElementCount(known) != ElementCount(spec.shape)) {
+      throw BadInput("it needs parameter '{}' as {}, but another layer or phase has it as {}", name,
+                     ToString(spec.shape), ToString(known));
+    }
+    return *found->second;
+  }
+  if (name.starts_with("state/") || name == "__metadata__") {
+    throw BadInput("checkpoints reserve the parameter name '{}'; choose another", name);
+  }
+  Parameter& parameter = parameters_.emplace_back(Parameter{name, &conf, spec, spec, {}});
+  by_name_[name] = &parameter;
+  const int axis = spec.feature_axis.value_or(0);
+  const auto add_shard = [&](int holder, Range features) {
+    Shape shape = spec.shape;
+    shape[axis] = features.size();
+    if (spec.filters) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+    parameter.shards.push_back({holder, features, shape, block_sizes_[holder]});
+    block_sizes_[holder] += RoundUp(ElementCount(shape), kAlignment / sizeof(float));
+  };
+  if (shares.empty()) add_shard(holder_, {0, spec.shape.at(axis)});
+  for (int worker = 0; worker < std::ssize(shares); ++worker) add_shard(worker, shares[worker]);
+  return parameter;
+}
+
+int64_t ParameterTable::BlockSize(int holder) const {
+  const auto found = block_sizes_.find(holder);
+  return found == block_sizes_.end() ? 0 : found->second;
+}
+
+int64_t ParameterTable::WeightCount() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters_) {
+    if (parameter.rule != Parameter::Rule::kAverage) count += ElementCount(parameter.spec.shape);
+  }
+  return count;
+}
+
+void CopyToBlock(const Parameter& parameter, const Shard& shard, std::span<const float> whole,
+                 std::span<float> block) {
+  ForEachRun(parameter, shard, [&](int64_t in_whole, int64_t in_block, int64_t count) {
+    std::copy_n(&whole[in_whole], count, &block[in_block]);
+  });
+}
+
+void CopyFromBlock(const Parameter& parameter, const Shard& shard, std::span<const float> block,
+                   std::span<float> whole) {
+  ForEachRun(parameter, shard, [&](int64_t in_whole, int64_t in_block, int64_t count) {
+    std::copy_n(&block[in_block], count, &whole[in_whole]);
+  });
+}
+
+std::vector<float> InitialValues(const Job& job, const Parameter& parameter) {
+  const ParameterSpec& spec = parameter.spec;
+  std::vector<float> values(ElementCount(spec.shape));
+  const RandomStream random = RandomStream(job.proto().seed()).Fork("init").Fork(parameter.name);
+  if (!parameter.conf->has_init()) {
+    ParamGenProto init;
+    init.set_value(spec.fan_in > 0 ? std::sqrt(3.0F / spec.fan_in) : spec.fill);
+    (*Registry<Initializer>::Find(spec.fan_in > 0 ? "kUniform" : "kConstant"))(init, spec.shape,
+                                                                               random, values);
+    return values;
+  }
+  const ParamGenProto& init = parameter.conf->init();
+  const Initializer& initializer = Lookup<Initializer>(job, init, "initialiser");
+  try {
+    initializer(init, spec.shape, random, values);
+  } catch (const Error& error) {
+    throw BadInput("{}: parameter '{}': {}", job.Where(init), parameter.name, error.what());
+  }
+  return values;
+}
+
+}  // namespace lionet

@@ -1,0 +1,128 @@
+#include "net/update_graph.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "graph/passes.h"
+#include "net/lookup.h"
+#include "runtime/backend.h"
+
+namespace lionet {
+namespace {
+
+// Neighbouring parameters that are updated alike, and so by one kernel.
+struct Run {
+  Range range;
+  const Parameter* like;
+};
+
+bool UpdatedAlike(const Parameter& a, const Parameter& b) {
+  return a.rule == b.rule && a.momentum == b.momentum &&
+         a.conf->lr_scale() == b.conf->lr_scale() && a.conf->wd_scale() == b.conf->wd_scale();
+}
+
+std::vector<Run> Runs(const ParameterTable& table, int holder, Range range) {
+  std::vector<Run> runs;
+  for (const Parameter& parameter : table.parameters()) {
+    for (const Shard& shard : parameter.shards) {
+      const Range part{std::max(range.first, shard.offset),
+                       std::min(range.end, shard.offset + ElementCount(shard.shape))};
+      if (shard.holder != holder || part.size() <= 0) continue;
+      if (!runs.empty() && UpdatedAlike(*runs.back().like, parameter)) {
+        runs.back().range.end = part.end;
+      } else {
+        runs.push_back({part, &parameter});
+      }
+    }
+  }
+  return runs;
+}
+
+const UpdaterProto& UpdaterConf(const Job& job) {
+  if (!job.proto().updater().has_learning_rate()) {
+    throw BadInput(
+        "{}: training needs an updater with a learning rate, such as "
+        "updater {{ type: kSGD learning_rate {{ type: kFixed base_lr: 0.01 }} }}",
+        job.Where(job.proto(), "updater"));
+  }
+  return job.proto().updater();
+}
+
+}  // namespace
+
+UpdateRule::UpdateRule(const Job& job)
+    : conf_(UpdaterConf(job)),
+      updater_(Lookup<Updater>(job, conf_, "updater")),
+      schedule_(Lookup<Schedule>(job, conf_.learning_rate(), "learning rate")) {
+  // A dry run shows which states the updater keeps under these settings.
+  Graph graph;
+  Value any = Fill(graph, {1}, 0);
+  Update update{any, any, any, [&](const std::string& name) -> Value& {
+                  if (std::ranges::count(state_names_, name) == 0) state_names_.push_back(name);
+                  return any;
+                }};
+  updater_(conf_, update);
+}
+
+float UpdateRule::Rate(int64_t step) const {
+  return static_cast<float>(schedule_(conf_.learning_rate(), step));
+}
+
+Graph UpdateRule::BuildGraph(const ParameterTable& table, int holder, Range range,
+                             bool in_place) const {
+  Graph graph;
+  graph.scope.layer = "update";
+  const Value rate = graph.AddInput({{1}}, {UpdateBlock::kRate, 0});
+  uint64_t check_offset = 0;
+  for (const Run& run : Runs(table, holder, range)) {
+    const Parameter& like = *run.like;
+    if (in_place && like.rule == Parameter::Rule::kFixed) continue;
+    const auto at = [&](int block, size_t slot) {
+      return Location{block, (slot * range.size() + run.range.first - range.first) * sizeof(float)};
+    };
+    const auto read = [&](Location from) { return graph.AddInput({{run.range.size()}}, from); };
+    std::vector<Value> version;
+    for (size_t slot = 0; slot <= state_names_.size(); ++slot) {
+      version.push_back(read(at(UpdateBlock::kVersion, slot)));
+    }
+    const std::vector<Value> before = version;
+    Value gradient = read(at(UpdateBlock::kGradients, 0));
+
+    if (like.rule == Parameter::Rule::kAverage) {
+      version[0] = version[0] * (1 - like.momentum) + gradient * like.momentum;
+    } else if (like.rule == Parameter::Rule::kUpdater) {
+      if (conf_.clip_high() > conf_.clip_low()) {
+        gradient = Min(Max(gradient, conf_.clip_low()), conf_.clip_high());
+      }
+      const float decay = conf_.weight_decay() * like.conf->wd_scale();
+      if (decay > 0) gradient = gradient + version[0] * decay;
+      Update update{version[0], gradient, rate * like.conf->lr_scale(),
+                    [&](const std::string& name) -> Value& {
+                      return version.at(1 + (std::ranges::find(state_names_, name) -
+                                        state_names_.begin()));
+                    }};
+      updater_(conf_, update);
+      version[0] = update.value;
+    }
+
+    for (size_t slot = 0; slot < version.size(); ++slot) {
+      if (in_place && version[slot].id() == before[slot].id()) continue;
+      graph.AddOutput(version[slot],
+                      at(in_place ? UpdateBlock::kVersion : UpdateBlock::kNewVersion, slot));
+    }
+    if (!in_place) {
+      graph.AddOutput(Sum(version[0], 0), {UpdateBlock::kChecks, check_offset});
+      check_offset += kAlignment;
+    }
+  }
+  return FuseMaps(std::move(graph));
+}
+
+uint64_t CheckBytes(const Graph& update) {
+  return kAlignment * std::ranges::count_if(update.outputs, [](const Output& output) {
+           return output.location.block == UpdateBlock::kChecks;
+         });
+}
+
+}  // namespace lionet

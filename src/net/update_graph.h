@@ -1,0 +1,46 @@
+// The graph of one update, over a range of a flat parameter block.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "lionet/updater.h"
+#include "net/parameters.h"
+
+namespace lionet {
+
+// The blocks of an update graph. A *version* is the range's values followed by each of the
+// updater's states, all of the range's size.
+struct UpdateBlock {
+  enum : int {
+    kGradients,
+    kRate,        // One float.
+    kVersion,     // Read; and written too, by an update in place.
+    kNewVersion,  // Written by an update that is not in place.
+    kChecks,      // Likewise: a float every kAlignment bytes, all finite if the new values are.
+  };
+};
+
+class UpdateRule {
+ public:
+  // Throws if the job's updater or schedule is missing or unknown.
+  explicit UpdateRule(const Job& job);
+
+  float Rate(int64_t step) const;
+  const std::vector<std::string>& state_names() const { return state_names_; }
+
+  // `range` is in floats of the holder's block, and starts on a multiple of kAlignment bytes.
+  Graph BuildGraph(const ParameterTable& table, int holder, Range range, bool in_place) const;
+
+ private:
+  const UpdaterProto& conf_;
+  const Updater& updater_;
+  const Schedule& schedule_;
+  std::vector<std::string> state_names_;
+};
+
+// The bytes of an update graph's kChecks block.
+uint64_t CheckBytes(const Graph& update);
+
+}  // namespace lionet

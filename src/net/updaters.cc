@@ -1,0 +1,76 @@
+// The updaters, with SINGA's formulas: the rate is inside SGD's momentum, delta is inside the
+// square root, and Adam and AdaMax have no bias correction. Each fuses into one pass over memory.
+#include "lionet/updater.h"
+
+namespace lionet {
+namespace {
+
+// average = decay * average + (1 - decay) * sample; returns it.
+Value Blend(Value& average, float decay, Value sample) {
+  return average = average * decay + sample * (1 - decay);
+}
+
+void Sgd(const UpdaterProto& conf, Update& update) {
+  const Value step = update.gradient * update.rate;
+  if (conf.momentum() > 0) {
+    Value& velocity = update.state("velocity");
+    velocity = velocity * conf.momentum() - step;
+    update.value = update.value + velocity;
+  } else {
+    update.value = update.value - step;
+  }
+}
+
+void Nesterov(const UpdaterProto& conf, Update& update) {
+  Value& descent = update.state("descent");
+  const Value carried = descent * conf.momentum();
+  descent = carried + update.gradient * update.rate;
+  update.value = update.value - (descent * (1 + conf.momentum()) - carried);
+}
+
+void AdaGrad(const UpdaterProto& conf, Update& update) {
+  Value& squares = update.state("sum_of_squares");
+  squares = squares + update.gradient * update.gradient;
+  update.value = update.value - update.gradient * update.rate / Sqrt(squares + conf.delta());
+}
+
+Value MeanSquare(Update& update, float decay) {
+  return Blend(update.state("mean_square"), decay, update.gradient * update.gradient);
+}
+
+void RmsProp(const UpdaterProto& conf, Update& update) {
+  const Value square = MeanSquare(update, conf.rmsprop_conf().rho());
+  update.value = update.value - update.gradient * update.rate / Sqrt(square + conf.delta());
+}
+
+void AdaDelta(const UpdaterProto& conf, Update& update) {
+  const float rho = conf.adadelta_conf().rho();
+  const Value square = MeanSquare(update, rho);
+  Value& square_step = update.state("mean_square_step");
+  const Value step =
+      update.gradient * Sqrt(square_step + conf.delta()) / Sqrt(square + conf.delta());
+  Blend(square_step, rho, step * step);
+  update.value = update.value - step * update.rate;
+}
+
+void Adam(const UpdaterProto& conf, Update& update) {
+  const Value mean = Blend(update.state("mean"), conf.adam_conf().beta1(), update.gradient);
+  const Value square = MeanSquare(update, conf.adam_conf().beta2());
+  update.value = update.value - mean * update.rate / Sqrt(square + conf.delta());
+}
+
+void AdaMax(const UpdaterProto& conf, Update& update) {
+  const Value mean = Blend(update.state("mean"), conf.adammax_conf().beta1(), update.gradient);
+  Value& peak = update.state("peak");
+  peak = Max(peak * conf.adammax_conf().beta2(), Abs(update.gradient)) + conf.delta();
+  update.value = update.value - mean * update.rate / peak;
+}
+
+const Registration<Updater> kUpdaters[] = {
+    {{"kSGD"}, Sgd},           {{"kNesterov"}, Nesterov}, {{"kAdaGrad"}, AdaGrad},
+    {{"kRMSProp"}, RmsProp},   {{"kAdaDelta"}, AdaDelta}, {{"kAdam"}, Adam},
+    {{"kAdamMax"}, AdaMax},
+};
+
+}  // namespace
+}  // namespace lionet
