@@ -21,4 +21,7 @@ Error RunFailed(fmt::format_string<Args...> format, Args&&... args) {
   return {Error::Kind::kRunFailed, fmt::format(format, std::forward<Args>(args)...)};
 }
 
+// Inside a `catch`: the exception in hand, whatever its type, as an Error.
+Error CurrentError();
+
 }  // namespace lionet

@@ -205,7 +205,6 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
   const Location location{NetBlock::kMetrics, net.metric_floats * sizeof(float)};
   graph().AddOutput(graph().AddInput(addend.type(), location) + addend, location);
   net.metrics.push_back({static_cast<int>(known - net.metric_names.begin()),
-                         worker_,
                          {net.metric_floats, net.metric_floats + count},
                          count / rows()});
   net.metric_floats += RoundUp(count, kAlignment / sizeof(float));

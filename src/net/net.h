@@ -55,7 +55,6 @@ struct NetInput {
 // The metric of one piece: its sum over the samples is that of these floats, over `positions`.
 struct Metric {
   int name = 0;  // Index into Net::metric_names.
-  int worker = 0;
   Range floats;
   int64_t positions = 1;
 };

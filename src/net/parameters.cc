@@ -96,16 +96,15 @@ void CopyFromBlock(const Parameter& parameter, const Shard& shard, std::span<con
   });
 }
 
-std::vector<float> InitialValues(const Job& job, const Parameter& parameter) {
+void Initialize(const Job& job, const Parameter& parameter, std::span<float> values) {
   const ParameterSpec& spec = parameter.spec;
-  std::vector<float> values(ElementCount(spec.shape));
   const RandomStream random = RandomStream(job.proto().seed()).Fork("init").Fork(parameter.name);
   if (!parameter.conf->has_init()) {
     ParamGenProto init;
     init.set_value(spec.fan_in > 0 ? std::sqrt(3.0F / spec.fan_in) : spec.fill);
     (*Registry<Initializer>::Find(spec.fan_in > 0 ? "kUniform" : "kConstant"))(init, spec.shape,
                                                                                random, values);
-    return values;
+    return;
   }
   const ParamGenProto& init = parameter.conf->init();
   const Initializer& initializer = Lookup<Initializer>(job, init, "initialiser");
@@ -114,7 +113,6 @@ std::vector<float> InitialValues(const Job& job, const Parameter& parameter) {
   } catch (const Error& error) {
     throw BadInput("{}: parameter '{}': {}", job.Where(init), parameter.name, error.what());
   }
-  return values;
 }
 
 }  // namespace lionet

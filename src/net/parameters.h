@@ -65,7 +65,8 @@ void CopyToBlock(const Parameter& parameter, const Shard& shard, std::span<const
 void CopyFromBlock(const Parameter& parameter, const Shard& shard, std::span<const float> block,
                    std::span<float> whole);
 
-// The values that the job's `init`, or the layer's default, gives the parameter.
-std::vector<float> InitialValues(const Job& job, const Parameter& parameter);
+// Fills a whole parameter as the job's `init`, or the layer's default, says. With no room in
+// `values`, it only checks the settings.
+void Initialize(const Job& job, const Parameter& parameter, std::span<float> values);
 
 }  // namespace lionet

@@ -140,18 +140,18 @@ std::vector<Program::Transfer> Program::Transfers(const Blocks& blocks) const {
   return transfers;
 }
 
-std::optional<Program::Span> Program::Uses(const std::vector<int>& blocks, uint64_t offset,
+Program::Span Program::Uses(const std::vector<int>& blocks, uint64_t offset,
                                            uint64_t bytes) const {
   const auto touches = [&](const Region& region) {
     const Address& at = region.address;
     return at.space == Address::Space::kBlock && std::ranges::count(blocks, at.index) > 0 &&
            at.offset < offset + bytes && offset < at.offset + region.bytes;
   };
-  std::optional<Span> span;
+  Span span;
   for (size_t position = 0; position < size(); ++position) {
     if (std::ranges::any_of(steps_[position].inputs, touches) ||
         std::ranges::any_of(steps_[position].outputs, touches)) {
-      span = Span{span ? span->begin : position, position + 1};
+      span = {span.end > 0 ? span.begin : position, position + 1};
     }
   }
   return span;

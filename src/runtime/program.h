@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -50,7 +49,7 @@ class Program {
 
   std::vector<Transfer> Transfers(const Blocks& blocks) const;
   // From the first to the last instruction that touches any of these bytes of these blocks.
-  std::optional<Span> Uses(const std::vector<int>& blocks, uint64_t offset, uint64_t bytes) const;
+  Span Uses(const std::vector<int>& blocks, uint64_t offset, uint64_t bytes) const;
 
   // Times each kernel on its own. It leaves junk in the outputs.
   std::vector<KernelTime> Profile(const Blocks& blocks);

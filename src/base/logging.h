@@ -1,0 +1,14 @@
+// glog's set-up. Logs are for finding faults afterwards; what the user must see is printed instead.
+#pragma once
+
+#include <string>
+
+namespace lionet {
+
+// Keeps all but fatal messages off standard error, and out of /tmp. Call it before any logging.
+void InitLogging();
+
+// From now on, appends this process's log to `path`.
+void StartLog(const std::string& path);
+
+}  // namespace lionet

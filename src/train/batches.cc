@@ -1,0 +1,96 @@
+#include "train/batches.h"
+
+#include <array>
+#include <cstring>
+
+#include "data/dataset.h"
+
+namespace lionet {
+namespace {
+
+// Normal values and uniform labels, for timing without files.
+class RandomDataset final : public Dataset {
+ public:
+  RandomDataset(const NetInput& input, RandomStream random) : input_(input), random_(random) {}
+
+  int64_t size() const override { return int64_t{1} << 30; }
+  void Read(int64_t index, std::span<float> values) const override {
+    const RandomStream record = random_.Fork(index);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = record.Normal(i);
+  }
+  bool has_labels() const override { return true; }
+  int32_t Label(int64_t index) const override {
+    return static_cast<int32_t>(random_.Bits(index) % input_.classes);
+  }
+  std::string Where(int64_t /*index*/) const override { return "random data"; }
+
+ private:
+  NetInput input_;
+  RandomStream random_;
+};
+
+template <typename T>
+void Put(std::span<std::byte> feed, uint64_t offset, const T& value) {
+  std::memcpy(&feed[offset], &value, sizeof value);
+}
+
+}  // namespace
+
+Batches::Batches(const Model& model, Phase phase)
+    : model_(model),
+      phase_(phase),
+      random_(RandomStream(model.job().proto().seed()).Fork(Phase_Name(phase))) {
+  for (const NetInput& input : model.AnyNet(phase).inputs) {
+    if (model.task() == Task::kBench) {
+      datasets_.push_back(std::make_unique<RandomDataset>(input, random_));
+    } else {
+      datasets_.push_back(OpenDataset(model.job(), *input.layer, input.classes));
+    }
+    // All inputs draw from one stream, so that files of the same length stay in step.
+    const StoreProto& store = input.layer->store_conf();
+    orders_.emplace_back(datasets_.back()->size(), store.shuffle(), store.random_skip(),
+                         random_.Fork("order"));
+  }
+}
+
+void Batches::FillHeader(const Pass& pass, int64_t number, std::span<std::byte> feed) const {
+  if (phase_ == kTrain) Put(feed, 0, model_.rule()->Rate(number));
+  const uint64_t key = random_.Fork("draws").Fork(number).key();
+  for (size_t piece = 0; piece < pass.first_rows.size(); ++piece) {
+    Put(feed, CounterOffset(piece),
+        std::array{static_cast<uint32_t>(key), static_cast<uint32_t>(key >> 32),
+                   static_cast<uint32_t>(pass.first_rows[piece])});
+  }
+}
+
+void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const {
+  FillHeader(pass, place.number, feed);
+  for (const Feed& part : pass.net->feeds) {
+    const Piece& piece = pass.net->pieces[part.piece];
+    if (piece.worker != pass.part) continue;
+    for (int64_t row = 0; row < piece.rows; ++row) {
+      const int64_t position = place.positions.first + pass.first_rows[part.piece] + row;
+      if (part.kind == Feed::Kind::kWeights) {
+        Put(feed, part.offset + row * sizeof(float), position < place.positions.end ? 1.0F : 0.0F);
+        continue;
+      }
+      const Dataset& dataset = *datasets_[part.input];
+      const int64_t record = orders_[part.input].RecordAt(position);
+      if (part.kind == Feed::Kind::kLabels) {
+        Put(feed, part.offset + row * sizeof(int32_t), dataset.Label(record));
+      } else {
+        const int64_t size = pass.net->inputs[part.input].record_size;
+        auto* records = reinterpret_cast<float*>(&feed[part.offset]);
+        dataset.Read(record, {records + row * size, static_cast<size_t>(size)});
+      }
+    }
+  }
+}
+
+StatisticReader FileStatistics(const Job& job) {
+  return [&job](const LayerProto& layer, const std::string& field) {
+    return field == "mean_file" ? ReadMeanFile(job, layer) : ReadStdFile(job, layer);
+  };
+}
+
+}  // namespace lionet

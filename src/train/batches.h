@@ -1,0 +1,44 @@
+// Fills a net's feed block with one phase's data. A batch is a function of its place in the stream
+// of records, so workers keep no position and any of them can make any piece.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "data/sample_order.h"
+#include "lionet/reader.h"
+#include "train/model.h"
+
+namespace lionet {
+
+struct BatchPlace {
+  int64_t number = 0;  // The training step, or which evaluation batch: it keys the random draws.
+  Range positions;     // In the stream. Rows of the batch beyond these are padding.
+};
+
+class Batches {
+ public:
+  // Opens and checks the files or, for a benchmark, makes records up.
+  Batches(const Model& model, Phase phase);
+
+  // How many records the first input has.
+  int64_t size() const { return datasets_.empty() ? model_.BatchSize(phase_) : datasets_[0]->size(); }
+
+  // The rate and the counters, which take CounterOffset(pieces) bytes.
+  void FillHeader(const Pass& pass, int64_t number, std::span<std::byte> feed) const;
+  // The header and the data.
+  void Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const;
+
+ private:
+  const Model& model_;
+  Phase phase_;
+  RandomStream random_;
+  std::vector<std::unique_ptr<Dataset>> datasets_;
+  std::vector<SampleOrder> orders_;
+};
+
+// Reads the mean and std files that a job names.
+StatisticReader FileStatistics(const Job& job);
+
+}  // namespace lionet

@@ -1,0 +1,83 @@
+#include "train/fit.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "runtime/devices.h"
+#include "runtime/program.h"
+
+namespace lionet {
+namespace {
+
+// Why the worker does not fit, or "".
+std::string Misfit(const Model& model, int worker, const DeviceInfo& device) {
+  // The rest is for the kernels' scratch, the driver and the libraries.
+  const uint64_t usable = device.memory_bytes / 10 * 9;
+  try {
+    const uint64_t need = WorkerMemory(model, worker, device.largest_allocation).total();
+    if (need <= usable) return "";
+    return fmt::format("it needs {}, and {} of the device's {} can be used", FormatBytes(need),
+                       FormatBytes(usable), FormatBytes(device.memory_bytes));
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+}  // namespace
+
+MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocation) {
+  const auto block = [&](const char* what, uint64_t bytes) {
+    if (bytes <= largest_allocation) return bytes;
+    throw BadInput("{} need one block of {}, but the device's largest allocation is {}", what,
+                   FormatBytes(bytes), FormatBytes(largest_allocation));
+  };
+  const uint64_t shared = model.table().BlockSize(kServers) * sizeof(float);
+  const uint64_t own = model.table().BlockSize(worker) * sizeof(float);
+  MemoryNeed need;
+  need.parameter_bytes = block("the parameters", shared) +
+                         block("the parameters and their updater state", own * model.slots());
+  if (model.topology().separate_servers == 0) {
+    // Two versions of its buckets, and room for the other workers' gradients of them.
+    need.parameter_bytes += 2 * shared * model.slots() / model.topology().servers() + shared / 2;
+  }
+  for (const Phase phase : model.phases()) {
+    const std::vector<Pass> passes = model.Passes(phase, worker);
+    if (phase == kTrain) need.parameter_bytes += (shared + own) * std::bit_width(passes.size());
+    std::set<const Net*> compiled;
+    for (const Pass& pass : passes) {
+      if (!compiled.insert(pass.net).second) continue;
+      need.batch_bytes += block("the inputs", pass.net->feed_bytes[pass.part]) +
+                          PlannedBytes(WorkerGraph(*pass.net, pass.part), largest_allocation);
+    }
+  }
+  return need;
+}
+
+void RequireFit(const Model& model, int worker, const DeviceInfo& device) {
+  const std::string reason = Misfit(model, worker, device);
+  if (reason.empty()) return;
+
+  // Bisects for the largest batch that fits; `fits` starts just below the least one possible.
+  int64_t too_large = 0;
+  for (const Phase phase : model.phases()) too_large = std::max(too_large, model.BatchSize(phase));
+  const int64_t none = model.topology().batch_shards - 1;
+  int64_t fits = none;
+  while (too_large - fits > 1) {
+    const int64_t batch = (fits + too_large) / 2;
+    const Model smaller(model.job(), {model.task(), model.topology(), nullptr, batch});
+    (Misfit(smaller, worker, device).empty() ? fits : too_large) = batch;
+  }
+  throw BadInput("{}: the net does not fit {}: {}. {}", model.job().source().path, Describe(device),
+                 reason,
+                 fits == none
+                     ? "No batch size would fit: make the net smaller, or split its large layers "
+                       "over several workers with `partition_dim: 1`."
+                     : fmt::format("A batch size of {} would fit, in every phase; or keep the "
+                                   "training batch, and raise `cluster {{ batch_shards }}`.",
+                                   fits));
+}
+
+}  // namespace lionet

@@ -1,0 +1,24 @@
+// Whether a worker's part of a job fits its device, known before anything is allocated.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/backend.h"
+#include "train/model.h"
+
+namespace lionet {
+
+struct MemoryNeed {
+  uint64_t parameter_bytes = 0;  // With gradients, updater state and any hosted server.
+  uint64_t batch_bytes = 0;      // Activations and feeds, without the kernels' scratch.
+
+  uint64_t total() const { return parameter_bytes + batch_bytes; }
+};
+
+// Throws if a tensor or block is larger than `largest_allocation`.
+MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocation);
+
+// Throws if the worker does not fit, naming the largest batch size that would.
+void RequireFit(const Model& model, int worker, const DeviceInfo& device);
+
+}  // namespace lionet

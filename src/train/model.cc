@@ -1,0 +1,118 @@
+#include "train/model.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "comm/mailbox.h"
+#include "job/phases.h"
+#include "runtime/backend.h"
+
+namespace lionet {
+
+Model::Model(const Job& job, const Options& options)
+    : job_(job),
+      task_(options.task),
+      topology_(options.topology),
+      partitioned_(topology_.workers > 1 && SplitsByFeature(job)),
+      // A lone worker keeps the parameters itself, so that nothing is copied or sent.
+      table_(topology_.processes() == 1 ? 0 : kServers) {
+  for (const Phase phase : {kTrain, kVal, kTest}) {
+    const bool runs = phase == kTrain ? task_ != Task::kTest
+                                      : (task_ == Task::kTrain ||
+                                         (task_ == Task::kTest && phase == kTest)) &&
+                                            EvaluationSteps(job, phase).has_value();
+    if (!runs) continue;
+    batches_[phase] = options.batch.value_or(PhaseBatchSize(job, phase));
+    BuildNets(phase, options.read_statistic);
+  }
+  if (task_ == Task::kTest && !Has(kTest)) {
+    throw BadInput(
+        "{}: the job has no test phase; give it an input layer with `include: kTest`, or set "
+        "`test_steps`",
+        job.source().path);
+  }
+  if (task_ != Task::kTest) rule_.emplace(job);
+  for (const Parameter& parameter : table_.parameters()) Initialize(job, parameter, {});
+  CutBuckets();
+}
+
+int Model::active_workers() const {
+  return partitioned_ || task_ == Task::kTest ? topology_.workers
+                                              : std::min(topology_.workers, topology_.batch_shards);
+}
+
+std::vector<Phase> Model::phases() const {
+  std::vector<Phase> phases;
+  phases.reserve(batches_.size());
+  for (const auto& entry : batches_) phases.push_back(entry.first);
+  return phases;
+}
+
+// Unless they are partitioned, workers evaluate whole batches, in turn.
+int64_t Model::PieceCount(Phase phase) const {
+  if (phase == kTrain) return topology_.batch_shards;
+  return partitioned_ ? std::min<int64_t>(topology_.workers, BatchSize(phase)) : 1;
+}
+
+void Model::BuildNets(Phase phase, const StatisticReader& read_statistic) {
+  const int64_t batch = BatchSize(phase);
+  const int64_t pieces = PieceCount(phase);
+  NetPlan plan{phase, batch, {}, 1, read_statistic};
+  if (partitioned_) {
+    plan.workers = topology_.workers;
+    for (int worker = 0; worker < plan.workers; ++worker) {
+      const Range own = Part(pieces, plan.workers, worker);
+      for (int64_t i = own.first; i < own.end; ++i) {
+        plan.pieces.push_back({Part(batch, pieces, i).size(), worker});
+      }
+    }
+    nets_[phase].emplace(batch, BuildNet(job_, plan, table_));
+    return;
+  }
+  // Pieces differ by a row at most, so two programs serve them all.
+  for (const int64_t rows : {CeilDiv(batch, pieces), batch / pieces}) {
+    plan.pieces = {{rows, 0}};
+    if (!nets_[phase].contains(rows)) nets_[phase].emplace(rows, BuildNet(job_, plan, table_));
+  }
+}
+
+std::vector<Pass> Model::Passes(Phase phase, int worker) const {
+  if (worker >= active_workers()) return {};
+  const int64_t batch = BatchSize(phase);
+  const int64_t pieces = PieceCount(phase);
+  if (partitioned_) {
+    Pass pass{&AnyNet(phase), worker, {}, worker};
+    for (int64_t i = 0; i < pieces; ++i) pass.first_rows.push_back(Part(batch, pieces, i).first);
+    return {pass};
+  }
+  const Range own = phase == kTrain ? Part(pieces, active_workers(), worker) : Range{0, 1};
+  std::vector<Pass> passes;
+  for (int64_t i = own.first; i < own.end; ++i) {
+    const Range rows = Part(batch, pieces, i);
+    passes.push_back({&nets_.at(phase).at(rows.size()), 0, {rows.first}, static_cast<int>(i)});
+  }
+  return passes;
+}
+
+// Equal buckets, dealt in turn, give every server the same bytes and a part of every large layer.
+void Model::CutBuckets() {
+  constexpr int64_t kGrain = kAlignment / sizeof(float);
+  const int64_t size = table_.BlockSize(kServers);
+  const int64_t count =
+      std::min(RoundUp(CeilDiv(size, kFrameFloats), topology_.servers()), size / kGrain);
+  for (int64_t i = 0; i < count; ++i) {
+    const Range grains = Part(size / kGrain, count, i);
+    buckets_.push_back(
+        {{grains.first * kGrain, grains.end * kGrain}, static_cast<int>(i % topology_.servers())});
+  }
+}
+
+Error Diverged(int64_t step, const std::string& what) {
+  return RunFailed(
+      "training has diverged: {} is NaN or infinite by step {}; lower the learning rate, or "
+      "normalise the data",
+      what, step);
+}
+
+}  // namespace lionet

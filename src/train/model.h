@@ -1,0 +1,109 @@
+// A job laid out over its processes. The driver and every process derive the same Model from the
+// same job, so only numbers ever travel between them.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "lionet/error.h"
+#include "net/net.h"
+#include "net/update_graph.h"
+
+namespace lionet {
+
+enum class Task { kTrain, kTest, kBench };
+
+struct Topology {
+  int workers = 1;
+  int separate_servers = 0;  // If 0, each worker hosts a server.
+  int batch_shards = 1;
+
+  int processes() const { return workers + separate_servers; }
+  int servers() const { return separate_servers > 0 ? separate_servers : workers; }
+  int ServerProcess(int server) const { return separate_servers > 0 ? workers + server : server; }
+};
+
+// One run of a net's program on one worker.
+struct Pass {
+  const Net* net = nullptr;
+  int part = 0;                     // Whose nodes, feeds and metrics in the net are this worker's.
+  std::vector<int64_t> first_rows;  // Where each of the net's pieces starts in the batch.
+  int leaf = 0;                     // The place of its gradient in the tree of sums.
+};
+
+// A range of the servers' block that travels, and is updated, as one.
+struct Bucket {
+  Range floats;
+  int server = 0;
+};
+
+class Model {
+ public:
+  struct Options {
+    Task task = Task::kTrain;
+    Topology topology;
+    StatisticReader read_statistic = nullptr;
+    std::optional<int64_t> batch = std::nullopt;  // In place of the job's, in every phase.
+  };
+
+  // Builds every net that the task runs, and throws on whatever is wrong with them.
+  Model(const Job& job, const Options& options);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  const Job& job() const { return job_; }
+  Task task() const { return task_; }
+  const Topology& topology() const { return topology_; }
+  const ParameterTable& table() const { return table_; }
+  // Absent in a test.
+  const std::optional<UpdateRule>& rule() const { return rule_; }
+  // The parameters, and each of the updater's states.
+  int slots() const { return 1 + (rule_ ? static_cast<int>(rule_->state_names().size()) : 0); }
+  const std::vector<Bucket>& buckets() const { return buckets_; }
+
+  // Whether workers share the features of some layer, and so run every batch together.
+  bool partitioned() const { return partitioned_; }
+  // Workers beyond these have no piece of the batch. They are spares, which only host a server.
+  int active_workers() const;
+  // How many gradients a step sums: one a piece or, if partitioned, one a worker.
+  int leaves() const { return partitioned_ ? topology_.workers : topology_.batch_shards; }
+
+  std::vector<Phase> phases() const;
+  bool Has(Phase phase) const { return batches_.contains(phase); }
+  int64_t BatchSize(Phase phase) const { return batches_.at(phase); }
+  // What a worker runs, in order, for a training step or for an evaluation batch of its own.
+  std::vector<Pass> Passes(Phase phase, int worker) const;
+  // Any of the phase's nets, for what they have in common: inputs, metrics and layers.
+  const Net& AnyNet(Phase phase) const { return nets_.at(phase).begin()->second; }
+
+ private:
+  int64_t PieceCount(Phase phase) const;
+  void BuildNets(Phase phase, const StatisticReader& read_statistic);
+  void CutBuckets();
+
+  const Job& job_;
+  Task task_;
+  Topology topology_;
+  bool partitioned_;
+  ParameterTable table_;
+  std::optional<UpdateRule> rule_;
+  std::map<Phase, int64_t> batches_;
+  std::map<Phase, std::map<int64_t, Net>> nets_;  // By their rows.
+  std::vector<Bucket> buckets_;
+};
+
+// Whether an event with these settings happens at `step`.
+inline bool Fires(int64_t step, int64_t frequency, int64_t after) {
+  return frequency > 0 && step >= after && (step - after) % frequency == 0;
+}
+
+inline bool CheckpointDue(const Model& model, int64_t step) {
+  const JobProto& job = model.job().proto();
+  return model.task() == Task::kTrain && Fires(step, job.checkpoint_freq(), job.checkpoint_after());
+}
+
+// `what` is the thing that is NaN or infinite.
+Error Diverged(int64_t step, const std::string& what);
+
+}  // namespace lionet

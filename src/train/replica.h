@@ -1,0 +1,59 @@
+// One worker's copy or share of the model on its device, with each of its passes captured once.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "train/exchange.h"
+#include "train/phase_runner.h"
+#include "train/tree_sum.h"
+
+namespace lionet {
+
+class Replica {
+ public:
+  Replica(const Model& model, int worker, Device& device, Exchange& exchange);
+
+  PhaseRunner& runner(Phase phase) { return runners_.at(phase); }
+
+  // Runs a pass that has been fed. In training, the first pass waits for each bucket of `step` at
+  // its first use; the last sends each bucket's gradient after its last use, and updates the
+  // worker's own parameters.
+  void Run(Phase phase, size_t pass, int64_t step);
+
+  // The parameters that this worker holds, and their updater state (see UpdateBlock).
+  Buffer own_version() const { return own_version_; }
+
+  std::vector<KernelTime> Profile();
+
+ private:
+  // A sum of this worker's gradients over one subtree.
+  struct Gradients {
+    Buffer shared;
+    Buffer own;
+  };
+
+  Blocks Bind(const PhaseRunner::Compiled& compiled, const Gradients& gradients) const;
+  Blocks UpdateBlocks(Buffer feed) const;
+  void AddTransfers(const Program& program, const Blocks& blocks, Pauses& pauses);
+  void CaptureEvaluation(Phase phase);
+  void CaptureTraining();
+  // `depth` is where the pass leaves its gradient, `subtrees` the stack after its merges.
+  void CaptureTrainingPass(size_t index, size_t depth, const std::vector<Range>& subtrees);
+
+  const Model& model_;
+  Device& device_;
+  Exchange& exchange_;
+  Adder adder_;
+  uint64_t own_bytes_;
+  Buffer own_version_;
+  std::unique_ptr<Program> own_update_;
+  std::vector<Gradients> stack_;
+  std::map<Phase, PhaseRunner> runners_;
+  std::map<Phase, std::vector<std::function<void()>>> captured_;
+  int64_t step_ = 0;
+};
+
+}  // namespace lionet

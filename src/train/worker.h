@@ -1,0 +1,55 @@
+// A worker's loop. Within step t it validates, tests, checkpoints, trains one batch and reports, as
+// SINGA does: so checkpoint t holds t updates, and step 0 tests the untrained net.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "base/stopwatch.h"
+#include "train/replica.h"
+
+namespace lionet {
+
+class Worker {
+ public:
+  Worker(const Model& model, int rank, Device& device, Mailbox& mailbox, Server* server,
+         const ServeMail& serve_mail);
+
+  Exchange& exchange() { return exchange_; }
+  int64_t training_records();
+
+  void LoadState(const Letter& letter);
+  void Begin(int64_t step) { first_step_ = step_ = step; }
+  void SaveState();
+
+  wire::Done Train(int64_t end_step);
+  // `earlier_passes` is how many evaluations of `test_steps` batches the reader has made before.
+  void Evaluate(Phase phase, int64_t earlier_passes);
+  wire::Done Profile();
+
+  // To stop a job, the driver holds every worker, then names the latest step that one answered.
+  int64_t Hold();
+  void StopAt(int64_t step);
+
+ private:
+  void RunScheduledEvents();
+  void ReportTraining(bool last);
+
+  const Model& model_;
+  int rank_;
+  Device& device_;
+  Mailbox& mailbox_;
+  ServeMail serve_mail_;
+  Exchange exchange_;
+  Replica replica_;
+  int64_t first_step_ = 0;
+  int64_t step_ = 0;  // How many updates have been made.
+  int64_t stop_step_ = std::numeric_limits<int64_t>::max();
+  bool in_step_ = false;
+  bool held_ = false;
+  Stopwatch since_report_;
+  Stopwatch since_progress_;
+  double evaluation_seconds_ = 0;  // Since the last report.
+};
+
+}  // namespace lionet
