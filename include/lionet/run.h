@@ -1,0 +1,78 @@
+// Running a job from a program, as the `lionet` command does:
+//
+//   lionet::RunOptions options{.job = "lenet.conf", .workers = 2};
+//   lionet::Train(options);
+//
+// The calling process is the driver. Progress goes to standard error. A failure throws an Error.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lionet/error.h"
+
+namespace lionet {
+
+// Each member is the command-line option of the same name.
+struct RunOptions {
+  std::string job{};
+  std::vector<std::string> set{};
+  std::vector<std::string> plugins{};
+  std::optional<std::string> workspace{};
+  std::optional<int> steps{};
+  std::optional<int> batch{};
+
+  std::optional<std::string> device{};
+  std::optional<std::string> precision{};
+  std::optional<int> workers{};
+  std::optional<int> servers{};
+  std::optional<int> threads{};
+
+  bool resume = false;
+  bool overwrite = false;
+  std::optional<std::string> checkpoint{};
+
+  // The `lionet` program that workers and servers run; by default the one installed with the library.
+  std::optional<std::string> program{};
+};
+
+struct Metrics {
+  std::string phase;  // "train", "val" or "test"
+  int64_t step = 0;
+  int64_t samples = 0;
+  std::map<std::string, double> values;  // "loss", "accuracy", ...
+};
+
+struct TrainResult {
+  int64_t step = 0;  // How many updates the last checkpoint holds.
+  std::string checkpoint;
+  std::optional<Metrics> test;  // If the job has a test phase, and ran to its end.
+  int signal = 0;               // SIGINT, SIGTERM or SIGHUP, if one stopped the job early.
+};
+
+// While these run, they handle those three signals. Except in mid-training, one throws Interrupted.
+TrainResult Train(const RunOptions& options);
+
+enum class Weights {
+  kNewest,         // `options.checkpoint`, else the workspace's newest, else `checkpoint_path`.
+  kCheckpointPath  // The job's `checkpoint_path`, as SINGA's -test does.
+};
+Metrics Test(const RunOptions& options, Weights weights = Weights::kNewest);
+
+class Interrupted : public Error {
+ public:
+  explicit Interrupted(int signal) : Error(Kind::kRunFailed, "stopped"), signal_(signal) {}
+
+  int signal() const { return signal_; }
+
+ private:
+  int signal_;
+};
+
+// One line of JSON, as in metrics.jsonl.
+std::string ToJson(const Metrics& metrics);
+
+}  // namespace lionet

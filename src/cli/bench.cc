@@ -1,0 +1,126 @@
+// lionet bench
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
+#include "cli/bench_blas.h"
+#include "cli/command.h"
+#include "cli/job_options.h"
+#include "driver/cluster.h"
+#include "driver/origin.h"
+#include "driver/plan.h"
+#include "job/site.h"
+#include "runtime/devices.h"
+
+namespace lionet {
+namespace {
+
+struct Arguments {
+  RunOptions run;
+  std::optional<std::string> job;
+  std::optional<double> seconds;
+  bool profile = false;
+  bool blas = false;
+};
+
+void PrintProfile(const wire::Done& done, const std::string& device) {
+  double total = 0;
+  for (const wire::KernelTime& time : done.profile()) total += time.seconds();
+  constexpr std::string_view kRow = "{:<16} {:<15} {:>9} {:>6} {:>9}  {}\n";
+  fmt::print("Each kernel of worker 0, timed on its own, on {}\n", device);
+  fmt::print(kRow, "layer", "op", "ms", "share", "GFLOP/s", "implementation");
+  for (const wire::KernelTime& time : done.profile()) {
+    fmt::print(kRow, time.layer(), time.op(), fmt::format("{:.4f}", time.seconds() * 1e3),
+               fmt::format("{:.1f}%", 100 * time.seconds() / total),
+               time.flops() > 0 ? fmt::format("{:.0f}", time.flops() / time.seconds() / 1e9) : "",
+               time.implementation());
+  }
+  fmt::print("{} in {:.4f} ms\n", Counted(done.profile_size(), "kernel"), total * 1e3);
+}
+
+// As the peer is timed: a warm-up, a short run to size the rounds, then the median of five rounds.
+void BenchJob(const Arguments& given) {
+  const Stopwatch watch;
+  const RunOptions& run = given.run;
+  const Job job = LoadJob(run);
+  const Model model(job, {Task::kBench, ChooseTopology(job, run, Task::kBench)});
+  Cluster cluster(model, run);
+  {
+    JobState state(model, 0);
+    for (const Parameter& parameter : model.table().parameters()) {
+      InitializeParameter(model, parameter, state);
+    }
+    cluster.Begin(state);
+  }
+  int64_t step = 0;
+  uint64_t peak_bytes = 0;
+  const auto seconds_a_step = [&](int64_t steps) {
+    double seconds = 0;
+    for (const wire::Done& done : cluster.Run(wire::Order::kTrain, step += steps)) {
+      seconds = std::max(seconds, done.seconds());
+      peak_bytes = std::max(peak_bytes, done.allocated_bytes());
+    }
+    return seconds / steps;
+  };
+  seconds_a_step(1);
+  const double startup = watch.seconds();
+  seconds_a_step(2);
+  constexpr int kRounds = 5;
+  const double round_seconds = given.seconds.value_or(3) / kRounds;
+  const auto steps = std::max<int64_t>(1, round_seconds / seconds_a_step(2));
+  std::vector<double> rounds(kRounds);
+  for (double& round : rounds) round = seconds_a_step(steps);
+  std::ranges::sort(rounds);
+  const double median = rounds[kRounds / 2];
+
+  const std::string device = Join(cluster.WorkerDevices(), " and ");
+  if (given.profile) PrintProfile(cluster.Run(wire::Order::kProfile, 0)[0], device);
+  cluster.Exit();
+  const auto rounded = [](double value) { return std::round(value * 1e4) / 1e4; };
+  const nlohmann::ordered_json result = {
+      {"ms_per_step", rounded(median * 1e3)},
+      {"samples_per_s", rounded(model.BatchSize(kTrain) / median)},
+      {"batch", model.BatchSize(kTrain)},
+      {"params", model.table().WeightCount()},
+      {"device", device},
+      {"precision", run.precision.value_or("fp32")},
+      {"workers", model.topology().workers},
+      {"threads", WorkerThreads(run, model.active_workers())},
+      {"peak_bytes", peak_bytes},
+      {"startup_s", rounded(startup)},
+      {"compile_s", rounded(cluster.ready(0).compile_seconds())}};
+  fmt::print("{}\n", result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+std::function<int()> Define(Options& options) {
+  const auto given = std::make_shared<Arguments>();
+  options.Text("JOB", given->job, "The job file; its data files are not read");
+  options.Flag("--profile", given->profile, "Also time each kernel, by layer");
+  options.Flag("--blas", given->blas, "In place of a job: copy, axpy, dot, gemv and gemm rates");
+  options.Number("--seconds", given->seconds, 0, 3600, "About how long to time (default: 3)");
+  AddJobOptions(options, given->run);
+  return [given] {
+    RunOptions& run = given->run;
+    if (given->blas == given->job.has_value()) throw BadInput("bench takes a JOB, or else --blas");
+    if (given->blas) {
+      BenchBlas(*OpenDevice(
+          ChooseDevice(run.device.value_or("auto")).device,
+          {ChoosePrecision(run), false, WorkerThreads(run, 1), ReadSiteSettings().cache_folder}));
+    } else {
+      run.job = given->job.value_or("");
+      BenchJob(*given);
+    }
+    return 0;
+  };
+}
+
+const Registration<Command> kCommand({"bench"}, {"Time whole training steps on a random batch",
+                                                 "lionet bench lenet.conf --profile", Define});
+
+}  // namespace
+}  // namespace lionet

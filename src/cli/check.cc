@@ -1,0 +1,111 @@
+// lionet check
+#include <fmt/core.h>
+
+#include <limits>
+#include <memory>
+
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/job_options.h"
+#include "data/dataset.h"
+#include "driver/origin.h"
+#include "driver/plan.h"
+#include "graph/passes.h"
+#include "train/batches.h"
+#include "train/fit.h"
+
+namespace lionet {
+namespace {
+
+// Of one training step, forward and backward, over all workers: by layer.
+std::map<std::string, int64_t> StepFlops(const Model& model) {
+  std::map<std::string, int64_t> flops;
+  for (int worker = 0; worker < model.active_workers(); ++worker) {
+    for (const Pass& pass : model.Passes(kTrain, worker)) {
+      const Graph graph = Cut(Prune(pass.net->graph), pass.part);
+      for (const Node& node : graph.nodes) {
+        if (const Op* op = node.As<Op>()) {
+          flops[node.scope.layer] += Flops(*op, graph.Types(node.inputs));
+        }
+      }
+    }
+  }
+  return flops;
+}
+
+// Between processes: gradients, parameters and the values of a partitioned net.
+uint64_t StepBytes(const Model& model) {
+  uint64_t bytes = 0;
+  for (int worker = 0; worker < model.active_workers(); ++worker) {
+    const std::vector<Pass> passes = model.Passes(kTrain, worker);
+    const size_t gradients = Subtrees({passes[0].leaf, passes.back().leaf + 1}, model.leaves()).size();
+    for (const Bucket& bucket : model.buckets()) {
+      if (model.topology().ServerProcess(bucket.server) == worker) continue;
+      bytes += (gradients + 1) * bucket.floats.size() * sizeof(float);
+    }
+    const Graph graph = Cut(Prune(passes[0].net->graph), passes[0].part);
+    for (const Node& node : graph.nodes) {
+      if (node.As<node::Send>() != nullptr) bytes += graph.types[node.inputs[0]].bytes();
+    }
+  }
+  return bytes;
+}
+
+void PrintNet(const Model& model) {
+  std::map<std::string, int64_t> flops = StepFlops(model);
+  constexpr std::string_view kRow = "{:<16} {:<18} {:<14} {:>12} {:>14}\n";
+  fmt::print(kRow, "layer", "type", "sample shape", "parameters", "MFLOP a step");
+  int64_t total = 0;
+  for (const LayerSummary& layer : model.AnyNet(kTrain).layers) {
+    fmt::print(kRow, layer.name, layer.type, ToString(layer.shape), layer.parameters,
+               fmt::format("{:.1f}", flops[layer.name] / 1e6));
+    total += flops[layer.name];
+  }
+  const MemoryNeed memory = WorkerMemory(model, 0, std::numeric_limits<uint64_t>::max());
+  fmt::print("\nparameters  {}\n", model.table().WeightCount());
+  fmt::print("batch       {}, in {}\n", model.BatchSize(kTrain),
+             Counted(model.topology().batch_shards, "piece"));
+  fmt::print("arithmetic  {:.3f} GFLOP a step, in products and convolutions\n", total / 1e9);
+  fmt::print("memory      {} a worker: {} for parameters, {} for the batch\n",
+             FormatBytes(memory.total()), FormatBytes(memory.parameter_bytes),
+             FormatBytes(memory.batch_bytes));
+  fmt::print("processes   a driver, {}\n", Describe(model.topology()));
+  fmt::print("traffic     {} a step\n", FormatBytes(StepBytes(model)));
+}
+
+void CheckData(const Model& model) {
+  for (const Phase phase : model.phases()) {
+    for (const NetInput& input : model.AnyNet(phase).inputs) {
+      const LayerProto& layer = *input.layer;
+      // A job for benchmarks alone has no files.
+      const bool pathless = layer.has_store_conf() && !layer.store_conf().has_path();
+      fmt::print("{:<11} '{}': {}\n", Phase_Name(phase), layer.name(),
+                 pathless ? "no path, so only `lionet bench` can run it"
+                          : Counted(OpenDataset(model.job(), layer, input.classes)->size(), "record"));
+    }
+  }
+}
+
+std::function<int()> Define(Options& options) {
+  const auto run = std::make_shared<RunOptions>();
+  options.RequiredText("JOB", run->job, "The job file");
+  AddJobOptions(options, *run);
+  return [run] {
+    const Job job = LoadJob(*run);
+    const Topology topology = ChooseTopology(job, *run, Task::kTrain);
+    ProcessDevice(job, *run, topology, 0);
+    ChoosePrecision(*run);
+    PrintNet(Model(job, {Task::kTrain, topology}));
+    const Model model(job, {Task::kTrain, topology, FileStatistics(job)});
+    CheckData(model);
+    if (!job.proto().checkpoint_path().empty()) FreshState(model);
+    return 0;
+  };
+}
+
+const Registration<Command> kCommand({"check"},
+                                     {"Validate a job and its data, and show its layers and costs",
+                                      "lionet check lenet.conf --workers 4", Define});
+
+}  // namespace
+}  // namespace lionet

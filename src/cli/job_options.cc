@@ -1,0 +1,26 @@
+#include "cli/job_options.h"
+
+#include <filesystem>
+#include <limits>
+
+namespace lionet {
+
+void AddJobOptions(Options& options, RunOptions& run) {
+  constexpr int kAny = std::numeric_limits<int>::max();
+  run.program = std::filesystem::read_symlink("/proc/self/exe");
+  options.Text("--device", run.device,
+               "cpu, cuda[:N], opencl[:N] or auto; a list is dealt to the workers in turn");
+  options.Text("--precision", run.precision, "fp32 (the default), or tf32 on CUDA");
+  options.Integer("--workers", run.workers, 1, 256,
+                  "Worker processes, each hosting a share of the parameters");
+  options.Integer("--servers", run.servers, 0, 255, "Servers in processes of their own");
+  options.Integer("--threads", run.threads, 1, 1024,
+                  "CPU threads a worker (default: the cores, divided among the workers)");
+  options.Integer("--steps", run.steps, 0, kAny, "Training steps, in place of the job's");
+  options.Integer("--batch", run.batch, 1, kAny, "The training batch of all workers together");
+  options.Text("--workspace", run.workspace, "The folder for checkpoints, metrics and logs");
+  options.Repeated("--set", run.set, "Job text to merge over the file, such as 'seed: 7'");
+  options.Repeated("--plugin", run.plugins, "A shared library of your own layers or updaters");
+}
+
+}  // namespace lionet

@@ -1,0 +1,74 @@
+// A job's running processes: the driver starts them, brings them together, and watches them.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/mailbox.h"
+#include "driver/children.h"
+#include "driver/job_state.h"
+#include "driver/stop_signals.h"
+#include "lionet/run.h"
+#include "store/workspace.h"
+
+namespace lionet {
+
+// Any call that waits throws if a process fails or dies. Destroying it ends every process.
+class Cluster {
+ public:
+  // Returns when every process has opened its device and data, and has compiled its programs.
+  Cluster(const Model& model, const RunOptions& options);
+
+  const wire::Ready& ready(int process) const { return ready_.at(process); }
+  // The different devices of the workers, and why `auto` passed others over.
+  std::vector<std::string> WorkerDevices() const;
+  std::vector<ProcessRecord> Processes() const;
+
+  // Gives each process its part of the state. With a `log_dir`, each starts its log there.
+  void Begin(const JobState& state, const std::filesystem::path& log_dir = {});
+
+  void OrderWorkers(wire::Order::Kind kind, int64_t step = 0);
+  void OrderAll(wire::Order::Kind kind);
+
+  // The next letter, or nothing after a short while.
+  std::optional<Letter> Poll();
+  // Gives the active workers an order, and returns their answers by rank. Every other letter
+  // goes to `other`. A signal throws Interrupted.
+  std::vector<wire::Done> Run(wire::Order::Kind kind, int64_t step,
+                              const std::function<void(const Letter&)>& other = {});
+
+  // Lets the processes end by themselves, and throws if one does not do so cleanly.
+  void Exit();
+
+ private:
+  // A private folder for the job's sockets. Only its owner can reach them, and no port is opened.
+  class SocketFolder {
+   public:
+    SocketFolder();
+    SocketFolder(const SocketFolder&) = delete;
+    SocketFolder& operator=(const SocketFolder&) = delete;
+    ~SocketFolder();
+    std::string Address(int process) const;
+
+   private:
+    std::filesystem::path path_;
+  };
+
+  Letter Await();
+  wire::Setup CommonSetup(const RunOptions& options) const;
+  void Order(int process, wire::Order::Kind kind, int64_t step, const std::string& log_path = "");
+  std::string Describe(const Children::Ending& ending) const;
+
+  const Model& model_;
+  StopSignals signals_;
+  SocketFolder folder_;
+  Mailbox mailbox_;
+  Children children_;
+  std::vector<pid_t> pids_;
+  std::vector<wire::Ready> ready_;
+};
+
+}  // namespace lionet

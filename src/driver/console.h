@@ -1,0 +1,28 @@
+// What the driver shows on standard error: plain lines and, on a terminal, a bar below them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace lionet {
+
+// One line, in place of the bar if there is one.
+void Say(const std::string& line);
+
+struct Progress {
+  int64_t step = 0;
+  int64_t total_steps = 0;
+  std::optional<double> loss;
+  double samples_per_second = 0;
+  double seconds_left = 0;
+};
+
+// "[=====>    ] 1200/3000  loss 0.3127  6480 samples/s  0:18 left", in at most `columns`.
+std::string ProgressBar(const Progress& progress, int columns);
+
+// Draws the bar over the last one. In a pipe or file it does nothing.
+void ShowProgress(const Progress& progress);
+void ClearProgress();
+
+}  // namespace lionet

@@ -1,0 +1,119 @@
+#include "driver/job_state.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/fail.h"
+
+namespace lionet {
+namespace {
+
+// How many of the model's slots a checkpoint holds for this parameter.
+int SavedSlots(const Model& model, const Parameter& parameter) {
+  return parameter.rule == Parameter::Rule::kUpdater ? model.slots() : 1;
+}
+
+std::string TensorName(const Model& model, const Parameter& parameter, int slot) {
+  if (slot == 0) return parameter.name;
+  return fmt::format("state/{}/{}", parameter.name, model.rule().value().state_names()[slot - 1]);
+}
+
+// SINGA stores filters as [F, C * ky * kx], and a norm's vectors as [1, C, 1, 1].
+bool Fits(Shape stored, Shape wanted) {
+  if (wanted.size() > 2 && stored == Shape{wanted[0], ElementCount(wanted) / wanted[0]}) return true;
+  std::erase(stored, 1);
+  std::erase(wanted, 1);
+  return stored == wanted;
+}
+
+void Scatter(const Parameter& parameter, std::span<const float> whole, int slot, JobState& state) {
+  for (const Shard& shard : parameter.shards) {
+    CopyToBlock(parameter, shard, whole, state.blocks.at(shard.holder)[slot]);
+  }
+}
+
+bool AllFinite(const std::vector<float>& numbers) {
+  return std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); });
+}
+
+}  // namespace
+
+JobState::JobState(const Model& model, int64_t step) : step(step) {
+  for (const auto& [holder, size] : model.table().block_sizes()) {
+    for (int slot = 0; slot < model.slots(); ++slot) blocks[holder].emplace_back(size);
+  }
+}
+
+std::set<std::string> LoadParameters(const Model& model, const Checkpoint& checkpoint,
+                                     const std::string& source, bool updater_state,
+                                     JobState& state) {
+  std::set<std::string> loaded;
+  for (const Parameter& parameter : model.table().parameters()) {
+    for (int slot = 0; slot < (updater_state ? SavedSlots(model, parameter) : 1); ++slot) {
+      const auto found = checkpoint.tensors.find(TensorName(model, parameter, slot));
+      if (found == checkpoint.tensors.end()) continue;
+      const auto& [name, tensor] = *found;
+      if (!Fits(tensor.shape, parameter.spec.shape)) {
+        throw BadInput("{} is of another net: its '{}' is {}, but the job's is {}", source, name,
+                       ToString(tensor.shape), ToString(parameter.spec.shape));
+      }
+      if (!AllFinite(tensor.values)) {
+        throw BadInput("{}: '{}' holds a NaN or an infinity", source, name);
+      }
+      Scatter(parameter, tensor.values, slot, state);
+      loaded.insert(name);
+    }
+  }
+  return loaded;
+}
+
+void InitializeParameter(const Model& model, const Parameter& parameter, JobState& state) {
+  std::vector<float> whole(ElementCount(parameter.spec.shape));
+  Initialize(model.job(), parameter, whole);
+  Scatter(parameter, whole, 0, state);
+}
+
+Checkpoint ToCheckpoint(const Model& model, const JobState& state) {
+  Checkpoint checkpoint;
+  for (const Parameter& parameter : model.table().parameters()) {
+    for (int slot = 0; slot < SavedSlots(model, parameter); ++slot) {
+      const std::string name = TensorName(model, parameter, slot);
+      StoredTensor& tensor = checkpoint.tensors[name];
+      tensor.shape = parameter.spec.shape;
+      tensor.values.resize(ElementCount(tensor.shape));
+      for (const Shard& shard : parameter.shards) {
+        CopyFromBlock(parameter, shard, state.blocks.at(shard.holder)[slot], tensor.values);
+      }
+      if (!AllFinite(tensor.values)) throw Diverged(state.step, "'" + name + "'");
+    }
+  }
+  return checkpoint;
+}
+
+std::optional<JobState> StateCollector::Add(const Letter& letter) {
+  const wire::Floats& floats = letter.header.state();
+  if (floats.step() <= completed_step_) return std::nullopt;
+  if (!partial_.contains(floats.step())) {
+    int64_t total = 0;
+    for (const auto& block : model_.table().block_sizes()) total += block.second * model_.slots();
+    partial_.emplace(floats.step(), Partial{{model_, floats.step()}, {}, total});
+  }
+  Partial& partial = partial_.at(floats.step());
+  if (!partial.frames.emplace(floats.holder(), floats.slot(), floats.first()).second) {
+    return std::nullopt;
+  }
+  std::vector<float>& block = partial.state.blocks.at(floats.holder()).at(floats.slot());
+  const std::span<const std::byte> bytes = letter.frame.bytes();
+  const auto count = static_cast<int64_t>(bytes.size() / sizeof(float));
+  CHECK(floats.first() >= 0 && floats.first() + count <= std::ssize(block));
+  std::memcpy(&block[floats.first()], bytes.data(), count * sizeof(float));
+  partial.missing_floats -= count;
+  if (partial.missing_floats > 0) return std::nullopt;
+  completed_step_ = floats.step();
+  return std::move(partial_.extract(floats.step()).mapped().state);
+}
+
+}  // namespace lionet

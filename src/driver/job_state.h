@@ -1,0 +1,56 @@
+// A job's parameters and updater state in the driver's memory, between checkpoints, which hold
+// whole tensors by name, and processes, which hold flat blocks.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "comm/mailbox.h"
+#include "store/checkpoint.h"
+#include "train/model.h"
+
+namespace lionet {
+
+struct JobState {
+  // All zeros.
+  JobState(const Model& model, int64_t step);
+
+  int64_t step;
+  std::map<int, std::vector<std::vector<float>>> blocks;  // By holder, then slot.
+};
+
+// Loads each parameter that the checkpoint has, and returns their names. With `updater_state`, that
+// is loaded too. Throws, naming `source`, if a shape does not fit.
+std::set<std::string> LoadParameters(const Model& model, const Checkpoint& checkpoint,
+                                     const std::string& source, bool updater_state,
+                                     JobState& state);
+
+void InitializeParameter(const Model& model, const Parameter& parameter, JobState& state);
+
+// Without metadata. Throws if a number is not finite.
+Checkpoint ToCheckpoint(const Model& model, const JobState& state);
+
+// Puts the states of several steps together from the frames that their holders send.
+class StateCollector {
+ public:
+  explicit StateCollector(const Model& model) : model_(model) {}
+
+  // The state that this frame completes, if any. A frame that has come before is ignored.
+  std::optional<JobState> Add(const Letter& letter);
+
+ private:
+  struct Partial {
+    JobState state;
+    std::set<std::tuple<int, int, int64_t>> frames;
+    int64_t missing_floats;
+  };
+
+  const Model& model_;
+  std::map<int64_t, Partial> partial_;
+  int64_t completed_step_ = -1;
+};
+
+}  // namespace lionet

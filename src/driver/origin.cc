@@ -1,0 +1,190 @@
+#include "driver/origin.h"
+
+#include <google/protobuf/text_format.h>
+#include <google/protobuf/util/message_differencer.h>
+
+#include <cinttypes>
+#include <cstdio>
+#include <sstream>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "driver/console.h"
+#include "store/workspace.h"
+
+namespace lionet {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The N of a file named step<N>..., as both SINGA's and Lionet's checkpoints are.
+std::optional<int64_t> StepInName(const fs::path& path) {
+  int64_t step = 0;
+  const bool named = std::sscanf(path.filename().c_str(), "step%18" SCNd64, &step) == 1;
+  return named && step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+bool IsSingaName(const fs::path& path) {
+  return StepInName(path) && path.filename().string().find("-worker") != std::string::npos;
+}
+
+// The newest step that SINGA saved in a workspace, from all its workers' files.
+std::optional<Saved> FindSingaCheckpoint(const Job& job) {
+  std::map<int64_t, std::set<fs::path>> steps;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(job.workspace() / "checkpoint", absent)) {
+    if (!IsSingaName(entry.path()) || fs::is_empty(entry)) continue;
+    steps[StepInName(entry.path()).value_or(0)].insert(entry.path());
+  }
+  if (steps.empty()) return std::nullopt;
+  const auto& [step, files] = *steps.rbegin();
+  Saved saved{*files.begin(), {}, step};
+  for (const fs::path& file : files) saved.checkpoint.tensors.merge(ReadCheckpoint(file).tensors);
+  return saved;
+}
+
+std::vector<std::string> Missing(const Model& model, const std::set<std::string>& loaded) {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : model.table().parameters()) {
+    if (!loaded.contains(parameter.name)) names.push_back(parameter.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+std::optional<int64_t> Saved::Number(const std::string& key) const {
+  const auto found = checkpoint.metadata.find(key);
+  int64_t number = 0;
+  if (found == checkpoint.metadata.end() || !(std::istringstream(found->second) >> number)) {
+    return std::nullopt;
+  }
+  return number;
+}
+
+Saved OpenCheckpoint(const Job& job, const std::string& path) {
+  fs::path file = job.ResolveInput(path);
+  const std::optional<int64_t> step = StepInName(file);
+  if (step && IsSingaName(file) && !fs::exists(file)) {
+    const fs::path name = CheckpointPath("", *step).filename();
+    const fs::path own = job.ResolveInput(fs::path(path).replace_filename(name));
+    if (fs::exists(own)) file = own;
+  }
+  Saved saved{file, ReadCheckpoint(file)};
+  saved.step = saved.Number("step").value_or(step.value_or(0));
+  return saved;
+}
+
+std::optional<Saved> FindCheckpoint(const Job& job, const RunOptions& options) {
+  if (options.checkpoint) return OpenCheckpoint(job, *options.checkpoint);
+  const std::vector<int64_t> steps = CheckpointSteps(job.workspace());
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    try {
+      return OpenCheckpoint(job, CheckpointPath(job.workspace(), *step));
+    } catch (const Error& error) {
+      if (step + 1 == steps.rend()) throw;
+      Say(fmt::format("Taking the checkpoint before: {}", error.what()));
+    }
+  }
+  return FindSingaCheckpoint(job);
+}
+
+JobState FreshState(const Model& model) {
+  const Job& job = model.job();
+  JobState state(model, job.proto().step());
+  std::set<std::string> loaded;
+  for (int i = 0; i < job.proto().checkpoint_path_size(); ++i) {
+    try {
+      const Saved saved = OpenCheckpoint(job, job.proto().checkpoint_path(i));
+      std::set<std::string> names = LoadParameters(model, saved.checkpoint, saved.path, false, state);
+      Say(fmt::format("Loaded {} from {}", Counted(std::ssize(names), "parameter"),
+                      saved.path.string()));
+      loaded.merge(names);
+      if (model.task() == Task::kTest) state.step = saved.step;
+    } catch (const Error& error) {
+      throw Error(error.kind(), fmt::format("{}: {}", job.Where(job.proto(), "checkpoint_path", i),
+                                            error.what()));
+    }
+  }
+  const bool from_files = job.proto().checkpoint_path_size() > 0;
+  const std::vector<std::string> missing = Missing(model, loaded);
+  if (model.task() == Task::kTest && !missing.empty()) {
+    throw BadInput("{}: no file of `checkpoint_path` has {}",
+                   job.Where(job.proto(), "checkpoint_path"), Join(missing));
+  }
+  for (const Parameter& parameter : model.table().parameters()) {
+    if (loaded.contains(parameter.name)) continue;
+    if (from_files && parameter.conf->has_name() && !parameter.conf->has_init()) {
+      throw BadInput("{}: parameter '{}' has no `init`, and no file of `checkpoint_path` has it",
+                     job.Where(*parameter.conf), parameter.name);
+    }
+    InitializeParameter(model, parameter, state);
+  }
+  if (from_files && !missing.empty()) Say("Initialised afresh: " + Join(missing));
+  return state;
+}
+
+JobState RestoredState(const Model& model, const Saved& saved) {
+  const bool trains = model.task() == Task::kTrain;
+  JobState state(model, saved.step);
+  const std::set<std::string> loaded =
+      LoadParameters(model, saved.checkpoint, saved.path, trains, state);
+  if (const std::vector<std::string> missing = Missing(model, loaded); !missing.empty()) {
+    throw BadInput("{} is of another net: it lacks {}", saved.path.string(), Join(missing));
+  }
+  if (!trains) return state;
+  for (const auto& tensor : saved.checkpoint.tensors) {
+    if (loaded.contains(tensor.first) || tensor.first.starts_with("state/")) continue;
+    throw BadInput(
+        "{} is of another net: this job has no parameter '{}'. To start from a part of it, use "
+        "`checkpoint_path`",
+        saved.path.string(), tensor.first);
+  }
+  if (model.slots() > 1 && loaded.size() == model.table().parameters().size()) {
+    Say("The checkpoint has no state of this updater, which starts from zero");
+  }
+  return state;
+}
+
+std::map<std::string, std::string> CheckpointMetadata(const Model& model, int64_t step,
+                                                      const RunFacts& facts) {
+  std::string job;
+  google::protobuf::TextFormat::PrintToString(model.job().proto(), &job);
+  return {{"job", job},
+          {"step", std::to_string(step)},
+          {"batch_shards", std::to_string(model.topology().batch_shards)},
+          {"threads", std::to_string(facts.threads)},
+          {"training_records", std::to_string(facts.training_records)}};
+}
+
+void CompareWithSaved(const Model& model, const Saved& saved, const RunFacts& facts) {
+  const int64_t records = saved.Number("training_records").value_or(facts.training_records);
+  if (records != facts.training_records) {
+    throw BadInput(
+        "{} was trained on {} samples, but the data has {}. To train on other data from these "
+        "weights, name it in `checkpoint_path`, with a new workspace",
+        saved.path.string(), records, facts.training_records);
+  }
+  if (const int64_t threads = saved.Number("threads").value_or(facts.threads);
+      threads != facts.threads) {
+    Say(fmt::format("Changed: threads a worker: {} -> {}, so the last bits may differ", threads,
+                    facts.threads));
+  }
+  const auto text = saved.checkpoint.metadata.find("job");
+  google::protobuf::TextFormat::Parser parser;
+  parser.AllowUnknownField(true);
+  JobProto before;
+  if (text == saved.checkpoint.metadata.end() || !parser.ParseFromString(text->second, &before)) {
+    return;
+  }
+  std::string report;
+  {
+    google::protobuf::util::MessageDifferencer differencer;
+    differencer.ReportDifferencesToString(&report);
+    differencer.Compare(before, model.job().proto());
+  }
+  std::istringstream lines(report);
+  for (std::string line; std::getline(lines, line);) Say("In the job, " + line);
+}
+
+}  // namespace lionet

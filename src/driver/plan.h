@@ -1,0 +1,36 @@
+// From a job and the command line to what is launched: processes, devices and threads.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lionet/run.h"
+#include "runtime/backend.h"
+#include "train/model.h"
+
+namespace lionet {
+
+// Loads the plug-ins, then reads the job with the options' overrides.
+Job LoadJob(const RunOptions& options);
+
+// `saved_shards` is the `batch_shards` of a checkpoint that the job resumes from.
+Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
+                        std::optional<int> saved_shards = std::nullopt);
+
+// What a process is asked to open, such as "cuda:1" or "auto".
+std::string ProcessDevice(const Job& job, const RunOptions& options, const Topology& topology,
+                          int process);
+
+// `--threads`, by default the usable cores divided among the workers.
+int WorkerThreads(const RunOptions& options, int workers);
+
+Precision ChoosePrecision(const RunOptions& options);
+
+// "worker 1", "server 0".
+std::string ProcessName(const Topology& topology, int process);
+
+// "2 workers and 1 server".
+std::string Describe(const Topology& topology);
+
+}  // namespace lionet

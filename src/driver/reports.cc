@@ -1,0 +1,61 @@
+#include "driver/reports.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace lionet {
+
+std::optional<MetricsLine> Reports::Add(const Letter& letter) {
+  const wire::Report& report = letter.header.report();
+  const auto phase = static_cast<Phase>(report.phase());
+  const std::pair key(report.phase(), report.step());
+  waiting_[key][letter.header.sender()] = report;
+  if (phase == kTrain && letter.header.sender() == 0) last_progress_.Clear();
+  if (std::ssize(waiting_[key]) < model_.active_workers()) return std::nullopt;
+
+  const std::map<int, wire::Report> parts = std::move(waiting_.extract(key).mapped());
+  MetricsLine line{phase == kTrain ? "train" : phase == kVal ? "val" : "test", report.step(), 0, {}};
+  for (const auto& part : parts) line.samples += part.second.samples();
+  const std::vector<std::string>& names = model_.AnyNet(phase).metric_names;
+  for (int metric = 0; metric < std::ssize(names); ++metric) {
+    double sum = 0;
+    for (const auto& part : parts) sum += part.second.sums(metric);
+    if (phase == kTrain && !std::isfinite(sum)) throw Diverged(line.step, "the " + names[metric]);
+    line.values.emplace_back(names[metric], sum / line.samples);
+  }
+  if (phase == kTrain) line.values.emplace_back("samples_per_s", line.samples / parts.at(0).seconds());
+  return line;
+}
+
+// A report's figures cover the time since the last whole report, so the news is in the difference.
+Progress Reports::AddProgress(const wire::Report& report) {
+  const std::vector<std::string>& names = model_.AnyNet(kTrain).metric_names;
+  const auto loss = static_cast<int>(std::ranges::find(names, "loss") - names.begin());
+  const int64_t samples = report.samples() - last_progress_.samples();
+  if (loss < report.sums_size() && samples > 0) {
+    if (!std::isfinite(report.sums(loss))) throw Diverged(report.step(), "the loss");
+    const double before = last_progress_.sums().empty() ? 0 : last_progress_.sums(loss);
+    progress_.loss = (report.sums(loss) - before) / samples;
+  }
+  last_progress_ = report;
+
+  const double steps_per_second = report.steps() / report.seconds();
+  progress_.step = report.step() + 1;
+  progress_.total_steps = model_.job().proto().train_steps();
+  progress_.samples_per_second = steps_per_second * model_.BatchSize(kTrain);
+  progress_.seconds_left = (progress_.total_steps - progress_.step) / steps_per_second;
+  return progress_;
+}
+
+std::string Describe(const MetricsLine& line) {
+  std::string text = fmt::format("{:<5}  step {}", line.phase, line.step);
+  for (const auto& [name, value] : line.values) {
+    text += name == "samples_per_s" ? fmt::format("  {:.0f} samples/s", value)
+                                    : fmt::format("  {} {:.4f}", name, value);
+  }
+  return line.phase == "train" ? text : fmt::format("{}  ({} samples)", text, line.samples);
+}
+
+}  // namespace lionet

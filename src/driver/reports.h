@@ -1,0 +1,37 @@
+// Turns the workers' sums into the job's figures.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "comm/mailbox.h"
+#include "driver/console.h"
+#include "store/workspace.h"
+#include "train/model.h"
+
+namespace lionet {
+
+// Both methods throw if the training loss is not finite.
+class Reports {
+ public:
+  explicit Reports(const Model& model) : model_(model) {}
+
+  // The line that this report completes, once every active worker has sent its own.
+  std::optional<MetricsLine> Add(const Letter& letter);
+
+  // From worker 0's word on how far it is.
+  Progress AddProgress(const wire::Report& report);
+
+ private:
+  const Model& model_;
+  std::map<std::pair<int, int64_t>, std::map<int, wire::Report>> waiting_;  // (phase, step), rank
+  wire::Report last_progress_;
+  Progress progress_;
+};
+
+// "train  step 100  loss 0.5213  accuracy 0.8125  6480 samples/s".
+std::string Describe(const MetricsLine& line);
+
+}  // namespace lionet
