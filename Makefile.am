@@ -108,6 +108,7 @@ gen/build_facts.h: summary.txt config.status
 	$(AM_V_GEN)$(MKDIR_P) gen && { \
 	  printf '#define LIONET_SUMMARY "%s"\n' "$$($(SED) 's/["\]/\\&/g; s/$$/\\n/' summary.txt | tr -d '\n')"; \
 	  printf '#define LIONET_SITE_CONFIG R"(%s)"\n' "$(SITE_CONFIG)"; \
+	  printf '#define LIONET_PROGRAM R"(%s)"\n' "$(bindir)/lionet"; \
 	  printf '#define LIONET_SOURCE_DIR R"(%s)"\n' "$$(cd $(srcdir) && pwd)"; \
 	} >$@
 

@@ -10,4 +10,6 @@ std::string BuildSummary() { return LIONET_SUMMARY; }
 
 std::filesystem::path SiteConfigPath() { return LIONET_SITE_CONFIG; }
 
+std::filesystem::path InstalledProgram() { return LIONET_PROGRAM; }
+
 }  // namespace lionet

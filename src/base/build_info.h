@@ -15,4 +15,7 @@ std::string BuildSummary();
 // Where the site settings are installed: <sysconfdir>/lionet/lionet.conf.
 std::filesystem::path SiteConfigPath();
 
+// Where the `lionet` program is installed.
+std::filesystem::path InstalledProgram();
+
 }  // namespace lionet

@@ -11,6 +11,9 @@ namespace lionet {
 // "512 B", "47.9 MiB".
 std::string FormatBytes(uint64_t bytes);
 
+// "1 worker", "2 workers".
+std::string Counted(int64_t count, std::string_view noun);
+
 // "a, b, c".
 std::string Join(const std::vector<std::string>& words, std::string_view separator = ", ");
 

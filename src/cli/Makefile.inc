@@ -1,2 +1,15 @@
-EXTRA_PROGRAMS = lionet
-lionet_SOURCES +=
+bin_PROGRAMS = lionet
+lionet_SOURCES += \
+  src/cli/bench.cc \
+  src/cli/bench_blas.cc \
+  src/cli/check.cc \
+  src/cli/job_options.cc \
+  src/cli/main.cc \
+  src/cli/options.cc \
+  src/cli/process.cc \
+  src/cli/test.cc \
+  src/cli/train.cc \
+  src/cli/bench_blas.h \
+  src/cli/command.h \
+  src/cli/job_options.h \
+  src/cli/options.h

@@ -13,6 +13,7 @@
 #include "graph/passes.h"
 #include "train/batches.h"
 #include "train/fit.h"
+#include "train/tree_sum.h"
 
 namespace lionet {
 namespace {

@@ -75,7 +75,7 @@ std::function<int()> ParseCommandLine(std::vector<std::string> arguments) {
                    Suggestion(arguments[0], names));
   }
   CLI::App app("Lionet trains the neural net that a job file describes.", "lionet");
-  app.set_version_flag("--version", "Lionet " + Version() + "\n" + BuildSummary());
+  app.set_version_flag("--version", BuildSummary().substr(0, BuildSummary().size() - 1));
   app.require_subcommand(1);
   std::map<std::string, std::function<int()>> actions;
   for (const std::string& name : names) {

@@ -2,6 +2,7 @@
 // to compile as five other files.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,5 +32,8 @@ class Options {
  private:
   CLI::App& command_;
 };
+
+// Takes the arguments after the program's name, and returns what to run. Throws on a misuse.
+std::function<int()> ParseCommandLine(std::vector<std::string> arguments);
 
 }  // namespace lionet

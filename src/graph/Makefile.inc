@@ -1,4 +1,16 @@
+pkginclude_HEADERS += include/lionet/value.h
+
 liblionet_la_SOURCES += \
+  src/graph/cut.cc \
+  src/graph/differentiate.cc \
+  src/graph/elementwise.cc \
+  src/graph/fuse_maps.cc \
+  src/graph/graph.cc \
   src/graph/op.cc \
+  src/graph/prune.cc \
+  src/graph/value.cc \
+  src/graph/differentiate.h \
   src/graph/expression.h \
-  src/graph/op.h
+  src/graph/graph.h \
+  src/graph/op.h \
+  src/graph/passes.h

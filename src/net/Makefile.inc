@@ -1,1 +1,32 @@
-liblionet_la_SOURCES +=
+pkginclude_HEADERS += include/lionet/layer.h include/lionet/updater.h
+
+liblionet_la_SOURCES += \
+  src/net/initializers.cc \
+  src/net/layer_call.cc \
+  src/net/layers/accuracy.cc \
+  src/net/layers/activation.cc \
+  src/net/layers/batch_norm.cc \
+  src/net/layers/convolution.cc \
+  src/net/layers/dropout.cc \
+  src/net/layers/euclidean_loss.cc \
+  src/net/layers/inner_product.cc \
+  src/net/layers/input.cc \
+  src/net/layers/lrn.cc \
+  src/net/layers/pooling.cc \
+  src/net/layers/softmax.cc \
+  src/net/layers/softmax_loss.cc \
+  src/net/layout.cc \
+  src/net/net.cc \
+  src/net/parameter_inputs.cc \
+  src/net/parameters.cc \
+  src/net/schedules.cc \
+  src/net/update_graph.cc \
+  src/net/updaters.cc \
+  src/net/layer_call.h \
+  src/net/layers/window.h \
+  src/net/layout.h \
+  src/net/lookup.h \
+  src/net/net.h \
+  src/net/parameter_inputs.h \
+  src/net/parameters.h \
+  src/net/update_graph.h

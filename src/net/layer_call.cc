@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "base/text.h"
 #include "lionet/random.h"
 #include "net/layout.h"
 #include "runtime/backend.h"
@@ -16,10 +17,6 @@ namespace {
 int64_t FeatureCount(const Tensor& x) {
   const bool single = x.value.rank() == 1 || (x.value.rank() == 3 && !x.channels_last);
   return single ? 1 : x.value.size(x.feature_axis());
-}
-
-std::string Counted(int count, const std::string& noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 }  // namespace

@@ -1,7 +1,13 @@
 liblionet_la_SOURCES += \
+  src/runtime/device.cc \
   src/runtime/devices.cc \
+  src/runtime/memory_plan.cc \
+  src/runtime/program.cc \
   src/runtime/backend.h \
-  src/runtime/devices.h
+  src/runtime/device.h \
+  src/runtime/devices.h \
+  src/runtime/memory_plan.h \
+  src/runtime/program.h
 
 # The op table.
 liblionet_la_SOURCES += \

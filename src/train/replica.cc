@@ -62,12 +62,7 @@ void Replica::CaptureTraining() {
     if (depth == stack_.size()) {
       stack_.push_back({device_.Allocate(exchange_.values().size), device_.Allocate(own_bytes_)});
     }
-    Range top{passes[index].leaf, passes[index].leaf + 1};
-    for (; !subtrees.empty() && AreSiblings(subtrees.back(), top, model_.leaves());
-         subtrees.pop_back()) {
-      top.first = subtrees.back().first;
-    }
-    subtrees.push_back(top);
+    subtrees = Subtrees({passes[0].leaf, passes[index].leaf + 1}, model_.leaves());
     CaptureTrainingPass(index, depth, subtrees);
   }
 }

@@ -2,6 +2,18 @@
 
 namespace lionet {
 
+std::vector<Range> Subtrees(Range run, int64_t leaves) {
+  std::vector<Range> stack;
+  for (int64_t leaf = run.first; leaf < run.end; ++leaf) {
+    Range top{leaf, leaf + 1};
+    for (; !stack.empty() && AreSiblings(stack.back(), top, leaves); stack.pop_back()) {
+      top.first = stack.back().first;
+    }
+    stack.push_back(top);
+  }
+  return stack;
+}
+
 void Adder::Prepare(uint64_t bytes) {
   if (bytes == 0 || programs_.contains(bytes)) return;
   Graph graph;

@@ -6,6 +6,7 @@
 #include <bit>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "base/range.h"
 #include "runtime/program.h"
@@ -19,6 +20,9 @@ inline bool AreSiblings(Range left, Range right, int64_t leaves) {
   return left.end == right.first && std::has_single_bit(static_cast<uint64_t>(size)) &&
          left.first % (2 * size) == 0 && right.end == std::min(left.end + size, leaves);
 }
+
+// The largest whole subtrees that make up a run of leaves, in order.
+std::vector<Range> Subtrees(Range run, int64_t leaves);
 
 // Adds buffers of floats on a device.
 class Adder {

@@ -126,6 +126,7 @@ void Worker::ReportTraining(bool last) {
   wire::Header header;
   const auto send = [&](wire::Report& report) {
     report = runner.Sums(step);
+    report.set_steps(step_ - reported_step_);
     report.set_seconds(since_report_.seconds() - evaluation_seconds_);
     mailbox_.Send(kDriver, header);
     since_progress_ = {};
@@ -134,6 +135,7 @@ void Worker::ReportTraining(bool last) {
     send(*header.mutable_report());
     LOG(INFO) << "trained step " << step;
     runner.Reset();
+    reported_step_ = step_;
     since_report_ = {};
     evaluation_seconds_ = 0;
     return;

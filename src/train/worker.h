@@ -19,7 +19,7 @@ class Worker {
   int64_t training_records();
 
   void LoadState(const Letter& letter);
-  void Begin(int64_t step) { first_step_ = step_ = step; }
+  void Begin(int64_t step) { first_step_ = reported_step_ = step_ = step; }
   void SaveState();
 
   wire::Done Train(int64_t end_step);
@@ -43,6 +43,7 @@ class Worker {
   Exchange exchange_;
   Replica replica_;
   int64_t first_step_ = 0;
+  int64_t reported_step_ = 0;
   int64_t step_ = 0;  // How many updates have been made.
   int64_t stop_step_ = std::numeric_limits<int64_t>::max();
   bool in_step_ = false;
