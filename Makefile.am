@@ -32,15 +32,17 @@ lionet_SOURCES =
 lionet_LDADD = liblionet.la $(COMMON_LIBS)
 lionet_LDFLAGS = -Wl,-rpath,$(libdir)
 
-# The back-end modules are loaded at run time from the library's own folder.
-MODULE_LIBS = liblionet-kernels.la liblionet.la $(COMMON_LIBS)
-MODULE_LDFLAGS = -avoid-version $(NO_UNDEFINED)
+# The back-end modules are loaded at run time from the library's own folder. They name it
+# behind libtool's back, which would link them again on installing and trip over spaces in paths.
+MODULE_LIBS = liblionet-kernels.la $(COMMON_LIBS)
+MODULE_LDFLAGS = -avoid-version $(NO_UNDEFINED) -Wl,.libs/liblionet.so
 
 test_lionet_test_SOURCES =
 test_lionet_test_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/test $(GTEST_CFLAGS) $(OPENCL_CFLAGS) \
   $(CUDA_CFLAGS)
 test_lionet_test_LDADD = liblionet.la $(COMMON_LIBS) $(GTEST_LIBS)
-test_lionet_test_LDFLAGS = -no-install
+# Libtool's own run path breaks where the folder's name has a space.
+test_lionet_test_LDFLAGS = -no-install -Wl,-rpath,'$$ORIGIN/../.libs'
 
 include test/Makefile.inc
 include src/base/Makefile.inc
@@ -61,6 +63,7 @@ liblionet_cuda_la_SOURCES =
 liblionet_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDNN_CFLAGS) $(CUDA_CFLAGS)
 liblionet_cuda_la_LIBADD = $(MODULE_LIBS) $(CUDNN_LIBS) $(CUDA_LIBS)
 liblionet_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)
+EXTRA_liblionet_cuda_la_DEPENDENCIES = liblionet.la
 include src/backend/cuda/Makefile.inc
 endif
 
@@ -70,6 +73,7 @@ liblionet_opencl_la_SOURCES =
 liblionet_opencl_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
 liblionet_opencl_la_LIBADD = $(MODULE_LIBS) $(OPENCL_LIBS)
 liblionet_opencl_la_LDFLAGS = $(MODULE_LDFLAGS)
+EXTRA_liblionet_opencl_la_DEPENDENCIES = liblionet.la
 include src/backend/opencl/Makefile.inc
 endif
 
