@@ -13,3 +13,7 @@ lionet_SOURCES += \
   src/cli/command.h \
   src/cli/job_options.h \
   src/cli/options.h
+
+test_lionet_test_SOURCES += \
+  src/cli/bench_blas.cc \
+  test/cli/bench_blas_test.cc
