@@ -1,5 +1,6 @@
 test_lionet_test_SOURCES += test/main.cc test/support/errors.h test/support/files.cc \
-  test/support/files.h
+  test/support/files.h test/support/devices.h test/support/finite_differences.cc \
+  test/support/finite_differences.h
 
 if HAVE_GTEST
 check_PROGRAMS = test/lionet_test

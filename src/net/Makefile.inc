@@ -30,3 +30,10 @@ liblionet_la_SOURCES += \
   src/net/parameter_inputs.h \
   src/net/parameters.h \
   src/net/update_graph.h
+
+test_lionet_test_SOURCES += \
+  test/net/gradient_check.cc \
+  test/net/gradient_test.cc \
+  test/net/net_runner.cc \
+  test/net/gradient_check.h \
+  test/net/net_runner.h

@@ -1,0 +1,219 @@
+// A finite-difference check of every layer, in each of its modes.
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "lionet/layer.h"
+#include "net/gradient_check.h"
+#include "net/lookup.h"
+#include "net/net_runner.h"
+#include "support/devices.h"
+
+namespace lionet {
+namespace {
+
+struct Case {
+  std::string name;
+  std::string job;
+  std::map<std::string, int> uses = {};
+
+  friend void PrintTo(const Case& test, std::ostream* out) { *out << test.name; }
+};
+
+std::string Data(const std::string& shape, const std::string& type = "kInput") {
+  return fmt::format(R"(layer {{ name: "data" type: {} store_conf {{ batchsize: 3 shape: {} }} }})",
+                     type, shape);
+}
+
+std::string Block(const std::string& name, const std::string& source, const std::string& settings) {
+  return fmt::format(R"(layer {{ name: "{}" srclayers: "{}" {} }})", name, source, settings);
+}
+
+std::string Product(const std::string& name, const std::string& source, int outputs,
+                    const std::string& more = "") {
+  return Block(
+      name, source,
+      fmt::format("type: kInnerProduct innerproduct_conf {{ num_output: {} }} {}", outputs, more));
+}
+
+// A net that ends in a classifier, through which every value of `last` gets a gradient of its own.
+std::string Classified(const std::string& layers, const std::string& last) {
+  return "neuralnet {" + layers + Product("scores", last, 3) +
+         Block("loss", "scores", R"(srclayers: "data" type: kSoftmaxLoss)") + "}";
+}
+
+// The layer behind a trained one, whose gradient shows the layer's gradient by its input.
+std::string OnFeatures(const std::string& settings) {
+  return Classified(Data("4") + Product("before", "data", 6) + Block("it", "before", settings),
+                    "it");
+}
+
+std::string OnImages(const std::string& settings) {
+  const std::string before =
+      Block("before", "data", "type: kConvolution convolution_conf { num_filters: 4 kernel: 1 }");
+  return Classified(Data("[2, 5, 4]") + before + Block("it", "before", settings), "it");
+}
+
+std::string WithLoss(const std::string& loss) {
+  return "neuralnet {" + Data("4") + Product("scores", "data", 4) +
+         Block("loss", "scores", R"(srclayers: "data" )" + loss) + "}";
+}
+
+void AddActivations(std::vector<Case>& cases) {
+  for (const std::string type : {"kReLU", "kSigmoid", "kTanh", "kSTanh"}) {
+    cases.push_back({type, OnFeatures("type: " + type)});
+  }
+  cases.push_back({"leaky", OnFeatures("type: kReLU relu_conf { negative_slope: 0.2 }")});
+  for (const std::string type : {"kActivation", "kCudnnActivation"}) {
+    for (const std::string function : {"RELU", "SIGMOID", "TANH", "STANH"}) {
+      cases.push_back(
+          {fmt::format("{}_{}", type, function),
+           OnFeatures(fmt::format("type: {} activation_conf {{ type: {} }}", type, function))});
+    }
+  }
+}
+
+void AddWindows(std::vector<Case>& cases) {
+  const auto convolution = [&](const std::string& name, const char* type, const char* settings) {
+    cases.push_back(
+        {name, OnImages(fmt::format("type: {} convolution_conf {{ {} }}", type, settings))});
+  };
+  convolution("kConvolution", "kConvolution", "num_filters: 3");
+  convolution("padded_strided", "kCConvolution", "num_filters: 2 pad: 1 stride: 2");
+  convolution("oblong", "kCudnnConv",
+              "num_filters: 2 kernel_x: 1 kernel_y: 2 pad_y: 1 stride_x: 2");
+  convolution("dilated", "kConvolution", "num_filters: 2 kernel: 2 dilation: 2");
+  convolution("grouped", "kConvolution", "num_filters: 6 groups: 2");
+  convolution("depthwise", "kConvolution", "num_filters: 4 groups: 4 pad: 1 stride: 2");
+  for (const std::string type : {"kPooling", "kCPooling", "kCudnnPool"}) {
+    for (const std::string pool : {"MAX", "AVG"}) {
+      cases.push_back(
+          {fmt::format("{}_{}", type, pool),
+           OnImages(fmt::format("type: {} pooling_conf {{ pool: {} pad: 1 }}", type, pool))});
+    }
+  }
+  cases.push_back(
+      {"oblong_pool", OnImages("type: kCPooling pooling_conf { kernel_x: 2 stride_y: 1 }")});
+}
+
+void AddTies(std::vector<Case>& cases) {
+  const std::string owner = R"(param { name: "w" })";
+  const std::string sharer = R"(param { name: "v" share_from: "w" })";
+  const std::string decoder =
+      Block("decoder", "squashed",
+            "type: kInnerProduct innerproduct_conf { num_output: 4 transpose: true }" + sharer);
+  cases.push_back({"tied_transposed",
+                   Classified(Data("4") + Product("encoder", "data", 3, owner) +
+                                  Block("squashed", "encoder", "type: kTanh") + decoder,
+                              "decoder"),
+                   {{"w", 2}}});
+  // 3 filters of 2x2x2 give 3x2x1 values, and 4 x 6 weights are as many as theirs.
+  const auto filters_and_matrix = [](const std::string& filters, const std::string& matrix) {
+    const std::string settings = "type: kConvolution convolution_conf { num_filters: 3 kernel: 2 }";
+    return Classified(Data("[2, 3, 2]") + Block("conv", "data", settings + filters) +
+                          Product("product", "conv", 4, matrix),
+                      "product");
+  };
+  cases.push_back({"tied_to_filters", filters_and_matrix(owner, sharer), {{"w", 2}}});
+  cases.push_back({"tied_to_a_later_matrix", filters_and_matrix(sharer, owner), {{"w", 2}}});
+}
+
+std::vector<Case> Cases() {
+  const std::string lrn = " lrn_conf { local_size: 3 alpha: 2 beta: 0.6 knorm: 1.5 }";
+  std::vector<Case> cases = {
+      {"kRecordInput", Classified(Data("[2, 2]", "kRecordInput"), "data")},
+      {"kCSVInput", Classified(Data("4 mean_value: 0.5 std_value: 2", "kCSVInput"), "data")},
+      {"kInnerProduct", OnImages("type: kInnerProduct innerproduct_conf { num_output: 2 }")},
+      {"transposed",
+       OnFeatures("type: kInnerProduct innerproduct_conf { num_output: 5 transpose: true }")},
+      {"unbiased",
+       OnFeatures("type: kInnerProduct innerproduct_conf { num_output: 5 bias_term: false }")},
+      {"kLRN", OnImages("type: kLRN" + lrn)},
+      {"kCudnnLRN", OnImages("type: kCudnnLRN")},
+      {"kBatchNorm", OnImages("type: kBatchNorm")},
+      {"kBM", OnFeatures("type: kBM bm_conf { epsilon: 0.1 }")},
+      {"kCudnnBM", OnImages("type: kCudnnBM bm_conf { epsilon: 0.5 }")},
+      {"kDropout", OnFeatures("type: kDropout")},
+      {"dropout_of_images", OnImages("type: kDropout dropout_conf { dropout_ratio: 0.3 }")},
+      {"kSoftmax", OnFeatures("type: kSoftmax")},
+      {"kCudnnSoftmax",
+       OnImages("type: kCudnnSoftmax softmax_conf { num_softmax_per_instance: 20 }")},
+      {"kEuclideanLoss", WithLoss("type: kEuclideanLoss")},
+      {"kSoftmaxLoss", WithLoss("type: kSoftmaxLoss softmaxloss_conf { scale: 2.5 topk: 2 }")},
+      {"kCudnnSoftmaxLoss", WithLoss("type: kCudnnSoftmaxLoss")},
+      // The first loss has an objective, and its probabilities feed the second.
+      {"two_losses", OnFeatures(R"(srclayers: "data" type: kSoftmaxLoss)")},
+      {"two_consumers",
+       Classified(Data("4") + Product("fork", "data", 4) +
+                      Block("side", "fork", R"(srclayers: "data" type: kEuclideanLoss)") +
+                      Block("unread", "fork", R"(srclayers: "data" type: kAccuracy)"),
+                  "fork")},
+  };
+  AddActivations(cases);
+  AddWindows(cases);
+  AddTies(cases);
+  return cases;
+}
+
+class LayerGradientTest : public testing::TestWithParam<Case> {};
+
+TEST_P(LayerGradientTest, MatchesFiniteDifferences) {
+  EXPECT_TRUE(GradientsMatch(GetParam().job, {.uses = GetParam().uses}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Layers, LayerGradientTest, testing::ValuesIn(Cases()),
+                         [](const auto& test) { return test.param.name; });
+
+TEST(GradientCheckTest, CoversEveryLayerType) {
+  // No gradient flows through these.
+  std::set<std::string> covered = {"kAccuracy"};
+  for (const Case& test : Cases()) {
+    const Job job = TestJob(test.job);
+    for (const LayerProto* layer : job.Layers(kTrain)) covered.insert(TypeName(*layer));
+  }
+  for (const std::string& type : Registry<Layer>::Names()) {
+    if (type.starts_with("Test")) continue;  // Registered by a test.
+    EXPECT_TRUE(covered.contains(type)) << type << " needs a gradient check among Cases()";
+  }
+}
+
+const Registration<Layer> kSlightlyWrong({"TestSlightlyWrong"}, {[](LayerContext& layer) {
+                                           const Tensor x = layer.Source(0);
+                                           return x.With(ScaleGradient(x.value, 1.01F));
+                                         }});
+
+TEST(GradientCheckTest, NoticesAnErrorOfOnePercent) {
+  EXPECT_FALSE(GradientsMatch(OnFeatures(R"(user_type: "TestSlightlyWrong")")));
+}
+
+class DeviceGradientTest : public EachDeviceTest {};
+
+// One net, as a device compiles a kernel for each op and shape.
+TEST_P(DeviceGradientTest, AChainOfTheImageAndFeatureLayersMatchesFiniteDifferences) {
+  std::string layers = Data("[2, 5, 4]");
+  std::string last = "data";
+  int count = 0;
+  for (const char* settings : {
+           "type: kConvolution convolution_conf { num_filters: 2 kernel: 2 }",
+           "type: kLRN lrn_conf { local_size: 3 }",
+           "type: kCPooling pooling_conf { kernel: 2 stride: 1 }",
+           "type: kBatchNorm",
+           "type: kSTanh",
+           "type: kConvolution convolution_conf { num_filters: 2 kernel: 2 pad: 1 }",
+           "type: kCudnnPool pooling_conf { pool: AVG pad: 1 }",
+           "type: kReLU relu_conf { negative_slope: 0.3 }",
+           "type: kDropout dropout_conf { dropout_ratio: 0.25 }",
+           "type: kSoftmax softmax_conf { num_softmax_per_instance: 4 }",
+       }) {
+    const std::string name = fmt::format("layer{}", ++count);
+    layers += Block(name, std::exchange(last, name), settings);
+  }
+  EXPECT_TRUE(GradientsMatch(Classified(layers, last), {.device = GetParam()}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, DeviceGradientTest, testing::ValuesIn(DeviceKinds()),
+                         EachDeviceTest::Name);
+
+}  // namespace
+}  // namespace lionet

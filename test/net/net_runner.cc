@@ -1,0 +1,139 @@
+#include "net/net_runner.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "support/devices.h"
+
+namespace lionet {
+namespace {
+
+constexpr int kObjectiveBlock = 16;  // Beyond those of NetBlock.
+
+Model::Options ModelOptions(const Job& job, const NetRunnerOptions& options) {
+  const Topology topology{.batch_shards = options.batch_shards};
+  if (!options.files) return {Task::kBench, topology};
+  return {Task::kTrain, topology, FileStatistics(job)};
+}
+
+}  // namespace
+
+Job TestJob(const std::string& text) {
+  JobSource source;
+  source.path = "test.conf";
+  source.text = text;
+  if (text.find("updater") == std::string::npos) {
+    source.text += "\nupdater { type: kSGD learning_rate { type: kFixed } }";
+  }
+  return Job(source);
+}
+
+NetRunner::NetRunner(const std::string& job_text, const NetRunnerOptions& options)
+    : job_(TestJob(job_text)),
+      phase_(options.phase),
+      model_(job_, ModelOptions(job_, options)),
+      batches_(model_, phase_),
+      passes_(model_.Passes(phase_, 0)),
+      device_(OpenTestDevice(options.device)),
+      values_(device_.Allocate(model_.table().BlockSize(0) * sizeof(float))),
+      gradients_(device_.Allocate(values_.size)) {
+  for (const Pass& pass : passes_) {
+    if (!compiled_.contains(pass.net)) compiled_[pass.net] = Compile(*pass.net);
+  }
+  for (const Parameter& parameter : model_.table().parameters()) {
+    std::vector<float> values(ElementCount(parameter.spec.shape));
+    Initialize(job_, parameter, values);
+    Set(parameter.name, values);
+  }
+}
+
+NetRunner::Compiled NetRunner::Compile(const Net& net) {
+  Compiled compiled;
+  Net observed = net;
+  for (const Term& term : net.objective) {
+    std::vector<float>& weights = compiled.weights;
+    observed.graph.outputs.push_back(
+        {term.value, {kObjectiveBlock, weights.size() * sizeof(float)}});
+    weights.resize(weights.size() + net.graph.types[term.value].elements(), term.weight);
+    weights.resize(RoundUp(weights.size(), kAlignment / sizeof(float)), 0);
+  }
+  compiled.program = std::make_unique<Program>(device_, WorkerGraph(observed, 0));
+  compiled.blocks.resize(kObjectiveBlock + 1);
+  compiled.blocks[NetBlock::kOwnValues] = values_;
+  compiled.blocks[NetBlock::kOwnGradients] = gradients_;
+  compiled.blocks[NetBlock::kFeed] = device_.Allocate(net.feed_bytes[0]);
+  compiled.blocks[NetBlock::kMetrics] = device_.Allocate(net.metric_floats * sizeof(float));
+  compiled.blocks[kObjectiveBlock] = device_.Allocate(compiled.weights.size() * sizeof(float));
+  return compiled;
+}
+
+const Parameter& NetRunner::parameter(const std::string& name) const {
+  const auto& parameters = model_.table().parameters();
+  const auto found = std::ranges::find(parameters, name, &Parameter::name);
+  if (found == parameters.end()) throw RunFailed("the net has no parameter '{}'", name);
+  return *found;
+}
+
+void NetRunner::Set(const std::string& name, const std::vector<float>& values) {
+  const Parameter& target = parameter(name);
+  if (std::ssize(values) != ElementCount(target.spec.shape)) {
+    throw RunFailed("{} numbers do not fill '{}', {}", values.size(), name,
+                    ToString(target.spec.shape));
+  }
+  std::vector<float> block = device_.Read(values_);
+  CopyToBlock(target, target.shards[0], values, block);
+  device_.backend().Upload(std::as_bytes(std::span(block)), values_);
+}
+
+std::vector<float> NetRunner::Whole(const std::string& name, Buffer block) const {
+  const Parameter& source = parameter(name);
+  std::vector<float> whole(ElementCount(source.spec.shape));
+  CopyFromBlock(source, source.shards[0], device_.Read(block), whole);
+  return whole;
+}
+
+std::vector<float> NetRunner::Get(const std::string& name) const { return Whole(name, values_); }
+
+std::vector<float> NetRunner::Gradient(const std::string& name) const {
+  return Whole(name, gradients_);
+}
+
+void NetRunner::Run(int64_t step, int piece) {
+  const Pass& pass = passes_.at(piece);
+  const Compiled& compiled = compiled_.at(pass.net);
+  const int64_t batch = model_.BatchSize(phase_);
+  std::vector<std::byte> feed(pass.net->feed_bytes[0]);
+  batches_.Fill(pass, {step, {step * batch, (step + 1) * batch}}, feed);
+  device_.backend().Upload(feed, compiled.blocks[NetBlock::kFeed]);
+  device_.Zero(compiled.blocks[NetBlock::kMetrics]);
+  compiled.program->Enqueue(compiled.blocks);
+  last_ = pass.net;
+}
+
+NetRunner::Objective NetRunner::objective() const {
+  const Compiled& compiled = compiled_.at(last_);
+  const std::vector<float> terms = device_.Read(compiled.blocks[kObjectiveBlock]);
+  Objective objective;
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const double term = double{terms[i]} * compiled.weights[i];
+    objective.sum += term;
+    objective.magnitude += std::abs(term);
+  }
+  return objective;
+}
+
+std::vector<float> NetRunner::Metric(const std::string& name) const {
+  const std::vector<float> block = device_.Read(compiled_.at(last_).blocks[NetBlock::kMetrics]);
+  std::vector<float> numbers;
+  for (const lionet::Metric& metric : last_->metrics) {
+    if (last_->metric_names[metric.name] != name) continue;
+    numbers.insert(numbers.end(), block.begin() + metric.floats.first,
+                   block.begin() + metric.floats.end);
+  }
+  if (numbers.empty()) throw RunFailed("the net has no metric '{}'", name);
+  return numbers;
+}
+
+}  // namespace lionet
