@@ -122,7 +122,7 @@ $(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS): | generat
 generated: config.h $(BUILT_SOURCES)
 
 dist-hook:
-	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+	find $(distdir) \( -name __pycache__ -o -name '*.log' -o -name '*.trs' \) -prune -exec rm -rf {} +
 
 clean-local:
 	rm -rf gen

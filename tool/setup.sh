@@ -35,7 +35,7 @@ install_packages() {
   ((EUID == 0)) || command -v sudo >/dev/null ||
     fail "There is no sudo here. As root, run: apt-get install ${missing[*]}"
   say "Installing ${missing[*]}"
-  as_root apt-get -qq update || say "Some package lists did not update; trying with the rest"
+  as_root apt-get -qq update >&2 || say "Some package lists did not update; trying with the rest"
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
     --no-install-recommends --no-remove "${missing[@]}" >/dev/null || fail "Could not install ${missing[*]}"
 }
