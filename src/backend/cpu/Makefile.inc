@@ -18,4 +18,9 @@ liblionet_la_SOURCES += \
   src/backend/cpu/scores.cc \
   src/backend/cpu/simd-inl.h \
   src/backend/cpu/targets.h \
-  src/backend/cpu/team.cc src/backend/cpu/team.h
+  src/backend/cpu/team.cc src/backend/cpu/team.h \
+  src/backend/cpu/winograd.cc src/backend/cpu/winograd.h \
+  src/backend/cpu/winograd_transforms.cc src/backend/cpu/winograd_transforms.h
+
+test_lionet_test_SOURCES += test/backend/cpu_test.cc
+test_lionet_test_LDADD += $(HIGHWAY_LIBS)

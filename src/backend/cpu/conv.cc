@@ -10,6 +10,7 @@
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/packed.h"
 #include "backend/cpu/routine.h"
+#include "backend/cpu/winograd.h"
 
 namespace lionet::cpu {
 namespace {
@@ -162,7 +163,7 @@ Routine Forward(const Geometry& g) {
     w.Pack(g, arguments);
     const float* bias = Input(arguments, 2);
     g.team.For(g.images, g.image_cost, [&](Share share) {
-      float* buffer = Data(arguments.scratch) + w.floats() + share.index * g.padded_floats;
+      float* buffer = Data(arguments.scratch) + w.floats() + share.index * Apart(g.padded_floats);
       std::fill_n(buffer, g.padded_floats, 0.0F);
       g.ForChunks(share, [&](int64_t image, int64_t count) {
         const float* x = g.Pad(Input(arguments, 0) + image * g.image_floats, count, buffer);
@@ -174,7 +175,7 @@ Routine Forward(const Geometry& g) {
       });
     });
   };
-  return {run, w.floats() + g.shares * g.padded_floats};
+  return {run, w.floats() + g.shares * Apart(g.padded_floats)};
 }
 
 Routine InputGradient(const Geometry& g) {
@@ -182,7 +183,7 @@ Routine InputGradient(const Geometry& g) {
   const auto run = [=](const Arguments& arguments) {
     w.Pack(g, arguments);
     g.team.For(g.images, g.image_cost, [&](Share share) {
-      float* buffer = Data(arguments.scratch) + w.floats() + share.index * g.padded_floats;
+      float* buffer = Data(arguments.scratch) + w.floats() + share.index * Apart(g.padded_floats);
       g.ForChunks(share, [&](int64_t image, int64_t count) {
         float* dx = Output(arguments, 0) + image * g.image_floats;
         float* sums = g.padded_floats > 0 ? buffer : dx;
@@ -195,7 +196,7 @@ Routine InputGradient(const Geometry& g) {
       });
     });
   };
-  return {run, w.floats() + g.shares * g.padded_floats};
+  return {run, w.floats() + g.shares * Apart(g.padded_floats)};
 }
 
 // Each share sums its images into a dw' of its own, and those are added in order.
@@ -204,7 +205,7 @@ Routine WeightGradient(const Geometry& g) {
   const int64_t pitch = panels.back().end();
   const Offsets sum_rows = Enumerate({{g.patch, pitch}});
   const int64_t sum_floats = RoundUp(g.groups * g.patch * pitch, kLine);
-  const int64_t share_floats = sum_floats + g.padded_floats + kPositionBlock * pitch;
+  const int64_t share_floats = Apart(sum_floats + g.padded_floats + kPositionBlock * pitch);
 
   const auto sum_images = [=](const Arguments& arguments, Share share) {
     float* sums = Data(arguments.scratch) + share.index * share_floats;
@@ -214,12 +215,11 @@ Routine WeightGradient(const Geometry& g) {
       const float* x = g.Pad(Input(arguments, 1) + image * g.image_floats, count, buffer);
       for (int64_t group = 0; group < g.groups; ++group) {
         const auto dy = g.Outputs(Input(arguments, 0), image, group);
-        const auto patches = g.Patches(x, group);
         for (int64_t k = 0; k < count * g.positions; k += kPositionBlock) {
           const Packed packed{panels, std::min(kPositionBlock, count * g.positions - k),
                               buffer + g.padded_floats};
           packed.Pack(dy.data + dy.rows[k], g.groups * g.filters, false);
-          Multiply({patches.data, patches.columns, patches.rows + k}, g.patch, packed,
+          Multiply(g.Patches(x, group).From(k, 0).Transposed(), g.patch, packed,
                    {sums + group * g.patch * pitch, sum_rows.data(), g.y_columns.data()}, true);
         }
       }
@@ -251,6 +251,7 @@ Routine Choose(const op::Conv& conv, const Shape& x, const Shape& y, const Signa
   if ((conv.groups > 1 && y.back() / conv.groups < target.lanes) || x[0] < team.threads()) {
     if (auto routine = PlanOneDnn(conv, x, y, signature, team)) return *routine;
   }
+  if (auto routine = PlanWinograd(conv, x, y, signature, team)) return *routine;
   Routine routine = own(Geometry(conv, x, y, team));
   routine.implementation = target.name + " implicit GEMM";
   return routine;

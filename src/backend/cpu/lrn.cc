@@ -87,7 +87,7 @@ Routine PlanLrn(const op::Lrn& lrn, const Shape& shape, bool backward, Team team
   const int64_t cost = 4 * channels;
   const auto run = [=](const Arguments& arguments) {
     team.For(rows, cost, [&](Share share) {
-      float* scratch = Data(arguments.scratch) + 2 * buffer * share.index;
+      float* scratch = Data(arguments.scratch) + Apart(2 * buffer) * share.index;
       std::fill_n(scratch, 2 * buffer, 0.0F);
       for (int64_t row = share.begin; row < share.end; row += block) {
         const int64_t start = row * channels;
@@ -99,7 +99,7 @@ Routine PlanLrn(const op::Lrn& lrn, const Shape& shape, bool backward, Team team
       }
     });
   };
-  return {run, 2 * buffer * team.Shares(rows, cost)};
+  return {run, Apart(2 * buffer) * team.Shares(rows, cost)};
 }
 
 }  // namespace

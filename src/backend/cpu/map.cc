@@ -4,6 +4,7 @@
 // Values meet only through memory, so no compiler can contract two operators into one.
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <numeric>
 
 #include "backend/cpu/map_loops.h"
@@ -65,7 +66,6 @@ class TiledMap {
     for (const Step& step : steps)
       (step.varies == Varies::kAlways ? body_ : hoisted_).push_back(step);
     cost_ = tile_ * std::ssize(body_) / 2 + tile_;
-    operands_.assign(shares(), std::vector<Operand>(steps.size() + kLine));
 
     const auto& results = expression_.results;
     if (!body_.empty() && body_.back().loop != nullptr) {
@@ -73,12 +73,16 @@ class TiledMap {
     }
   }
 
-  int64_t scratch_floats() const { return shares() * share_floats_; }
+  int64_t scratch_floats() const {
+    return team_.Shares(CeilDiv(elements_, tile_), cost_) * share_floats();
+  }
 
   void operator()(const Arguments& arguments) {
     team_.For(CeilDiv(elements_, tile_), cost_, [&](Share share) {
-      const Frame frame{arguments, Data(arguments.scratch) + share.index * share_floats_,
-                        operands_[share.index].data()};
+      float* slots = Data(arguments.scratch) + share.index * share_floats();
+      auto* operands = reinterpret_cast<Operand*>(slots + slot_floats_);
+      std::uninitialized_default_construct_n(operands, expression_.code.size());
+      const Frame frame{arguments, slots, operands};
       for (const Step& step : hoisted_) {
         const bool uniform = step.varies == Varies::kNever;
         Run(step, frame, 0, uniform ? kLine : std::min(tile_, elements_), frame.slots + step.slot);
@@ -89,14 +93,17 @@ class TiledMap {
   }
 
  private:
-  // One thread's state.
+  // One thread's state, in its part of the scratch.
   struct Frame {
     const Arguments& arguments;
     float* slots;
     Operand* operands;  // Where each value is now.
   };
 
-  int shares() const { return team_.Shares(CeilDiv(elements_, tile_), cost_); }
+  int64_t share_floats() const {
+    return Apart(slot_floats_ +
+                 std::ssize(expression_.code) * int64_t{sizeof(Operand) / sizeof(float)});
+  }
 
   // Also makes `tile_` a multiple of the input's period, if that leaves it short enough.
   Step Describe(const Instruction& instruction, const std::vector<Step>& earlier,
@@ -135,7 +142,7 @@ class TiledMap {
     for (const Step& step : steps) {
       for (int i = 0; i < Arity(step.instruction.op); ++i) ++uses[step.instruction.operands[i]];
     }
-    share_floats_ = tile_ + kLine;
+    slot_floats_ = tile_ + kLine;
     std::vector<int64_t> unused;
     for (Step& step : steps) {
       for (int i = 0; i < Arity(step.instruction.op); ++i) {
@@ -148,8 +155,8 @@ class TiledMap {
         step.slot = unused.back();
         unused.pop_back();
       } else {
-        step.slot = share_floats_;
-        share_floats_ += (step.varies == Varies::kNever ? 0 : tile_) + kLine;
+        step.slot = slot_floats_;
+        slot_floats_ += (step.varies == Varies::kNever ? 0 : tile_) + kLine;
       }
     }
   }
@@ -202,12 +209,11 @@ class TiledMap {
   int64_t elements_;
   int64_t tile_ = kLine;
   int64_t cost_ = 0;  // Of a tile.
-  int64_t share_floats_ = 0;
+  int64_t slot_floats_ = 0;
   size_t direct_output_ = SIZE_MAX;  // The output that the last step writes with no copy.
   std::vector<DrawWalks> draw_walks_;
   std::vector<Step> hoisted_;
   std::vector<Step> body_;
-  std::vector<std::vector<Operand>> operands_;  // By share, padded to keep cache lines apart.
 };
 
 }  // namespace

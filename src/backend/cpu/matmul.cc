@@ -59,7 +59,7 @@ class BlockedProduct {
  private:
   int64_t rectangles() const { return shape_.batch * down_ * across_; }
   int64_t block_floats() const {
-    return block_depth_ * std::min(kBlockWidth, panels_.back().end());
+    return Apart(block_depth_ * std::min(kBlockWidth, panels_.back().end()));
   }
 
   void RunRectangle(const Arguments& arguments, int64_t item, Share rows, Share panels,

@@ -162,7 +162,7 @@ std::optional<Routine> PlanOneDnn(const op::Conv& conv, const Shape& x, const Sh
                         const std::vector<int>& roles) -> std::optional<Routine> {
     if (!description) return {};
     const std::string name = description.impl_info_str();
-    if (!name.starts_with("jit") && !name.starts_with("brg")) return {};
+    if (!name.starts_with("jit") && !name.starts_with("br")) return {};
     const Convolution convolution(description, ChannelsLast(stored, leading_axes), roles, team);
     return Routine{convolution, convolution.scratch_floats(), "oneDNN " + name};
   };

@@ -26,6 +26,7 @@ struct Matrix {
 
   // What lies below and to the right of element (row, column).
   Matrix From(int64_t row, int64_t column) const { return {data, rows + row, columns + column}; }
+  Matrix Transposed() const { return {data, columns, rows}; }
 };
 
 // c [rows, width] = a [rows, depth] b [depth, width], plus c itself or else plus a bias.

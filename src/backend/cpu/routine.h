@@ -2,6 +2,7 @@
 // beforehand.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -15,6 +16,13 @@ namespace lionet::cpu {
 
 // The floats of a cache line, and of the widest vector.
 inline constexpr int64_t kLine = 16;
+
+// How far apart to put the threads' own parts of the scratch, each of `floats`. A core's
+// prefetchers run on past the end of its part, and without a gap they keep taking the lines that
+// its neighbour is writing.
+inline int64_t Apart(int64_t floats) {
+  return RoundUp(floats + std::clamp<int64_t>(floats / 2, 4096, 65536), kLine);
+}
 
 struct Routine {
   std::function<void(const Arguments&)> run;

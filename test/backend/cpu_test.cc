@@ -1,0 +1,203 @@
+// What the op table does not reach in the CPU back end: each SIMD target, the cuts between blocks
+// and threads, and the promises about bits.
+#include "backend/cpu/targets.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "backend/op_check.h"
+#include "base/fail.h"
+#include "runtime/devices.h"
+#include "runtime/op_cases_runner.h"
+#include "support/errors.h"
+
+namespace lionet {
+namespace {
+
+std::unique_ptr<Backend> OpenCpu(int threads) {
+  BackendOptions options;
+  options.threads = threads;
+  return OpenDevice(ChooseDevice("cpu").device, options);
+}
+
+std::vector<double> Result(int threads, const OpCase& op_case) {
+  return CaseRunner(*OpenCpu(threads), op_case).Run()[0].values;
+}
+
+CaseInput Given(const std::vector<double>& values) {
+  return {{{std::ssize(values)}}, [values](int64_t i) { return values[i]; }};
+}
+
+Instruction Load(int input) { return {.op = Operator::kLoad, .index = input}; }
+
+// A Map whose result is its last instruction.
+OpCase MapCase(const Shape& shape, const std::vector<Instruction>& code,
+               const std::vector<CaseInput>& inputs) {
+  const int last = static_cast<int>(code.size()) - 1;
+  return {ToString(shape), op::Map{shape, {code, {}, {last}}}, inputs};
+}
+
+// The three directions of a convolution with square filters.
+std::vector<OpCase> ConvCases(const Shape& x, int64_t filters, int64_t size, int64_t pad,
+                              int64_t stride = 1, int64_t groups = 1) {
+  const op::Conv conv{{{size, size}, {stride, stride}, {pad, pad}, {pad, pad}, {1, 1}}, groups};
+  const CaseInput in = UniformInput(x, 1);
+  const CaseInput w = UniformInput({filters, size, size, x.back() / groups}, 2);
+  const CaseInput dy = UniformInput(OutputTypes(conv, {in.type, w.type})[0].shape, 3);
+  return {{ToString(x), conv, {in, w, UniformInput({filters}, 4)}, 4},
+          {ToString(x), op::ConvGradInput{conv, x}, {dy, w}, 4},
+          {ToString(x), op::ConvGradWeight{conv}, {dy, in}, 4}};
+}
+
+OpCase ProductCase(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b) {
+  return {fmt::format("{} {} {}", ToString({m, n, k}), transpose_a, transpose_b),
+          op::MatMul{transpose_a, transpose_b},
+          {UniformInput(transpose_a ? Shape{k, m} : Shape{m, k}, 1),
+           UniformInput(transpose_b ? Shape{n, k} : Shape{k, n}, 2), UniformInput({n}, 3)}};
+}
+
+// Runs on one of the SIMD targets that this processor has, with an odd number of threads.
+class CpuTargetTest : public testing::TestWithParam<int64_t> {
+ protected:
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+
+  void ExpectRight(const std::vector<OpCase>& cases, const std::string& implementation = "") {
+    for (const OpCase& op_case : cases) {
+      EXPECT_TRUE(MatchesReference(*backend_, op_case));
+      const std::string used = backend_->Prepare(op_case.MakeSignature())->implementation();
+      EXPECT_TRUE(used.ends_with(implementation)) << op_case.Title() << " ran on " << used;
+    }
+  }
+
+ private:
+  std::unique_ptr<Backend> backend_ = OpenCpu(3);
+};
+
+TEST_P(CpuTargetTest, TheTinyCasesOfTheOpTable) {
+  std::vector<OpCase> cases = OpCases();
+  std::erase_if(cases, [](const OpCase& op_case) { return !op_case.tiny; });
+  ExpectRight(cases);
+}
+
+TEST_P(CpuTargetTest, ProductsOfSeveralBlocksAndOfVectors) {
+  for (const bool transpose_a : {false, true}) {
+    for (const bool transpose_b : {false, true}) {
+      for (const Shape& size : {Shape{103, 7, 331}, {7, 801, 331}, {1, 307, 211}, {307, 1, 211}}) {
+        ExpectRight({ProductCase(size[0], size[1], size[2], transpose_a, transpose_b)});
+      }
+    }
+  }
+}
+
+TEST_P(CpuTargetTest, ConvolutionsOfSeveralChunksAndBlocks) {
+  ExpectRight(ConvCases({13, 8, 9, 3}, 20, 5, 2), "implicit GEMM");
+  ExpectRight(ConvCases({4, 37, 35, 2}, 5, 3, 0, 2), "implicit GEMM");
+  ExpectRight(ConvCases({3, 3, 4, 260}, 34, 3, 1, 1, 2), "implicit GEMM");
+}
+
+TEST_P(CpuTargetTest, WinogradWithPartialTilesAndVectors) {
+  ExpectRight(ConvCases({4, 15, 19, 16}, 29, 3, 1), "Winograd");
+  ExpectRight(ConvCases({4, 18, 17, 31}, 16, 3, 0), "Winograd");
+  ExpectRight(ConvCases({3, 11, 16, 32}, 31, 5, 2), "Winograd");
+}
+
+// These go to oneDNN in a build that has it.
+TEST_P(CpuTargetTest, DepthwiseAndSingleImageConvolutions) {
+  ExpectRight(ConvCases({3, 9, 8, 32}, 32, 3, 1, 1, 32));
+  ExpectRight(ConvCases({1, 9, 8, 16}, 32, 3, 1, 2));
+}
+
+TEST_P(CpuTargetTest, BroadcastsThatDoAndDoNotRepeatWithinATile) {
+  const std::vector<Instruction> code = {Load(0),
+                                         Load(1),
+                                         {Operator::kMultiply, {1, 1}},
+                                         Load(2),
+                                         {Operator::kAdd, {0, 2}},
+                                         {Operator::kMultiply, {3, 4}}};
+  for (const int64_t channels : {3, 20, 50, 67, 1031}) {
+    const int64_t rows = 50000 / channels;
+    ExpectRight({MapCase({rows, channels}, code,
+                         {UniformInput({rows, channels}, 1), UniformInput({1, channels}, 2),
+                          WholeInput({{rows, 1}, DType::kInt32}, 3, -9, 9)})});
+  }
+}
+
+TEST_P(CpuTargetTest, AnElementsBitsDoNotDependOnItsPlaceOrOnTheThreads) {
+  constexpr int64_t kCount = 50021;
+  constexpr int64_t kPeriod = 7;
+  const CaseInput x = {{{kCount}},
+                       [](int64_t i) { return static_cast<double>(i % kPeriod + 1) * 0.375; }};
+  for (const Operator op : {Operator::kExp, Operator::kLog, Operator::kCos, Operator::kTanh,
+                            Operator::kSigmoid, Operator::kSqrt}) {
+    const std::vector<double> y = Result(3, MapCase({kCount}, {Load(0), {op}}, {x}));
+    EXPECT_TRUE(std::equal(y.begin() + kPeriod, y.end(), y.begin()));
+    // A one-element input is computed apart from the tiles.
+    EXPECT_EQ(Result(1, MapCase({1}, {Load(0), {op}}, {Given({x.value(0)})}))[0], y[0]);
+  }
+}
+
+TEST_P(CpuTargetTest, FusingExpressionsKeepsTheirBits) {
+  const Shape shape = {1003};
+  const CaseInput a = UniformInput(shape, 1);
+  const CaseInput b = UniformInput(shape, 2);
+  const auto binary = [&](Operator op, const CaseInput& left, const CaseInput& right) {
+    return Given(Result(1, MapCase(shape, {Load(0), Load(1), {op, {0, 1}}}, {left, right})));
+  };
+  const CaseInput sum = binary(Operator::kAdd, binary(Operator::kMultiply, a, b), a);
+  const std::vector<Instruction> fused = {Load(0),
+                                          Load(1),
+                                          {Operator::kMultiply, {0, 1}},
+                                          {Operator::kAdd, {2, 0}},
+                                          {Operator::kTanh, {3}}};
+  EXPECT_EQ(Result(1, MapCase(shape, fused, {a, b})),
+            Result(1, MapCase(shape, {Load(0), {Operator::kTanh}}, {sum})));
+}
+
+INSTANTIATE_TEST_SUITE_P(Simd, CpuTargetTest,
+                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+                         [](const auto& info) { return hwy::TargetName(info.param); });
+
+TEST(CpuTest, LongSumsAreRightAndDoNotDependOnTheThreads) {
+  for (const Shape& shape : {Shape{1, 9001, 20}, {2, 67, 2053}, {3, 50021, 1}}) {
+    const OpCase sum = {ToString(shape), op::Sum{}, {UniformInput(shape, 1, 0, 1)}};
+    EXPECT_TRUE(MatchesReference(*OpenCpu(3), sum));
+    EXPECT_EQ(Result(1, sum), Result(3, sum));
+  }
+}
+
+TEST(CpuTest, DenormalsAreFlushedInEveryThreadButNotInTheCallerAfterwards) {
+  constexpr int64_t kCount = 200000;
+  const OpCase square = MapCase({kCount}, {Load(0), {Operator::kMultiply}},
+                                {UniformInput({kCount}, 1, 1e-20, 2e-20)});
+  EXPECT_EQ(std::ranges::count(Result(3, square), 0), kCount);
+  for (OpCase depthwise : ConvCases({4, 9, 8, 32}, 32, 3, 1, 1, 32)) {
+    depthwise.inputs.resize(2);
+    for (CaseInput& input : depthwise.inputs)
+      input = UniformInput(input.type.shape, 1, 1e-21, 2e-21);
+    const std::vector<double> y = Result(3, depthwise);
+    EXPECT_EQ(std::ranges::count(y, 0), std::ssize(y)) << depthwise.Title();
+  }
+  const volatile float least = std::numeric_limits<float>::min();
+  EXPECT_GT(least / 2, 0);
+}
+
+TEST(CpuTest, ANaNWinsAMaximumWhereverItLies) {
+  const double nan = std::numeric_limits<double>::quiet_NaN();
+  CaseInput x = Given({nan, 1, 2, 1, nan, 2, 1, 2, nan, 1, 3, 2});
+  x.type.shape = {1, 12, 1};
+  const std::vector<double> y = Result(1, {"nan", op::Pool{{{3}, {3}, {0}, {0}, {1}}}, {x}});
+  EXPECT_TRUE(std::isnan(y[0]) && std::isnan(y[1]) && std::isnan(y[2]));
+  EXPECT_EQ(y[3], 3);
+}
+
+TEST(CpuTest, ATensorLargerThanMemoryIsRefusedBeforeItIsPlanned) {
+  const TensorType huge = {{1 << 20, 1 << 20}};
+  EXPECT_RUN_FAILED(OpenCpu(1)->Prepare({op::MatMul{}, {huge, huge}, {huge}}), "out of memory");
+}
+
+}  // namespace
+}  // namespace lionet
