@@ -100,9 +100,9 @@ TEST_P(CpuTargetTest, ConvolutionsOfSeveralChunksAndBlocks) {
 }
 
 TEST_P(CpuTargetTest, WinogradWithPartialTilesAndVectors) {
-  ExpectRight(ConvCases({4, 15, 19, 16}, 29, 3, 1), "Winograd");
-  ExpectRight(ConvCases({4, 18, 17, 31}, 16, 3, 0), "Winograd");
-  ExpectRight(ConvCases({3, 11, 16, 32}, 31, 5, 2), "Winograd");
+  ExpectRight(ConvCases({7, 15, 19, 16}, 29, 3, 1), "Winograd");
+  ExpectRight(ConvCases({7, 18, 17, 31}, 16, 3, 0), "Winograd");
+  ExpectRight(ConvCases({5, 11, 16, 32}, 31, 5, 2), "Winograd");
 }
 
 // These go to oneDNN in a build that has it.

@@ -5,7 +5,9 @@
 #include <omp.h>
 
 #include <oneapi/dnnl/dnnl.hpp>
+#include <tuple>
 #include <unordered_map>
+#include <utility>
 
 #include "backend/cpu/axes.h"
 #include "base/fail.h"
@@ -29,13 +31,14 @@ class LendTeam {
   LendTeam& operator=(const LendTeam&) = delete;
   ~LendTeam() {
 #pragma omp parallel
-    FlushDenormals::Restore(SavedMode());
+    if (const auto mode = std::exchange(SavedMode(), {})) FlushDenormals::Restore(*mode);
     omp_set_num_threads(saved_threads_);
   }
 
  private:
-  static uintptr_t& SavedMode() {
-    thread_local uintptr_t mode = 0;
+  // Empty in a thread that OpenMP replaced meanwhile, which inherited the caller's mode.
+  static std::optional<uintptr_t>& SavedMode() {
+    thread_local std::optional<uintptr_t> mode;
     return mode;
   }
 

@@ -27,7 +27,7 @@ constexpr int TileRows(int vectors) { return std::min(8, kRegisters * 3 / 4 / ve
 template <int kRows, int kVectors>
 HWY_INLINE void MultiplyTile(const PanelProduct& product, int64_t first_row) {
   std::array<const float*, kRows> a;
-  std::array<std::array<Vec, kVectors>, kRows> sums;
+  Vec sums[kRows][kVectors];
   float* const c = product.c.data + product.c.columns[0];
   const std::ptrdiff_t* const c_rows = product.c.rows + first_row;
   const int64_t last_lanes = product.width - (kVectors - 1) * kLanes;
@@ -47,7 +47,7 @@ HWY_INLINE void MultiplyTile(const PanelProduct& product, int64_t first_row) {
   const std::ptrdiff_t* column = product.a.columns;
   const std::ptrdiff_t* const end = column + product.depth;
   do {
-    std::array<Vec, kVectors> row;
+    Vec row[kVectors];
     HWY_UNROLL(4)
     for (int j = 0; j < kVectors; ++j) row[j] = Load(b + j * kLanes);
     HWY_UNROLL(8)
@@ -93,15 +93,15 @@ void MultiplyNarrowest(const PanelProduct& product) {
 // (row, lane) by one place, so log2(kLanes) rounds of it swap the two.
 HWY_INLINE void TransposeSquare(const float* from, int64_t from_pitch, int64_t rows,
                                 int64_t columns, float* to, int64_t to_pitch) {
-  std::array<Vec, kLanes> square;
+  Vec square[kLanes];
   HWY_UNROLL(16)
   for (int i = 0; i < kLanes; ++i) {
     square[i] = i < rows ? Load(from + i * from_pitch, columns) : Splat(0);
   }
 #if HWY_TARGET != HWY_SCALAR
   HWY_UNROLL(4)
-  for (int round = 0; round < hwy::FloorLog2(kLanes); ++round) {
-    std::array<Vec, kLanes> parted;
+  for (size_t round = 0; round < hwy::FloorLog2(kLanes); ++round) {
+    Vec parted[kLanes];
     HWY_UNROLL(8)
     for (int i = 0; i < kLanes; i += 2) {
       parted[i / 2] = hn::ConcatEven(kFloats, square[i + 1], square[i]);

@@ -64,7 +64,7 @@ template <const Coefficients& kMatrix, bool kLeaves>
 struct Sandwich {
   static constexpr int kIn = kLeaves ? kTile : kMatrix.columns;
   static constexpr int kOut = kLeaves ? kMatrix.columns : kTile;
-  using Line = std::array<Vec, kIn>;
+  using Line = Vec[kIn];
 
   // Row i of T times a line. Once unrolled, the coefficients are constants and the zeros are gone.
   static HWY_INLINE Vec Dot(int i, const Line& line) {
@@ -90,7 +90,7 @@ struct Sandwich {
     const Cells<float> to = target;
     ForVectors(
         channels, [&](int64_t c, int64_t n) HWY_ATTR __attribute__((always_inline)) {
-          std::array<Line, kOut> half;  // The transpose of from T'.
+          Line half[kOut];  // The transpose of from T'.
           for (int i = 0; i < kIn; ++i) {
             const uint32_t present = (from.rows >> i & 1) != 0 ? from.columns : 0;
             const int64_t start = from.origin + i * from.row_pitch + c;
