@@ -1,7 +1,6 @@
 liblionet_cuda_la_SOURCES += \
   src/backend/cuda/backend.cc \
   src/backend/cuda/backend.h \
-  src/backend/cuda/capture.cc \
   src/backend/cuda/capture.h \
   src/backend/cuda/compiler.cc \
   src/backend/cuda/compiler.h \
@@ -13,6 +12,8 @@ liblionet_cuda_la_SOURCES += \
   src/backend/cuda/shared_kernels.cc \
   src/backend/cuda/shared_kernels.h \
   src/backend/cuda/status.h \
+  src/backend/cuda/trial.cc \
+  src/backend/cuda/trial.h \
   src/backend/cuda/tuner.cc \
   src/backend/cuda/tuner.h \
   src/backend/cuda/uploader.cc \

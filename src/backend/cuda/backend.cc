@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "backend/cuda/capture.h"
 #include "base/build_info.h"
 #include "base/text.h"
 
@@ -16,9 +17,9 @@ constexpr bool kSyncAfterEachKernel = true;
 constexpr bool kSyncAfterEachKernel = false;
 #endif
 
-bool SwitchedOff(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && std::string_view(value) == "0";
+[[maybe_unused]] bool CudnnIsWanted() {
+  const char* setting = std::getenv("LIONET_CUDNN");
+  return setting == nullptr || std::string_view(setting) != "0";
 }
 
 cudaStream_t MakeStream(int device) {
@@ -70,33 +71,35 @@ class ThenBias : public Kernel {
   std::unique_ptr<Kernel> add_;
 };
 
-}  // namespace
-
-// What Prepare hands out: a kernel that tells the back end which memory it touches.
-class CudaBackend::SubmittedKernel : public Kernel {
+// What Prepare hands out: a kernel that may be enqueued whichever device the thread last used.
+class BoundKernel : public Kernel {
  public:
-  SubmittedKernel(CudaBackend& backend, std::string_view name, std::unique_ptr<Kernel> kernel)
-      : backend_(backend), name_(name), kernel_(std::move(kernel)) {}
+  BoundKernel(const CudaBackend& backend, std::string_view op, std::unique_ptr<Kernel> kernel)
+      : backend_(backend), op_(op), kernel_(std::move(kernel)) {}
 
   void Enqueue(const Arguments& arguments) override {
-    Footprint footprint = {arguments.inputs, arguments.outputs};
-    if (scratch_bytes() > 0) footprint.writes.push_back(arguments.scratch.View(0, scratch_bytes()));
-    backend_.Submit(name_, footprint, [&] { kernel_->Enqueue(arguments); });
+    cudaStream_t stream = backend_.Select();
+    kernel_->Enqueue(arguments);
+    if (kSyncAfterEachKernel) {
+      Check(cudaStreamSynchronize(stream), fmt::format("run {} by {}", op_, implementation()));
+    }
   }
 
   uint64_t scratch_bytes() const override { return kernel_->scratch_bytes(); }
   std::string implementation() const override { return kernel_->implementation(); }
 
  private:
-  CudaBackend& backend_;
-  std::string_view name_;
+  const CudaBackend& backend_;
+  std::string_view op_;
   std::unique_ptr<Kernel> kernel_;
 };
+
+}  // namespace
 
 std::string Libraries() {
   std::string text = "cuBLASLt " + Cublas::Version();
 #ifdef HAVE_CUDNN
-  if (!SwitchedOff("LIONET_CUDNN")) text += ", cuDNN " + Cudnn::Version();
+  if (CudnnIsWanted()) text += ", cuDNN " + Cudnn::Version();
 #endif
   return text;
 }
@@ -118,9 +121,13 @@ CudaBackend::~CudaBackend() {
 }
 
 std::unique_ptr<Kernel> CudaBackend::Prepare(const Signature& signature) {
+  return Choose(signature, Families(signature));
+}
+
+std::unique_ptr<Kernel> CudaBackend::Choose(const Signature& signature,
+                                            const std::vector<Family>& families) {
   Select();
-  const std::vector<Family> families = Families(signature);
-  return std::make_unique<SubmittedKernel>(
+  return std::make_unique<BoundKernel>(
       *this, OpName(signature.op),
       families.size() == 1 ? shared_.Prepare(signature) : tuner_.Choose(signature, families));
 }
@@ -146,7 +153,7 @@ std::vector<Family> CudaBackend::Families(const Signature& signature) {
 
 std::vector<Candidate> CudaBackend::CudnnCandidates([[maybe_unused]] const Signature& signature) {
 #ifdef HAVE_CUDNN
-  if (!SwitchedOff("LIONET_CUDNN")) {
+  if (CudnnIsWanted()) {
     if (!cudnn_) cudnn_.emplace(stream_.get(), options_);
     return cudnn_->Candidates(signature);
   }
@@ -194,44 +201,21 @@ void CudaBackend::Download(Buffer from, std::span<std::byte> to) {
 }
 
 void CudaBackend::Copy(Buffer from, Buffer to) {
-  Submit("a copy", {{from}, {to}}, [&] {
-    Check(cudaMemcpyAsync(Address(to), Address(from), from.size, cudaMemcpyDeviceToDevice,
-                          stream_.get()),
-          "copy on the device");
-  });
+  Check(cudaMemcpyAsync(Address(to), Address(from), from.size, cudaMemcpyDeviceToDevice, Select()),
+        "copy on the device");
 }
 
 void CudaBackend::Finish() { Check(cudaStreamSynchronize(Select()), "finish its work"); }
 
 std::function<void()> CudaBackend::Capture(std::function<void()> enqueue) {
   if (kSyncAfterEachKernel) return enqueue;
-  Recording recording(Select());
-  if (!SwitchedOff("LIONET_CUDA_BRANCHES")) branching_ = &recording;
-  try {
-    enqueue();
-  } catch (...) {
-    branching_ = nullptr;
-    throw;
-  }
-  branching_ = nullptr;
-  const auto graph = std::make_shared<Graph>(recording.Finish());
+  const auto graph = std::make_shared<Graph>(CaptureGraph(Select(), enqueue));
   return [this, graph] { Check(cudaGraphLaunch(graph->get(), Select()), "launch a graph"); };
 }
 
 cudaStream_t CudaBackend::Select() const {
   Check(cudaSetDevice(info_.index), "select the device");
   return stream_.get();
-}
-
-void CudaBackend::Submit(std::string_view name, const Footprint& footprint,
-                         const std::function<void()>& enqueue) {
-  cudaStream_t stream = Select();
-  if (branching_ != nullptr) {
-    branching_->Branch(footprint, enqueue);
-  } else {
-    enqueue();
-  }
-  if (kSyncAfterEachKernel) Check(cudaStreamSynchronize(stream), fmt::format("run {}", name));
 }
 
 }  // namespace lionet::cuda

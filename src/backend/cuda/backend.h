@@ -1,7 +1,6 @@
 // The CUDA back end: cuBLASLt, cuDNN and the shared kernels, on one stream.
 //
-// LIONET_CUDNN=0 in the environment leaves cuDNN unused. LIONET_CUDA_BRANCHES=0 makes a captured
-// step one chain of kernels.
+// LIONET_CUDNN=0 in the environment leaves cuDNN unused.
 #pragma once
 
 #include <memory>
@@ -9,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda/capture.h"
 #include "backend/cuda/cublas.h"
 #include "backend/cuda/cudnn.h"
 #include "backend/cuda/shared_kernels.h"
@@ -39,15 +37,12 @@ class CudaBackend : public Backend {
 
   // All that Prepare chooses among, the shared kernels last. `signature` outlives the families.
   std::vector<Family> Families(const Signature& signature);
-
- private:
-  class SubmittedKernel;
+  std::unique_ptr<Kernel> Choose(const Signature& signature, const std::vector<Family>& families);
 
   // Makes the device the calling thread's, and returns the stream.
   cudaStream_t Select() const;
-  // Every kernel and copy goes through here.
-  void Submit(std::string_view name, const Footprint& footprint,
-              const std::function<void()>& enqueue);
+
+ private:
   std::vector<Candidate> CudnnCandidates(const Signature& signature);
   std::vector<Candidate> CudnnThenBias(const Signature& signature);
 
@@ -60,7 +55,6 @@ class CudaBackend : public Backend {
   // Each library starts when it is first needed.
   std::optional<Cublas> cublas_;
   std::optional<Cudnn> cudnn_;
-  Recording* branching_ = nullptr;  // During a capture.
 };
 
 }  // namespace lionet::cuda

@@ -1,55 +1,31 @@
-// Turns work on a stream into one CUDA graph, in which independent kernels run side by side.
+// Turns work on a stream into one CUDA graph.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <functional>
-#include <vector>
 
 #include "backend/cuda/status.h"
 
 namespace lionet::cuda {
 
-// The memory that one piece of work touches.
-struct Footprint {
-  std::vector<Buffer> reads;
-  std::vector<Buffer> writes;
-};
-
-// The least order that gives a sequence of work the results of running it in turn.
-class Dependencies {
- public:
-  // Appends a piece of work, and returns the earlier ones, by position, that it has to wait for:
-  // those that write what it touches or touch what it writes, less those that another implies.
-  std::vector<size_t> Add(const Footprint& footprint);
-
- private:
-  std::vector<Footprint> footprints_;
-  std::vector<std::vector<bool>> ancestors_;
-};
-
 using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-// While one lives, work on the stream is recorded and does not run.
-class Recording {
- public:
-  explicit Recording(cudaStream_t stream);
-  ~Recording();
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
-
-  // Records `enqueue` so that it waits only for the earlier work that it depends on. A small net's
-  // kernels do not fill a large GPU, and a layer's gradients do not depend on one another.
-  // A recording takes either all of its work this way, or none, which makes a chain.
-  void Branch(const Footprint& footprint, const std::function<void()>& enqueue);
-
-  Graph Finish();
-
- private:
-  cudaStream_t stream_;
-  bool open_ = true;
-  Dependencies dependencies_;
-  std::vector<std::vector<cudaGraphNode_t>> last_nodes_;  // Of each piece of work.
-};
+// Runs none of the work. The graph is one chain: letting independent kernels run side by side
+// gained only 0 to 4% on an H200.
+inline Graph CaptureGraph(cudaStream_t stream, const std::function<void()>& enqueue) {
+  Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
+  cudaGraph_t recorded = nullptr;
+  try {
+    enqueue();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &recorded) == cudaSuccess) cudaGraphDestroy(recorded);
+    cudaGetLastError();
+    throw;
+  }
+  Check(cudaStreamEndCapture(stream, &recorded), "end a graph");
+  const Owned<cudaGraph_t, cudaGraphDestroy> owner(recorded);
+  cudaGraphExec_t graph = nullptr;
+  Check(cudaGraphInstantiateWithFlags(&graph, recorded, 0), "instantiate a graph");
+  return Graph(graph);
+}
 
 }  // namespace lionet::cuda

@@ -95,7 +95,7 @@ std::vector<fe::NumericalNote_t> BarredNotes(const BackendOptions& options, cons
   std::vector<fe::NumericalNote_t> notes = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION};
   if (options.precision == Precision::kFp32) {
     // Tensor cores round float32 to TF32. Winograd's transforms for 5x5 filters lose as many
-    // digits, and not every such engine declares its tile.
+    // digits.
     notes.push_back(TENSOR_CORE);
     notes.push_back(std::ranges::max(window.size) > 3 ? WINOGRAD : WINOGRAD_TILE_13x13);
   }
@@ -155,6 +155,10 @@ std::vector<Candidate> Cudnn::Candidates(const Signature& signature) const {
   graph->deselect_numeric_notes(BarredNotes(options_, window))
       .deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION})
       .deselect_workspace_greater_than(kMaxWorkspace);
+  if (options_.precision == Precision::kFp32 &&
+      std::holds_alternative<op::ConvGradWeight>(signature.op)) {
+    graph->deselect_engines({"eng17"});  // It loses up to three digits, and has no note to say so.
+  }
   std::vector<Candidate> candidates;
   for (int64_t plan = 0; plan < graph->get_execution_plan_count(); ++plan) {
     candidates.emplace_back([handle = handle_.get(), graph, plan]() -> std::unique_ptr<Kernel> {

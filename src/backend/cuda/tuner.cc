@@ -2,12 +2,12 @@
 
 #include <glog/logging.h>
 
-#include <algorithm>
+#include <cmath>
 #include <limits>
 #include <sstream>
 #include <utility>
 
-#include "backend/cuda/capture.h"
+#include "backend/cuda/trial.h"
 
 namespace lionet::cuda {
 namespace {
@@ -28,82 +28,16 @@ std::string Text(const Signature& signature) {
   return text + (product.transpose_a ? "T" : "N") + (product.transpose_b ? "T" : "N");
 }
 
-// Temporary memory on which to run the candidates for one signature.
-class Trial {
- public:
-  Trial(cudaStream_t stream, const Signature& signature) : stream_(stream) {
-    for (const TensorType& type : signature.inputs) arguments_.inputs.push_back(Add(type.bytes()));
-    for (const TensorType& type : signature.outputs)
-      arguments_.outputs.push_back(Add(type.bytes()));
+// The norm of the difference, over that of `expected`.
+double RelativeError(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double error = 0;
+  double norm = std::numeric_limits<float>::min();
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    norm += std::pow(expected[i], 2);
   }
-
-  bool fits() const { return fits_; }
-
-  // False if there is no room for the kernel's scratch, or its library refuses only now.
-  bool Run(Kernel& kernel) {
-    if (kernel.scratch_bytes() > scratch_.size) {
-      scratch_ = {};
-      scratch_ = TryAllocate(kernel.scratch_bytes());
-      if (scratch_.size == 0) return false;
-    }
-    arguments_.scratch = scratch_.buffer();
-    bool accepted = true;
-    try {
-      kernel.Enqueue(arguments_);
-    } catch (const Error& error) {
-      VLOG(1) << error.what();
-      accepted = false;
-    }
-    Check(cudaStreamSynchronize(stream_), "try " + kernel.implementation());
-    return accepted;
-  }
-
-  // Of a kernel that has just run. It is timed in a graph, as a step runs it, because the host
-  // takes longer to launch a small kernel than the device does to run it.
-  float Milliseconds(Kernel& kernel) {
-    constexpr float kEnough = 0.2F;
-    const float once = Time(Record(kernel, 1));
-    if (once > 20 * kEnough) return once;
-    const int repeats = std::clamp(static_cast<int>(kEnough / std::max(once, 1e-3F)), 1, 10);
-    const Graph graph = Record(kernel, repeats);
-    return std::min({Time(graph), Time(graph), Time(graph), Time(graph)}) /
-           static_cast<float>(repeats);
-  }
-
- private:
-  Buffer Add(uint64_t bytes) {
-    const Allocation& memory = tensors_.emplace_back(TryAllocate(bytes));
-    fits_ = fits_ && memory.size > 0;
-    // Every float is then about 0.01.
-    if (fits_) Check(cudaMemsetAsync(memory.handle.get(), 0x3C, bytes, stream_), "fill memory");
-    return memory.buffer();
-  }
-
-  Graph Record(Kernel& kernel, int repeats) {
-    Recording recording(stream_);
-    for (int i = 0; i < repeats; ++i) kernel.Enqueue(arguments_);
-    return recording.Finish();
-  }
-
-  float Time(const Graph& graph) {
-    constexpr std::string_view kAction = "time a kernel";
-    float milliseconds = 0;
-    Check(cudaEventRecord(start_.get(), stream_), kAction);
-    Check(cudaGraphLaunch(graph.get(), stream_), kAction);
-    Check(cudaEventRecord(stop_.get(), stream_), kAction);
-    Check(cudaEventSynchronize(stop_.get()), kAction);
-    Check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), kAction);
-    return milliseconds;
-  }
-
-  cudaStream_t stream_;
-  bool fits_ = true;
-  std::vector<Allocation> tensors_;
-  Allocation scratch_;
-  Arguments arguments_;
-  Event start_ = MakeEvent(cudaEventDefault);
-  Event stop_ = MakeEvent(cudaEventDefault);
-};
+  return std::sqrt(error / norm);
+}
 
 // A shared kernel takes half a second to compile, and cuBLASLt is as fast on a large product.
 bool LibraryWillDo(const Signature& signature) {
@@ -127,31 +61,46 @@ std::unique_ptr<Kernel> Rebuild(const std::string& choice, const std::vector<Fam
 Tuner::Tuner(cudaStream_t stream, const BackendOptions& options, const std::string& setting)
     : stream_(stream),
       deterministic_(options.deterministic),
+      // Sound kernels differ by about 1e-6 in float32, and by 3e-4 in TF32.
+      tolerance_(options.precision == Precision::kTf32 ? 5e-3 : 2e-5),
       cache_(options.cache_folder,
              setting + (options.precision == Precision::kTf32 ? " tf32" : " fp32")) {}
 
 std::unique_ptr<Kernel> Tuner::Choose(const Signature& signature,
                                       const std::vector<Family>& families) {
   Trial trial(stream_, signature);
-  // Then the net does not fit either, and whoever plans its memory can say so better.
-  if (!trial.fits()) return families.back()().front()();
-
   const std::string key = Text(signature);
   std::string& choice = choices_[key];
   if (choice.empty() && !deterministic_) choice = cache_.Load(key, "").value_or("");
   if (auto kernel = Rebuild(choice, families, trial)) return kernel;
+
+  // Without room for a trial the net does not fit either, which its memory plan can explain better.
+  const auto fallback = [&] { return families.back()().front()(); };
+  std::vector<float> expected;
+  if (ConvolutionOf(signature.op) != nullptr) {
+    if (!trial.Run(*fallback())) return fallback();
+    expected = trial.Sample();
+  }
+  const auto right = [&](const Kernel& kernel) {
+    const double error = expected.empty() ? 0 : RelativeError(trial.Sample(), expected);
+    if (error <= tolerance_) return true;
+    LOG(INFO) << key << ": passing over " << kernel.implementation() << ", which is off by "
+              << error;
+    return false;
+  };
 
   std::unique_ptr<Kernel> best;
   float best_time = std::numeric_limits<float>::infinity();
   for (size_t family = 0; family < families.size(); ++family) {
     if (best != nullptr && LibraryWillDo(signature)) break;
     const std::vector<Candidate> candidates = families[family]();
-    for (size_t i = 0, timed = 0; i < candidates.size() && timed < kTimedPerFamily; ++i) {
+    for (size_t i = 0, tried = 0; i < candidates.size() && tried < kTriedPerFamily; ++i) {
       std::unique_ptr<Kernel> kernel = candidates[i]();
-      if (kernel == nullptr || !trial.Run(*kernel)) continue;
+      if (kernel == nullptr) continue;
+      ++tried;
+      if (!trial.Run(*kernel) || !right(*kernel)) continue;
       if (deterministic_) return kernel;
       const float time = trial.Milliseconds(*kernel);
-      ++timed;
       VLOG(1) << key << ": " << kernel->implementation() << " takes " << time << " ms";
       if (time >= best_time) continue;
       best = std::move(kernel);
@@ -159,7 +108,7 @@ std::unique_ptr<Kernel> Tuner::Choose(const Signature& signature,
       choice = fmt::format("{} {}", family, i);
     }
   }
-  if (best == nullptr) return families.back()().front()();
+  if (best == nullptr) return fallback();
   cache_.Store(key, "", choice);
   return best;
 }

@@ -15,19 +15,23 @@ namespace lionet::cuda {
 
 class Tuner {
  public:
-  static constexpr int kTimedPerFamily = 16;
+  static constexpr int kTriedPerFamily = 16;
 
   // `setting` names all that a choice depends on besides the signature and the options.
   Tuner(cudaStream_t stream, const BackendOptions& options, const std::string& setting);
 
   // The fastest of each family's leading candidates, which is remembered, on disk too; or under
   // `deterministic` the first that runs. It has run once, on temporary memory, so its library has
-  // nothing left to load while a graph is captured. The last family refuses nothing.
+  // nothing left to load while a graph is captured.
+  //
+  // The last family is the shared kernel, which refuses nothing. A convolution has to agree with
+  // it on random inputs, since cuDNN has engines that are wrong, or less precise than they declare.
   std::unique_ptr<Kernel> Choose(const Signature& signature, const std::vector<Family>& families);
 
  private:
   cudaStream_t stream_;
   bool deterministic_;
+  double tolerance_;
   kernels::BinaryCache cache_;
   std::map<std::string, std::string> choices_;  // "<family> <candidate>", by signature.
 };

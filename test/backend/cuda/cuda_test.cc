@@ -1,4 +1,4 @@
-// What is particular to the CUDA back end. The tests of the compiler and of the order need no GPU.
+// What is particular to the CUDA back end. Only the compiler's tests run without a GPU.
 #include <gtest/gtest.h>
 
 #include <filesystem>
@@ -8,7 +8,6 @@
 #include "backend/cuda/backend.h"
 #include "backend/op_check.h"
 #include "backend/op_proxy.h"
-#include "lionet/random.h"
 #include "runtime/devices.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -74,23 +73,6 @@ TEST(CudaCompilerTest, KeepsABinaryForEachArchitecture) {
   EXPECT_NE(Compiler(90, folder.path()).Compile(launch), binary);
 }
 
-TEST(CudaDependenciesTest, WorkWaitsForConflictsAndNothingElse) {
-  using Positions = std::vector<size_t>;
-  int arena = 0;
-  int other = 0;
-  const Buffer a = {&arena, 0, 16};
-  const Buffer b = {&arena, 16, 16};
-  const Buffer c = {&arena, 32, 16};
-  Dependencies order;
-  EXPECT_EQ(order.Add({{}, {a}}), Positions{});
-  EXPECT_EQ(order.Add({{a}, {b}}), Positions{0});                    // Reads what 0 wrote.
-  EXPECT_EQ(order.Add({{a}, {c}}), Positions{0});                    // Only reads beside 1.
-  EXPECT_EQ(order.Add({{}, {{&other, 0, 48}}}), Positions{});        // Another allocation.
-  EXPECT_EQ(order.Add({{}, {a.View(12, 4)}}), (Positions{2, 1}));    // Overwrites what they read.
-  EXPECT_EQ(order.Add({{}, {c}}), Positions{2});                     // Overwrites what 2 wrote.
-  EXPECT_EQ(order.Add({{{&arena, 0, 48}}, {}}), (Positions{5, 4}));  // These imply 0, 1 and 2.
-}
-
 class CudaDeviceTest : public testing::Test {
  protected:
   void SetUp() override {
@@ -125,7 +107,7 @@ void CudaDeviceTest::ExpectEveryCandidateToMatch(std::string_view op, Precision 
     for (const Family& family : dynamic_cast<CudaBackend&>(*backend).Families(signature)) {
       int tried = 0;
       for (const Candidate& candidate : family()) {
-        auto kernel = tried < Tuner::kTimedPerFamily ? candidate() : nullptr;
+        auto kernel = tried < Tuner::kTriedPerFamily ? candidate() : nullptr;
         if (kernel == nullptr) continue;
         ProxyBackend forced(*backend, [&](const Signature&) { return std::move(kernel); });
         EXPECT_TRUE(MatchesReference(forced, op_case, {precision, deterministic}));
@@ -177,46 +159,27 @@ TEST_F(CudaDeviceTest, AFailedCaptureLeavesTheDeviceUsable) {
   EXPECT_TRUE(MatchesReference(*backend, OpCases().front()));
 }
 
-// Subtractions and copies between random views of one buffer, some of them independent and most
-// not.
-TEST_F(CudaDeviceTest, ABranchedGraphGivesTheResultsOfItsWorkInTurn) {
-  constexpr uint64_t kWords = 1 << 18;
-  constexpr uint64_t kSlots = 12;
-  const auto backend = Open();
-  const Allocation memory = backend->Allocate(kSlots * kWords * sizeof(float));
-  const auto view = [&](uint64_t slot) {
-    return memory.buffer().View(slot * kWords * sizeof(float), kWords * sizeof(float));
-  };
-  const Shape shape = {kWords};
-  const Expression difference = {{{.op = Operator::kLoad, .index = 0},
-                                  {.op = Operator::kLoad, .index = 1},
-                                  {.op = Operator::kSubtract, .operands = {0, 1}}},
-                                 {},
-                                 {2}};
-  const auto subtract =
-      backend->Prepare({op::Map{shape, difference}, {{shape}, {shape}}, {{shape}}});
-  const auto work = [&] {
-    const RandomStream random(1);
-    for (uint64_t i = 0; i < 600; i += 3) {
-      const auto slot = [&](uint64_t k) { return view(random.Bits(i + k) % kSlots); };
-      if (i % 10 == 0 && slot(0) != slot(1)) {
-        backend->Copy(slot(0), slot(1));
-      } else {
-        subtract->Enqueue({{slot(0), slot(1)}, {slot(2)}, {}});
-      }
-    }
-  };
-  const auto result = [&](const std::function<void()>& run) {
-    std::vector<float> values(kSlots * kWords);
-    for (size_t i = 0; i < values.size(); ++i) values[i] = RandomStream(2).Uniform(i);
-    backend->Upload(std::as_bytes(std::span(values)), memory.buffer());
-    run();
-    backend->Download(memory.buffer(), std::as_writable_bytes(std::span(values)));
-    return values;
-  };
-  const std::vector<float> in_turn = result(work);
-  EXPECT_GT(std::set(in_turn.begin(), in_turn.end()).size(), kWords);
-  EXPECT_TRUE(result(backend->Capture(work)) == in_turn);
+TEST_F(CudaDeviceTest, AConvolutionThatDisagreesWithTheSharedKernelIsNotChosen) {
+  const Window window = {{3}, {1}, {1}, {1}, {1}};
+  const Signature right = {op::Conv{window}, {{{2, 9, 4}}, {{5, 3, 4}}}, {{{2, 9, 5}}}};
+  Signature shifted = right;
+  shifted.op = op::Conv{{{3}, {1}, {0}, {2}, {1}}};
+  for (const bool deterministic : {false, true}) {
+    const auto opened = Open({Precision::kFp32, deterministic, 1, ""});
+    auto& backend = dynamic_cast<CudaBackend&>(*opened);
+    const auto shared = [&](const Signature& signature) {
+      return backend.Families(signature).back()().front()();
+    };
+    const Family faulty = [&] {
+      return std::vector<Candidate>{
+          [&] {
+            return std::make_unique<FaultyKernel>(shared(right), [](Kernel&, const Arguments&) {});
+          },
+          [&] { return std::make_unique<FaultyKernel>(shared(shifted), &Kernel::Enqueue); }};
+    };
+    EXPECT_EQ(backend.Choose(right, {faulty, backend.Families(right).back()})->implementation(),
+              shared(right)->implementation());
+  }
 }
 
 }  // namespace

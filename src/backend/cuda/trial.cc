@@ -1,0 +1,100 @@
+#include "backend/cuda/trial.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+
+#include "lionet/random.h"
+
+namespace lionet::cuda {
+
+Trial::Trial(cudaStream_t stream, const Signature& signature) : stream_(stream) {
+  for (const TensorType& type : signature.inputs) arguments_.inputs.push_back(Add(type));
+  arguments_.outputs = {Add(signature.outputs[0])};
+  for (size_t i = 0; fits_ && i < arguments_.inputs.size(); ++i) Randomize(arguments_.inputs[i], i);
+}
+
+bool Trial::Run(Kernel& kernel) {
+  if (!fits_) return false;
+  if (kernel.scratch_bytes() > scratch_.size) {
+    scratch_ = {};
+    scratch_ = TryAllocate(kernel.scratch_bytes());
+    if (scratch_.size == 0) return false;
+  }
+  arguments_.scratch = scratch_.buffer();
+  const Buffer& output = arguments_.outputs[0];
+  Check(cudaMemsetAsync(Address(output), 0xFF, output.size, stream_), "fill memory");
+  bool accepted = true;
+  try {
+    kernel.Enqueue(arguments_);
+  } catch (const Error& error) {
+    VLOG(1) << error.what();
+    accepted = false;
+  }
+  Check(cudaStreamSynchronize(stream_), "try " + kernel.implementation());
+  return accepted;
+}
+
+std::vector<float> Trial::Sample() {
+  const Buffer& output = arguments_.outputs[0];
+  const uint64_t bytes = std::min<uint64_t>(output.size, 1 << 18);
+  std::vector<float> sample(2 * bytes / sizeof(float));
+  const auto fetch = [&](uint64_t offset, float* to) {
+    Check(cudaMemcpyAsync(to, Address(output.View(offset, bytes)), bytes, cudaMemcpyDeviceToHost,
+                          stream_),
+          "copy from the device");
+  };
+  fetch(0, sample.data());
+  fetch(output.size - bytes, sample.data() + sample.size() / 2);
+  Check(cudaStreamSynchronize(stream_), "copy from the device");
+  return sample;
+}
+
+float Trial::Milliseconds(Kernel& kernel) {
+  const auto repeated = [&](int count) {
+    return CaptureGraph(stream_, [&] {
+      for (int i = 0; i < count; ++i) kernel.Enqueue(arguments_);
+    });
+  };
+  constexpr float kEnough = 0.2F;
+  const float once = Time(repeated(1));
+  if (once > 20 * kEnough) return once;
+  const int count = static_cast<int>(std::clamp(kEnough / once, 1.0F, 10.0F));
+  const Graph graph = repeated(count);
+  return std::min({Time(graph), Time(graph), Time(graph), Time(graph)}) / static_cast<float>(count);
+}
+
+Buffer Trial::Add(const TensorType& type) {
+  const Allocation& memory = tensors_.emplace_back(TryAllocate(type.bytes()));
+  fits_ = fits_ && memory.size > 0;
+  return memory.buffer();
+}
+
+// The host makes a prime number of values, and the device repeats them.
+void Trial::Randomize(const Buffer& buffer, uint64_t seed) {
+  std::vector<float> values(std::min<uint64_t>(buffer.size / sizeof(float), 65521));
+  for (size_t i = 0; i < values.size(); ++i) values[i] = 2 * RandomStream(seed).Uniform(i) - 1;
+  uint64_t done = values.size() * sizeof(float);
+  Check(cudaMemcpyAsync(Address(buffer), values.data(), done, cudaMemcpyHostToDevice, stream_),
+        "fill memory");
+  for (; done < buffer.size; done *= 2) {
+    const Buffer next = buffer.View(done, std::min(done, buffer.size - done));
+    Check(cudaMemcpyAsync(Address(next), Address(buffer), next.size, cudaMemcpyDeviceToDevice,
+                          stream_),
+          "fill memory");
+  }
+  Check(cudaStreamSynchronize(stream_), "fill memory");
+}
+
+float Trial::Time(const Graph& graph) {
+  constexpr std::string_view kAction = "time a kernel";
+  float milliseconds = 0;
+  Check(cudaEventRecord(start_.get(), stream_), kAction);
+  Check(cudaGraphLaunch(graph.get(), stream_), kAction);
+  Check(cudaEventRecord(stop_.get(), stream_), kAction);
+  Check(cudaEventSynchronize(stop_.get()), kAction);
+  Check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), kAction);
+  return milliseconds;
+}
+
+}  // namespace lionet::cuda

@@ -1,0 +1,41 @@
+// Runs and times the candidates for one signature, on temporary memory with random inputs.
+#pragma once
+
+#include <vector>
+
+#include "backend/cuda/capture.h"
+
+namespace lionet::cuda {
+
+class Trial {
+ public:
+  Trial(cudaStream_t stream, const Signature& signature);
+
+  // Whether the device had room for the inputs and outputs. Nothing runs if not.
+  bool fits() const { return fits_; }
+
+  // False if there is no room for the kernel's scratch, or its library refuses only now.
+  bool Run(Kernel& kernel);
+
+  // The start and the end of the last run's output, with NaN for what it did not write.
+  std::vector<float> Sample();
+
+  // Of the kernel that has just run. It is timed in a graph, as a step runs it, because the host
+  // takes longer to launch a small kernel than the device does to run it.
+  float Milliseconds(Kernel& kernel);
+
+ private:
+  Buffer Add(const TensorType& type);
+  void Randomize(const Buffer& buffer, uint64_t seed);
+  float Time(const Graph& graph);
+
+  cudaStream_t stream_;
+  bool fits_ = true;
+  std::vector<Allocation> tensors_;
+  Allocation scratch_;
+  Arguments arguments_;
+  Event start_ = MakeEvent(cudaEventDefault);
+  Event stop_ = MakeEvent(cudaEventDefault);
+};
+
+}  // namespace lionet::cuda
