@@ -49,7 +49,8 @@ class Row:
 def bench_lionet(model: str, device: str, batch: int, args: argparse.Namespace) -> dict[str, Any]:
     job = args.jobs / f"{model}.conf"
     command = [args.lionet, "bench", str(job), "--device", device, "--batch", str(batch),
-               "--precision", args.precision, "--threads", str(args.threads)]
+               "--precision", args.precision, "--threads", str(args.threads),
+               "--seconds", str(args.seconds)]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     if run.returncode != 0:
         sys.exit(f"lionet bench {job} --device {device} failed:\n{run.stderr}")
@@ -119,7 +120,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--compile", action="store_true", help="also try torch.compile")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, help="by default 3 on the CPU and 2 on a GPU")
-    parser.add_argument("--seconds", type=float, help="of each timing of PyTorch")
+    parser.add_argument("--seconds", type=float, help="of each timing")
     parser.add_argument("--lionet", default=find_lionet(),
                         help="the program (default: %(default)s)")
     parser.add_argument("--jobs", type=Path, default=ROOT / "examples/benchmark",
