@@ -108,7 +108,7 @@ gen/comm/%.pb.cc gen/comm/%.pb.h: src/comm/%.proto
 
 # What configure learnt, for src/base/build_info.cc and test/support.
 BUILT_SOURCES += gen/build_facts.h
-gen/build_facts.h: summary.txt config.status
+gen/build_facts.h: summary.txt config.status Makefile.am
 	$(AM_V_GEN)$(MKDIR_P) gen && { \
 	  printf '#define LIONET_SUMMARY "%s"\n' "$$($(SED) 's/["\]/\\&/g; s/$$/\\n/' summary.txt | tr -d '\n')"; \
 	  printf '#define LIONET_SITE_CONFIG R"(%s)"\n' "$(SITE_CONFIG)"; \
