@@ -17,3 +17,10 @@ lionet_SOURCES += \
 test_lionet_test_SOURCES += \
   src/cli/bench_blas.cc \
   test/cli/bench_blas_test.cc
+lionet_SOURCES += \
+  src/cli/devices.cc \
+  src/cli/devices.h \
+  src/cli/selftest.cc \
+  src/cli/selftest.h \
+  src/cli/selftest_child.cc
+TESTS += test/cli/selftest_test.sh
