@@ -16,10 +16,13 @@ liblionet_kernels_la_SOURCES += \
   src/backend/kernels/tiling.h \
   src/backend/kernels/window.cc
 
+liblionet_kernels_la_LIBADD = $(FMT_LIBS) $(XXHASH_LIBS)
+
 KERNEL_FILES = \
   src/backend/kernels/batch_norm.cl \
   src/backend/kernels/conv.cl \
   src/backend/kernels/depthwise.cl \
+  src/backend/kernels/fold.cl \
   src/backend/kernels/gemm.cl \
   src/backend/kernels/lrn.cl \
   src/backend/kernels/map.cl \
@@ -45,3 +48,6 @@ gen/embedded_kernels.cc: $(KERNEL_FILES)
 	  done; \
 	  echo '}; return kFiles; }'; \
 	} >$@.tmp && mv $@.tmp $@
+
+test_lionet_test_SOURCES += test/backend/kernels/kernels_test.cc
+test_lionet_test_LDADD += liblionet-kernels.la

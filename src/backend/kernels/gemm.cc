@@ -8,16 +8,31 @@
 
 namespace lionet::kernels {
 
-void AddProduct(Source layout, const Product& product, std::string_view name, Planner& planner) {
+Gemm DenseGemm(const op::MatMul& op, int64_t batch, int64_t m, int64_t n, int64_t k,
+               const Planner& planner) {
+  const Factor a = {!op.transpose_a, planner.Width(op.transpose_a ? m : k)};
+  const Factor b = {op.transpose_b, planner.Width(op.transpose_b ? k : n)};
+  return {"gemm", Source("gemm", {"matmul", "gemm"}), {batch, m, n, k, a, b}};
+}
+
+void AddGemm(Gemm gemm, Planner& planner, std::optional<int64_t> to_scratch) {
+  Source& layout = gemm.layout;
+  const Product& product = gemm.product;
   const Tiling tiling = ChooseTiling(product, planner.limits());
-  const int64_t elements = ElementCount(planner.output(0));
+  const int64_t elements =
+      to_scratch ? product.batch * product.m * product.n : ElementCount(planner.output(0));
   const auto finish = [&](Source& source) {
-    source.Output("y", 0);
-    if (planner.signature().inputs.size() < 3) return;
-    source.Define("BIASES", planner.input(2)[0]).Input("bias", 2);
+    if (to_scratch) {
+      source.Scratch("y", *to_scratch);
+    } else {
+      source.Output("y", 0);
+    }
+    if (planner.signature().inputs.size() == 3) {
+      source.Define("BIASES", planner.input(2)[0]).Input("bias", 2);
+    }
   };
   planner.set_implementation(
-      fmt::format("{} {}x{}x{}{}", name, tiling.tile_m, tiling.tile_n, tiling.tile_k,
+      fmt::format("{} {}x{}x{}{}", gemm.name, tiling.tile_m, tiling.tile_n, tiling.tile_k,
                   tiling.splits > 1 ? fmt::format(" split {}", tiling.splits) : ""));
   layout.Define("BATCH", product.batch)
       .Define("M", product.m)
@@ -51,18 +66,12 @@ void AddProduct(Source layout, const Product& product, std::string_view name, Pl
   AddReduction(sum, {tiling.splits, elements, elements}, planner);
 }
 
-void AddMatMul(const op::MatMul& op, int64_t batch, int64_t m, int64_t n, int64_t k,
-               Planner& planner) {
-  const Factor a = {!op.transpose_a, planner.Width(op.transpose_a ? m : k)};
-  const Factor b = {op.transpose_b, planner.Width(op.transpose_b ? k : n)};
-  AddProduct(Source("gemm", {"matmul", "gemm"}), {batch, m, n, k, a, b}, "gemm", planner);
-}
-
 void PlanOp(const op::MatMul& product, Planner& planner) {
   const Shape& y = planner.output(0);
   const int64_t batch = y.size() == 3 ? y[0] : 1;
   const int64_t m = y[y.size() - 2];
-  AddMatMul(product, batch, m, y.back(), ElementCount(planner.input(0)) / (batch * m), planner);
+  const int64_t k = ElementCount(planner.input(0)) / (batch * m);
+  AddGemm(DenseGemm(product, batch, m, y.back(), k, planner), planner);
 }
 
 }  // namespace lionet::kernels

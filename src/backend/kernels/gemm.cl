@@ -22,8 +22,13 @@
 #define ROW(i) (((i) / RUN_M * THREADS_M + down) * RUN_M + (i) % RUN_M)
 #define COLUMN(j) (((j) / RUN_N * THREADS_N + across) * RUN_N + (j) % RUN_N)
 
-// The padding spreads the stores that transpose an operand over the banks.
-#define PITCH(tile) ((tile) + 4)
+// Where (k, side) of a step lies in local memory. An operand that runs along K is transposed on
+// its way there; a gap after the rows of each run spreads those stores over the banks.
+#define GAP(width) (TILE_K >= 8 * (width) ? 4 : 32 * (width) / TILE_K)
+#define CELL(k, side, tile, width, along_k) \
+  ((k) * (tile) + (side) + (along_k ? (k) / (width)*GAP(width) : 0))
+#define A_CELL(k, m) CELL(k, m, TILE_M, A_WIDTH, A_ALONG_K)
+#define B_CELL(k, n) CELL(k, n, TILE_N, B_WIDTH, B_ALONG_K)
 
 // The runs of a step's tile are dealt to the threads in memory order. For the i-th run of this
 // thread, these declare its place in the tile and whether there is such a run.
@@ -40,18 +45,19 @@
   EACH(i, TURNS(tile, width)) {                                                      \
     PLACE_RUN(i, tile, width, along_k);                                              \
     Index at;                                                                        \
-    const bool inside = (size % tile == 0 || corner + run_side < size) & (k + run_k < end); \
+    const bool inside = size % tile == 0 || corner + run_side < size;                \
     const bool real = find(batch, corner + run_side, k + run_k, &at);                \
-    load_or_zero(next[i], from, at, dealt & inside & real, width);                   \
+    load_or_zero(next[i], from, at, dealt & inside & (k + run_k < end) & real, width); \
   }
 
 #define STAGE(to, next, tile, width, along_k)                                        \
   EACH(i, TURNS(tile, width)) {                                                      \
     PLACE_RUN(i, tile, width, along_k);                                              \
+    LOCAL float* cell = to + CELL(run_k, run_side, tile, width, along_k);            \
     if (dealt && along_k) {                                                          \
-      EACH(lane, width) to[run_k + lane][run_side] = next[i][lane];                  \
+      EACH(lane, width) cell[lane * tile] = next[i][lane];                           \
     } else if (dealt) {                                                              \
-      store_local(&to[run_k][run_side], next[i], width);                             \
+      store_local(cell, next[i], width);                                             \
     }                                                                                \
   }
 
@@ -61,8 +67,8 @@
 
 KERNEL(gemm) {
   BIND_OPERANDS;
-  SHARED(float, a_tiles[2][TILE_K][PITCH(TILE_M)]);
-  SHARED(float, b_tiles[2][TILE_K][PITCH(TILE_N)]);
+  SHARED(float, a_tiles[2][A_CELL(TILE_K, 0)]);
+  SHARED(float, b_tiles[2][B_CELL(TILE_K, 0)]);
 
   const Index tiles_n = CEIL_DIV(N, TILE_N), tiles_m = CEIL_DIV(M, TILE_M);
   const Index left = MOD(GROUP_ID, tiles_n) * TILE_N;
@@ -98,9 +104,11 @@ KERNEL(gemm) {
 #endif
     for (int d = 0; d < TILE_K; ++d) {
       float as[THREAD_M], bs[THREAD_N];
-      EACH(r, THREAD_M / RUN_M) load_local(as + r * RUN_M, &a_tiles[turn][d][ROW(r * RUN_M)], RUN_M);
+      EACH(r, THREAD_M / RUN_M) {
+        load_local(as + r * RUN_M, a_tiles[turn] + A_CELL(d, ROW(r * RUN_M)), RUN_M);
+      }
       EACH(r, THREAD_N / RUN_N) {
-        load_local(bs + r * RUN_N, &b_tiles[turn][d][COLUMN(r * RUN_N)], RUN_N);
+        load_local(bs + r * RUN_N, b_tiles[turn] + B_CELL(d, COLUMN(r * RUN_N)), RUN_N);
       }
       EACH(i, THREAD_M) EACH(j, THREAD_N) sums[i][j] += as[i] * bs[j];
     }

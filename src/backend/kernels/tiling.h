@@ -7,11 +7,13 @@
 
 namespace lionet::kernels {
 
+// The most partial results that are ever written to be read again: 64 MiB.
+inline constexpr int64_t kMostScratchFloats = int64_t{1} << 24;
+
 // How an operand lies in memory.
 struct Factor {
-  bool along_k = true;    // Its runs go along K, rather than along M or N.
-  int width = 1;          // How many floats of a run can be loaded at once.
-  bool gathered = false;  // Finding an element takes a window's arithmetic.
+  bool along_k = true;  // Its runs go along K, rather than along M or N.
+  int width = 1;        // How many floats of a run can be loaded at once.
 };
 
 // `batch` times y [m, n] = a [m, k] b [k, n].
@@ -42,5 +44,10 @@ struct Tiling {
 
 // By a model of the time, never by timing, so that the bits of a result are always the same.
 Tiling ChooseTiling(const Product& product, const DeviceLimits& limits);
+
+// By the same model: a product under its best tiling, and a further launch that adds up so many
+// floats of its results.
+double ProductCycles(const Product& product, const DeviceLimits& limits);
+double SecondPassCycles(int64_t floats, const DeviceLimits& limits);
 
 }  // namespace lionet::kernels

@@ -71,14 +71,52 @@ struct Convolution {
   Source Depthwise(std::string_view entry) const {
     return WindowSource(entry, {"depthwise"}, op.window, x, y);
   }
-  Source Implicit(std::string_view direction) const {
-    return WindowSource("gemm", {"conv", "gemm"}, op.window, x, y)
-        .Define("GROUPS", op.groups)
-        .Define(direction);
+  Gemm Implicit(std::string_view direction, const Product& product) const {
+    Source layout = WindowSource("gemm", {"conv", "gemm"}, op.window, x, y);
+    return {"implicit gemm", layout.Define("GROUPS", op.groups).Define(direction), product};
   }
 };
 
-constexpr std::string_view kImplicitGemm = "implicit gemm";
+Gemm PhasedGradInput(const Convolution& c, const Planner& planner) {
+  const Factor dy = {true, planner.Width(c.filters())};
+  const Factor w = {false, planner.Width(c.channels())};
+  Product product = {c.op.groups, c.x[0], c.channels(), c.filters(), dy, w};
+  const Window& window = c.op.window;
+  Shape periods;
+  for (size_t axis = 0; axis < window.size.size(); ++axis) {
+    const int64_t period = window.dilation[axis] == 1 ? window.stride[axis] : 1;
+    periods.push_back(period);
+    product.batch *= std::min(period, c.x[axis + 1]);
+    product.m *= CeilDiv(c.x[axis + 1], period);
+    product.k *= CeilDiv(window.size[axis], period);
+  }
+  Gemm gemm = c.Implicit("GRAD_INPUT", product);
+  gemm.layout.DefineByAxis("PERIOD", periods);
+  return gemm;
+}
+
+// The implicit product mostly multiplies zeros if x is much larger than y, and fills few of a
+// tile's columns if x has few channels. Then it is faster to store the gradient of every patch, and
+// fold the patches into dx.
+void AddGradInput(const Convolution& c, Planner& planner) {
+  const DeviceLimits& limits = planner.limits();
+  const Gemm phased = PhasedGradInput(c, planner);
+  Gemm patches = DenseGemm({}, 1, Pixels(c.y), c.patch(), c.filters(), planner);
+  const int64_t floats = Pixels(c.y) * c.patch();
+  if (c.op.groups > 1 || floats > kMostScratchFloats ||
+      ProductCycles(phased.product, limits) <
+          ProductCycles(patches.product, limits) + SecondPassCycles(floats, limits)) {
+    AddGemm(phased, planner);
+    return;
+  }
+  const int64_t start = planner.ReserveScratch(floats);
+  patches.name = "folded gemm";
+  AddGemm(patches, planner, start);
+  AddPixelKernel(WindowSource("fold", {"fold"}, c.op.window, c.x, c.y)
+                     .Scratch("patches", start)
+                     .Output("dx", 0),
+                 c.channels(), planner);
+}
 
 }  // namespace
 
@@ -102,48 +140,37 @@ void PlanOp(const op::PoolGrad& grad, Planner& planner) {
 void PlanOp(const op::Conv& conv, Planner& planner) {
   const Convolution c = {conv, planner.input(0), planner.output(0)};
   if (c.is_pointwise()) {
-    AddMatMul({.transpose_b = true}, 1, Pixels(c.y), c.filters(), c.channels(), planner);
+    AddGemm(DenseGemm({.transpose_b = true}, 1, Pixels(c.y), c.filters(), c.channels(), planner),
+            planner);
   } else if (c.is_depthwise()) {
     Source source = c.Depthwise("depthwise").Input("x", 0).Input("w", 1).Output("y", 0);
     if (planner.signature().inputs.size() == 3) source.Define("BIASES").Input("bias", 2);
     AddPixelKernel(source, c.depthwise_run(), planner);
   } else {
-    const Factor x = {true, planner.Width(c.channels()), true};
+    const Factor x = {true, planner.Width(c.channels())};
     const Factor w = {true, planner.Width(c.patch())};
-    AddProduct(c.Implicit("FORWARD"), {conv.groups, Pixels(c.y), c.filters(), c.patch(), x, w},
-               kImplicitGemm, planner);
+    AddGemm(c.Implicit("FORWARD", {conv.groups, Pixels(c.y), c.filters(), c.patch(), x, w}),
+            planner);
   }
 }
 
 void PlanOp(const op::ConvGradInput& grad, Planner& planner) {
   const Convolution c = {grad.conv, grad.input_shape, planner.input(0)};
   if (c.is_pointwise()) {
-    AddMatMul({}, 1, Pixels(c.x), c.channels(), c.filters(), planner);
+    AddGemm(DenseGemm({}, 1, Pixels(c.x), c.channels(), c.filters(), planner), planner);
   } else if (c.is_depthwise()) {
     AddPixelKernel(c.Depthwise("depthwise_grad_input").Input("dy", 0).Input("w", 1).Output("dx", 0),
                    c.depthwise_run(), planner);
   } else {
-    const Factor dy = {true, planner.Width(c.filters()), true};
-    const Factor w = {false, planner.Width(c.channels())};
-    Product product = {grad.conv.groups, c.x[0], c.channels(), c.filters(), dy, w};
-    const Window& window = grad.conv.window;
-    Shape periods;
-    for (size_t axis = 0; axis < window.size.size(); ++axis) {
-      const int64_t period = window.dilation[axis] == 1 ? window.stride[axis] : 1;
-      periods.push_back(period);
-      product.batch *= std::min(period, c.x[axis + 1]);
-      product.m *= CeilDiv(c.x[axis + 1], period);
-      product.k *= CeilDiv(window.size[axis], period);
-    }
-    AddProduct(c.Implicit("GRAD_INPUT").DefineByAxis("PERIOD", periods), product, kImplicitGemm,
-               planner);
+    AddGradInput(c, planner);
   }
 }
 
 void PlanOp(const op::ConvGradWeight& grad, Planner& planner) {
   const Convolution c = {grad.conv, planner.input(1), planner.input(0)};
   if (c.is_pointwise()) {
-    AddMatMul({.transpose_a = true}, 1, c.filters(), c.channels(), Pixels(c.y), planner);
+    AddGemm(DenseGemm({.transpose_a = true}, 1, c.filters(), c.channels(), Pixels(c.y), planner),
+            planner);
   } else if (c.is_depthwise()) {
     planner.set_implementation("depthwise_grad_weight");
     AddReduction(WindowSource("reduce", {"depthwise", "reduce"}, c.op.window, c.x, c.y)
@@ -153,10 +180,10 @@ void PlanOp(const op::ConvGradWeight& grad, Planner& planner) {
                  {Pixels(c.y), ElementCount(planner.output(0)), c.depthwise_run()}, planner);
   } else {
     const Factor dy = {false, planner.Width(c.filters())};
-    const Factor x = {false, planner.Width(c.channels()), true};
-    AddProduct(c.Implicit("GRAD_WEIGHT"),
-               {grad.conv.groups, c.filters(), c.patch(), Pixels(c.y), dy, x}, kImplicitGemm,
-               planner);
+    const Factor x = {false, planner.Width(c.channels())};
+    AddGemm(
+        c.Implicit("GRAD_WEIGHT", {grad.conv.groups, c.filters(), c.patch(), Pixels(c.y), dy, x}),
+        planner);
   }
 }
 
