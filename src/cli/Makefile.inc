@@ -3,6 +3,7 @@ lionet_SOURCES += \
   src/cli/bench.cc \
   src/cli/bench_blas.cc \
   src/cli/check.cc \
+  src/cli/convert.cc \
   src/cli/job_options.cc \
   src/cli/main.cc \
   src/cli/options.cc \

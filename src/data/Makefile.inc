@@ -1,6 +1,7 @@
 pkginclude_HEADERS += include/lionet/reader.h
 
 liblionet_la_SOURCES += \
+  src/data/cifar.cc \
   src/data/csv.cc \
   src/data/csv_rows.cc \
   src/data/dataset.cc \
@@ -13,6 +14,7 @@ liblionet_la_SOURCES += \
   src/data/dataset.h \
   src/data/input_stream.h \
   src/data/prefetcher.h \
+  src/data/record_shape.h \
   src/data/sample_order.h \
   src/data/values.h
 

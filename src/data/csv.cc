@@ -10,6 +10,7 @@
 
 #include "base/fail.h"
 #include "data/csv_rows.h"
+#include "data/record_shape.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 #include "lionet/layer.pb.h"
@@ -227,4 +228,16 @@ std::unique_ptr<Dataset> OpenCsv(const ReaderRequest& request) {
 const Registration<Reader> kTextFile({"textfile"}, OpenCsv);
 
 }  // namespace
+
+Shape CsvRecordShape(const ReaderRequest& request) {
+  int64_t width = 0;
+  int headings = 0;
+  ForEachCsvRow(request.path, Separators(request), 1, [&](const CsvRow& row) {
+    width = row.width;
+    return IsHeading(row) && ++headings <= kMaxHeadingRows;
+  });
+  // What is wrong with a file that has no values is left for the reader to say.
+  return {std::max<int64_t>(1, width - (request.layer.store_conf().has_label() ? 1 : 0))};
+}
+
 }  // namespace lionet

@@ -13,6 +13,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/input_stream.h"
+#include "data/record_shape.h"
 #include "data/values.h"
 #include "lionet/layer.pb.h"
 #include "lionet/reader.h"
@@ -247,4 +248,11 @@ std::unique_ptr<Dataset> OpenIdx(const ReaderRequest& request) {
 const Registration<Reader> kIdx({"idx"}, OpenIdx);
 
 }  // namespace
+
+Shape IdxRecordShape(const ReaderRequest& request) {
+  InputStream file(request.path);
+  const Shape record = ReadHeader(file).record;
+  return record.empty() ? Shape{1} : record;
+}
+
 }  // namespace lionet

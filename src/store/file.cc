@@ -57,16 +57,23 @@ void File::Fail(std::string_view action) const {
 }
 
 void ReplaceFile(const std::filesystem::path& path, const std::vector<std::string_view>& pieces) {
+  ReplaceFileBy(path, [&](const File& file) {
+    for (const std::string_view piece : pieces) file.Write(piece);
+  });
+}
+
+void ReplaceFileBy(const std::filesystem::path& path,
+                   const std::function<void(const File&)>& write) {
   const std::string unfinished = fmt::format("{}.{}{}", path.string(), getpid(), kUnfinished);
   try {
     const File file(unfinished, O_WRONLY | O_CREAT | O_TRUNC);
-    for (const std::string_view piece : pieces) file.Write(piece);
+    write(file);
     file.Sync();
     if (rename(unfinished.c_str(), path.c_str()) != 0) {
       const char* reason = std::strerror(errno);
       throw RunFailed("cannot replace {}: {}", path.string(), reason);
     }
-  } catch (const Error&) {
+  } catch (...) {
     unlink(unfinished.c_str());
     throw;
   }

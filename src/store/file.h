@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -32,6 +33,9 @@ class File {
 // Gives `path` the pieces, end to end, as its content: on disk before it has the name, and with the
 // name on disk before returning. On failure the old content stays.
 void ReplaceFile(const std::filesystem::path& path, const std::vector<std::string_view>& pieces);
+// The same for a content too large to hold, which `write` writes bit by bit.
+void ReplaceFileBy(const std::filesystem::path& path,
+                   const std::function<void(const File&)>& write);
 
 // Removes what ReplaceFile left in `folder` when its process was killed.
 void RemoveUnfinishedFiles(const std::filesystem::path& folder);
