@@ -240,6 +240,10 @@ std::optional<Routine> PlanWinograd(const op::Conv& conv, const Shape& x, const 
       window.stride != Shape{1, 1} || window.dilation != Shape{1, 1} || !Pays(size, x, y)) {
     return {};
   }
+  // An output takes on the rounding of its whole tile, which swamps one that lies mostly on
+  // padding.
+  if (std::max({window.pad[0], window.pad[1], window.pad_end[0], window.pad_end[1]}) > size / 2)
+    return {};
   const int64_t step = kWinogradTile + 1 - size;
   const WinogradTransforms transforms = TransformsFor(size);
   const Problem problem{.team = team,
