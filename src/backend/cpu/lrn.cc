@@ -29,8 +29,8 @@ HWY_INLINE Vec WindowSum(const float* centre, int64_t reach) {
 // s^-beta. Nearly every net has beta = 3/4, which takes two roots.
 HWY_INLINE Vec InversePower(Vec s, float beta) {
   if (beta != 0.75F) return Exp(hn::Mul(Splat(-beta), Log(s)));
-  const Vec root = hn::Sqrt(s);
-  return hn::Div(hn::Sqrt(root), s);
+  const Vec root = Root(s);
+  return Quotient(Root(root), s);
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ void NormaliseRows(const op::Lrn& lrn, const float* x, const float* dy, float* o
     const Vec s = hn::MulAdd(Splat(scale), WindowSum(squares + spaced, reach), Splat(k));
     const Vec scaled = hn::Mul(Load((dy == nullptr ? x : dy) + i, n), InversePower(s, beta));
     Store(scaled, out + i, n);
-    if (dy != nullptr) Store(hn::Div(hn::Mul(scaled, Load(x + i, n)), s), terms + spaced, n);
+    if (dy != nullptr) Store(Quotient(hn::Mul(scaled, Load(x + i, n)), s), terms + spaced, n);
   });
   if (dy == nullptr) return;
   for_vectors([=](int64_t i, int64_t spaced, int64_t n) HWY_ATTR {

@@ -59,14 +59,15 @@ void PoolCells(const PoolLinks& links, PoolMode mode, bool backward, int64_t cha
     for_cells([=](Links linked, int64_t from, int64_t to, int64_t n) HWY_ATTR {
       Vec best = Load(in + from + linked[0].offset, n);
       Vec tap = TapOf(linked[0]);
+      auto numbers = hn::Eq(best, best);
       for (const Link& link : linked.subspan(1)) {
         const Vec value = Load(in + from + link.offset, n);
-        // A NaN wins, so that pooling hides no divergence.
-        const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
-        best = hn::IfThenElse(wins, value, best);
-        tap = hn::IfThenElse(wins, TapOf(link), tap);
+        tap = hn::IfThenElse(hn::Gt(value, best), TapOf(link), tap);
+        best = hn::Max(best, value);
+        numbers = hn::And(numbers, hn::Eq(value, value));
       }
-      Store(best, out + to, n);
+      // A NaN wins, so that pooling hides no divergence.
+      Store(hn::IfThenElse(numbers, best, hn::NaN(kFloats)), out + to, n);
       if (taps != nullptr) Store(tap, taps + to, n);
     });
   } else if (mode == PoolMode::kMax) {

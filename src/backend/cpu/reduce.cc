@@ -117,7 +117,7 @@ void FillRows(Team team, int64_t rows, int64_t channels, float* y, const Value& 
 }
 
 HWY_INLINE Vec Deviation(const float* variance, int64_t n, float epsilon) {
-  return hn::Sqrt(hn::Add(Load(variance, n), Splat(epsilon)));
+  return Root(hn::Add(Load(variance, n), Splat(epsilon)));
 }
 
 }  // namespace
@@ -155,7 +155,7 @@ Routine PlanBatchNorm(int64_t rows, int64_t channels, float epsilon, Team team) 
     const auto average = [&](float* to, const auto& term) HWY_ATTR {
       sums.Run(term, scratch, to);
       ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
-        Store(hn::Div(Load(to + c, n), Splat(static_cast<float>(rows))), to + c, n);
+        Store(Quotient(Load(to + c, n), Splat(static_cast<float>(rows))), to + c, n);
       });
     };
     average(mean, [=](int64_t i, int64_t /*c*/, int64_t n) HWY_ATTR { return Load(x + i, n); });
@@ -164,7 +164,7 @@ Routine PlanBatchNorm(int64_t rows, int64_t channels, float epsilon, Team team) 
       return hn::Mul(centred, centred);
     });
     ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
-      Store(hn::Div(Load(scale + c, n), Deviation(variance + c, n, epsilon)), gain + c);
+      Store(Quotient(Load(scale + c, n), Deviation(variance + c, n, epsilon)), gain + c);
     });
     FillRows(team, rows, channels, Output(arguments, 0),
              [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
@@ -198,10 +198,10 @@ Routine PlanBatchNormGrad(int64_t rows, int64_t channels, float epsilon, Team te
              scratch, dscale);
     ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
       const Vec deviation = Deviation(Input(arguments, 4) + c, n, epsilon);
-      const Vec sum = hn::Div(Load(dscale + c, n), deviation);
+      const Vec sum = Quotient(Load(dscale + c, n), deviation);
       Store(sum, dscale + c, n);
-      Store(hn::Div(sum, deviation), slope + c);
-      Store(hn::Div(Load(Input(arguments, 2) + c, n), deviation), gain + c);
+      Store(Quotient(sum, deviation), slope + c);
+      Store(Quotient(Load(Input(arguments, 2) + c, n), deviation), gain + c);
     });
     const float each = 1 / static_cast<float>(rows);
     FillRows(

@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -69,6 +70,27 @@ HWY_INLINE void ForVectors(int64_t size, const Body& body) {
 }
 
 HWY_INLINE float SumOf(Vec value) { return hn::GetLane(hn::SumOfLanes(kFloats, value)); }
+
+// 32-bit NEON only estimates quotients and roots, and loses infinities on the way.
+#if HWY_ARCH_ARM_V7
+HWY_INLINE Vec Quotient(Vec a, Vec b) {
+  std::array<float, 2 * kLanes> lanes;
+  Store(a, lanes.data());
+  Store(b, lanes.data() + kLanes);
+  for (int i = 0; i < kLanes; ++i) lanes[i] /= lanes[kLanes + i];
+  return Load(lanes.data());
+}
+
+HWY_INLINE Vec Root(Vec a) {
+  std::array<float, kLanes> lanes;
+  Store(a, lanes.data());
+  for (float& lane : lanes) lane = std::sqrt(lane);
+  return Load(lanes.data());
+}
+#else
+HWY_INLINE Vec Quotient(Vec a, Vec b) { return hn::Div(a, b); }
+HWY_INLINE Vec Root(Vec a) { return hn::Sqrt(a); }
+#endif
 
 // e^89 already overflows.
 HWY_INLINE Vec Exp(Vec x) {
