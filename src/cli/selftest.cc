@@ -33,8 +33,7 @@ struct Settings {
 // One run of `lionet selftest-child`.
 class Child {
  public:
-  Child(const Settings& settings, size_t first)
-      : timeout_(settings.timeout.value_or(kDefaultTimeout)) {
+  Child(const Settings& settings, size_t first) {
     std::vector<std::string> words = {"lionet", "selftest-child",
                                       "--device=" + settings.device.value_or("auto"),
                                       fmt::format("--first={}", first)};
@@ -61,14 +60,14 @@ class Child {
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
 
-  // The next message; empty if the child has ended or has been silent for too long.
-  std::string Receive() {
+  // The next message; empty if the child has ended or has been silent for `timeout` seconds.
+  std::string Receive(int timeout = kDefaultTimeout) {
     std::string message;
     for (;;) {
       pollfd channel = {channel_, POLLIN, 0};
-      hung_ = poll(&channel, 1, timeout_ * 1000) == 0;
+      if (poll(&channel, 1, timeout * 1000) == 0) silence_ = timeout;
       char byte = 0;
-      if (hung_ || read(channel_, &byte, 1) != 1) return "";
+      if (silence_ > 0 || read(channel_, &byte, 1) != 1) return "";
       if (byte == '\0') return message;
       message += byte;
     }
@@ -77,7 +76,7 @@ class Child {
   // Once Receive has given nothing: how the child ended.
   std::string Fate() {
     Stop();
-    if (hung_) return fmt::format("hung: no answer in {} s", timeout_);
+    if (silence_ > 0) return fmt::format("hung: no answer in {} s", silence_);
     if (WIFSIGNALED(status_)) return fmt::format("crashed: {}", strsignal(WTERMSIG(status_)));
     return fmt::format("exited with status {}", WEXITSTATUS(status_));
   }
@@ -97,11 +96,10 @@ class Child {
     pid_ = 0;
   }
 
-  int timeout_;
   pid_t pid_ = 0;
   int channel_ = -1;
   int status_ = 0;
-  bool hung_ = false;
+  int silence_ = 0;  // The seconds after which it was given up, if it was.
 };
 
 // Prints a line an op as its cases end, with a line under it for each that failed.
@@ -146,6 +144,7 @@ class Report {
 };
 
 int Run(const Settings& settings) {
+  const int timeout = settings.timeout.value_or(kDefaultTimeout);
   Report report(SelectCases(settings.ops));
   while (!report.complete()) {
     Child child(settings, report.done());
@@ -161,7 +160,8 @@ int Run(const Settings& settings) {
     if (opened.empty()) return report.Finish("while opening the device, the process " + fate);
 
     std::string message;
-    while (!report.complete() && (message = child.Receive()).starts_with(kPassed)) report.Add("");
+    while (!report.complete() && (message = child.Receive(timeout)).starts_with(kPassed))
+      report.Add("");
     if (report.complete()) {
       child.Receive();
       const std::string end = child.Fate();

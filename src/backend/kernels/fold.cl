@@ -1,5 +1,5 @@
-// After window.cl: adds up patches [output pixels, TAPS, CHANNELS], each where its window lies, into
-// dx [input pixels, CHANNELS]. A thread gathers WIDTH channels of one pixel.
+// After window.cl: adds up patches [output pixels, TAPS, CHANNELS], each where its window lies,
+// into dx [input pixels, CHANNELS]. A thread gathers WIDTH channels of one pixel.
 
 KERNEL(fold) {
   BIND_OPERANDS;

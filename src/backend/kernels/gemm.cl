@@ -34,35 +34,35 @@
 // thread, these declare its place in the tile and whether there is such a run.
 #define RUNS(tile, width) ((tile)*TILE_K / (width))
 #define TURNS(tile, width) CEIL_DIV(RUNS(tile, width), GROUP)
-#define PLACE_RUN(i, tile, width, along_k)                                           \
-  const int line = (along_k ? TILE_K : tile) / width;                                \
-  const int fast = (MOD(LOCAL_ID, line) + i * GROUP % line) * width;                 \
-  const int slow = DIV(LOCAL_ID, line) + i * GROUP / line;                           \
-  const int run_k = along_k ? fast : slow, run_side = along_k ? slow : fast;         \
+#define PLACE_RUN(i, tile, width, along_k)                                   \
+  const int line = (along_k ? TILE_K : tile) / width;                        \
+  const int fast = (MOD(LOCAL_ID, line) + i * GROUP % line) * width;         \
+  const int slow = DIV(LOCAL_ID, line) + i * GROUP / line;                   \
+  const int run_k = along_k ? fast : slow, run_side = along_k ? slow : fast; \
   const bool dealt = RUNS(tile, width) >= GROUP || LOCAL_ID < RUNS(tile, width)
 
-#define FETCH(next, from, find, corner, size, tile, width, along_k)                  \
-  EACH(i, TURNS(tile, width)) {                                                      \
-    PLACE_RUN(i, tile, width, along_k);                                              \
-    Index at;                                                                        \
-    const bool inside = size % tile == 0 || corner + run_side < size;                \
-    const bool real = find(batch, corner + run_side, k + run_k, &at);                \
+#define FETCH(next, from, find, corner, size, tile, width, along_k)                    \
+  EACH(i, TURNS(tile, width)) {                                                        \
+    PLACE_RUN(i, tile, width, along_k);                                                \
+    Index at;                                                                          \
+    const bool inside = size % tile == 0 || corner + run_side < size;                  \
+    const bool real = find(batch, corner + run_side, k + run_k, &at);                  \
     load_or_zero(next[i], from, at, dealt & inside & (k + run_k < end) & real, width); \
   }
 
-#define STAGE(to, next, tile, width, along_k)                                        \
-  EACH(i, TURNS(tile, width)) {                                                      \
-    PLACE_RUN(i, tile, width, along_k);                                              \
-    LOCAL float* cell = to + CELL(run_k, run_side, tile, width, along_k);            \
-    if (dealt && along_k) {                                                          \
-      EACH(lane, width) cell[lane * tile] = next[i][lane];                           \
-    } else if (dealt) {                                                              \
-      store_local(cell, next[i], width);                                             \
-    }                                                                                \
+#define STAGE(to, next, tile, width, along_k)                             \
+  EACH(i, TURNS(tile, width)) {                                           \
+    PLACE_RUN(i, tile, width, along_k);                                   \
+    LOCAL float* cell = to + CELL(run_k, run_side, tile, width, along_k); \
+    if (dealt && along_k) {                                               \
+      EACH(lane, width) cell[lane * tile] = next[i][lane];                \
+    } else if (dealt) {                                                   \
+      store_local(cell, next[i], width);                                  \
+    }                                                                     \
   }
 
-#define FETCH_STEP                                                \
-  FETCH(a_next, a, find_a, top, M, TILE_M, A_WIDTH, A_ALONG_K)    \
+#define FETCH_STEP                                             \
+  FETCH(a_next, a, find_a, top, M, TILE_M, A_WIDTH, A_ALONG_K) \
   FETCH(b_next, b, find_b, left, N, TILE_N, B_WIDTH, B_ALONG_K)
 
 KERNEL(gemm) {

@@ -1,5 +1,5 @@
 // Pooling between x [input pixels, CHANNELS] and y [output pixels, CHANNELS], after window.cl. A
-// thread takes WIDTH channels of one pixel of its result; the gradient gathers, so needs no atomics.
+// thread takes WIDTH channels of one pixel of its result; the gradient gathers, with no atomics.
 
 // The modes of PoolMode.
 #define FIRST_MAXIMUM 0

@@ -94,30 +94,30 @@ typedef uint UIndex;
 #endif
 
 // Moves 1, 2 or 4 floats between registers and memory that is aligned to as many, in one access.
-#define DEFINE_MOVES(space, read, write)                                  \
-  FUNCTION void read(float* to, space const float* from, int width) {     \
-    if (width == 4) {                                                     \
-      const float4 v = *(space const float4*)from;                        \
-      to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;                 \
-    } else if (width == 2) {                                              \
-      const float2 v = *(space const float2*)from;                        \
-      to[0] = v.x, to[1] = v.y;                                           \
-    } else {                                                              \
-      to[0] = from[0];                                                    \
-    }                                                                     \
-  }                                                                       \
-  FUNCTION void write(space float* to, const float* from, int width) {    \
-    if (width == 4) {                                                     \
-      float4 v;                                                           \
-      v.x = from[0], v.y = from[1], v.z = from[2], v.w = from[3];         \
-      *(space float4*)to = v;                                             \
-    } else if (width == 2) {                                              \
-      float2 v;                                                           \
-      v.x = from[0], v.y = from[1];                                       \
-      *(space float2*)to = v;                                             \
-    } else {                                                              \
-      to[0] = from[0];                                                    \
-    }                                                                     \
+#define DEFINE_MOVES(space, read, write)                               \
+  FUNCTION void read(float* to, space const float* from, int width) {  \
+    if (width == 4) {                                                  \
+      const float4 v = *(space const float4*)from;                     \
+      to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;              \
+    } else if (width == 2) {                                           \
+      const float2 v = *(space const float2*)from;                     \
+      to[0] = v.x, to[1] = v.y;                                        \
+    } else {                                                           \
+      to[0] = from[0];                                                 \
+    }                                                                  \
+  }                                                                    \
+  FUNCTION void write(space float* to, const float* from, int width) { \
+    if (width == 4) {                                                  \
+      float4 v;                                                        \
+      v.x = from[0], v.y = from[1], v.z = from[2], v.w = from[3];      \
+      *(space float4*)to = v;                                          \
+    } else if (width == 2) {                                           \
+      float2 v;                                                        \
+      v.x = from[0], v.y = from[1];                                    \
+      *(space float2*)to = v;                                          \
+    } else {                                                           \
+      to[0] = from[0];                                                 \
+    }                                                                  \
   }
 DEFINE_MOVES(GLOBAL, load, store)
 DEFINE_MOVES(LOCAL, load_local, store_local)
@@ -135,6 +135,6 @@ FUNCTION void load_or_zero(float* to, GLOBAL const float* from, Index at, bool r
   load(name, from, WIDTH)
 
 // Declares `first`, the first of this thread's WIDTH elements, or returns if all COUNT are taken.
-#define TAKE_ELEMENTS                     \
+#define TAKE_ELEMENTS                    \
   const Index first = THREAD_ID * WIDTH; \
   if (first >= COUNT) return

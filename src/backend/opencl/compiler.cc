@@ -34,12 +34,15 @@ const CompiledKernel& Compiler::Compile(const kernels::Launch& launch) {
     return found->second;
   }
   // A type that the device lacks must be a plain error: some compilers abort on it.
-  std::string source;
-  if (!device_.extensions.contains("cl_khr_fp16")) source += "#define half no_cl_khr_fp16\n";
-  if (!device_.extensions.contains("cl_khr_fp64")) source += "#define double no_cl_khr_fp64\n";
+  const auto ban = [&](std::string_view type, const std::string& extension) {
+    if (device_.extensions.contains(extension)) return std::string();
+    return fmt::format("#define {} no_{}", type, extension);
+  };
+  const std::string source = fmt::format("{}\n{}\n{}", ban("half", "cl_khr_fp16"),
+                                         ban("double", "cl_khr_fp64"), launch.source);
   std::string options = "-cl-std=CL1.2 -w";
   if (launch.exact) options += " " + device_.exact_options;
-  CompiledKernel compiled = LoadOrBuild(source + launch.source, options, launch.entry);
+  CompiledKernel compiled = LoadOrBuild(source, options, launch.entry);
   return by_source_.emplace(launch.source, std::move(compiled)).first->second;
 }
 
