@@ -71,6 +71,7 @@ class LayerContext {
   virtual Tensor Source(int index) = 0;
   // The int32 labels [N] of a source. The data is checked to lie in [0, classes).
   virtual Value Labels(int index, int64_t classes) = 0;
+  virtual bool HasLabels(int index) = 0;
 
   // The layer's next parameter, in the order of its `param` blocks.
   virtual Value Parameter(const ParameterSpec& spec) = 0;
@@ -89,6 +90,9 @@ class LayerContext {
   virtual void AddObjective(Value per_sample) = 0;
   // Reported as a mean over the samples. The "loss" of several layers is added up.
   virtual void AddMetric(const std::string& name, Value per_sample) = 0;
+
+  // For an output layer: rows [N, width] for its `store_conf.path`, each after any label.
+  virtual void WriteRows(Value rows, std::optional<Value> labels) = 0;
 
   // For an input layer: its records [N, shape...], from the reader of its `store_conf`.
   virtual Value Records(const Shape& shape) = 0;

@@ -35,7 +35,8 @@ struct RunOptions {
   bool overwrite = false;
   std::optional<std::string> checkpoint{};
 
-  // The `lionet` program that workers and servers run; by default the one installed with the library.
+  // The `lionet` program that workers and servers run; by default the one installed with the
+  // library.
   std::optional<std::string> program{};
 };
 

@@ -14,6 +14,7 @@
 #include "driver/cluster.h"
 #include "driver/origin.h"
 #include "driver/plan.h"
+#include "driver/reports.h"
 #include "job/site.h"
 #include "runtime/devices.h"
 
@@ -55,13 +56,16 @@ void BenchJob(const Arguments& given) {
     for (const Parameter& parameter : model.table().parameters()) {
       InitializeParameter(model, parameter, state);
     }
-    cluster.Begin(state);
+    BeginFrom(state, model, cluster);
   }
   int64_t step = 0;
   uint64_t peak_bytes = 0;
+  std::vector<wire::Traffic> traffic;  // Of the last round.
   const auto seconds_a_step = [&](int64_t steps) {
     double seconds = 0;
-    for (const wire::Done& done : cluster.Run(wire::Order::kTrain, step += steps)) {
+    traffic.clear();
+    for (const auto& [worker, done] : cluster.Run(wire::Order::kTrain, step += steps)) {
+      traffic.push_back(done.traffic());
       seconds = std::max(seconds, done.seconds());
       peak_bytes = std::max(peak_bytes, done.allocated_bytes());
     }
@@ -79,21 +83,23 @@ void BenchJob(const Arguments& given) {
   const double median = rounds[kRounds / 2];
 
   const std::string device = Join(cluster.WorkerDevices(), " and ");
-  if (given.profile) PrintProfile(cluster.Run(wire::Order::kProfile, 0)[0], device);
+  if (given.profile) PrintProfile(cluster.Run(wire::Order::kProfile, 0).at(0), device);
   cluster.Exit();
   const auto rounded = [](double value) { return std::round(value * 1e4) / 1e4; };
-  const nlohmann::ordered_json result = {
+  nlohmann::ordered_json result = {
       {"ms_per_step", rounded(median * 1e3)},
-      {"samples_per_s", rounded(model.BatchSize(kTrain) / median)},
+      {"samples_per_s", rounded(model.BatchSize(kTrain) * model.topology().worker_groups / median)},
       {"batch", model.BatchSize(kTrain)},
       {"params", model.table().WeightCount()},
       {"device", device},
       {"precision", run.precision.value_or("fp32")},
       {"workers", model.topology().workers},
-      {"threads", WorkerThreads(run, model.active_workers())},
+      {"threads", WorkerThreads(run, model)},
       {"peak_bytes", peak_bytes},
       {"startup_s", rounded(startup)},
       {"compile_s", rounded(cluster.ready(0).compile_seconds())}};
+  for (const auto& [name, value] : TrafficFigures(model, traffic, steps))
+    result[name] = rounded(value);
   fmt::print("{}\n", result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 

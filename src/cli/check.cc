@@ -18,10 +18,10 @@
 namespace lionet {
 namespace {
 
-// Of one training step, forward and backward, over all workers: by layer.
+// Of one training step, forward and backward, over the workers of a group: by layer.
 std::map<std::string, int64_t> StepFlops(const Model& model) {
   std::map<std::string, int64_t> flops;
-  for (int worker = 0; worker < model.active_workers(); ++worker) {
+  for (int worker = 0; worker < model.active_per_group(); ++worker) {
     for (const Pass& pass : model.Passes(kTrain, worker)) {
       const Graph graph = Cut(Prune(pass.net->graph), pass.part);
       for (const Node& node : graph.nodes) {
@@ -34,15 +34,23 @@ std::map<std::string, int64_t> StepFlops(const Model& model) {
   return flops;
 }
 
-// Between processes: gradients, parameters and the values of a partitioned net.
+// Between processes: gradients, parameters, the values of a partitioned net, and server groups'
+// changes, spread over the steps between their meetings.
 uint64_t StepBytes(const Model& model) {
-  uint64_t bytes = 0;
-  for (int worker = 0; worker < model.active_workers(); ++worker) {
+  const Topology& topology = model.topology();
+  const ClusterProto& cluster = model.job().proto().cluster();
+  const uint64_t wire = model.Bfloat16Wire() ? sizeof(float) / 2 : sizeof(float);
+  if (model.all_reduces()) return 2 * (topology.workers - 1) * model.table().BlockSize(0) * wire;
+  uint64_t bytes = (topology.server_groups - 1) * model.table().BlockSize(kServers) *
+                   (wire + sizeof(float)) * topology.clients_per_server_group() /
+                   (cluster.has_local_sgd() ? cluster.local_sgd().steps() : cluster.sync_freq());
+  for (const int worker : model.ActiveWorkers()) {
     const std::vector<Pass> passes = model.Passes(kTrain, worker);
-    const size_t gradients = Subtrees({passes[0].leaf, passes.back().leaf + 1}, model.leaves()).size();
+    const size_t gradients =
+        Subtrees({passes[0].leaf, passes.back().leaf + 1}, model.leaves()).size();
     for (const Bucket& bucket : model.buckets()) {
-      if (model.topology().ServerProcess(bucket.server) == worker) continue;
-      bytes += (gradients + 1) * bucket.floats.size() * sizeof(float);
+      if (topology.ServerProcess(topology.ServerGroupOf(worker), bucket.server) == worker) continue;
+      bytes += (gradients + 1) * bucket.floats.size() * wire;
     }
     const Graph graph = Cut(Prune(passes[0].net->graph), passes[0].part);
     for (const Node& node : graph.nodes) {
@@ -81,8 +89,9 @@ void CheckData(const Model& model) {
       // A job for benchmarks alone has no files.
       const bool pathless = layer.has_store_conf() && !layer.store_conf().has_path();
       fmt::print("{:<11} '{}': {}\n", Phase_Name(phase), layer.name(),
-                 pathless ? "no path, so only `lionet bench` can run it"
-                          : Counted(OpenDataset(model.job(), layer, input.classes)->size(), "record"));
+                 pathless
+                     ? "no path, so only `lionet bench` can run it"
+                     : Counted(OpenDataset(model.job(), layer, input.classes)->size(), "record"));
     }
   }
 }

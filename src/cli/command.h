@@ -1,5 +1,6 @@
 // How a command joins the `lionet` program. Each file of this folder registers one:
-//   const Registration<Command> kDevices({"devices"}, {"List the devices", "lionet devices", Define});
+//   const Registration<Command> kDevices({"devices"}, {"List the devices", "lionet devices",
+//   Define});
 #pragma once
 
 #include <functional>

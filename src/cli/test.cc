@@ -22,8 +22,8 @@ std::function<int()> Define(Options& options) {
   };
 }
 
-const Registration<Command> kCommand(
-    {"test"}, {"Evaluate a checkpoint on the job's test phase", "lionet test lenet.conf", Define});
+const Registration<Command> kCommand({"test"}, {"Evaluate a checkpoint on the job's test phase",
+                                                "lionet test lenet.conf", Define});
 
 }  // namespace
 }  // namespace lionet

@@ -35,6 +35,14 @@ auto Retrying(const Call& call) {
 
 Frame::Frame(size_t bytes) : message_(std::make_shared<zmq::message_t>(bytes)) {}
 
+Frame::Frame(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
+  using Owner = std::shared_ptr<const void>;
+  message_ = std::make_shared<zmq::message_t>(
+      const_cast<std::byte*>(bytes.data()), bytes.size(),
+      [](void* /*data*/, void* hint) { delete static_cast<Owner*>(hint); },
+      new Owner(std::move(owner)));
+}
+
 std::span<std::byte> Frame::bytes() const {
   return {message_->data<std::byte>(), message_->size()};
 }

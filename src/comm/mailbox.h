@@ -1,4 +1,5 @@
-// A process's ZeroMQ sockets: one that receives from all, and one to each process that it writes to.
+// A process's ZeroMQ sockets: one that receives from all, and one to each process that it writes
+// to.
 #pragma once
 
 #include <chrono>
@@ -28,6 +29,9 @@ inline constexpr int64_t kFrameFloats = int64_t{1} << 19;
 class Frame {
  public:
   explicit Frame(size_t bytes = 0);
+  // Without a copy. The bytes must not change until `owner` is released, which may be on any
+  // thread.
+  Frame(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
 
   std::span<std::byte> bytes() const;
 
@@ -49,7 +53,7 @@ class Mailbox {
 
   void Connect(int process, const std::string& address);
 
-  // Never waits: what the peer has not yet taken is queued. A synchronous step bounds that queue.
+  // Never waits: what the peer has not yet taken is queued. An Outbox bounds that queue.
   void Send(int process, wire::Header header, const Frame& frame = Frame());
 
   // Nothing if the time passes, or a signal arrives, first.

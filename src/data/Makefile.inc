@@ -13,6 +13,7 @@ liblionet_la_SOURCES += \
   src/data/csv_rows.h \
   src/data/dataset.h \
   src/data/input_stream.h \
+  src/data/kvfile_entry.h \
   src/data/prefetcher.h \
   src/data/record_shape.h \
   src/data/sample_order.h \

@@ -12,7 +12,6 @@
 #include "base/stopwatch.h"
 #include "driver/plan.h"
 #include "job/site.h"
-#include "train/frames.h"
 
 namespace lionet {
 
@@ -38,31 +37,30 @@ Cluster::Cluster(const Model& model, const RunOptions& options)
     : model_(model), mailbox_(kDriver, folder_.Address(kDriver)) {
   const Topology& topology = model.topology();
   wire::Header header;
-  wire::Setup& setup = *header.mutable_setup() = CommonSetup(options);
+  wire::Setup& setup = *header.mutable_control()->mutable_setup() = CommonSetup(options);
   std::vector<std::string> devices;
   for (int process = 0; process < topology.processes(); ++process) {
     devices.push_back(ProcessDevice(model.job(), options, topology, process));
-    pids_.push_back(children_.Spawn({options.program.value_or(InstalledProgram()), "process",
-                                     "--number", std::to_string(process), "--parent",
-                                     std::to_string(getpid()), "--address", folder_.Address(process),
-                                     "--driver", folder_.Address(kDriver)}));
+    pids_.push_back(
+        children_.Spawn({options.program.value_or(InstalledProgram()), "process", "--number",
+                         std::to_string(process), "--parent", std::to_string(getpid()), "--address",
+                         folder_.Address(process), "--driver", folder_.Address(kDriver)}));
     setup.add_addresses();
   }
   for (int joined = 0; joined < topology.processes(); ++joined) {
     const wire::Header hello = Await().header;
-    setup.set_addresses(hello.sender(), hello.hello().address());
-    mailbox_.Connect(hello.sender(), hello.hello().address());
+    setup.set_addresses(hello.sender(), hello.control().hello().address());
+    mailbox_.Connect(hello.sender(), hello.control().hello().address());
   }
   for (int process = 0; process < topology.processes(); ++process) {
     setup.set_device(devices[process]);
-    setup.set_threads(process < topology.workers ? WorkerThreads(options, model.active_workers())
-                                                 : 1);
+    setup.set_threads(process < topology.workers ? WorkerThreads(options, model) : 1);
     mailbox_.Send(process, header);
   }
   ready_.resize(topology.processes());
   for (int prepared = 0; prepared < topology.processes(); ++prepared) {
     const wire::Header ready = Await().header;
-    ready_.at(ready.sender()) = ready.ready();
+    ready_.at(ready.sender()) = ready.control().ready();
   }
 }
 
@@ -80,6 +78,8 @@ wire::Setup Cluster::CommonSetup(const RunOptions& options) const {
   setup.set_workers(model_.topology().workers);
   setup.set_separate_servers(model_.topology().separate_servers);
   setup.set_batch_shards(model_.topology().batch_shards);
+  setup.set_worker_groups(model_.topology().worker_groups);
+  setup.set_server_groups(model_.topology().server_groups);
   setup.set_precision(static_cast<int>(ChoosePrecision(options)));
   setup.set_cache_folder(ReadSiteSettings().cache_folder);
   return setup;
@@ -87,7 +87,7 @@ wire::Setup Cluster::CommonSetup(const RunOptions& options) const {
 
 std::vector<std::string> Cluster::WorkerDevices() const {
   std::vector<std::string> devices;
-  for (int worker = 0; worker < model_.active_workers(); ++worker) {
+  for (const int worker : model_.ActiveWorkers()) {
     const std::string& device = ready_[worker].device();
     if (std::ranges::count(devices, device) == 0) devices.push_back(device);
   }
@@ -107,31 +107,12 @@ std::vector<ProcessRecord> Cluster::Processes() const {
   return records;
 }
 
-void Cluster::Begin(const JobState& state, const std::filesystem::path& log_dir) {
-  const auto send = [&](int process, int holder, Range range) {
-    for (int slot = 0; slot < model_.slots(); ++slot) {
-      wire::Header header;
-      *header.mutable_state() = FloatsAt(holder, slot, range.first, state.step);
-      const std::span<const float> floats = state.blocks.at(holder)[slot];
-      const Frame frame(range.size() * sizeof(float));
-      std::ranges::copy(std::as_bytes(floats.subspan(range.first, range.size())),
-                        frame.bytes().begin());
-      mailbox_.Send(process, header, frame);
-    }
-  };
-  for (const Bucket& bucket : model_.buckets()) {
-    send(model_.topology().ServerProcess(bucket.server), kServers, bucket.floats);
-  }
-  for (const auto& [holder, size] : model_.table().block_sizes()) {
-    for (int64_t first = 0; first < size && holder != kServers; first += kFrameFloats) {
-      send(holder, holder, {first, std::min(first + kFrameFloats, size)});
-    }
-  }
+void Cluster::Begin(int64_t step, const std::filesystem::path& log_dir) {
   const std::vector<ProcessRecord> records = Processes();
   for (int process = 0; process < std::ssize(pids_); ++process) {
     const ProcessRecord& record = records[process + 1];
     const std::string name = fmt::format("{}{}.log", record.role, record.rank);
-    Order(process, wire::Order::kBegin, state.step, log_dir.empty() ? "" : log_dir / name);
+    Order(process, wire::Order::kBegin, step, log_dir.empty() ? "" : log_dir / name);
   }
 }
 
@@ -145,7 +126,7 @@ void Cluster::Order(int process, wire::Order::Kind kind, int64_t step,
 }
 
 void Cluster::OrderWorkers(wire::Order::Kind kind, int64_t step) {
-  for (int worker = 0; worker < model_.active_workers(); ++worker) Order(worker, kind, step);
+  for (const int worker : model_.ActiveWorkers()) Order(worker, kind, step);
 }
 
 void Cluster::OrderAll(wire::Order::Kind kind) {
@@ -162,8 +143,8 @@ std::optional<Letter> Cluster::Poll() {
   if (StopSignals::Insistent()) throw Interrupted(SIGINT);
   if (const auto ending = children_.Reap()) throw RunFailed("{}", Describe(*ending));
   std::optional<Letter> letter = mailbox_.Receive(std::chrono::milliseconds(100));
-  if (letter && letter->header.has_failure()) {
-    const wire::Failure& failure = letter->header.failure();
+  if (letter && letter->header.control().has_failure()) {
+    const wire::Failure& failure = letter->header.control().failure();
     // Bad input is the same for all, and its message says where it is.
     if (failure.kind() == static_cast<int>(Error::Kind::kBadInput)) {
       throw BadInput("{}", failure.message());
@@ -181,15 +162,14 @@ Letter Cluster::Await() {
   }
 }
 
-std::vector<wire::Done> Cluster::Run(wire::Order::Kind kind, int64_t step,
-                                     const std::function<void(const Letter&)>& other) {
+std::map<int, wire::Done> Cluster::Run(wire::Order::Kind kind, int64_t step,
+                                       const std::function<void(const Letter&)>& other) {
   OrderWorkers(kind, step);
-  std::vector<wire::Done> answers(model_.active_workers());
-  for (size_t answered = 0; answered < answers.size();) {
+  std::map<int, wire::Done> answers;
+  while (answers.size() < model_.ActiveWorkers().size()) {
     const Letter letter = Await();
     if (letter.header.has_done()) {
-      answers.at(letter.header.sender()) = letter.header.done();
-      ++answered;
+      answers[letter.header.sender()] = letter.header.done();
     } else if (other) {
       other(letter);
     }

@@ -3,16 +3,17 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "comm/mailbox.h"
 #include "driver/children.h"
-#include "driver/job_state.h"
 #include "driver/stop_signals.h"
 #include "lionet/run.h"
 #include "store/workspace.h"
+#include "train/model.h"
 
 namespace lionet {
 
@@ -27,8 +28,12 @@ class Cluster {
   std::vector<std::string> WorkerDevices() const;
   std::vector<ProcessRecord> Processes() const;
 
-  // Gives each process its part of the state. With a `log_dir`, each starts its log there.
-  void Begin(const JobState& state, const std::filesystem::path& log_dir = {});
+  void Send(int process, const wire::Header& header, const Frame& frame) {
+    mailbox_.Send(process, header, frame);
+  }
+  // Says that the state which has been sent is that of `step`. With a `log_dir`, each process
+  // starts its log there.
+  void Begin(int64_t step, const std::filesystem::path& log_dir = {});
 
   void OrderWorkers(wire::Order::Kind kind, int64_t step = 0);
   void OrderAll(wire::Order::Kind kind);
@@ -37,8 +42,8 @@ class Cluster {
   std::optional<Letter> Poll();
   // Gives the active workers an order, and returns their answers by rank. Every other letter
   // goes to `other`. A signal throws Interrupted.
-  std::vector<wire::Done> Run(wire::Order::Kind kind, int64_t step,
-                              const std::function<void(const Letter&)>& other = {});
+  std::map<int, wire::Done> Run(wire::Order::Kind kind, int64_t step,
+                                const std::function<void(const Letter&)>& other = {});
 
   // Lets the processes end by themselves, and throws if one does not do so cleanly.
   void Exit();

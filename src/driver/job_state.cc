@@ -7,6 +7,8 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "driver/cluster.h"
+#include "train/frames.h"
 
 namespace lionet {
 namespace {
@@ -23,7 +25,8 @@ std::string TensorName(const Model& model, const Parameter& parameter, int slot)
 
 // SINGA stores filters as [F, C * ky * kx], and a norm's vectors as [1, C, 1, 1].
 bool Fits(Shape stored, Shape wanted) {
-  if (wanted.size() > 2 && stored == Shape{wanted[0], ElementCount(wanted) / wanted[0]}) return true;
+  if (wanted.size() > 2 && stored == Shape{wanted[0], ElementCount(wanted) / wanted[0]})
+    return true;
   std::erase(stored, 1);
   std::erase(wanted, 1);
   return stored == wanted;
@@ -91,6 +94,34 @@ Checkpoint ToCheckpoint(const Model& model, const JobState& state) {
     }
   }
   return checkpoint;
+}
+
+void BeginFrom(const JobState& state, const Model& model, Cluster& cluster,
+               const std::filesystem::path& log_dir) {
+  const auto send = [&](const std::vector<int>& processes, int holder, Range range) {
+    for (int slot = 0; slot < model.slots(); ++slot) {
+      wire::Header header;
+      *header.mutable_state() = FloatsAt(holder, slot, range.first, state.step);
+      const Frame frame =
+          ToFrame(std::span(state.blocks.at(holder)[slot]).subspan(range.first, range.size()));
+      for (const int process : processes) cluster.Send(process, header, frame);
+    }
+  };
+  const Topology& topology = model.topology();
+  for (const Bucket& bucket : model.buckets()) {
+    std::vector<int> servers(topology.server_groups);
+    for (int group = 0; group < topology.server_groups; ++group) {
+      servers[group] = topology.ServerProcess(group, bucket.server);
+    }
+    send(servers, kServers, bucket.floats);
+  }
+  for (const auto& [holder, size] : model.table().block_sizes()) {
+    for (int64_t first = 0; first < size && holder != kServers; first += kFrameFloats) {
+      send(model.all_reduces() ? model.ActiveWorkers() : std::vector{holder}, holder,
+           {first, std::min(first + kFrameFloats, size)});
+    }
+  }
+  cluster.Begin(state.step, log_dir);
 }
 
 std::optional<JobState> StateCollector::Add(const Letter& letter) {

@@ -14,6 +14,8 @@
 
 namespace lionet {
 
+class Cluster;
+
 struct JobState {
   // All zeros.
   JobState(const Model& model, int64_t step);
@@ -32,6 +34,10 @@ void InitializeParameter(const Model& model, const Parameter& parameter, JobStat
 
 // Without metadata. Throws if a number is not finite.
 Checkpoint ToCheckpoint(const Model& model, const JobState& state);
+
+// Gives each process its part of the state, and has them all begin from it.
+void BeginFrom(const JobState& state, const Model& model, Cluster& cluster,
+               const std::filesystem::path& log_dir = {});
 
 // Puts the states of several steps together from the frames that their holders send.
 class StateCollector {

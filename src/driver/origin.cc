@@ -96,7 +96,8 @@ JobState FreshState(const Model& model) {
   for (int i = 0; i < job.proto().checkpoint_path_size(); ++i) {
     try {
       const Saved saved = OpenCheckpoint(job, job.proto().checkpoint_path(i));
-      std::set<std::string> names = LoadParameters(model, saved.checkpoint, saved.path, false, state);
+      std::set<std::string> names =
+          LoadParameters(model, saved.checkpoint, saved.path, false, state);
       Say(fmt::format("Loaded {} from {}", Counted(std::ssize(names), "parameter"),
                       saved.path.string()));
       loaded.merge(names);

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <limits>
 #include <sstream>
 
 #include "base/fail.h"
@@ -49,18 +50,24 @@ Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
                         std::optional<int> saved_shards) {
   const ClusterProto& cluster = job.proto().cluster();
   Topology topology;
-  topology.workers = options.workers.value_or(cluster.nworkers_per_group());
+  // --workers asks for one group in place of the job's, and so does a test.
+  const bool as_in_job = !options.workers && task != Task::kTest;
+  const int group_size = options.workers.value_or(cluster.nworkers_per_group());
+  const auto product = [](int64_t a, int64_t b) {
+    return static_cast<int>(std::min<int64_t>(a * b, std::numeric_limits<int>::max()));
+  };
+  if (as_in_job) {
+    topology.worker_groups = cluster.nworker_groups();
+    topology.server_groups =
+        cluster.has_local_sgd() ? cluster.nworker_groups() : cluster.nserver_groups();
+  }
+  topology.workers = product(topology.worker_groups, group_size);
   if (task != Task::kTest) {
-    if (!options.workers && (cluster.nworker_groups() > 1 || cluster.nserver_groups() > 1)) {
-      throw BadInput(
-          "{}: Lionet trains with one synchronous group, but `nworker_groups` or `nserver_groups` "
-          "is above 1; use `nworkers_per_group` or --workers",
-          job.Where(cluster, "nworker_groups"));
-    }
-    const bool separate = cluster.server_worker_separate() && !options.workers;
+    const bool separate = as_in_job && cluster.server_worker_separate();
     topology.separate_servers =
-        options.servers.value_or(separate ? cluster.nservers_per_group() : 0);
-    topology.batch_shards = BatchShards(job, topology.workers, saved_shards);
+        product(topology.server_groups,
+                options.servers.value_or(separate ? cluster.nservers_per_group() : 0));
+    topology.batch_shards = BatchShards(job, group_size, saved_shards);
   }
   if (topology.workers < 1 || topology.separate_servers < 0 ||
       topology.workers > kMaxProcesses - topology.separate_servers) {
@@ -97,6 +104,10 @@ int WorkerThreads(const RunOptions& options, int workers) {
   return std::max(1, options.threads.value_or(CPU_COUNT(&cores) / workers));
 }
 
+int WorkerThreads(const RunOptions& options, const Model& model) {
+  return WorkerThreads(options, static_cast<int>(model.ActiveWorkers().size()));
+}
+
 Precision ChoosePrecision(const RunOptions& options) {
   const std::string name = options.precision.value_or("fp32");
   if (name == "fp32") return Precision::kFp32;
@@ -110,11 +121,13 @@ std::string ProcessName(const Topology& topology, int process) {
 }
 
 std::string Describe(const Topology& topology) {
-  const std::string workers = Counted(topology.workers, "worker");
-  if (topology.separate_servers > 0) {
-    return workers + " and " + Counted(topology.separate_servers, "server");
-  }
-  return topology.workers == 1 ? workers : workers + ", each hosting a server";
+  const auto grouped = [](int count, const char* noun, int groups) {
+    return Counted(count, noun) + (groups > 1 ? " in " + Counted(groups, "group") : "");
+  };
+  const std::string workers = grouped(topology.workers, "worker", topology.worker_groups);
+  if (topology.processes() == 1) return workers;
+  return fmt::format("{} {} {}", workers, topology.separate_servers > 0 ? "and" : "that host",
+                     grouped(topology.servers(), "server", topology.server_groups));
 }
 
 }  // namespace lionet

@@ -24,6 +24,7 @@ std::string ProcessDevice(const Job& job, const RunOptions& options, const Topol
 
 // `--threads`, by default the usable cores divided among the workers.
 int WorkerThreads(const RunOptions& options, int workers);
+int WorkerThreads(const RunOptions& options, const Model& model);
 
 Precision ChoosePrecision(const RunOptions& options);
 

@@ -5,7 +5,33 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
+
 namespace lionet {
+
+std::vector<Figure> TrafficFigures(const Model& model, const std::vector<wire::Traffic>& workers,
+                                   int64_t steps) {
+  if (model.topology().processes() == 1) return {};
+  double bytes = 0;
+  double waiting = 0;
+  double updates = 0;
+  double staleness = 0;
+  int64_t max_staleness = 0;
+  for (const wire::Traffic& worker : workers) {
+    bytes += worker.bytes();
+    waiting += worker.waiting_seconds() / workers.size();
+    updates += worker.updates();
+    staleness += worker.staleness_sum();
+    max_staleness = std::max(max_staleness, worker.max_staleness());
+  }
+  std::vector<Figure> figures = {{"bytes_per_step", bytes / steps},
+                                 {"wait_ms_per_step", waiting * 1e3 / steps}};
+  if (model.topology().worker_groups > 1) {
+    figures.emplace_back("staleness", staleness / std::max(1.0, updates));
+    figures.emplace_back("max_staleness", max_staleness);
+  }
+  return figures;
+}
 
 std::optional<MetricsLine> Reports::Add(const Letter& letter) {
   const wire::Report& report = letter.header.report();
@@ -13,10 +39,16 @@ std::optional<MetricsLine> Reports::Add(const Letter& letter) {
   const std::pair key(report.phase(), report.step());
   waiting_[key][letter.header.sender()] = report;
   if (phase == kTrain && letter.header.sender() == 0) last_progress_.Clear();
-  if (std::ssize(waiting_[key]) < model_.active_workers()) return std::nullopt;
+  const int groups = phase == kTrain ? model_.topology().worker_groups : 1;
+  if (std::ssize(waiting_[key]) < groups * model_.active_per_group()) return std::nullopt;
 
   const std::map<int, wire::Report> parts = std::move(waiting_.extract(key).mapped());
-  MetricsLine line{phase == kTrain ? "train" : phase == kVal ? "val" : "test", report.step(), 0, {}};
+  MetricsLine line{phase == kTrain ? "train"
+                   : phase == kVal ? "val"
+                                   : "test",
+                   report.step(),
+                   0,
+                   {}};
   for (const auto& part : parts) line.samples += part.second.samples();
   const std::vector<std::string>& names = model_.AnyNet(phase).metric_names;
   for (int metric = 0; metric < std::ssize(names); ++metric) {
@@ -25,7 +57,17 @@ std::optional<MetricsLine> Reports::Add(const Letter& letter) {
     if (phase == kTrain && !std::isfinite(sum)) throw Diverged(line.step, "the " + names[metric]);
     line.values.emplace_back(names[metric], sum / line.samples);
   }
-  if (phase == kTrain) line.values.emplace_back("samples_per_s", line.samples / parts.at(0).seconds());
+  if (phase != kTrain) return line;
+  double seconds = 0;
+  std::vector<wire::Traffic> traffic;
+  for (const auto& part : parts) {
+    seconds = std::max(seconds, part.second.seconds());
+    traffic.push_back(part.second.traffic());
+  }
+  line.values.emplace_back("samples_per_s", line.samples / seconds);
+  for (const Figure& figure : TrafficFigures(model_, traffic, report.steps())) {
+    line.values.push_back(figure);
+  }
   return line;
 }
 
@@ -44,7 +86,8 @@ Progress Reports::AddProgress(const wire::Report& report) {
   const double steps_per_second = report.steps() / report.seconds();
   progress_.step = report.step() + 1;
   progress_.total_steps = model_.job().proto().train_steps();
-  progress_.samples_per_second = steps_per_second * model_.BatchSize(kTrain);
+  progress_.samples_per_second =
+      steps_per_second * model_.BatchSize(kTrain) * model_.topology().worker_groups;
   progress_.seconds_left = (progress_.total_steps - progress_.step) / steps_per_second;
   return progress_;
 }
@@ -53,7 +96,12 @@ std::string Describe(const MetricsLine& line) {
   std::string text = fmt::format("{:<5}  step {}", line.phase, line.step);
   for (const auto& [name, value] : line.values) {
     text += name == "samples_per_s" ? fmt::format("  {:.0f} samples/s", value)
-                                    : fmt::format("  {} {:.4f}", name, value);
+            : name == "bytes_per_step"
+                ? fmt::format("  {} a step", FormatBytes(std::llround(value)))
+            : name == "wait_ms_per_step" ? fmt::format(", {:.1f} ms waiting", value)
+            : name == "staleness"        ? fmt::format("  staleness {:.1f}", value)
+            : name == "max_staleness"    ? fmt::format(", at most {:.0f}", value)
+                                         : fmt::format("  {} {:.4f}", name, value);
   }
   return line.phase == "train" ? text : fmt::format("{}  ({} samples)", text, line.samples);
 }

@@ -13,6 +13,13 @@
 
 namespace lionet {
 
+using Figure = std::pair<std::string, double>;
+
+// The bytes between all processes, and a worker's mean wait, for each of `steps` steps; with
+// several groups also the staleness, in updates. Nothing for a lone worker.
+std::vector<Figure> TrafficFigures(const Model& model, const std::vector<wire::Traffic>& workers,
+                                   int64_t steps);
+
 // Both methods throw if the training loss is not finite.
 class Reports {
  public:

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "driver/cluster.h"
 #include "driver/origin.h"
+#include "driver/output_files.h"
 #include "driver/plan.h"
 #include "driver/reports.h"
 #include "train/batches.h"
@@ -24,18 +25,20 @@ void Announce(const Model& model, const Cluster& cluster) {
   if (const double seconds = cluster.ready(0).compile_seconds(); seconds >= 1) {
     Say(fmt::format("Compiled the kernels in {:.1f} s", seconds));
   }
-  if (const int spares = topology.workers - model.active_workers(); spares > 0) {
+  if (const int spares = topology.workers - static_cast<int>(model.ActiveWorkers().size());
+      spares > 0) {
     Say(fmt::format("{} without work, as `batch_shards` cuts a batch into only {}",
                     Counted(spares, "spare worker"), Counted(topology.batch_shards, "piece")));
   }
 }
 
 // Runs the test phase, and prints its line.
-MetricsLine RunTest(const Model& model, Cluster& cluster) {
+MetricsLine RunTest(const Model& model, Cluster& cluster, OutputFiles& outputs) {
   Reports reports(model);
   std::optional<MetricsLine> line;
   cluster.Run(wire::Order::kTest, 0, [&](const Letter& letter) {
     if (letter.header.has_report()) line = reports.Add(letter);
+    if (letter.header.has_rows()) outputs.Add(letter);
   });
   Say(Describe(line.value()));
   return line.value();
@@ -48,10 +51,12 @@ Metrics ToMetrics(const MetricsLine& line) {
 // Follows a job from its first step to its last checkpoint, and writes the workspace.
 class Supervisor {
  public:
-  Supervisor(const Model& model, Cluster& cluster, Workspace& workspace, RunFacts facts)
+  Supervisor(const Model& model, Cluster& cluster, Workspace& workspace, OutputFiles& outputs,
+             RunFacts facts)
       : model_(model),
         cluster_(cluster),
         workspace_(workspace),
+        outputs_(outputs),
         facts_(facts),
         reports_(model),
         collector_(model) {}
@@ -72,7 +77,7 @@ class Supervisor {
     end_step_ = end_step;
     cluster_.OrderWorkers(wire::Order::kTrain, end_step);
     bool holding = false;
-    while (done_ < model_.active_workers()) {
+    while (done_ < std::ssize(model_.ActiveWorkers())) {
       if (StopSignals::Received() != 0 && !std::exchange(holding, true)) {
         Say("Stopping after this step, with a checkpoint; Ctrl-C again stops without one");
         cluster_.OrderWorkers(wire::Order::kHold);
@@ -90,10 +95,11 @@ class Supervisor {
     if (!letter) return;
     const wire::Header& header = letter->header;
     if (header.has_done()) ++done_;
+    if (header.has_rows()) outputs_.Add(*letter);
     if (header.has_held()) OnHeld(header.held().step());
     if (header.has_progress()) ShowProgress(reports_.AddProgress(header.progress()));
     if (header.has_state()) {
-      if (const std::optional<JobState> state = collector_.Add(*letter)) Save(*state);
+      if (const std::optional<JobState> state = collector_.Add(*letter)) OnState(*state);
     }
     if (header.has_report()) {
       if (const std::optional<MetricsLine> line = reports_.Add(*letter)) {
@@ -103,9 +109,18 @@ class Supervisor {
     }
   }
 
+  void OnState(const JobState& state) {
+    Save(state);
+    // The closing test is of the checkpoint itself, so workers whose values may differ get those.
+    if (state.step == model_.job().proto().train_steps() && model_.WorkersDrift() &&
+        model_.Has(kTest)) {
+      BeginFrom(state, model_, cluster_);
+    }
+  }
+
   void OnHeld(int64_t step) {
     held_at_.push_back(step);
-    if (std::ssize(held_at_) < model_.active_workers()) return;
+    if (held_at_.size() < model_.ActiveWorkers().size()) return;
     end_step_ = std::ranges::max(held_at_);
     cluster_.OrderWorkers(wire::Order::kStopAt, end_step_);
   }
@@ -113,6 +128,7 @@ class Supervisor {
   const Model& model_;
   Cluster& cluster_;
   Workspace& workspace_;
+  OutputFiles& outputs_;
   RunFacts facts_;
   Reports reports_;
   StateCollector collector_;
@@ -173,17 +189,17 @@ TrainResult Train(const RunOptions& options) {
   if (saved) build(saved->Number("batch_shards"));
   const Model& model = built.value();
 
+  OutputFiles outputs(model);
   Cluster cluster(model, options);
-  const RunFacts facts{WorkerThreads(options, model.active_workers()),
-                       cluster.ready(0).training_records()};
-  Supervisor supervisor(model, cluster, workspace, facts);
+  const RunFacts facts{WorkerThreads(options, model), cluster.ready(0).training_records()};
+  Supervisor supervisor(model, cluster, workspace, outputs, facts);
   int64_t first_step = 0;
   {
     const JobState state = saved ? RestoredState(model, *saved) : FreshState(model);
     if (saved) CompareWithSaved(model, *saved, facts);
     PrepareWorkspace(workspace, options, saved ? saved->step : 0);
     workspace.WriteProcesses(cluster.Processes());
-    cluster.Begin(state, workspace.LogDir());
+    BeginFrom(state, model, cluster, workspace.LogDir());
     Announce(model, cluster);
     if (saved) Say(fmt::format("Resuming at step {} from {}", state.step, saved->path.string()));
     if (!saved && CheckpointDue(model, state.step)) supervisor.Save(state);
@@ -200,7 +216,7 @@ TrainResult Train(const RunOptions& options) {
   Say(fmt::format("Trained {} in {:.1f} s", Counted(result.step - first_step, "step"),
                   watch.seconds()));
   if (result.signal == 0 && model.Has(kTest)) {
-    const MetricsLine line = RunTest(model, cluster);
+    const MetricsLine line = RunTest(model, cluster, outputs);
     workspace.AppendMetrics(line);
     result.test = ToMetrics(line);
   }
@@ -223,17 +239,20 @@ Metrics Test(const RunOptions& options, Weights weights) {
                           job.workspace().string())
             : "");
   }
+  OutputFiles outputs(model);
   Cluster cluster(model, options);
-  cluster.Begin(saved ? RestoredState(model, *saved) : FreshState(model));
+  BeginFrom(saved ? RestoredState(model, *saved) : FreshState(model), model, cluster);
   Announce(model, cluster);
-  const MetricsLine line = RunTest(model, cluster);
+  const MetricsLine line = RunTest(model, cluster, outputs);
   cluster.Exit();
   return ToMetrics(line);
 }
 
 std::string ToJson(const Metrics& metrics) {
-  return ToJson(MetricsLine{
-      metrics.phase, metrics.step, metrics.samples, {metrics.values.begin(), metrics.values.end()}});
+  return ToJson(MetricsLine{metrics.phase,
+                            metrics.step,
+                            metrics.samples,
+                            {metrics.values.begin(), metrics.values.end()}});
 }
 
 }  // namespace lionet

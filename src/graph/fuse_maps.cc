@@ -114,6 +114,7 @@ class Fuser {
         map->shape != graph_.nodes[consumer].AsMap()->shape) {
       return false;
     }
+    if (HoldsMoreMemoryLater(position, consumer)) return false;
     MapMerger merger;
     const std::vector<int> results = merger.Append(producer, {});
     std::map<ValueId, int> known;
@@ -129,6 +130,21 @@ class Fuser {
     Replace(position, {node::View{}, {}, {}, {}});  // With no outputs, Prune drops it.
     Replace(consumer, *merged);
     return true;
+  }
+
+  // Moving a Map past heavy ops keeps its inputs alive there in place of its outputs. A running sum
+  // of many gradients would so hold them all at once.
+  bool HoldsMoreMemoryLater(int position, int consumer) const {
+    const Node& producer = graph_.nodes[position];
+    const auto dies_here = [&](ValueId input) {
+      return *readers_[input].rbegin() == position &&
+             graph_.types[input].shape == producer.AsMap()->shape;
+    };
+    const auto is_heavy = [](const Node& node) {
+      return node.As<Op>() != nullptr && node.AsMap() == nullptr;
+    };
+    return std::ranges::count_if(producer.inputs, dies_here) > std::ssize(producer.outputs) &&
+           std::any_of(graph_.nodes.begin() + position, graph_.nodes.begin() + consumer, is_heavy);
   }
 
   bool CopyProducer(ValueId input, int consumer) {

@@ -216,8 +216,9 @@ class ShapeRule {
               "a positive kernel, stride and dilation, and no negative padding");
       const int64_t room = x[i + 1] + window.pad[i] + window.pad_end[i] -
                            (window.size[i] - 1) * window.dilation[i] - 1;
-      Require(room >= 0, fmt::format("its {} window to fit the padded {} map",
-                                     ToString(window.size), ToString({x.begin() + 1, x.end() - 1})));
+      Require(room >= 0,
+              fmt::format("its {} window to fit the padded {} map", ToString(window.size),
+                          ToString({x.begin() + 1, x.end() - 1})));
       y[i + 1] = room / window.stride[i] + 1;
     }
     return y;

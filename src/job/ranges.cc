@@ -53,6 +53,10 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("CD", kFromZero, "cd_k");
   add("Cluster", kFromOne, "nworker_groups nserver_groups nworkers_per_group nservers_per_group");
   add("Cluster", kFromOne, "nworkers_per_procs nservers_per_procs sync_freq batch_shards");
+  add("Cluster", kFromZero, "max_staleness");
+  add("LocalSgd", kFromOne, "steps");
+  add("LocalSgd", kAboveZero, "outer_rate");
+  add("LocalSgd", kBelowOne, "outer_momentum");
   add("Net", kPartition, "partition_dim");
   add("Net", kFromOne, "unroll_len");
 

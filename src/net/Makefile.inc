@@ -5,6 +5,7 @@ liblionet_la_SOURCES += \
   src/net/layer_call.cc \
   src/net/layers/accuracy.cc \
   src/net/layers/activation.cc \
+  src/net/layers/arg_sort.cc \
   src/net/layers/batch_norm.cc \
   src/net/layers/convolution.cc \
   src/net/layers/dropout.cc \
@@ -12,6 +13,7 @@ liblionet_la_SOURCES += \
   src/net/layers/inner_product.cc \
   src/net/layers/input.cc \
   src/net/layers/lrn.cc \
+  src/net/layers/output.cc \
   src/net/layers/pooling.cc \
   src/net/layers/softmax.cc \
   src/net/layers/softmax_loss.cc \

@@ -33,7 +33,8 @@ Initializer Uniform(Factor factor) {
     const float low = conf.low();
     const float width = conf.high() - low;
 #pragma omp simd
-    for (size_t i = 0; i < values.size(); ++i) values[i] = scale * (low + width * random.Uniform(i));
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = scale * (low + width * random.Uniform(i));
   };
 }
 

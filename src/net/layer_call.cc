@@ -127,17 +127,29 @@ Value LayerCall::RecordStatistic(const std::string& field, const Shape& shape) {
                   read ? read(conf_, field) : std::vector<float>(ElementCount(shape), 1));
 }
 
+NetInput* LayerCall::InputOf(int source) {
+  const std::string& name = UseSource(source);
+  for (NetInput& input : building_.net.inputs) {
+    if (input.layer->name() == name) return &input;
+  }
+  return nullptr;
+}
+
+bool LayerCall::HasLabels(int index) {
+  const NetInput* input = InputOf(index);
+  if (input == nullptr) return false;
+  const StoreProto& store = input->layer->store_conf();
+  return store.backend() == "idx" ? store.has_label_path() : store.has_label();
+}
+
 Value LayerCall::Labels(int index, int64_t classes) {
-  const std::string& source = UseSource(index);
-  std::vector<NetInput>& inputs = building_.net.inputs;
-  const auto input = std::ranges::find_if(
-      inputs, [&](const NetInput& candidate) { return candidate.layer->name() == source; });
-  if (input == inputs.end()) {
+  NetInput* input = InputOf(index);
+  if (input == nullptr) {
     throw BadInput("its source '{}' has no labels; list the scores first, then the input layer",
-                   source);
+                   conf_.srclayers(index));
   }
   input->classes = input->classes == 0 ? classes : std::min(input->classes, classes);
-  return AddFeed(Feed::Kind::kLabels, static_cast<int>(input - inputs.begin()),
+  return AddFeed(Feed::Kind::kLabels, static_cast<int>(input - building_.net.inputs.data()),
                  {{rows()}, DType::kInt32});
 }
 
@@ -185,10 +197,24 @@ void LayerCall::AddObjective(Value per_sample) {
   building_.net.objective.push_back({per_sample.id(), 1.0F / building_.plan.batch});
 }
 
+void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
+  if (rows.rank() != 2 || rows.size(0) != this->rows()) {
+    throw BadInput("it can write only one row a sample, and not {}", ToString(rows.shape()));
+  }
+  // Adding 0 makes floats of the labels.
+  const Value table = labels ? Concat({Reshape(*labels, {-1, 1}) + 0, rows}, 1) : rows;
+  Net& net = building_.net;
+  const Range floats{net.output_floats, net.output_floats + table.type().elements()};
+  graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * sizeof(float)});
+  net.output_rows.push_back({&conf_, piece_, table.size(1), labels.has_value(), floats});
+  net.output_floats = RoundUp(floats.end, kAlignment / sizeof(float));
+}
+
 void LayerCall::AddMetric(const std::string& name, Value per_sample) {
   Net& net = building_.net;
   const std::string& owner = building_.metric_owners.try_emplace(name, conf_.name()).first->second;
-  const std::string key = name == "loss" || owner == conf_.name() ? name : name + "/" + conf_.name();
+  const std::string key =
+      name == "loss" || owner == conf_.name() ? name : name + "/" + conf_.name();
   auto known = std::ranges::find(net.metric_names, key);
   if (known == net.metric_names.end()) known = net.metric_names.insert(known, key);
 

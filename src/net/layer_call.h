@@ -50,6 +50,7 @@ class LayerCall final : public LayerContext {
   Graph& graph() const override { return building_.net.graph; }
   Tensor Source(int index) override;
   Value Labels(int index, int64_t classes) override;
+  bool HasLabels(int index) override;
   Value Parameter(const ParameterSpec& spec) override;
   Value RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
                        float momentum) override;
@@ -57,6 +58,7 @@ class LayerCall final : public LayerContext {
   Value Uniform(const Tensor& like) override;
   void AddObjective(Value per_sample) override;
   void AddMetric(const std::string& name, Value per_sample) override;
+  void WriteRows(Value rows, std::optional<Value> labels) override;
   Value Records(const Shape& shape) override;
   Value RecordStatistic(const std::string& field, const Shape& shape) override;
   FeatureRange FeatureShare(int64_t features, int64_t granule) override;
@@ -69,6 +71,8 @@ class LayerCall final : public LayerContext {
   LayerOutput& OutputOf(int source) { return building_.outputs.at(UseSource(source))[piece_]; }
   // Some features of a source, brought to this worker.
   Tensor GatherFeatures(const LayerOutput& source, Range features);
+  // The input that a source is, or null.
+  NetInput* InputOf(int source);
   Value AddFeed(Feed::Kind kind, int input, const TensorType& type);
 
   NetUnderConstruction& building_;

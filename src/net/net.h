@@ -21,6 +21,8 @@ struct NetBlock {
     kOwnGradients,
     kFeed,     // All that comes from the host each step.
     kMetrics,  // Running sums, one for each row of each metric.
+    kRows,     // What the output layers write.
+    kCount,
   };
 };
 
@@ -59,6 +61,15 @@ struct Metric {
   int64_t positions = 1;
 };
 
+// An output layer's rows of one piece, each of `width` floats, the first of which may be a label.
+struct OutputRows {
+  const LayerProto* layer = nullptr;
+  int piece = 0;
+  int64_t width = 0;
+  bool labelled = false;
+  Range floats;
+};
+
 struct LayerSummary {
   std::string name;
   std::string type;
@@ -77,6 +88,8 @@ struct Net {
   std::vector<std::string> metric_names;
   std::vector<Metric> metrics;
   int64_t metric_floats = 0;
+  std::vector<OutputRows> output_rows;
+  int64_t output_floats = 0;
   std::vector<LayerSummary> layers;
 };
 

@@ -18,8 +18,9 @@ struct Run {
 };
 
 bool UpdatedAlike(const Parameter& a, const Parameter& b) {
-  return a.rule == b.rule && a.momentum == b.momentum &&
-         a.conf->lr_scale() == b.conf->lr_scale() && a.conf->wd_scale() == b.conf->wd_scale();
+  return a.rule == b.rule && a.momentum == b.momentum && a.conf->lr_scale() == b.conf->lr_scale() &&
+         a.conf->wd_scale() == b.conf->wd_scale() &&
+         a.conf->non_negative() == b.conf->non_negative();
 }
 
 std::vector<Run> Runs(const ParameterTable& table, int holder, Range range) {
@@ -97,13 +98,13 @@ Graph UpdateRule::BuildGraph(const ParameterTable& table, int holder, Range rang
       }
       const float decay = conf_.weight_decay() * like.conf->wd_scale();
       if (decay > 0) gradient = gradient + version[0] * decay;
-      Update update{version[0], gradient, rate * like.conf->lr_scale(),
-                    [&](const std::string& name) -> Value& {
-                      return version.at(1 + (std::ranges::find(state_names_, name) -
-                                        state_names_.begin()));
-                    }};
+      Update update{
+          version[0], gradient, rate * like.conf->lr_scale(),
+          [&](const std::string& name) -> Value& {
+            return version.at(1 + (std::ranges::find(state_names_, name) - state_names_.begin()));
+          }};
       updater_(conf_, update);
-      version[0] = update.value;
+      version[0] = like.conf->non_negative() ? Relu(update.value) : update.value;
     }
 
     for (size_t slot = 0; slot < version.size(); ++slot) {

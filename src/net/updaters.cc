@@ -67,8 +67,8 @@ void AdaMax(const UpdaterProto& conf, Update& update) {
 }
 
 const Registration<Updater> kUpdaters[] = {
-    {{"kSGD"}, Sgd},           {{"kNesterov"}, Nesterov}, {{"kAdaGrad"}, AdaGrad},
-    {{"kRMSProp"}, RmsProp},   {{"kAdaDelta"}, AdaDelta}, {{"kAdam"}, Adam},
+    {{"kSGD"}, Sgd},         {{"kNesterov"}, Nesterov}, {{"kAdaGrad"}, AdaGrad},
+    {{"kRMSProp"}, RmsProp}, {{"kAdaDelta"}, AdaDelta}, {{"kAdam"}, Adam},
     {{"kAdamMax"}, AdaMax},
 };
 

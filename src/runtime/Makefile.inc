@@ -1,4 +1,5 @@
 liblionet_la_SOURCES += \
+  src/runtime/backend.cc \
   src/runtime/device.cc \
   src/runtime/devices.cc \
   src/runtime/memory_plan.cc \

@@ -62,6 +62,27 @@ class Kernel {
   virtual std::string implementation() const = 0;
 };
 
+// Device memory on its way to the host. It may be destroyed on any thread, at any time.
+class Readout {
+ public:
+  virtual ~Readout() = default;
+
+  // Whether bytes() would return without waiting.
+  virtual bool ready() const { return true; }
+  virtual std::span<const std::byte> bytes() = 0;
+};
+
+// Sums over the same kind of device in several processes, which all make the same calls.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+
+  // Sums floats in place, after the work before it and beside the work after it.
+  virtual void StartAllReduce(Buffer floats) = 0;
+  // Makes the work after it wait for every sum that has been started.
+  virtual void Join() = 0;
+};
+
 struct DeviceInfo {
   std::string kind;  // "cpu", "cuda" or "opencl"
   int index = 0;
@@ -102,6 +123,9 @@ class Backend {
   virtual void Upload(std::span<const std::byte> from, Buffer to) = 0;
   // Waits for the work before it.
   virtual void Download(Buffer from, std::span<std::byte> to) = 0;
+  // As Download, but it may run beside the work after it, or be the memory itself. So `from` must
+  // not change until the bytes have been read. By default it is a plain Download.
+  virtual std::shared_ptr<Readout> StartDownload(Buffer from);
   virtual void Copy(Buffer from, Buffer to) = 0;
   // Waits for all work.
   virtual void Finish() = 0;
@@ -109,6 +133,11 @@ class Backend {
   // Returns a function with the effect of `enqueue`, which only enqueues kernels and copies, always
   // the same ones. Capturing runs none of that work. On CUDA the function is one graph launch.
   virtual std::function<void()> Capture(std::function<void()> enqueue) { return enqueue; }
+
+  // One member makes a collective's id, and all pass it to JoinCollective, which waits for them
+  // all. By default, both throw that the device has none.
+  virtual std::string NewCollectiveId();
+  virtual std::unique_ptr<Collective> JoinCollective(const std::string& id, int rank, int members);
 };
 
 // A kind of back end. Each registers itself, as a Registration<BackendProvider> under its kind,

@@ -22,6 +22,9 @@ class Device {
 
   void Zero(Buffer buffer) const;
   std::vector<float> Read(Buffer buffer) const;
+  void Write(std::span<const float> numbers, Buffer to) const {
+    backend_->Upload(std::as_bytes(numbers), to);
+  }
 
   uint64_t allocated_bytes() const { return allocated_bytes_; }
   double compile_seconds() const { return compile_seconds_; }

@@ -140,8 +140,7 @@ std::vector<Program::Transfer> Program::Transfers(const Blocks& blocks) const {
   return transfers;
 }
 
-Program::Span Program::Uses(const std::vector<int>& blocks, uint64_t offset,
-                                           uint64_t bytes) const {
+Program::Span Program::Uses(const std::vector<int>& blocks, uint64_t offset, uint64_t bytes) const {
   const auto touches = [&](const Region& region) {
     const Address& at = region.address;
     return at.space == Address::Space::kBlock && std::ranges::count(blocks, at.index) > 0 &&
@@ -162,8 +161,9 @@ std::vector<KernelTime> Program::Profile(const Blocks& blocks) {
   for (size_t position = 0; position < size(); ++position) {
     if (steps_[position].kind != Step::Kind::kKernel) continue;
     times.push_back(steps_[position].label);
-    times.back().seconds =
-        TimeRepeated(device_.backend(), [&] { Enqueue(blocks, {position, position + 1}); });
+    times.back().seconds = TimeRepeated(device_.backend(), [&] {
+      Enqueue(blocks, {position, position + 1});
+    });
   }
   return times;
 }

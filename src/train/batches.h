@@ -13,7 +13,7 @@
 namespace lionet {
 
 struct BatchPlace {
-  int64_t number = 0;  // The training step, or which evaluation batch: it keys the random draws.
+  int64_t number = 0;  // Which batch of the stream it is. It keys the random draws.
   Range positions;     // In the stream. Rows of the batch beyond these are padding.
 };
 
@@ -23,7 +23,9 @@ class Batches {
   Batches(const Model& model, Phase phase);
 
   // How many records the first input has.
-  int64_t size() const { return datasets_.empty() ? model_.BatchSize(phase_) : datasets_[0]->size(); }
+  int64_t size() const {
+    return datasets_.empty() ? model_.BatchSize(phase_) : datasets_[0]->size();
+  }
 
   // The rate and the counters, which take CounterOffset(pieces) bytes.
   void FillHeader(const Pass& pass, int64_t number, std::span<std::byte> feed) const;

@@ -2,54 +2,82 @@
 
 #include <algorithm>
 
+#include "base/stopwatch.h"
 #include "train/frames.h"
 
 namespace lionet {
+namespace {
 
-Exchange::Exchange(const Model& model, int worker, Device& device, Mailbox& mailbox, Server* server,
-                   ServeMail serve_mail)
-    : model_(model),
-      worker_(worker),
-      device_(device),
-      mailbox_(mailbox),
+// A peer is waiting for an activation in mid-step. Buckets follow, the front layers' first, as the
+// next step needs those first.
+constexpr int kActivationPriority = -1;
+
+}  // namespace
+
+Exchange::Exchange(Station& station, Server* server)
+    : station_(station),
+      model_(station.model),
+      device_(station.device),
       server_(server),
-      serve_mail_(std::move(serve_mail)),
-      values_(device.Allocate(model.table().BlockSize(kServers) * sizeof(float))),
-      steps_(model.buckets().size(), -1) {
+      values_(device_.Allocate(model_.table().BlockSize(kServers) * sizeof(float))),
+      versions_(model_.buckets().size()) {
+  // Worker 0 makes the id. Any that is not on CUDA asks too, so as to be refused at start-up.
+  if (model_.all_reduces() && (station.process == 0 || device_.backend().info().kind != "cuda")) {
+    collective_id_ = device_.backend().NewCollectiveId();
+  }
   if (server == nullptr) return;
-  server->DeliverLocally([this](int bucket, int64_t step, Buffer values) {
-    device_.backend().Copy(values, Floats(values_, model_.buckets()[bucket].floats));
-    steps_[bucket] = step;
+  server->DeliverLocally([this](const wire::Values& values, Buffer floats) {
+    device_.backend().Copy(floats, Floats(values_, model_.buckets()[values.bucket()].floats));
+    NoteValues(values);
   });
 }
 
-// New values can go straight in: the server made them from this worker's gradient, which left only
-// after the last use of the old ones.
-void Exchange::OnValues(const Letter& letter) {
-  const std::vector<Bucket>& buckets = model_.buckets();
-  const auto bucket = std::ranges::partition_point(buckets, [&](const Bucket& candidate) {
-    return candidate.floats.first < letter.header.values().first();
-  });
-  steps_.at(bucket - buckets.begin()) = letter.header.values().step();
-  FromFrame(device_, letter.frame, Floats(values_, bucket->floats));
+void Exchange::OnLetter(const Letter& letter) {
+  const wire::Header& header = letter.header;
+  if (header.has_activation()) {
+    activations_[{header.sender(), header.activation().value()}].push_back(letter.frame);
+  } else if (header.has_values()) {
+    // New values can go straight in: the server made them from this worker's gradient, which left
+    // only after the last use of the old ones.
+    const Range floats = model_.buckets().at(header.values().bucket()).floats;
+    FromFrame(device_, letter.frame, Floats(values_, floats));
+    CountBytes(letter.frame.bytes().size());
+    NoteValues(header.values());
+  } else {
+    collective_id_ = header.collective_id();
+  }
 }
 
-void Exchange::OnActivation(Letter letter) {
-  activations_[{letter.header.sender(), letter.header.activation().value()}].push_back(
-      std::move(letter.frame));
+void Exchange::NoteValues(const wire::Values& values) {
+  const bool from_update = versions_[values.bucket()].first == values.generation();
+  versions_[values.bucket()] = {values.generation(), values.step()};
+  if (!from_update || model_.topology().RankInGroup(station_.process) != 0) return;
+  CountBytes(values.reconciled_bytes());
+  traffic_.set_updates(traffic_.updates() + 1);
+  traffic_.set_staleness_sum(traffic_.staleness_sum() + values.staleness());
+  traffic_.set_max_staleness(std::max(traffic_.max_staleness(), values.staleness()));
+}
+
+void Exchange::WaitUntil(const std::function<bool()>& holds) {
+  if (holds()) return;
+  const Stopwatch watch;
+  while (!holds()) station_.serve_mail(true);
+  traffic_.set_waiting_seconds(traffic_.waiting_seconds() + watch.seconds());
 }
 
 void Exchange::AwaitValues(int bucket, int64_t step) {
-  while (steps_[bucket] < step) serve_mail_(true);
+  WaitUntil([&] { return versions_[bucket] >= std::pair(station_.generation, step); });
 }
 
 void Exchange::AwaitAllValues(int64_t step) {
-  for (int bucket = 0; bucket < std::ssize(steps_); ++bucket) AwaitValues(bucket, step);
+  for (int bucket = 0; bucket < std::ssize(versions_); ++bucket) AwaitValues(bucket, step);
 }
 
 void Exchange::PushGradient(int bucket, int64_t step, Range leaves, Buffer gradient) {
-  const int process = model_.topology().ServerProcess(model_.buckets()[bucket].server);
-  if (process == worker_) {
+  const Topology& topology = model_.topology();
+  const int process = topology.ServerProcess(topology.ServerGroupOf(station_.process),
+                                             model_.buckets()[bucket].server);
+  if (process == station_.process) {
     server_->OnLocalGradient(bucket, step, leaves, gradient);
   } else {
     wire::Header header;
@@ -58,22 +86,48 @@ void Exchange::PushGradient(int bucket, int64_t step, Range leaves, Buffer gradi
     message.set_bucket(bucket);
     message.set_first_leaf(static_cast<int>(leaves.first));
     message.set_end_leaf(static_cast<int>(leaves.end));
-    mailbox_.Send(process, header, ToFrame(device_, gradient));
+    station_.outbox.Post(process, bucket, header,
+                         LendFrame(device_, gradient, model_.Bfloat16Wire()));
+    CountBytes(model_.Bfloat16Wire() ? gradient.size / 2 : gradient.size);
   }
-  serve_mail_(false);
+  station_.serve_mail(false);
 }
 
 void Exchange::Transfer(const Program::Transfer& transfer) {
-  if (transfer.outgoing) {
-    wire::Header header;
-    header.mutable_activation()->set_value(transfer.value);
-    mailbox_.Send(transfer.peer, header, ToFrame(device_, transfer.buffer));
-    return;
-  }
+  const auto floats = static_cast<int64_t>(transfer.buffer.size / sizeof(float));
   std::deque<Frame>& arrived = activations_[{transfer.peer, transfer.value}];
-  while (arrived.empty()) serve_mail_(true);
-  FromFrame(device_, arrived.front(), transfer.buffer);
-  arrived.pop_front();
+  for (int64_t first = 0; first < floats; first += kFrameFloats) {
+    const Buffer part = Floats(transfer.buffer, first, std::min(kFrameFloats, floats - first));
+    if (transfer.outgoing) {
+      wire::Header header;
+      header.mutable_activation()->set_value(transfer.value);
+      station_.outbox.Post(transfer.peer, kActivationPriority, header, ToFrame(device_, part));
+      CountBytes(part.size);
+    } else {
+      WaitUntil([&] { return !arrived.empty(); });
+      FromFrame(device_, arrived.front(), part);
+      arrived.pop_front();
+    }
+  }
+}
+
+Collective& Exchange::collective() {
+  if (collective_) return *collective_;
+  const int workers = model_.topology().workers;
+  WaitUntil([&] { return collective_id_.has_value(); });
+  wire::Header header;
+  header.set_collective_id(collective_id_.value_or(""));
+  for (int worker = 1; worker < workers && station_.process == 0; ++worker) {
+    station_.mailbox.Send(worker, header);
+  }
+  collective_ = device_.backend().JoinCollective(header.collective_id(), station_.process, workers);
+  return *collective_;
+}
+
+void Exchange::StartAllReduce(Buffer gradients) {
+  collective().StartAllReduce(gradients);
+  const int workers = model_.topology().workers;
+  CountBytes(2 * gradients.size * (workers - 1) / workers);  // What one member of a ring sends.
 }
 
 }  // namespace lionet

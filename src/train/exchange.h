@@ -5,48 +5,59 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "comm/mailbox.h"
 #include "runtime/program.h"
-#include "train/model.h"
 #include "train/server.h"
+#include "train/station.h"
 
 namespace lionet {
-
-// Handles the letters that have come to this process. If `wait`, it first waits for one.
-using ServeMail = std::function<void(bool wait)>;
 
 class Exchange {
  public:
   // `server` is the one in this process, if any.
-  Exchange(const Model& model, int worker, Device& device, Mailbox& mailbox, Server* server,
-           ServeMail serve_mail);
+  Exchange(Station& station, Server* server);
 
   // This worker's copy of the servers' block.
   Buffer values() const { return values_; }
 
-  void OnValues(const Letter& letter);
-  void OnActivation(Letter letter);
+  // Values, an Activation or a collective's id.
+  void OnLetter(const Letter& letter);
 
   // Every wait serves the mail, so a hosted server works while its worker waits for it.
+  void WaitUntil(const std::function<bool()>& holds);
   void AwaitValues(int bucket, int64_t step);
   void AwaitAllValues(int64_t step);
+
   // `gradient` covers just the bucket, and stays as it is until the bucket's next values come.
   void PushGradient(int bucket, int64_t step, Range leaves, Buffer gradient);
   void Transfer(const Program::Transfer& transfer);
 
+  // Under `exchange: kNccl`. The first call waits for every worker's.
+  Collective& collective();
+  void StartAllReduce(Buffer gradients);
+
+  // Since the last call.
+  wire::Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
+
  private:
+  void NoteValues(const wire::Values& values);
+  void CountBytes(uint64_t bytes) { traffic_.set_bytes(traffic_.bytes() + bytes); }
+
+  Station& station_;
   const Model& model_;
-  int worker_;
   Device& device_;
-  Mailbox& mailbox_;
   Server* server_;
-  ServeMail serve_mail_;
   Buffer values_;
-  std::vector<int64_t> steps_;  // Which version of each bucket `values_` holds.
+  std::vector<std::pair<int, int64_t>> versions_;  // Each bucket's generation and step in values_.
   std::map<std::pair<int, ValueId>, std::deque<Frame>> activations_;  // By sender and value.
+  std::optional<std::string> collective_id_;
+  std::unique_ptr<Collective> collective_;
+  wire::Traffic traffic_;
 };
 
 }  // namespace lionet

@@ -35,13 +35,14 @@ MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocat
                    FormatBytes(bytes), FormatBytes(largest_allocation));
   };
   const uint64_t shared = model.table().BlockSize(kServers) * sizeof(float);
-  const uint64_t own = model.table().BlockSize(worker) * sizeof(float);
+  const uint64_t own = model.table().BlockSize(model.OwnBlock(worker)) * sizeof(float);
   MemoryNeed need;
   need.parameter_bytes = block("the parameters", shared) +
                          block("the parameters and their updater state", own * model.slots());
   if (model.topology().separate_servers == 0) {
     // Two versions of its buckets, and room for the other workers' gradients of them.
-    need.parameter_bytes += 2 * shared * model.slots() / model.topology().servers() + shared / 2;
+    need.parameter_bytes +=
+        2 * shared * model.slots() / model.topology().servers_per_group() + shared / 2;
   }
   for (const Phase phase : model.phases()) {
     const std::vector<Pass> passes = model.Passes(phase, worker);
@@ -70,14 +71,13 @@ void RequireFit(const Model& model, int worker, const DeviceInfo& device) {
     const Model smaller(model.job(), {model.task(), model.topology(), nullptr, batch});
     (Misfit(smaller, worker, device).empty() ? fits : too_large) = batch;
   }
-  throw BadInput("{}: the net does not fit {}: {}. {}", model.job().source().path, Describe(device),
-                 reason,
-                 fits == none
-                     ? "No batch size would fit: make the net smaller, or split its large layers "
-                       "over several workers with `partition_dim: 1`."
-                     : fmt::format("A batch size of {} would fit, in every phase; or keep the "
-                                   "training batch, and raise `cluster {{ batch_shards }}`.",
-                                   fits));
+  throw BadInput(
+      "{}: the net does not fit {}: {}. {}", model.job().source().path, Describe(device), reason,
+      fits == none ? "No batch size would fit: make the net smaller, or split its large layers "
+                     "over several workers with `partition_dim: 1`."
+                   : fmt::format("A batch size of {} would fit, in every phase; or keep the "
+                                 "training batch, and raise `cluster {{ batch_shards }}`.",
+                                 fits));
 }
 
 }  // namespace lionet

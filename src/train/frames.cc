@@ -3,22 +3,79 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "base/fail.h"
 
 namespace lionet {
+namespace {
 
-Frame ToFrame(Device& device, Buffer from) {
+// A bfloat16 is a float's upper half. Ties round to even, and a NaN stays one.
+Frame ToBfloat16(std::span<const std::byte> floats) {
+  Frame frame(floats.size() / 2);
+  std::byte* halves = frame.bytes().data();
+#pragma omp simd
+  for (size_t i = 0; i < floats.size() / sizeof(float); ++i) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, floats.data() + i * sizeof bits, sizeof bits);
+    const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
+    const auto half =
+        static_cast<uint16_t>(is_nan ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+    std::memcpy(halves + i * sizeof half, &half, sizeof half);
+  }
+  return frame;
+}
+
+}  // namespace
+
+Frame ToFrame(std::span<const float> floats, bool bfloat16) {
+  if (bfloat16) return ToBfloat16(std::as_bytes(floats));
+  Frame frame(floats.size_bytes());
+  std::memcpy(frame.bytes().data(), floats.data(), floats.size_bytes());
+  return frame;
+}
+
+Frame ToFrame(Device& device, Buffer from, bool bfloat16) {
+  if (bfloat16) return ToBfloat16(device.backend().StartDownload(from)->bytes());
   Frame frame(from.size);
   device.backend().Download(from, frame.bytes());
   return frame;
 }
 
-void FromFrame(Device& device, const Frame& frame, Buffer to) {
-  if (frame.bytes().size() != to.size) {
-    throw RunFailed("a frame of {} bytes arrived in place of {}", frame.bytes().size(), to.size);
+Outbox::FrameSource LendFrame(Device& device, Buffer from, bool bfloat16) {
+  // Shared, so that a frame for several peers is made once.
+  return [readout = device.backend().StartDownload(from), bfloat16,
+          frame = std::make_shared<std::optional<Frame>>()](bool wait) {
+    if (!*frame && (wait || readout->ready())) {
+      *frame = bfloat16 ? ToBfloat16(readout->bytes()) : Frame(readout->bytes(), readout);
+    }
+    return *frame;
+  };
+}
+
+std::vector<float> FromFrame(const Frame& frame, size_t count) {
+  const std::span<const std::byte> bytes = frame.bytes();
+  std::vector<float> floats(count);
+  if (bytes.size() == count * sizeof(float)) {
+    std::memcpy(floats.data(), bytes.data(), bytes.size());
+    return floats;
   }
-  device.backend().Upload(frame.bytes(), to);
+  if (bytes.size() != count * sizeof(uint16_t)) {
+    throw RunFailed("a frame of {} bytes arrived in place of {} numbers", bytes.size(), count);
+  }
+#pragma omp simd
+  for (size_t i = 0; i < count; ++i) {
+    uint16_t half = 0;
+    std::memcpy(&half, bytes.data() + i * sizeof half, sizeof half);
+    floats[i] = std::bit_cast<float>(uint32_t{half} << 16);
+  }
+  return floats;
+}
+
+void FromFrame(Device& device, const Frame& frame, Buffer to) {
+  if (frame.bytes().size() == to.size) return device.backend().Upload(frame.bytes(), to);
+  device.Write(FromFrame(frame, to.size / sizeof(float)), to);
 }
 
 wire::Floats FloatsAt(int holder, int slot, int64_t first, int64_t step) {

@@ -14,14 +14,17 @@ Model::Model(const Job& job, const Options& options)
     : job_(job),
       task_(options.task),
       topology_(options.topology),
-      partitioned_(topology_.workers > 1 && SplitsByFeature(job)),
+      partitioned_(topology_.group_size() > 1 && SplitsByFeature(job)),
+      all_reduces_(job.proto().cluster().exchange() == kNccl && topology_.workers > 1 &&
+                   task_ != Task::kTest),
       // A lone worker keeps the parameters itself, so that nothing is copied or sent.
-      table_(topology_.processes() == 1 ? 0 : kServers) {
+      table_(topology_.processes() == 1 || all_reduces_ ? 0 : kServers) {
+  CheckTopology();
   for (const Phase phase : {kTrain, kVal, kTest}) {
-    const bool runs = phase == kTrain ? task_ != Task::kTest
-                                      : (task_ == Task::kTrain ||
-                                         (task_ == Task::kTest && phase == kTest)) &&
-                                            EvaluationSteps(job, phase).has_value();
+    const bool runs = phase == kTrain
+                          ? task_ != Task::kTest
+                          : (task_ == Task::kTrain || (task_ == Task::kTest && phase == kTest)) &&
+                                EvaluationSteps(job, phase).has_value();
     if (!runs) continue;
     batches_[phase] = options.batch.value_or(PhaseBatchSize(job, phase));
     BuildNets(phase, options.read_statistic);
@@ -37,10 +40,45 @@ Model::Model(const Job& job, const Options& options)
   CutBuckets();
 }
 
-int Model::active_workers() const {
-  return partitioned_ || task_ == Task::kTest ? topology_.workers
-                                              : std::min(topology_.workers, topology_.batch_shards);
+void Model::CheckTopology() const {
+  const ClusterProto& cluster = job_.proto().cluster();
+  if (partitioned_ && topology_.worker_groups > 1) {
+    throw BadInput(
+        "{}: layers that are split by feature live on their workers, so they cannot be shared by "
+        "several groups; set `nworker_groups: 1`, or `partition_dim: 0`",
+        job_.Where(cluster, "nworker_groups"));
+  }
+  if (cluster.has_local_sgd() && cluster.nworker_groups() == 1) {
+    throw BadInput("{}: `local_sgd` needs `nworker_groups` above 1, one for each copy of the model",
+                   job_.Where(cluster, "local_sgd"));
+  }
+  if (all_reduces_ && (partitioned_ || topology_.worker_groups > 1 || Bfloat16Wire() ||
+                       topology_.separate_servers > 0 || active_per_group() < topology_.workers)) {
+    throw BadInput(
+        "{}: `exchange: kNccl` is for one group of workers that each have a piece of the batch, in "
+        "float32, without servers or `partition_dim: 1`",
+        job_.Where(cluster, "exchange"));
+  }
 }
+
+int Model::active_per_group() const {
+  const int size = topology_.group_size();
+  return partitioned_ || task_ == Task::kTest ? size : std::min(size, topology_.batch_shards);
+}
+
+bool Model::IsActive(int process) const {
+  return process < topology_.workers && topology_.RankInGroup(process) < active_per_group();
+}
+
+std::vector<int> Model::ActiveWorkers() const {
+  std::vector<int> workers;
+  for (int worker = 0; worker < topology_.workers; ++worker) {
+    if (IsActive(worker)) workers.push_back(worker);
+  }
+  return workers;
+}
+
+bool Model::WorkersDrift() const { return topology_.worker_groups > 1 || Bfloat16Wire(); }
 
 std::vector<Phase> Model::phases() const {
   std::vector<Phase> phases;
@@ -78,7 +116,7 @@ void Model::BuildNets(Phase phase, const StatisticReader& read_statistic) {
 }
 
 std::vector<Pass> Model::Passes(Phase phase, int worker) const {
-  if (worker >= active_workers()) return {};
+  if (!IsActive(worker) || (phase != kTrain && topology_.GroupOf(worker) > 0)) return {};
   const int64_t batch = BatchSize(phase);
   const int64_t pieces = PieceCount(phase);
   if (partitioned_) {
@@ -86,7 +124,9 @@ std::vector<Pass> Model::Passes(Phase phase, int worker) const {
     for (int64_t i = 0; i < pieces; ++i) pass.first_rows.push_back(Part(batch, pieces, i).first);
     return {pass};
   }
-  const Range own = phase == kTrain ? Part(pieces, active_workers(), worker) : Range{0, 1};
+  const Range own = phase == kTrain
+                        ? Part(pieces, active_per_group(), topology_.RankInGroup(worker))
+                        : Range{0, 1};
   std::vector<Pass> passes;
   for (int64_t i = own.first; i < own.end; ++i) {
     const Range rows = Part(batch, pieces, i);
@@ -99,12 +139,14 @@ std::vector<Pass> Model::Passes(Phase phase, int worker) const {
 void Model::CutBuckets() {
   constexpr int64_t kGrain = kAlignment / sizeof(float);
   const int64_t size = table_.BlockSize(kServers);
+  const int servers = topology_.servers_per_group();
   const int64_t count =
       std::min(RoundUp(CeilDiv(size, kFrameFloats), topology_.servers()), size / kGrain);
-  for (int64_t i = 0; i < count; ++i) {
+  for (int i = 0; i < count; ++i) {
     const Range grains = Part(size / kGrain, count, i);
-    buckets_.push_back(
-        {{grains.first * kGrain, grains.end * kGrain}, static_cast<int>(i % topology_.servers())});
+    buckets_.push_back({{grains.first * kGrain, grains.end * kGrain},
+                        i % servers,
+                        i / servers % topology_.server_groups});
   }
 }
 

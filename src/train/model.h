@@ -9,20 +9,11 @@
 #include "lionet/error.h"
 #include "net/net.h"
 #include "net/update_graph.h"
+#include "train/topology.h"
 
 namespace lionet {
 
 enum class Task { kTrain, kTest, kBench };
-
-struct Topology {
-  int workers = 1;
-  int separate_servers = 0;  // If 0, each worker hosts a server.
-  int batch_shards = 1;
-
-  int processes() const { return workers + separate_servers; }
-  int servers() const { return separate_servers > 0 ? separate_servers : workers; }
-  int ServerProcess(int server) const { return separate_servers > 0 ? workers + server : server; }
-};
 
 // One run of a net's program on one worker.
 struct Pass {
@@ -35,7 +26,8 @@ struct Pass {
 // A range of the servers' block that travels, and is updated, as one.
 struct Bucket {
   Range floats;
-  int server = 0;
+  int server = 0;  // Which one of each server group holds it.
+  int master = 0;  // The server group that gathers the others' changes of it, and saves it.
 };
 
 class Model {
@@ -64,20 +56,32 @@ class Model {
 
   // Whether workers share the features of some layer, and so run every batch together.
   bool partitioned() const { return partitioned_; }
-  // Workers beyond these have no piece of the batch. They are spares, which only host a server.
-  int active_workers() const;
-  // How many gradients a step sums: one a piece or, if partitioned, one a worker.
+  // Whether workers sum their gradients with NCCL. Each then holds and updates block 0 itself.
+  bool all_reduces() const { return all_reduces_; }
+  // The block that a worker holds itself.
+  int OwnBlock(int worker) const { return all_reduces_ ? 0 : worker; }
+
+  // How many workers of each group have work. The others are spares, which only host a server.
+  int active_per_group() const;
+  bool IsActive(int process) const;
+  std::vector<int> ActiveWorkers() const;
+  // How many gradients a group's step sums: one a piece or, if partitioned, one a worker.
   int leaves() const { return partitioned_ ? topology_.workers : topology_.batch_shards; }
+  // Whether a worker's parameters can differ from those that the job saves, at the same step.
+  bool WorkersDrift() const;
+  bool Bfloat16Wire() const { return job_.proto().cluster().wire_format() == kWireBfloat16; }
 
   std::vector<Phase> phases() const;
   bool Has(Phase phase) const { return batches_.contains(phase); }
   int64_t BatchSize(Phase phase) const { return batches_.at(phase); }
   // What a worker runs, in order, for a training step or for an evaluation batch of its own.
+  // Only the first group evaluates.
   std::vector<Pass> Passes(Phase phase, int worker) const;
   // Any of the phase's nets, for what they have in common: inputs, metrics and layers.
   const Net& AnyNet(Phase phase) const { return nets_.at(phase).begin()->second; }
 
  private:
+  void CheckTopology() const;
   int64_t PieceCount(Phase phase) const;
   void BuildNets(Phase phase, const StatisticReader& read_statistic);
   void CutBuckets();
@@ -86,6 +90,7 @@ class Model {
   Task task_;
   Topology topology_;
   bool partitioned_;
+  bool all_reduces_;
   ParameterTable table_;
   std::optional<UpdateRule> rule_;
   std::map<Phase, int64_t> batches_;
@@ -98,9 +103,11 @@ inline bool Fires(int64_t step, int64_t frequency, int64_t after) {
   return frequency > 0 && step >= after && (step - after) % frequency == 0;
 }
 
+// Apart from the last checkpoint, which the driver asks for.
 inline bool CheckpointDue(const Model& model, int64_t step) {
   const JobProto& job = model.job().proto();
-  return model.task() == Task::kTrain && Fires(step, job.checkpoint_freq(), job.checkpoint_after());
+  return model.task() == Task::kTrain && step < job.train_steps() &&
+         Fires(step, job.checkpoint_freq(), job.checkpoint_after());
 }
 
 // `what` is the thing that is NaN or infinite.

@@ -17,7 +17,8 @@ void PhaseRunner::Compile() {
     if (compiled_.contains(pass.net)) continue;
     compiled_[pass.net] = {std::make_unique<Program>(device_, WorkerGraph(*pass.net, pass.part)),
                            device_.Allocate(pass.net->feed_bytes[pass.part]),
-                           device_.Allocate(pass.net->metric_floats * sizeof(float))};
+                           device_.Allocate(pass.net->metric_floats * sizeof(float)),
+                           device_.Allocate(pass.net->output_floats * sizeof(float))};
   }
 }
 

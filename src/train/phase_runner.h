@@ -18,6 +18,7 @@ class PhaseRunner {
     std::unique_ptr<Program> program;
     Buffer feed;
     Buffer metrics;
+    Buffer rows;
   };
 
   // Opens the data.

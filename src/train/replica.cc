@@ -3,20 +3,34 @@
 #include "train/frames.h"
 
 namespace lionet {
+namespace {
 
-Replica::Replica(const Model& model, int worker, Device& device, Exchange& exchange)
-    : model_(model),
-      device_(device),
+Program::Span Uses(const Program& program, const std::vector<int>& blocks, Range floats) {
+  return program.Uses(blocks, floats.first * sizeof(float), floats.size() * sizeof(float));
+}
+
+Program::Span BucketUses(const Program& program, const Bucket& bucket) {
+  return Uses(program, {NetBlock::kSharedValues, NetBlock::kSharedGradients}, bucket.floats);
+}
+
+}  // namespace
+
+Replica::Replica(Station& station, Exchange& exchange)
+    : model_(station.model),
+      device_(station.device),
       exchange_(exchange),
-      adder_(device),
-      own_bytes_(model.table().BlockSize(worker) * sizeof(float)),
-      own_version_(device.Allocate(own_bytes_ * model.slots())) {
+      adder_(device_),
+      own_floats_(model_.table().BlockSize(model_.OwnBlock(station.process))),
+      own_version_(device_.Allocate(own_floats_ * sizeof(float) * model_.slots())) {
   // All data is checked before anything is compiled, so that a bad file is reported at once.
-  for (const Phase phase : model.phases()) runners_.try_emplace(phase, model, phase, worker, device);
-  if (model.rule() && own_bytes_ > 0) {
-    const Range all{0, model.table().BlockSize(worker)};
-    own_update_ =
-        std::make_unique<Program>(device, model.rule()->BuildGraph(model.table(), worker, all, true));
+  for (const Phase phase : model_.phases()) {
+    if (model_.Passes(phase, station.process).empty()) continue;
+    runners_.try_emplace(phase, model_, phase, station.process, device_);
+  }
+  if (model_.rule() && own_floats_ > 0) {
+    own_update_ = std::make_unique<Program>(
+        device_, model_.rule()->BuildGraph(model_.table(), model_.OwnBlock(station.process),
+                                           {0, own_floats_}, true));
   }
   for (auto& [phase, runner] : runners_) {
     runner.Compile();
@@ -25,13 +39,14 @@ Replica::Replica(const Model& model, int worker, Device& device, Exchange& excha
 }
 
 Blocks Replica::Bind(const PhaseRunner::Compiled& compiled, const Gradients& gradients) const {
-  Blocks blocks(NetBlock::kMetrics + 1);
+  Blocks blocks(NetBlock::kCount);
   blocks[NetBlock::kSharedValues] = exchange_.values();
   blocks[NetBlock::kSharedGradients] = gradients.shared;
   blocks[NetBlock::kOwnValues] = own_version_;
   blocks[NetBlock::kOwnGradients] = gradients.own;
   blocks[NetBlock::kFeed] = compiled.feed;
   blocks[NetBlock::kMetrics] = compiled.metrics;
+  blocks[NetBlock::kRows] = compiled.rows;
   return blocks;
 }
 
@@ -60,63 +75,88 @@ void Replica::CaptureTraining() {
   for (size_t index = 0; index < passes.size(); ++index) {
     const size_t depth = subtrees.size();
     if (depth == stack_.size()) {
-      stack_.push_back({device_.Allocate(exchange_.values().size), device_.Allocate(own_bytes_)});
+      stack_.push_back({device_.Allocate(exchange_.values().size),
+                        device_.Allocate(own_floats_ * sizeof(float))});
     }
-    subtrees = Subtrees({passes[0].leaf, passes[index].leaf + 1}, model_.leaves());
+    // An all-reduce takes one gradient from each worker, so there its pieces form a tree of their
+    // own.
+    subtrees = model_.all_reduces()
+                   ? Subtrees({0, static_cast<int64_t>(index) + 1}, std::ssize(passes))
+                   : Subtrees({passes[0].leaf, passes[index].leaf + 1}, model_.leaves());
     CaptureTrainingPass(index, depth, subtrees);
   }
 }
 
-void Replica::CaptureTrainingPass(size_t index, size_t depth, const std::vector<Range>& subtrees) {
-  const std::vector<Pass>& passes = runner(kTrain).passes();
-  const bool last = index + 1 == passes.size();
-  const PhaseRunner::Compiled& compiled = runner(kTrain).compiled(passes[index]);
-  Program& program = *compiled.program;
-  const Blocks blocks = Bind(compiled, stack_[depth]);
-  // Returns what adds down the stack, for these floats of each entry.
-  const auto merger = [&](Buffer Gradients::*block, Range floats) {
-    if (depth >= subtrees.size()) adder_.Prepare(floats.size() * sizeof(float));
-    return [this, block, floats, depth, kept = subtrees.size()] {
-      for (size_t i = depth; i >= kept; --i) {
-        adder_.Add(Floats(stack_[i - 1].*block, floats), Floats(stack_[i].*block, floats));
-      }
-    };
-  };
-
-  Pauses pauses;
-  Pauses pushes;
-  for (int bucket = 0; bucket < std::ssize(model_.buckets()); ++bucket) {
-    const Range floats = model_.buckets()[bucket].floats;
-    const Program::Span uses = program.Uses({NetBlock::kSharedValues, NetBlock::kSharedGradients},
-                                            floats.first * sizeof(float),
-                                            floats.size() * sizeof(float));
-    if (index == 0) {
-      pauses.emplace(uses.begin, [this, bucket] { exchange_.AwaitValues(bucket, step_); });
+std::function<void()> Replica::Merger(Buffer Gradients::*block, Range floats, size_t depth,
+                                      size_t kept) {
+  if (depth >= kept) adder_.Prepare(floats.size() * sizeof(float));
+  return [this, block, floats, depth, kept] {
+    for (size_t i = depth; i >= kept; --i) {
+      adder_.Add(Floats(stack_[i - 1].*block, floats), Floats(stack_[i].*block, floats));
     }
-    if (!last) continue;
-    pushes.emplace(uses.end, [this, bucket, floats, subtrees,
-                              merge = merger(&Gradients::shared, floats)] {
-      merge();
+  };
+}
+
+void Replica::AddPushes(const Program& program, size_t depth, const std::vector<Range>& subtrees,
+                        Pauses& pauses) {
+  for (int index = 0; index < std::ssize(model_.buckets()); ++index) {
+    const Bucket& bucket = model_.buckets()[index];
+    const size_t position = BucketUses(program, bucket).end;
+    pauses.emplace(position, Merger(&Gradients::shared, bucket.floats, depth, subtrees.size()));
+    pauses.emplace(position, [this, index, floats = bucket.floats, subtrees] {
       for (size_t i = 0; i < subtrees.size(); ++i) {
-        exchange_.PushGradient(bucket, step_, subtrees[i], Floats(stack_[i].shared, floats));
+        exchange_.PushGradient(index, step_, subtrees[i], Floats(stack_[i].shared, floats));
       }
     });
   }
-  AddTransfers(program, blocks, pauses);
-  pauses.merge(pushes);
+}
 
-  const auto whole = [](uint64_t bytes) {
-    return Range{0, static_cast<int64_t>(bytes / sizeof(float))};
+// From the last layers to the first on every worker, as all must start their sums in one order.
+void Replica::AddAllReduces(const Program& program, size_t depth, Pauses& pauses) {
+  constexpr int64_t kFloatsAtOnce = 4 << 20;  // NCCL needs large sums to reach its rate.
+  size_t position = 0;
+  for (int64_t end = own_floats_; end > 0; end -= kFloatsAtOnce) {
+    const Range floats{std::max<int64_t>(0, end - kFloatsAtOnce), end};
+    position = std::max(position, Uses(program, {NetBlock::kOwnGradients}, floats).end);
+    pauses.emplace(position, Merger(&Gradients::own, floats, depth, 1));
+    pauses.emplace(position,
+                   [this, floats] { exchange_.StartAllReduce(Floats(stack_[0].own, floats)); });
+  }
+  pauses.emplace(program.size(), [this] { exchange_.collective().Join(); });
+}
+
+void Replica::CaptureTrainingPass(size_t index, size_t depth, const std::vector<Range>& subtrees) {
+  const std::vector<Pass>& passes = runner(kTrain).passes();
+  const PhaseRunner::Compiled& compiled = runner(kTrain).compiled(passes[index]);
+  Program& program = *compiled.program;
+  const Blocks blocks = Bind(compiled, stack_[depth]);
+  Pauses pauses;
+  for (int bucket = 0; bucket < std::ssize(model_.buckets()) && index == 0; ++bucket) {
+    pauses.emplace(BucketUses(program, model_.buckets()[bucket]).begin,
+                   [this, bucket] { exchange_.AwaitValues(bucket, step_); });
+  }
+  AddTransfers(program, blocks, pauses);
+
+  const auto merge_all = [&](Buffer Gradients::*block, int64_t floats) {
+    return Merger(block, {0, floats}, depth, subtrees.size());
   };
-  const auto epilogue = [this, last, update_blocks = UpdateBlocks(compiled.feed),
-                         merge_own = merger(&Gradients::own, whole(own_bytes_)),
-                         merge_shared = merger(&Gradients::shared,
-                                               whole(last ? 0 : exchange_.values().size))] {
-    merge_own();
-    merge_shared();
-    if (last && own_update_) own_update_->Enqueue(update_blocks);
+  const auto update = [this, update_blocks = UpdateBlocks(compiled.feed)] {
+    if (own_update_) own_update_->Enqueue(update_blocks);
   };
-  captured_[kTrain].push_back(Capture(device_, program, blocks, pauses, epilogue));
+  std::vector<std::function<void()>> epilogue;
+  if (index + 1 < passes.size()) {
+    epilogue = {merge_all(&Gradients::own, own_floats_),
+                merge_all(&Gradients::shared, model_.table().BlockSize(kServers))};
+  } else if (model_.all_reduces()) {
+    AddAllReduces(program, depth, pauses);
+    pauses.emplace(program.size(), device_.backend().Capture(update));
+  } else {
+    AddPushes(program, depth, subtrees, pauses);
+    epilogue = {merge_all(&Gradients::own, own_floats_), update};
+  }
+  captured_[kTrain].push_back(Capture(device_, program, blocks, pauses, [epilogue] {
+    for (const std::function<void()>& enqueue : epilogue) enqueue();
+  }));
 }
 
 void Replica::Run(Phase phase, size_t pass, int64_t step) {

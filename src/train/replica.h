@@ -14,8 +14,9 @@ namespace lionet {
 
 class Replica {
  public:
-  Replica(const Model& model, int worker, Device& device, Exchange& exchange);
+  Replica(Station& station, Exchange& exchange);
 
+  bool Runs(Phase phase) const { return runners_.contains(phase); }
   PhaseRunner& runner(Phase phase) { return runners_.at(phase); }
 
   // Runs a pass that has been fed. In training, the first pass waits for each bucket of `step` at
@@ -43,11 +44,17 @@ class Replica {
   // `depth` is where the pass leaves its gradient, `subtrees` the stack after its merges.
   void CaptureTrainingPass(size_t index, size_t depth, const std::vector<Range>& subtrees);
 
+  // What adds down the stack from `depth`, until `kept` are left, for these floats of each entry.
+  std::function<void()> Merger(Buffer Gradients::*block, Range floats, size_t depth, size_t kept);
+  void AddPushes(const Program& program, size_t depth, const std::vector<Range>& subtrees,
+                 Pauses& pauses);
+  void AddAllReduces(const Program& program, size_t depth, Pauses& pauses);
+
   const Model& model_;
   Device& device_;
   Exchange& exchange_;
   Adder adder_;
-  uint64_t own_bytes_;
+  int64_t own_floats_;
   Buffer own_version_;
   std::unique_ptr<Program> own_update_;
   std::vector<Gradients> stack_;

@@ -3,37 +3,39 @@
 #include <glog/logging.h>
 
 #include <cmath>
+#include <limits>
 
-#include "base/fail.h"
 #include "train/frames.h"
 
 namespace lionet {
 
-Server::Server(const Model& model, int rank, Device& device, Mailbox& mailbox)
-    : model_(model),
-      rank_(rank),
-      device_(device),
-      mailbox_(mailbox),
-      adder_(device),
-      rate_(device.Allocate(sizeof(float))) {
-  for (int index = 0; index < std::ssize(model.buckets()); ++index) {
-    const Bucket& bucket = model.buckets()[index];
-    if (bucket.server != rank) continue;
+int64_t Server::Share::step() const {
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (const auto& client : clients) least = std::min(least, client.second.step);
+  return least;
+}
+
+Server::Server(Station& station, int number)
+    : station_(station),
+      model_(station.model),
+      device_(station.device),
+      group_(number / model_.topology().servers_per_group()),
+      adder_(device_),
+      rate_(device_.Allocate(sizeof(float))) {
+  for (int index = 0; index < std::ssize(model_.buckets()); ++index) {
+    const Bucket& bucket = model_.buckets()[index];
+    if (bucket.server != number % model_.topology().servers_per_group()) continue;
     const uint64_t bytes = bucket.floats.size() * sizeof(float);
     Share& share = shares_[index];
     share.floats = bucket.floats;
-    share.versions[0] = device.Allocate(bytes * model.slots());
-    if (!model.rule()) continue;
-    share.versions[1] = device.Allocate(bytes * model.slots());
-    const Graph update = model.rule()->BuildGraph(model.table(), kServers, bucket.floats, false);
-    share.checks = device.Allocate(CheckBytes(update));
-    share.update = std::make_unique<Program>(device, update);
+    share.versions[0] = device_.Allocate(bytes * model_.slots());
+    if (!model_.rule()) continue;
+    share.versions[1] = device_.Allocate(bytes * model_.slots());
+    const Graph update = model_.rule()->BuildGraph(model_.table(), kServers, bucket.floats, false);
+    share.checks = device_.Allocate(CheckBytes(update));
+    share.update = std::make_unique<Program>(device_, update);
     adder_.Prepare(bytes);
   }
-}
-
-Buffer Server::Version(const Share& share, int64_t step) const {
-  return share.versions[(step - first_step_) % 2];
 }
 
 void Server::LoadState(const Letter& letter) {
@@ -44,43 +46,60 @@ void Server::LoadState(const Letter& letter) {
 }
 
 void Server::Begin(int64_t step) {
-  first_step_ = step;
+  const int clients = model_.topology().clients_per_server_group();
   for (auto& [bucket, share] : shares_) {
-    share.step = step;
-    Publish(bucket);
+    share.updates = 0;
+    share.saved_step = step;
+    if (model_.topology().server_groups > 1) {
+      share.reconciler.emplace(station_, bucket, group_, share.values());
+    }
+    for (int group = group_ * clients; group < (group_ + 1) * clients; ++group) {
+      share.clients[group] = {step, 0, 0, {}};
+      Publish(bucket, group, true);
+    }
   }
 }
 
-void Server::SaveState() {
-  for (const auto& [bucket, share] : shares_) {
-    SendVersion(mailbox_, device_, Version(share, share.step), kServers, share.floats, share.step);
+void Server::SaveLastState() {
+  for (auto& [bucket, share] : shares_) {
+    if (!share.reconciler || share.reconciler->Finish(share.values()).finished) Save(bucket);
   }
 }
 
 void Server::OnGradient(const Letter& letter) {
   const wire::Gradient& gradient = letter.header.gradient();
-  const uint64_t bytes = shares_.at(gradient.bucket()).floats.size() * sizeof(float);
+  const uint64_t bytes = shares_.at(gradient.bucket()).values().size;
   std::vector<Buffer>& spare = pool_[bytes];
   if (spare.empty()) spare.push_back(device_.Allocate(bytes));
   const Buffer buffer = spare.back();
   spare.pop_back();
   FromFrame(device_, letter.frame, buffer);
-  Add(gradient.bucket(), gradient.step(), {gradient.first_leaf(), gradient.end_leaf()},
-      {buffer, true});
+  Add(gradient.bucket(), letter.header.sender(), gradient.step(),
+      {gradient.first_leaf(), gradient.end_leaf()}, {buffer, true});
 }
 
 void Server::OnLocalGradient(int bucket, int64_t step, Range leaves, Buffer gradient) {
-  Add(bucket, step, leaves, {gradient, false});
+  Add(bucket, station_.process, step, leaves, {gradient, false});
+}
+
+void Server::OnReconciling(const Letter& letter) {
+  const wire::Header& header = letter.header;
+  const int bucket = header.has_change() ? header.change().bucket() : header.merged().bucket();
+  Share& share = shares_.at(bucket);
+  // Only local SGD makes a group wait for such a letter, and there a server has one client.
+  Act(bucket, share.clients.begin()->first,
+      share.reconciler.value().OnLetter(letter, share.values()));
 }
 
 void Server::Release(const Sum& sum) {
   if (sum.pooled) pool_[sum.buffer.size].push_back(sum.buffer);
 }
 
-void Server::Add(int bucket, int64_t step, Range leaves, Sum sum) {
-  Share& share = shares_.at(bucket);
-  CHECK_EQ(step, share.step) << "bucket " << bucket;
-  for (auto other = share.sums.begin(); other != share.sums.end();) {
+void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
+  const int group = model_.topology().GroupOf(worker);
+  Client& client = shares_.at(bucket).clients.at(group);
+  CHECK_EQ(step, client.step) << "bucket " << bucket;
+  for (auto other = client.sums.begin(); other != client.sums.end();) {
     const Range left = std::min(other->first, leaves);
     const Range right = std::max(other->first, leaves);
     if (!AreSiblings(left, right, model_.leaves())) {
@@ -89,45 +108,79 @@ void Server::Add(int bucket, int64_t step, Range leaves, Sum sum) {
     }
     adder_.Add(sum.buffer, other->second.buffer);  // a + b and b + a have the same bits.
     Release(other->second);
-    share.sums.erase(other);
+    client.sums.erase(other);
     leaves = {left.first, right.end};
-    other = share.sums.begin();
+    other = client.sums.begin();
   }
   if (leaves.size() < model_.leaves()) {
-    share.sums[leaves] = sum;
+    client.sums[leaves] = sum;
     return;
   }
-  Update(bucket, sum.buffer);
+  Update(bucket, group, sum.buffer);
   Release(sum);
 }
 
-void Server::Update(int bucket, Buffer gradient) {
+void Server::Update(int bucket, int group, Buffer gradient) {
   Share& share = shares_.at(bucket);
-  const float rate = model_.rule()->Rate(share.step);
-  device_.backend().Upload(std::as_bytes(std::span(&rate, 1)), rate_);
-  share.update->Enqueue(
-      {gradient, rate_, Version(share, share.step), Version(share, share.step + 1), share.checks});
+  Client& client = share.clients.at(group);
+  const float rate = model_.rule().value().Rate(client.step);
+  device_.Write({&rate, 1}, rate_);
+  share.update->Enqueue({gradient, rate_, share.versions[0], share.versions[1], share.checks});
   for (const float check : device_.Read(share.checks)) {
-    if (!std::isfinite(check)) throw Diverged(share.step, "a parameter");
+    if (!std::isfinite(check)) throw Diverged(client.step, "a parameter");
   }
-  ++share.step;
-  Publish(bucket);
-  if (CheckpointDue(model_, share.step)) {
-    SendVersion(mailbox_, device_, Version(share, share.step), kServers, share.floats, share.step);
+  std::swap(share.versions[0], share.versions[1]);
+  client.staleness = share.updates++ - client.updates_seen;
+  ++client.step;
+  Act(bucket, group,
+      share.reconciler ? share.reconciler->AfterUpdate(client.step, share.values())
+                       : Reconciler::Outcome{.publish = true});
+}
+
+void Server::Act(int bucket, int group, Reconciler::Outcome outcome) {
+  Share& share = shares_.at(bucket);
+  share.updates += outcome.foreign_updates;
+  if (outcome.publish) Publish(bucket, group, false);
+  const bool due = outcome.publish && share.step() > share.saved_step &&
+                   model_.buckets()[bucket].master == group_ && CheckpointDue(model_, share.step());
+  if (due || outcome.finished) Save(bucket);
+}
+
+void Server::Publish(int bucket, int group, bool exact) {
+  Share& share = shares_.at(bucket);
+  Client& client = share.clients.at(group);
+  client.updates_seen = share.updates;
+  wire::Header header;
+  wire::Values& values = *header.mutable_values();
+  values.set_generation(station_.generation);
+  values.set_step(client.step);
+  values.set_bucket(bucket);
+  values.set_staleness(client.staleness);
+  if (share.reconciler) values.set_reconciled_bytes(share.reconciler->TakeSentBytes());
+
+  const bool bfloat16 = !exact && model_.Bfloat16Wire();
+  const int leader = group * model_.topology().group_size();
+  Outbox::FrameSource source;
+  for (int worker = leader; worker < leader + model_.active_per_group(); ++worker) {
+    if (worker == station_.process) {
+      deliver_locally_(values, share.values());
+      continue;
+    }
+    if (!source && model_.topology().worker_groups == 1) {
+      source = LendFrame(device_, share.values(), bfloat16);
+    } else if (!source) {  // Another group may update the bucket while this frame waits.
+      source = [frame = ToFrame(device_, share.values(), bfloat16)](bool /*wait*/) {
+        return frame;
+      };
+    }
+    station_.outbox.Post(worker, bucket, header, source);
   }
 }
 
-void Server::Publish(int bucket) {
-  const Share& share = shares_.at(bucket);
-  const Buffer values = Floats(Version(share, share.step), 0, share.floats.size());
-  wire::Header header;
-  *header.mutable_values() = FloatsAt(kServers, 0, share.floats.first, share.step);
-  const int self = model_.topology().ServerProcess(rank_);
-  const Frame frame = ToFrame(device_, values);
-  for (int worker = 0; worker < model_.active_workers(); ++worker) {
-    if (worker != self) mailbox_.Send(worker, header, frame);
-  }
-  if (deliver_locally_) deliver_locally_(bucket, share.step, values);
+void Server::Save(int bucket) {
+  Share& share = shares_.at(bucket);
+  share.saved_step = share.step();
+  SendVersion(station_.mailbox, device_, share.versions[0], kServers, share.floats, share.step());
 }
 
 }  // namespace lionet

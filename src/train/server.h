@@ -1,19 +1,21 @@
-// A server owns some buckets of the parameters, with their updater state. It sums each bucket's
-// gradients, updates it, and sends the new values to the workers.
+// A server owns some buckets of the parameters, with their updater state. It sums a worker group's
+// gradients of a bucket, updates it, and sends that group the new values. Several groups take turns
+// as they come.
 //
 // Steps are committed whole. Version t + 1 is written beside version t, and is sent only if it is
-// finite. Version t is overwritten no sooner than a gradient of step t + 1 has come, which proves
-// that its worker had t + 1 from every server.
+// finite. With one group, version t is overwritten no sooner than a gradient of step t + 1 has
+// come, which proves that its worker had t + 1 from every server.
 #pragma once
 
 #include <array>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
-#include "comm/mailbox.h"
-#include "train/model.h"
+#include "train/reconciler.h"
+#include "train/station.h"
 #include "train/tree_sum.h"
 
 namespace lionet {
@@ -21,48 +23,65 @@ namespace lionet {
 class Server {
  public:
   // Takes a bucket's new values to the worker in the server's own process.
-  using LocalDelivery = std::function<void(int bucket, int64_t step, Buffer values)>;
+  using LocalDelivery = std::function<void(const wire::Values&, Buffer values)>;
 
-  Server(const Model& model, int rank, Device& device, Mailbox& mailbox);
+  // `number` counts through all server groups.
+  Server(Station& station, int number);
   void DeliverLocally(LocalDelivery delivery) { deliver_locally_ = std::move(delivery); }
 
   void LoadState(const Letter& letter);
   // Sends the workers the loaded values, as those of `step`.
   void Begin(int64_t step);
-  void SaveState();
+  // Training is over: the master of each bucket sends it to the driver.
+  void SaveLastState();
 
   void OnGradient(const Letter& letter);
   // From the worker in this process. The server may write to `gradient` until the bucket's update.
   void OnLocalGradient(int bucket, int64_t step, Range leaves, Buffer gradient);
+  // A Change or a Merged, from another server group.
+  void OnReconciling(const Letter& letter);
 
  private:
   struct Sum {
     Buffer buffer;
     bool pooled = false;
   };
-  struct Share {
-    Range floats;
-    std::array<Buffer, 2> versions;  // Step t's is versions[(t - first_step_) % 2].
-    Buffer checks;
-    std::unique_ptr<Program> update;
+  // One worker group's progress on one bucket.
+  struct Client {
     int64_t step = 0;
+    int64_t updates_seen = 0;   // In the values that it was last sent.
+    int64_t staleness = 0;      // Of its last gradient.
     std::map<Range, Sum> sums;  // This step's, by subtree; no two are siblings.
   };
+  struct Share {
+    Range floats;
+    std::array<Buffer, 2> versions;  // The newest, and the one before.
+    Buffer checks;
+    std::unique_ptr<Program> update;
+    int64_t updates = 0;
+    int64_t saved_step = 0;
+    std::map<int, Client> clients;  // By worker group.
+    std::optional<Reconciler> reconciler;
 
-  Buffer Version(const Share& share, int64_t step) const;
-  void Add(int bucket, int64_t step, Range leaves, Sum sum);
-  void Update(int bucket, Buffer gradient);
-  void Publish(int bucket);
+    Buffer values() const { return Floats(versions[0], 0, floats.size()); }
+    // The step that all its clients have reached.
+    int64_t step() const;
+  };
+
+  void Add(int bucket, int worker, int64_t step, Range leaves, Sum sum);
+  void Update(int bucket, int group, Buffer gradient);
+  void Act(int bucket, int group, Reconciler::Outcome outcome);
+  void Publish(int bucket, int group, bool exact);
+  void Save(int bucket);
   void Release(const Sum& sum);
 
+  Station& station_;
   const Model& model_;
-  int rank_;
   Device& device_;
-  Mailbox& mailbox_;
+  int group_;
   LocalDelivery deliver_locally_;
   Adder adder_;
   Buffer rate_;
-  int64_t first_step_ = 0;
   std::map<int, Share> shares_;  // By bucket.
   // Room for gradients that wait for their siblings. It stops growing after the first steps.
   std::map<uint64_t, std::vector<Buffer>> pool_;

@@ -20,13 +20,15 @@ constexpr int64_t kStepsBetweenDrains = 1024;
 // Gives each training pass its feed. A benchmark's data stays on the device, as the peer's does.
 class TrainingFeeder {
  public:
-  TrainingFeeder(const Model& model, PhaseRunner& runner, Range steps)
-      : runner_(runner), batch_(model.BatchSize(kTrain)) {
+  TrainingFeeder(const Model& model, int worker, PhaseRunner& runner, Range steps)
+      : runner_(runner),
+        batch_(model.BatchSize(kTrain)),
+        groups_(model.topology().worker_groups),
+        group_(model.topology().GroupOf(worker)) {
     const std::vector<Pass>& passes = runner.passes();
     const auto fill = [this, &passes, steps](int64_t item, std::span<std::byte> feed) {
       const int64_t step = steps.first + item / std::ssize(passes);
-      runner_.batches().Fill(passes[item % std::ssize(passes)],
-                             {step, {step * batch_, (step + 1) * batch_}}, feed);
+      runner_.batches().Fill(passes[item % std::ssize(passes)], Place(step), feed);
     };
     if (model.task() == Task::kTrain) {
       ahead_.emplace(runner.feed_bytes(), steps.size() * std::ssize(passes), fill);
@@ -41,77 +43,122 @@ class TrainingFeeder {
   }
 
   void Feed(const Pass& pass, int64_t step) {
-    if (!ahead_) runner_.batches().FillHeader(pass, step, header_);
+    if (!ahead_) runner_.batches().FillHeader(pass, Place(step).number, header_);
     runner_.Feed(pass, ahead_ ? ahead_->Next() : header_, batch_);
   }
 
  private:
+  // The groups take the stream's batches in turn, so each has records and draws of its own.
+  BatchPlace Place(int64_t step) const {
+    const int64_t number = step * groups_ + group_;
+    return {number, {number * batch_, (number + 1) * batch_}};
+  }
+
   PhaseRunner& runner_;
   int64_t batch_;
+  int groups_;
+  int group_;
   std::optional<Prefetcher> ahead_;
   std::vector<std::byte> header_;
 };
 
 }  // namespace
 
-Worker::Worker(const Model& model, int rank, Device& device, Mailbox& mailbox, Server* server,
-               const ServeMail& serve_mail)
-    : model_(model),
-      rank_(rank),
-      device_(device),
-      mailbox_(mailbox),
-      serve_mail_(serve_mail),
-      exchange_(model, rank, device, mailbox, server, serve_mail),
-      replica_(model, rank, device, exchange_) {}
+Worker::Worker(Station& station, Clocks& clocks, Server* server)
+    : station_(station),
+      model_(station.model),
+      rank_(station.process),
+      device_(station.device),
+      mailbox_(station.mailbox),
+      clocks_(clocks),
+      exchange_(station, server),
+      replica_(station, exchange_) {}
+
+Range Worker::OwnFloats() const { return {0, model_.table().BlockSize(model_.OwnBlock(rank_))}; }
 
 int64_t Worker::training_records() {
   return model_.Has(kTrain) ? replica_.runner(kTrain).batches().size() : 0;
 }
 
 void Worker::LoadState(const Letter& letter) {
-  LoadIntoVersion(device_, letter, replica_.own_version(), {0, model_.table().BlockSize(rank_)});
+  LoadIntoVersion(device_, letter, replica_.own_version(), OwnFloats());
 }
 
 void Worker::SaveState() {
-  SendVersion(mailbox_, device_, replica_.own_version(), rank_,
-              {0, model_.table().BlockSize(rank_)}, step_);
+  if (model_.OwnBlock(rank_) != rank_) return;  // It holds a copy of another's.
+  SendVersion(mailbox_, device_, replica_.own_version(), rank_, OwnFloats(), step_);
 }
 
 wire::Done Worker::Train(int64_t end_step) {
   PhaseRunner& runner = replica_.runner(kTrain);
-  TrainingFeeder feeder(model_, runner, {step_, end_step});
+  TrainingFeeder feeder(model_, rank_, runner, {step_, end_step});
   const Stopwatch watch;
   since_report_ = {};
   const int64_t start = step_;
+  const int64_t batch = model_.BatchSize(kTrain);
   for (;;) {
     do {
-      serve_mail_(held_);
+      station_.serve_mail(held_);
     } while (held_);
     if (step_ >= std::min(end_step, stop_step_)) break;
     in_step_ = true;
+    AwaitTurn();
     if (model_.task() == Task::kTrain) RunScheduledEvents();
     for (size_t pass = 0; pass < runner.passes().size(); ++pass) {
       feeder.Feed(runner.passes()[pass], step_);
       replica_.Run(kTrain, pass, step_);
+      SendRows(kTrain, runner.passes()[pass], {0, batch}, batch);
     }
     ++step_;
     in_step_ = false;
     if (model_.task() == Task::kTrain) ReportTraining(false);
   }
-  if (model_.task() == Task::kTrain && step_ > start) ReportTraining(true);
   exchange_.AwaitAllValues(step_);
+  if (clocks_.binds()) clocks_.Announce(step_);
+  if (model_.task() == Task::kTrain && step_ > start) ReportTraining(true);
   device_.backend().Finish();
   wire::Done done;
+  *done.mutable_traffic() = exchange_.TakeTraffic();
   done.set_seconds(watch.seconds());
   done.set_allocated_bytes(device_.allocated_bytes());
   return done;
 }
 
+void Worker::AwaitTurn() {
+  if (!clocks_.binds()) return;
+  exchange_.AwaitAllValues(step_);
+  clocks_.Announce(step_);
+  exchange_.WaitUntil([&] { return clocks_.MayBegin(step_); });
+}
+
+void Worker::SendRows(Phase phase, const Pass& pass, Range batch, int64_t total) {
+  if (model_.task() == Task::kBench || model_.topology().GroupOf(rank_) > 0) return;
+  const Buffer block = replica_.runner(phase).compiled(pass).rows;
+  for (int index = 0; index < std::ssize(pass.net->output_rows); ++index) {
+    const OutputRows& output = pass.net->output_rows[index];
+    const Piece& piece = pass.net->pieces[output.piece];
+    const int64_t first = batch.first + pass.first_rows[output.piece];
+    const int64_t count = piece.worker == pass.part ? std::min(piece.rows, batch.end - first) : 0;
+    const int64_t at_once = std::max<int64_t>(1, kFrameFloats / output.width);
+    for (int64_t row = 0; row < count; row += at_once) {
+      wire::Header header;
+      wire::Rows& rows = *header.mutable_rows();
+      rows.set_phase(phase);
+      rows.set_step(step_);
+      rows.set_output(index);
+      rows.set_first(first + row);
+      rows.set_total(total);
+      mailbox_.Send(kDriver, header,
+                    ToFrame(device_, Floats(block, output.floats.first + row * output.width,
+                                            std::min(at_once, count - row) * output.width)));
+    }
+  }
+}
+
 void Worker::RunScheduledEvents() {
   const JobProto& job = model_.job().proto();
   const auto evaluate_if_due = [&](Phase phase, int64_t frequency, int64_t after) {
-    if (!model_.Has(phase) || !Fires(step_, frequency, after)) return;
-    Evaluate(phase, (step_ - after) / frequency);
+    if (Fires(step_, frequency, after)) Evaluate(phase, (step_ - after) / frequency);
   };
   evaluate_if_due(kVal, job.validate_freq(), job.validate_after());
   evaluate_if_due(kTest, job.test_freq(), job.test_after());
@@ -125,13 +172,14 @@ void Worker::ReportTraining(bool last) {
   const int64_t step = step_ - 1;
   wire::Header header;
   const auto send = [&](wire::Report& report) {
-    report = runner.Sums(step);
+    report.MergeFrom(runner.Sums(step));
     report.set_steps(step_ - reported_step_);
     report.set_seconds(since_report_.seconds() - evaluation_seconds_);
     mailbox_.Send(kDriver, header);
     since_progress_ = {};
   };
   if (Fires(step, job.disp_freq(), job.disp_after()) != last) {
+    *header.mutable_report()->mutable_traffic() = exchange_.TakeTraffic();
     send(*header.mutable_report());
     LOG(INFO) << "trained step " << step;
     runner.Reset();
@@ -146,6 +194,7 @@ void Worker::ReportTraining(bool last) {
 }
 
 void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
+  if (!replica_.Runs(phase)) return;
   exchange_.AwaitAllValues(step_);
   device_.backend().Finish();
   const Stopwatch watch;
@@ -158,7 +207,7 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
                  : Range{earlier_passes * steps * batch, (earlier_passes + 1) * steps * batch};
   const int64_t batches = CeilDiv(positions.size(), batch);
   const Range own =
-      model_.partitioned() ? Range{0, batches} : Part(batches, model_.active_workers(), rank_);
+      model_.partitioned() ? Range{0, batches} : Part(batches, model_.active_per_group(), rank_);
   const auto place = [&](int64_t item) {
     const int64_t first = positions.first + (own.first + item) * batch;
     return BatchPlace{first / batch, {first, std::min(first + batch, positions.end)}};
@@ -170,6 +219,9 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
   for (int64_t item = 0; item < own.size(); ++item) {
     runner.Feed(pass, ahead.Next(), place(item).positions.size());
     replica_.Run(phase, 0, step_);
+    const Range done = place(item).positions;
+    SendRows(phase, pass, {done.first - positions.first, done.end - positions.first},
+             positions.size());
     if ((item + 1) % kStepsBetweenDrains == 0) runner.Drain();
   }
   wire::Header header;

@@ -6,14 +6,15 @@
 #include <limits>
 
 #include "base/stopwatch.h"
+#include "train/clocks.h"
 #include "train/replica.h"
 
 namespace lionet {
 
 class Worker {
  public:
-  Worker(const Model& model, int rank, Device& device, Mailbox& mailbox, Server* server,
-         const ServeMail& serve_mail);
+  // `server` is the one in this process, if any.
+  Worker(Station& station, Clocks& clocks, Server* server);
 
   Exchange& exchange() { return exchange_; }
   int64_t training_records();
@@ -32,14 +33,20 @@ class Worker {
   void StopAt(int64_t step);
 
  private:
+  Range OwnFloats() const;
+  void AwaitTurn();
   void RunScheduledEvents();
+  // Sends the driver the output layers' rows of a pass that has just run. `batch` is where its real
+  // rows lie among the `total` of this step or evaluation.
+  void SendRows(Phase phase, const Pass& pass, Range batch, int64_t total);
   void ReportTraining(bool last);
 
+  Station& station_;
   const Model& model_;
   int rank_;
   Device& device_;
   Mailbox& mailbox_;
-  ServeMail serve_mail_;
+  Clocks& clocks_;
   Exchange exchange_;
   Replica replica_;
   int64_t first_step_ = 0;

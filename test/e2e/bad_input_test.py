@@ -60,7 +60,7 @@ class BadArguments(JobTest):
         self.refuse(["train", "job.conf", "--device", "cuda:99"], "cuda")
         self.refuse(["train", "job.conf", "--precision", "fp8"], "fp8")
         self.refuse(["train", "job.conf", "--plugin", "absent.so"], "absent.so")
-        self.refuse(["train", "job.conf", "--set", "cluster { batch_shards: 14 }"], "batch of 13")
+        self.refuse(["train", "job.conf", "--set", "cluster { batch_shards: 14 }"], "13 rows")
 
     def test_a_net_too_large_for_memory_is_refused_before_it_is_allocated(self):
         self.edit_job("num_filters: 5", "num_filters: 2000000000")

@@ -100,6 +100,15 @@ class CpuBackend : public Backend {
   void Download(Buffer from, std::span<std::byte> to) override {
     CopyBytes(Data<std::byte>(from), to.data(), from.size);
   }
+  std::shared_ptr<Readout> StartDownload(Buffer from) override {
+    struct InPlace final : Readout {
+      std::span<const std::byte> memory;
+      std::span<const std::byte> bytes() override { return memory; }
+    };
+    auto readout = std::make_shared<InPlace>();
+    readout->memory = {Data<std::byte>(from), static_cast<size_t>(from.size)};
+    return readout;
+  }
   void Copy(Buffer from, Buffer to) override {
     CopyBytes(Data<std::byte>(from), Data<std::byte>(to), to.size);
   }

@@ -31,8 +31,8 @@ Tensor Convolution(LayerContext& layer) {
   if (groups == 1) return x.With(Convolve(x.value, weights, bias, window));
   // A share of whole groups reads only their channels.
   const int64_t own_groups = share.count / group_filters;
-  const Value channels = Slice(x.value, -1, share.first / group_filters * group_channels,
-                               own_groups * group_channels);
+  const Value channels =
+      Slice(x.value, -1, share.first / group_filters * group_channels, own_groups * group_channels);
   return x.With(Convolve(channels, weights, bias, window, own_groups));
 }
 

@@ -11,10 +11,11 @@ Tensor InnerProduct(LayerContext& layer) {
   const int64_t in = x.value.size(1);
   const int64_t out = conf.num_output();
   layer.FeatureShare(out, 1);
-  const Value weights = layer.Parameter({.role = "weight",
-                                         .shape = conf.transpose() ? Shape{in, out} : Shape{out, in},
-                                         .fan_in = in,
-                                         .feature_axis = conf.transpose() ? 1 : 0});
+  const Value weights =
+      layer.Parameter({.role = "weight",
+                       .shape = conf.transpose() ? Shape{in, out} : Shape{out, in},
+                       .fan_in = in,
+                       .feature_axis = conf.transpose() ? 1 : 0});
   MatMulOptions options{.transpose_b = !conf.transpose()};
   if (conf.bias_term()) {
     options.bias = layer.Parameter({.role = "bias", .shape = {out}, .feature_axis = 0});

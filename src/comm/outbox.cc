@@ -1,0 +1,56 @@
+#include "comm/outbox.h"
+
+#include <utility>
+
+namespace lionet {
+
+void Outbox::Post(int process, int priority, wire::Header header, FrameSource source) {
+  Peer& peer = peers_[process];
+  peer.waiting.emplace(priority, Waiting{std::move(header), std::move(source)});
+  Flush(process, peer, false);
+}
+
+void Outbox::Post(int process, int priority, wire::Header header, const Frame& frame) {
+  Post(process, priority, std::move(header), [frame](bool /*wait*/) { return frame; });
+}
+
+void Outbox::Flush(bool wait) {
+  for (auto& [process, peer] : peers_) Flush(process, peer, wait);
+}
+
+// Backward makes the front layers last, so a frame that is not ready must not hold up the others.
+void Outbox::Flush(int process, Peer& peer, bool wait) {
+  std::optional<int> stalled;
+  for (const bool patient : {false, wait}) {
+    stalled.reset();
+    auto next = peer.waiting.begin();
+    while (next != peer.waiting.end() && peer.unacknowledged < kWindowBytes) {
+      const std::optional<Frame> frame =
+          stalled == next->first ? std::nullopt : next->second.source(patient);
+      if (!frame) {
+        stalled = (next++)->first;
+        continue;
+      }
+      peer.unacknowledged += frame->bytes().size();
+      mailbox_.Send(process, std::move(next->second.header), *frame);
+      next = peer.waiting.erase(next);
+    }
+  }
+}
+
+void Outbox::Acknowledge(const Letter& letter) {
+  uint64_t& owed = peers_[letter.header.sender()].owed;
+  owed += letter.frame.bytes().size();
+  if (owed < kWindowBytes / 8) return;  // Small frames share one letter of credit.
+  wire::Header header;
+  header.set_credit(std::exchange(owed, 0));
+  mailbox_.Send(letter.header.sender(), header);
+}
+
+void Outbox::OnCredit(const Letter& letter) {
+  Peer& peer = peers_[letter.header.sender()];
+  peer.unacknowledged -= letter.header.credit();
+  Flush(letter.header.sender(), peer, false);
+}
+
+}  // namespace lionet

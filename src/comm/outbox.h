@@ -1,0 +1,54 @@
+// Flow control and priorities for the tensors between workers and servers. ZeroMQ has neither: its
+// queues count messages, and are first in, first out. So frames wait here, by priority, and only a
+// window of bytes is ever in ZeroMQ's hands for one peer. The peer returns credit for what it
+// takes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "comm/mailbox.h"
+
+namespace lionet {
+
+class Outbox {
+ public:
+  // Gives a frame once it can be had. If `wait`, it waits for it.
+  using FrameSource = std::function<std::optional<Frame>(bool wait)>;
+
+  // Enough to keep a gigabit link busy while the peer computes for 60 ms without reading its mail.
+  static constexpr uint64_t kWindowBytes = 8 << 20;
+
+  explicit Outbox(Mailbox& mailbox) : mailbox_(mailbox) {}
+
+  // The lowest `priority` leaves first; equal ones keep their order.
+  void Post(int process, int priority, wire::Header header, FrameSource source);
+  void Post(int process, int priority, wire::Header header, const Frame& frame);
+
+  // Sends what the windows allow. If `wait`, frames that are still on their way from a device too.
+  void Flush(bool wait);
+
+  // For each letter from another process's Outbox, once it has been dealt with.
+  void Acknowledge(const Letter& letter);
+  void OnCredit(const Letter& letter);
+
+ private:
+  struct Waiting {
+    wire::Header header;
+    FrameSource source;
+  };
+  struct Peer {
+    std::multimap<int, Waiting> waiting;
+    uint64_t unacknowledged = 0;  // Of the bytes sent to it.
+    uint64_t owed = 0;            // Credit for bytes taken from it.
+  };
+
+  void Flush(int process, Peer& peer, bool wait);
+
+  Mailbox& mailbox_;
+  std::map<int, Peer> peers_;
+};
+
+}  // namespace lionet

@@ -1,0 +1,96 @@
+#include "driver/output_files.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "base/fail.h"
+#include "data/kvfile_entry.h"
+#include "job/phases.h"
+#include "lionet/record.pb.h"
+#include "train/frames.h"
+
+namespace lionet {
+namespace {
+
+std::string FormatRow(const OutputRows& layout, std::span<const float> row, int64_t number) {
+  const std::span<const float> values = row.subspan(layout.labelled ? 1 : 0);
+  const auto label = static_cast<int32_t>(layout.labelled ? row[0] : 0);
+  if (layout.layer->type() != kRecordOutput) {
+    return fmt::format("{}{:.6f}\n", layout.labelled ? fmt::format("{},", label) : "",
+                       fmt::join(values, ","));
+  }
+  RecordProto record;
+  if (layout.labelled) record.set_label(label);
+  record.mutable_data()->Add(values.begin(), values.end());
+  return KvfileEntry(std::to_string(number), record.SerializeAsString());
+}
+
+}  // namespace
+
+OutputFiles::OutputFiles(const Model& model) : model_(model) {
+  const Job& job = model.job();
+  std::vector<std::filesystem::path> inputs = {job.source().path};
+  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    const StoreProto& store = layer.store_conf();
+    if (!IsInput(layer)) continue;
+    for (const auto& path : {store.path(), store.label_path(), store.mean_file(), store.std_file(),
+                             layer.char_rnn_conf().path(), layer.char_rnn_conf().vocab_path()}) {
+      inputs.push_back(job.ResolveInput(path));
+    }
+  }
+  for (const Phase phase : model.phases()) {
+    for (const OutputRows& rows : model.AnyNet(phase).output_rows) {
+      const StoreProto& store = rows.layer->store_conf();
+      std::error_code absent;
+      if (std::ranges::any_of(inputs, [&](const std::filesystem::path& input) {
+            return std::filesystem::equivalent(input, store.path(), absent);
+          })) {
+        throw BadInput("{}: layer '{}' would write over {}, which the job reads",
+                       job.Where(store, "path"), rows.layer->name(), store.path());
+      }
+    }
+  }
+}
+
+const OutputRows& OutputFiles::Layout(const wire::Rows& rows) const {
+  return model_.AnyNet(static_cast<Phase>(rows.phase())).output_rows.at(rows.output());
+}
+
+void OutputFiles::Add(const Letter& letter) {
+  const wire::Rows& rows = letter.header.rows();
+  Output& output = outputs_[Layout(rows).layer->store_conf().path()];
+  const Round round(rows.step(), rows.phase() == kTrain, rows.phase());
+  output.waiting.emplace(std::pair(round, rows.first()), letter);
+  for (;;) {
+    const auto next = std::ranges::find_if(output.waiting, [&](const auto& entry) {
+      const auto& [its_round, first] = entry.first;
+      return first == output.next_row && (first == 0 || its_round == output.round);
+    });
+    if (next == output.waiting.end()) return;
+    output.round = next->first.first;
+    Write(output, output.waiting.extract(next).mapped());
+  }
+}
+
+void OutputFiles::Write(Output& output, const Letter& letter) {
+  const OutputRows& layout = Layout(letter.header.rows());
+  const StoreProto& store = layout.layer->store_conf();
+  if (!output.file.is_open()) output.file.open(store.path(), std::ios::binary);
+  const std::vector<float> floats =
+      FromFrame(letter.frame, letter.frame.bytes().size() / sizeof(float));
+  for (size_t first = 0; first < floats.size(); first += layout.width, ++output.next_row) {
+    output.file << FormatRow(layout, std::span(floats).subspan(first, layout.width),
+                             output.records++);
+  }
+  if (!output.file.flush()) {
+    throw BadInput("{}: cannot write {}: {}", model_.job().Where(store, "path"), store.path(),
+                   std::strerror(errno));
+  }
+  if (output.next_row == letter.header.rows().total()) output.next_row = 0;
+}
+
+}  // namespace lionet

@@ -1,0 +1,46 @@
+#include "train/clocks.h"
+
+#include <algorithm>
+
+namespace lionet {
+
+Clocks::Clocks(Station& station)
+    : station_(station), clocks_(station.model.topology().worker_groups, -1) {}
+
+bool Clocks::binds() const {
+  const Topology& topology = station_.model.topology();
+  return station_.model.job().proto().cluster().has_max_staleness() && topology.worker_groups > 1 &&
+         topology.RankInGroup(station_.process) == 0;
+}
+
+void Clocks::Announce(int64_t step) {
+  wire::Header header;
+  header.set_clock(step);
+  Send(station_.model.topology().ServerProcess(0, 0), header);
+}
+
+bool Clocks::MayBegin(int64_t step) const {
+  return floor_ >= 0 && floor_ >= step - station_.model.job().proto().cluster().max_staleness();
+}
+
+void Clocks::OnLetter(const wire::Header& header) {
+  if (header.body_case() == wire::Header::kFloor) {
+    floor_ = header.floor();
+    return;
+  }
+  const Topology& topology = station_.model.topology();
+  const int64_t before = std::ranges::min(clocks_);
+  clocks_.at(topology.GroupOf(header.sender())) = header.clock();
+  wire::Header news;
+  news.set_floor(std::ranges::min(clocks_));
+  for (int group = 0; group < topology.worker_groups && news.floor() > before; ++group) {
+    Send(group * topology.group_size(), news);
+  }
+}
+
+void Clocks::Send(int process, wire::Header header) {
+  header.set_sender(station_.process);
+  process == station_.process ? OnLetter(header) : station_.mailbox.Send(process, header);
+}
+
+}  // namespace lionet

@@ -1,0 +1,47 @@
+// The worker, the server or both that one process is, and the mail between them and the job.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "job/job.h"
+#include "runtime/devices.h"
+#include "train/clocks.h"
+#include "train/server.h"
+#include "train/worker.h"
+
+namespace lionet {
+
+// One thread runs both roles, so neither needs a lock, and they do not fight over the device.
+// Frames may borrow its memory, so it must live until the job's traffic has ended.
+class Roles {
+ public:
+  // Opens the device and the data, and compiles. `turn` is this process's place among those of its
+  // host, by which a kind's devices are dealt.
+  Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox);
+
+  wire::Ready Readiness();
+
+  // Obeys the driver until it says to exit.
+  void Run();
+
+ private:
+  void ServeMail(bool wait);
+  void Dispatch(const Letter& letter);
+  void Accept(const wire::Order& order);
+  void Obey(const wire::Order& order);
+
+  Mailbox& mailbox_;
+  Outbox outbox_;
+  Job job_;
+  Model model_;
+  DeviceChoice choice_;
+  Device device_;
+  Station station_;
+  Clocks clocks_;
+  std::optional<Server> server_;
+  std::optional<Worker> worker_;
+  std::deque<wire::Order> orders_;
+};
+
+}  // namespace lionet
