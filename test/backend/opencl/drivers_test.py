@@ -25,7 +25,7 @@ class Case(unittest.TestCase):
         self.cache = self.folder / "cache"
         (self.folder / "lionet.conf").write_text('cache_dir: "cache"')
 
-    def start(self, *words, fault="", **variables):
+    def start(self, *words, program=LIONET, fault="", **variables):
         variables |= {
             "OCL_ICD_VENDORS": str(self.vendors),
             "LIONET_CONF": str(self.folder / "lionet.conf"),
@@ -39,7 +39,7 @@ class Case(unittest.TestCase):
                 "ASAN_OPTIONS": asan,
             }
         return subprocess.Popen(
-            [LIONET, *words],
+            [program, *words],
             env=os.environ | variables,
             text=True,
             stdout=subprocess.PIPE,
@@ -161,6 +161,13 @@ class Faults(Case):
     def test_kernels_that_allow_smaller_groups_than_the_device(self):
         process = self.start(*SELFTEST, "--op", "Crop", "--op", "LabelRank", fault="small_kernels")
         self.finish(process, 0, "PASS: 4 of 4")
+
+    @unittest.skipUnless(OCLGRIND.exists(), "needs Oclgrind")
+    def test_every_kernel_with_64_bit_indices(self):
+        (self.vendors / "pocl.icd").write_text(str(OCLGRIND))
+        tiny = "--gtest_filter=OpTable*/opencl_tiny_*"
+        process = self.start(tiny, program=os.environ["LIONET_TEST"], fault="wide_indices")
+        self.assertNotIn("SKIPPED", self.finish(process, 0, "Oclgrind"))
 
 
 if __name__ == "__main__":

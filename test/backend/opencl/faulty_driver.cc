@@ -70,6 +70,10 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint /*count*/, cons
                                      const size_t* /*lengths*/, cl_int* status) {
   if (Has("no_compiler")) std::abort();
   std::string source = strings[0];
+  // No fault, but the only way to run the kernels of huge tensors on small ones.
+  const std::string narrow = "#define WIDE_INDEX 0";
+  if (Has("wide_indices"))
+    source.replace(source.find(narrow), narrow.size(), "#define WIDE_INDEX 1");
   if (source.find("exp2(") != std::string::npos) {
     if (Has("crash")) std::abort();
     if (Has("hang")) pause();

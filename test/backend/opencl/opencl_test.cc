@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iostream>
 #include <numeric>
 
 #include "backend/op_check.h"
@@ -14,6 +15,29 @@
 
 namespace lionet::opencl {
 namespace {
+
+Context MakeContext(const Device& device) {
+  return Create<Context>("context", clCreateContext, nullptr, 1, &device.id, nullptr, nullptr);
+}
+
+// PoCL unloads its compiler with the last context, and takes half a second to load it again. One
+// context that outlives all tests saves that in each test that opens the device.
+class LastingContext : public testing::Environment {
+ public:
+  void SetUp() override {
+    try {
+      context_ = MakeContext(FindDevices().front());
+    } catch (const Error& error) {
+      std::cout << error.what() << "\n";
+    }
+  }
+  void TearDown() override { context_.reset(); }
+
+ private:
+  Context context_;
+};
+
+const auto* const kLastingContext = testing::AddGlobalTestEnvironment(new LastingContext);
 
 class OpenClTest : public testing::Test {
  protected:
@@ -32,9 +56,6 @@ class OpenClTest : public testing::Test {
   }
   static std::unique_ptr<Backend> Open(const std::string& limits) {
     return OpenDevice(Limit(limits).info, {});
-  }
-  static Context MakeContext(const Device& device) {
-    return Create<Context>("context", clCreateContext, nullptr, 1, &device.id, nullptr, nullptr);
   }
 };
 
