@@ -30,9 +30,9 @@ Offsets Enumerate(const Axes& axes);
 // The offset at one position.
 inline int64_t OffsetAt(const Axes& axes, int64_t position) {
   int64_t offset = 0;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    offset += position % axis->size * axis->stride;
-    position /= axis->size;
+  for (size_t i = axes.size(); i-- > 0;) {
+    offset += position % axes[i].size * axes[i].stride;
+    position /= axes[i].size;
   }
   return offset;
 }

@@ -99,8 +99,9 @@ HWY_INLINE void TransposeSquare(const float* from, int64_t from_pitch, int64_t r
     square[i] = i < rows ? Load(from + i * from_pitch, columns) : Splat(0);
   }
 #if HWY_TARGET != HWY_SCALAR
+  constexpr int kRounds = hwy::FloorLog2(kLanes);
   HWY_UNROLL(4)
-  for (size_t round = 0; round < hwy::FloorLog2(kLanes); ++round) {
+  for (int round = 0; round < kRounds; ++round) {
     Vec parted[kLanes];
     HWY_UNROLL(8)
     for (int i = 0; i < kLanes; i += 2) {

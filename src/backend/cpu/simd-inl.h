@@ -1,10 +1,10 @@
 // What the SIMD loops share: partial vectors, and functions that are defined on every float.
 // Like Highway's own headers, this one is read once a target.
-#if defined(LIONET_BACKEND_CPU_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef LIONET_BACKEND_CPU_SIMD_INL_H_
-#undef LIONET_BACKEND_CPU_SIMD_INL_H_
+#if defined(LIONET_BACKEND_CPU_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LIONET_BACKEND_CPU_SIMD_INL_H
+#undef LIONET_BACKEND_CPU_SIMD_INL_H
 #else
-#define LIONET_BACKEND_CPU_SIMD_INL_H_
+#define LIONET_BACKEND_CPU_SIMD_INL_H
 #endif
 
 #include "backend/cpu/targets.h"
