@@ -10,13 +10,14 @@ trap 'rm -rf "$folder"' EXIT
 export XDG_CACHE_HOME=$folder
 export ASAN_OPTIONS=${ASAN_OPTIONS:-}:verify_asan_link_order=0
 
-# Each OpenCL context would start a log file anew, so they write to a pipe.
+# Each OpenCL context would start a log file anew, so they write to a pipe. So does standard error,
+# where misuse of the API is reported.
 mkfifo "$folder/pipe"
 tee "$folder/log" <"$folder/pipe" &
 exec 3>"$folder/pipe"
 simulate() {
   oclgrind --max-wgsize 256 --local-mem-size 32768 --compute-units 10 --data-races --check-api \
-    --log "$folder/pipe" "$@"
+    --log "$folder/pipe" "$@" 2>&3
 }
 
 simulate "$LIONET" devices | grep 'opencl:0 (Oclgrind'
