@@ -47,6 +47,27 @@ install_build_packages() {
   install_packages "${TOOL_PACKAGES[@]}" "${LIBRARY_PACKAGES[@]}" "${onednn[@]}" "$@"
 }
 
+# What tool/hosts.py needs. The packages that hold or pull in a daemon are only unpacked, into the
+# cache: installing them would add users, make keys and enable services.
+install_cluster_packages() {
+  install_packages iproute2 util-linux openssh-client openmpi-bin slurm-wlm-basic-plugins \
+    libwrap0 liblz4-1 libreadline8
+  local daemons=$CACHE/daemons version package
+  # Slurm's programs must match its plug-ins.
+  version=$(dpkg-query -W -f '${Version}' slurm-wlm-basic-plugins) ||
+    fail "The cluster tests need Debian or Ubuntu"
+  [[ $(cat "$daemons/unpacked" 2>/dev/null) != "$version" ]] || return 0
+  say "Unpacking sshd and Slurm into $daemons"
+  rm -rf "$daemons"
+  mkdir -p "$daemons"
+  as_root apt-get -qq update || say "Some package lists did not update; trying with the rest"
+  (cd "$daemons" && quietly download.log apt-get -qq download openssh-server \
+    {slurmctld,slurmd,slurm-client}="$version") || exit
+  for package in "$daemons"/*.deb; do dpkg-deb --extract "$package" "$daemons"; done
+  rm "$daemons"/*.deb
+  echo "$version" >"$daemons/unpacked"
+}
+
 # python_package NAME==VERSION [PIP-OPTION...]: prints a virtual environment that holds it.
 python_package() {
   local venv=$CACHE/${1/==/-}
