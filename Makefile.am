@@ -28,9 +28,10 @@ liblionet_la_LIBADD = $(COMMON_LIBS) $(OPENBLAS_LIBS) $(DNNL_LIBS) $(HIGHWAY_LIB
 liblionet_la_LDFLAGS = -version-info 0:0:0 $(NO_UNDEFINED)
 
 # Libtool sets no run path for a folder of ld.so.conf, such as /usr/local/lib, and so needs ldconfig.
+# $ORIGIN lets other hosts start a build tree's program without libtool's wrapper.
 lionet_SOURCES =
 lionet_LDADD = liblionet.la $(COMMON_LIBS)
-lionet_LDFLAGS = -Wl,-rpath,$(libdir)
+lionet_LDFLAGS = -Wl,-rpath,'$$ORIGIN' -Wl,-rpath,$(libdir)
 
 # The back-end modules are loaded at run time from the library's own folder. They name it
 # behind libtool's back, which would link them again on installing and trip over spaces in paths.
@@ -87,6 +88,7 @@ include src/driver/Makefile.inc
 include src/cli/Makefile.inc
 include examples/Makefile.inc
 include test/e2e/Makefile.inc
+include test/cluster/Makefile.inc
 
 # A fragment adds a .proto file by naming its generated source:
 #   nodist_liblionet_la_SOURCES += gen/lionet/x.pb.cc   src/job/x.proto, public as "lionet/x.pb.h"
@@ -132,12 +134,17 @@ pkgconfig_DATA = lionet.pc
 
 # An administrator's edits survive both installing and uninstalling.
 SITE_CONFIG = $(sysconfdir)/lionet/lionet.conf
+SITE_FILES = lionet.conf hostfile profile train.sbatch
 install-data-local:
 	$(MKDIR_P) "$(DESTDIR)$(sysconfdir)/lionet"
-	test -e "$(DESTDIR)$(SITE_CONFIG)" || \
-	  $(INSTALL_DATA) $(srcdir)/conf/lionet.conf "$(DESTDIR)$(SITE_CONFIG)"
+	for file in $(SITE_FILES); do \
+	  test -e "$(DESTDIR)$(sysconfdir)/lionet/$$file" || \
+	    $(INSTALL_DATA) $(srcdir)/conf/$$file "$(DESTDIR)$(sysconfdir)/lionet" || exit; \
+	done
 
 uninstall-local:
-	if cmp -s $(srcdir)/conf/lionet.conf "$(DESTDIR)$(SITE_CONFIG)"; then \
-	  rm "$(DESTDIR)$(SITE_CONFIG)"; \
-	fi
+	for file in $(SITE_FILES); do \
+	  if cmp -s $(srcdir)/conf/$$file "$(DESTDIR)$(sysconfdir)/lionet/$$file"; then \
+	    rm "$(DESTDIR)$(sysconfdir)/lionet/$$file"; \
+	  fi; \
+	done

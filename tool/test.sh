@@ -1,6 +1,8 @@
 #!/bin/bash
-# Usage: tool/test.sh [CONFIGURE-FLAG...]
+# Usage: tool/test.sh [--cluster] [CONFIGURE-FLAG...]
 # Installs what is missing, builds in $BUILD_DIR (by default build/test) and runs every test.
+# --cluster adds those that launch over network namespaces with sshd, Slurm and mpirun. It needs
+# root, and leaves no daemon running or enabled.
 # For example: tool/test.sh --enable-opencl --enable-sanitizers
 set -euo pipefail
 [[ -z ${BUILD_DIR:-} ]] || BUILD_DIR=$(realpath -m "$BUILD_DIR")
@@ -8,7 +10,15 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 build=${BUILD_DIR:-build/test}
 
-flags=("$@")
+flags=()
+for argument; do
+  if [[ $argument == --cluster ]]; then export LIONET_CLUSTER_TESTS=1; else flags+=("$argument"); fi
+done
+if [[ -n ${LIONET_CLUSTER_TESTS:-} ]]; then
+  ((EUID == 0)) || fail "--cluster makes network namespaces, which takes root"
+  install_cluster_packages
+fi
+
 packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist)
 if [[ " $* " == *" --enable-opencl "* ]]; then
   packages+=(ocl-icd-opencl-dev pocl-opencl-icd oclgrind)

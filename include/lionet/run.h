@@ -31,6 +31,10 @@ struct RunOptions {
   std::optional<int> servers{};
   std::optional<int> threads{};
 
+  std::optional<std::string> hostfile{};
+  std::optional<std::string> launcher{};
+  std::optional<int> join{};
+
   bool resume = false;
   bool overwrite = false;
   std::optional<std::string> checkpoint{};

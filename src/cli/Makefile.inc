@@ -5,9 +5,12 @@ lionet_SOURCES += \
   src/cli/check.cc \
   src/cli/convert.cc \
   src/cli/job_options.cc \
+  src/cli/jobs.cc \
+  src/cli/join.cc \
   src/cli/main.cc \
   src/cli/options.cc \
   src/cli/process.cc \
+  src/cli/stop.cc \
   src/cli/test.cc \
   src/cli/train.cc \
   src/cli/bench_blas.h \

@@ -94,7 +94,7 @@ void BenchJob(const Arguments& given) {
       {"device", device},
       {"precision", run.precision.value_or("fp32")},
       {"workers", model.topology().workers},
-      {"threads", WorkerThreads(run, model)},
+      {"threads", cluster.threads(0)},
       {"peak_bytes", peak_bytes},
       {"startup_s", rounded(startup)},
       {"compile_s", rounded(cluster.ready(0).compile_seconds())}};

@@ -103,8 +103,6 @@ std::function<int()> Define(Options& options) {
   return [run] {
     const Job job = LoadJob(*run);
     const Topology topology = ChooseTopology(job, *run, Task::kTrain);
-    ProcessDevice(job, *run, topology, 0);
-    ChoosePrecision(*run);
     PrintNet(Model(job, {Task::kTrain, topology}));
     const Model model(job, {Task::kTrain, topology, FileStatistics(job)});
     CheckData(model);

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <limits>
 
+#include "driver/launchers.h"
+
 namespace lionet {
 
 void AddJobOptions(Options& options, RunOptions& run) {
@@ -11,11 +13,18 @@ void AddJobOptions(Options& options, RunOptions& run) {
   options.Text("--device", run.device,
                "cpu, cuda[:N], opencl[:N] or auto; a list is dealt to the workers in turn");
   options.Text("--precision", run.precision, "fp32 (the default), or tf32 on CUDA");
-  options.Integer("--workers", run.workers, 1, 256,
+  options.Integer("--workers", run.workers, 1, kMaxProcesses,
                   "Worker processes, each hosting a share of the parameters");
-  options.Integer("--servers", run.servers, 0, 255, "Servers in processes of their own");
+  options.Integer("--servers", run.servers, 0, kMaxProcesses - 1,
+                  "Servers in processes of their own");
   options.Integer("--threads", run.threads, 1, 1024,
                   "CPU threads a worker (default: the cores, divided among the workers)");
+  options.Text("--hostfile", run.hostfile,
+               "Hosts to run on, a line each: [user@]host [slots=N] [device=LIST] [lionet=PATH]");
+  options.Text("--launcher", run.launcher,
+               "local, ssh, slurm or mpi (default: ssh with --hostfile, slurm in an allocation)");
+  options.Integer("--join", run.join, 1, kMaxProcesses,
+                  "Wait until other hosts have brought this many slots with `lionet join`");
   options.Integer("--steps", run.steps, 0, kAny, "Training steps, in place of the job's");
   options.Integer("--batch", run.batch, 1, kAny, "The training batch of all workers together");
   options.Text("--workspace", run.workspace, "The folder for checkpoints, metrics and logs");

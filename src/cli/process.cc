@@ -1,32 +1,24 @@
-// The command with which the driver starts each worker and server.
+// The command with which the driver or an agent starts each worker and server.
 #include "train/process.h"
 
-#include <limits>
-#include <memory>
+#include <unistd.h>
 
+#include "base/fail.h"
 #include "cli/command.h"
 #include "driver/children.h"
 
 namespace lionet {
 namespace {
 
-struct Arguments {
-  std::optional<int> number;
-  std::optional<int> parent;
-  std::string address;
-  std::string driver;
-};
-
-std::function<int()> Define(Options& options) {
-  constexpr int kAny = std::numeric_limits<int>::max();
-  const auto given = std::make_shared<Arguments>();
-  options.Integer("--number", given->number, 0, kAny, "");
-  options.Integer("--parent", given->parent, 0, kAny, "");
-  options.RequiredText("--address", given->address, "");
-  options.RequiredText("--driver", given->driver, "");
-  return [given] {
-    BindToParent(given->parent.value_or(0));
-    return RunProcess(given->number.value_or(0), given->address, given->driver);
+std::function<int()> Define(Options& /*options*/) {
+  return [] {
+    wire::Ticket ticket;
+    if (isatty(STDIN_FILENO) != 0 || !ticket.ParseFromFileDescriptor(STDIN_FILENO) ||
+        !ticket.has_driver()) {
+      throw BadInput("`lionet process` is for Lionet's own use; see `lionet --help`");
+    }
+    LeaveSignalsToParent();
+    return RunProcess(ticket);
   };
 }
 

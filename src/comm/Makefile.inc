@@ -1,7 +1,17 @@
-nodist_liblionet_la_SOURCES += gen/comm/control.pb.cc gen/comm/messages.pb.cc
+nodist_liblionet_la_SOURCES += gen/comm/agent.pb.cc gen/comm/control.pb.cc gen/comm/messages.pb.cc
 
 liblionet_la_SOURCES += \
+  src/comm/agent_link.cc \
+  src/comm/keys.cc \
   src/comm/mailbox.cc \
+  src/comm/network.cc \
   src/comm/outbox.cc \
+  src/comm/sockets.cc \
+  src/comm/agent_link.h \
+  src/comm/keys.h \
   src/comm/mailbox.h \
-  src/comm/outbox.h
+  src/comm/network.h \
+  src/comm/outbox.h \
+  src/comm/sockets.h
+
+test_lionet_test_SOURCES += test/comm/links_test.cc

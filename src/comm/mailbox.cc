@@ -1,35 +1,45 @@
 #include "comm/mailbox.h"
 
-#include <cerrno>
-#include <map>
-#include <zmq.hpp>
+#include <glog/logging.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
-#include "base/fail.h"
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/stopwatch.h"
+#include "base/text.h"
+#include "comm/sockets.h"
 
 namespace lionet {
 namespace {
 
-zmq::socket_t OpenSocket(zmq::context_t& context, zmq::socket_type type) {
-  zmq::socket_t socket(context, type);
-  // The marks count messages, not bytes, and a ROUTER at its mark would stall every sender.
-  socket.set(zmq::sockopt::sndhwm, 0);
-  socket.set(zmq::sockopt::rcvhwm, 0);
-  // The default would wait for ever, at exit, for a peer that is dead.
-  socket.set(zmq::sockopt::linger, 0);
-  return socket;
+// Who is asked for what: see Mailbox::Sockets::Judge.
+constexpr const char* kSameHost = "host";
+constexpr const char* kEncrypted = "curve";
+constexpr const char* kPlain = "plain";
+
+// Takes as long wherever they differ.
+bool SameSecret(const std::string& a, const std::string& b) {
+  if (a.size() != b.size()) return false;
+  int difference = 0;
+  for (size_t i = 0; i < a.size(); ++i) difference |= a[i] ^ b[i];
+  return difference == 0;
 }
 
-// Any ZeroMQ call may be interrupted by a signal, even one that does not wait.
-template <typename Call>
-auto Retrying(const Call& call) {
-  for (;;) {
-    try {
-      return call();
-    } catch (const zmq::error_t& error) {
-      if (error.num() != EINTR) throw RunFailed("ZeroMQ: {}", error.what());
-    }
-  }
+std::string Named(int process) {
+  return process == kDriver ? "the driver" : fmt::format("process {}", process);
 }
+
+struct Link {
+  wire::Address address;
+  std::string route{};  // Empty until the first letter opens the link.
+  std::string endpoint{};
+  bool admitted = false;
+  bool broken = false;
+  Stopwatch since_change{};
+};
 
 }  // namespace
 
@@ -47,56 +57,187 @@ std::span<std::byte> Frame::bytes() const {
   return {message_->data<std::byte>(), message_->size()};
 }
 
+// Both are ROUTERs, so that a peer costs a connection and no socket.
 struct Mailbox::Sockets {
+  explicit Sockets(wire::Ticket given) : ticket(std::move(given)) {
+    // Data that nothing acknowledges for this long breaks a link; the kernel would try 15 minutes.
+    outbox.set(zmq::sockopt::tcp_maxrt, 30000);
+  }
+  Sockets(const Sockets&) = delete;
+  Sockets& operator=(const Sockets&) = delete;
+  ~Sockets() { LinkWatch::End(outbox); }
+
+  // On the Gate's thread. A peer's name is its process number.
+  std::optional<std::string> Judge(const Gate::Visitor& visitor) const {
+    if (visitor.domain == kEncrypted) {
+      const auto& keys = ticket.public_keys();
+      const auto key = std::find(keys.begin(), keys.end(), visitor.public_key);
+      if (key == keys.end()) return std::nullopt;
+      return std::to_string(kDriver + (key - keys.begin()));
+    }
+    // A password that has crossed the network in the clear never speaks for the driver.
+    const bool admitted = visitor.domain == kSameHost
+                              ? SameSecret(visitor.password, ipc_password)
+                              : SameSecret(visitor.password, plain_password) &&
+                                    visitor.user != std::to_string(kDriver);
+    return admitted ? std::optional(visitor.user) : std::nullopt;
+  }
+
+  void Open(int process, Link& link) {
+    const wire::Address& peer = link.address;
+    const std::string user = std::to_string(ticket.number());
+    if (peer.host() == ticket.host()) {
+      link.endpoint = peer.ipc();
+      UsePassword(outbox, user, peer.ipc_password());
+    } else if (ticket.number() != kDriver && !peer.plain().empty()) {
+      link.endpoint = peer.plain();
+      UsePassword(outbox, user, peer.plain_password());
+    } else {
+      link.endpoint = peer.curve();
+      UseCurve(outbox, KeyPairOf(ticket.secret_key()), ticket.public_keys().at(process - kDriver));
+    }
+    link.route = std::to_string(opened++);
+    link.since_change = {};
+    outbox.set(zmq::sockopt::connect_routing_id, link.route);
+    Retrying([&] { outbox.connect(link.endpoint); });
+  }
+
+  // ZeroMQ would go on trying a failed link, and letters on it are lost, so the job would hang.
+  void CheckLinks() {
+    while (const std::optional<LinkWatch::Event> event = watch.Next()) {
+      for (auto& [process, link] : links) {
+        if (link.endpoint != event->endpoint || link.broken) continue;
+        if (event->news == LinkWatch::News::kRefused) {
+          throw RunFailed("{} at {} refused this one's key", Named(process), link.endpoint);
+        }
+        link.broken = link.admitted && event->news == LinkWatch::News::kClosed;
+        link.admitted = link.admitted || event->news == LinkWatch::News::kAdmitted;
+        if (link.broken) link.since_change = {};
+      }
+    }
+    const std::vector<zmq::message_t> reply = ReceiveParts(outbox);
+    for (const auto& [process, link] : links) {
+      if (!reply.empty() && reply[0].to_string() == link.route) {
+        throw RunFailed("{} dropped this one for {}", Named(process), reply.back().to_string());
+      }
+      if (link.since_change.seconds() < ticket.patience_seconds()) continue;
+      if (link.broken) throw RunFailed("the link to {} at {} broke", Named(process), link.endpoint);
+      if (!link.admitted && link.endpoint.starts_with("tcp")) {
+        throw RunFailed(
+            "cannot reach {} at {}; if a firewall is between, see `ports` in lionet.conf",
+            Named(process), link.endpoint);
+      }
+    }
+  }
+
+  std::optional<Letter> Unpack(std::vector<zmq::message_t>& parts) {
+    const std::string route = parts[0].to_string();
+    if (dropped.contains(route)) return std::nullopt;
+    const std::string peer = Gate::NameOf(parts.back());
+    Letter letter;
+    const char* fault = nullptr;
+    if (parts.size() != 3) {
+      fault = "a message of the wrong number of parts";
+    } else if (!letter.header.ParseFromArray(parts[1].data(), static_cast<int>(parts[1].size())) ||
+               letter.header.body_case() == wire::Header::BODY_NOT_SET) {
+      fault = "a malformed header";
+    } else if (std::to_string(letter.header.sender()) != peer) {
+      fault = "a message in another's name";
+    } else {
+      *letter.frame.message_ = std::move(parts[2]);
+      return letter;
+    }
+    LOG(WARNING) << "dropped process " << peer << " for " << fault;
+    dropped.insert(route);
+    Reply(inbox, route, fault);
+    return std::nullopt;
+  }
+
+  const wire::Ticket ticket;
+  const std::string ipc_password = RandomToken();
+  const std::string plain_password = RandomToken();
   zmq::context_t context;
-  zmq::socket_t inbox = OpenSocket(context, zmq::socket_type::router);
-  std::map<int, zmq::socket_t> peers;
+  Gate gate{context, [this](const Gate::Visitor& visitor) { return Judge(visitor); }};
+  zmq::socket_t inbox = OpenSocket(context, zmq::socket_type::router, kMaxPartBytes);
+  zmq::socket_t outbox = OpenSocket(context, zmq::socket_type::router, 1024);
+  LinkWatch watch{context, outbox};
+  std::map<int, Link> links;
+  int64_t opened = 0;
+  std::set<std::string> dropped;  // Routes of the inbox.
 };
 
-Mailbox::Mailbox(int self, const std::string& address)
-    : self_(self), sockets_(std::make_unique<Sockets>()) {
-  try {
-    sockets_->inbox.bind(address);
-  } catch (const zmq::error_t& error) {
-    throw RunFailed("cannot listen at {}: {}", address, error.what());
-  }
-}
+Mailbox::Mailbox(const wire::Ticket& ticket) : sockets_(std::make_unique<Sockets>(ticket)) {}
 
 Mailbox::~Mailbox() = default;
 
-void Mailbox::Connect(int process, const std::string& address) {
-  zmq::socket_t socket = OpenSocket(sockets_->context, zmq::socket_type::dealer);
-  Retrying([&] { socket.connect(address); });
-  sockets_->peers[process] = std::move(socket);
+wire::Address Mailbox::Listen() {
+  const wire::Ticket& ticket = sockets_->ticket;
+  zmq::socket_t& inbox = sockets_->inbox;
+  wire::Address address;
+  address.set_host(ticket.host());
+
+  // An abstract socket has no file to leave behind, nor permissions: the kernel's word on the
+  // peer's user takes their place.
+  address.set_ipc("ipc://@lionet-" + RandomToken());
+  address.set_ipc_password(sockets_->ipc_password);
+  const uid_t user = geteuid();
+  CHECK_EQ(zmq_setsockopt(inbox.handle(), ZMQ_IPC_FILTER_UID, &user, sizeof user), 0);
+  ServePassword(inbox, kSameHost);
+  Retrying([&] { inbox.bind(address.ipc()); });
+  if (ticket.ip().empty()) return address;
+
+  const auto listen = [&] {
+    return TcpEndpoint(ticket.ip(), ListenOnTcp(inbox, ticket.ip(), ticket.ports()));
+  };
+  if (ticket.plain_tensors() && ticket.number() != kDriver) {
+    ServePassword(inbox, kPlain);
+    address.set_plain(listen());
+    address.set_plain_password(sockets_->plain_password);
+  }
+  ServeCurve(inbox, kEncrypted, ticket.secret_key());
+  address.set_curve(listen());
+  return address;
+}
+
+void Mailbox::Connect(int process, const wire::Address& address) {
+  Link& link = sockets_->links[process];
+  if (!link.route.empty()) zmq_disconnect(sockets_->outbox.handle(), link.endpoint.c_str());
+  link = {address};
 }
 
 void Mailbox::Send(int process, wire::Header header, const Frame& frame) {
-  header.set_sender(self_);
+  header.set_sender(sockets_->ticket.number());
   zmq::message_t head(header.SerializeAsString());
   zmq::message_t body;
   body.copy(*frame.message_);  // Shares the bytes.
-  zmq::socket_t& socket = sockets_->peers.at(process);
-  Retrying([&] { return socket.send(head, zmq::send_flags::sndmore); });
-  Retrying([&] { return socket.send(body, zmq::send_flags::none); });
+  if (const size_t bytes = std::max(head.size(), body.size()); bytes > kMaxPartBytes) {
+    throw RunFailed("a message of {} is past the limit of {}", FormatBytes(bytes),
+                    FormatBytes(kMaxPartBytes));
+  }
+  Link& link = sockets_->links.at(process);
+  if (link.route.empty()) sockets_->Open(process, link);
+  zmq::socket_t& outbox = sockets_->outbox;
+  Retrying([&] { return outbox.send(zmq::buffer(link.route), zmq::send_flags::sndmore); });
+  Retrying([&] { return outbox.send(head, zmq::send_flags::sndmore); });
+  Retrying([&] { return outbox.send(body, zmq::send_flags::none); });
 }
 
 std::optional<Letter> Mailbox::Receive(std::chrono::milliseconds patience) {
-  zmq::socket_t& inbox = sockets_->inbox;
-  zmq::pollitem_t item{inbox.handle(), 0, ZMQ_POLLIN, 0};
-  if (zmq_poll(&item, 1, patience.count()) <= 0) return std::nullopt;
+  zmq::pollitem_t item{sockets_->inbox.handle(), 0, ZMQ_POLLIN, 0};
+  for (auto wait = patience; zmq_poll(&item, 1, wait.count()) > 0; wait = {}) {
+    std::vector<zmq::message_t> parts = ReceiveParts(sockets_->inbox);
+    if (parts.empty()) break;
+    if (std::optional<Letter> letter = sockets_->Unpack(parts)) return letter;
+  }
+  if (patience.count() > 0) sockets_->CheckLinks();
+  return std::nullopt;
+}
 
-  zmq::message_t route;
-  zmq::message_t head;
-  Letter letter;
-  bool whole = true;
-  for (zmq::message_t* part : {&route, &head, letter.frame.message_.get()}) {
-    whole = whole && Retrying([&] { return inbox.recv(*part); }) &&
-            part->more() == (part != letter.frame.message_.get());
-  }
-  if (!whole || !letter.header.ParseFromArray(head.data(), static_cast<int>(head.size()))) {
-    throw RunFailed("a malformed message arrived");
-  }
-  return letter;
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 15));
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace lionet

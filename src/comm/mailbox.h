@@ -1,5 +1,5 @@
-// A process's ZeroMQ sockets: one that receives from all, and one to each process that it writes
-// to.
+// A process's ZeroMQ sockets: one that receives from all, and one that writes to all. Links are ipc
+// within a host and tcp, under CURVE, between hosts. Each knows which process is at its other end.
 #pragma once
 
 #include <chrono>
@@ -23,6 +23,9 @@ inline constexpr int kDriver = -1;
 // The most floats in one frame of parameters, state or gradients: 2 MiB. Smaller frames cost more
 // calls; larger ones start later, and fall out of cache between their sum and their update.
 inline constexpr int64_t kFrameFloats = int64_t{1} << 19;
+
+// The most that a header or a frame may hold. The largest header carries the job's text.
+inline constexpr size_t kMaxPartBytes = size_t{8} << 20;
 
 // Raw bytes beside a header. Copies, and the messages that carry it, share its memory, so it is
 // filled before it is first sent. It may lie at any address: copy from it, and do not cast it.
@@ -48,21 +51,28 @@ struct Letter {
 // Used from one thread. Letters from one process arrive in the order in which they were sent.
 class Mailbox {
  public:
-  Mailbox(int self, const std::string& address);
+  explicit Mailbox(const wire::Ticket& ticket);
   ~Mailbox();
 
-  void Connect(int process, const std::string& address);
+  // Opens no tcp port unless the ticket has an ip.
+  wire::Address Listen();
+
+  // The link is made with the first letter. It replaces any earlier one to that process.
+  void Connect(int process, const wire::Address& address);
 
   // Never waits: what the peer has not yet taken is queued. An Outbox bounds that queue.
   void Send(int process, wire::Header header, const Frame& frame = Frame());
 
-  // Nothing if the time passes, or a signal arrives, first.
+  // Nothing if the time passes, or a signal arrives, first. A peer that sends something malformed
+  // is told so, and heard no more. A wait in vain throws if one of this mailbox's links has failed.
   std::optional<Letter> Receive(std::chrono::milliseconds patience);
 
  private:
   struct Sockets;
-  int self_;
   std::unique_ptr<Sockets> sockets_;
 };
+
+// A process may need two descriptors for each peer, which passes the usual soft limit of 1024.
+void RaiseDescriptorLimit();
 
 }  // namespace lionet

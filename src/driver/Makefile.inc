@@ -20,3 +20,19 @@ liblionet_la_SOURCES += \
   src/driver/plan.h \
   src/driver/reports.h \
   src/driver/stop_signals.h
+
+# Launching.
+liblionet_la_SOURCES += \
+  src/driver/agent.cc \
+  src/driver/agents.cc \
+  src/driver/host_file.cc \
+  src/driver/hosts.cc \
+  src/driver/job_list.cc \
+  src/driver/launchers.cc \
+  src/driver/agent.h \
+  src/driver/agents.h \
+  src/driver/host_file.h \
+  src/driver/hosts.h \
+  src/driver/job_list.h \
+  src/driver/launchers.h
+test_lionet_test_SOURCES += test/driver/launch_test.cc

@@ -1,4 +1,4 @@
-// The processes that the driver starts on its own host.
+// The processes that the driver, or an agent, starts on its own host.
 #pragma once
 
 #include <sys/types.h>
@@ -9,7 +9,8 @@
 
 namespace lionet {
 
-// Kills, and waits for, those that are still alive when it is destroyed.
+// Kills, and waits for, those that are still alive when it is destroyed. The kernel ends them if
+// the thread that started them dies first.
 class Children {
  public:
   struct Ending {
@@ -24,18 +25,26 @@ class Children {
   ~Children();
 
   // By exec, never a bare fork: ZeroMQ's, OpenMP's and CUDA's threads would not survive one.
-  pid_t Spawn(const std::vector<std::string>& arguments);
+  // `input` is all of its standard input, which is how secrets reach it. A terminal sends Ctrl-C to
+  // children too, so it starts with the signals that stop a job blocked.
+  pid_t Spawn(const std::vector<std::string>& arguments, const std::string& input);
+
+  // For another's program, such as ssh. It gets no terminal to prompt on or to be interrupted from,
+  // writes to the descriptor `output`, and is sent SIGTERM if orphaned, so that it can tidy up.
+  pid_t SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
+                      int output);
 
   // One child that has ended since the last call, if there is any.
   std::optional<Ending> Reap();
   bool AllEnded() const;
+  void Signal(int signal) const;
 
  private:
   std::vector<pid_t> pids_;  // 0 once reaped.
 };
 
-// The first thing that a child does. From then on the kernel kills it when its parent dies, and
-// signals that ask the job to stop are left to the parent, which saves a checkpoint first.
-void BindToParent(pid_t parent);
+// The first thing that a worker or server does. Signals that ask the job to stop are left to its
+// parent, so that a checkpoint is saved first.
+void LeaveSignalsToParent();
 
 }  // namespace lionet

@@ -3,64 +3,61 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <cstring>
 
-#include "base/build_info.h"
 #include "base/fail.h"
 #include "base/stopwatch.h"
+#include "comm/network.h"
 #include "driver/plan.h"
-#include "job/site.h"
 
 namespace lionet {
+namespace {
 
-Cluster::SocketFolder::SocketFolder() {
-  // Not under $TMPDIR, which may be too long: a socket's path has at most 107 characters.
-  std::string pattern = "/tmp/lionet-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) {
-    throw RunFailed("cannot make a folder in /tmp for the sockets: {}", std::strerror(errno));
-  }
-  path_ = pattern;
+// Where the key file goes. Only training has a workspace of its own, which other tasks leave alone
+// unless they wait for hosts to join.
+std::filesystem::path KeyFolder(const Model& model, const RunOptions& options) {
+  if (model.task() != Task::kTrain && !options.join) return {};
+  std::filesystem::create_directories(model.job().workspace());
+  return model.job().workspace();
 }
 
-Cluster::SocketFolder::~SocketFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
-std::string Cluster::SocketFolder::Address(int process) const {
-  return "ipc://" + (path_ / (process == kDriver ? "driver" : std::to_string(process))).string();
-}
+}  // namespace
 
 Cluster::Cluster(const Model& model, const RunOptions& options)
-    : model_(model), mailbox_(kDriver, folder_.Address(kDriver)) {
-  const Topology& topology = model.topology();
-  wire::Header header;
-  wire::Setup& setup = *header.mutable_control()->mutable_setup() = CommonSetup(options);
-  std::vector<std::string> devices;
-  for (int process = 0; process < topology.processes(); ++process) {
-    devices.push_back(ProcessDevice(model.job(), options, topology, process));
-    pids_.push_back(
-        children_.Spawn({options.program.value_or(InstalledProgram()), "process", "--number",
-                         std::to_string(process), "--parent", std::to_string(getpid()), "--address",
-                         folder_.Address(process), "--driver", folder_.Address(kDriver)}));
-    setup.add_addresses();
-  }
-  for (int joined = 0; joined < topology.processes(); ++joined) {
-    const wire::Header hello = Await().header;
-    setup.set_addresses(hello.sender(), hello.control().hello().address());
-    mailbox_.Connect(hello.sender(), hello.control().hello().address());
-  }
-  for (int process = 0; process < topology.processes(); ++process) {
-    setup.set_device(devices[process]);
-    setup.set_threads(process < topology.workers ? WorkerThreads(options, model) : 1);
-    mailbox_.Send(process, header);
-  }
-  ready_.resize(topology.processes());
-  for (int prepared = 0; prepared < topology.processes(); ++prepared) {
+    : model_(model),
+      hosts_(options, model.topology().workers, model.topology().separate_servers,
+             KeyFolder(model, options)),
+      mailbox_(hosts_.TicketOf(kDriver)) {
+  hosts_.Start(mailbox_.Listen(), model.job().proto().cluster().encrypt_tensors());
+  SetUp(options);
+  ready_.resize(model.topology().processes());
+  for (size_t prepared = 0; prepared < ready_.size(); ++prepared) {
     const wire::Header ready = Await().header;
     ready_.at(ready.sender()) = ready.control().ready();
+  }
+}
+
+void Cluster::SetUp(const RunOptions& options) {
+  const std::vector<Seat>& seats = hosts_.seats();
+  wire::Header header;
+  wire::Setup& setup = *header.mutable_control()->mutable_setup() = CommonSetup(options);
+  while (setup.addresses_size() < std::ssize(seats)) setup.add_addresses();
+  for (size_t joined = 0; joined < seats.size(); ++joined) {
+    const wire::Header hello = Await().header;
+    *setup.mutable_addresses(hello.sender()) = hello.control().hello().address();
+    mailbox_.Connect(hello.sender(), hello.control().hello().address());
+  }
+  std::map<int, int> busy;  // By host.
+  for (const int worker : model_.ActiveWorkers()) ++busy[seats[worker].host];
+  for (int process = 0; process < std::ssize(seats); ++process) {
+    const Seat& seat = seats[process];
+    const bool works = process < model_.topology().workers;
+    threads_.push_back(works ? WorkerThreads(options, std::max(1, busy[seat.host]), seat.cores)
+                             : 1);
+    setup.set_threads(threads_.back());
+    setup.set_turn(seat.turn);
+    setup.set_device(ProcessDevice(model_.job(), seat.devices ? seat.devices : options.device,
+                                   works, seat.turn));
+    mailbox_.Send(process, header);
   }
 }
 
@@ -81,7 +78,6 @@ wire::Setup Cluster::CommonSetup(const RunOptions& options) const {
   setup.set_worker_groups(model_.topology().worker_groups);
   setup.set_server_groups(model_.topology().server_groups);
   setup.set_precision(static_cast<int>(ChoosePrecision(options)));
-  setup.set_cache_folder(ReadSiteSettings().cache_folder);
   return setup;
 }
 
@@ -95,21 +91,19 @@ std::vector<std::string> Cluster::WorkerDevices() const {
 }
 
 std::vector<ProcessRecord> Cluster::Processes() const {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
   const int workers = model_.topology().workers;
-  std::vector<ProcessRecord> records = {{"driver", 0, host.data(), getpid()}};
-  for (int process = 0; process < std::ssize(pids_); ++process) {
+  std::vector<ProcessRecord> records = {{"driver", 0, HostName(), getpid()}};
+  for (int process = 0; process < std::ssize(hosts_.seats()); ++process) {
     const bool works = process < workers;
     records.push_back({works ? "worker" : "server", works ? process : process - workers,
-                       host.data(), pids_[process]});
+                       hosts_.seats()[process].host_name, hosts_.seats()[process].pid});
   }
   return records;
 }
 
 void Cluster::Begin(int64_t step, const std::filesystem::path& log_dir) {
   const std::vector<ProcessRecord> records = Processes();
-  for (int process = 0; process < std::ssize(pids_); ++process) {
+  for (int process = 0; process < std::ssize(hosts_.seats()); ++process) {
     const ProcessRecord& record = records[process + 1];
     const std::string name = fmt::format("{}{}.log", record.role, record.rank);
     Order(process, wire::Order::kBegin, step, log_dir.empty() ? "" : log_dir / name);
@@ -130,27 +124,29 @@ void Cluster::OrderWorkers(wire::Order::Kind kind, int64_t step) {
 }
 
 void Cluster::OrderAll(wire::Order::Kind kind) {
-  for (int process = 0; process < std::ssize(pids_); ++process) Order(process, kind, 0);
+  for (int process = 0; process < std::ssize(hosts_.seats()); ++process) Order(process, kind, 0);
+}
+
+std::string Cluster::Name(int process) const {
+  const std::string name = ProcessName(model_.topology(), process);
+  return hosts_.IsOneHost() ? name : name + " on host " + hosts_.seats().at(process).host_name;
 }
 
 std::string Cluster::Describe(const Children::Ending& ending) const {
-  return fmt::format("{} (pid {}) {}",
-                     ProcessName(model_.topology(), static_cast<int>(ending.child)),
-                     pids_[ending.child], ending.how);
+  return fmt::format("{} (pid {}) {}", Name(static_cast<int>(ending.child)),
+                     hosts_.seats()[ending.child].pid, ending.how);
 }
 
 std::optional<Letter> Cluster::Poll() {
   if (StopSignals::Insistent()) throw Interrupted(SIGINT);
-  if (const auto ending = children_.Reap()) throw RunFailed("{}", Describe(*ending));
+  if (const auto ending = hosts_.Reap()) throw RunFailed("{}", Describe(*ending));
   std::optional<Letter> letter = mailbox_.Receive(std::chrono::milliseconds(100));
   if (letter && letter->header.control().has_failure()) {
     const wire::Failure& failure = letter->header.control().failure();
-    // Bad input is the same for all, and its message says where it is.
-    if (failure.kind() == static_cast<int>(Error::Kind::kBadInput)) {
-      throw BadInput("{}", failure.message());
-    }
-    throw RunFailed("{}: {}", ProcessName(model_.topology(), letter->header.sender()),
-                    failure.message());
+    const auto kind = static_cast<Error::Kind>(failure.kind());
+    // On one host, bad input is the same for all, and its message says where it is.
+    if (kind == Error::Kind::kBadInput && hosts_.IsOneHost()) throw Error(kind, failure.message());
+    throw Error(kind, fmt::format("{}: {}", Name(letter->header.sender()), failure.message()));
   }
   return letter;
 }
@@ -180,11 +176,12 @@ std::map<int, wire::Done> Cluster::Run(wire::Order::Kind kind, int64_t step,
 void Cluster::Exit() {
   constexpr double kPatienceSeconds = 30;
   OrderAll(wire::Order::kExit);
-  for (const Stopwatch watch; !children_.AllEnded() && watch.seconds() < kPatienceSeconds;) {
-    const auto ending = children_.Reap();
+  for (const Stopwatch watch; !hosts_.AllEnded() && watch.seconds() < kPatienceSeconds;) {
+    const auto ending = hosts_.Reap();
     if (!ending) usleep(1000);
     if (ending && !ending->clean) throw RunFailed("at the end, {}", Describe(*ending));
   }
+  hosts_.MarkSuccess();
 }
 
 }  // namespace lionet

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "comm/mailbox.h"
-#include "driver/children.h"
+#include "driver/hosts.h"
 #include "driver/stop_signals.h"
 #include "lionet/run.h"
 #include "store/workspace.h"
@@ -24,6 +24,7 @@ class Cluster {
   Cluster(const Model& model, const RunOptions& options);
 
   const wire::Ready& ready(int process) const { return ready_.at(process); }
+  int threads(int process) const { return threads_.at(process); }
   // The different devices of the workers, and why `auto` passed others over.
   std::vector<std::string> WorkerDevices() const;
   std::vector<ProcessRecord> Processes() const;
@@ -49,30 +50,19 @@ class Cluster {
   void Exit();
 
  private:
-  // A private folder for the job's sockets. Only its owner can reach them, and no port is opened.
-  class SocketFolder {
-   public:
-    SocketFolder();
-    SocketFolder(const SocketFolder&) = delete;
-    SocketFolder& operator=(const SocketFolder&) = delete;
-    ~SocketFolder();
-    std::string Address(int process) const;
-
-   private:
-    std::filesystem::path path_;
-  };
-
   Letter Await();
   wire::Setup CommonSetup(const RunOptions& options) const;
   void Order(int process, wire::Order::Kind kind, int64_t step, const std::string& log_path = "");
+  void SetUp(const RunOptions& options);
+  // "worker 1", with its host if the job has several.
+  std::string Name(int process) const;
   std::string Describe(const Children::Ending& ending) const;
 
   const Model& model_;
   StopSignals signals_;
-  SocketFolder folder_;
+  Hosts hosts_;
   Mailbox mailbox_;
-  Children children_;
-  std::vector<pid_t> pids_;
+  std::vector<int> threads_;
   std::vector<wire::Ready> ready_;
 };
 

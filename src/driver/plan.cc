@@ -1,20 +1,16 @@
 #include "driver/plan.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <limits>
-#include <sstream>
 
 #include "base/fail.h"
 #include "base/plugins.h"
 #include "base/text.h"
-#include "runtime/devices.h"
+#include "driver/agent.h"
+#include "driver/launchers.h"
 
 namespace lionet {
 namespace {
-
-constexpr int kMaxProcesses = 256;  // On one host.
 
 int BatchShards(const Job& job, int workers, std::optional<int> saved_shards) {
   const ClusterProto& cluster = job.proto().cluster();
@@ -49,10 +45,16 @@ Job LoadJob(const RunOptions& options) {
 Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
                         std::optional<int> saved_shards) {
   const ClusterProto& cluster = job.proto().cluster();
+  // Misspelt options are refused here, before anything is launched.
+  if (options.device) ParseDeviceList(*options.device);
+  ChoosePrecision(options);
   Topology topology;
   // --workers asks for one group in place of the job's, and so does a test.
   const bool as_in_job = !options.workers && task != Task::kTest;
-  const int group_size = options.workers.value_or(cluster.nworkers_per_group());
+  const int slots = PlanLaunch(options).Slots();
+  const bool job_counts = cluster.has_nworkers_per_group() || cluster.has_nworker_groups();
+  const int group_size =
+      options.workers.value_or(slots > 0 && !job_counts ? slots : cluster.nworkers_per_group());
   const auto product = [](int64_t a, int64_t b) {
     return static_cast<int>(std::min<int64_t>(a * b, std::numeric_limits<int>::max()));
   };
@@ -77,35 +79,21 @@ Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
   return topology;
 }
 
-std::string ProcessDevice(const Job& job, const RunOptions& options, const Topology& topology,
-                          int process) {
-  if (process >= topology.workers) {
-    // Another kind of device might round an update differently from a hosted server.
-    return job.proto().deterministic() ? ProcessDevice(job, options, topology, 0) : "cpu";
-  }
-  if (options.device) {
-    std::vector<std::string> requests;
-    std::istringstream list(*options.device + ",");
-    for (std::string request; std::getline(list >> std::ws, request, ',');) {
-      ParseDeviceRequest(request);
-      requests.push_back(request);
-    }
-    return requests[process % requests.size()];
+std::string ProcessDevice(const Job& job, const std::optional<std::string>& list, bool works,
+                          int turn) {
+  // Another kind of device might round an update differently from a hosted server.
+  if (!works) return job.proto().deterministic() ? ProcessDevice(job, list, true, 0) : "cpu";
+  if (list) {
+    const std::vector<std::string> requests = ParseDeviceList(*list);
+    return requests[turn % requests.size()];
   }
   const auto& gpus = job.proto().gpu();
   if (gpus.empty()) return "auto";
-  return process < gpus.size() ? fmt::format("cuda:{}", gpus[process]) : "cpu";
+  return turn < gpus.size() ? fmt::format("cuda:{}", gpus[turn]) : "cpu";
 }
 
-int WorkerThreads(const RunOptions& options, int workers) {
-  cpu_set_t cores;
-  CPU_ZERO(&cores);
-  sched_getaffinity(0, sizeof cores, &cores);
-  return std::max(1, options.threads.value_or(CPU_COUNT(&cores) / workers));
-}
-
-int WorkerThreads(const RunOptions& options, const Model& model) {
-  return WorkerThreads(options, static_cast<int>(model.ActiveWorkers().size()));
+int WorkerThreads(const RunOptions& options, int workers, std::optional<int> cores) {
+  return std::max(1, options.threads.value_or(cores.value_or(UsableCores()) / workers));
 }
 
 Precision ChoosePrecision(const RunOptions& options) {

@@ -18,13 +18,14 @@ Job LoadJob(const RunOptions& options);
 Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
                         std::optional<int> saved_shards = std::nullopt);
 
-// What a process is asked to open, such as "cuda:1" or "auto".
-std::string ProcessDevice(const Job& job, const RunOptions& options, const Topology& topology,
-                          int process);
+// What a worker or a server is asked to open, such as "cuda:1" or "auto". `list` is its host's or
+// --device, and `turn` its place among the processes of that host.
+std::string ProcessDevice(const Job& job, const std::optional<std::string>& list, bool works,
+                          int turn);
 
-// `--threads`, by default the usable cores divided among the workers.
-int WorkerThreads(const RunOptions& options, int workers);
-int WorkerThreads(const RunOptions& options, const Model& model);
+// `--threads`, by default a host's usable cores (unless given, this one's) divided among its
+// workers.
+int WorkerThreads(const RunOptions& options, int workers, std::optional<int> cores = std::nullopt);
 
 Precision ChoosePrecision(const RunOptions& options);
 

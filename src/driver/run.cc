@@ -8,6 +8,7 @@
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "driver/cluster.h"
+#include "driver/job_list.h"
 #include "driver/origin.h"
 #include "driver/output_files.h"
 #include "driver/plan.h"
@@ -59,7 +60,8 @@ class Supervisor {
         outputs_(outputs),
         facts_(facts),
         reports_(model),
-        collector_(model) {}
+        collector_(model),
+        listing_(model.job().proto().name(), workspace.root(), model.job().proto().train_steps()) {}
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor() { ClearProgress(); }
@@ -96,6 +98,7 @@ class Supervisor {
     const wire::Header& header = letter->header;
     if (header.has_done()) ++done_;
     if (header.has_rows()) outputs_.Add(*letter);
+    if (header.has_progress()) listing_.NoteStep(header.progress().step());
     if (header.has_held()) OnHeld(header.held().step());
     if (header.has_progress()) ShowProgress(reports_.AddProgress(header.progress()));
     if (header.has_state()) {
@@ -132,6 +135,7 @@ class Supervisor {
   RunFacts facts_;
   Reports reports_;
   StateCollector collector_;
+  JobListing listing_;
   int64_t end_step_ = 0;
   int64_t saved_step_ = -1;
   int done_ = 0;
@@ -191,7 +195,7 @@ TrainResult Train(const RunOptions& options) {
 
   OutputFiles outputs(model);
   Cluster cluster(model, options);
-  const RunFacts facts{WorkerThreads(options, model), cluster.ready(0).training_records()};
+  const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records()};
   Supervisor supervisor(model, cluster, workspace, outputs, facts);
   int64_t first_step = 0;
   {

@@ -73,8 +73,7 @@ std::string ReadTextFile(const std::string& path, const char* what) {
   return text;
 }
 
-void ParseText(const TextName& name, std::string text, pb::Message& message,
-               pb::TextFormat::ParseInfoTree& lines) {
+std::string PlainText(const TextName& name, std::string text) {
   if (text.size() > kMaxTextBytes) {
     throw BadInput("{}: the text is past the limit of {}. Is this the right file?", name.name,
                    FormatBytes(kMaxTextBytes));
@@ -87,7 +86,12 @@ void ParseText(const TextName& name, std::string text, pb::Message& message,
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
   }
+  return text;
+}
 
+void ParseText(const TextName& name, std::string text, pb::Message& message,
+               pb::TextFormat::ParseInfoTree& lines) {
+  text = PlainText(name, std::move(text));
   FirstError errors;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);

@@ -24,6 +24,9 @@ struct TextName {
 // The contents of a file of at most kMaxTextBytes. `what` is for messages: "job file".
 std::string ReadTextFile(const std::string& path, const char* what);
 
+// Without a byte-order mark, and with a line feed after each line. Throws if it is long or binary.
+std::string PlainText(const TextName& name, std::string text);
+
 // Replaces `message` with what `text` says, and records each field's line in `lines`.
 void ParseText(const TextName& name, std::string text, google::protobuf::Message& message,
                google::protobuf::TextFormat::ParseInfoTree& lines);

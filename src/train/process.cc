@@ -1,11 +1,14 @@
 #include "train/process.h"
 
 #include <glog/logging.h>
+#include <unistd.h>
 
 #include <optional>
 
 #include "base/fail.h"
+#include "base/logging.h"
 #include "base/plugins.h"
+#include "job/site.h"
 #include "train/roles.h"
 
 namespace lionet {
@@ -19,21 +22,22 @@ Letter Await(Mailbox& mailbox) {
 
 }  // namespace
 
-int RunProcess(int number, const std::string& address, const std::string& driver_address) {
+int RunProcess(const wire::Ticket& ticket) {
+  const int number = ticket.number();
   std::optional<Roles> roles;  // It outlives the mailbox, whose frames may borrow its memory.
-  Mailbox mailbox(number, address);
-  mailbox.Connect(kDriver, driver_address);
+  Mailbox mailbox(ticket);
+  mailbox.Connect(kDriver, ticket.driver());
   wire::Header header;
   wire::Control& control = *header.mutable_control();
-  control.mutable_hello()->set_address(address);
-  mailbox.Send(kDriver, header);
   try {
+    *control.mutable_hello()->mutable_address() = mailbox.Listen();
+    mailbox.Send(kDriver, header);
     const wire::Setup setup = Await(mailbox).header.control().setup();
     for (int process = 0; process < setup.addresses_size(); ++process) {
       if (process != number) mailbox.Connect(process, setup.addresses(process));
     }
     for (const std::string& plugin : setup.plugins()) LoadPlugin(plugin);
-    roles.emplace(number, setup, number, mailbox);
+    roles.emplace(number, setup, setup.turn(), mailbox);
     *control.mutable_ready() = roles->Readiness();
     mailbox.Send(kDriver, header);
     roles->Run();
@@ -46,6 +50,15 @@ int RunProcess(int number, const std::string& address, const std::string& driver
     mailbox.Send(kDriver, header);
   }
   for (;;) Await(mailbox);  // To exit now could lose the message. The driver ends this process.
+}
+
+void StartProcessLog(const std::filesystem::path& path) {
+  for (const std::filesystem::path& folder :
+       {path.parent_path(), ReadSiteSettings().state_folder / "log"}) {
+    std::error_code ignored;
+    std::filesystem::create_directories(folder, ignored);
+    if (access(folder.c_str(), W_OK) == 0) return StartLog(folder / path.filename());
+  }
 }
 
 }  // namespace lionet

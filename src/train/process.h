@@ -1,12 +1,18 @@
 // The life of a worker's or a server's process.
 #pragma once
 
-#include <string>
+#include <filesystem>
+
+#include "comm/control.pb.h"
 
 namespace lionet {
 
-// Joins the driver that listens at `driver_address` as process `number`, and obeys it to the end.
+// Joins the driver that the ticket names, and obeys it to the end.
 // An error goes to the driver, which reports it once for the whole job.
-int RunProcess(int number, const std::string& address, const std::string& driver_address);
+int RunProcess(const wire::Ticket& ticket);
+
+// `path` is in the workspace. A host that does not share that makes the folder for itself or, if it
+// may not, takes one in the user's home.
+void StartProcessLog(const std::filesystem::path& path);
 
 }  // namespace lionet

@@ -3,8 +3,9 @@
 #include <glog/logging.h>
 
 #include "base/fail.h"
-#include "base/logging.h"
+#include "job/site.h"
 #include "train/fit.h"
+#include "train/process.h"
 
 namespace lionet {
 namespace {
@@ -42,7 +43,7 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox)
       choice_(ChooseDevice(setup.device(), turn)),
       device_(OpenDevice(choice_.device,
                          {static_cast<Precision>(setup.precision()), job_.proto().deterministic(),
-                          setup.threads(), setup.cache_folder()})),
+                          setup.threads(), ReadSiteSettings().cache_folder})),
       station_{model_, process, device_, mailbox, outbox_, [this](bool wait) { ServeMail(wait); }},
       clocks_(station_) {
   if (model_.IsActive(process)) RequireFit(model_, process, choice_.device);
@@ -117,7 +118,7 @@ void Roles::Dispatch(const Letter& letter) {
 void Roles::Accept(const wire::Order& order) {
   switch (order.kind()) {
     case wire::Order::kBegin:
-      if (!order.log_path().empty()) StartLog(order.log_path());
+      if (!order.log_path().empty()) StartProcessLog(order.log_path());
       LOG(INFO) << "starting at step " << order.step() << " on " << Describe(choice_.device);
       ++station_.generation;
       if (worker_) worker_->Begin(order.step());

@@ -1,0 +1,15 @@
+#!/bin/bash
+# A sample Slurm batch script: sbatch train.sbatch JOB [OPTION...]
+# Each task becomes a worker. For GPUs add --gpus-per-node, with as many as a node has tasks.
+#SBATCH --job-name=lionet
+#SBATCH --nodes=3
+#SBATCH --ntasks-per-node=1
+#SBATCH --time=04:00:00
+# A minute before the time is up the driver is asked to stop, and saves a checkpoint.
+#SBATCH --signal=B:TERM@60
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# Not under srun: Lionet finds the allocation, and runs srun itself for the other nodes.
+# With --resume, this one script serves a first start and every later one.
+exec lionet train --resume "$@"

@@ -1,0 +1,242 @@
+#include "driver/launchers.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <sstream>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "comm/network.h"
+#include "job/site.h"
+
+namespace lionet {
+namespace {
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// Inside `srun -n 8 lionet ...`, each task is a job of its own, as in a sweep.
+bool OwnsSlurmAllocation() {
+  return !Variable("SLURM_JOB_NODELIST").empty() &&
+         std::atoi(Variable("SLURM_STEP_NUM_TASKS").c_str()) <= 1;
+}
+
+std::vector<std::string> SlurmNodes() {
+  const std::string list = Variable("SLURM_JOB_NODELIST");
+  if (list == Variable("SLURMD_NODENAME")) return {list};  // A container may have no scontrol.
+  Launch scontrol({"scontrol", "show", "hostnames", list}, "");
+  std::vector<std::string> nodes;
+  for (bool ended = false; !ended; usleep(1000)) {
+    ended = scontrol.Ending().has_value();
+    for (const std::string& node : scontrol.TakeLines()) nodes.push_back(node);
+  }
+  return nodes;
+}
+
+std::vector<Host> SlurmHosts() {
+  if (Variable("SLURM_JOB_NODELIST").empty()) {
+    throw BadInput("--launcher slurm needs an allocation; run under sbatch or salloc");
+  }
+  const std::vector<std::string> nodes = SlurmNodes();
+  // Unless tasks were asked for, Slurm counts one for each core of a node.
+  const bool has_tasks = !(Variable("SLURM_NTASKS") + Variable("SLURM_NTASKS_PER_NODE")).empty();
+  const std::vector<int> tasks = has_tasks ? ParseSlurmCounts(Variable("SLURM_TASKS_PER_NODE"))
+                                           : std::vector<int>(nodes.size(), 1);
+  if (tasks.size() != nodes.size()) {
+    throw RunFailed("SLURM_TASKS_PER_NODE counts {}, but `scontrol show hostnames` says: {}",
+                    Counted(std::ssize(tasks), "node"), Join(nodes));
+  }
+  std::vector<Host> hosts;
+  for (size_t i = 0; i < nodes.size(); ++i) hosts.push_back({nodes[i], tasks[i]});
+  return hosts;
+}
+
+Launcher ChooseLauncher(const RunOptions& options) {
+  if (!options.launcher) {
+    if (options.hostfile) return Launcher::kSsh;
+    return OwnsSlurmAllocation() && !options.join ? Launcher::kSlurm : Launcher::kLocal;
+  }
+  const std::map<std::string, Launcher> launchers = {{"local", Launcher::kLocal},
+                                                     {"ssh", Launcher::kSsh},
+                                                     {"slurm", Launcher::kSlurm},
+                                                     {"mpi", Launcher::kMpi}};
+  if (const auto found = launchers.find(*options.launcher); found != launchers.end()) {
+    return found->second;
+  }
+  throw BadInput("there is no launcher '{}'; use local, ssh, slurm or mpi, or else --join",
+                 *options.launcher);
+}
+
+std::vector<Host> ListHosts(Launcher launcher, const std::optional<std::string>& hostfile) {
+  if (launcher == Launcher::kLocal) {
+    if (hostfile) throw BadInput("--launcher local runs on this host, so it takes no --hostfile");
+    return {};
+  }
+  if (hostfile) return ReadHostFile(*hostfile);
+  if (launcher == Launcher::kSlurm || OwnsSlurmAllocation()) return SlurmHosts();
+  if (const std::string nodes = Variable("PBS_NODEFILE"); !nodes.empty())
+    return ReadHostFile(nodes);
+  return ReadHostFile(ReadSiteSettings().folder / "hostfile");
+}
+
+// Between single quotes nothing is special to a shell, except a backslash to fish.
+std::string ShellWord(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : text) {
+    word += letter == '\'' || letter == '\\' ? fmt::format("'\\{}'", letter) : std::string{letter};
+  }
+  return word + "'";
+}
+
+}  // namespace
+
+int LaunchPlan::Slots() const {
+  int slots = joining_slots;
+  for (const Host& host : hosts) slots += host.slots;
+  return slots;
+}
+
+bool LaunchPlan::IsDriversHost(const Host& host) const {
+  // A driver that Slurm did not start is outside the allocation, whichever host it is on.
+  if (const std::string node = Variable("SLURMD_NODENAME");
+      launcher == Launcher::kSlurm || host.name == node) {
+    return host.name == node;
+  }
+  const passwd* self = getpwuid(getuid());
+  return (host.user.empty() || (self != nullptr && host.user == self->pw_name)) &&
+         IsOwnHost(host.name);
+}
+
+LaunchPlan PlanLaunch(const RunOptions& options) {
+  const Launcher launcher = ChooseLauncher(options);
+  return {launcher, ListHosts(launcher, options.hostfile), options.join.value_or(0)};
+}
+
+std::vector<int> ParseSlurmCounts(const std::string& text) {
+  std::vector<int> counts;
+  std::istringstream list(text);
+  for (std::string entry; std::getline(list, entry, ',');) {
+    int count = 0;
+    int times = 1;
+    std::sscanf(entry.c_str(), "%6d(x%6d)", &count, &times);
+    if (count < 1 || count > kMaxSlots || times < 1) {
+      throw BadInput("SLURM_TASKS_PER_NODE is '{}', but Lionet takes from 1 to {} tasks a node",
+                     text, kMaxSlots);
+    }
+    counts.insert(counts.end(), times, count);
+  }
+  return counts;
+}
+
+std::vector<int> DealSlots(int workers, int servers, int slots) {
+  std::vector<int> dealt;
+  for (const int count : {workers, servers}) {
+    const int taken = static_cast<int>(dealt.size());
+    for (int rank = 0; rank < count; ++rank) {
+      dealt.push_back(taken + count <= slots ? taken + rank : int64_t{rank} * slots / count);
+    }
+  }
+  return dealt;
+}
+
+std::vector<std::string> AfterProfile(const std::filesystem::path& profile,
+                                      const std::vector<std::string>& command) {
+  // The profile must neither eat the key nor, by `set --`, change the command. A leading ~/ in the
+  // program's path is that host's home.
+  std::vector<std::string> wrapped = {
+      "bash", "-c",
+      R"(lionet_command=("${1/#\~\//$HOME/}" "${@:2}"); [ ! -r "$0" ] || . "$0" </dev/null; )"
+      R"(exec "${lionet_command[@]}")",
+      std::filesystem::absolute(profile)};
+  wrapped.insert(wrapped.end(), command.begin(), command.end());
+  return wrapped;
+}
+
+std::vector<std::string> OnHost(Launcher launcher, const Host& host,
+                                const std::vector<std::string>& command) {
+  const std::string login = host.user.empty() ? host.name : host.user + "@" + host.name;
+  std::vector<std::string> words;
+  if (launcher == Launcher::kSsh) {
+    std::ranges::transform(command, std::back_inserter(words), ShellWord);
+    // BatchMode fails where ssh would ask, for a password or about an unknown host key.
+    return {"ssh",
+            "-T",
+            "-o",
+            "BatchMode=yes",
+            "-o",
+            "ConnectTimeout=6",
+            "--",
+            login,
+            "exec " + Join(words, " ")};
+  }
+  if (launcher == Launcher::kSlurm) {
+    // One task, which is to have all of the allocation's cores and GPUs on that node.
+    words = {"srun",
+             "--nodes=1",
+             "--ntasks=1",
+             "--ntasks-per-node=1",
+             "--nodelist=" + host.name,
+             "--overlap",
+             "--whole",
+             "--cpu-bind=none",
+             "--mpi=none",
+             "--job-name=lionet-agent"};
+  } else {
+    words = {"mpirun", "-n", "1", "--host", login, "--bind-to", "none"};
+  }
+  words.insert(words.end(), command.begin(), command.end());
+  return words;
+}
+
+Launch::Launch(const std::vector<std::string>& command, const std::string& input)
+    : program_(command.at(0)) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) {
+    throw RunFailed("cannot make a pipe: {}", std::strerror(errno));
+  }
+  output_ = ends[0];
+  fcntl(output_, F_SETFL, O_NONBLOCK);
+  try {
+    child_.SpawnDetached(command, input, ends[1]);
+  } catch (const Error&) {
+    for (const int end : ends) close(end);
+    throw;
+  }
+  close(ends[1]);
+}
+
+Launch::~Launch() { close(output_); }
+
+std::vector<std::string> Launch::TakeLines() {
+  std::string text(size_t{1} << 16, 0);  // As much as a pipe holds.
+  text.resize(std::max<ssize_t>(0, read(output_, text.data(), text.size())));
+  std::vector<std::string> lines;
+  for (const char letter : ending_ ? text + '\n' : text) {
+    if (letter != '\n' && letter != '\r') {
+      unfinished_line_ += letter;
+    } else if (!unfinished_line_.empty()) {
+      lines.push_back(std::exchange(unfinished_line_, {}));
+    }
+  }
+  return lines;
+}
+
+const std::optional<std::string>& Launch::Ending() {
+  if (const auto ending = child_.Reap()) ending_ = program_ + " " + ending->how;
+  return ending_;
+}
+
+void Launch::Terminate() const { child_.Signal(SIGTERM); }
+
+}  // namespace lionet
