@@ -61,8 +61,8 @@ endif
 if HAVE_CUDA
 lib_LTLIBRARIES += liblionet-cuda.la
 liblionet_cuda_la_SOURCES =
-liblionet_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDNN_CFLAGS) $(CUDA_CFLAGS)
-liblionet_cuda_la_LIBADD = $(MODULE_LIBS) $(CUDNN_LIBS) $(CUDA_LIBS)
+liblionet_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDNN_CFLAGS) $(NCCL_CFLAGS) $(CUDA_CFLAGS)
+liblionet_cuda_la_LIBADD = $(MODULE_LIBS) $(CUDNN_LIBS) $(NCCL_LIBS) $(CUDA_LIBS)
 liblionet_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)
 EXTRA_liblionet_cuda_la_DEPENDENCIES = liblionet.la
 include src/backend/cuda/Makefile.inc

@@ -9,13 +9,14 @@ AM_SILENT_RULES([yes])
 
 LIONET_FEATURE([cuda], [build the CUDA back end])
 LIONET_FEATURE([cudnn], [use cuDNN 9 in the CUDA back end; implies --enable-cuda])
+LIONET_FEATURE([nccl], [let CUDA workers sum gradients with NCCL; implies --enable-cuda])
 LIONET_FEATURE([opencl], [build the OpenCL back end])
 LIONET_FEATURE([debug], [-O0 -g, assertions, and a device sync after each kernel])
 LIONET_FEATURE([sanitizers], [build with AddressSanitizer and UndefinedBehaviorSanitizer])
 LIONET_FEATURE([werror], [make compiler warnings errors])
-AS_IF([test "$enable_cudnn" = yes], [
+AS_IF([test "$enable_cudnn" = yes || test "$enable_nccl" = yes], [
   AS_IF([test "$enable_cuda" = no && test "$lionet_cuda_given" = yes],
-        [AC_MSG_ERROR([--enable-cudnn needs CUDA; drop it or --disable-cuda])])
+        [AC_MSG_ERROR([--enable-cudnn and --enable-nccl need CUDA; drop them or --disable-cuda])])
   enable_cuda=yes])
 
 LIONET_COMPILER
@@ -66,10 +67,12 @@ AS_IF([test "$enable_opencl" = yes], [
   AC_DEFINE([CL_TARGET_OPENCL_VERSION], [120], [The OpenCL API that the back end is written for.])])
 AS_IF([test "$enable_cuda" = yes], [LIONET_CUDA])
 AS_IF([test "$enable_cudnn" = yes], [LIONET_CUDNN])
+AS_IF([test "$enable_nccl" = yes], [LIONET_NCCL])
 LIONET_STOP_IF_MISSING
 
 AM_CONDITIONAL([HAVE_CUDA], [test "$enable_cuda" = yes])
 AM_CONDITIONAL([HAVE_CUDNN], [test "$enable_cudnn" = yes])
+AM_CONDITIONAL([HAVE_NCCL], [test "$enable_nccl" = yes])
 AM_CONDITIONAL([HAVE_OPENCL], [test "$enable_opencl" = yes])
 AM_CONDITIONAL([HAVE_KERNELS], [test "$enable_cuda" = yes || test "$enable_opencl" = yes])
 AM_CONDITIONAL([HAVE_DNNL], [test "$have_dnnl" = yes])

@@ -39,6 +39,17 @@ AC_DEFUN([LIONET_CUDNN], [
                    [libcudnn9-dev is in NVIDIA's apt repository.])])
   _LIONET_CUDNN_FRONTEND])
 
+AC_DEFUN([LIONET_NCCL], [
+  LIONET_WITH([nccl], [find NCCL under DIR])
+  NCCL_CFLAGS=$CUDA_CFLAGS NCCL_LIBS="-lnccl $CUDA_LIBS"
+  LIONET_USE_PREFIX([NCCL], [$lionet_prefix])
+  LIONET_PROBE([nccl], [NCCL], [#include <nccl.h>], [ncclGetLastError(0);])
+  AS_IF([test "$have_nccl" = yes], [
+    AC_DEFINE([HAVE_NCCL], [1], [The CUDA back end has NCCL.])
+    LIONET_HEADER_VERSION([lionet_nccl_version], [$NCCL_CFLAGS], [nccl.h], [NCCL_MAJOR NCCL_MINOR])
+  ], [
+    LIONET_MISSING([NCCL], [libnccl-dev], [libnccl-dev is in NVIDIA's apt repository.])])])
+
 dnl NVIDIA's headers for the graph API: beside cuDNN's, or where pip has put them.
 AC_DEFUN([_LIONET_CUDNN_FRONTEND], [
   LIONET_WITH([cudnn-frontend], [cudnn-frontend's headers are in DIR/include (default: pip's folder)])

@@ -72,6 +72,7 @@ AC_DEFUN([LIONET_SUMMARY], [
   AC_SUBST([SUMMARY_COMPILER], [`$CXX --version | $SED 1q`])
   AC_SUBST([SUMMARY_CUDA], [${lionet_cuda_version:-no}])
   AC_SUBST([SUMMARY_CUDNN], [${lionet_cudnn_version:-no}])
+  AC_SUBST([SUMMARY_NCCL], [${lionet_nccl_version:-no}])
   SUMMARY_DNNL=no
   AS_IF([test "$have_dnnl" = yes], [
     LIONET_HEADER_VERSION([SUMMARY_DNNL], [$DNNL_CFLAGS], [oneapi/dnnl/dnnl_version.h],

@@ -223,6 +223,7 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
     SendRows(phase, pass, {done.first - positions.first, done.end - positions.first},
              positions.size());
     if ((item + 1) % kStepsBetweenDrains == 0) runner.Drain();
+    station_.serve_mail(false);  // Other groups go on, and may need this process's server.
   }
   wire::Header header;
   *header.mutable_report() = runner.Sums(step_);

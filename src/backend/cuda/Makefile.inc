@@ -7,10 +7,14 @@ liblionet_cuda_la_SOURCES += \
   src/backend/cuda/cublas.cc \
   src/backend/cuda/cublas.h \
   src/backend/cuda/cudnn.h \
+  src/backend/cuda/downloader.cc \
+  src/backend/cuda/downloader.h \
   src/backend/cuda/family.h \
+  src/backend/cuda/nccl_collective.h \
   src/backend/cuda/provider.cc \
   src/backend/cuda/shared_kernels.cc \
   src/backend/cuda/shared_kernels.h \
+  src/backend/cuda/side_stream.h \
   src/backend/cuda/status.h \
   src/backend/cuda/trial.cc \
   src/backend/cuda/trial.h \
@@ -20,6 +24,9 @@ liblionet_cuda_la_SOURCES += \
   src/backend/cuda/uploader.h
 if HAVE_CUDNN
 liblionet_cuda_la_SOURCES += src/backend/cuda/cudnn.cc
+endif
+if HAVE_NCCL
+liblionet_cuda_la_SOURCES += src/backend/cuda/nccl_collective.cc
 endif
 
 test_lionet_test_SOURCES += test/backend/cuda/cuda_test.cc

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/cuda/capture.h"
+#include "backend/cuda/nccl_collective.h"
 #include "base/build_info.h"
 #include "base/text.h"
 
@@ -22,11 +23,9 @@ constexpr bool kSyncAfterEachKernel = false;
   return setting == nullptr || std::string_view(setting) != "0";
 }
 
-cudaStream_t MakeStream(int device) {
+Stream MakeStreamOn(int device) {
   Check(cudaSetDevice(device), "open the device");
-  cudaStream_t stream = nullptr;
-  Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return stream;
+  return MakeStream();
 }
 
 // Where nothing may be timed. Up to 64 channels, cuDNN's first float32 choice took 1.4 to 4.7 times
@@ -108,8 +107,9 @@ CudaBackend::CudaBackend(DeviceInfo info, const cudaDeviceProp& device,
                          const BackendOptions& options)
     : info_(std::move(info)),
       options_(options),
-      stream_(MakeStream(info_.index)),
+      stream_(MakeStreamOn(info_.index)),
       uploader_(stream_.get()),
+      downloader_(stream_.get()),
       shared_(device, stream_.get(), options.cache_folder),
       tuner_(stream_.get(), options,
              fmt::format("Lionet {}, {}, {}", Version(), info_.name, Libraries())) {}
@@ -200,6 +200,11 @@ void CudaBackend::Download(Buffer from, std::span<std::byte> to) {
   Finish();
 }
 
+std::shared_ptr<Readout> CudaBackend::StartDownload(Buffer from) {
+  Select();
+  return downloader_.Start(from);
+}
+
 void CudaBackend::Copy(Buffer from, Buffer to) {
   Check(cudaMemcpyAsync(Address(to), Address(from), from.size, cudaMemcpyDeviceToDevice, Select()),
         "copy on the device");
@@ -212,6 +217,15 @@ std::function<void()> CudaBackend::Capture(std::function<void()> enqueue) {
   const auto graph = std::make_shared<Graph>(CaptureGraph(Select(), enqueue));
   return [this, graph] { Check(cudaGraphLaunch(graph->get(), Select()), "launch a graph"); };
 }
+
+#ifdef HAVE_NCCL
+std::string CudaBackend::NewCollectiveId() { return NewNcclId(); }
+
+std::unique_ptr<Collective> CudaBackend::JoinCollective(const std::string& id, int rank,
+                                                        int members) {
+  return JoinNccl(id, rank, members, Select());
+}
+#endif
 
 cudaStream_t CudaBackend::Select() const {
   Check(cudaSetDevice(info_.index), "select the device");

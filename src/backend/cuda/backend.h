@@ -10,6 +10,7 @@
 
 #include "backend/cuda/cublas.h"
 #include "backend/cuda/cudnn.h"
+#include "backend/cuda/downloader.h"
 #include "backend/cuda/shared_kernels.h"
 #include "backend/cuda/tuner.h"
 #include "backend/cuda/uploader.h"
@@ -31,9 +32,14 @@ class CudaBackend : public Backend {
   Allocation Allocate(uint64_t bytes) override;
   void Upload(std::span<const std::byte> from, Buffer to) override;
   void Download(Buffer from, std::span<std::byte> to) override;
+  std::shared_ptr<Readout> StartDownload(Buffer from) override;
   void Copy(Buffer from, Buffer to) override;
   void Finish() override;
   std::function<void()> Capture(std::function<void()> enqueue) override;
+#ifdef HAVE_NCCL
+  std::string NewCollectiveId() override;
+  std::unique_ptr<Collective> JoinCollective(const std::string& id, int rank, int members) override;
+#endif
 
   // All that Prepare chooses among, the shared kernels last. `signature` outlives the families.
   std::vector<Family> Families(const Signature& signature);
@@ -48,8 +54,9 @@ class CudaBackend : public Backend {
 
   DeviceInfo info_;
   BackendOptions options_;
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Stream stream_;
   Uploader uploader_;
+  Downloader downloader_;
   SharedKernels shared_;
   Tuner tuner_;
   // Each library starts when it is first needed.
