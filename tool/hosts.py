@@ -223,7 +223,8 @@ SlurmdSpoolDir={self.folder}/spool-%n
                 f"{'127.0.1.1' if other == name else self.address(other)} {other}\n"
                 for other in self.names),
             "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-            "passwd": f"root:*:0:0::{self.home}:/bin/sh\nsshd:*:65533:65533::/run/sshd:/bin/false\n",
+            "passwd": f"root:*:0:0::{self.home}:/bin/sh\n"
+                      "sshd:*:65533:65533::/run/sshd:/bin/false\n",
         }
         for file, text in files.items():
             (self.folder / f"{name}-{file}").write_text(text)
@@ -238,10 +239,12 @@ SlurmdSpoolDir={self.folder}/spool-%n
             ip link set decoy up""")
         card = self.card(name)
         # Outside the hosts' process namespaces, where both holders have a pid.
-        subprocess.run(["nsenter", f"--net=/proc/{self._holders['switch'].pid}/ns/net", "ip", "link",
-                        "add", name, "up", "master", "bridge0", "type", "veth", "peer", "name",
-                        card, "netns", str(self._holders[name].pid)], check=True)
-        self._shell(name, f"ip address add {self.address(name)}/24 dev {card}; ip link set {card} up")
+        cable = f"{name} up master bridge0 type veth peer {card} netns {self._holders[name].pid}"
+        subprocess.run(["nsenter", f"--net=/proc/{self._holders['switch'].pid}/ns/net", "ip",
+                        "link", "add", *cable.split()], check=True)
+        self._shell(name, f"""
+            ip address add {self.address(name)}/24 dev {card}
+            ip link set {card} up""")
 
     def _daemon(self, host: str, program: str, *arguments: object) -> None:
         with (self.folder / f"{host}-{program}.log").open("w") as log:

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include <fstream>
+#include <deque>
 #include <iostream>
 #include <sstream>
 
@@ -13,6 +13,7 @@
 #include "comm/agent_link.h"
 #include "comm/mailbox.h"
 #include "comm/network.h"
+#include "driver/agents.h"
 #include "driver/children.h"
 #include "driver/console.h"
 #include "driver/host_file.h"
@@ -64,35 +65,44 @@ class Agent {
         if (children_.AllEnded()) throw Interrupted(StopSignals::Received());
         news.set_stop(true);
         driver_.Send(news);
-      } else if (const auto order = driver_.Receive(std::chrono::milliseconds(50))) {
+      } else if (const auto order =
+                     driver_.Receive(std::chrono::milliseconds(waiting_.empty() ? 50 : 0))) {
         if (order->has_dismiss()) return order->dismiss();
-        if (order->has_start()) Start(order->start());
+        if (order->has_start()) Accept(order->start());
+      } else if (!waiting_.empty()) {
+        StartNext();
       }
     }
   }
 
  private:
-  void Start(const wire::Start& start) {
+  void Accept(const wire::Start& start) {
     // A host without the driver's working directory may still have the data below its own.
     std::error_code absent;
     std::filesystem::current_path(start.directory(), absent);
     const SiteSettings site = ReadSiteSettings();
-    wire::AgentMessage news;
     for (wire::Ticket ticket : start.tickets()) {
-      if (site.first_port != 0) {
-        ticket.mutable_ports()->set_first(site.first_port);
-        ticket.mutable_ports()->set_last(site.last_port);
-      }
-      (*news.mutable_started()->mutable_pids())[ticket.number()] =
-          children_.Spawn({options_.program, "process"}, ticket.SerializeAsString());
-      numbers_.push_back(ticket.number());
+      if (site.first_port != 0) *ticket.mutable_ports() = PortsOf(site);
+      waiting_.push_back(std::move(ticket));
     }
-    driver_.Send(news);
     if (!options_.launched_as) Say("Filling " + Counted(start.tickets_size(), "slot"));
+  }
+
+  // One at a time, so that heartbeats go on while a busy host starts many.
+  void StartNext() {
+    const wire::Ticket& ticket = waiting_.front();
+    wire::AgentMessage news;
+    news.mutable_started()->set_process(ticket.number());
+    news.mutable_started()->set_pid(
+        children_.Spawn({options_.program, "process"}, ticket.SerializeAsString()));
+    driver_.Send(news);
+    numbers_.push_back(ticket.number());
+    waiting_.pop_front();
   }
 
   const AgentOptions& options_;
   DriverLink& driver_;
+  std::deque<wire::Ticket> waiting_;
   Children children_;
   std::vector<int> numbers_;  // By child.
 };

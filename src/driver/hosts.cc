@@ -151,8 +151,9 @@ void Hosts::HearAgents() {
       return process >= 0 && process < std::ssize(seats_) &&
              seats_[process].host == static_cast<int>(news->host) + 1;
     };
-    for (const auto& [process, pid] : news->message.started().pids()) {
-      if (is_there(process)) seats_[process].pid = pid;
+    const wire::Started& started = news->message.started();
+    if (news->message.has_started() && is_there(started.process())) {
+      seats_[started.process()].pid = started.pid();
     }
     const wire::Ended& ended = news->message.ended();
     if (news->message.has_ended() && is_there(ended.process())) {

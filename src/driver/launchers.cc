@@ -26,10 +26,13 @@ std::string Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// Inside `srun -n 8 lionet ...`, each task is a job of its own, as in a sweep.
+// A task that srun started is a job of its own, as in a sweep. The shell of salloc may be a step
+// too, but has one of the ids that Slurm reserves.
 bool OwnsSlurmAllocation() {
+  constexpr uint64_t kFirstReservedStep = 0xfffffff0;
+  const std::string step = Variable("SLURM_STEP_ID");
   return !Variable("SLURM_JOB_NODELIST").empty() &&
-         std::atoi(Variable("SLURM_STEP_NUM_TASKS").c_str()) <= 1;
+         (step.empty() || std::strtoull(step.c_str(), nullptr, 10) >= kFirstReservedStep);
 }
 
 std::vector<std::string> SlurmNodes() {
@@ -156,7 +159,7 @@ std::vector<std::string> AfterProfile(const std::filesystem::path& profile,
   // program's path is that host's home.
   std::vector<std::string> wrapped = {
       "bash", "-c",
-      R"(lionet_command=("${1/#\~\//$HOME/}" "${@:2}"); [ ! -r "$0" ] || . "$0" </dev/null; )"
+      R"(lionet_command=("${1/#\~\//$HOME/}" "${@:2}"); [ ! -r "$0" ] || . "$0" </dev/null >&2; )"
       R"(exec "${lionet_command[@]}")",
       std::filesystem::absolute(profile)};
   wrapped.insert(wrapped.end(), command.begin(), command.end());

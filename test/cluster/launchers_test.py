@@ -57,7 +57,8 @@ class Launchers(JobTest):
         lines = self.hosts.run(host, ["ps", "-eww", "-o", "pid=,args="]).stdout.splitlines()
         pairs = (line.split(maxsplit=1) for line in lines)
         return {int(pid): text for pid, text in pairs
-                if re.search(r"lionet'? '?(train|join|process)\b", text)}
+                if re.search(r"lionet'? '?(train|join|process)\b", text)
+                and not text.startswith("sbatch")}
 
     def assert_all_gone(self):
         self.wait_until(lambda: not any(map(self.alive, self.hosts.names)), 5)
@@ -107,6 +108,20 @@ class Launchers(JobTest):
                              self.folder, timeout=PATIENCE)
         self.assertEqual(run.returncode, 0, run.stderr + (self.folder / "out").read_text())
         self.expect_local_bits(self.hosts.names, "--workers", 3)
+
+    def test_salloc_spreads_its_tasks_but_a_task_of_srun_stays_on_its_host(self):
+        self.hosts.start_slurm()
+        salloc = ["salloc", "--nodelist=host1,host2", "--ntasks=3"]
+        self.run_on_host0([*salloc, *TRAIN])
+        self.expect_local_bits(["host1", "host1", "host2"], "--workers", 3)
+        self.run_on_host0([*salloc, "srun", "--nodes=1", "--ntasks=1", *TRAIN, "--overwrite"])
+        self.assertEqual([entry["host"] for entry in self.processes()], ["host1", "host1"])
+
+    def test_cores_and_devices_are_dealt_by_host(self):
+        hosts = self.listing("host1 device=cpu,cuda:99", "host2 device=cpu,cuda:99")
+        run = self.run_on_host0([LIONET, "bench", "job.conf", "--seconds", 0, *hosts])
+        result = json.loads(run.stdout)
+        self.assertEqual((result["workers"], result["threads"]), (2, len(os.sched_getaffinity(0))))
 
     def test_mpirun_with_tensors_in_the_clear(self):
         plain = ["--set", "cluster { encrypt_tensors: false }"]

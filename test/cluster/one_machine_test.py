@@ -77,8 +77,8 @@ class OneMachine(JobTest):
         self.wait_until(lambda: self.checkpoint_steps("run")
                         and not self.listed()[0][2].startswith("0/"))
         (row,) = self.listed()
-        self.assertRegex(" ".join(row), rf"^{driver.pid} stripes \d+/1000000000 step \d+, \d+ s ago "
-                                        rf"{self.folder.resolve()}/run$")
+        self.assertRegex(" ".join(row), rf"^{driver.pid} stripes \d+/1000000000 step \d+, \d+ s "
+                                        rf"ago {self.folder.resolve()}/run$")
         self.assertEqual(lionet("stop", driver.pid, cwd="/").returncode, 0)
         self.assertFalse(any(is_running(entry["pid"]) for entry in processes))
         self.assertEqual(driver.wait(), 128 + signal.SIGTERM)

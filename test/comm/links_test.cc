@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
-#include <algorithm>
+#include <cstring>
 #include <sstream>
 
 #include "base/stopwatch.h"
@@ -109,14 +109,16 @@ TEST_F(Mailboxes, CarryFullFramesInOrderOverEveryKindOfLink) {
     for (const int process : {kDriver, 0, 2}) {
       Mailbox sender(TicketOf(process, plain));
       sender.Connect(1, address);
-      const Frame frame(kFrameFloats * sizeof(float));
-      std::ranges::fill(frame.bytes(), std::byte{42});
+      const size_t bytes = kFrameFloats * sizeof(float);
+      const Frame frame(bytes);
+      std::memset(frame.bytes().data(), 42 + process, bytes);
       for (int step = 0; step < 3; ++step) sender.Send(1, HeaderOf(0, step), frame);
       for (int step = 0; step < 3; ++step) {
         const Letter letter = Await(receiver);
         EXPECT_EQ(letter.header.sender(), process);
         EXPECT_EQ(letter.header.held().step(), step);
-        EXPECT_TRUE(std::ranges::equal(letter.frame.bytes(), frame.bytes()));
+        ASSERT_EQ(letter.frame.bytes().size(), bytes);
+        EXPECT_EQ(std::memcmp(letter.frame.bytes().data(), frame.bytes().data(), bytes), 0);
       }
     }
   }
@@ -149,9 +151,8 @@ TEST_F(Mailboxes, RefuseStrangersOnEveryEndpoint) {
     EXPECT_NE(guesser.Connect(endpoint), News::kAdmitted) << endpoint;
   }
   // The password that travels in the clear opens nothing else, and not for the driver.
-  for (const auto& [endpoint, user] : {std::pair(address.plain(), "-1"),
-                                       {address.ipc(), "1"},
-                                       {address.curve(), "1"}}) {
+  for (const auto& [endpoint, user] :
+       {std::pair(address.plain(), "-1"), {address.ipc(), "1"}, {address.curve(), "1"}}) {
     RawPeer peer;
     UsePassword(peer.socket, user, address.plain_password());
     EXPECT_NE(peer.Connect(endpoint), News::kAdmitted) << endpoint;

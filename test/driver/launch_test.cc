@@ -35,21 +35,21 @@ TEST(HostFile, ReadsEverySettingHoweverItWasSaved) {
 }
 
 TEST(HostFile, NamesTheLineOfAFault) {
-  for (const auto& [line, cause] : std::vector<std::pair<std::string, std::string>>{
-           {"-oProxyCommand=x", "not a host name"},
-           {"-l@b", "not a user name"},
-           {"b;reboot", "not a host name"},
-           {"b:4", "slots=N"},
-           {"b slots=0", "from 1 to 256"},
-           {"b slots=2.5", "from 1 to 256"},
-           {"b slots=99999999999", "from 1 to 256"},
-           {"b slots = 2", "without spaces"},
-           {"b slot=2", "Did you mean 'slots'"},
-           {"b slots=1 slots=2", "twice"},
-           {"b device=abacus", "abacus"},
-           {"b lionet='/bin", "quote"},
-           {"a device=cpu", "other settings"},
-           {"a slots=256", "more than 256"}}) {
+  for (const auto& [line, cause] :
+       std::vector<std::pair<std::string, std::string>>{{"-oProxyCommand=x", "not a host name"},
+                                                        {"-l@b", "not a user name"},
+                                                        {"b;reboot", "not a host name"},
+                                                        {"b:4", "slots=N"},
+                                                        {"b slots=0", "from 1 to 256"},
+                                                        {"b slots=2.5", "from 1 to 256"},
+                                                        {"b slots=99999999999", "from 1 to 256"},
+                                                        {"b slots = 2", "without spaces"},
+                                                        {"b slot=2", "Did you mean 'slots'"},
+                                                        {"b slots=1 slots=2", "twice"},
+                                                        {"b device=abacus", "abacus"},
+                                                        {"b lionet='/bin", "quote"},
+                                                        {"a device=cpu", "other settings"},
+                                                        {"a slots=256", "more than 256"}}) {
     const std::string text = "a\n" + line;
     const std::string expected = cause;
     EXPECT_BAD_INPUT(Read(text), "hosts:2: ", expected);
@@ -76,8 +76,8 @@ TEST(Launchers, KeepEveryWordTextThroughTheRemoteShellAndTheProfile) {
   const Words awkward = {"a b", "$HOME", "`id`", "it's", "\"", "\\n", "*", ";", "~/x"};
   Words command = {"sh", "-c", R"(printf '%s\n' "$MARK" "$@"; cat)", "sh"};
   command.insert(command.end(), awkward.begin(), awkward.end());
-  const Words ssh = OnHost(Launcher::kSsh, {.name = "b", .user = "ada"},
-                           AfterProfile(profile, command));
+  const Words ssh =
+      OnHost(Launcher::kSsh, {.name = "b", .user = "ada"}, AfterProfile(profile, command));
   EXPECT_EQ(Words(ssh.end() - 3, ssh.end() - 1), (Words{"--", "ada@b"}));
 
   Launch shell({"sh", "-c", ssh.back()}, "the key");
