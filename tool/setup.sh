@@ -50,7 +50,7 @@ install_build_packages() {
 # What tool/hosts.py needs. The packages that hold or pull in a daemon are only unpacked, into the
 # cache: installing them would add users, make keys and enable services.
 install_cluster_packages() {
-  install_packages iproute2 util-linux openssh-client openmpi-bin slurm-wlm-basic-plugins \
+  install_packages iproute2 util-linux procps openssh-client openmpi-bin slurm-wlm-basic-plugins \
     libwrap0 liblz4-1 libreadline8
   local daemons=$CACHE/daemons version package
   # Slurm's programs must match its plug-ins.
