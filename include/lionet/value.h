@@ -52,6 +52,8 @@ Value Floor(Value a);
 Value Sqrt(Value a);
 Value Exp(Value a);
 Value Log(Value a);
+// For |a| <= 2 pi. It has no gradient.
+Value Cos(Value a);
 Value Tanh(Value a);
 Value Sigmoid(Value a);
 Value Relu(Value a);
@@ -84,6 +86,8 @@ inline Value StopGradient(Value x) { return ScaleGradient(x, 0); }
 // Axis i of the result is axis order[i] of x.
 Value Transpose(Value x, const std::vector<int>& order);
 Value Slice(Value x, int axis, int64_t start, int64_t size);
+// `count` equal slices, whose gradients are joined by one Concat.
+std::vector<Value> Split(Value x, int axis, int64_t count);
 Value Concat(const std::vector<Value>& parts, int axis);
 // The axis stays, with size 1.
 Value Sum(Value x, int axis);

@@ -5,12 +5,14 @@ liblionet_la_SOURCES += \
   src/graph/differentiate.cc \
   src/graph/elementwise.cc \
   src/graph/fuse_maps.cc \
+  src/graph/gradient_rules.cc \
   src/graph/graph.cc \
   src/graph/op.cc \
   src/graph/prune.cc \
   src/graph/value.cc \
   src/graph/differentiate.h \
   src/graph/expression.h \
+  src/graph/gradient_rules.h \
   src/graph/graph.h \
   src/graph/op.h \
   src/graph/passes.h

@@ -1,204 +1,17 @@
-// One backward walk over the nodes, and each op's gradient rule, written as ops.
+// One backward walk over the nodes. Two kinds of gradient wait until the walk reaches the value
+// that they are for, so that a recurrent cell's time steps are served together:
+//   - those of a value's slices are joined, rather than each padded with zeros and added;
+//   - those of a matrix that one layer multiplies by many times are one product, of all the rows.
 #include "graph/differentiate.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
-#include "base/fail.h"
+#include "graph/gradient_rules.h"
 
 namespace lionet {
 namespace {
-
-using Gradient = std::optional<Value>;
-
-// Undoes broadcasting. Neighbouring broadcast axes are summed at once.
-Value SumToShape(Value x, const Shape& shape) {
-  if (ElementCount(shape) == 1) return Reshape(Sum(Reshape(x, {-1}), 0), shape);
-  for (int axis = x.rank() - 1; axis >= 0; --axis) {
-    if (shape[axis] != 1) continue;
-    Shape merged = x.shape();
-    for (; axis > 0 && shape[axis - 1] == 1; --axis) {
-      merged[axis - 1] *= std::exchange(merged[axis], 1);
-    }
-    x = Sum(Reshape(x, merged), axis);
-  }
-  return x;
-}
-
-// y = op(x...): dy times the derivative by x[which].
-Gradient OperatorGradient(Operator op, const std::vector<Operand>& x, int which, Value y,
-                          Value dy) {
-  const auto where = [&](Value holds, bool wanted) {
-    return wanted ? Select(holds, dy, 0) : Select(holds, 0, dy);
-  };
-  switch (op) {
-    case Operator::kNegate:
-      return -dy;
-    case Operator::kAbs:
-      return dy * (Greater(x[0], 0) - Greater(0, x[0]));
-    case Operator::kSqrt:
-      return dy * 0.5F / y;
-    case Operator::kExp:
-      return dy * y;
-    case Operator::kLog:
-      return dy / x[0];
-    case Operator::kTanh:
-      return dy * (1 - y * y);
-    case Operator::kSigmoid:
-      return dy * (y * (1 - y));
-    case Operator::kRelu:  // From y, so that x need not be kept.
-      return where(Greater(y, 0), true);
-    case Operator::kAdd:
-      return dy;
-    case Operator::kSubtract:
-      return which == 0 ? dy : -dy;
-    case Operator::kMultiply:
-      return dy * x[1 - which];
-    case Operator::kDivide:
-      return which == 0 ? dy / x[1] : -(dy * y / x[1]);
-    case Operator::kMin:
-      return where(Greater(x[0], x[1]), which == 1);
-    case Operator::kMax:
-      return where(Greater(x[1], x[0]), which == 1);
-    case Operator::kSelect:
-      return which == 0 ? Gradient() : where(*x[0].value, which == 1);
-    case Operator::kFloor:
-    case Operator::kGreater:
-    case Operator::kEqual:
-      return {};
-    default:
-      throw BadInput("this element-wise function has no gradient");
-  }
-}
-
-// The gradient by each input of one node, asked for one input at a time.
-class GradientRule {
- public:
-  GradientRule(Graph& graph, const Node& node, const std::vector<Gradient>& gradients)
-      : graph_(graph) {
-    for (const ValueId input : node.inputs) x_.emplace_back(graph, input);
-    for (const ValueId output : node.outputs) {
-      y_.emplace_back(graph, output);
-      dy_.push_back(gradients[output]);
-    }
-  }
-
-  bool reached() const {
-    return std::ranges::any_of(dy_, [](const Gradient& dy) { return dy.has_value(); });
-  }
-
-  Gradient operator()(const Op& op, int input) {
-    return std::visit([&](const auto& settings) { return this->Of(settings, input); }, op);
-  }
-
-  Gradient operator()(const node::View& view) const {
-    return Reshape(dy() * view.gradient_factor, x_[0].shape());
-  }
-
- private:
-  Value dy() const { return *dy_[0]; }
-  Value Add(Op op, const std::vector<Value>& inputs) {
-    return graph_.AddOp(std::move(op), inputs)[0];
-  }
-  Value BiasGradient() const { return Reshape(Sum(Reshape(dy(), {-1, dy().size(-1)}), 0), {-1}); }
-  static Value SoftmaxGradient(Value p, Value dp) { return p * (dp - Sum(dp * p, -1)); }
-
-  template <typename Other>
-  Gradient Of(const Other& /*op*/, int /*input*/) {
-    throw BadInput("{} has no gradient, so no trained layer can come before it", Other::kName);
-  }
-
-  Gradient Of(const op::Map& map, int input) {
-    const std::vector<Instruction>& code = map.expression.code;
-    if (code.size() == 1) return SumToShape(dy(), x_[input].shape());
-    std::vector<Operand> operands;
-    int which = 0;
-    for (int i = 0; i < Arity(code.back().op); ++i) {
-      const bool loaded = code[i].op == Operator::kLoad;
-      operands.push_back(loaded ? Operand(x_[code[i].index]) : Operand(code[i].constant));
-      if (loaded && code[i].index == input) which = i;
-    }
-    const Gradient dx = OperatorGradient(code.back().op, operands, which, y_[0], dy());
-    return dx ? SumToShape(*dx, x_[input].shape()) : dx;
-  }
-
-  Gradient Of(const op::Sum& /*sum*/, int /*input*/) {
-    return Broadcast(Reshape(dy(), {dy().size(0), 1, -1}), x_[0].shape());
-  }
-
-  Gradient Of(const op::Transpose& transpose, int /*input*/) {
-    std::vector<int> inverse(transpose.order.size());
-    for (int axis = 0; axis < std::ssize(inverse); ++axis) inverse[transpose.order[axis]] = axis;
-    return Transpose(dy(), inverse);
-  }
-
-  Gradient Of(const op::Slice& slice, int /*input*/) {
-    std::vector<Value> parts;
-    const auto pad = [&](int64_t count) {
-      if (count > 0) parts.push_back(Fill(graph_, {dy().size(0), count, dy().size(2)}, 0));
-    };
-    pad(slice.start);
-    parts.push_back(dy());
-    pad(x_[0].size(1) - slice.start - slice.size);
-    return Concat(parts, 1);
-  }
-
-  Gradient Of(const op::Concat& /*concat*/, int input) {
-    int64_t start = 0;
-    for (int i = 0; i < input; ++i) start += x_[i].size(1);
-    return Slice(dy(), 1, start, x_[input].size(1));
-  }
-
-  Gradient Of(const op::Gather& /*gather*/, int /*input*/) {
-    return Add(op::GatherGrad{x_[0].size(0)}, {dy(), x_[1]});
-  }
-
-  // With y = A B: dA = dy B^T and dB = A^T dy, transposed again where the operand is stored so.
-  Gradient Of(const op::MatMul& product, int input) {
-    const auto [ta, tb] = product;
-    if (input == 2) return BiasGradient();
-    if (input == 0) return ta ? MatMul(x_[1], dy(), {tb, true}) : MatMul(dy(), x_[1], {false, !tb});
-    return tb ? MatMul(dy(), x_[0], {true, ta}) : MatMul(x_[0], dy(), {!ta, false});
-  }
-
-  Gradient Of(const op::Conv& conv, int input) {
-    if (input == 2) return BiasGradient();
-    if (input == 1) return Add(op::ConvGradWeight{conv}, {dy(), x_[0]});
-    return Add(op::ConvGradInput{conv, x_[0].shape()}, {dy(), x_[1]});
-  }
-
-  Gradient Of(const op::Pool& pool, int /*input*/) {
-    const op::PoolGrad grad{pool, x_[0].shape()};
-    if (pool.mode == PoolMode::kMax) return Add(grad, {dy(), y_[1]});
-    if (pool.mode == PoolMode::kMaxAllTies) return Add(grad, {dy(), x_[0], y_[0]});
-    return Add(grad, {dy()});
-  }
-
-  Gradient Of(const op::Lrn& lrn, int /*input*/) { return Add(op::LrnGrad{lrn}, {dy(), x_[0]}); }
-
-  Gradient Of(const op::BatchNorm& norm, int input) {
-    if (joint_.empty()) {
-      joint_ = graph_.AddOp(op::BatchNormGrad{norm}, {dy(), x_[0], x_[1], y_[1], y_[2]});
-    }
-    return joint_[input];
-  }
-
-  Gradient Of(const op::Softmax& /*softmax*/, int /*input*/) {
-    return SoftmaxGradient(y_[0], dy());
-  }
-
-  Gradient Of(const op::SoftmaxLoss& /*loss*/, int /*input*/) {
-    const Value p = y_[1];
-    if (!dy_[0]) return SoftmaxGradient(p, *dy_[1]);
-    const Value dx = (p - OneHot(x_[1], p.size(1))) * Reshape(dy(), {-1, 1});
-    return dy_[1] ? dx + SoftmaxGradient(p, *dy_[1]) : dx;
-  }
-
-  Graph& graph_;
-  std::vector<Value> x_;
-  std::vector<Value> y_;
-  std::vector<Gradient> dy_;
-  std::vector<Value> joint_;  // The outputs of a gradient op that serves all inputs at once.
-};
 
 // Which values change with a variable. No gradient is made for any other, such as the data.
 std::vector<bool> Dependents(const Graph& graph, const std::vector<ValueId>& variables) {
@@ -215,41 +28,140 @@ std::vector<bool> Dependents(const Graph& graph, const std::vector<ValueId>& var
   return depends;
 }
 
+template <typename Kind>
+const Kind* OpOf(const Node& node) {
+  return std::get_if<Kind>(node.As<Op>());
+}
+
+class BackwardWalk {
+ public:
+  BackwardWalk(Graph& graph, const std::vector<ValueId>& variables)
+      : graph_(graph),
+        forward_(graph.nodes),
+        producers_(graph.Producers()),
+        depends_(Dependents(graph, variables)),
+        gradients_(graph.types.size()) {
+    for (const Node& node : forward_) {
+      if (MultipliesRowsByOwnMatrix(node)) ++product_counts_[node.inputs[1]];
+    }
+  }
+
+  void Run(const std::vector<Term>& objective) {
+    for (const Term& term : objective) {
+      if (!depends_[term.value]) continue;
+      graph_.scope = Home(term.value);
+      Accumulate(term.value, Fill(graph_, graph_.types[term.value].shape, term.weight));
+    }
+    for (auto node = forward_.rbegin(); node != forward_.rend(); ++node) {
+      for (const ValueId output : node->outputs) {
+        JoinSlices(output);
+        JoinProducts(output);
+      }
+      const auto reached = [&](ValueId output) { return gradients_[output].has_value(); };
+      if (std::ranges::any_of(node->outputs, reached)) Visit(*node);
+    }
+  }
+
+  const Gradient& gradient(ValueId value) const { return gradients_[value]; }
+
+ private:
+  struct Products {
+    std::vector<Value> rows;
+    std::vector<Value> gradients;
+  };
+
+  const Scope& Home(ValueId value) const { return forward_[producers_[value]].scope; }
+
+  bool MultipliesRowsByOwnMatrix(const Node& node) const {
+    const auto* product = OpOf<op::MatMul>(node);
+    if (product == nullptr || product->transpose_a) return false;
+    const Scope& home = Home(node.inputs[1]);
+    return graph_.types[node.inputs[1]].shape.size() == 2 && home.layer == node.scope.layer &&
+           home.worker == node.scope.worker;
+  }
+
+  // The gradients from several consumers are summed where the value itself was made.
+  void Accumulate(ValueId value, Value gradient) {
+    graph_.scope = Home(value);
+    Gradient& sum = gradients_[value];
+    sum = sum ? *sum + gradient : gradient;
+  }
+
+  void Visit(const Node& node) {
+    const auto rule = InputGradients(graph_, node, gradients_);
+    const Gradient dy = gradients_[node.outputs[0]];
+    // Last input first: parameters come after data, and their gradients are the ones to send.
+    for (int i = static_cast<int>(node.inputs.size()) - 1; i >= 0; --i) {
+      const ValueId input = node.inputs[i];
+      if (!depends_[input]) continue;
+      graph_.scope = node.scope;
+      if (const auto* slice = OpOf<op::Slice>(node); slice != nullptr && dy) {
+        slices_[input].emplace(slice->start, *dy);
+      } else if (i == 1 && dy && MultipliesRowsByOwnMatrix(node) && product_counts_[input] > 1) {
+        Products& products = products_[input][OpOf<op::MatMul>(node)->transpose_b];
+        products.rows.emplace_back(graph_, node.inputs[0]);
+        products.gradients.push_back(*dy);
+      } else if (const Gradient dx = rule(i)) {
+        Accumulate(input, *dx);
+      }
+    }
+  }
+
+  // Each round joins slices that do not overlap, with zeros in the gaps.
+  void JoinSlices(ValueId value) {
+    auto waiting = slices_.extract(value);
+    if (!waiting) return;
+    const Shape shape = graph_.types[value].shape;
+    graph_.scope = Home(value);
+    for (std::multimap<int64_t, Value>& left = waiting.mapped(); !left.empty();) {
+      std::vector<Value> parts;
+      int64_t end = 0;
+      const auto pad_to = [&](int64_t start) {
+        if (start > end) parts.push_back(Fill(graph_, {shape[0], start - end, shape[2]}, 0));
+      };
+      for (auto next = left.begin(); next != left.end(); next = left.lower_bound(end)) {
+        pad_to(next->first);
+        parts.push_back(next->second);
+        end = next->first + next->second.size(1);
+        left.erase(next);
+      }
+      pad_to(shape[1]);
+      Accumulate(value, Concat(parts, 1));
+    }
+  }
+
+  // With y_t = x_t B for each t: dB = (all x_t)^T (all dy_t).
+  void JoinProducts(ValueId value) {
+    const auto waiting = products_.extract(value);
+    if (!waiting) return;
+    graph_.scope = Home(value);
+    for (const auto& [transposed, products] : waiting.mapped()) {
+      const Value x = Concat(products.rows, 0);
+      const Value dy = Concat(products.gradients, 0);
+      const MatMulOptions options{.transpose_a = true};
+      Accumulate(value, transposed ? MatMul(dy, x, options) : MatMul(x, dy, options));
+    }
+  }
+
+  Graph& graph_;
+  std::vector<Node> forward_;
+  std::vector<int> producers_;
+  std::vector<bool> depends_;
+  std::vector<Gradient> gradients_;
+  std::map<ValueId, int> product_counts_;
+  std::map<ValueId, std::multimap<int64_t, Value>> slices_;  // Their gradients, by their start.
+  std::map<ValueId, std::map<bool, Products>> products_;     // By whether the matrix is transposed.
+};
+
 }  // namespace
 
 std::vector<Gradient> Differentiate(Graph& graph, const std::vector<Term>& objective,
                                     const std::vector<ValueId>& variables) {
-  const std::vector<Node> forward = graph.nodes;
-  const std::vector<int> producers = graph.Producers();
-  const std::vector<bool> depends = Dependents(graph, variables);
-  std::vector<Gradient> gradients(graph.types.size());
-  // The gradients from several consumers are summed where the value itself was made.
-  const auto accumulate = [&](ValueId value, Value gradient) {
-    graph.scope = forward[producers[value]].scope;
-    gradients[value] = gradients[value] ? *gradients[value] + gradient : gradient;
-  };
-
-  for (const Term& term : objective) {
-    if (!depends[term.value]) continue;
-    graph.scope = forward[producers[term.value]].scope;
-    accumulate(term.value, Fill(graph, graph.types[term.value].shape, term.weight));
-  }
-  for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
-    GradientRule rule(graph, *node, gradients);
-    if (!rule.reached()) continue;
-    // Last input first: parameters come after data, and their gradients are the ones to send.
-    for (int i = static_cast<int>(node->inputs.size()) - 1; i >= 0; --i) {
-      if (!depends[node->inputs[i]]) continue;
-      graph.scope = node->scope;
-      const Op* op = node->As<Op>();
-      const Gradient dx = op != nullptr ? rule(*op, i) : rule(*node->As<node::View>());
-      if (dx) accumulate(node->inputs[i], *dx);
-    }
-  }
-
+  BackwardWalk walk(graph, variables);
+  walk.Run(objective);
   std::vector<Gradient> result;
   result.reserve(variables.size());
-  for (const ValueId variable : variables) result.push_back(gradients[variable]);
+  for (const ValueId variable : variables) result.push_back(walk.gradient(variable));
   return result;
 }
 

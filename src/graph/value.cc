@@ -96,6 +96,22 @@ Value Slice(Value x, int axis, int64_t start, int64_t size) {
   return Reshape(Apply(op::Slice{start, size}, {AroundAxis(x, axis)}), WithSize(x, axis, size));
 }
 
+std::vector<Value> Split(Value x, int axis, int64_t count) {
+  if (count < 1 || x.size(axis) % count != 0) {
+    throw BadInput("cannot cut {} into {} equal parts along axis {}", ToString(x.shape()), count,
+                   axis);
+  }
+  if (count == 1) return {x};
+  const Value folded = AroundAxis(x, axis);
+  const int64_t size = x.size(axis) / count;
+  std::vector<Value> parts;
+  parts.reserve(count);
+  for (int64_t i = 0; i < count; ++i) {
+    parts.push_back(Reshape(Apply(op::Slice{i * size, size}, {folded}), WithSize(x, axis, size)));
+  }
+  return parts;
+}
+
 Value Concat(const std::vector<Value>& parts, int axis) {
   if (parts.empty()) throw BadInput("Concat needs at least one input");
   if (parts.size() == 1) return parts[0];

@@ -1,0 +1,196 @@
+// Each op's gradient rule, written as ops.
+#include "graph/gradient_rules.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace lionet {
+namespace {
+
+// Undoes broadcasting. Neighbouring broadcast axes are summed at once.
+Value SumToShape(Value x, const Shape& shape) {
+  if (ElementCount(shape) == 1) return Reshape(Sum(Reshape(x, {-1}), 0), shape);
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    if (shape[axis] != 1) continue;
+    Shape merged = x.shape();
+    for (; axis > 0 && shape[axis - 1] == 1; --axis) {
+      merged[axis - 1] *= std::exchange(merged[axis], 1);
+    }
+    x = Sum(Reshape(x, merged), axis);
+  }
+  return x;
+}
+
+// y = op(x...): dy times the derivative by x[which].
+Gradient OperatorGradient(Operator op, const std::vector<Operand>& x, int which, Value y,
+                          Value dy) {
+  const auto where = [&](Value holds, bool wanted) {
+    return wanted ? Select(holds, dy, 0) : Select(holds, 0, dy);
+  };
+  switch (op) {
+    case Operator::kNegate:
+      return -dy;
+    case Operator::kAbs:
+      return dy * (Greater(x[0], 0) - Greater(0, x[0]));
+    case Operator::kSqrt:
+      return dy * 0.5F / y;
+    case Operator::kExp:
+      return dy * y;
+    case Operator::kLog:
+      return dy / x[0];
+    case Operator::kTanh:
+      return dy * (1 - y * y);
+    case Operator::kSigmoid:
+      return dy * (y * (1 - y));
+    case Operator::kRelu:  // From y, so that x need not be kept.
+      return where(Greater(y, 0), true);
+    case Operator::kAdd:
+      return dy;
+    case Operator::kSubtract:
+      return which == 0 ? dy : -dy;
+    case Operator::kMultiply:
+      return dy * x[1 - which];
+    case Operator::kDivide:
+      return which == 0 ? dy / x[1] : -(dy * y / x[1]);
+    case Operator::kMin:
+      return where(Greater(x[0], x[1]), which == 1);
+    case Operator::kMax:
+      return where(Greater(x[1], x[0]), which == 1);
+    case Operator::kSelect:
+      return which == 0 ? Gradient() : where(*x[0].value, which == 1);
+    case Operator::kFloor:
+    case Operator::kGreater:
+    case Operator::kEqual:
+      return {};
+    default:
+      throw BadInput("this element-wise function has no gradient");
+  }
+}
+
+// The gradient by each input of one node, asked for one input at a time.
+class GradientRule {
+ public:
+  GradientRule(Graph& graph, const Node& node, const std::vector<Gradient>& gradients)
+      : graph_(graph) {
+    for (const ValueId input : node.inputs) x_.emplace_back(graph, input);
+    for (const ValueId output : node.outputs) {
+      y_.emplace_back(graph, output);
+      dy_.push_back(gradients[output]);
+    }
+  }
+
+  Gradient operator()(const Op& op, int input) {
+    return std::visit([&](const auto& settings) { return this->Of(settings, input); }, op);
+  }
+
+  Gradient operator()(const node::View& view) const {
+    return Reshape(dy() * view.gradient_factor, x_[0].shape());
+  }
+
+ private:
+  Value dy() const { return *dy_[0]; }
+  Value Add(Op op, const std::vector<Value>& inputs) {
+    return graph_.AddOp(std::move(op), inputs)[0];
+  }
+  Value BiasGradient() const { return Reshape(Sum(Reshape(dy(), {-1, dy().size(-1)}), 0), {-1}); }
+  static Value SoftmaxGradient(Value p, Value dp) { return p * (dp - Sum(dp * p, -1)); }
+
+  template <typename Other>
+  Gradient Of(const Other& /*op*/, int /*input*/) {
+    throw BadInput("{} has no gradient, so no trained layer can come before it", Other::kName);
+  }
+
+  Gradient Of(const op::Map& map, int input) {
+    const std::vector<Instruction>& code = map.expression.code;
+    if (code.size() == 1) return SumToShape(dy(), x_[input].shape());
+    std::vector<Operand> operands;
+    int which = 0;
+    for (int i = 0; i < Arity(code.back().op); ++i) {
+      const bool loaded = code[i].op == Operator::kLoad;
+      operands.push_back(loaded ? Operand(x_[code[i].index]) : Operand(code[i].constant));
+      if (loaded && code[i].index == input) which = i;
+    }
+    const Gradient dx = OperatorGradient(code.back().op, operands, which, y_[0], dy());
+    return dx ? SumToShape(*dx, x_[input].shape()) : dx;
+  }
+
+  Gradient Of(const op::Sum& /*sum*/, int /*input*/) {
+    return Broadcast(Reshape(dy(), {dy().size(0), 1, -1}), x_[0].shape());
+  }
+
+  Gradient Of(const op::Transpose& transpose, int /*input*/) {
+    std::vector<int> inverse(transpose.order.size());
+    for (int axis = 0; axis < std::ssize(inverse); ++axis) inverse[transpose.order[axis]] = axis;
+    return Transpose(dy(), inverse);
+  }
+
+  Gradient Of(const op::Concat& /*concat*/, int input) {
+    int64_t start = 0;
+    for (int i = 0; i < input; ++i) start += x_[i].size(1);
+    return Slice(dy(), 1, start, x_[input].size(1));
+  }
+
+  Gradient Of(const op::Gather& /*gather*/, int /*input*/) {
+    return Add(op::GatherGrad{x_[0].size(0)}, {dy(), x_[1]});
+  }
+
+  // With y = A B: dA = dy B^T and dB = A^T dy, transposed again where the operand is stored so.
+  Gradient Of(const op::MatMul& product, int input) {
+    const auto [ta, tb] = product;
+    if (input == 2) return BiasGradient();
+    if (input == 0) return ta ? MatMul(x_[1], dy(), {tb, true}) : MatMul(dy(), x_[1], {false, !tb});
+    return tb ? MatMul(dy(), x_[0], {true, ta}) : MatMul(x_[0], dy(), {!ta, false});
+  }
+
+  Gradient Of(const op::Conv& conv, int input) {
+    if (input == 2) return BiasGradient();
+    if (input == 1) return Add(op::ConvGradWeight{conv}, {dy(), x_[0]});
+    return Add(op::ConvGradInput{conv, x_[0].shape()}, {dy(), x_[1]});
+  }
+
+  Gradient Of(const op::Pool& pool, int /*input*/) {
+    const op::PoolGrad grad{pool, x_[0].shape()};
+    if (pool.mode == PoolMode::kMax) return Add(grad, {dy(), y_[1]});
+    if (pool.mode == PoolMode::kMaxAllTies) return Add(grad, {dy(), x_[0], y_[0]});
+    return Add(grad, {dy()});
+  }
+
+  Gradient Of(const op::Lrn& lrn, int /*input*/) { return Add(op::LrnGrad{lrn}, {dy(), x_[0]}); }
+
+  Gradient Of(const op::BatchNorm& norm, int input) {
+    if (joint_.empty()) {
+      joint_ = graph_.AddOp(op::BatchNormGrad{norm}, {dy(), x_[0], x_[1], y_[1], y_[2]});
+    }
+    return joint_[input];
+  }
+
+  Gradient Of(const op::Softmax& /*softmax*/, int /*input*/) {
+    return SoftmaxGradient(y_[0], dy());
+  }
+
+  Gradient Of(const op::SoftmaxLoss& /*loss*/, int /*input*/) {
+    const Value p = y_[1];
+    if (!dy_[0]) return SoftmaxGradient(p, *dy_[1]);
+    const Value dx = (p - OneHot(x_[1], p.size(1))) * Reshape(dy(), {-1, 1});
+    return dy_[1] ? dx + SoftmaxGradient(p, *dy_[1]) : dx;
+  }
+
+  Graph& graph_;
+  std::vector<Value> x_;
+  std::vector<Value> y_;
+  std::vector<Gradient> dy_;
+  std::vector<Value> joint_;  // The outputs of a gradient op that serves all inputs at once.
+};
+
+}  // namespace
+
+std::function<Gradient(int)> InputGradients(Graph& graph, const Node& node,
+                                            const std::vector<Gradient>& gradients) {
+  return [&node, rule = GradientRule(graph, node, gradients)](int input) mutable {
+    const Op* op = node.As<Op>();
+    return op != nullptr ? rule(*op, input) : rule(*node.As<node::View>());
+  };
+}
+
+}  // namespace lionet
