@@ -11,6 +11,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "lionet/job.pb.h"
 #include "lionet/registry.h"
@@ -18,7 +19,8 @@
 
 namespace lionet {
 
-// What passes between layers. The first axis is the batch: one piece of it, not the whole.
+// What passes between layers. The first axis is the batch: one piece of it, not the whole. Over
+// T time steps it holds T * N rows, step after step, so that a layer computes all steps at once.
 struct Tensor {
   Value value;
   // Whether `value` is N,H,W,C. A job always speaks of N,C,H,W.
@@ -58,20 +60,43 @@ struct FeatureRange {
   int64_t count = 0;
 };
 
+using Values = std::vector<Value>;
+// One time step of a recurrent layer: from its rows of each sequence, and the state, the next
+// state.
+using Cell = std::function<Values(const Values& inputs, const Values& state)>;
+
 // Any of these, and the layer itself, may throw an Error; Lionet adds the file, line and layer.
 class LayerContext {
  public:
   virtual ~LayerContext() = default;
 
+  virtual const JobProto& job() const = 0;
   virtual const LayerProto& conf() const = 0;
+  // Whether the layer is being trained. Under kCD, only the contrastive ones are.
   virtual bool training() const = 0;
   virtual Graph& graph() const = 0;
 
-  // A layer must use every source that the job lists.
+  // The samples of the whole batch and of this piece (N), and the layer's time steps (T).
+  virtual int64_t batch() const = 0;
+  virtual int64_t rows() const = 0;
+  virtual int64_t steps() const = 0;
+
+  // A layer must use every source. Each comes with the layer's own time steps, as
+  // `unroll_conn_type` and `shift` say; a step that reads nothing gets zeros.
+  virtual int source_count() const = 0;
   virtual Tensor Source(int index) = 0;
-  // The int32 labels [N] of a source. The data is checked to lie in [0, classes).
+  // The int32 labels [T * N] of a source. The data is checked to lie in [0, classes).
   virtual Value Labels(int index, int64_t classes) = 0;
   virtual bool HasLabels(int index) = 0;
+  // [T * N]: at step t, column t + `ahead` of the source or, if that has time steps itself, its one
+  // value; -1 for nothing. From an input they are int32, checked to lie in [0, classes), and a
+  // layer that returns them offers them as labels. From any other layer they are floats.
+  virtual Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) = 0;
+  // Gives each of the layer's consumers a part, in place of the output.
+  virtual void HandOut(const std::vector<Tensor>& parts) = 0;
+  // Runs `cell` at each time step, and returns the first value of each new state, [T * N, ...].
+  // In generating text, the state starts at 0, and each run goes on from the last.
+  virtual Value Unroll(const Values& sequences, Values state, const Cell& cell) = 0;
 
   // The layer's next parameter, in the order of its `param` blocks.
   virtual Value Parameter(const ParameterSpec& spec) = 0;
@@ -79,19 +104,22 @@ class LayerContext {
   // it is (1 - momentum) * itself + momentum * the batch's mean of `sample`.
   virtual Value RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
                                float momentum) = 0;
+  // What Parameter gave a source that is not split by feature.
+  virtual Value SourceParameter(int index, int position) = 0;
   // Passes over a `param` block that these settings leave without a use.
   virtual void SkipParameter() = 0;
 
-  // Numbers in [0, 1) in the shape of `like`: new at each step and call, and for one sample and
-  // element the same however the batch or the features are split.
+  // Numbers in [0, 1) in the shape of `like`: new at each step, time step and call, and for one
+  // sample and element the same however the batch or the features are split.
   virtual Value Uniform(const Tensor& like) = 0;
 
-  // Training minimises the sum of these values, divided by the size of the whole batch.
+  // Training minimises the sum of these values, over all time steps, divided by batch().
   virtual void AddObjective(Value per_sample) = 0;
-  // Reported as a mean over the samples. The "loss" of several layers is added up.
+  // Reported as a mean over samples and time steps. The "loss" of several layers is added up.
   virtual void AddMetric(const std::string& name, Value per_sample) = 0;
 
-  // For an output layer: rows [N, width] for its `store_conf.path`, each after any label.
+  // For an output layer: rows [T * N, width] for its `store_conf.path`. A sample is written as
+  // one row: any label, then each of its time steps.
   virtual void WriteRows(Value rows, std::optional<Value> labels) = 0;
 
   // For an input layer: its records [N, shape...], from the reader of its `store_conf`.
@@ -116,6 +144,7 @@ struct Layer {
 
   std::function<Tensor(LayerContext&)> build;
   Split split = kWhole;
+  bool contrastive = false;  // Whether kCD trains it, rather than kBP and kBPTT.
 };
 
 }  // namespace lionet

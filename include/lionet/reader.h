@@ -36,6 +36,8 @@ struct ReaderRequest {
   bool labelled;        // False for a mean or std file.
   // Finds any further file that the layer's settings name.
   std::function<std::filesystem::path(const std::string&)> resolve;
+  bool training = true;      // False in validation and tests.
+  std::string vocabulary{};  // For a text: its bytes, by index.
 };
 
 // Throws an Error, with the file and the line or record, if the data is missing or malformed.

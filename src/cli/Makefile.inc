@@ -4,6 +4,7 @@ lionet_SOURCES += \
   src/cli/bench_blas.cc \
   src/cli/check.cc \
   src/cli/convert.cc \
+  src/cli/generate.cc \
   src/cli/job_options.cc \
   src/cli/jobs.cc \
   src/cli/join.cc \

@@ -7,10 +7,10 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/job_options.h"
-#include "data/dataset.h"
 #include "driver/origin.h"
 #include "driver/plan.h"
 #include "graph/passes.h"
+#include "job/phases.h"
 #include "train/batches.h"
 #include "train/fit.h"
 #include "train/tree_sum.h"
@@ -66,7 +66,8 @@ void PrintNet(const Model& model) {
   fmt::print(kRow, "layer", "type", "sample shape", "parameters", "MFLOP a step");
   int64_t total = 0;
   for (const LayerSummary& layer : model.AnyNet(kTrain).layers) {
-    fmt::print(kRow, layer.name, layer.type, ToString(layer.shape), layer.parameters,
+    const std::string steps = layer.steps > 1 ? fmt::format(", {} steps", layer.steps) : "";
+    fmt::print(kRow, layer.name, layer.type, ToString(layer.shape) + steps, layer.parameters,
                fmt::format("{:.1f}", flops[layer.name] / 1e6));
     total += flops[layer.name];
   }
@@ -87,11 +88,12 @@ void CheckData(const Model& model) {
     for (const NetInput& input : model.AnyNet(phase).inputs) {
       const LayerProto& layer = *input.layer;
       // A job for benchmarks alone has no files.
-      const bool pathless = layer.has_store_conf() && !layer.store_conf().has_path();
+      const bool pathless = IsTextInput(layer)
+                                ? !layer.char_rnn_conf().has_path()
+                                : layer.has_store_conf() && !layer.store_conf().has_path();
       fmt::print("{:<11} '{}': {}\n", Phase_Name(phase), layer.name(),
-                 pathless
-                     ? "no path, so only `lionet bench` can run it"
-                     : Counted(OpenDataset(model.job(), layer, input.classes)->size(), "record"));
+                 pathless ? "no path, so only `lionet bench` can run it"
+                          : Counted(OpenInput(model.job(), input, phase)->size(), "record"));
     }
   }
 }

@@ -10,6 +10,7 @@ liblionet_la_SOURCES += \
   src/data/kvfile.cc \
   src/data/prefetcher.cc \
   src/data/sample_order.cc \
+  src/data/text.cc \
   src/data/csv_rows.h \
   src/data/dataset.h \
   src/data/input_stream.h \
@@ -17,6 +18,7 @@ liblionet_la_SOURCES += \
   src/data/prefetcher.h \
   src/data/record_shape.h \
   src/data/sample_order.h \
+  src/data/text.h \
   src/data/values.h
 
 test_lionet_test_SOURCES += test/data/dataset_test.cc test/data/stream_test.cc

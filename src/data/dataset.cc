@@ -1,18 +1,23 @@
 #include "data/dataset.h"
 
 #include <algorithm>
+#include <cmath>
 #include <system_error>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/text.h"
 #include "job/excerpt.h"
+#include "job/phases.h"
 
 namespace lionet {
 namespace {
 
 // "lenet.conf:12: layer 'data'".
 std::string Setting(const Job& job, const LayerProto& layer, const std::string& field) {
-  return fmt::format("{}: layer '{}'", job.Where(layer.store_conf(), field), layer.name());
+  const std::string where = IsTextInput(layer) ? job.Where(layer.char_rnn_conf(), field)
+                                               : job.Where(layer.store_conf(), field);
+  return fmt::format("{}: layer '{}'", where, layer.name());
 }
 
 std::string Backend(const Job& job, const LayerProto& layer) {
@@ -27,6 +32,10 @@ std::string Backend(const Job& job, const LayerProto& layer) {
 
 const Reader& FindReader(const Job& job, const LayerProto& layer) {
   const std::string backend = Backend(job, layer);
+  if (backend == "characters") {
+    throw BadInput("{}: the backend characters is for the layer type kCharRNN",
+                   Setting(job, layer, "backend"));
+  }
   const Reader* reader = Registry<Reader>::Find(backend);
   if (reader == nullptr) {
     const std::vector<std::string> names = Registry<Reader>::Names();
@@ -57,7 +66,8 @@ int64_t RecordSize(const Job& job, const LayerProto& layer) {
 std::filesystem::path Find(const Job& job, const LayerProto& layer, const std::string& field,
                            const std::string& path) {
   if (path.empty()) {
-    throw BadInput("{} has no data: set {} in its store_conf", Setting(job, layer, field), field);
+    throw BadInput("{} has no data: set {} in its {}", Setting(job, layer, field), field,
+                   IsTextInput(layer) ? "char_rnn_conf" : "store_conf");
   }
   std::filesystem::path found = job.ResolveInput(path);
   std::error_code error;
@@ -108,12 +118,60 @@ std::vector<float> FirstRecord(const Job& job, const LayerProto& layer, const Da
   return values;
 }
 
+std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
+  const CharRNNProto& conf = layer.char_rnn_conf();
+  return conf.vocab_path().empty()
+             ? DistinctBytes(ReadText(Find(job, layer, "path", conf.path())))
+             : ReadVocabulary(Find(job, layer, "vocab_path", conf.vocab_path()));
+}
+
 }  // namespace
 
 std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes) {
   std::unique_ptr<Dataset> dataset = Open(job, layer, "path", layer.store_conf().path());
   if (classes > 0) CheckLabels(job, layer, *dataset, classes);
   return dataset;
+}
+
+std::unique_ptr<Dataset> OpenText(const Job& job, const LayerProto& layer, Phase phase,
+                                  int64_t index_limit) {
+  const CharRNNProto& conf = layer.char_rnn_conf();
+  const ReaderRequest request = {
+      .layer = layer,
+      .path = Find(job, layer, "path", conf.path()),
+      .record_size = int64_t{conf.unroll_len()} + 1,
+      .labelled = false,
+      .resolve = [&](const std::string& further) { return Find(job, layer, "", further); },
+      .training = phase == kTrain,
+      .vocabulary = conf.vocab_path().empty() ? Vocabulary(job) : OwnVocabulary(job, layer)};
+  if (const int64_t size = std::ssize(request.vocabulary); index_limit > 0 && size > index_limit) {
+    throw BadInput(
+        "{}: the vocabulary has {} distinct bytes, but the net has room for {}; set `vocab_size`, "
+        "and the scores' `num_output`, to {}",
+        Setting(job, layer, "path"), size, index_limit, size);
+  }
+  return (*Registry<Reader>::Find("characters"))(request);
+}
+
+std::string Vocabulary(const Job& job) {
+  for (const Phase phase : {kTrain, kVal, kTest}) {
+    for (const LayerProto* layer : job.Layers(phase)) {
+      if (IsTextInput(*layer)) return OwnVocabulary(job, *layer);
+    }
+  }
+  return "";
+}
+
+void CheckIndices(const Job& job, const LayerProto& layer, const Dataset& dataset, int64_t limit) {
+  std::vector<float> values(static_cast<size_t>(RecordSize(job, layer)));
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    dataset.Read(index, values);
+    for (const double value : values) {
+      if (value >= 0 && value < limit && value == std::floor(value)) continue;
+      throw BadInput("{}: the net reads {} as an index, so it must be a whole number from 0 to {}",
+                     dataset.Where(index), value, limit - 1);
+    }
+  }
 }
 
 std::vector<float> ReadMeanFile(const Job& job, const LayerProto& layer) {

@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/dataset.h"
 #include "driver/console.h"
 #include "store/workspace.h"
 
@@ -51,7 +52,27 @@ std::vector<std::string> Missing(const Model& model, const std::set<std::string>
   return names;
 }
 
+// Weights mean nothing under another numbering of the bytes.
+void CheckVocabulary(const Model& model, const Saved& saved) {
+  const std::string trained = saved.Vocabulary();
+  if (trained.empty() || model.task() == Task::kGenerate) return;
+  const std::string own = Vocabulary(model.job());
+  if (own.empty() || own.starts_with(trained)) return;
+  throw BadInput(
+      "{} was trained with another vocabulary, of {} bytes; list those in a file, in their order "
+      "(by default the distinct bytes of its text, rising), and name it as `vocab_path`",
+      saved.path.string(), trained.size());
+}
+
 }  // namespace
+
+std::string Saved::Vocabulary() const {
+  const auto found = checkpoint.metadata.find("vocabulary");
+  std::istringstream codes(found == checkpoint.metadata.end() ? "" : found->second);
+  std::string bytes;
+  for (int code = 0; codes >> code;) bytes.push_back(static_cast<char>(code));
+  return bytes;
+}
 
 std::optional<int64_t> Saved::Number(const std::string& key) const {
   const auto found = checkpoint.metadata.find(key);
@@ -98,6 +119,7 @@ JobState FreshState(const Model& model) {
       const Saved saved = OpenCheckpoint(job, job.proto().checkpoint_path(i));
       std::set<std::string> names =
           LoadParameters(model, saved.checkpoint, saved.path, false, state);
+      CheckVocabulary(model, saved);
       Say(fmt::format("Loaded {} from {}", Counted(std::ssize(names), "parameter"),
                       saved.path.string()));
       loaded.merge(names);
@@ -109,7 +131,7 @@ JobState FreshState(const Model& model) {
   }
   const bool from_files = job.proto().checkpoint_path_size() > 0;
   const std::vector<std::string> missing = Missing(model, loaded);
-  if (model.task() == Task::kTest && !missing.empty()) {
+  if (!model.rule() && !missing.empty()) {
     throw BadInput("{}: no file of `checkpoint_path` has {}",
                    job.Where(job.proto(), "checkpoint_path"), Join(missing));
   }
@@ -133,6 +155,7 @@ JobState RestoredState(const Model& model, const Saved& saved) {
   if (const std::vector<std::string> missing = Missing(model, loaded); !missing.empty()) {
     throw BadInput("{} is of another net: it lacks {}", saved.path.string(), Join(missing));
   }
+  CheckVocabulary(model, saved);
   if (!trains) return state;
   for (const auto& tensor : saved.checkpoint.tensors) {
     if (loaded.contains(tensor.first) || tensor.first.starts_with("state/")) continue;
@@ -151,7 +174,10 @@ std::map<std::string, std::string> CheckpointMetadata(const Model& model, int64_
                                                       const RunFacts& facts) {
   std::string job;
   google::protobuf::TextFormat::PrintToString(model.job().proto(), &job);
+  std::vector<std::string> codes;
+  for (const unsigned char byte : facts.vocabulary) codes.push_back(std::to_string(byte));
   return {{"job", job},
+          {"vocabulary", Join(codes, " ")},
           {"step", std::to_string(step)},
           {"batch_shards", std::to_string(model.topology().batch_shards)},
           {"threads", std::to_string(facts.threads)},

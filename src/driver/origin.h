@@ -19,6 +19,8 @@ struct Saved {
 
   // A number of its metadata. SINGA's files and other tools' have none.
   std::optional<int64_t> Number(const std::string& key) const;
+  // The bytes of a character model, by index; else empty.
+  std::string Vocabulary() const;
 };
 
 // A path that names a SINGA checkpoint which is not there finds Lionet's own of that step.
@@ -38,6 +40,7 @@ JobState RestoredState(const Model& model, const Saved& saved);
 struct RunFacts {
   int threads = 0;
   int64_t training_records = 0;
+  std::string vocabulary{};
 };
 std::map<std::string, std::string> CheckpointMetadata(const Model& model, int64_t step,
                                                       const RunFacts& facts);

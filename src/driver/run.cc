@@ -7,6 +7,7 @@
 #include "base/logging.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "data/dataset.h"
 #include "driver/cluster.h"
 #include "driver/job_list.h"
 #include "driver/origin.h"
@@ -58,7 +59,7 @@ class Supervisor {
         cluster_(cluster),
         workspace_(workspace),
         outputs_(outputs),
-        facts_(facts),
+        facts_(std::move(facts)),
         reports_(model),
         collector_(model),
         listing_(model.job().proto().name(), workspace.root(), model.job().proto().train_steps()) {}
@@ -195,7 +196,7 @@ TrainResult Train(const RunOptions& options) {
 
   OutputFiles outputs(model);
   Cluster cluster(model, options);
-  const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records()};
+  const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records(), Vocabulary(job)};
   Supervisor supervisor(model, cluster, workspace, outputs, facts);
   int64_t first_step = 0;
   {

@@ -11,7 +11,8 @@ namespace {
 // `exclude: kTrain`, the usual mark of a test input, also leaves it in kVal. That does not make it
 // a validation set.
 bool IsOwnInput(const LayerProto& layer, Phase phase) {
-  if (!IsInput(layer) || !InPhase(layer, phase) || InPhase(layer, kTrain)) return false;
+  if (!IsInput(layer) || !InPhase(layer, phase)) return false;
+  if (InPhase(layer, kTrain)) return IsTextInput(layer) && layer.char_rnn_conf().hold_out() > 0;
   return phase == kTest || layer.include_size() > 0 || !InPhase(layer, kTest);
 }
 
@@ -27,9 +28,13 @@ bool IsStoreInput(const LayerProto& layer) {
   return layer.type() == kInput || layer.type() == kRecordInput || layer.type() == kCSVInput;
 }
 
+bool IsTextInput(const LayerProto& layer) {
+  return !layer.has_user_type() && layer.type() == kCharRNN;
+}
+
 bool IsInput(const LayerProto& layer) {
   if (layer.has_user_type()) return layer.srclayers_size() == 0;
-  return IsStoreInput(layer) || layer.type() == kCharRNN || layer.type() == kRNNDummy ||
+  return IsStoreInput(layer) || IsTextInput(layer) ||
          (layer.type() == kDummy && layer.dummy_conf().input());
 }
 
@@ -42,8 +47,7 @@ int64_t BatchSize(const LayerProto& layer) {
   if (layer.type() == kCharRNN || layer.has_char_rnn_conf()) {
     return layer.char_rnn_conf().batchsize();
   }
-  const auto& shape =
-      layer.type() == kRNNDummy ? layer.rnn_dummy_conf().shape() : layer.dummy_conf().shape();
+  const auto& shape = layer.dummy_conf().shape();
   return shape.empty() ? 0 : shape[0];
 }
 

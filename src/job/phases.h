@@ -15,6 +15,8 @@ bool InPhase(const LayerProto& layer, Phase phase);
 bool IsInput(const LayerProto& layer);
 // Whether it is an input that `store_conf` describes.
 bool IsStoreInput(const LayerProto& layer);
+// Whether it is one that `char_rnn_conf` describes.
+bool IsTextInput(const LayerProto& layer);
 
 // The rows in a worker group's batch from this input; a `batchsize` list is summed. 0 for a layer
 // that is no input, or does not say.

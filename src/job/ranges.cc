@@ -29,6 +29,9 @@ constexpr Range kAboveZero = {"above 0", [](double x) { return x > 0; }};
 constexpr Range kNotZero = {"other than 0", [](double x) { return x != 0; }};
 constexpr Range kFraction = {"from 0 to 1", [](double x) { return x >= 0 && x <= 1; }};
 constexpr Range kBelowOne = {"at least 0 and below 1", [](double x) { return x >= 0 && x < 1; }};
+// For what is unrolled, and so takes time to compile.
+constexpr Range kTimeSteps = {"from 1 to 4096", [](double x) { return x >= 1 && x <= 4096; }};
+constexpr Range kGibbsSteps = {"from 0 to 1000", [](double x) { return x >= 0 && x <= 1000; }};
 constexpr Range kOdd = {"odd and at least 1", [](double x) { return std::fmod(x, 2) == 1; }};
 constexpr Range kPartition = {"0 (by batch) or 1 (by feature)",
                               [](double x) { return x == 0 || x == 1; }};
@@ -50,7 +53,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
       "train_steps step gpu disp_freq disp_after test_freq test_steps test_after");
   add("Job", kFromZero, "validate_freq validate_steps validate_after");
   add("Job", kFromZero, "checkpoint_freq checkpoint_after");
-  add("CD", kFromZero, "cd_k");
+  add("CD", kGibbsSteps, "cd_k");
   add("Cluster", kFromOne, "nworker_groups nserver_groups nworkers_per_group nservers_per_group");
   add("Cluster", kFromOne, "nworkers_per_procs nservers_per_procs sync_freq batch_shards");
   add("Cluster", kFromZero, "max_staleness");
@@ -58,7 +61,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("LocalSgd", kAboveZero, "outer_rate");
   add("LocalSgd", kBelowOne, "outer_momentum");
   add("Net", kPartition, "partition_dim");
-  add("Net", kFromOne, "unroll_len");
+  add("Net", kTimeSteps, "unroll_len");
 
   add("Updater", kFraction, "momentum");
   add("Updater", kFromZero, "weight_decay delta");
@@ -78,7 +81,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("InverseT", kAboveZero, "final_lr");
 
   add("Layer", kPartition, "partition_dim");
-  add("Layer", kFromOne, "unroll_len");
+  add("Layer", kTimeSteps, "unroll_len");
   add("Layer", kFromZero, "shift");
   add("Param", kFromZero, "lr_scale wd_scale");
   add("ParamGen", kFromZero, "std");
@@ -88,7 +91,9 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Store", kNotZero, "std_value");
   add("RGBImage", kNotZero, "scale");
   add("RGBImage", kFromZero, "cropsize");
-  add("CharRNN", kFromOne, "unroll_len batchsize");
+  add("CharRNN", kTimeSteps, "unroll_len");
+  add("CharRNN", kFromOne, "batchsize");
+  add("CharRNN", kBelowOne, "hold_out");
   add("Onehot", kFromOne, "vocab_size");
   add("Convolution", kFromOne, "num_filters groups dilation");
   for (const char* window : {"Convolution", "Pooling"}) {
@@ -104,6 +109,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("RBM", kFromOne, "hdim");
   add("Softmax", kFromOne, "num_softmax_per_instance");
   add("GRU", kFromOne, "dim_hidden");
+  add("LSTM", kFromOne, "dim_hidden");
   add("Embedding", kFromOne, "vocab_size feature_dim");
   add("BM", kFraction, "momentum");
   add("BM", kAboveZero, "epsilon");

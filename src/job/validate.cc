@@ -136,6 +136,18 @@ void CheckRequiredSettings(const Job& job, const LayerProto& layer) {
     case kGRU:
       require("gru_conf", "dim_hidden");
       break;
+    case kLSTM:
+      require("lstm_conf", "dim_hidden");
+      break;
+    case kDummy:
+      if (layer.dummy_conf().input()) require("dummy_conf", "shape");
+      break;
+    case kRNNDummy:
+    case kCharRNNOutput:
+      throw BadInput(
+          "{}: {}{} is for sampling text, which needs no net of its own. Run `lionet generate JOB "
+          "--prompt TEXT` on the job that trained the model.",
+          job.Where(layer, "type"), Subject(layer), LayerType_Name(layer.type()));
     case kRBMVis:
     case kRBMHid:
       require("rbm_conf", "hdim");

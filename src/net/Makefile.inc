@@ -3,18 +3,30 @@ pkginclude_HEADERS += include/lionet/layer.h include/lionet/updater.h
 liblionet_la_SOURCES += \
   src/net/initializers.cc \
   src/net/layer_call.cc \
+  src/net/layer_sources.cc \
   src/net/layers/accuracy.cc \
   src/net/layers/activation.cc \
   src/net/layers/arg_sort.cc \
   src/net/layers/batch_norm.cc \
+  src/net/layers/char_rnn.cc \
+  src/net/layers/connection.cc \
   src/net/layers/convolution.cc \
   src/net/layers/dropout.cc \
+  src/net/layers/dummy.cc \
+  src/net/layers/embedding.cc \
   src/net/layers/euclidean_loss.cc \
+  src/net/layers/gates.cc \
+  src/net/layers/gru.cc \
+  src/net/layers/image_preprocess.cc \
   src/net/layers/inner_product.cc \
   src/net/layers/input.cc \
   src/net/layers/lrn.cc \
+  src/net/layers/lstm.cc \
+  src/net/layers/one_hot.cc \
   src/net/layers/output.cc \
   src/net/layers/pooling.cc \
+  src/net/layers/rbm.cc \
+  src/net/layers/rnn_label.cc \
   src/net/layers/softmax.cc \
   src/net/layers/softmax_loss.cc \
   src/net/layout.cc \
@@ -24,14 +36,17 @@ liblionet_la_SOURCES += \
   src/net/schedules.cc \
   src/net/update_graph.cc \
   src/net/updaters.cc \
+  src/net/wiring.cc \
   src/net/layer_call.h \
+  src/net/layers/gates.h \
   src/net/layers/window.h \
   src/net/layout.h \
   src/net/lookup.h \
   src/net/net.h \
   src/net/parameter_inputs.h \
   src/net/parameters.h \
-  src/net/update_graph.h
+  src/net/update_graph.h \
+  src/net/wiring.h
 
 test_lionet_test_SOURCES += \
   test/net/gradient_check.cc \

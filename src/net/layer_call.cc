@@ -1,6 +1,7 @@
 #include "net/layer_call.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -23,134 +24,87 @@ int64_t FeatureCount(const Tensor& x) {
 
 LayerCall::LayerCall(NetUnderConstruction& building, const LayerProto& conf, int piece, int worker,
                      bool split)
-    : building_(building), conf_(conf), piece_(piece), worker_(worker), split_(split) {}
+    : building_(building),
+      conf_(conf),
+      piece_(piece),
+      worker_(worker),
+      split_(split),
+      wires_(building.wiring.Wires(conf)),
+      rows_(piece_rows()) {
+  if (wires_.empty()) return;
+  const LayerOutput& first = OutputOf(wires_[0]);
+  rows_ = first.parts[0].tensor.value.size(0) / first.steps;
+}
 
-LayerOutput::Part LayerCall::Run(const Layer& layer) {
+int64_t LayerCall::steps() const {
+  return building_.plan.stepwise ? 1 : building_.wiring.Steps(conf_);
+}
+
+void LayerCall::Run(const Layer& layer, LayerOutput& output) {
+  const bool trains = building_.plan.phase == kTrain && !building_.plan.stepwise;
+  training_ = trains && layer.contrastive == (job().train_one_batch().alg() == kCD);
+  if (trains && layer.contrastive && !training_) {
+    throw BadInput("it trains by contrastive divergence; set `train_one_batch {{ alg: kCD }}`");
+  }
   graph().scope = {conf_.name(), worker_};
-  const Tensor output = layer.build(*this);
-  if (std::ssize(used_sources_) < conf_.srclayers_size()) {
-    throw BadInput("it takes {}, but `srclayers` lists {}",
-                   Counted(static_cast<int>(used_sources_.size()), "source"),
-                   conf_.srclayers_size());
+  Tensor result = layer.build(*this);
+  CheckAllUsed();
+  if (const auto fed = fed_.find(result.value.id()); fed != fed_.end()) output.fed = fed->second;
+  result.value = result.value * 1;  // Consumers get floats.
+
+  output.steps = steps();
+  output.parameters = parameters_;
+  output.parts.push_back(
+      {result, worker_, shares_.empty() ? Range{0, FeatureCount(result)} : shares_[worker_]});
+  for (const Tensor& part : handed_out_) {
+    LayerOutput& handed = output.handed_out.emplace_back();
+    handed.steps = steps();
+    handed.parts = {{part, worker_, {0, FeatureCount(part)}}};
+  }
+}
+
+void LayerCall::CheckAllUsed() const {
+  if (const auto used = static_cast<int>(used_sources_.size()); used < source_count()) {
+    throw BadInput("it takes {}, but {} {}", Counted(used, "source"),
+                   source_count() > conf_.srclayers_size()
+                       ? "kUnrollOneToAll, with one for each time step, gives it"
+                       : "`srclayers` lists",
+                   source_count());
   }
   if (next_parameter_ < conf_.param_size()) {
     throw BadInput("it has {}, but the job lists {}", Counted(next_parameter_, "parameter"),
                    Counted(conf_.param_size(), "`param` block"));
   }
-  return {output, worker_, shares_.empty() ? Range{0, FeatureCount(output)} : shares_[worker_]};
 }
 
-const std::string& LayerCall::UseSource(int index) {
-  if (index >= conf_.srclayers_size()) {
-    throw BadInput("it needs {} in `srclayers`, but has {}", Counted(index + 1, "source"),
-                   conf_.srclayers_size());
+std::pair<Value, Location> LayerCall::AddState(const Shape& shape) {
+  const Location location{NetBlock::kState, building_.net.state_bytes};
+  const Value state = graph().AddInput({shape}, location);
+  building_.net.state_bytes += RoundUp(state.type().bytes(), kAlignment);
+  return {state, location};
+}
+
+Value LayerCall::Unroll(const Values& sequences, Values state, const Cell& cell) {
+  std::vector<Location> kept;
+  for (size_t i = 0; building_.plan.stepwise && i < state.size(); ++i) {
+    std::tie(state[i], kept.emplace_back()) = AddState(state[i].shape());
   }
-  used_sources_.insert(index);
-  return conf_.srclayers(index);
-}
-
-Tensor LayerCall::GatherFeatures(const LayerOutput& source, Range features) {
-  const Tensor& like = source.parts[0].tensor;
-  std::vector<Value> parts;
-  for (const LayerOutput::Part& part : source.parts) {
-    const Range overlap{std::max(features.first, part.features.first),
-                        std::min(features.end, part.features.end)};
-    if (overlap.size() <= 0) continue;
-    graph().scope.worker = part.worker;  // Cut before it travels.
-    parts.push_back(overlap == part.features
-                        ? part.tensor.value
-                        : Slice(part.tensor.value, like.feature_axis(),
-                                overlap.first - part.features.first, overlap.size()));
+  std::vector<Values> inputs(steps());
+  for (const Value& sequence : sequences) {
+    const Values parts = Split(sequence, 0, steps());
+    for (size_t step = 0; step < inputs.size(); ++step) inputs[step].push_back(parts[step]);
   }
-  graph().scope.worker = worker_;
-  // Through one view, the gradients of this worker's uses are summed before they travel.
-  return like.With(ScaleGradient(Concat(parts, like.feature_axis()), 1));
-}
-
-Tensor LayerCall::Source(int index) {
-  LayerOutput& source = OutputOf(index);
-  if (source.parts.size() == 1 && source.parts[0].worker == worker_) return source.parts[0].tensor;
-  if (!source.gathered.contains(worker_)) {
-    source.gathered.emplace(worker_, GatherFeatures(source, {0, SourceFeatures(index)}));
+  Values outputs;
+  for (const Values& input : inputs) {
+    const Values next = cell(input, state);
+    if (next.empty() || !std::ranges::equal(next, state, {}, &Value::type, &Value::type)) {
+      throw BadInput("its cell must return a state in the shapes of the one that it is given");
+    }
+    state = next;
+    outputs.push_back(state[0]);
   }
-  return source.gathered.at(worker_);
-}
-
-FeatureRange LayerCall::FeatureShare(int64_t features, int64_t granule) {
-  if (!split_) return {0, features};
-  const int64_t granules = features / granule;
-  const int64_t count = std::min<int64_t>(granules, building_.plan.workers);
-  shares_.clear();
-  for (int64_t i = 0; i < count; ++i) {
-    const Range part = Part(granules, count, i);
-    shares_.push_back({part.first * granule, part.end * granule});
-  }
-  return {shares_.at(worker_).first, shares_[worker_].size()};
-}
-
-Tensor LayerCall::SourceShare(int index) {
-  if (!split_) return Source(index);
-  FeatureShare(SourceFeatures(index), 1);
-  return GatherFeatures(OutputOf(index), shares_[worker_]);
-}
-
-int64_t LayerCall::SourceFeatures(int index) { return OutputOf(index).parts.back().features.end; }
-
-Value LayerCall::AddFeed(Feed::Kind kind, int input, const TensorType& type) {
-  Net& net = building_.net;
-  const int home = net.pieces[piece_].worker;
-  auto feed = std::ranges::find_if(net.feeds, [&](const Feed& other) {
-    return other.kind == kind && other.input == input && other.piece == piece_;
-  });
-  if (feed == net.feeds.end()) {
-    feed = net.feeds.insert(feed, {kind, input, piece_, net.feed_bytes[home]});
-    net.feed_bytes[home] += RoundUp(type.bytes(), kAlignment);
-  }
-  graph().scope.worker = home;
-  const Value value = graph().AddInput(type, {NetBlock::kFeed, feed->offset});
-  graph().scope.worker = worker_;
-  return value;
-}
-
-Value LayerCall::Records(const Shape& shape) {
-  std::vector<NetInput>& inputs = building_.net.inputs;
-  auto input = std::ranges::find(inputs, &conf_, &NetInput::layer);
-  if (input == inputs.end()) input = inputs.insert(input, {&conf_, ElementCount(shape)});
-  Shape batch = shape;
-  batch.insert(batch.begin(), rows());
-  return AddFeed(Feed::Kind::kRecords, static_cast<int>(input - inputs.begin()), {batch});
-}
-
-Value LayerCall::RecordStatistic(const std::string& field, const Shape& shape) {
-  const StatisticReader& read = building_.plan.read_statistic;
-  return Constant(graph(), shape,
-                  read ? read(conf_, field) : std::vector<float>(ElementCount(shape), 1));
-}
-
-NetInput* LayerCall::InputOf(int source) {
-  const std::string& name = UseSource(source);
-  for (NetInput& input : building_.net.inputs) {
-    if (input.layer->name() == name) return &input;
-  }
-  return nullptr;
-}
-
-bool LayerCall::HasLabels(int index) {
-  const NetInput* input = InputOf(index);
-  if (input == nullptr) return false;
-  const StoreProto& store = input->layer->store_conf();
-  return store.backend() == "idx" ? store.has_label_path() : store.has_label();
-}
-
-Value LayerCall::Labels(int index, int64_t classes) {
-  NetInput* input = InputOf(index);
-  if (input == nullptr) {
-    throw BadInput("its source '{}' has no labels; list the scores first, then the input layer",
-                   conf_.srclayers(index));
-  }
-  input->classes = input->classes == 0 ? classes : std::min(input->classes, classes);
-  return AddFeed(Feed::Kind::kLabels, static_cast<int>(input - building_.net.inputs.data()),
-                 {{rows()}, DType::kInt32});
+  for (size_t i = 0; i < kept.size(); ++i) graph().AddOutput(state[i], kept[i]);
+  return Concat(outputs, 0);
 }
 
 Value LayerCall::Parameter(const ParameterSpec& spec) {
@@ -158,7 +112,7 @@ Value LayerCall::Parameter(const ParameterSpec& spec) {
   lionet::Parameter& parameter = building_.parameters.Resolve(use);
   if (training()) parameter.rule = lionet::Parameter::Rule::kUpdater;
   parameter_count_ += ElementCount(spec.shape);
-  return building_.parameters.Read(parameter, use);
+  return parameters_.emplace_back(building_.parameters.Read(parameter, use));
 }
 
 Value LayerCall::RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
@@ -168,7 +122,7 @@ Value LayerCall::RunningAverage(const ParameterSpec& spec, std::optional<Value> 
   parameter.rule = lionet::Parameter::Rule::kAverage;
   if (training() && sample) {
     parameter.momentum = momentum;
-    const float weight = static_cast<float>(rows()) / building_.plan.batch;
+    const float weight = static_cast<float>(rows()) / batch();
     building_.parameters.AddSample(parameter, *sample * weight);
   }
   return StopGradient(building_.parameters.Read(parameter, use));
@@ -190,19 +144,33 @@ Value LayerCall::Uniform(const Tensor& like) {
   draw.element_strides = strides;
   const Value counter =
       graph().AddInput({{3}, DType::kInt32}, {NetBlock::kFeed, CounterOffset(piece_)});
-  return RandomUniform(counter, like.value.shape(), std::move(draw));
+  Shape drawn = like.value.shape();
+  if (steps() > 1 && drawn[0] == steps() * rows()) {
+    // A sample's time steps follow each other, each with all workers' features.
+    const int64_t elements = ElementCount({shape.begin() + 1, shape.end()});
+    const bool shared = !shares_.empty() && shape.size() > 1;
+    drawn[0] = rows();
+    drawn.insert(drawn.begin(), steps());
+    draw.element_strides.insert(draw.element_strides.begin(),
+                                shared ? elements / shape[1] * shares_.back().end : elements);
+    draw.sample_axis = 1;
+  }
+  return Reshape(RandomUniform(counter, drawn, std::move(draw)), like.value.shape());
 }
 
 void LayerCall::AddObjective(Value per_sample) {
-  building_.net.objective.push_back({per_sample.id(), 1.0F / building_.plan.batch});
+  if (training_) building_.net.objective.push_back({per_sample.id(), 1.0F / batch()});
 }
 
 void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
-  if (rows.rank() != 2 || rows.size(0) != this->rows()) {
+  if (building_.plan.stepwise) return;
+  if (rows.rank() != 2 || rows.size(0) != steps() * piece_rows()) {
     throw BadInput("it can write only one row a sample, and not {}", ToString(rows.shape()));
   }
+  Value table = Transpose(Reshape(rows, {steps(), piece_rows(), -1}), {1, 0, 2});
+  table = Reshape(table, {piece_rows(), -1});
   // Adding 0 makes floats of the labels.
-  const Value table = labels ? Concat({Reshape(*labels, {-1, 1}) + 0, rows}, 1) : rows;
+  if (labels) table = Concat({Slice(Reshape(*labels, {-1, 1}) + 0, 0, 0, piece_rows()), table}, 1);
   Net& net = building_.net;
   const Range floats{net.output_floats, net.output_floats + table.type().elements()};
   graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * sizeof(float)});
@@ -211,6 +179,7 @@ void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
 }
 
 void LayerCall::AddMetric(const std::string& name, Value per_sample) {
+  if (building_.plan.stepwise) return;
   Net& net = building_.net;
   const std::string& owner = building_.metric_owners.try_emplace(name, conf_.name()).first->second;
   const std::string key =
@@ -222,14 +191,17 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
   const int64_t count = per_sample.type().elements();
   if (count % rows() != 0) throw BadInput("its metric '{}' lacks a value for each sample", name);
   Value addend = Reshape(per_sample, {count});
-  if (!training()) {
-    addend = Select(AddFeed(Feed::Kind::kWeights, 0, {{rows()}}), Reshape(addend, {-1, rows()}), 0);
+  if (building_.plan.phase != kTrain) {
+    const Value real = AddFeed({Feed::Kind::kWeights}, {{piece_rows()}});
+    // Rows that were cut from the batch, or joined, cannot be told from its padding one by one.
+    addend = rows() == piece_rows() ? Select(real, Reshape(addend, {-1, rows()}), 0)
+                                    : addend * (Sum(real, 0) / static_cast<float>(piece_rows()));
   }
   const Location location{NetBlock::kMetrics, net.metric_floats * sizeof(float)};
   graph().AddOutput(graph().AddInput(addend.type(), location) + addend, location);
   net.metrics.push_back({static_cast<int>(known - net.metric_names.begin()),
                          {net.metric_floats, net.metric_floats + count},
-                         count / rows()});
+                         static_cast<double>(count) / piece_rows()});
   net.metric_floats += RoundUp(count, kAlignment / sizeof(float));
 }
 

@@ -1,7 +1,9 @@
-// One call of a layer's function: for one piece of the batch, on one worker.
+// One call of a layer's function: for one piece of the batch, on one worker. How it reads its
+// sources and the host's data is in layer_sources.cc; all else is in layer_call.cc.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -21,6 +23,10 @@ struct LayerOutput {
   };
   std::vector<Part> parts;
   std::map<int, Tensor> gathered;  // The whole, on each worker that has asked for it.
+  int64_t steps = 1;
+  std::optional<Feed> fed;  // If the output is just these records or indices from the host.
+  Values parameters;
+  std::vector<LayerOutput> handed_out;  // By consumer.
 };
 
 // What the calls of one net share.
@@ -29,6 +35,7 @@ struct NetUnderConstruction {
   const NetPlan& plan;
   Net& net;
   ParameterInputs parameters;
+  Wiring wiring;
   std::map<std::string, std::vector<LayerOutput>> outputs;  // By layer, then piece.
   std::map<std::string, std::string> metric_owners;         // The first layer to report each.
 };
@@ -39,21 +46,30 @@ class LayerCall final : public LayerContext {
   LayerCall(NetUnderConstruction& building, const LayerProto& conf, int piece, int worker,
             bool split);
 
-  // Calls the layer, and checks that it used what the job gave it.
-  LayerOutput::Part Run(const Layer& layer);
+  // Calls the layer, checks that it used what the job gave it, and adds a part to `output`.
+  void Run(const Layer& layer, LayerOutput& output);
   // After Run, how many workers have features of this layer.
   int share_count() const { return std::max<int>(1, static_cast<int>(shares_.size())); }
   int64_t parameter_count() const { return parameter_count_; }
 
+  const JobProto& job() const override { return building_.job.proto(); }
   const LayerProto& conf() const override { return conf_; }
-  bool training() const override { return building_.plan.phase == kTrain; }
+  bool training() const override { return training_; }
   Graph& graph() const override { return building_.net.graph; }
+  int64_t batch() const override { return building_.plan.batch * rows_ / piece_rows(); }
+  int64_t rows() const override { return rows_; }
+  int64_t steps() const override;
+  int source_count() const override { return static_cast<int>(wires_.size()); }
   Tensor Source(int index) override;
   Value Labels(int index, int64_t classes) override;
   bool HasLabels(int index) override;
+  Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) override;
+  void HandOut(const std::vector<Tensor>& parts) override { handed_out_ = parts; }
+  Value Unroll(const Values& sequences, Values state, const Cell& cell) override;
   Value Parameter(const ParameterSpec& spec) override;
   Value RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
                        float momentum) override;
+  Value SourceParameter(int index, int position) override;
   void SkipParameter() override { ++next_parameter_; }
   Value Uniform(const Tensor& like) override;
   void AddObjective(Value per_sample) override;
@@ -66,14 +82,21 @@ class LayerCall final : public LayerContext {
   int64_t SourceFeatures(int index) override;
 
  private:
-  int64_t rows() const { return building_.plan.pieces[piece_].rows; }
-  const std::string& UseSource(int index);
-  LayerOutput& OutputOf(int source) { return building_.outputs.at(UseSource(source))[piece_]; }
+  int64_t piece_rows() const { return building_.plan.pieces[piece_].rows; }
+  void CheckAllUsed() const;
+  // A value of kState, which the caller must give its next value at the same location.
+  std::pair<Value, Location> AddState(const Shape& shape);
+
+  const Wire& UseWire(int index);
+  LayerOutput& OutputOf(const Wire& wire) const;
+  // A source with all its features and its own time steps, on this worker.
+  Tensor Whole(const Wire& wire);
   // Some features of a source, brought to this worker.
   Tensor GatherFeatures(const LayerOutput& source, Range features);
-  // The input that a source is, or null.
-  NetInput* InputOf(int source);
-  Value AddFeed(Feed::Kind kind, int input, const TensorType& type);
+  // From the source's time steps to this layer's.
+  Tensor AlongWire(const Wire& wire, const Tensor& x);
+  Value AddFeed(Feed feed, const TensorType& type);
+  Value FeedIndices(int input, const StepMap& columns, std::optional<int64_t> classes);
 
   NetUnderConstruction& building_;
   const LayerProto& conf_;
@@ -81,7 +104,13 @@ class LayerCall final : public LayerContext {
   int worker_;
   bool split_;
   std::vector<Range> shares_;  // Each worker's features, if the layer is split.
+  std::vector<Wire> wires_;
+  int64_t rows_;  // The piece's, unless a layer before has cut or joined along the batch.
+  bool training_ = false;
   std::set<int> used_sources_;
+  std::map<ValueId, Feed> fed_;
+  Values parameters_;
+  std::vector<Tensor> handed_out_;
   int next_parameter_ = 0;
   int64_t parameter_count_ = 0;
   int draws_ = 0;

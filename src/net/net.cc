@@ -1,7 +1,6 @@
 #include "net/net.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "graph/passes.h"
@@ -13,27 +12,6 @@
 
 namespace lionet {
 namespace {
-
-// Each layer after its sources, and otherwise in file order.
-std::vector<const LayerProto*> SortLayers(const Job& job, Phase phase) {
-  std::vector<const LayerProto*> waiting = job.Layers(phase);
-  std::vector<const LayerProto*> sorted;
-  std::set<std::string> built;
-  while (!waiting.empty()) {
-    const auto next = std::ranges::find_if(waiting, [&](const LayerProto* layer) {
-      return std::ranges::all_of(layer->srclayers(),
-                                 [&](const std::string& source) { return built.contains(source); });
-    });
-    if (next == waiting.end()) {
-      throw BadInput("{}: layer '{}' cannot be computed, as its `srclayers` lead into a circle",
-                     job.Where(*waiting[0], "srclayers"), waiting[0]->name());
-    }
-    built.insert((*next)->name());
-    sorted.push_back(*next);
-    waiting.erase(next);
-  }
-  return sorted;
-}
 
 bool IsSplitByFeature(const Job& job, const LayerProto& conf) {
   const Layer* layer = Registry<Layer>::Find(TypeName(conf));
@@ -51,7 +29,7 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
   for (int piece = 0; piece < std::ssize(outputs); ++piece) {
     for (int share = 0, shares = 1; share < shares; ++share) {
       LayerCall call(building, conf, piece, split ? share : plan.pieces[piece].worker, split);
-      outputs[piece].parts.push_back(call.Run(layer));
+      call.Run(layer, outputs[piece]);
       shares = call.share_count();
       parameters = call.parameter_count();
     }
@@ -59,16 +37,36 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
   const std::vector<LayerOutput::Part>& parts = outputs[0].parts;
   Shape shape = JobShape(parts[0].tensor);
   if (parts.size() > 1) shape[1] = parts.back().features.end;
-  building.net.layers.push_back(
-      {conf.name(), TypeName(conf), {shape.begin() + 1, shape.end()}, parameters});
+  building.net.layers.push_back({conf.name(),
+                                 TypeName(conf),
+                                 {shape.begin() + 1, shape.end()},
+                                 parameters,
+                                 outputs[0].steps,
+                                 parts[0].tensor.value.id()});
   building.outputs[conf.name()] = std::move(outputs);
 }
 
 void CheckAlgorithm(const Job& job) {
   const AlgProto& algorithm = job.proto().train_one_batch();
-  if (algorithm.has_user_alg() || (algorithm.has_alg() && algorithm.alg() != kBP)) {
-    throw BadInput("{}: Lionet trains by back-propagation; set `alg: kBP`", job.Where(algorithm));
+  if (algorithm.has_user_alg() || (algorithm.has_alg() && algorithm.alg() == kUserAlg)) {
+    throw BadInput(
+        "{}: Lionet has no `user_alg`; set `alg` to kBP, kBPTT or kCD, and write any other rule as "
+        "a layer with an objective of its own, or as an updater",
+        job.Where(algorithm));
   }
+}
+
+void CheckTrainable(const Job& job, const Net& net, const ParameterTable& table) {
+  const std::string where = job.Where(job.proto(), "neuralnet");
+  if (net.objective.empty() && job.proto().train_one_batch().alg() == kCD) {
+    throw BadInput("{}: kCD trains an RBM, and the net has no kRBMVis and kRBMHid; use `alg: kBP`",
+                   job.Where(job.proto().train_one_batch(), "alg"));
+  }
+  if (net.objective.empty()) {
+    throw BadInput("{}: the training net has no loss; end it with a layer such as kSoftmaxLoss",
+                   where);
+  }
+  if (table.parameters().empty()) throw BadInput("{}: the net has no parameter to train", where);
 }
 
 }  // namespace
@@ -80,8 +78,8 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
   Net net;
   net.pieces = plan.pieces;
   net.feed_bytes.assign(plan.workers, CounterOffset(plan.pieces.size()));
-  NetUnderConstruction building{job, plan, net, {job, net.graph, table}, {}, {}};
-  for (const LayerProto* conf : SortLayers(job, plan.phase)) {
+  NetUnderConstruction building{job, plan, net, {job, net.graph, table}, {job, plan.phase}, {}, {}};
+  for (const LayerProto* conf : building.wiring.layers()) {
     const Layer& layer = Lookup<Layer>(job, *conf, "layer");
     try {
       BuildLayer(building, *conf, layer);
@@ -90,13 +88,8 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
                   fmt::format("{}: layer '{}': {}", job.Where(*conf), conf->name(), error.what()));
     }
   }
-  if (plan.phase == kTrain) {
-    const std::string where = job.Where(job.proto(), "neuralnet");
-    if (net.objective.empty()) {
-      throw BadInput("{}: the training net has no loss; end it with a layer such as kSoftmaxLoss",
-                     where);
-    }
-    if (table.parameters().empty()) throw BadInput("{}: the net has no parameter to train", where);
+  if (plan.phase == kTrain && !plan.stepwise) {
+    CheckTrainable(job, net, table);
     building.parameters.AddGradientOutputs(net.objective, plan.workers);
   }
   return net;

@@ -9,6 +9,7 @@
 #include "graph/graph.h"
 #include "job/job.h"
 #include "net/parameters.h"
+#include "net/wiring.h"
 
 namespace lionet {
 
@@ -21,6 +22,7 @@ struct NetBlock {
     kOwnGradients,
     kFeed,     // All that comes from the host each step.
     kMetrics,  // Running sums, one for each row of each metric.
+    kState,    // In generating text, what one run leaves for the next.
     kRows,     // What the output layers write.
     kCount,
   };
@@ -39,26 +41,29 @@ uint64_t CounterOffset(size_t piece);
 struct Feed {
   enum class Kind {
     kRecords,
-    kLabels,
+    kLabels,   // int32 [steps, rows]: the same at each time step.
+    kIndices,  // int32 [steps, rows]: the values of a record that `columns` picks, or -1.
     kWeights,  // In evaluation, 1 for a real row and 0 for padding.
   };
   Kind kind = Kind::kRecords;
   int input = 0;  // Which of the net's inputs.
   int piece = 0;
   uint64_t offset = 0;
+  StepMap columns{};
 };
 
 struct NetInput {
   const LayerProto* layer = nullptr;
   int64_t record_size = 0;
-  int64_t classes = 0;  // Labels must be below this; 0 if no layer reads them.
+  int64_t classes = 0;      // Labels must be below this; 0 if no layer reads them.
+  int64_t index_limit = 0;  // Likewise for a record's values, if a layer reads them as indices.
 };
 
 // The metric of one piece: its sum over the samples is that of these floats, over `positions`.
 struct Metric {
   int name = 0;  // Index into Net::metric_names.
   Range floats;
-  int64_t positions = 1;
+  double positions = 1;
 };
 
 // An output layer's rows of one piece, each of `width` floats, the first of which may be a label.
@@ -75,6 +80,8 @@ struct LayerSummary {
   std::string type;
   Shape shape;  // Of one sample of its output, in the job's order.
   int64_t parameters = 0;
+  int64_t steps = 1;
+  ValueId output = 0;  // For the first piece; a part of it, if the layer is split by feature.
 };
 
 struct Net {
@@ -90,6 +97,7 @@ struct Net {
   int64_t metric_floats = 0;
   std::vector<OutputRows> output_rows;
   int64_t output_floats = 0;
+  uint64_t state_bytes = 0;
   std::vector<LayerSummary> layers;
 };
 
@@ -103,6 +111,9 @@ struct NetPlan {
   int workers = 1;  // How many share each layer that is split by feature.
   // Where it is empty, no file is read, and stand-ins keep the graph's form.
   StatisticReader read_statistic;
+  // For generating text: every layer computes one time step a run, as in evaluation, and keeps its
+  // state in kState. The graph has no metric or gradient.
+  bool stepwise = false;
 };
 
 // Adds the net's parameters to `table`, unless they are there. Errors name the job's line.

@@ -11,6 +11,7 @@ liblionet_la_SOURCES += \
   src/train/replica.cc \
   src/train/roles.cc \
   src/train/server.cc \
+  src/train/text_model.cc \
   src/train/tree_sum.cc \
   src/train/worker.cc \
   src/train/batches.h \
@@ -26,6 +27,7 @@ liblionet_la_SOURCES += \
   src/train/roles.h \
   src/train/server.h \
   src/train/station.h \
+  src/train/text_model.h \
   src/train/topology.h \
   src/train/tree_sum.h \
   src/train/worker.h

@@ -4,11 +4,12 @@
 #include <cstring>
 
 #include "data/dataset.h"
+#include "job/phases.h"
 
 namespace lionet {
 namespace {
 
-// Normal values and uniform labels, for timing without files.
+// Normal values, and uniform indices and labels, for timing without files.
 class RandomDataset final : public Dataset {
  public:
   RandomDataset(const NetInput& input, RandomStream random) : input_(input), random_(random) {}
@@ -16,7 +17,10 @@ class RandomDataset final : public Dataset {
   int64_t size() const override { return int64_t{1} << 30; }
   void Read(int64_t index, std::span<float> values) const override {
     const RandomStream record = random_.Fork(index);
-    for (size_t i = 0; i < values.size(); ++i) values[i] = record.Normal(i);
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = input_.index_limit > 0 ? static_cast<float>(record.Bits(i) % input_.index_limit)
+                                         : record.Normal(i);
+    }
   }
   bool has_labels() const override { return true; }
   int32_t Label(int64_t index) const override {
@@ -34,6 +38,15 @@ void Put(std::span<std::byte> feed, uint64_t offset, const T& value) {
   std::memcpy(&feed[offset], &value, sizeof value);
 }
 
+// Fills one row of an int32 [steps, rows] with what `at` says of each time step.
+template <typename At>
+void PutSteps(std::span<std::byte> feed, const Feed& part, int64_t row, int64_t rows,
+              const At& at) {
+  for (int64_t step = 0; step < part.columns.steps; ++step) {
+    Put<int32_t>(feed, part.offset + (step * rows + row) * sizeof(int32_t), at(step));
+  }
+}
+
 }  // namespace
 
 Batches::Batches(const Model& model, Phase phase)
@@ -44,11 +57,14 @@ Batches::Batches(const Model& model, Phase phase)
     if (model.task() == Task::kBench) {
       datasets_.push_back(std::make_unique<RandomDataset>(input, random_));
     } else {
-      datasets_.push_back(OpenDataset(model.job(), *input.layer, input.classes));
+      datasets_.push_back(OpenInput(model.job(), input, phase));
     }
     // All inputs draw from one stream, so that files of the same length stay in step.
     const StoreProto& store = input.layer->store_conf();
-    orders_.emplace_back(datasets_.back()->size(), store.shuffle(), store.random_skip(),
+    const bool shuffle = IsTextInput(*input.layer)
+                             ? phase == kTrain && input.layer->char_rnn_conf().shuffle()
+                             : store.shuffle();
+    orders_.emplace_back(datasets_.back()->size(), shuffle, store.random_skip(),
                          random_.Fork("order"));
   }
 }
@@ -65,6 +81,7 @@ void Batches::FillHeader(const Pass& pass, int64_t number, std::span<std::byte> 
 
 void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const {
   FillHeader(pass, place.number, feed);
+  std::vector<float> values;
   for (const Feed& part : pass.net->feeds) {
     const Piece& piece = pass.net->pieces[part.piece];
     if (piece.worker != pass.part) continue;
@@ -76,15 +93,30 @@ void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byt
       }
       const Dataset& dataset = *datasets_[part.input];
       const int64_t record = orders_[part.input].RecordAt(position);
+      const int64_t size = pass.net->inputs[part.input].record_size;
       if (part.kind == Feed::Kind::kLabels) {
-        Put(feed, part.offset + row * sizeof(int32_t), dataset.Label(record));
+        PutSteps(feed, part, row, piece.rows, [&](int64_t) { return dataset.Label(record); });
+      } else if (part.kind == Feed::Kind::kIndices) {
+        values.resize(static_cast<size_t>(size));
+        dataset.Read(record, values);
+        PutSteps(feed, part, row, piece.rows, [&](int64_t step) {
+          const std::optional<int64_t> column = part.columns.At(step);
+          return column ? static_cast<int32_t>(values[*column]) : -1;
+        });
       } else {
-        const int64_t size = pass.net->inputs[part.input].record_size;
         auto* records = reinterpret_cast<float*>(&feed[part.offset]);
         dataset.Read(record, {records + row * size, static_cast<size_t>(size)});
       }
     }
   }
+}
+
+std::unique_ptr<Dataset> OpenInput(const Job& job, const NetInput& input, Phase phase) {
+  const LayerProto& layer = *input.layer;
+  if (IsTextInput(layer)) return OpenText(job, layer, phase, input.index_limit);
+  std::unique_ptr<Dataset> dataset = OpenDataset(job, layer, input.classes);
+  if (input.index_limit > 0) CheckIndices(job, layer, *dataset, input.index_limit);
+  return dataset;
 }
 
 StatisticReader FileStatistics(const Job& job) {

@@ -40,6 +40,9 @@ class Batches {
   std::vector<SampleOrder> orders_;
 };
 
+// The input's records in one phase, checked against what the net does with them.
+std::unique_ptr<Dataset> OpenInput(const Job& job, const NetInput& input, Phase phase);
+
 // Reads the mean and std files that a job names.
 StatisticReader FileStatistics(const Job& job);
 

@@ -35,7 +35,7 @@ Model::Model(const Job& job, const Options& options)
         "`test_steps`",
         job.source().path);
   }
-  if (task_ != Task::kTest) rule_.emplace(job);
+  if (task_ == Task::kTrain || task_ == Task::kBench) rule_.emplace(job);
   for (const Parameter& parameter : table_.parameters()) Initialize(job, parameter, {});
   CutBuckets();
 }
@@ -96,7 +96,7 @@ int64_t Model::PieceCount(Phase phase) const {
 void Model::BuildNets(Phase phase, const StatisticReader& read_statistic) {
   const int64_t batch = BatchSize(phase);
   const int64_t pieces = PieceCount(phase);
-  NetPlan plan{phase, batch, {}, 1, read_statistic};
+  NetPlan plan{phase, batch, {}, 1, read_statistic, task_ == Task::kGenerate};
   if (partitioned_) {
     plan.workers = topology_.workers;
     for (int worker = 0; worker < plan.workers; ++worker) {

@@ -13,7 +13,7 @@
 
 namespace lionet {
 
-enum class Task { kTrain, kTest, kBench };
+enum class Task { kTrain, kTest, kBench, kGenerate };
 
 // One run of a net's program on one worker.
 struct Pass {
@@ -48,7 +48,7 @@ class Model {
   Task task() const { return task_; }
   const Topology& topology() const { return topology_; }
   const ParameterTable& table() const { return table_; }
-  // Absent in a test.
+  // Absent in a test, and in generating text.
   const std::optional<UpdateRule>& rule() const { return rule_; }
   // The parameters, and each of the updater's states.
   int slots() const { return 1 + (rule_ ? static_cast<int>(rule_->state_names().size()) : 0); }

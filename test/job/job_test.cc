@@ -338,7 +338,7 @@ TEST(JobTest, ReadsSingasExamples) {
   if (!fs::exists(jobs)) GTEST_SKIP() << jobs << " is absent";
   const std::map<fs::path, std::string> refused = {{"rnnlm/job.conf", "author's own layers"},
                                                    {"mnist/rbm_job.conf", "older than SINGA 0.3"},
-                                                   {"char-rnn/sample.conf", "vocab_size"}};
+                                                   {"char-rnn/sample.conf", "lionet generate"}};
   int count = 0;
   for (const auto& entry : fs::recursive_directory_iterator(jobs)) {
     if (entry.path().extension() != ".conf") continue;

@@ -1,0 +1,15 @@
+// y [N, vocab_size]: 1 at the source's index for this time step, and 0 elsewhere.
+#include "lionet/layer.h"
+
+namespace lionet {
+namespace {
+
+Tensor OneHotVectors(LayerContext& layer) {
+  const int64_t size = layer.conf().onehot_conf().vocab_size();
+  return {OneHot(layer.Indices(0, 0, size), size)};
+}
+
+const Registration<Layer> kOneHotLayer({"kOneHot"}, {OneHotVectors});
+
+}  // namespace
+}  // namespace lionet

@@ -1,0 +1,171 @@
+#include "net/wiring.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+
+namespace lionet {
+namespace {
+
+// Each is a source of its own, with nodes of its own.
+constexpr int64_t kMaxWires = 4096;
+
+bool Is(const LayerProto& layer, LayerType type) {
+  return !layer.has_user_type() && layer.type() == type;
+}
+
+UnrollConnType Connection(const LayerProto& layer, int position) {
+  return position < layer.unroll_conn_type_size() ? layer.unroll_conn_type(position)
+                                                  : kUnrollOneToOne;
+}
+
+int64_t Shift(const LayerProto& layer, int position) {
+  return position < layer.shift_size() ? layer.shift(position) : 0;
+}
+
+}  // namespace
+
+std::optional<int64_t> StepMap::At(int64_t step) const {
+  if (step < active.first || step >= active.end) return std::nullopt;
+  return first + (step - active.first) * stride;
+}
+
+Value Rearrange(Value x, int64_t entries, const StepMap& map) {
+  const int64_t rows = x.size(0) / entries;
+  const auto of_steps = [&](int64_t steps) {
+    Shape shape = x.shape();
+    shape[0] = steps * rows;
+    return shape;
+  };
+  const auto zeros = [&](int64_t steps) { return Fill(x.graph(), of_steps(steps), 0); };
+  const int64_t count = map.active.size();
+  if (count == 0) return zeros(map.steps);
+  Value read = Slice(x, 0, map.first * rows, (map.stride == 0 ? 1 : count) * rows);
+  if (map.stride == 0 && count > 1) {
+    read = Reshape(Broadcast(Reshape(read, {1, -1}), {count, read.type().elements()}),
+                   of_steps(count));
+  }
+  std::vector<Value> parts;
+  if (map.active.first > 0) parts.push_back(zeros(map.active.first));
+  parts.push_back(read);
+  if (map.active.end < map.steps) parts.push_back(zeros(map.steps - map.active.end));
+  return Concat(parts, 0);
+}
+
+Wiring::Wiring(const Job& job, Phase phase) : job_(job), listed_(job.Layers(phase)) {
+  for (const LayerProto* layer : listed_) by_name_[layer->name()] = layer;
+  for (const LayerProto* layer : listed_) CheckRbm(*layer);
+  Sort();
+
+  std::map<std::string, int> depths;
+  for (const LayerProto* layer : sorted_) {
+    int& depth = depths[layer->name()];
+    for (const int i : Connected(*layer)) depth = std::max(depth, depths[layer->srclayers(i)] + 1);
+  }
+  std::vector<const LayerProto*> by_depth = listed_;
+  std::ranges::stable_sort(by_depth, {},
+                           [&](const LayerProto* layer) { return depths[layer->name()]; });
+  std::map<std::string, int> consumers;
+  for (const LayerProto* layer : by_depth) {
+    for (const int i : Connected(*layer)) ranks_[{layer, i}] = consumers[layer->srclayers(i)]++;
+  }
+}
+
+// The two layers of an RBM name each other: the one circle that a net may have.
+void Wiring::CheckRbm(const LayerProto& layer) const {
+  const auto source = [&](const LayerProto& of, int position, LayerType type) {
+    const LayerProto* found =
+        position < of.srclayers_size() ? by_name_.at(of.srclayers(position)) : nullptr;
+    return found != nullptr && Is(*found, type) ? found : nullptr;
+  };
+  if (Is(layer, kRBMVis)) {
+    const LayerProto* hidden = source(layer, 1, kRBMHid);
+    if (hidden != nullptr && source(*hidden, 0, kRBMVis) == &layer) return;
+  } else if (!Is(layer, kRBMHid) || source(layer, 0, kRBMVis) != nullptr) {
+    return;
+  }
+  throw BadInput(
+      "{}: layer '{}': the `srclayers` of a kRBMVis are its data, then its kRBMHid, whose one "
+      "source is that kRBMVis",
+      job_.Where(layer, "srclayers"), layer.name());
+}
+
+std::vector<int> Wiring::Connected(const LayerProto& layer) const {
+  std::vector<int> positions;
+  for (int i = 0; i < layer.srclayers_size(); ++i) {
+    if (Connection(layer, i) == kUnrollCustomized || (Is(layer, kRBMVis) && i == 1)) continue;
+    positions.push_back(i);
+  }
+  return positions;
+}
+
+void Wiring::Sort() {
+  std::vector<const LayerProto*> waiting = listed_;
+  std::map<std::string, bool> built;
+  while (!waiting.empty()) {
+    const auto next = std::ranges::find_if(waiting, [&](const LayerProto* layer) {
+      return std::ranges::all_of(Connected(*layer),
+                                 [&](int position) { return built[layer->srclayers(position)]; });
+    });
+    if (next == waiting.end()) {
+      const bool shifts = std::ranges::any_of(
+          waiting, [](const LayerProto* layer) { return layer->shift_size() > 0; });
+      throw BadInput("{}: layer '{}' cannot be computed, as its `srclayers` lead into a circle{}",
+                     job_.Where(*waiting[0], "srclayers"), waiting[0]->name(),
+                     shifts ? ". `shift` cannot close one: only a recurrent layer, such as kGRU "
+                              "or kLSTM, reads its own past, and it does not list itself"
+                            : "");
+    }
+    built[(*next)->name()] = true;
+    sorted_.push_back(*next);
+    waiting.erase(next);
+  }
+}
+
+int64_t Wiring::DeclaredSteps(const LayerProto& layer) const {
+  return layer.has_unroll_len() ? layer.unroll_len() : job_.proto().neuralnet().unroll_len();
+}
+
+int64_t Wiring::Steps(const LayerProto& layer) const {
+  return layer.srclayers_size() == 0 ? 1 : DeclaredSteps(layer);
+}
+
+std::vector<Wire> Wiring::Wires(const LayerProto& layer) const {
+  const int64_t steps = Steps(layer);
+  std::vector<Wire> wires;
+  for (const int position : Connected(layer)) {
+    const LayerProto& source = *by_name_.at(layer.srclayers(position));
+    const UnrollConnType connection = Connection(layer, position);
+    const int64_t shift = Shift(layer, position);
+    const auto add = [&](Range active, int64_t first, int64_t stride) {
+      wires.push_back({&source, position, {steps, active, first, stride}});
+    };
+    if (connection != kUnrollOneToOne && shift > 0) {
+      throw BadInput("`shift` goes with kUnrollOneToOne, but it reads '{}' by {}", source.name(),
+                     UnrollConnType_Name(connection));
+    }
+    if (connection == kUnrollFirstToLast) {
+      add({0, 1}, Steps(source) - 1, 0);
+    } else if (connection == kUnrollOneToAll) {
+      if (std::ssize(wires) + Steps(source) > kMaxWires) {
+        throw BadInput("kUnrollOneToAll gives it more than the limit of {} sources", kMaxWires);
+      }
+      for (int64_t step = 0; step < Steps(source); ++step) add({0, steps}, step, 0);
+    } else if (steps - shift <= DeclaredSteps(source)) {
+      add({std::min(shift, steps), steps}, 0, source.srclayers_size() == 0 ? 0 : 1);
+    } else {
+      throw BadInput(
+          "it has {}, but its source '{}' has {}; change an `unroll_len` or, to read the same "
+          "source at every step, set `unroll_conn_type: kUnrollOneToAll`",
+          Counted(steps, "time step"), source.name(), DeclaredSteps(source));
+    }
+  }
+  return wires;
+}
+
+int Wiring::Rank(const LayerProto& layer, const Wire& wire) const {
+  return ranks_.at({&layer, wire.position});
+}
+
+}  // namespace lionet

@@ -1,0 +1,39 @@
+// A character model that reads one byte at a time, and carries its state on the device.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/program.h"
+#include "train/model.h"
+
+namespace lionet {
+
+// The net that Task::kGenerate builds, for one row. Throws if the job is no character model.
+std::unique_ptr<Model> BuildTextModel(const Job& job);
+
+class TextModel {
+ public:
+  // `values` is the model's block of parameters.
+  TextModel(const Model& model, Device& device, std::span<const float> values);
+
+  // The indices that Read takes and scores are below this.
+  int64_t index_limit() const { return net_.inputs[0].index_limit; }
+
+  // Reads the next byte's index, and returns the scores, before softmax, of the one after it.
+  std::vector<float> Read(int32_t index);
+
+ private:
+  const Net& net_;
+  Device& device_;
+  Blocks blocks_;
+  std::unique_ptr<Program> program_;
+  std::function<void()> run_;
+};
+
+// An index drawn from softmax(scores / temperature) by a `uniform` number in [0, 1). At a
+// temperature of 0 it is the best.
+int32_t SampleIndex(std::span<const float> scores, double temperature, double uniform);
+
+}  // namespace lionet
