@@ -2,4 +2,9 @@ nobase_dist_pkgdata_DATA = \
   examples/benchmark/cifar.conf \
   examples/benchmark/lenet.conf \
   examples/benchmark/mlp.conf \
-  examples/fashion-mnist/lenet.conf
+  examples/char-rnn/gru.conf \
+  examples/fashion-mnist/lenet.conf \
+  examples/rbm/autoencoder.conf \
+  examples/rbm/rbm1.conf \
+  examples/rbm/rbm2.conf \
+  examples/rbm/rbm3.conf

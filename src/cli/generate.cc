@@ -77,7 +77,7 @@ void Generate(const Arguments& given) {
   const std::vector<int32_t> prompt = Encode(given.prompt, vocabulary);
   if (state.blocks.empty()) throw BadInput("{}: the net has no parameter", job.source().path);
 
-  const DeviceChoice choice = ChooseDevice(ProcessDevice(job, run, {}, 0));
+  const DeviceChoice choice = ChooseDevice(ProcessDevice(job, run.device, true, 0));
   for (const std::string& reason : choice.passed_over) Say("Not using " + reason);
   // One row is too little work to share among threads.
   Device device(

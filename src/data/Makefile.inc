@@ -21,4 +21,4 @@ liblionet_la_SOURCES += \
   src/data/text.h \
   src/data/values.h
 
-test_lionet_test_SOURCES += test/data/dataset_test.cc test/data/stream_test.cc
+test_lionet_test_SOURCES += test/data/dataset_test.cc test/data/stream_test.cc test/data/text_test.cc

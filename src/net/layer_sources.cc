@@ -197,7 +197,8 @@ Value LayerCall::Indices(int index, int64_t ahead, std::optional<int64_t> classe
 bool LayerCall::HasLabels(int index) {
   const LayerProto& source = *UseWire(index).source;
   const std::vector<NetInput>& inputs = building_.net.inputs;
-  if (IsTextInput(source) || std::ranges::count(inputs, &source, &NetInput::layer) == 0) return false;
+  if (IsTextInput(source) || std::ranges::count(inputs, &source, &NetInput::layer) == 0)
+    return false;
   const StoreProto& store = source.store_conf();
   return store.backend() == "idx" ? store.has_label_path() : store.has_label();
 }

@@ -119,6 +119,75 @@ void AddTies(std::vector<Case>& cases) {
   cases.push_back({"tied_to_a_later_matrix", filters_and_matrix(sharer, owner), {{"w", 2}}});
 }
 
+// Four time steps of a text, through `input` as "in" and `layers`, which end in "it".
+std::string OnText(
+    const std::string& layers,
+    const std::string& input = "type: kEmbedding embedding_conf { vocab_size: 4 feature_dim: 3 }") {
+  return R"(neuralnet { unroll_len: 4
+                layer { name: "text" type: kCharRNN char_rnn_conf { unroll_len: 4 batchsize: 2 } })" +
+         Block("next", "text", "type: kRNNLabel") + Block("in", "text", input) + layers +
+         Product("scores", "it", 4) +
+         Block("loss", "scores", R"(srclayers: "next" type: kSoftmaxLoss)") + "}";
+}
+
+void AddSequences(std::vector<Case>& cases) {
+  const std::string gru = "type: kGRU gru_conf { dim_hidden: 3 } ";
+  const std::string lstm = "type: kLSTM lstm_conf { dim_hidden: 3 } ";
+  const std::string encoder = Block("encoder", "in", gru + "unroll_len: 3");
+  const auto add = [&](const char* name, const std::string& layers) {
+    cases.push_back({name, OnText(layers)});
+  };
+  add("kGRU", Block("it", "in", gru));
+  add("kLSTM", Block("it", "in", lstm));
+  add("unbiased_gru", Block("it", "in", "type: kGRU gru_conf { dim_hidden: 3 bias_term: false }"));
+  add("stacked_cells",
+      Block("low", "in", gru) + Block("drop", "low", "type: kDropout") + Block("it", "drop", lstm));
+  add("shifted", Block("it", "in", gru + "shift: 1"));
+  add("first_state", encoder + Block("it", "in", lstm + R"(srclayers: "encoder"
+                                            unroll_conn_type: [kUnrollOneToOne, kUnrollFirstToLast])"));
+  add("one_to_all",
+      encoder + Block("it", "encoder", R"(type: kConcate concate_conf { concate_dim: 1 }
+                                                        unroll_conn_type: kUnrollOneToAll)"));
+  add("overlapping_steps", Block("it", "in", R"(srclayers: ["in", "in"] shift: [0, 1, 3]
+                           type: kConcate concate_conf { concate_dim: 1 })"));
+  cases.push_back(
+      {"kOneHot", OnText(Block("it", "in", gru), "type: kOneHot onehot_conf { vocab_size: 4 }")});
+}
+
+void AddConnections(std::vector<Case>& cases) {
+  for (const std::string type : {"kSplit", "kBridgeSrc", "kBridgeDst", "kDummy"}) {
+    cases.push_back({type, OnImages("type: " + type)});
+  }
+  for (const std::string type : {"kCSVOutput", "kRecordOutput"}) {
+    cases.push_back({type, OnFeatures(R"(store_conf { path: "unused" } type: )" + type)});
+  }
+  cases.push_back({"dummy_ends",
+                   R"(neuralnet { layer { name: "data" type: kDummy
+                                          dummy_conf { input: true shape: [3, 4] } })" +
+                       Product("it", "data", 2) +
+                       Block("end", "it", "type: kDummy dummy_conf { output: true }") + "}"});
+  cases.push_back(
+      {"scaled_images", OnImages("type: kImagePreprocess rgbimage_conf { scale: 0.5 }")});
+  cases.push_back(
+      {"cropped_images",
+       Classified(Data("[2, 4, 5]") +
+                      Block("it", "data",
+                            "type: kImagePreprocess rgbimage_conf { cropsize: 3 mirror: true }"),
+                  "it")});
+  for (int dim = 0; dim < 4; ++dim) {
+    const std::string layers =
+        R"(layer { name: "data" type: kInput store_conf { batchsize: 2 shape: [1, 2, 4] } })" +
+        Block("conv", "data", "type: kConvolution convolution_conf { num_filters: 2 kernel: 1 }") +
+        Block("cut", "conv",
+              fmt::format("type: kSlice slice_conf {{ slice_dim: {} num_slices: 2 }}", dim)) +
+        Block("left", "cut", "type: kTanh") + Block("right", "cut", "type: kSigmoid") +
+        Block("it", "right",
+              fmt::format(R"(srclayers: "left" type: kConcate concate_conf {{ concate_dim: {} }})",
+                          dim));
+    cases.push_back({fmt::format("slice_and_join_{}", dim), Classified(layers, "it")});
+  }
+}
+
 std::vector<Case> Cases() {
   const std::string lrn = " lrn_conf { local_size: 3 alpha: 2 beta: 0.6 knorm: 1.5 }";
   std::vector<Case> cases = {
@@ -153,6 +222,8 @@ std::vector<Case> Cases() {
   AddActivations(cases);
   AddWindows(cases);
   AddTies(cases);
+  AddSequences(cases);
+  AddConnections(cases);
   return cases;
 }
 
@@ -166,8 +237,8 @@ INSTANTIATE_TEST_SUITE_P(Layers, LayerGradientTest, testing::ValuesIn(Cases()),
                          [](const auto& test) { return test.param.name; });
 
 TEST(GradientCheckTest, CoversEveryLayerType) {
-  // No gradient flows through these.
-  std::set<std::string> covered = {"kAccuracy"};
+  // No gradient flows through these, or, in an RBM, it is that of no fixed function.
+  std::set<std::string> covered = {"kRBMVis", "kRBMHid", "kAccuracy", "kArgSort"};
   for (const Case& test : Cases()) {
     const Job job = TestJob(test.job);
     for (const LayerProto* layer : job.Layers(kTrain)) covered.insert(TypeName(*layer));
@@ -210,6 +281,12 @@ TEST_P(DeviceGradientTest, AChainOfTheImageAndFeatureLayersMatchesFiniteDifferen
     layers += Block(name, std::exchange(last, name), settings);
   }
   EXPECT_TRUE(GradientsMatch(Classified(layers, last), {.device = GetParam()}));
+}
+
+TEST_P(DeviceGradientTest, AChainOfTheSequenceLayersMatchesFiniteDifferences) {
+  EXPECT_TRUE(GradientsMatch(OnText(Block("drop", "in", "type: kDropout") +
+                                    Block("it", "drop", "type: kGRU gru_conf { dim_hidden: 3 }")),
+                             {.device = GetParam()}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, DeviceGradientTest, testing::ValuesIn(DeviceKinds()),

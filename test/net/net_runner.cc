@@ -65,6 +65,7 @@ NetRunner::Compiled NetRunner::Compile(const Net& net) {
   compiled.blocks[NetBlock::kOwnGradients] = gradients_;
   compiled.blocks[NetBlock::kFeed] = device_.Allocate(net.feed_bytes[0]);
   compiled.blocks[NetBlock::kMetrics] = device_.Allocate(net.metric_floats * sizeof(float));
+  compiled.blocks[NetBlock::kRows] = device_.Allocate(net.output_floats * sizeof(float));
   compiled.blocks[kObjectiveBlock] = device_.Allocate(compiled.weights.size() * sizeof(float));
   return compiled;
 }
