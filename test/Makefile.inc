@@ -1,6 +1,6 @@
 test_lionet_test_SOURCES += test/main.cc test/support/errors.h test/support/files.cc \
   test/support/files.h test/support/devices.h test/support/finite_differences.cc \
-  test/support/finite_differences.h
+  test/support/finite_differences.h test/support/moments.h
 
 if HAVE_GTEST
 check_PROGRAMS = test/lionet_test

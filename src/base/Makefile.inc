@@ -21,3 +21,5 @@ liblionet_la_SOURCES += \
   src/base/range.h \
   src/base/stopwatch.h \
   src/base/text.h
+
+test_lionet_test_SOURCES += test/base/base_test.cc

@@ -16,3 +16,6 @@ liblionet_la_SOURCES += \
   src/graph/graph.h \
   src/graph/op.h \
   src/graph/passes.h
+
+test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \
+  test/graph/graph_test.cc

@@ -51,11 +51,13 @@ liblionet_la_SOURCES += \
 test_lionet_test_SOURCES += \
   test/net/gradient_check.cc \
   test/net/gradient_test.cc \
+  test/net/layer_test.cc \
   test/net/net_runner.cc \
   test/net/probe.cc \
   test/net/rbm_test.cc \
   test/net/recurrent_test.cc \
   test/net/routing_test.cc \
+  test/net/update_test.cc \
   test/net/gradient_check.h \
   test/net/net_runner.h \
   test/net/probe.h

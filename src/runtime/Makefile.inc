@@ -25,3 +25,5 @@ test_lionet_test_SOURCES += \
   test/backend/op_reference.h \
   test/backend/op_reference_estimate.h \
   test/backend/op_table_test.cc
+
+test_lionet_test_SOURCES += test/runtime/runtime_test.cc

@@ -93,12 +93,31 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
     }
     steps_.push_back(std::move(step));
   }
-  for (const Output& output : plan.copies()) {
+  const auto add_copy = [&](const Region& from, const Address& to) {
     Step& step = steps_.emplace_back();
     step.kind = Step::Kind::kCopy;
-    step.inputs = {region(output.value)};
-    step.outputs = {{{Address::Space::kBlock, output.location.block, output.location.offset},
-                     step.inputs[0].bytes}};
+    step.inputs = {from};
+    step.outputs = {{to, from.bytes}};
+  };
+  // An input that is itself an output is set aside first, if a copy is going to overwrite it.
+  std::vector<Region> sources;
+  for (const Output& output : plan.copies()) {
+    Region& source = sources.emplace_back(region(output.value));
+    const auto overwrites = [&](const Output& other) {
+      const Address& at = source.address;
+      return at.space == Address::Space::kBlock && at.index == other.location.block &&
+             at.offset < other.location.offset + graph.types[other.value].bytes() &&
+             other.location.offset < at.offset + source.bytes;
+    };
+    if (std::ranges::none_of(plan.copies(), overwrites)) continue;
+    const Address aside{Address::Space::kArena, static_cast<int>(arenas_.size()), 0};
+    arenas_.push_back(device_.Allocate(source.bytes));
+    add_copy(source, aside);
+    source.address = aside;
+  }
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Location& to = plan.copies()[i].location;
+    add_copy(sources[i], {Address::Space::kBlock, to.block, to.offset});
   }
 }
 

@@ -31,3 +31,5 @@ liblionet_la_SOURCES += \
   src/train/topology.h \
   src/train/tree_sum.h \
   src/train/worker.h
+
+test_lionet_test_SOURCES += test/train/tree_sum_test.cc

@@ -1,0 +1,58 @@
+// Runs a graph on the CPU, with each input and each result in a block of its own.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "graph/graph.h"
+#include "lionet/random.h"
+#include "runtime/program.h"
+#include "support/devices.h"
+
+namespace lionet {
+
+using Floats2d = std::vector<std::vector<float>>;
+
+inline std::vector<float> UniformFloats(int64_t count, uint64_t seed, float low = -1,
+                                        float high = 1) {
+  std::vector<float> numbers(count);
+  for (int64_t i = 0; i < count; ++i) {
+    numbers[i] = low + (high - low) * RandomStream(seed).Uniform(i);
+  }
+  return numbers;
+}
+
+// Blocks that hold these numbers.
+inline Blocks UploadBlocks(Device& device, const Floats2d& contents) {
+  Blocks blocks;
+  for (const std::vector<float>& numbers : contents) {
+    blocks.push_back(device.Allocate(numbers.size() * sizeof(float)));
+    if (!numbers.empty()) device.backend().Upload(std::as_bytes(std::span(numbers)), blocks.back());
+  }
+  return blocks;
+}
+
+// Runs the graph once on blocks with these contents, and returns what they then hold. A block that
+// only outputs use may be left out.
+inline Floats2d RunGraph(const Graph& graph, Floats2d contents) {
+  for (const auto& [value, location] : graph.outputs) {
+    if (std::ssize(contents) <= location.block) contents.resize(location.block + 1);
+    std::vector<float>& block = contents[location.block];
+    const uint64_t end = (location.offset + graph.types[value].bytes()) / sizeof(float);
+    if (block.size() < end) block.resize(end);
+  }
+  Device device = OpenTestDevice();
+  const Blocks blocks = UploadBlocks(device, contents);
+  Program program(device, graph);
+  program.Enqueue(blocks);
+  for (size_t i = 0; i < blocks.size(); ++i) contents[i] = device.Read(blocks[i]);
+  return contents;
+}
+
+// A random graph of element-wise, broadcasting and structural ops on 6x6 inputs. Input i is block
+// i, and the outputs are the blocks that follow, or in some cases overwrite an input.
+inline constexpr int kRandomGraphInputs = 3;
+Graph RandomGraph(uint64_t seed);
+Floats2d RandomGraphInputs(uint64_t seed);
+
+}  // namespace lionet

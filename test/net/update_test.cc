@@ -1,0 +1,225 @@
+// Updaters, schedules and initialisers, against SINGA's formulas in float64.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/graph_runner.h"
+#include "net/net_runner.h"
+#include "support/errors.h"
+#include "support/moments.h"
+
+namespace lionet {
+namespace {
+
+// A job with one matrix, "w", of `outputs` x `inputs`.
+std::string OneMatrix(const std::string& param, int outputs, int inputs) {
+  return fmt::format(R"(neuralnet {{
+      layer {{ name: "data" type: kInput store_conf {{ batchsize: 1 shape: {} }} }}
+      layer {{ name: "fc" type: kInnerProduct srclayers: "data" param {{ name: "w" {} }}
+               innerproduct_conf {{ num_output: {} bias_term: false }} }}
+      layer {{ name: "loss" type: kSoftmaxLoss srclayers: ["fc", "data"] }} }})",
+                     inputs, param, outputs);
+}
+
+constexpr int kWeights = 64;  // One grain of a block.
+
+struct Element {
+  double w = 0;
+  double m = 0;
+  double u = 0;
+};
+
+struct Formula {
+  std::string type;
+  std::string settings;
+  void (*step)(Element& e, double g, double rate);
+
+  friend void PrintTo(const Formula& formula, std::ostream* out) { *out << formula.type; }
+};
+
+constexpr double kDelta = 0.01;  // Large enough for its place in a formula to show.
+
+const Formula kFormulas[] = {
+    {"kSGD", "", [](Element& e, double g, double rate) { e.w -= rate * g; }},
+    {"kSGD", "momentum: 0.8",
+     [](Element& e, double g, double rate) {
+       e.m = 0.8 * e.m - rate * g;
+       e.w += e.m;
+     }},
+    {"kNesterov", "momentum: 0.8",
+     [](Element& e, double g, double rate) {
+       const double next = 0.8 * e.m + rate * g;
+       e.w -= 1.8 * next - 0.8 * e.m;
+       e.m = next;
+     }},
+    {"kAdaGrad", "",
+     [](Element& e, double g, double rate) {
+       e.m += g * g;
+       e.w -= rate * g / std::sqrt(e.m + kDelta);
+     }},
+    {"kRMSProp", "rmsprop_conf { rho: 0.7 }",
+     [](Element& e, double g, double rate) {
+       e.m = 0.7 * e.m + 0.3 * g * g;
+       e.w -= rate * g / std::sqrt(e.m + kDelta);
+     }},
+    {"kAdaDelta", "adadelta_conf { rho: 0.7 }",
+     [](Element& e, double g, double rate) {
+       e.m = 0.7 * e.m + 0.3 * g * g;
+       const double d = g * std::sqrt(e.u + kDelta) / std::sqrt(e.m + kDelta);
+       e.u = 0.7 * e.u + 0.3 * d * d;
+       e.w -= rate * d;
+     }},
+    {"kAdam", "adam_conf { beta1: 0.6 beta2: 0.9 }",
+     [](Element& e, double g, double rate) {
+       e.m = 0.6 * e.m + 0.4 * g;
+       e.u = 0.9 * e.u + 0.1 * g * g;
+       e.w -= rate * e.m / std::sqrt(e.u + kDelta);
+     }},
+    {"kAdamMax", "adammax_conf { beta1: 0.6 beta2: 0.9 }",
+     [](Element& e, double g, double rate) {
+       e.m = 0.6 * e.m + 0.4 * g;
+       e.u = std::max(0.9 * e.u, std::abs(g)) + kDelta;
+       e.w -= rate * e.m / e.u;
+     }},
+};
+
+class UpdaterTest : public testing::TestWithParam<Formula> {
+ protected:
+  // The rate falls at each step, so that it matters whether it is inside the momentum.
+  UpdaterTest()
+      : job_(TestJob(OneMatrix("lr_scale: 2 wd_scale: 0.5", 8, 8) +
+                     fmt::format(R"(updater {{ type: {} {} delta: {} weight_decay: 0.2
+                         clip_low: -0.5 clip_high: 0.75 learning_rate {{ type: kStep base_lr: 0.25
+                         step_conf {{ gamma: 0.5 change_freq: 1 }} }} }})",
+                                 GetParam().type, GetParam().settings, kDelta))),
+        model_(job_, {Task::kBench, {}}) {}
+
+  const Model& model() const { return model_; }
+  Graph Update(bool in_place) const {
+    return model_.rule()->BuildGraph(model_.table(), 0, {0, kWeights}, in_place);
+  }
+
+ private:
+  Job job_;
+  Model model_;
+};
+
+TEST_P(UpdaterTest, FollowsItsFormulaInPlaceAndBesideTheOldVersion) {
+  std::vector<float> version = UniformFloats(kWeights, 0);
+  std::vector<Element> expected;
+  for (const float w : version) expected.push_back({w});
+  version.resize(static_cast<size_t>(kWeights) * model().slots());
+  for (int step = 0; step < 4; ++step) {
+    const std::vector<float> gradient = UniformFloats(kWeights, 1 + step);
+    Floats2d blocks(UpdateBlock::kVersion + 1);
+    blocks[UpdateBlock::kGradients] = gradient;
+    blocks[UpdateBlock::kRate] = {model().rule()->Rate(step)};
+    blocks[UpdateBlock::kVersion] = version;
+    const Floats2d beside = RunGraph(Update(false), blocks);
+    EXPECT_EQ(beside[UpdateBlock::kVersion], version);
+    version = RunGraph(Update(true), blocks)[UpdateBlock::kVersion];
+    EXPECT_EQ(beside[UpdateBlock::kNewVersion], version);
+    for (int i = 0; i < kWeights; ++i) {
+      const double g = std::clamp<double>(gradient[i], -0.5, 0.75) + 0.1 * expected[i].w;
+      GetParam().step(expected[i], g, 0.5 * std::pow(0.5, step));
+      ASSERT_NEAR(version[i], expected[i].w, 1e-6) << "step " << step << ", element " << i;
+    }
+  }
+}
+
+TEST_P(UpdaterTest, FusesIntoOnePassOverMemory) {
+  const Graph update = Update(true);
+  EXPECT_EQ(std::ranges::count_if(update.nodes, [](const Node& node) { return node.As<Op>(); }), 1);
+  EXPECT_EQ(PlannedBytes(update, uint64_t{1} << 30), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Updaters, UpdaterTest, testing::ValuesIn(kFormulas), [](const auto& test) {
+  return test.param.type + std::to_string(test.index);
+});
+
+std::vector<float> Rates(const std::string& settings, const std::vector<int64_t>& steps) {
+  const Job job = TestJob(OneMatrix("", 2, 2) + "updater { type: kSGD learning_rate { base_lr: 8 " +
+                          settings + " } }");
+  std::vector<float> rates;
+  for (const int64_t step : steps) rates.push_back(UpdateRule(job).Rate(step));
+  return rates;
+}
+
+TEST(ScheduleTest, EachIsItsFunctionOfTheStep) {
+  const auto are = [](const std::vector<float>& rates) {
+    return testing::Pointwise(testing::FloatEq(), rates);
+  };
+  EXPECT_THAT(Rates("type: kFixed", {0, 1000}), are({8, 8}));
+  EXPECT_THAT(Rates("type: kInverseT inverset_conf { final_lr: 10 }", {0, 10, 30}), are({8, 4, 2}));
+  EXPECT_THAT(Rates("type: kInverse inverse_conf { gamma: 0.5 pow: 0.75 }", {0, 30}), are({8, 1}));
+  EXPECT_THAT(Rates("type: kExponential exponential_conf { change_freq: 10 }", {0, 5, 20}),
+              are({8, std::sqrt(32.0F), 2}));
+  EXPECT_THAT(Rates("type: kLinear linear_conf { change_freq: 4 final_lr: 2 }", {0, 1, 4, 99}),
+              are({8, 6.5, 2, 2}));
+  EXPECT_THAT(Rates("type: kStep step_conf { change_freq: 10 gamma: 0.25 }", {9, 10, 29}),
+              are({8, 2, 0.5}));
+  EXPECT_THAT(Rates("type: kFixedStep fixedstep_conf { step: [5, 10, 20] step_lr: [3, 2, 1] }",
+                    {25, 0, 9, 10, 20}),
+              are({1, 3, 3, 2, 1}));
+}
+
+// 100 x 300 values, whose mean is off by 0.006 deviations. Bounds are four such errors or more.
+std::vector<float> Initial(const std::string& settings, const std::string& more = "") {
+  const Job job = TestJob(OneMatrix(settings, 100, 300) + more);
+  const Model model(job, {Task::kBench, {}});
+  std::vector<float> values(30000);
+  Initialize(job, model.table().parameters()[0], values);
+  return values;
+}
+
+TEST(InitializerTest, UniformOnesFillTheirRange) {
+  const auto expect_uniform = [](const std::string& settings, double low, double high) {
+    SCOPED_TRACE(settings);
+    const Moments moments(Initial(settings));
+    const double width = high - low;
+    EXPECT_NEAR(moments.least, low + 5e-4 * width, 5.001e-4 * width);
+    EXPECT_NEAR(moments.greatest, high - 5e-4 * width, 5.001e-4 * width);
+    EXPECT_NEAR(moments.mean, (low + high) / 2, 0.007 * width);
+    EXPECT_NEAR(moments.kurtosis, 1.8, 0.03);
+  };
+  expect_uniform("init { type: kUniform }", -1, 1);
+  expect_uniform("init { type: kUniform value: 2 low: 1 high: 4 }", 2, 8);
+  expect_uniform("init { type: kUniformSqrtFanIn value: 2 }", -0.2, 0.2);
+  expect_uniform("init { type: kUniformSqrtFanInOut low: 0 }", 0, 0.05);
+  expect_uniform("", -0.1, 0.1);  // A variance of 1 / 300.
+}
+
+TEST(InitializerTest, GaussianOnesHaveTheirMoments) {
+  const auto expect_normal = [](const std::string& settings, double mean, double deviation) {
+    SCOPED_TRACE(settings);
+    const Moments moments(Initial(settings));
+    EXPECT_NEAR(moments.mean, mean, 0.025 * deviation);
+    EXPECT_NEAR(moments.deviation, deviation, 0.02 * deviation);
+    EXPECT_NEAR(moments.kurtosis, 3, 0.12);
+  };
+  expect_normal("init { type: kGaussian value: 2 mean: 3 std: 0.5 }", 6, 1);
+  expect_normal("init { type: kGaussianSqrtFanIn std: 2 }", 0, 2 / std::sqrt(300));
+}
+
+TEST(InitializerTest, TheConstantIsOneByDefault) {
+  EXPECT_THAT(Initial("init { type: kConstant }"), testing::Each(1));
+  EXPECT_THAT(Initial("init { type: kConstant value: -2 }"), testing::Each(-2));
+}
+
+TEST(InitializerTest, ValuesFollowFromTheSeed) {
+  EXPECT_EQ(Initial("", "seed: 5"), Initial("", "seed: 5"));
+  EXPECT_NE(Initial("", "seed: 5"), Initial("", "seed: 6"));
+}
+
+TEST(UpdateErrorTest, NamesWhatIsMissingOrUnknown) {
+  const std::string rate = "learning_rate { type: kFixed }";
+  EXPECT_BAD_INPUT(Initial("init { }"), "test.conf:3", "initialiser needs a `type`", "kGaussian");
+  EXPECT_BAD_INPUT(Initial("", "updater { type: kSGD }"), "test.conf:5", "learning rate");
+  EXPECT_BAD_INPUT(Initial("", "updater { user_type: 'kAdan' " + rate + "}"), "'kAdam'");
+  EXPECT_BAD_INPUT(Initial("", "updater { type: kSGD learning_rate { } }"), "kFixedStep");
+}
+
+}  // namespace
+}  // namespace lionet

@@ -1,0 +1,190 @@
+// The memory plan, programs, and the choice of devices.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <map>
+
+#include "graph/graph_runner.h"
+#include "graph/passes.h"
+#include "runtime/memory_plan.h"
+#include "support/errors.h"
+
+namespace lionet {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using testing::Le;
+
+constexpr uint64_t kUnlimited = uint64_t{1} << 40;
+
+MemoryPlan Planned(const Graph& graph, uint64_t largest_arena, uint64_t scratch_bytes = 0) {
+  MemoryPlan plan(graph);
+  plan.PlanArenas(std::vector(graph.nodes.size(), scratch_bytes), largest_arena);
+  return plan;
+}
+
+// A simulated memory that knows which value each byte holds. Walking a plan through it shows any
+// value that is overwritten while something has still to read it.
+class Tenancy {
+ public:
+  static constexpr int kScratch = -1;
+
+  void Write(const Address& at, uint64_t bytes, int tenant) {
+    std::vector<int>& memory = memories_[{at.space, at.index}];
+    memory.resize(std::max<size_t>(memory.size(), at.offset + bytes), kScratch);
+    std::fill_n(&memory[at.offset], bytes, tenant);
+  }
+  bool Holds(const Address& at, uint64_t bytes, int tenant) {
+    const std::vector<int>& memory = memories_[{at.space, at.index}];
+    return at.offset + bytes <= memory.size() &&
+           std::all_of(&memory[at.offset], &memory[at.offset] + bytes,
+                       [&](int held) { return held == tenant; });
+  }
+
+ private:
+  std::map<std::pair<Address::Space, int>, std::vector<int>> memories_;
+};
+
+void ExpectSound(const Graph& graph, const MemoryPlan& plan, uint64_t scratch_bytes) {
+  Tenancy memory;
+  std::map<ValueId, ValueId> roots;
+  const auto write = [&](ValueId value) {
+    memory.Write(plan.address(value), graph.types[value].bytes(), roots[value] = value);
+  };
+  const auto intact = [&](ValueId value) {
+    return memory.Holds(plan.address(value), graph.types[value].bytes(), roots.at(value));
+  };
+  const auto in_block = [](const Location& at) {
+    return Address{Address::Space::kBlock, at.block, at.offset};
+  };
+  for (const Node& node : graph.nodes) {
+    if (node.As<node::Input>() != nullptr) write(node.outputs[0]);
+  }
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    const Node& node = graph.nodes[position];
+    if (node.As<node::View>() != nullptr) roots[node.outputs[0]] = roots.at(node.inputs[0]);
+    if (node.As<Op>() == nullptr) continue;
+    // Only a Map has read its inputs by the time that it writes.
+    if (node.AsMap() == nullptr) std::ranges::for_each(node.outputs, write);
+    memory.Write(plan.scratch(position), scratch_bytes, Tenancy::kScratch);
+    ASSERT_TRUE(std::ranges::all_of(node.inputs, intact)) << "node " << position;
+    if (node.AsMap() != nullptr) std::ranges::for_each(node.outputs, write);
+    memory.Write(plan.scratch(position), scratch_bytes, Tenancy::kScratch);
+    ASSERT_TRUE(std::ranges::all_of(node.outputs, intact)) << "node " << position;
+  }
+  for (const Output& copy : plan.copies()) ASSERT_TRUE(intact(copy.value));
+  for (const auto& [value, location] : plan.copies()) {
+    memory.Write(in_block(location), graph.types[value].bytes(), roots.at(value));
+  }
+  for (const auto& [value, location] : graph.outputs) {
+    ASSERT_TRUE(memory.Holds(in_block(location), graph.types[value].bytes(), roots.at(value)));
+  }
+}
+
+TEST(MemoryPlanTest, NoLiveValueOfARandomGraphIsOverwritten) {
+  constexpr uint64_t kScratchBytes = 300;
+  size_t most_arenas = 0;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    for (const Graph& graph : {RandomGraph(seed), FuseMaps(RandomGraph(seed))}) {
+      for (const uint64_t largest : {kUnlimited, 3 * kAlignment}) {
+        const MemoryPlan plan = Planned(graph, largest, kScratchBytes);
+        ExpectSound(graph, plan, kScratchBytes);
+        EXPECT_THAT(plan.arena_bytes(), Each(Le(largest)));
+        most_arenas = std::max(most_arenas, plan.arena_bytes().size());
+      }
+    }
+  }
+  EXPECT_GT(most_arenas, 2);
+}
+
+TEST(MemoryPlanTest, AChainNeedsRoomForTwoOfItsValues) {
+  Graph graph;
+  Value x = graph.AddInput({{16, 16}}, {0, 0});
+  for (int i = 0; i < 10; ++i) x = Tanh(Transpose(x, {1, 0}));
+  graph.AddOutput(x, {1, 0});
+  EXPECT_THAT(Planned(graph, kUnlimited).arena_bytes(), ElementsAre(2048));
+  EXPECT_THAT(Planned(graph, 1500).arena_bytes(), ElementsAre(1024, 1024));
+}
+
+TEST(MemoryPlanTest, NamesTheLayerOfATensorThatNoArenaCanHold) {
+  Graph graph;
+  graph.scope.layer = "wide";
+  graph.AddOutput(Sum(Fill(graph, {1024}, 1), 0), {0, 0});
+  EXPECT_BAD_INPUT(Planned(graph, 1024), "'wide'", "4.0 KiB", "1.0 KiB");
+}
+
+TEST(MemoryPlanTest, AMapWritesOverItsInputWithoutACopy) {
+  Graph graph;
+  graph.AddOutput(graph.AddInput({{2}}, {0, 0}) * 2, {0, 0});
+  const MemoryPlan plan = Planned(graph, kUnlimited);
+  EXPECT_TRUE(plan.copies().empty());
+  EXPECT_TRUE(plan.arena_bytes().empty());
+  EXPECT_THAT(RunGraph(graph, {{1, 2}})[0], ElementsAre(2, 4));
+}
+
+TEST(MemoryPlanTest, AnOverwrittenInputIsReadAsItWasBefore) {
+  Graph graph;
+  const Value a = graph.AddInput({{2, 2}}, {0, 0});
+  const Value b = graph.AddInput({{2, 2}}, {1, 0});
+  const Value c = graph.AddInput({{2, 2}}, {2, 0});
+  graph.AddOutput(Transpose(a, {1, 0}), {0, 0});
+  graph.AddOutput(c, {1, 0});
+  graph.AddOutput(Reshape(b, {4}), {2, 0});
+  graph.AddOutput(a, {3, 0});
+  const std::vector<float> tens(4, 10);
+  const std::vector<float> nines(4, 9);
+  for (const Graph& variant : {graph, FuseMaps(graph)}) {
+    EXPECT_EQ(RunGraph(variant, {{1, 2, 3, 4}, tens, nines}),
+              Floats2d({{1, 3, 2, 4}, nines, tens, {1, 2, 3, 4}}));
+  }
+}
+
+TEST(ProgramTest, ACapturePausesBetweenItsKernels) {
+  Graph graph;
+  const Value x = graph.AddInput({{1}}, {0, 0});
+  graph.AddOutput(x + 1, {1, 0});
+  graph.AddOutput(x + 2, {2, 0});
+  Device device = OpenTestDevice();
+  const Blocks blocks = UploadBlocks(device, {{5}, {0}, {0}});
+  Program program(device, graph);
+  const Program::Span first = program.Uses({1}, 0, sizeof(float));
+  Floats2d seen;
+  const auto look = [&] { seen.push_back({device.Read(blocks[1])[0], device.Read(blocks[2])[0]}); };
+  Capture(device, program, blocks, {{first.begin, look}, {first.end, look}, {2, look}})();
+  EXPECT_EQ(seen, Floats2d({{0, 0}, {6, 0}, {6, 7}}));
+}
+
+TEST(DeviceTest, AllocatesZeroedMemoryAndCountsIt) {
+  Device device = OpenTestDevice();
+  constexpr int64_t kCount = 70001;  // Past the first upload, and no power of two.
+  const Buffer buffer = UploadBlocks(device, {std::vector<float>(kCount, 1)})[0];
+  device.Zero(Floats(buffer, 1, kCount - 2));
+  const std::vector<float> numbers = device.Read(buffer);
+  EXPECT_EQ(std::ranges::count(numbers, 0), kCount - 2);
+  EXPECT_EQ(numbers.front() + numbers.back(), 2);
+  EXPECT_THAT(device.Read(device.Allocate(40)), Each(0));
+  EXPECT_EQ(device.allocated_bytes(), buffer.size + 40);
+}
+
+TEST(DevicesTest, ParsesRequests) {
+  EXPECT_EQ(ParseDeviceRequest("opencl:12").kind, "opencl");
+  EXPECT_EQ(ParseDeviceRequest("opencl:12").index, 12);
+  EXPECT_FALSE(ParseDeviceRequest("cuda").index.has_value());
+  for (const std::string text : {"", "gpu", "cuda:", "cuda:-1", "cuda:1x", "auto:0", "cuda:1e99"}) {
+    EXPECT_BAD_INPUT(ParseDeviceRequest(text), "'" + text + "' is not a device");
+  }
+  EXPECT_BAD_INPUT(ChooseDevice("cpu:1"), "no device cpu:1");
+}
+
+TEST(DevicesTest, AutoTakesAGpuOrSaysWhyNot) {
+  const DeviceChoice choice = ChooseDevice("auto");
+  if (choice.device.is_gpu) return;
+  EXPECT_EQ(DeviceId(choice.device), "cpu");
+  EXPECT_THAT(choice.passed_over,
+              ElementsAre(testing::StartsWith("cuda: "), testing::StartsWith("opencl: ")));
+}
+
+}  // namespace
+}  // namespace lionet
