@@ -1,17 +1,16 @@
 // lionet convert
-#include <google/protobuf/io/coded_stream.h>
-
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <map>
 #include <memory>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/plugins.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "data/dataset.h"
+#include "data/kvfile_entry.h"
 #include "data/record_shape.h"
 #include "job/phases.h"
 #include "job/text_format.h"
@@ -140,15 +139,6 @@ void CheckTargets(const Job& job, const StoreProto& store, const Request& reques
   }
 }
 
-// Appends the key and the value, each led by its length in 64 little-endian bits.
-void AppendEntry(const std::string& key, const RecordProto& record, std::string& bytes) {
-  for (const std::string& part : {key, record.SerializeAsString()}) {
-    std::array<uint8_t, sizeof(uint64_t)> length{};
-    google::protobuf::io::CodedOutputStream::WriteLittleEndian64ToArray(part.size(), length.data());
-    bytes.append(length.begin(), length.end()).append(part);
-  }
-}
-
 size_t RecordSize(const StoreProto& store) {
   return static_cast<size_t>(ElementCount({store.shape().begin(), store.shape().end()}));
 }
@@ -170,7 +160,7 @@ void WriteRecords(const Dataset& dataset, const StoreProto& store, const File& f
     } else {
       record.mutable_data()->Add(values.begin(), values.end());
     }
-    AppendEntry(fmt::format("{:08}", index), record, pending);
+    pending += KvfileEntry(fmt::format("{:08}", index), record.SerializeAsString());
     if (pending.size() >= kWriteBytes) file.Write(std::exchange(pending, {}));
   }
   file.Write(pending);
@@ -204,9 +194,7 @@ void WriteStatistics(const Dataset& dataset, const StoreProto& store, const Requ
   }
   const auto write = [&](const std::string& path, const std::string& key, RecordProto& record) {
     *record.mutable_shape() = store.shape();
-    std::string bytes;
-    AppendEntry(key, record, bytes);
-    ReplaceFile(path, {bytes});
+    ReplaceFile(path, {KvfileEntry(key, record.SerializeAsString())});
     fmt::print("{}: the {} of {}\n", path, key, Counted(dataset.size(), "record"));
   };
   if (request.mean) write(*request.mean, "mean", mean);

@@ -29,7 +29,7 @@ def decode_record(value):
             record["label"] = number
         else:
             body = bytes(next(stream) for _ in range(number))
-            record.update({0x1A: {"pixel": body}}.get(tag) or {"data": list(array.array("f", body))})
+            record |= {"pixel": body} if tag == 0x1A else {"data": list(array.array("f", body))}
     return record
 
 
