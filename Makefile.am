@@ -31,7 +31,10 @@ liblionet_la_LDFLAGS = -version-info 0:0:0 $(NO_UNDEFINED)
 # $ORIGIN lets other hosts start a build tree's program without libtool's wrapper.
 lionet_SOURCES =
 lionet_LDADD = liblionet.la $(COMMON_LIBS)
-lionet_LDFLAGS = -Wl,-rpath,'$$ORIGIN' -Wl,-rpath,$(libdir)
+lionet_LDFLAGS = -Wl,-rpath,'$$ORIGIN' -Wl,-rpath,'$$ORIGIN/$(LIBDIR_FROM_BINDIR)' \
+  -Wl,-rpath,$(libdir)
+# With this, an installation that is moved as a whole still finds its parts.
+LIBDIR_FROM_BINDIR = $(shell realpath -ms --relative-to="$(bindir)" "$(libdir)")
 
 # The back-end modules are loaded at run time from the library's own folder. They name it
 # behind libtool's back, which would link them again on installing and trip over spaces in paths.
@@ -115,6 +118,7 @@ gen/build_facts.h: summary.txt config.status Makefile.am
 	  printf '#define LIONET_SUMMARY "%s"\n' "$$($(SED) 's/["\]/\\&/g; s/$$/\\n/' summary.txt | tr -d '\n')"; \
 	  printf '#define LIONET_SITE_CONFIG R"(%s)"\n' "$(SITE_CONFIG)"; \
 	  printf '#define LIONET_PROGRAM R"(%s)"\n' "$(bindir)/lionet"; \
+	  printf '#define LIONET_LIBDIR R"(%s)"\n' "$(libdir)"; \
 	  printf '#define LIONET_SOURCE_DIR R"(%s)"\n' "$$(cd $(srcdir) && pwd)"; \
 	} >$@
 
