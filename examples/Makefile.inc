@@ -1,12 +1,36 @@
 nobase_dist_pkgdata_DATA = \
+  examples/alexnet/README.md \
+  examples/alexnet/alexnet.conf \
+  examples/benchmark/README.md \
   examples/benchmark/cifar.conf \
   examples/benchmark/lenet.conf \
   examples/benchmark/mlp.conf \
   examples/char-rnn/README.md \
   examples/char-rnn/gru.conf \
+  examples/cifar10/README.md \
+  examples/cifar10/convnet.conf \
+  examples/cifar10/hybrid.conf \
+  examples/fashion-mnist/README.md \
   examples/fashion-mnist/lenet.conf \
+  examples/mlp/README.md \
+  examples/mlp/mlp.conf \
+  examples/nmf/README.md \
+  examples/nmf/identity.csv \
+  examples/nmf/nmf.conf \
+  examples/nmf/v.csv \
+  examples/plugin/Makefile \
+  examples/plugin/README.md \
+  examples/plugin/job.conf \
+  examples/plugin/lion.cc \
+  examples/plugin/settings.proto \
+  examples/plugin/swish.cc \
+  examples/plugin/train.cc \
   examples/rbm/README.md \
   examples/rbm/autoencoder.conf \
   examples/rbm/rbm1.conf \
   examples/rbm/rbm2.conf \
-  examples/rbm/rbm3.conf
+  examples/rbm/rbm3.conf \
+  examples/regression/README.md \
+  examples/regression/regression.conf \
+  examples/regression/x.csv \
+  examples/regression/y.csv

@@ -239,7 +239,7 @@ SyntaxError Explain(const SyntaxError& error, const std::vector<Token>& tokens,
   if (says("Extension")) {
     return before(fmt::format(
         "[{}] is an extension that Lionet does not have: the job needs its author's own layers or "
-        "other code, which define it.",
+        "other code, which define it. Load that with --plugin.",
         Excerpt(at.name)));
   }
   if (says("Non-repeated field")) {

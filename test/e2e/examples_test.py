@@ -1,0 +1,112 @@
+"""Every job under examples/ runs, and the two with a known answer reach it."""
+
+import json
+import math
+import re
+import shutil
+import unittest
+
+from harness import SOURCE_DIR, JobTest, has_device
+from sample_data import write_inputs
+
+EXAMPLES = SOURCE_DIR / "examples"
+STEPS = 2
+DEVICES = ["cpu", *filter(has_device, ["opencl", "cuda"])]
+
+
+def read_csv(name):
+    lines = (EXAMPLES / name).read_text().splitlines()
+    return [[float(word) for word in line.split(",")] for line in lines if not line[0].isalpha()]
+
+
+def least_squares(rows, targets):
+    """Solves the normal equations by Gauss-Jordan elimination."""
+    size = len(rows[0])
+    joined = [row + target for row, target in zip(rows, targets, strict=True)]
+    system = [[sum(row[i] * row[j] for row in joined) for j in range(size + 1)]
+              for i in range(size)]
+    for i in range(size):
+        pivot = [x / system[i][i] for x in system[i]]
+        system = [[x - row[i] * p for x, p in zip(row, pivot, strict=True)] for row in system]
+        system[i] = pivot
+    return [row[size] for row in system]
+
+
+class Examples(JobTest):
+    def test_every_file_is_installed_and_every_folder_has_a_readme(self):
+        listed = set(re.findall(r"examples/\S+", (EXAMPLES / "Makefile.inc").read_text()))
+        patterns = ["*.conf", "*.csv", "*.proto", "*.cc", "Makefile", "README.md"]
+        present = {str(file.relative_to(SOURCE_DIR)) for pattern in patterns
+                   for file in EXAMPLES.glob(f"*/{pattern}") if not file.name.endswith(".pb.cc")}
+        self.assertEqual(listed, present)
+        for job in EXAMPLES.glob("*/*.conf"):
+            self.assertTrue(job.with_name("README.md").exists(), job)
+
+    def run_a_few_steps(self, job):
+        # Absolute paths become relative, and a job starts from its forerunners' few steps.
+        text = re.sub(r'(path: *")/', r"\1", job.read_text())
+        text = re.sub(r"/step\d+", f"/step{STEPS}", text)
+        self.job.write_text(text)
+        if "path:" not in text:
+            run = self.succeed("bench", "job.conf", "--batch", 2, "--seconds", 0.05)
+            self.assertGreater(json.loads(run.stdout.splitlines()[-1])["ms_per_step"], 0)
+            return
+        for table in job.parent.glob("*.csv"):
+            shutil.copy(table, self.folder)
+        write_inputs(text, self.folder)
+        self.job.write_text(re.sub(r"batchsize: \d+", "batchsize: 4", text))
+        self.succeed("train", "job.conf", "--steps", STEPS, "--set", "disp_freq: 1")
+        workspace = re.search(r'^name: "(.*)"', text, re.M)[1]
+        self.assertEqual(self.checkpoint_steps(workspace)[-1], STEPS)
+        self.assertTrue(0 < self.metrics(workspace, "train")[-1]["loss"] < math.inf)
+
+    def test_every_job_runs_a_few_steps(self):
+        # plugin_test.py builds the plug-in, and runs its job.
+        for folder in sorted({job.parent for job in EXAMPLES.glob("*/*.conf")}
+                             - {EXAMPLES / "plugin"}):
+            self.doCleanups()  # A fresh folder for each family.
+            self.setUp()
+            jobs = sorted(folder.glob("*.conf"),
+                          key=lambda job: job.read_text().count("checkpoint_path"))
+            for job in jobs:
+                with self.subTest(str(job.relative_to(EXAMPLES))):
+                    self.run_a_few_steps(job)
+
+    def trained(self, job, device):
+        self.succeed("train", EXAMPLES / job, "--workspace", device, "--device", device)
+        return self.checkpoint(device)
+
+    def test_linear_regression_ends_at_the_closed_form(self):
+        exact = least_squares([[*row, 1] for row in read_csv("regression/x.csv")],
+                              read_csv("regression/y.csv"))
+        for device in DEVICES:
+            with self.subTest(device):
+                found = self.trained("regression/regression.conf", device)
+                for ours, theirs in zip(found["w"] + found["b"], exact, strict=True):
+                    self.assertAlmostEqual(ours, theirs, delta=1e-5)
+
+    def test_non_negative_factors_reconstruct_their_matrix(self):
+        v = read_csv("nmf/v.csv")
+
+        def reconstructs(w, h):
+            return all(abs(sum(w[i * 3 + k] * h[k * len(row) + j] for k in range(3)) - value) < 1e-3
+                       for i, row in enumerate(v) for j, value in enumerate(row))
+
+        self.assertFalse(reconstructs([0] * 24, [0] * 18))
+        for device in DEVICES:
+            with self.subTest(device):
+                found = self.trained("nmf/nmf.conf", device)
+                self.assertTrue(reconstructs(found["W"], found["H"]), found)
+                self.assertGreaterEqual(min(found["W"] + found["H"]), 0)
+
+    def test_it_is_the_constraint_that_keeps_the_factors_non_negative(self):
+        for file in (EXAMPLES / "nmf").glob("*.csv"):
+            shutil.copy(file, self.folder)
+        self.job.write_text((EXAMPLES / "nmf/nmf.conf").read_text()
+                            .replace("non_negative: true", ""))
+        found = self.train("free")
+        self.assertLess(min(found["W"] + found["H"]), -0.01)
+
+
+if __name__ == "__main__":
+    unittest.main()

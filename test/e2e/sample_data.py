@@ -1,0 +1,67 @@
+"""Makes up data of the right format and shape for the inputs that a job's text names."""
+
+import array
+import math
+import random
+import re
+import string
+import struct
+
+from harness import write_idx
+
+RECORDS = 12
+LETTERS = string.ascii_lowercase + " \n"
+
+
+def delimited(tag, body):
+    """A protobuf field of bytes."""
+    length, size = bytearray(), len(body)
+    while size >= 128:
+        length.append(size & 127 | 128)
+        size >>= 7
+    return bytes([tag, *length, size]) + body
+
+
+def write_kvfile(path, records):
+    parts = [part for index, record in enumerate(records) for part in [b"%d" % index, record]]
+    path.write_bytes(b"".join(struct.pack("<Q", len(part)) + part for part in parts))
+
+
+def write_store(settings, missing):
+    sizes = " ".join(re.findall(r"\bshape\s*:\s*(\[.*?\]|\d+)", settings))
+    shape = [int(size) for size in re.findall(r"\d+", sizes)]
+    size = math.prod(shape)
+    draw = random.Random(0)
+    labels = [index % 10 for index in range(RECORDS)]
+    if path := missing.get("path"):
+        if '"idx"' in settings:
+            write_idx(path, [RECORDS, *shape], draw.randbytes(RECORDS * size))
+        else:
+            write_kvfile(path, [bytes([0x10, label]) + delimited(0x1A, draw.randbytes(size))
+                                for label in labels])
+    if path := missing.get("label_path"):
+        write_idx(path, [RECORDS], labels)
+    if path := missing.get("mean_file"):
+        write_kvfile(path, [delimited(0x22, array.array("f", [127.5] * size).tobytes())])
+
+
+def write_text(missing):
+    if path := missing.get("path"):
+        path.write_text("".join(random.Random(0).choices(LETTERS, k=20000)))
+    if path := missing.get("vocab_path"):
+        path.write_text(LETTERS)
+
+
+def write_inputs(job_text, folder):
+    """Writes each input file that is not yet there. An absolute path, too, lies under `folder`."""
+    text = re.sub("#.*", "", job_text)
+    for block, settings in re.findall(r"(store_conf|char_rnn_conf)\s*:?\s*{(.*?)}", text, re.S):
+        paths = {field: folder / name.lstrip("/")
+                 for field, name in re.findall(r'(\w*path|mean_file)\s*:\s*"(.*?)"', settings)}
+        missing = {field: path for field, path in paths.items() if not path.exists()}
+        for path in missing.values():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if block == "store_conf":
+            write_store(settings, missing)
+        else:
+            write_text(missing)
