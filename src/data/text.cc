@@ -67,7 +67,7 @@ class TextWindows final : public Dataset {
 
   int64_t size() const override { return size_; }
   void Read(int64_t index, std::span<float> values) const override {
-    std::ranges::transform(std::string_view(text_).substr(Start(index), values.size()),
+    std::ranges::transform(std::string_view{text_}.substr(Start(index), values.size()),
                            values.begin(), [&](unsigned char byte) { return numbers_[byte]; });
   }
   bool has_labels() const override { return false; }
