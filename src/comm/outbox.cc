@@ -20,15 +20,12 @@ void Outbox::Flush(bool wait) {
 
 // Backward makes the front layers last, so a frame that is not ready must not hold up the others.
 void Outbox::Flush(int process, Peer& peer, bool wait) {
-  std::optional<int> stalled;
   for (const bool patient : {false, wait}) {
-    stalled.reset();
     auto next = peer.waiting.begin();
     while (next != peer.waiting.end() && peer.unacknowledged < kWindowBytes) {
-      const std::optional<Frame> frame =
-          stalled == next->first ? std::nullopt : next->second.source(patient);
+      const std::optional<Frame> frame = next->second.source(patient);
       if (!frame) {
-        stalled = (next++)->first;
+        ++next;
         continue;
       }
       peer.unacknowledged += frame->bytes().size();

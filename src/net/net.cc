@@ -84,8 +84,10 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
     try {
       BuildLayer(building, *conf, layer);
     } catch (const Error& error) {
-      throw Error(error.kind(),
-                  fmt::format("{}: layer '{}': {}", job.Where(*conf), conf->name(), error.what()));
+      const std::string label = fmt::format("layer '{}':", conf->name());
+      // A reader's error already says where it is.
+      if (std::string_view(error.what()).find(label) != std::string_view::npos) throw;
+      throw Error(error.kind(), fmt::format("{}: {} {}", job.Where(*conf), label, error.what()));
     }
   }
   if (plan.phase == kTrain && !plan.stepwise) {

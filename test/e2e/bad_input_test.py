@@ -40,6 +40,10 @@ class BadData(JobTest):
         (self.folder / "train-images").unlink()
         self.refuse(TRAIN, "train-images")
 
+    def test_a_missing_mean_file(self):
+        self.edit_job("mean_value: 64", 'mean_file: "absent"')
+        self.assertEqual(self.refuse(TRAIN, "absent").count("job.conf:"), 1)
+
     def test_a_truncated_file(self):
         images = self.folder / "test-images"
         images.write_bytes(images.read_bytes()[:-100])
