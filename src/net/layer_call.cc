@@ -173,7 +173,7 @@ void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
   if (labels) table = Concat({Slice(Reshape(*labels, {-1, 1}) + 0, 0, 0, piece_rows()), table}, 1);
   Net& net = building_.net;
   const Range floats{net.output_floats, net.output_floats + table.type().elements()};
-  graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * sizeof(float)});
+  graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * uint64_t{sizeof(float)}});
   net.output_rows.push_back({&conf_, piece_, table.size(1), labels.has_value(), floats});
   net.output_floats = RoundUp(floats.end, kAlignment / sizeof(float));
 }
@@ -197,7 +197,7 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
     addend = rows() == piece_rows() ? Select(real, Reshape(addend, {-1, rows()}), 0)
                                     : addend * (Sum(real, 0) / static_cast<float>(piece_rows()));
   }
-  const Location location{NetBlock::kMetrics, net.metric_floats * sizeof(float)};
+  const Location location{NetBlock::kMetrics, net.metric_floats * uint64_t{sizeof(float)}};
   graph().AddOutput(graph().AddInput(addend.type(), location) + addend, location);
   net.metrics.push_back({static_cast<int>(known - net.metric_names.begin()),
                          {net.metric_floats, net.metric_floats + count},

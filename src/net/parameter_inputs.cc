@@ -11,7 +11,8 @@ namespace lionet {
 namespace {
 
 Location ShardLocation(const Shard& shard, int shared_block, int own_block) {
-  return {shard.holder == kServers ? shared_block : own_block, shard.offset * sizeof(float)};
+  return {shard.holder == kServers ? shared_block : own_block,
+          shard.offset * uint64_t{sizeof(float)}};
 }
 
 const ParamProto& Block(const Job& job, const ParameterUse& use) {

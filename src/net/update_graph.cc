@@ -80,7 +80,8 @@ Graph UpdateRule::BuildGraph(const ParameterTable& table, int holder, Range rang
     const Parameter& like = *run.like;
     if (in_place && like.rule == Parameter::Rule::kFixed) continue;
     const auto at = [&](int block, size_t slot) {
-      return Location{block, (slot * range.size() + run.range.first - range.first) * sizeof(float)};
+      return Location{
+          block, (slot * range.size() + run.range.first - range.first) * uint64_t{sizeof(float)}};
     };
     const auto read = [&](Location from) { return graph.AddInput({{run.range.size()}}, from); };
     std::vector<Value> version;

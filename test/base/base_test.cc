@@ -69,7 +69,7 @@ TEST(RangeTest, PartsCoverTheCountAndDifferByOneAtMost) {
   EXPECT_EQ(Part(10, 3, 2), Range({6, 10}));
 }
 
-TEST(TextTest, FormatsCountsAndSuggests) {
+TEST(MessageTextTest, FormatsCountsAndSuggests) {
   EXPECT_EQ(FormatBytes(512), "512 B");
   EXPECT_EQ(FormatBytes(uint64_t{3} << 29), "1.5 GiB");
   EXPECT_EQ(Counted(1, "worker"), "1 worker");
