@@ -90,7 +90,9 @@ def compare_on_host(args: argparse.Namespace) -> None:
 
 def compare_on_link(args: argparse.Namespace) -> None:
     with Hosts(2, megabits=args.megabits or 1000) as hosts:
-        rate = tcp_rate(hosts)
+        rate = max(tcp_rate(hosts) for _ in range(3))
+        # Rounds of several steps, as one step's traffic overlaps the next one's forward pass.
+        args.seconds = max(args.seconds, 12)
         print(f"TCP carries {rate * 8e-6:.0f} Mbit/s")
         for name, settings in [("float32, CURVE", ""), ("float32, clear", "encrypt_tensors: false"),
                                ("bfloat16, CURVE", "wire_format: kWireBfloat16")]:

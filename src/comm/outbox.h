@@ -18,8 +18,9 @@ class Outbox {
   // Gives a frame once it can be had. If `wait`, it waits for it.
   using FrameSource = std::function<std::optional<Frame>(bool wait)>;
 
-  // Enough to keep a gigabit link busy while the peer computes for 60 ms without reading its mail.
-  static constexpr uint64_t kWindowBytes = 8 << 20;
+  // Credit comes back behind the peer's own frames, and only when it reads its mail. At 1 Gbit/s, a
+  // window of 8 MiB, with its sharper priorities, made a step 6% slower than this one.
+  static constexpr uint64_t kWindowBytes = 64 << 20;
 
   explicit Outbox(Mailbox& mailbox) : mailbox_(mailbox) {}
 

@@ -66,6 +66,7 @@ void Exchange::WaitUntil(const std::function<bool()>& holds) {
 }
 
 void Exchange::AwaitValues(int bucket, int64_t step) {
+  station_.serve_mail(false);  // Even with no need to wait: the outbox moves only when served.
   WaitUntil([&] { return versions_[bucket] >= std::pair(station_.generation, step); });
 }
 

@@ -8,6 +8,7 @@
 #include "base/stopwatch.h"
 #include "comm/agent_link.h"
 #include "comm/mailbox.h"
+#include "comm/outbox.h"
 #include "comm/sockets.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -100,6 +101,33 @@ class Mailboxes : public testing::Test {
  private:
   std::vector<KeyPair> keys_ = {NewKeyPair(), NewKeyPair(), NewKeyPair(), NewKeyPair()};
 };
+
+TEST_F(Mailboxes, AnOutboxKeepsItsWindowAndLetsAnUrgentFrameOvertake) {
+  Mailbox sender(TicketOf(1));
+  Mailbox receiver(TicketOf(2));
+  sender.Connect(2, receiver.Listen());
+  receiver.Connect(1, sender.Listen());
+  Outbox outbox(sender);
+  const Frame frame(kFrameFloats * sizeof(float));
+  const auto window = static_cast<int64_t>(Outbox::kWindowBytes / frame.bytes().size());
+
+  for (int64_t i = 0; i < window + 2; ++i) outbox.Post(2, 5, HeaderOf(1, i), frame);
+  std::vector<Letter> taken;
+  for (int64_t i = 0; i < window; ++i) {
+    taken.push_back(Await(receiver));
+    EXPECT_EQ(taken.back().header.held().step(), i);
+  }
+  outbox.Flush(true);
+  EXPECT_FALSE(receiver.Receive(10 * kMoment).has_value());
+
+  outbox.Post(2, 0, HeaderOf(1, -1), frame);
+  Outbox credits(receiver);
+  for (const Letter& letter : taken) credits.Acknowledge(letter);
+  outbox.OnCredit(Await(sender));
+  for (const int64_t expected : {int64_t{-1}, window, window + 1}) {
+    EXPECT_EQ(Await(receiver).header.held().step(), expected);
+  }
+}
 
 TEST_F(Mailboxes, CarryFullFramesInOrderOverEveryKindOfLink) {
   for (const bool plain : {false, true}) {
