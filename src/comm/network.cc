@@ -65,7 +65,8 @@ std::vector<std::string> OwnAddresses(const std::string& interface) {
   if (!std::ranges::all_of(addresses, IsLoopback)) std::erase_if(addresses, IsLoopback);
   if (addresses.size() > 1) {
     const std::optional<std::string> named = Resolve(HostName());
-    std::ranges::stable_partition(addresses, [&](const std::string& ip) { return ip == named; });
+    std::stable_partition(addresses.begin(), addresses.end(),
+                          [&](const std::string& ip) { return ip == named; });
   }
   return addresses;
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 namespace lionet {
@@ -18,7 +19,7 @@ const char* EraseLine() { return isatty(STDERR_FILENO) != 0 ? "\r\033[K" : ""; }
 void Write(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
 std::string Clock(double seconds) {
-  const auto whole = static_cast<int64_t>(seconds + 0.5);
+  const int64_t whole = std::llround(seconds);
   return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
                       : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }

@@ -112,7 +112,7 @@ std::string Describe(const Topology& topology) {
   const auto grouped = [](int count, const char* noun, int groups) {
     return Counted(count, noun) + (groups > 1 ? " in " + Counted(groups, "group") : "");
   };
-  const std::string workers = grouped(topology.workers, "worker", topology.worker_groups);
+  std::string workers = grouped(topology.workers, "worker", topology.worker_groups);
   if (topology.processes() == 1) return workers;
   return fmt::format("{} {} {}", workers, topology.separate_servers > 0 ? "and" : "that host",
                      grouped(topology.servers(), "server", topology.server_groups));

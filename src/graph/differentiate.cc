@@ -52,6 +52,7 @@ class BackwardWalk {
       graph_.scope = Home(term.value);
       Accumulate(term.value, Fill(graph_, graph_.types[term.value].shape, term.weight));
     }
+    // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot parse the views of libstdc++ 12.
     for (auto node = forward_.rbegin(); node != forward_.rend(); ++node) {
       for (const ValueId output : node->outputs) {
         JoinSlices(output);
