@@ -46,6 +46,7 @@ LayerOutput& LayerCall::OutputOf(const Wire& wire) const {
   return output.handed_out[rank];
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it adds to the graph.
 Tensor LayerCall::GatherFeatures(const LayerOutput& source, Range features) {
   const Tensor& like = source.parts[0].tensor;
   std::vector<Value> parts;

@@ -89,7 +89,8 @@ wire::Floats FloatsAt(int holder, int slot, int64_t first, int64_t step) {
 
 void SendVersion(Mailbox& mailbox, Device& device, Buffer version, int holder, Range range,
                  int64_t step) {
-  for (int slot = 0; slot * range.size() * sizeof(float) < version.size; ++slot) {
+  const auto floats = static_cast<int64_t>(version.size / sizeof(float));
+  for (int slot = 0; slot * range.size() < floats; ++slot) {
     for (int64_t done = 0; done < range.size(); done += kFrameFloats) {
       wire::Header header;
       *header.mutable_state() = FloatsAt(holder, slot, range.first + done, step);

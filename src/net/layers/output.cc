@@ -11,7 +11,7 @@ Layer Output(const std::string& backend) {
     const StoreProto& store = layer.conf().store_conf();
     if (store.path().empty()) throw BadInput("it needs a `path` in its `store_conf`");
     if (store.has_backend() && store.backend() != backend) {
-      throw BadInput("it writes the backend \"{}\", and not \"{}\"", backend, store.backend());
+      throw BadInput("it writes the backend '{}', and not '{}'", backend, store.backend());
     }
     const Tensor x = layer.Source(0);
     constexpr int64_t kLabelsExactAsFloats = 1 << 24;
