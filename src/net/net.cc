@@ -80,7 +80,7 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
   net.feed_bytes.assign(plan.workers, CounterOffset(plan.pieces.size()));
   NetUnderConstruction building{job, plan, net, {job, net.graph, table}, {job, plan.phase}, {}, {}};
   for (const LayerProto* conf : building.wiring.layers()) {
-    const Layer& layer = Lookup<Layer>(job, *conf, "layer");
+    const auto& layer = Lookup<Layer>(job, *conf, "layer");
     try {
       BuildLayer(building, *conf, layer);
     } catch (const Error& error) {

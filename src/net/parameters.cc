@@ -107,7 +107,7 @@ void Initialize(const Job& job, const Parameter& parameter, std::span<float> val
     return;
   }
   const ParamGenProto& init = parameter.conf->init();
-  const Initializer& initializer = Lookup<Initializer>(job, init, "initialiser");
+  const auto& initializer = Lookup<Initializer>(job, init, "initialiser");
   try {
     initializer(init, spec.shape, random, values);
   } catch (const Error& error) {
