@@ -91,6 +91,7 @@ void Wiring::CheckRbm(const LayerProto& layer) const {
       job_.Where(layer, "srclayers"), layer.name());
 }
 
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
 std::vector<int> Wiring::Connected(const LayerProto& layer) const {
   std::vector<int> positions;
   for (int i = 0; i < layer.srclayers_size(); ++i) {
