@@ -6,7 +6,7 @@ those two comparisons need root.
 
     tool/compare_cluster.py host --workers 1,2,4,8   a step, on this host's cores
     tool/compare_cluster.py link                     an mlp step between two hosts, at 1 Gbit/s
-    tool/compare_cluster.py slow-link                the time to 0.88 on Fashion-MNIST, at 100 Mbit/s
+    tool/compare_cluster.py slow-link                the time to an accuracy of 0.88, at 100 Mbit/s
 """
 
 import argparse
@@ -148,7 +148,8 @@ def compare_on_slow_link(args: argparse.Namespace) -> None:
               flush=True)
         script = [str(TOOL / "torch_fashion.py"), str(TARGET_ACCURACY), str(args.steps)]
         theirs = run_ranks(script, 2, hosts)[-1]
-    print(f"DDP: {theirs['accuracy']:.4f} at step {theirs['step']}, after {theirs['seconds']:.1f} s")
+    print(f"DDP: {theirs['accuracy']:.4f} at step {theirs['step']}, "
+          f"after {theirs['seconds']:.1f} s")
     print(f"Lionet is {theirs['seconds'] / ours:.1f} times sooner")
 
 

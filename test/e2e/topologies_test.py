@@ -28,7 +28,8 @@ class Topologies(JobTest):
     def test_each_learns_and_its_closing_test_is_of_its_checkpoint(self):
         for name, text in NAMED.items():
             with self.subTest(name):
-                self.train(name, "--steps", 60, "--set", "checkpoint_freq: 25", *SGD, *cluster(text))
+                self.train(name, "--steps", 60, "--set", "checkpoint_freq: 25", *SGD,
+                           *cluster(text))
                 self.assertEqual(self.checkpoint_steps(name), [0, 25, 50, 60])
                 (closing,) = self.metrics(name, "test")
                 self.assertEqual(closing["accuracy"], 1)
