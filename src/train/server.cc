@@ -100,8 +100,9 @@ void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
   Client& client = shares_.at(bucket).clients.at(group);
   CHECK_EQ(step, client.step) << "bucket " << bucket;
   for (auto other = client.sums.begin(); other != client.sums.end();) {
-    const Range left = std::min(other->first, leaves);
-    const Range right = std::max(other->first, leaves);
+    const bool is_left = leaves.first < other->first.first;
+    const Range left = is_left ? leaves : other->first;
+    const Range right = is_left ? other->first : leaves;
     if (!AreSiblings(left, right, model_.leaves())) {
       ++other;
       continue;
@@ -113,7 +114,7 @@ void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
     other = client.sums.begin();
   }
   if (leaves.size() < model_.leaves()) {
-    client.sums[leaves] = sum;
+    client.sums.emplace_back(leaves, sum);
     return;
   }
   Update(bucket, group, sum.buffer);

@@ -49,9 +49,9 @@ class Server {
   // One worker group's progress on one bucket.
   struct Client {
     int64_t step = 0;
-    int64_t updates_seen = 0;   // In the values that it was last sent.
-    int64_t staleness = 0;      // Of its last gradient.
-    std::map<Range, Sum> sums;  // This step's, by subtree; no two are siblings.
+    int64_t updates_seen = 0;                 // In the values that it was last sent.
+    int64_t staleness = 0;                    // Of its last gradient.
+    std::vector<std::pair<Range, Sum>> sums;  // This step's, by subtree; no two are siblings.
   };
   struct Share {
     Range floats;

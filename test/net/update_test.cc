@@ -109,6 +109,7 @@ class UpdaterTest : public testing::TestWithParam<Formula> {
 TEST_P(UpdaterTest, FollowsItsFormulaInPlaceAndBesideTheOldVersion) {
   std::vector<float> version = UniformFloats(kWeights, 0);
   std::vector<Element> expected;
+  expected.reserve(version.size());
   for (const float w : version) expected.push_back({w});
   version.resize(static_cast<size_t>(kWeights) * model().slots());
   for (int step = 0; step < 4; ++step) {
@@ -143,6 +144,7 @@ std::vector<float> Rates(const std::string& settings, const std::vector<int64_t>
   const Job job = TestJob(OneMatrix("", 2, 2) + "updater { type: kSGD learning_rate { base_lr: 8 " +
                           settings + " } }");
   std::vector<float> rates;
+  rates.reserve(steps.size());
   for (const int64_t step : steps) rates.push_back(UpdateRule(job).Rate(step));
   return rates;
 }
