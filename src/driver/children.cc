@@ -16,12 +16,17 @@
 namespace lionet {
 namespace {
 
-// A descriptor from which `text` and then its end can be read.
-int FilledPipe(const std::string& text) {
+std::array<int, 2> MakePipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) {
     throw RunFailed("cannot make a pipe: {}", std::strerror(errno));
   }
+  return ends;
+}
+
+// A descriptor from which `text` and then its end can be read.
+int FilledPipe(const std::string& text) {
+  const std::array<int, 2> ends = MakePipe();
   const bool filled = fcntl(ends[1], F_SETPIPE_SZ, static_cast<int>(text.size())) >= 0 &&
                       write(ends[1], text.data(), text.size()) == std::ssize(text);
   const int error = errno;
@@ -61,6 +66,8 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
     if (output < 0) sigaddset(&blocked, signal);
   }
   const int reader = FilledPipe(input);
+  // For the reason why exec failed. Not shared memory, as qemu-user makes a fork of vfork.
+  const std::array<int, 2> failure = MakePipe();
   const pid_t parent = getpid();
 
   // Until its exec the child shares this memory, so no handler may run in it.
@@ -68,7 +75,6 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  volatile int error = 0;
   const pid_t pid = vfork();
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, output < 0 ? SIGKILL : SIGTERM);
@@ -83,10 +89,13 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
     }
     sigprocmask(SIG_SETMASK, &blocked, nullptr);
     execvpe(argv[0], argv.data(), envp.data());
-    error = errno;
-    _exit(1);
+    const int reason = errno;
+    _exit(write(failure[1], &reason, sizeof reason) < 0 ? 2 : 1);
   }
-  if (pid < 0) error = errno;
+  int error = pid < 0 ? errno : 0;
+  close(failure[1]);
+  if (read(failure[0], &error, sizeof error) < 0) error = errno;
+  close(failure[0]);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   close(reader);
   if (error == 0) return pid;
