@@ -50,6 +50,12 @@ LIONET_LIBRARY([zlib], [ZLIB], [zlib], [-lz], [zlib1g-dev], [#include <zlib.h>],
 LIONET_LIBRARY([xxhash], [XXHASH], [libxxhash], [-lxxhash], [libxxhash-dev],
   [#include <xxhash.h>], [return XXH3_64bits("", 0) == 0;])
 LIONET_LIBRARY([libcsv], [LIBCSV], [], [-lcsv], [libcsv-dev], [#include <csv.h>], [csv_init(0, 0);])
+LIONET_LIBRARY([libjpeg], [LIBJPEG], [libturbojpeg], [-lturbojpeg], [libturbojpeg0-dev],
+  [#include <turbojpeg.h>], [tjInitDecompress();])
+LIONET_LIBRARY([libpng], [LIBPNG], [libpng], [-lpng], [libpng-dev], [#include <png.h>],
+  [png_access_version_number();])
+LIONET_LIBRARY([libexif], [LIBEXIF], [libexif], [-lexif], [libexif-dev],
+  [#include <libexif/exif-data.h>], [exif_data_new();])
 
 LIONET_OPTIONAL_LIBRARY([dnnl], [DNNL], [dnnl], [-ldnnl], [libdnnl-dev],
   [#include <oneapi/dnnl/dnnl.h>],

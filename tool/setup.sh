@@ -7,7 +7,8 @@ CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/lionet-dev
 
 TOOL_PACKAGES=(g++ make autoconf automake libtool pkg-config protobuf-compiler)
 LIBRARY_PACKAGES=(libprotobuf-dev libzmq3-dev cppzmq-dev libgoogle-glog-dev libopenblas-dev
-  libhwy-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev libcsv-dev)
+  libhwy-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev libcsv-dev
+  libturbojpeg0-dev libpng-dev libexif-dev)
 
 say() { printf '==> %s\n' "$*" >&2; }
 

@@ -21,6 +21,13 @@ struct Update {
   // What the updater keeps between steps, by name, in the shape of `value`. It starts at 0 and is
   // kept in checkpoints. Assign the new state to the result.
   std::function<Value&(const std::string& name)> state;
+
+  // For weight decay that stays out of the gradient: `gradient` without it, and its factor.
+  Value undecayed_gradient{};
+  float weight_decay = 0;
+  // One number, which the host computes before each step from the updates made so far. An updater
+  // may ask for up to 16, in the same order each time.
+  std::function<Value(std::function<double(int64_t step)>)> each_step{};
 };
 
 using Updater = std::function<void(const UpdaterProto&, Update&)>;

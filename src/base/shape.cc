@@ -25,7 +25,7 @@ std::string ToString(const Shape& shape) {
 
 uint64_t TensorType::bytes() const {
   static_assert(sizeof(float) == sizeof(int32_t));
-  return static_cast<uint64_t>(elements()) * sizeof(float);
+  return static_cast<uint64_t>(elements()) * (dtype == DType::kBfloat16 ? 2 : sizeof(float));
 }
 
 }  // namespace lionet

@@ -13,6 +13,7 @@
 #include "cli/job_options.h"
 #include "driver/cluster.h"
 #include "driver/origin.h"
+#include "driver/load_job.h"
 #include "driver/plan.h"
 #include "driver/reports.h"
 #include "job/site.h"

@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "cli/job_options.h"
 #include "driver/origin.h"
+#include "driver/load_job.h"
 #include "driver/plan.h"
 #include "graph/passes.h"
 #include "job/phases.h"

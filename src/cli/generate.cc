@@ -9,6 +9,7 @@
 #include "data/text.h"
 #include "driver/console.h"
 #include "driver/origin.h"
+#include "driver/load_job.h"
 #include "driver/plan.h"
 #include "job/site.h"
 #include "lionet/random.h"

@@ -5,6 +5,7 @@ liblionet_la_SOURCES += \
   src/driver/cluster.cc \
   src/driver/console.cc \
   src/driver/job_state.cc \
+  src/driver/load_job.cc \
   src/driver/origin.cc \
   src/driver/output_files.cc \
   src/driver/plan.cc \
@@ -15,6 +16,7 @@ liblionet_la_SOURCES += \
   src/driver/cluster.h \
   src/driver/console.h \
   src/driver/job_state.h \
+  src/driver/load_job.h \
   src/driver/origin.h \
   src/driver/output_files.h \
   src/driver/plan.h \

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "base/fail.h"
-#include "base/plugins.h"
 #include "base/text.h"
 #include "driver/agent.h"
 #include "driver/launchers.h"
@@ -31,16 +30,6 @@ int BatchShards(const Job& job, int workers, std::optional<int> saved_shards) {
 }
 
 }  // namespace
-
-Job LoadJob(const RunOptions& options) {
-  for (const std::string& plugin : options.plugins) LoadPlugin(plugin);
-  JobSource source = ReadJobFile(options.job);
-  source.patches = options.set;
-  source.steps = options.steps;
-  source.batch = options.batch;
-  source.workspace = options.workspace;
-  return Job(std::move(source));
-}
 
 Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
                         std::optional<int> saved_shards) {

@@ -11,9 +11,6 @@
 
 namespace lionet {
 
-// Loads the plug-ins, then reads the job with the options' overrides.
-Job LoadJob(const RunOptions& options);
-
 // `saved_shards` is the `batch_shards` of a checkpoint that the job resumes from.
 Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
                         std::optional<int> saved_shards = std::nullopt);

@@ -12,6 +12,7 @@
 #include "driver/job_list.h"
 #include "driver/origin.h"
 #include "driver/output_files.h"
+#include "driver/load_job.h"
 #include "driver/plan.h"
 #include "driver/reports.h"
 #include "train/batches.h"

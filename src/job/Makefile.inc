@@ -1,4 +1,5 @@
 nodist_liblionet_la_SOURCES += \
+  gen/lionet/input.pb.cc \
   gen/lionet/job.pb.cc \
   gen/lionet/layer.pb.cc \
   gen/lionet/layer_settings.pb.cc \

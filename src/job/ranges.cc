@@ -52,11 +52,15 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Job", kFromZero,
       "train_steps step gpu disp_freq disp_after test_freq test_steps test_after");
   add("Job", kFromZero, "validate_freq validate_steps validate_after");
-  add("Job", kFromZero, "checkpoint_freq checkpoint_after");
+  add("Job", kFromZero, "checkpoint_freq checkpoint_after checkpoint_seconds");
+  add("Job", kAboveZero, "train_epochs test_epochs validate_epochs checkpoint_epochs");
+  add("Job", kFromOne, "timed_checkpoints");
   add("CD", kGibbsSteps, "cd_k");
   add("Cluster", kFromOne, "nworker_groups nserver_groups nworkers_per_group nservers_per_group");
   add("Cluster", kFromOne, "nworkers_per_procs nservers_per_procs sync_freq batch_shards");
   add("Cluster", kFromZero, "max_staleness");
+  add("Recovery", kFromZero, "max_restarts");
+  add("Recovery", kAboveZero, "forget_seconds silence_seconds wait_seconds");
   add("LocalSgd", kFromOne, "steps");
   add("LocalSgd", kAboveZero, "outer_rate");
   add("LocalSgd", kBelowOne, "outer_momentum");
@@ -66,11 +70,14 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Updater", kFraction, "momentum");
   add("Updater", kFromZero, "weight_decay delta");
   add("Updater", kBound, "clip_low clip_high");
+  add("Updater", kAboveZero, "clip_norm");
   add("RMSProp", kFraction, "rho");
   add("AdaDelta", kFraction, "rho");
   add("Adam", kFraction, "beta1 beta2");
   add("AdamMax", kFraction, "beta1 beta2");
-  add("LRGen", kFromZero, "base_lr");
+  add("LRGen", kFromZero, "base_lr warmup_steps warmup_epochs");
+  add("Cosine", kFromZero, "final_lr");
+  add("Cosine", kFromOne, "change_freq");
   add("FixedStep", kFromZero, "step step_lr");
   add("Step", kFromZero, "gamma");
   add("Step", kFromOne, "change_freq");

@@ -94,8 +94,9 @@ struct DeviceInfo {
   std::vector<std::pair<std::string, std::string>> details;
 };
 
-// What products and convolutions round their operands to. Memory holds float32 under both.
-enum class Precision { kFp32, kTf32 };
+// What products and convolutions round their operands to. Only under kBf16 does memory hold
+// anything but float32.
+enum class Precision { kFp32, kTf32, kBf16 };
 
 struct BackendOptions {
   Precision precision = Precision::kFp32;
