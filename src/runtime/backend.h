@@ -113,7 +113,11 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const DeviceInfo& info() const = 0;
+  // Under kBf16, a Program narrows its graph: see graph/precision.h.
+  virtual Precision precision() const { return Precision::kFp32; }
 
+  // A hint that these are about to be prepared, so that their kernels may be compiled side by side.
+  virtual void Anticipate(std::span<const Signature> /*signatures*/) {}
   // Throws if the device cannot run the op: nothing falls back to another device.
   virtual std::unique_ptr<Kernel> Prepare(const Signature& signature) = 0;
 

@@ -14,6 +14,12 @@ Buffer Device::Allocate(uint64_t bytes) {
   return buffer;
 }
 
+void Device::Anticipate(std::span<const Signature> signatures) {
+  const Stopwatch watch;
+  backend_->Anticipate(signatures);
+  compile_seconds_ += watch.seconds();
+}
+
 std::unique_ptr<Kernel> Device::Prepare(const Signature& signature) {
   const Stopwatch watch;
   std::unique_ptr<Kernel> kernel = backend_->Prepare(signature);

@@ -18,6 +18,7 @@ class Device {
   // Zeroed memory that lasts as long as the device. A job allocates before its first step, and
   // never frees. No bytes give an empty buffer.
   Buffer Allocate(uint64_t bytes);
+  void Anticipate(std::span<const Signature> signatures);
   std::unique_ptr<Kernel> Prepare(const Signature& signature);
 
   void Zero(Buffer buffer) const;

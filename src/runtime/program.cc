@@ -46,7 +46,10 @@ double TimeRepeated(Backend& backend, const std::function<void()>& enqueue) {
 
 }  // namespace
 
-Program::Program(Device& device, const Graph& graph) : device_(device) {
+Program::Program(Device& device, const Graph& graph) : device_(device) { Compile(graph); }
+
+void Program::Compile(const Graph& graph) {
+  Device& device = device_;
   MemoryPlan plan(graph);
   std::vector<std::unique_ptr<Kernel>> kernels(graph.nodes.size());
   std::vector<uint64_t> scratch_bytes(graph.nodes.size());
@@ -209,7 +212,7 @@ std::function<void()> Capture(Device& device, Program& program, const Blocks& bl
   };
 }
 
-uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation) {
+uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation, Precision /*precision*/) {
   MemoryPlan plan(graph);
   plan.PlanArenas(std::vector<uint64_t>(graph.nodes.size()), largest_allocation);
   return std::accumulate(plan.arena_bytes().begin(), plan.arena_bytes().end(),

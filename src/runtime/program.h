@@ -41,6 +41,8 @@ class Program {
     size_t end = 0;
   };
 
+  // On a device that was opened for bf16, the graph is narrowed first. Its inputs, its outputs and
+  // its transfers stay float32.
   Program(Device& device, const Graph& graph);
 
   size_t size() const { return steps_.size(); }
@@ -71,6 +73,7 @@ class Program {
     KernelTime label;
   };
 
+  void Compile(const Graph& graph);
   void AddSteps(const Graph& graph, const MemoryPlan& plan,
                 std::vector<std::unique_ptr<Kernel>> kernels);
   Buffer Resolve(const Region& region, const Blocks& blocks) const;
@@ -91,6 +94,7 @@ std::function<void()> Capture(Device& device, Program& program, const Blocks& bl
                               const Pauses& pauses, const std::function<void()>& epilogue = {});
 
 // The device memory that a Program of this graph takes, apart from its kernels' scratch.
-uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation);
+uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation,
+                      Precision precision = Precision::kFp32);
 
 }  // namespace lionet
