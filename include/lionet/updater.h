@@ -23,7 +23,7 @@ struct Update {
   std::function<Value&(const std::string& name)> state;
 
   // For weight decay that stays out of the gradient: `gradient` without it, and its factor.
-  Value undecayed_gradient{};
+  Value undecayed_gradient = gradient;
   float weight_decay = 0;
   // One number, which the host computes before each step from the updates made so far. An updater
   // may ask for up to 16, in the same order each time.

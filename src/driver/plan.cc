@@ -89,7 +89,8 @@ Precision ChoosePrecision(const RunOptions& options) {
   const std::string name = options.precision.value_or("fp32");
   if (name == "fp32") return Precision::kFp32;
   if (name == "tf32") return Precision::kTf32;
-  throw BadInput("Lionet has no precision '{}'; use fp32, or tf32 on CUDA", name);
+  if (name == "bf16") return Precision::kBf16;
+  throw BadInput("Lionet has no precision '{}'; use fp32, or tf32 or bf16 on CUDA", name);
 }
 
 std::string ProcessName(const Topology& topology, int process) {

@@ -60,7 +60,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Cluster", kFromOne, "nworkers_per_procs nservers_per_procs sync_freq batch_shards");
   add("Cluster", kFromZero, "max_staleness");
   add("Recovery", kFromZero, "max_restarts");
-  add("Recovery", kAboveZero, "forget_seconds silence_seconds wait_seconds");
+  add("Recovery", kAboveZero, "forget_seconds freeze_seconds wait_seconds");
   add("LocalSgd", kFromOne, "steps");
   add("LocalSgd", kAboveZero, "outer_rate");
   add("LocalSgd", kBelowOne, "outer_momentum");

@@ -1,6 +1,7 @@
 // The learning-rate schedules, each a function of the step t alone.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "lionet/updater.h"
 
@@ -40,11 +41,19 @@ double FixedStep(const LRGenProto& conf, int64_t t) {
   return table.step_lr(entry);
 }
 
+double Cosine(const LRGenProto& conf, int64_t t) {
+  const CosineProto& cosine = conf.cosine_conf();
+  const double span = std::max(1, cosine.change_freq() - conf.warmup_steps());
+  const double done = std::clamp(static_cast<double>(t - conf.warmup_steps()) / span, 0.0, 1.0);
+  return std::lerp(double{cosine.final_lr()}, double{conf.base_lr()},
+                   (1 + std::cos(std::numbers::pi * done)) / 2);
+}
+
 const Registration<Schedule> kSchedules[] = {
     {{"kFixed"}, Fixed},         {{"kInverseT"}, InverseT},
     {{"kInverse"}, Inverse},     {{"kExponential"}, Exponential},
     {{"kLinear"}, Linear},       {{"kStep"}, Stepped},
-    {{"kFixedStep"}, FixedStep},
+    {{"kFixedStep"}, FixedStep}, {{"kCosine"}, Cosine},
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 // The graph of one update, over a range of a flat parameter block.
 #pragma once
 
+#include <array>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,10 +17,12 @@ namespace lionet {
 struct UpdateBlock {
   enum : int {
     kGradients,
-    kRate,        // One float.
+    kRate,        // The step's numbers, of which the rate is the first.
     kVersion,     // Read; and written too, by an update in place.
     kNewVersion,  // Written by an update that is not in place.
     kChecks,      // Likewise: a float every kAlignment bytes, all finite if the new values are.
+    kClipFactor,  // One float that scales the gradients, if the updater clips their norm.
+    kHealthy,     // One float. Where it is 0, a latched update changes nothing.
   };
 };
 
@@ -27,16 +31,24 @@ class UpdateRule {
   // Throws if the job's updater or schedule is missing or unknown.
   explicit UpdateRule(const Job& job);
 
+  // The rate, and then what the updater asks for with `each_step`.
+  using StepNumbers = std::array<float, 17>;
+
   float Rate(int64_t step) const;
+  StepNumbers NumbersAt(int64_t step) const;
+  bool clips_norm() const { return conf_.has_clip_norm(); }
   const std::vector<std::string>& state_names() const { return state_names_; }
 
   // `range` is in floats of the holder's block, and starts on a multiple of kAlignment bytes.
-  Graph BuildGraph(const ParameterTable& table, int holder, Range range, bool in_place) const;
+  Graph BuildGraph(const ParameterTable& table, int holder, Range range, bool in_place,
+                   bool latched = false) const;
 
  private:
   const UpdaterProto& conf_;
   const Updater& updater_;
   const Schedule& schedule_;
+  LRGenProto rate_conf_;
+  std::vector<std::function<double(int64_t)>> each_step_;
   std::vector<std::string> state_names_;
 };
 

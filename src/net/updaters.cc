@@ -1,5 +1,7 @@
-// The updaters, with SINGA's formulas: the rate is inside SGD's momentum, delta is inside the
-// square root, and Adam and AdaMax have no bias correction. Each fuses into one pass over memory.
+// The updaters. All but AdamW have SINGA's formulas: the rate is inside SGD's momentum, delta is
+// inside the square root, and there is no bias correction. Each fuses into one pass over memory.
+#include <cmath>
+
 #include "lionet/updater.h"
 
 namespace lionet {
@@ -59,6 +61,22 @@ void Adam(const UpdaterProto& conf, Update& update) {
   update.value = update.value - mean * update.rate / Sqrt(square + conf.delta());
 }
 
+// As in PyTorch, with t counting from 1:
+//   w = w (1 - r decay) - r m / (1 - beta1^t) / (sqrt(u / (1 - beta2^t)) + delta)
+void AdamW(const UpdaterProto& conf, Update& update) {
+  const auto unbiased_mean = [&](const char* state, float beta, Value sample) {
+    return Blend(update.state(state), beta, sample) * update.each_step([beta](int64_t step) {
+      return beta < 1 ? 1 / (1 - std::pow(double{beta}, step + 1)) : 1;
+    });
+  };
+  const Value gradient = update.undecayed_gradient;
+  const Value mean = unbiased_mean("mean", conf.adam_conf().beta1(), gradient);
+  const Value square = unbiased_mean("mean_square", conf.adam_conf().beta2(), gradient * gradient);
+  Value step = mean / (Sqrt(square) + conf.delta());
+  if (update.weight_decay > 0) step = step + update.value * update.weight_decay;
+  update.value = update.value - step * update.rate;
+}
+
 void AdaMax(const UpdaterProto& conf, Update& update) {
   const Value mean = Blend(update.state("mean"), conf.adammax_conf().beta1(), update.gradient);
   Value& peak = update.state("peak");
@@ -69,7 +87,7 @@ void AdaMax(const UpdaterProto& conf, Update& update) {
 const Registration<Updater> kUpdaters[] = {
     {{"kSGD"}, Sgd},         {{"kNesterov"}, Nesterov}, {{"kAdaGrad"}, AdaGrad},
     {{"kRMSProp"}, RmsProp}, {{"kAdaDelta"}, AdaDelta}, {{"kAdam"}, Adam},
-    {{"kAdamMax"}, AdaMax},
+    {{"kAdamMax"}, AdaMax},  {{"kAdamW"}, AdamW},
 };
 
 }  // namespace

@@ -70,7 +70,8 @@ Batches::Batches(const Model& model, Phase phase)
 }
 
 void Batches::FillHeader(const Pass& pass, int64_t number, std::span<std::byte> feed) const {
-  if (phase_ == kTrain) Put(feed, 0, model_.rule()->Rate(number / model_.topology().worker_groups));
+  if (phase_ == kTrain)
+    Put(feed, 0, model_.rule()->NumbersAt(number / model_.topology().worker_groups));
   const uint64_t key = random_.Fork("draws").Fork(number).key();
   for (size_t piece = 0; piece < pass.first_rows.size(); ++piece) {
     Put(feed, CounterOffset(piece),

@@ -21,7 +21,7 @@ Server::Server(Station& station, int number)
       device_(station.device),
       group_(number / model_.topology().servers_per_group()),
       adder_(device_),
-      rate_(device_.Allocate(sizeof(float))) {
+      rate_(device_.Allocate(sizeof(UpdateRule::StepNumbers))) {
   for (int index = 0; index < std::ssize(model_.buckets()); ++index) {
     const Bucket& bucket = model_.buckets()[index];
     if (bucket.server != number % model_.topology().servers_per_group()) continue;
@@ -124,8 +124,7 @@ void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
 void Server::Update(int bucket, int group, Buffer gradient) {
   Share& share = shares_.at(bucket);
   Client& client = share.clients.at(group);
-  const float rate = model_.rule().value().Rate(client.step);
-  device_.Write({&rate, 1}, rate_);
+  device_.Write(model_.rule().value().NumbersAt(client.step), rate_);
   share.update->Enqueue({gradient, rate_, share.versions[0], share.versions[1], share.checks});
   for (const float check : device_.Read(share.checks)) {
     if (!std::isfinite(check)) throw Diverged(client.step, "a parameter");
