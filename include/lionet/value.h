@@ -52,11 +52,24 @@ Value Floor(Value a);
 Value Sqrt(Value a);
 Value Exp(Value a);
 Value Log(Value a);
+// log(1 + a), without losing a small a.
+Value Log1p(Value a);
+Value Erf(Value a);
 // For |a| <= 2 pi. It has no gradient.
 Value Cos(Value a);
 Value Tanh(Value a);
 Value Sigmoid(Value a);
 Value Relu(Value a);
+// a where it is positive, else slope * a.
+Value LeakyRelu(Value a, float slope);
+// a (1 + erf(a / sqrt(2))) / 2.
+Value Gelu(Value a);
+// GPT-2's approximation: a (1 + tanh(sqrt(2 / pi) (a + 0.044715 a^3))) / 2.
+Value GeluTanh(Value a);
+// a sigmoid(a).
+Value Silu(Value a);
+// -t log(p) - (1 - t) log(1 - p) for p = sigmoid(scores) and t = targets; finite for any score.
+Value SigmoidCrossEntropy(Value scores, Value targets);
 Value Min(Operand a, Operand b);
 Value Max(Operand a, Operand b);
 // 1 where it holds, else 0.
@@ -89,10 +102,13 @@ Value Slice(Value x, int axis, int64_t start, int64_t size);
 // `count` equal slices, whose gradients are joined by one Concat.
 std::vector<Value> Split(Value x, int axis, int64_t count);
 Value Concat(const std::vector<Value>& parts, int axis);
+// Parts of one shape, along a new axis, which is axis `axis` of the result.
+Value Stack(const std::vector<Value>& parts, int axis);
 // The axis stays, with size 1.
 Value Sum(Value x, int axis);
-// table [V, D], int32 indices [N] -> [N, D].
-Value Gather(Value table, Value indices);
+// The entries of an axis at `indices`, whose axes take its place: table [V, D], indices [N] ->
+// [N, D]. Indices are int32, or whole numbers as floats; one outside the axis gives zeros.
+Value Gather(Value table, Value indices, int axis = 0);
 // x [N, C, H, W], cuts [N, 3] of (top, left, flip) -> [N, height, width, C]. It has no gradient.
 Value Crop(Value x, Value cuts, int64_t height, int64_t width);
 
@@ -103,12 +119,33 @@ struct MatMulOptions {
   bool transpose_b = false;
   std::optional<Value> bias = std::nullopt;
 };
-// a [M, K], b [K, N] -> [M, N]; or all three with a leading batch axis.
+// a [M, K], b [K, N] -> [M, N]; or all three with the same leading batch axes.
 Value MatMul(Value a, Value b, const MatMulOptions& options = {});
 // filters [F, K..., C / groups], bias [F] -> [N, O..., F].
 Value Convolve(Value x, Value filters, std::optional<Value> bias, const Window& window,
                int64_t groups = 1);
+// The transpose of Convolve: filters [C, K..., F / groups], bias [F] -> [N, O..., F], with
+//   O = (S - 1) * stride - pad - pad_end + (size - 1) * dilation + 1 + output_padding.
+// `output_padding` has an entry an axis, each below the stride, or is empty for zeros.
+Value ConvolveTransposed(Value x, Value filters, std::optional<Value> bias, const Window& window,
+                         const Shape& output_padding = {}, int64_t groups = 1);
 Value Pool(Value x, const Window& window, PoolMode mode);
+// With the output's sizes rounded up, so a last window may overhang the padding; it never starts in
+// the padding. No average counts the overhang.
+Value PoolRoundingUp(Value x, const Window& window, PoolMode mode);
+// Over all spatial axes, which stay, with size 1.
+Value GlobalPool(Value x, PoolMode mode);
+
+// For output i of `to` along an axis of `from` inputs. These are PyTorch's modes.
+enum class ResizeMode {
+  kNearest,        // Input floor(i * from / to).
+  kLinear,         // Interpolated at (i + 0.5) * from / to - 0.5; bilinear over two axes.
+  kLinearCorners,  // Interpolated at i * (from - 1) / (to - 1), so the corners align.
+  kArea            // The mean of inputs floor(i * from / to) up to ceil((i + 1) * from / to).
+};
+// x [N, S..., C] -> [N, sizes..., C].
+Value Resize(Value x, const Shape& sizes, ResizeMode mode);
+
 // x (k + alpha / size * sum of x^2 over `size` neighbours along the last axis)^-beta.
 Value LocalResponseNorm(Value x, int64_t size, float alpha, float beta, float k);
 
@@ -120,15 +157,39 @@ struct Normalized {
 // Normalises each entry of the last axis over all other axes.
 Normalized BatchNorm(Value x, Value scale, Value shift, float epsilon);
 
+// Normalises over the last axis. scale and shift are [C].
+Value LayerNorm(Value x, Value scale, std::optional<Value> shift, float epsilon);
+
+// What an op needs to draw random numbers of its own.
+struct Noise {
+  Value counter;        // int32 [3]: the step's key, in two words, and the first sample's number.
+  uint64_t stream = 0;  // Tells this use from every other in the step.
+};
+
+struct AttentionOptions {
+  // A step sees only itself and those before it.
+  bool causal = false;
+  // [N]: no step sees those from its sequence's length on. A length below 1 counts as 1.
+  std::optional<Value> lengths = std::nullopt;
+  // Of the scores. The default is 1 / sqrt(D).
+  std::optional<float> scale = std::nullopt;
+  // Of the probabilities. Above 0, it needs `noise`.
+  float dropout = 0;
+  std::optional<Noise> noise = std::nullopt;
+};
+// softmax(scale * q k^T) v for each sequence and head, without storing the scores.
+// qkv [T, N, 3 * heads * D], where a row is all heads' q, then k, then v -> [T, N, heads * D].
+Value Attention(Value qkv, int64_t heads, const AttentionOptions& options = {});
+
 // Over the last axis.
 Value Softmax(Value x);
 
 struct CrossEntropy {
   Value loss;           // [R]
-  Value probabilities;  // [R, C]
+  Value probabilities;  // [R, C]; they cost nothing unless they are used.
 };
-// scores [R, C], int32 labels [R].
-CrossEntropy SoftmaxCrossEntropy(Value scores, Value labels);
+// scores [R, C], int32 labels [R]. The target spreads the share `smoothing` over all classes.
+CrossEntropy SoftmaxCrossEntropy(Value scores, Value labels, float smoothing = 0);
 // [R]: 1 where the label is among the k best scores. Of equal scores the higher index is better.
 Value InTopK(Value scores, Value labels, int64_t k);
 // [R, k]: the indices of the k best scores, best first, as floats.

@@ -1,21 +1,25 @@
 pkginclude_HEADERS += include/lionet/value.h
 
 liblionet_la_SOURCES += \
+  src/graph/activations.cc \
   src/graph/cut.cc \
   src/graph/differentiate.cc \
   src/graph/elementwise.cc \
   src/graph/fuse_maps.cc \
   src/graph/gradient_rules.cc \
   src/graph/graph.cc \
+  src/graph/images.cc \
   src/graph/op.cc \
   src/graph/prune.cc \
+  src/graph/resample.cc \
   src/graph/value.cc \
   src/graph/differentiate.h \
   src/graph/expression.h \
   src/graph/gradient_rules.h \
   src/graph/graph.h \
   src/graph/op.h \
-  src/graph/passes.h
+  src/graph/passes.h \
+  src/graph/resample.h
 
 test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \
   test/graph/graph_test.cc

@@ -94,6 +94,8 @@ Value Floor(Value a) { return Elementwise(Operator::kFloor, {a}); }
 Value Sqrt(Value a) { return Elementwise(Operator::kSqrt, {a}); }
 Value Exp(Value a) { return Elementwise(Operator::kExp, {a}); }
 Value Log(Value a) { return Elementwise(Operator::kLog, {a}); }
+Value Log1p(Value a) { return Elementwise(Operator::kLog1p, {a}); }
+Value Erf(Value a) { return Elementwise(Operator::kErf, {a}); }
 Value Cos(Value a) { return Elementwise(Operator::kCos, {a}); }
 Value Tanh(Value a) { return Elementwise(Operator::kTanh, {a}); }
 Value Sigmoid(Value a) { return Elementwise(Operator::kSigmoid, {a}); }

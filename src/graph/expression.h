@@ -21,6 +21,8 @@ enum class Operator {
   kSqrt,
   kExp,
   kLog,
+  kLog1p,  // log(1 + a), exact for small a too
+  kErf,
   kCos,  // |a| <= 2 pi
   kTanh,
   kSigmoid,  // 1 / (1 + exp(-a))

@@ -2,8 +2,10 @@
 #include "graph/gradient_rules.h"
 
 #include <algorithm>
+#include <numbers>
 
 #include "base/fail.h"
+#include "graph/resample.h"
 
 namespace lionet {
 namespace {
@@ -39,6 +41,10 @@ Gradient OperatorGradient(Operator op, const std::vector<Operand>& x, int which,
       return dy * y;
     case Operator::kLog:
       return dy / x[0];
+    case Operator::kLog1p:
+      return dy / (1 + *x[0].value);
+    case Operator::kErf:
+      return dy * (2 * std::numbers::inv_sqrtpi_v<float> * Exp(-(x[0] * x[0])));
     case Operator::kTanh:
       return dy * (1 - y * y);
     case Operator::kSigmoid:
@@ -94,7 +100,6 @@ class GradientRule {
     return graph_.AddOp(std::move(op), inputs)[0];
   }
   Value BiasGradient() const { return Reshape(Sum(Reshape(dy(), {-1, dy().size(-1)}), 0), {-1}); }
-  static Value SoftmaxGradient(Value p, Value dp) { return p * (dp - Sum(dp * p, -1)); }
 
   template <typename Other>
   Gradient Of(const Other& /*op*/, int /*input*/) {
@@ -135,6 +140,10 @@ class GradientRule {
     return Add(op::GatherGrad{x_[0].size(0)}, {dy(), x_[1]});
   }
 
+  Gradient Of(const op::Resample& /*resample*/, int /*input*/) {
+    return ResampleBack(dy(), x_[1], x_[2], x_[0].size(1));
+  }
+
   // With y = A B: dA = dy B^T and dB = A^T dy, transposed again where the operand is stored so.
   Gradient Of(const op::MatMul& product, int input) {
     const auto [ta, tb] = product;
@@ -149,6 +158,12 @@ class GradientRule {
     return Add(op::ConvGradInput{conv, x_[0].shape()}, {dy(), x_[1]});
   }
 
+  // A transposed convolution: its dy stands where a convolution's x does, and its x for the dy.
+  Gradient Of(const op::ConvGradInput& transposed, int input) {
+    if (input == 1) return Add(op::ConvGradWeight{transposed.conv}, {x_[0], dy()});
+    return Add(transposed.conv, {dy(), x_[1]});
+  }
+
   Gradient Of(const op::Pool& pool, int /*input*/) {
     const op::PoolGrad grad{pool, x_[0].shape()};
     if (pool.mode == PoolMode::kMax) return Add(grad, {dy(), y_[1]});
@@ -159,21 +174,38 @@ class GradientRule {
   Gradient Of(const op::Lrn& lrn, int /*input*/) { return Add(op::LrnGrad{lrn}, {dy(), x_[0]}); }
 
   Gradient Of(const op::BatchNorm& norm, int input) {
-    if (joint_.empty()) {
-      joint_ = graph_.AddOp(op::BatchNormGrad{norm}, {dy(), x_[0], x_[1], y_[1], y_[2]});
-    }
+    return OfNorm(op::BatchNormGrad{norm}, input);
+  }
+
+  Gradient Of(const op::LayerNorm& /*norm*/, int input) {
+    return OfNorm(op::LayerNormGrad{}, input);
+  }
+
+  Gradient OfNorm(Op grad, int input) {
+    if (joint_.empty()) joint_ = graph_.AddOp(std::move(grad), {dy(), x_[0], x_[1], y_[1], y_[2]});
     return joint_[input];
   }
 
-  Gradient Of(const op::Softmax& /*softmax*/, int /*input*/) {
-    return SoftmaxGradient(y_[0], dy());
+  Gradient Of(const op::Attention& attention, int /*input*/) {
+    std::vector<Value> inputs = {dy(), y_[0], y_[1]};
+    inputs.insert(inputs.end(), x_.begin(), x_.end());
+    return Add(op::AttentionGrad{attention}, inputs);
   }
 
-  Gradient Of(const op::SoftmaxLoss& /*loss*/, int /*input*/) {
-    const Value p = y_[1];
-    if (!dy_[0]) return SoftmaxGradient(p, *dy_[1]);
-    const Value dx = (p - OneHot(x_[1], p.size(1))) * Reshape(dy(), {-1, 1});
-    return dy_[1] ? dx + SoftmaxGradient(p, *dy_[1]) : dx;
+  Gradient Of(const op::Softmax& /*softmax*/, int /*input*/) {
+    return y_[0] * (dy() - Sum(dy() * y_[0], -1));
+  }
+
+  // The probabilities less the target.
+  Gradient Of(const op::SoftmaxLoss& loss, int /*input*/) {
+    const auto column = [](Value rows) { return Reshape(rows, {-1, 1}); };
+    const int64_t classes = x_[0].size(1);
+    const Value p = Exp(x_[0] - column(y_[1])) / column(y_[2]);
+    Value target = OneHot(x_[1], classes);
+    if (loss.smoothing > 0) {
+      target = target * (1 - loss.smoothing) + loss.smoothing / static_cast<float>(classes);
+    }
+    return (p - target) * column(dy());
   }
 
   Graph& graph_;

@@ -66,11 +66,11 @@ class ShapeRule {
   }
 
   Types operator()(const op::Gather& /*gather*/) const {
-    return {{{Input(1, 1, DType::kInt32)[0], Input(0, 2)[1]}}};
+    return {{{IndexCount(), Input(0, 2)[1]}}};
   }
 
   Types operator()(const op::GatherGrad& grad) const {
-    RequireIndexPerRow();
+    Require(Input(0, 2)[0] == IndexCount(), "one index a row");
     return {{{grad.rows, Input(0, 2)[1]}}};
   }
 
@@ -80,6 +80,12 @@ class ShapeRule {
     Require(crop.height <= x[2] && crop.width <= x[3],
             fmt::format("images of at least {}x{}", crop.height, crop.width));
     return {{{x[0], crop.height, crop.width, x[1]}}};
+  }
+
+  Types operator()(const op::Resample& /*resample*/) const {
+    const Shape& x = Input(0, 3);
+    Require(Input(1, 1)[0] == Input(2, 2)[0], "a first tap for each row of weights");
+    return {{{x[0], Input(1, 1)[0], x[2]}}};
   }
 
   Types operator()(const op::MatMul& product) const {
@@ -150,11 +156,34 @@ class ShapeRule {
     return PerChannel(2, 5);
   }
 
+  Types operator()(const op::LayerNorm& /*norm*/) const {
+    const TensorType x = PerChannel(1, 3)[0];
+    return {x, {{x.shape[0]}}, {{x.shape[0]}}};
+  }
+
+  Types operator()(const op::LayerNormGrad& /*grad*/) const {
+    const Shape& x = Input(1, 2);
+    RequireGradientOf(x);
+    Require(Input(3, 1)[0] == x[0] && Input(4, 1)[0] == x[0], "one mean and gain a row");
+    return PerChannel(2, 3);
+  }
+
+  Types operator()(const op::Attention& attention) const { return Attend(attention, 0); }
+
+  Types operator()(const op::AttentionGrad& grad) const {
+    const Types forward = Attend(grad.attention, 3);
+    RequireGradientOf(forward[0].shape);
+    Require(Input(1, 4) == forward[0].shape && Input(2, 3) == forward[1].shape,
+            "the outputs of the attention");
+    return {{in_[3].shape}};
+  }
+
   Types operator()(const op::Softmax& /*softmax*/) const { return {{Input(0, 2)}}; }
 
-  Types operator()(const op::SoftmaxLoss& /*loss*/) const {
+  Types operator()(const op::SoftmaxLoss& loss) const {
     RequireIndexPerRow();
-    return {{in_[1].shape}, in_[0]};
+    Require(loss.smoothing >= 0 && loss.smoothing <= 1, "a label smoothing from 0 to 1");
+    return Types(3, {in_[1].shape});
   }
 
   Types operator()(const op::LabelRank& /*rank*/) const {
@@ -177,10 +206,17 @@ class ShapeRule {
   }
 
   const Shape& Input(size_t index, size_t rank, DType dtype = DType::kFloat32) const {
-    Require(index < in_.size() && in_[index].shape.size() == rank && in_[index].dtype == dtype,
+    Require(index < in_.size() && in_[index].shape.size() == rank &&
+                (in_[index].dtype == DType::kInt32) == (dtype == DType::kInt32),
             fmt::format("input {} to be {} with {} axes", index + 1,
                         dtype == DType::kInt32 ? "integers" : "floats", rank));
     return in_[index].shape;
+  }
+
+  // Input 2 is a list of indices, of either type.
+  int64_t IndexCount() const {
+    Require(in_.size() == 2 && in_[1].shape.size() == 1, "a list of indices");
+    return in_[1].shape[0];
   }
 
   void RequireBias(int64_t outputs) const {
@@ -200,6 +236,19 @@ class ShapeRule {
     const Shape& x = Input(0, 2);
     for (size_t i = first; i < end; ++i) Require(Input(i, 1)[0] == x[1], "one value a channel");
     return {{x}, {{x[1]}}, {{x[1]}}};
+  }
+
+  // The attention's own inputs begin at `next`.
+  Types Attend(const op::Attention& attention, size_t next) const {
+    const Shape& x = Input(next++, 5);
+    Require(x[2] == 3, "a query, a key and a value");
+    Require(attention.dropout >= 0 && attention.dropout < 1, "a dropout from 0 to below 1");
+    if (attention.masked) Require(Input(next++, 1)[0] == x[1], "one length a sequence");
+    if (attention.dropout > 0) {
+      Require(Input(next++, 1, DType::kInt32)[0] == 3, "a counter of three integers");
+    }
+    Require(next == in_.size(), "no further input");
+    return {{{x[0], x[1], x[3], x[4]}}, {{x[1], x[3], x[0]}}};
   }
 
   // x [N, S..., C] -> [N, O..., C].
@@ -269,6 +318,14 @@ int64_t Flops(const Op& op, const std::vector<TensorType>& inputs) {
   if (std::holds_alternative<op::Conv>(op)) return convolution(output, inputs[1]);
   if (std::holds_alternative<op::ConvGradInput>(op)) return convolution(inputs[0], inputs[1]);
   if (std::holds_alternative<op::ConvGradWeight>(op)) return convolution(inputs[0], output);
+  // Each element of y meets each key that its query sees, once in each product.
+  const auto attention = [](const op::Attention& settings, const TensorType& y, int products) {
+    return products * y.elements() * (settings.causal ? y.shape[0] + 1 : 2 * y.shape[0]);
+  };
+  if (const auto* forward = std::get_if<op::Attention>(&op)) return attention(*forward, output, 2);
+  if (const auto* grad = std::get_if<op::AttentionGrad>(&op)) {
+    return attention(grad->attention, inputs[0], 4);
+  }
   return 0;
 }
 

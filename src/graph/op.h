@@ -3,6 +3,9 @@
 // Tensors are dense, row-major and float32 unless marked. Images are channels-last: S... stands for
 // 1 to 3 spatial axes of an input, O... for those of an output and K... for a window's. An op
 // writes every element of every output. Only a Map's output may share memory with an input.
+//
+// The shape rules take bfloat16 wherever they take float32, and name float32 for what comes out:
+// which tensors are stored narrower is for the precision pass to say.
 #pragma once
 
 #include <string_view>
@@ -47,12 +50,13 @@ struct Concat {
   static constexpr std::string_view kName = "Concat";
 };
 
-// table [V, D], int32 indices [N] -> y [N, D] = table[indices]. An index outside [0, V) gives 0.
+// table [V, D], indices [N] -> y [N, D] = table[indices]. An index outside [0, V) gives 0.
+// The indices are int32, or float32 whole numbers.
 struct Gather {
   static constexpr std::string_view kName = "Gather";
 };
 
-// dy [N, D], int32 indices [N] -> dtable [rows, D]: row v sums the rows of dy whose index is v.
+// dy [N, D], indices [N] -> dtable [rows, D]: row v sums the rows of dy whose index is v.
 struct GatherGrad {
   static constexpr std::string_view kName = "GatherGrad";
   int64_t rows = 0;
@@ -65,6 +69,14 @@ struct Crop {
   static constexpr std::string_view kName = "Crop";
   int64_t height = 0;
   int64_t width = 0;
+};
+
+// x [outer, count, inner], first [size], weights [size, taps] -> y [outer, size, inner]:
+//   y[:, i, :] = sum over t of weights[i, t] * x[:, first[i] + t, :]
+// `first` holds whole numbers. A tap of weight 0 is left out, and only such a tap may lie outside
+// x. This product with a banded matrix is every kind of resizing, and each one's gradient.
+struct Resample {
+  static constexpr std::string_view kName = "Resample";
 };
 
 // a [M, K], b [K, N], optionally bias [N] -> y [M, N] = a b + bias. A transposed operand is stored
@@ -140,15 +152,62 @@ struct BatchNormGrad {
   BatchNorm norm;
 };
 
+// x [R, C], scale [C], shift [C] -> y [R, C], mean [R], gain [R], with each row's own statistics:
+//   gain = 1 / sqrt(variance + epsilon);  y = (x - mean) * gain * scale + shift
+struct LayerNorm {
+  static constexpr std::string_view kName = "LayerNorm";
+  float epsilon = 1e-5F;
+};
+
+// dy, x, scale, mean, gain -> dx, dscale, dshift. With z = (x - mean) * gain and g = dy * scale:
+//   dx = gain * (g - the row's mean of g - z * the row's mean of g z)
+//   dscale = sum over the rows of dy z;  dshift = sum over the rows of dy
+struct LayerNormGrad {
+  static constexpr std::string_view kName = "LayerNormGrad";
+};
+
+// Self-attention over T steps of N sequences, with H heads of D features.
+// qkv [T, N, 3, H, D]; if `masked`, lengths [N]; if `dropout` > 0, a Draw's int32 counter [3]
+//   -> y [T, N, H, D], log_sum [N, H, T]. For each sequence n and head h:
+//   s[i, j] = scale * q[i] . k[j], over the keys j that query i sees
+//   log_sum[i] = log(sum over j of exp(s[i, j]));  p[i, j] = exp(s[i, j] - log_sum[i])
+//   y[i] = sum over j of p[i, j] * keep[i, j] * v[j]
+// If `causal`, query i sees only j <= i. If `masked`, it sees only j < max(1, lengths[n]), whether
+// or not i lies within that length itself; the lengths are whole numbers.
+//
+// keep is 0 where a draw is below `dropout`, and else 1 / (1 - dropout). The draw is that of
+// expression.h, with sample = first_sample + n and element = (h * T + i) * T + j. A vendor's fused
+// kernel may draw its own instead, as a function of the counter and `stream` alone.
+struct Attention {
+  static constexpr std::string_view kName = "Attention";
+  float scale = 1;
+  bool causal = false;
+  bool masked = false;
+  float dropout = 0;
+  uint64_t stream = 0;
+};
+
+// dy, y, log_sum, and then the inputs of the Attention -> dqkv. With delta[i] = dy[i] . y[i]:
+//   ds[i, j] = scale * p[i, j] * (keep[i, j] * dy[i] . v[j] - delta[i])
+//   dq = ds k;  dk = ds^T q;  dv = (p keep)^T dy
+struct AttentionGrad {
+  static constexpr std::string_view kName = "AttentionGrad";
+  Attention attention;
+};
+
 // x [R, C] -> y [R, C] = exp(x) / its sum over the row.
 struct Softmax {
   static constexpr std::string_view kName = "Softmax";
 };
 
-// scores [R, C], int32 labels [R] in [0, C) -> loss [R], p [R, C] = softmax(scores):
-//   loss = log(sum of exp(scores)) - scores[label]
+// scores [R, C], int32 labels [R] in [0, C) -> loss [R], peak [R], total [R]:
+//   peak = the row's greatest score;  x = scores - peak;  total = sum of exp(x)
+//   loss = log(total) - (1 - smoothing) * x[label] - smoothing * mean of x
+// Without smoothing the last term is left out, so a score may be -infinity. No probabilities are
+// stored: the gradient is a Map that makes them again, and can overwrite the scores.
 struct SoftmaxLoss {
   static constexpr std::string_view kName = "SoftmaxLoss";
+  float smoothing = 0;
 };
 
 // scores [R, C], int32 labels [R] in [0, C) -> rank [R]: how many classes come before the label's.
@@ -169,16 +228,17 @@ namespace lionet {
 
 using Op =
     std::variant<op::Map, op::Sum, op::Transpose, op::Slice, op::Concat, op::Gather, op::GatherGrad,
-                 op::Crop, op::MatMul, op::Conv, op::ConvGradInput, op::ConvGradWeight, op::Pool,
-                 op::PoolGrad, op::Lrn, op::LrnGrad, op::BatchNorm, op::BatchNormGrad, op::Softmax,
-                 op::SoftmaxLoss, op::LabelRank, op::TopK>;
+                 op::Crop, op::Resample, op::MatMul, op::Conv, op::ConvGradInput,
+                 op::ConvGradWeight, op::Pool, op::PoolGrad, op::Lrn, op::LrnGrad, op::BatchNorm,
+                 op::BatchNormGrad, op::LayerNorm, op::LayerNormGrad, op::Attention,
+                 op::AttentionGrad, op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK>;
 
 std::string_view OpName(const Op& op);
 
 // The shape rule. Throws, naming the op and the shapes, if the inputs do not suit the op.
 std::vector<TensorType> OutputTypes(const Op& op, const std::vector<TensorType>& inputs);
 
-// The multiplications and additions of a product or convolution; 0 for any other op.
+// The multiplications and additions of a product, convolution or attention; 0 for any other op.
 int64_t Flops(const Op& op, const std::vector<TensorType>& inputs);
 
 }  // namespace lionet

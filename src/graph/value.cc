@@ -1,6 +1,7 @@
 // The functions of lionet/value.h that are not element-wise. Ops take few axes, so most of these
 // fold the axes that do not matter, apply the op and unfold them again.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -126,18 +127,62 @@ Value Concat(const std::vector<Value>& parts, int axis) {
   return Reshape(Apply(op::Concat{}, folded), WithSize(parts[0], axis, -1));
 }
 
+Value Stack(const std::vector<Value>& parts, int axis) {
+  std::vector<Value> raised;
+  for (const Value& part : parts) {
+    Shape shape = part.shape();
+    if (shape != parts[0].shape()) {
+      throw BadInput("cannot stack {} and {}: the shapes must agree", ToString(parts[0].shape()),
+                     ToString(shape));
+    }
+    if (axis < -part.rank() - 1 || axis > part.rank()) {
+      throw BadInput("a stack of tensors of shape {} has no axis {}", ToString(shape), axis);
+    }
+    shape.insert(axis < 0 ? shape.end() + (axis + 1) : shape.begin() + axis, 1);
+    raised.push_back(Reshape(part, shape));
+  }
+  return Concat(raised, axis);
+}
+
 Value Sum(Value x, int axis) {
   if (x.size(axis) == 1) return x;
   return Reshape(Apply(op::Sum{}, {AroundAxis(x, axis)}), WithSize(x, axis, 1));
 }
 
-Value Gather(Value table, Value indices) { return Apply(op::Gather{}, {table, indices}); }
+Value Gather(Value table, Value indices, int axis) {
+  const int64_t outer =
+      ElementCount({table.shape().begin(), table.shape().begin() + CheckedAxis(table, axis)});
+  // Brings the axis to the front, and afterwards takes it back.
+  const auto swap = [&](Value x, int64_t first, int64_t second) {
+    return outer == 1 ? x : Transpose(Reshape(x, {first, second, -1}), {1, 0, 2});
+  };
+  const Value rows = Reshape(swap(table, outer, table.size(axis)), {table.size(axis), -1});
+  if (indices.type().dtype != DType::kInt32) indices = StopGradient(indices);
+  const Value chosen = Apply(op::Gather{}, {rows, Reshape(indices, {-1})});
+  Shape shape = table.shape();
+  const auto place = shape.erase(shape.begin() + CheckedAxis(table, axis));
+  shape.insert(place, indices.shape().begin(), indices.shape().end());
+  return Reshape(swap(chosen, chosen.size(0), outer), shape);
+}
 
 Value Crop(Value x, Value cuts, int64_t height, int64_t width) {
   return Apply(op::Crop{height, width}, {x, StopGradient(cuts)});
 }
 
 Value MatMul(Value a, Value b, const MatMulOptions& options) {
+  if (a.rank() > 3) {
+    Shape shape(a.shape().begin(), a.shape().end() - 2);
+    if (b.rank() != a.rank() || !std::equal(shape.begin(), shape.end(), b.shape().begin())) {
+      throw BadInput("cannot multiply {} by {}: all but the last two axes must agree",
+                     ToString(a.shape()), ToString(b.shape()));
+    }
+    a = Reshape(a, {-1, a.size(-2), a.size(-1)});
+    b = Reshape(b, {-1, b.size(-2), b.size(-1)});
+    const Value y =
+        ApplyWithBias(op::MatMul{options.transpose_a, options.transpose_b}, a, b, options.bias);
+    shape.insert(shape.end(), {y.size(1), y.size(2)});
+    return Reshape(y, shape);
+  }
   return ApplyWithBias(op::MatMul{options.transpose_a, options.transpose_b}, a, b, options.bias);
 }
 
@@ -159,11 +204,35 @@ Normalized BatchNorm(Value x, Value scale, Value shift, float epsilon) {
   return {Reshape(out[0], x.shape()), StopGradient(out[1]), StopGradient(out[2])};
 }
 
+Value LayerNorm(Value x, Value scale, std::optional<Value> shift, float epsilon) {
+  if (!shift) shift = Constant(x.graph(), {x.size(-1)}, std::vector<float>(x.size(-1)));
+  return Reshape(Apply(op::LayerNorm{epsilon}, {AsRows(x), scale, *shift}), x.shape());
+}
+
+Value Attention(Value qkv, int64_t heads, const AttentionOptions& options) {
+  if (qkv.rank() != 3 || heads < 1 || qkv.size(2) % (3 * heads) != 0) {
+    throw BadInput("{} is not steps x sequences x the queries, keys and values of {} equal heads",
+                   ToString(qkv.shape()), heads);
+  }
+  const int64_t width = qkv.size(2) / (3 * heads);
+  op::Attention attention{.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(width))),
+                          .causal = options.causal,
+                          .masked = options.lengths.has_value(),
+                          .dropout = options.dropout};
+  std::vector<Value> inputs = {Reshape(qkv, {qkv.size(0), qkv.size(1), 3, heads, width})};
+  // Adding 0 makes floats of integers.
+  if (options.lengths) inputs.push_back(StopGradient(Reshape(*options.lengths, {-1})) + 0);
+  if (options.dropout > 0 && options.noise) {
+    attention.stream = options.noise->stream;
+    inputs.push_back(options.noise->counter);
+  }
+  return Reshape(Apply(attention, inputs), WithSize(qkv, 2, heads * width));
+}
+
 Value Softmax(Value x) { return Reshape(Apply(op::Softmax{}, {AsRows(x)}), x.shape()); }
 
-CrossEntropy SoftmaxCrossEntropy(Value scores, Value labels) {
-  const std::vector<Value> out = scores.graph().AddOp(op::SoftmaxLoss{}, {scores, labels});
-  return {out[0], out[1]};
+CrossEntropy SoftmaxCrossEntropy(Value scores, Value labels, float smoothing) {
+  return {Apply(op::SoftmaxLoss{smoothing}, {scores, labels}), Softmax(scores)};
 }
 
 Value InTopK(Value scores, Value labels, int64_t k) {

@@ -24,6 +24,13 @@ void CopyRuns(Team team, const float* from, int64_t from_pitch, int64_t rows, in
   }
 }
 
+// An index of either type, or -1 for a float that no integer holds.
+int64_t IndexAt(const Arguments& arguments, DType dtype, int64_t row) {
+  if (dtype == DType::kInt32) return Input<int32_t>(arguments, 1)[row];
+  const float index = Input(arguments, 1)[row];
+  return index >= 0 && index < 0x1p62F ? static_cast<int64_t>(index) : -1;
+}
+
 }  // namespace
 
 // A stack of two-dimensional blocks, over y's last axis and one other. If x has another last axis,
@@ -92,10 +99,11 @@ Routine Plan(const op::Gather& /*gather*/, const Signature& signature, Team team
   const int64_t table_rows = signature.inputs[0].shape[0];
   const int64_t rows = signature.outputs[0].shape[0];
   const int64_t width = signature.outputs[0].shape[1];
+  const DType dtype = signature.inputs[1].dtype;
   return {[=](const Arguments& arguments) {
     team.For(rows, width, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
-        const int64_t index = Input<int32_t>(arguments, 1)[row];
+        const int64_t index = IndexAt(arguments, dtype, row);
         float* y = Output(arguments, 0) + row * width;
         if (index >= 0 && index < table_rows) {
           std::copy_n(Input(arguments, 0) + index * width, width, y);
@@ -111,12 +119,13 @@ Routine Plan(const op::Gather& /*gather*/, const Signature& signature, Team team
 Routine Plan(const op::GatherGrad& grad, const Signature& signature, Team team) {
   const int64_t rows = signature.inputs[0].shape[0];
   const int64_t width = signature.inputs[0].shape[1];
+  const DType dtype = signature.inputs[1].dtype;
   return {[=](const Arguments& arguments) {
     float* table = Output(arguments, 0);
     team.For(grad.rows, width * (1 + rows / grad.rows), [&](Share share) {
       std::fill_n(table + share.begin * width, share.size() * width, 0.0F);
       for (int64_t row = 0; row < rows; ++row) {
-        const int64_t index = Input<int32_t>(arguments, 1)[row];
+        const int64_t index = IndexAt(arguments, dtype, row);
         if (index < share.begin || index >= share.end) continue;
         AddTo(Input(arguments, 0) + row * width, width, table + index * width);
       }

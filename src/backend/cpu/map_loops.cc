@@ -29,6 +29,8 @@ HWY_INLINE Vec Apply(Vec a, Vec b, Vec c) {
   if constexpr (kOp == Operator::kSqrt) return Root(a);
   if constexpr (kOp == Operator::kExp) return Exp(a);
   if constexpr (kOp == Operator::kLog) return Log(a);
+  if constexpr (kOp == Operator::kLog1p) return Log1p(a);
+  if constexpr (kOp == Operator::kErf) return Erf(a);
   if constexpr (kOp == Operator::kCos) return hn::Cos(kFloats, a);
   if constexpr (kOp == Operator::kTanh) return Tanh(a);
   if constexpr (kOp == Operator::kSigmoid) return Quotient(one, hn::Add(one, Exp(hn::Neg(a))));

@@ -10,6 +10,7 @@
 
 #include "backend/cpu/team.h"
 #include "base/arithmetic.h"
+#include "base/fail.h"
 #include "runtime/backend.h"
 
 namespace lionet::cpu {
@@ -76,6 +77,11 @@ Routine Plan(const op::LrnGrad& grad, const Signature& signature, Team team);
 Routine Plan(const op::Sum& sum, const Signature& signature, Team team);
 Routine Plan(const op::BatchNorm& norm, const Signature& signature, Team team);
 Routine Plan(const op::BatchNormGrad& grad, const Signature& signature, Team team);
+
+template <typename Other>
+Routine Plan(const Other& /*op*/, const Signature& /*signature*/, Team /*team*/) {
+  throw BadInput("the CPU has no kernel for {}", Other::kName);
+}
 
 // scores.cc
 Routine Plan(const op::Softmax& softmax, const Signature& signature, Team team);

@@ -16,30 +16,59 @@
 HWY_BEFORE_NAMESPACE();
 namespace lionet::cpu::HWY_NAMESPACE {
 
-// Writes p = softmax(x), and returns -log(p[label]), which stays finite where p rounds to 0.
-float SoftmaxRow(const float* x, int64_t classes, int64_t label, float* p) {
-  const auto load = [x](int64_t c, int64_t n) HWY_ATTR {
-    return hn::IfThenElse(hn::FirstN(kFloats, n), Load(x + c, n), Splat(-kInfinity));
-  };
+namespace {
+
+HWY_INLINE Vec Scores(const float* x, int64_t n) {
+  return n >= kLanes ? Load(x)
+                     : hn::IfThenElse(hn::FirstN(kFloats, n), Load(x, n), Splat(-kInfinity));
+}
+
+HWY_INLINE Vec Peak(const float* x, int64_t classes) {
   Vec top = Splat(-kInfinity);
-  ForVectors(classes, [&](int64_t c, int64_t n) HWY_ATTR { top = hn::Max(top, load(c, n)); });
-  top = hn::MaxOfLanes(kFloats, top);
-  // A vocabulary has too many classes for one chain of float32 additions.
+  ForVectors(classes, [&](int64_t c, int64_t n) HWY_ATTR { top = hn::Max(top, Scores(x + c, n)); });
+  return hn::MaxOfLanes(kFloats, top);
+}
+
+// The sum of `term(class, lanes)`. A vocabulary is too long for one chain of float32 additions.
+template <typename Term>
+HWY_INLINE float SumOverClasses(int64_t classes, const Term& term) {
   constexpr int64_t kBlock = 64 * kLanes;
   double total = 0;
   for (int64_t first = 0; first < classes; first += kBlock) {
     Vec sum = Splat(0);
-    ForVectors(std::min(kBlock, classes - first), [&](int64_t c, int64_t n) HWY_ATTR {
-      const Vec power = Exp(hn::Sub(load(first + c, n), top));
-      Store(power, p + first + c, n);
-      sum = hn::Add(sum, power);
-    });
+    ForVectors(std::min(kBlock, classes - first),
+               [&](int64_t c, int64_t n) HWY_ATTR { sum = hn::Add(sum, term(first + c, n)); });
     total += SumOf(sum);
   }
-  const Vec scale = Splat(static_cast<float>(1 / total));
+  return static_cast<float>(total);
+}
+
+}  // namespace
+
+void SoftmaxRow(const float* x, int64_t classes, float* p) {
+  const Vec top = Peak(x, classes);
+  const Vec scale = Splat(1 / SumOverClasses(classes, [&](int64_t c, int64_t n) HWY_ATTR {
+                            const Vec power = Exp(hn::Sub(Scores(x + c, n), top));
+                            Store(power, p + c, n);
+                            return power;
+                          }));
   ForVectors(classes, [&](int64_t c, int64_t n)
                           HWY_ATTR { Store(hn::Mul(Load(p + c, n), scale), p + c, n); });
-  return std::log(static_cast<float>(total)) + (hn::GetLane(top) - x[label]);
+}
+
+// The loss, the peak and the total.
+std::array<float, 3> LossOfRow(const float* x, int64_t classes, int64_t label, float smoothing) {
+  const Vec top = Peak(x, classes);
+  const float total = SumOverClasses(
+      classes, [&](int64_t c, int64_t n) HWY_ATTR { return Exp(hn::Sub(Scores(x + c, n), top)); });
+  float loss = std::log(total) - (1 - smoothing) * (x[label] - hn::GetLane(top));
+  if (smoothing > 0) {
+    const float sum = SumOverClasses(classes, [&](int64_t c, int64_t n) HWY_ATTR {
+      return hn::IfThenElseZero(hn::FirstN(kFloats, n), hn::Sub(Load(x + c, n), top));
+    });
+    loss -= smoothing * sum / static_cast<float>(classes);
+  }
+  return {loss, hn::GetLane(top), total};
 }
 
 float RankOfLabel(const float* x, int64_t classes, int64_t label) {
@@ -64,6 +93,7 @@ namespace lionet::cpu {
 namespace {
 
 HWY_EXPORT(SoftmaxRow);
+HWY_EXPORT(LossOfRow);
 HWY_EXPORT(RankOfLabel);
 
 // Calls `body(arguments, row, its scores, classes)` for each row.
@@ -91,16 +121,17 @@ Routine Plan(const op::Softmax& /*softmax*/, const Signature& signature, Team te
   return ForRows(signature, team,
                  [](const Arguments& arguments, int64_t row, const float* x, int64_t classes) {
                    HWY_DYNAMIC_DISPATCH(SoftmaxRow)
-                   (x, classes, 0, Output(arguments, 0) + row * classes);
+                   (x, classes, Output(arguments, 0) + row * classes);
                  });
 }
 
-Routine Plan(const op::SoftmaxLoss& /*loss*/, const Signature& signature, Team team) {
+Routine Plan(const op::SoftmaxLoss& loss, const Signature& signature, Team team) {
   return ForRows(signature, team,
-                 [](const Arguments& arguments, int64_t row, const float* x, int64_t classes) {
-                   Output(arguments, 0)[row] =
-                       HWY_DYNAMIC_DISPATCH(SoftmaxRow)(x, classes, Label(arguments, row, classes),
-                                                        Output(arguments, 1) + row * classes);
+                 [loss](const Arguments& arguments, int64_t row, const float* x, int64_t classes) {
+                   const std::array<float, 3> results = HWY_DYNAMIC_DISPATCH(LossOfRow)(
+                       x, classes, Label(arguments, row, classes), loss.smoothing);
+                   for (size_t i = 0; i < results.size(); ++i)
+                     Output(arguments, i)[row] = results[i];
                  });
 }
 

@@ -106,6 +106,34 @@ HWY_INLINE Vec Log(Vec x) {
   return hn::IfThenElse(hn::Gt(x, zero), defined, undefined);
 }
 
+// With u = 1 + x as rounded, x / (u - 1) makes up for what that rounding lost.
+HWY_INLINE Vec Log1p(Vec x) {
+  const Vec u = hn::Add(x, Splat(1));
+  const Vec kept = hn::Sub(u, Splat(1));
+  const Vec corrected = hn::IfThenElse(hn::Eq(kept, x), Splat(1), Quotient(x, kept));
+  return hn::IfThenElse(hn::Eq(u, Splat(1)), x, hn::Mul(Log(u), corrected));
+}
+
+// c[0] + c[1] x + c[2] x^2 + ...
+template <size_t kCount>
+HWY_INLINE Vec Polynomial(Vec x, const std::array<float, kCount>& c) {
+  Vec sum = Splat(c[kCount - 1]);
+  HWY_UNROLL(8)
+  for (size_t i = kCount - 1; i > 0; --i) sum = hn::MulAdd(sum, x, Splat(c[i - 1]));
+  return sum;
+}
+
+// x P(x^2) / Q(x^2), fitted for the least relative error up to 3.85; beyond, erf is 1 within 6e-8.
+HWY_INLINE Vec Erf(Vec x) {
+  constexpr std::array kP = {1.1283791F,   0.18789972F,    0.052479964F,
+                             0.003674014F, 0.00028567607F, 2.1082576e-06F};
+  constexpr std::array kQ = {1.0F,         0.49985468F, 0.11312979F,
+                             0.014785062F, 0.00114552F, 3.8731752e-05F};
+  const Vec square = hn::Mul(x, x);
+  const Vec ratio = Quotient(hn::Mul(x, Polynomial(square, kP)), Polynomial(square, kQ));
+  return hn::IfThenElse(hn::Gt(square, Splat(3.85F * 3.85F)), hn::CopySign(Splat(1), x), ratio);
+}
+
 }  // namespace lionet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

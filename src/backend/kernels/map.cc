@@ -27,6 +27,10 @@ std::string_view Formula(Operator op) {
       return "exp({0})";
     case Operator::kLog:
       return "log({0})";
+    case Operator::kLog1p:
+      return "log1p({0})";
+    case Operator::kErf:
+      return "erf({0})";
     case Operator::kCos:
       return "cos({0})";
     case Operator::kTanh:
