@@ -40,6 +40,8 @@ struct Tensor {
 Tensor ChannelsFirst(const Tensor& x);
 // As N,H,W,C. A tensor of three axes is an image of one channel; fewer throws.
 Tensor AsImage(const Tensor& x);
+// With the channels last, after 1 to 3 spatial axes. If there are to be 2, it is AsImage.
+Tensor AsImage(const Tensor& x, int spatial_axes);
 // [N, all else], in the job's order.
 Tensor Flatten(const Tensor& x);
 
@@ -53,6 +55,8 @@ struct ParameterSpec {
   std::optional<int> feature_axis = std::nullopt;
   // [F, C, K...], to be delivered as [F, K..., C].
   bool filters = false;
+  // Whether axis 0 counts the layer's inputs and axis 1 its outputs, instead of the reverse.
+  bool inputs_first = false;
 };
 
 struct FeatureRange {
@@ -134,6 +138,18 @@ class LayerContext {
   virtual Tensor SourceShare(int index) = 0;
   // How many features or channels a whole source has.
   virtual int64_t SourceFeatures(int index) = 0;
+
+  // Whether the job keeps the layer's parameters as they are. They then get no gradient.
+  virtual bool frozen() const = 0;
+  // The time steps that the job gives the layer. In generating text, steps() is 1 even so.
+  virtual int64_t context() const = 0;
+  // [T]: the index of each time step. In generating text it counts the runs, up to `limit`.
+  virtual Value Positions(int64_t limit) = 0;
+  // What a loss compares with, [T * N, width]: an input's numeric targets if it has any, else the
+  // source's flattened values.
+  virtual Value Targets(int index) = 0;
+  // For an op that draws random numbers of its own: new at each step and call.
+  virtual Noise DrawNoise() = 0;
 };
 
 struct Layer {

@@ -12,7 +12,10 @@ namespace {
 // a validation set.
 bool IsOwnInput(const LayerProto& layer, Phase phase) {
   if (!IsInput(layer) || !InPhase(layer, phase)) return false;
-  if (InPhase(layer, kTrain)) return IsTextInput(layer) && layer.char_rnn_conf().hold_out() > 0;
+  if (InPhase(layer, kTrain)) {
+    return (IsTextInput(layer) ? layer.char_rnn_conf().hold_out() : layer.store_conf().hold_out()) >
+           0;
+  }
   return phase == kTest || layer.include_size() > 0 || !InPhase(layer, kTest);
 }
 

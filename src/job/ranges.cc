@@ -28,6 +28,7 @@ constexpr Range kFromOne = {"at least 1", [](double x) { return x >= 1; }};
 constexpr Range kAboveZero = {"above 0", [](double x) { return x > 0; }};
 constexpr Range kNotZero = {"other than 0", [](double x) { return x != 0; }};
 constexpr Range kFraction = {"from 0 to 1", [](double x) { return x >= 0 && x <= 1; }};
+constexpr Range kShare = {"above 0 and at most 1", [](double x) { return x > 0 && x <= 1; }};
 constexpr Range kBelowOne = {"at least 0 and below 1", [](double x) { return x >= 0 && x < 1; }};
 // For what is unrolled, and so takes time to compile.
 constexpr Range kTimeSteps = {"from 1 to 4096", [](double x) { return x >= 1 && x <= 4096; }};
@@ -93,9 +94,11 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Param", kFromZero, "lr_scale wd_scale");
   add("ParamGen", kFromZero, "std");
 
-  add("Store", kFromOne, "batchsize shape");
+  add("Store", kFromOne, "batchsize shape resize decode_threads");
+  add("Store", kBelowOne, "hold_out");
+  add("Store", kShare, "min_crop_area");
   add("Store", kFromZero, "random_skip");
-  add("Store", kNotZero, "std_value");
+  add("Store", kNotZero, "std_value channel_std");
   add("RGBImage", kNotZero, "scale");
   add("RGBImage", kFromZero, "cropsize");
   add("CharRNN", kTimeSteps, "unroll_len");
@@ -203,7 +206,10 @@ void CheckRanges(const Job& job, const Message& message, const std::string& subj
   std::vector<const FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
   for (const FieldDescriptor* field : fields) {
-    if (field->is_extension() || field->message_type() == LayerProto::descriptor()) continue;
+    if (field->is_extension() || field->message_type() == LayerProto::descriptor() ||
+        field->message_type() == DataFactsProto::descriptor()) {
+      continue;
+    }
     const int count = field->is_repeated() ? message.GetReflection()->FieldSize(message, field) : 1;
     for (int index = 0; index < count; ++index) {
       const Value value = {message, *field, index};

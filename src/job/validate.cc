@@ -123,7 +123,6 @@ void CheckRequiredSettings(const Job& job, const LayerProto& layer) {
     case kRecordInput:
     case kCSVInput:
       require("store_conf", "batchsize");
-      require("store_conf", "shape");
       break;
     case kConvolution:
     case kCConvolution:

@@ -1,6 +1,7 @@
 #include "net/layer_call.h"
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -41,7 +42,7 @@ int64_t LayerCall::steps() const {
 }
 
 void LayerCall::Run(const Layer& layer, LayerOutput& output) {
-  const bool trains = building_.plan.phase == kTrain && !building_.plan.stepwise;
+  const bool trains = building_.plan.trains();
   training_ = trains && layer.contrastive == (job().train_one_batch().alg() == kCD);
   if (trains && layer.contrastive && !training_) {
     throw BadInput("it trains by contrastive divergence; set `train_one_batch {{ alg: kCD }}`");
@@ -107,6 +108,19 @@ Value LayerCall::Unroll(const Values& sequences, Values state, const Cell& cell)
   return Concat(outputs, 0);
 }
 
+Value LayerCall::Positions(int64_t limit) {
+  if (!building_.plan.stepwise) {
+    std::vector<float> numbers(steps());
+    std::iota(numbers.begin(), numbers.end(), 0.0F);
+    return Constant(graph(), {steps()}, std::move(numbers));
+  }
+  int64_t& context = building_.net.context;
+  context = context == 0 ? limit : std::min(context, limit);
+  const auto [runs, location] = AddState({1});
+  graph().AddOutput(runs + 1, location);
+  return runs;
+}
+
 Value LayerCall::Parameter(const ParameterSpec& spec) {
   const ParameterUse use{conf_, next_parameter_++, spec, shares_};
   lionet::Parameter& parameter = building_.parameters.Resolve(use);
@@ -128,9 +142,15 @@ Value LayerCall::RunningAverage(const ParameterSpec& spec, std::optional<Value> 
   return StopGradient(building_.parameters.Read(parameter, use));
 }
 
+Noise LayerCall::DrawNoise() {
+  return {graph().AddInput({{3}, DType::kInt32}, {NetBlock::kFeed, CounterOffset(piece_)}),
+          RandomStream(draws_++).Fork(conf_.name()).key()};
+}
+
 Value LayerCall::Uniform(const Tensor& like) {
+  const Noise noise = DrawNoise();
   Draw draw;
-  draw.stream = RandomStream(draws_++).Fork(conf_.name()).key();
+  draw.stream = noise.stream;
   // Strides of the job's N,C,H,W order, listed in the order of the tensor's own axes.
   const Shape shape = JobShape(like);
   Shape strides(shape.size());
@@ -142,8 +162,6 @@ Value LayerCall::Uniform(const Tensor& like) {
   }
   if (like.channels_last) std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
   draw.element_strides = strides;
-  const Value counter =
-      graph().AddInput({{3}, DType::kInt32}, {NetBlock::kFeed, CounterOffset(piece_)});
   Shape drawn = like.value.shape();
   if (steps() > 1 && drawn[0] == steps() * rows()) {
     // A sample's time steps follow each other, each with all workers' features.
@@ -155,7 +173,7 @@ Value LayerCall::Uniform(const Tensor& like) {
                                 shared ? elements / shape[1] * shares_.back().end : elements);
     draw.sample_axis = 1;
   }
-  return Reshape(RandomUniform(counter, drawn, std::move(draw)), like.value.shape());
+  return Reshape(RandomUniform(noise.counter, drawn, std::move(draw)), like.value.shape());
 }
 
 void LayerCall::AddObjective(Value per_sample) {

@@ -80,6 +80,11 @@ class LayerCall final : public LayerContext {
   FeatureRange FeatureShare(int64_t features, int64_t granule) override;
   Tensor SourceShare(int index) override;
   int64_t SourceFeatures(int index) override;
+  bool frozen() const override { return conf_.frozen(); }
+  int64_t context() const override { return building_.wiring.Steps(conf_); }
+  Value Positions(int64_t limit) override;
+  Value Targets(int index) override;
+  Noise DrawNoise() override;
 
  private:
   int64_t piece_rows() const { return building_.plan.pieces[piece_].rows; }

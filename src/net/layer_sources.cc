@@ -195,6 +195,17 @@ Value LayerCall::Indices(int index, int64_t ahead, std::optional<int64_t> classe
   return Rearrange(Reshape(Transpose(x.value + 1, {1, 0}), {-1}), width, columns) - 1;
 }
 
+Value LayerCall::Targets(int index) {
+  const Wire& wire = UseWire(index);
+  std::vector<NetInput>& inputs = building_.net.inputs;
+  const auto input = std::ranges::find(inputs, wire.source, &NetInput::layer);
+  const int64_t size = wire.source->store_conf().target_column_size();
+  if (input == inputs.end() || size == 0) return StopGradient(Flatten(Source(index)).value);
+  input->target_size = size;
+  const Feed feed{Feed::Kind::kTargets, static_cast<int>(input - inputs.begin())};
+  return AlongWire(wire, {AddFeed(feed, {{piece_rows(), size}})}).value;
+}
+
 bool LayerCall::HasLabels(int index) {
   const LayerProto& source = *UseWire(index).source;
   const std::vector<NetInput>& inputs = building_.net.inputs;

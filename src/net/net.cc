@@ -42,7 +42,8 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
                                  {shape.begin() + 1, shape.end()},
                                  parameters,
                                  outputs[0].steps,
-                                 parts[0].tensor.value.id()});
+                                 parts[0].tensor.value.id(),
+                                 parts[0].tensor.channels_last});
   building.outputs[conf.name()] = std::move(outputs);
 }
 
@@ -90,7 +91,7 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
       throw Error(error.kind(), fmt::format("{}: {} {}", job.Where(*conf), label, error.what()));
     }
   }
-  if (plan.phase == kTrain && !plan.stepwise) {
+  if (plan.trains()) {
     CheckTrainable(job, net, table);
     building.parameters.AddGradientOutputs(net.objective, plan.workers);
   }

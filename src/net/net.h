@@ -44,6 +44,7 @@ struct Feed {
     kLabels,   // int32 [steps, rows]: the same at each time step.
     kIndices,  // int32 [steps, rows]: the values of a record that `columns` picks, or -1.
     kWeights,  // In evaluation, 1 for a real row and 0 for padding.
+    kTargets,  // [rows, target_size]: the numbers that a record is to predict.
   };
   Kind kind = Kind::kRecords;
   int input = 0;  // Which of the net's inputs.
@@ -57,6 +58,7 @@ struct NetInput {
   int64_t record_size = 0;
   int64_t classes = 0;      // Labels must be below this; 0 if no layer reads them.
   int64_t index_limit = 0;  // Likewise for a record's values, if a layer reads them as indices.
+  int64_t target_size = 0;  // The numeric targets of a record; 0 if no layer reads them.
 };
 
 // The metric of one piece: its sum over the samples is that of these floats, over `positions`.
@@ -82,6 +84,7 @@ struct LayerSummary {
   int64_t parameters = 0;
   int64_t steps = 1;
   ValueId output = 0;  // For the first piece; a part of it, if the layer is split by feature.
+  bool channels_last = false;  // Whether `output` is N,H,W,C.
 };
 
 struct Net {
@@ -98,6 +101,8 @@ struct Net {
   std::vector<OutputRows> output_rows;
   int64_t output_floats = 0;
   uint64_t state_bytes = 0;
+  // In generating text, the runs after which kState must start from zeros again; 0 for no limit.
+  int64_t context = 0;
   std::vector<LayerSummary> layers;
 };
 
@@ -114,6 +119,10 @@ struct NetPlan {
   // For generating text: every layer computes one time step a run, as in evaluation, and keeps its
   // state in kState. The graph has no metric or gradient.
   bool stepwise = false;
+  // For predicting: the phase's layers compute as in evaluation, and the graph has no gradient.
+  bool inference = false;
+
+  bool trains() const { return phase == kTrain && !stepwise && !inference; }
 };
 
 // Adds the net's parameters to `table`, unless they are there. Errors name the job's line.

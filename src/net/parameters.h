@@ -28,12 +28,14 @@ struct Parameter {
   enum class Rule { kFixed, kUpdater, kAverage };
 
   std::string name;
-  const ParamProto* conf = nullptr;  // The default instance where the job has no block.
+  const ParamProto* conf = nullptr;  // Its block, over the net's defaults.
   ParameterSpec spec;                // As the layer that owns it asked for it.
   ParameterSpec layout;              // As its first user did, which decides how it is stored.
   std::vector<Shard> shards;
   Rule rule = Rule::kFixed;
-  float momentum = 0;  // Under kAverage.
+  float momentum = 0;                   // Under kAverage.
+  const ParamGenProto* init = nullptr;  // Inside the job. Null for the layer's default.
+  bool is_statistic = false;            // A running average, even if it is frozen.
 };
 
 class ParameterTable {
@@ -44,6 +46,11 @@ class ParameterTable {
   // Finds the parameter, or adds it, cut into `shares` along `spec.feature_axis` if there are any.
   Parameter& Declare(const std::string& name, const ParamProto& conf, const ParameterSpec& spec,
                      const std::vector<Range>& shares);
+
+  // Null if there is none of that name.
+  Parameter* Find(const std::string& name);
+  // Gives the parameter the settings of its owner's block, over the net's defaults.
+  void Configure(Parameter& parameter, const ParamProto& own, const NetProto& net);
 
   const std::deque<Parameter>& parameters() const { return parameters_; }
   // In floats, with the padding that keeps each shard aligned.
@@ -56,6 +63,7 @@ class ParameterTable {
   int holder_;
   std::deque<Parameter> parameters_;
   std::map<std::string, Parameter*> by_name_;
+  std::map<std::string, ParamProto> settings_;
   std::map<int, int64_t> block_sizes_;
 };
 

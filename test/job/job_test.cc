@@ -280,7 +280,7 @@ TEST(JobValidationTest, RefusesValuesOutOfRange) {
 
 TEST(JobValidationTest, EnforcesRequiredSettings) {
   EXPECT_BAD_INPUT(Edited("num_output: 3", ""), "a.conf:14:", "innerproduct_conf { num_output");
-  EXPECT_BAD_INPUT(Edited("shape: 6", ""), "a.conf:9:", "store_conf { shape");
+  EXPECT_BAD_INPUT(Edited("batchsize: 5", ""), "a.conf:9:", "store_conf { batchsize");
   EXPECT_BAD_INPUT(Edited("type: kInnerProduct", ""), "a.conf:10:", "needs a type");
   EXPECT_BAD_INPUT(Edited("name: \"loss\"", ""), "a.conf:17:", "needs a name");
   EXPECT_BAD_INPUT(Edited("kFixed", "kStep"), "a.conf:4:", "step_conf { change_freq");

@@ -8,13 +8,13 @@ namespace {
 
 Tensor EuclideanLoss(LayerContext& layer) {
   const Tensor prediction = Flatten(layer.Source(0));
-  const Value target = Flatten(layer.Source(1)).value;
+  const Value target = layer.Targets(1);
   if (prediction.value.shape() != target.shape()) {
     throw BadInput("'{}' predicts {} values a sample, but the target '{}' has {}; make them equal",
                    layer.conf().srclayers(0), prediction.value.size(1), layer.conf().srclayers(1),
                    target.size(1));
   }
-  const Value difference = prediction.value - StopGradient(target);
+  const Value difference = prediction.value - target;
   const Value loss = Sum(difference * difference, 1);
   layer.AddObjective(loss * 0.5F);
   layer.AddMetric("loss", loss);
