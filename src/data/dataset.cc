@@ -1,5 +1,7 @@
 #include "data/dataset.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <cmath>
 #include <system_error>
@@ -172,6 +174,24 @@ void CheckIndices(const Job& job, const LayerProto& layer, const Dataset& datase
                      dataset.Where(index), value, limit - 1);
     }
   }
+}
+
+uint64_t Fingerprint(const Dataset& dataset, int64_t record_size) {
+  const int64_t size = dataset.size();
+  if (const uint64_t own = dataset.Fingerprint(); own != 0) return own + size;
+  const int64_t samples = std::min(size, std::clamp<int64_t>((1 << 20) / record_size, 2, 1024));
+  std::vector<float> values(static_cast<size_t>(record_size));
+  uint64_t hash = size;
+  for (int64_t i = 0; i < samples; ++i) {
+    dataset.Read(i * (size - 1) / std::max<int64_t>(1, samples - 1), values);
+    hash = XXH3_64bits_withSeed(values.data(), values.size() * sizeof(float), hash);
+  }
+  const int64_t stride = dataset.streams() ? size / samples : 1;
+  for (int64_t index = 0; index < size && dataset.has_labels(); index += stride) {
+    const int32_t label = dataset.Label(index);
+    hash = XXH3_64bits_withSeed(&label, sizeof label, hash);
+  }
+  return hash;
 }
 
 std::vector<float> ReadMeanFile(const Job& job, const LayerProto& layer) {

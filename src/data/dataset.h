@@ -27,6 +27,9 @@ std::string Vocabulary(const Job& job);
 // Throws unless every value of a store input's records is a whole number in [0, limit).
 void CheckIndices(const Job& job, const LayerProto& layer, const Dataset& dataset, int64_t limit);
 
+// The data set's own, or else a hash of its size, its labels and a sample of its records.
+uint64_t Fingerprint(const Dataset& dataset, int64_t record_size);
+
 // The first record of `store_conf.mean_file`, or of `std_file`, which must hold no zero.
 std::vector<float> ReadMeanFile(const Job& job, const LayerProto& layer);
 std::vector<float> ReadStdFile(const Job& job, const LayerProto& layer);

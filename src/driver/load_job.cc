@@ -4,7 +4,7 @@
 
 namespace lionet {
 
-Job LoadJob(const RunOptions& options) {
+Job LoadJob(const RunOptions& options, Task /*task*/) {
   for (const std::string& plugin : options.plugins) LoadPlugin(plugin);
   JobSource source = ReadJobFile(options.job);
   source.patches = options.set;

@@ -3,10 +3,13 @@
 
 #include "job/job.h"
 #include "lionet/run.h"
+#include "train/model.h"
 
 namespace lionet {
 
-// Loads the plug-ins, then reads the job with the options' overrides.
-Job LoadJob(const RunOptions& options);
+// Loads the plug-ins, reads the job with the options' overrides, and completes it with what only
+// its data can tell: shapes, classes, column statistics, and epochs as steps. A test takes classes
+// and statistics from its checkpoint, and a benchmark reads only what has no `shape`.
+Job LoadJob(const RunOptions& options, Task task = Task::kTrain);
 
 }  // namespace lionet

@@ -69,6 +69,15 @@ Batches::Batches(const Model& model, Phase phase)
   }
 }
 
+uint64_t Batches::fingerprint() const {
+  RandomStream hash(0);
+  const std::vector<NetInput>& inputs = model_.AnyNet(phase_).inputs;
+  for (size_t i = 0; i < inputs.size() && model_.task() != Task::kBench; ++i) {
+    hash = hash.Fork(Fingerprint(*datasets_[i], inputs[i].record_size));
+  }
+  return hash.key();
+}
+
 void Batches::FillHeader(const Pass& pass, int64_t number, std::span<std::byte> feed) const {
   if (phase_ == kTrain)
     Put(feed, 0, model_.rule()->NumbersAt(number / model_.topology().worker_groups));

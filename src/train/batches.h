@@ -27,6 +27,10 @@ class Batches {
     return datasets_.empty() ? model_.BatchSize(phase_) : datasets_[0]->size();
   }
 
+  // Equal for equal copies of the data, on any host: from the number of records, and a sample of
+  // their values and labels, or a folder's names and sizes.
+  uint64_t fingerprint() const;
+
   // The rate and the counters, which take CounterOffset(pieces) bytes.
   void FillHeader(const Pass& pass, int64_t number, std::span<std::byte> feed) const;
   // The header and the data.
