@@ -14,6 +14,8 @@ liblionet_la_SOURCES += \
 liblionet_la_SOURCES += \
   src/runtime/op_cases.cc \
   src/runtime/op_cases.h \
+  src/runtime/op_cases_forward.cc \
+  src/runtime/op_cases_forward.h \
   src/runtime/op_cases_runner.cc \
   src/runtime/op_cases_runner.h
 test_lionet_test_SOURCES += \
@@ -23,6 +25,7 @@ test_lionet_test_SOURCES += \
   test/backend/op_proxy.h \
   test/backend/op_reference.cc \
   test/backend/op_reference.h \
+  test/backend/op_reference_attention.h \
   test/backend/op_reference_estimate.h \
   test/backend/op_table_test.cc
 

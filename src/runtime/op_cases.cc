@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "lionet/random.h"
+#include "runtime/op_cases_forward.h"
 
 namespace lionet {
 namespace {
@@ -100,45 +101,14 @@ CaseInput Listed(const TensorType& type, const std::vector<double>& values, int6
   return {type, [=](int64_t i) { return values[static_cast<size_t>(i / run) % values.size()]; }};
 }
 
+// The first sample is 2^32 - 7, so the sums wrap.
+CaseInput Counter() { return Listed({{3}, DType::kInt32}, {-559038737, 1234567891, -7}); }
+
 // A member with one entry applies to every axis; `pad_end` is by default `pad`.
 Window MakeWindow(const Shape& size, const Shape& stride = {1}, const Shape& pad = {0},
                   const Shape& pad_end = {}, const Shape& dilation = {1}) {
   const auto each = [&](const Shape& s) { return s.size() == 1 ? Shape(size.size(), s[0]) : s; };
   return {size, each(stride), each(pad), each(pad_end.empty() ? pad : pad_end), each(dilation)};
-}
-
-// (tap, element of x) for the real cells under element `output` of y.
-std::vector<std::pair<int64_t, int64_t>> RealCells(const Window& window, const Shape& x,
-                                                   const Shape& y, int64_t output) {
-  std::vector<std::pair<int64_t, int64_t>> cells;
-  for (int64_t tap = 0; tap < ElementCount(window.size); ++tap) {
-    int64_t place = output / y.back();
-    int64_t element = output % y.back();
-    int64_t step = x.back();
-    int64_t rest = tap;
-    bool real = true;
-    for (size_t i = window.size.size(); i-- > 0;) {
-      const int64_t cell = place % y[i + 1] * window.stride[i] - window.pad[i] +
-                           rest % window.size[i] * window.dilation[i];
-      real = real && cell >= 0 && cell < x[i + 1];
-      element += cell * step;
-      step *= x[i + 1];
-      place /= y[i + 1];
-      rest /= window.size[i];
-    }
-    if (real) cells.emplace_back(tap, element + place * step);
-  }
-  return cells;
-}
-
-// The mean of (x - around)^power down a column of x [R, C].
-double Moment(const CaseInput& x, int64_t column, double around, int power) {
-  const Shape& shape = x.type.shape;
-  double sum = 0;
-  for (int64_t row = 0; row < shape[0]; ++row) {
-    sum += std::pow(x.value(row * shape[1] + column) - around, power);
-  }
-  return sum / static_cast<double>(shape[0]);
 }
 
 class Table {
@@ -147,10 +117,12 @@ class Table {
     AddOperators();
     AddMaps();
     AddCopies();
+    AddResamplings();
     AddProducts();
     AddConvolutions();
     AddPoolings();
     AddNorms();
+    AddAttentions();
     AddScores();
     std::ranges::stable_sort(cases_, {}, [](const OpCase& entry) { return entry.op.index(); });
   }
@@ -176,16 +148,17 @@ class Table {
     using enum Operator;
     const double turn = 2 * std::numbers::pi - 1e-6;
     Add("unary", kTinyUnaligned,
-        EachOf({211}, {kNegate, kAbs, kFloor, kExp, kCos, kTanh, kSigmoid, kRelu}),
+        EachOf({211}, {kNegate, kAbs, kFloor, kExp, kErf, kCos, kTanh, kSigmoid, kRelu}),
         {Floats({211}, -turn, turn)});
     const std::vector<double> extremes = {
         0,  1,   -1, 1e-3, -1e-5, 1e-20, 0.4, 10,   -10,  20,    -20,  50,        -50,
         80, -80, 90, -110, 200,   -200,  1e4, -1e4, 1e30, -1e30, kNan, kInfinity, -kInfinity};
     const Shape list = {std::ssize(extremes)};
     Add("saturation", kTiny,
-        EachOf(list, {kAbs, kFloor, kSqrt, kExp, kLog, kTanh, kSigmoid, kRelu}),
+        EachOf(list, {kAbs, kFloor, kSqrt, kExp, kLog, kLog1p, kErf, kTanh, kSigmoid, kRelu}),
         {Listed({list}, extremes)});
-    Add("root_and_log", kLarge, EachOf({10007}, {kSqrt, kLog}), {Floats({10007}, 0, 50)});
+    Add("root_and_log", kLarge, EachOf({10007}, {kSqrt, kLog, kLog1p}), {Floats({10007}, 0, 50)});
+    Add("near_zero", kLarge, EachOf({10007}, {kLog1p, kErf, kExp, kTanh}), {Floats({10007})});
     const std::vector<Operator> binary = {kAdd, kSubtract, kMultiply, kDivide,
                                           kMin, kMax,      kGreater,  kEqual};
     const std::vector<double> operands = {0, 1, -1, 0.1, -7.3, 1e15, kNan, kInfinity, -kInfinity};
@@ -193,7 +166,7 @@ class Table {
         {Listed({{81}}, operands), Listed({{81}}, operands, 9)});
     Add("select_by_integers", kTinyUnaligned, EachOf({3, 7}, {kSelect}),
         {Integers({3, 7}, -1, 2), Listed({{3, 7}}, operands), Integers({1, 7}, -99999, 99999)});
-    Add("activations", kLarge, EachOf({64, 1000}, {kExp, kTanh, kSigmoid, kRelu}),
+    Add("activations", kLarge, EachOf({64, 1000}, {kExp, kErf, kTanh, kSigmoid, kRelu}),
         {Floats({64, 1000}, -12, 12)});
   }
 
@@ -218,8 +191,7 @@ class Table {
     Add("few_channels", kLargeUnaligned, MultiplyAdd({37, 29, 31, 3}, 3),
         {Floats({37, 1, 1, 3}), Floats({1, 29, 31, 1}), Integers({1, 1, 1, 3}, -9, 9)});
 
-    // The first sample is 2^32 - 7, so the sums wrap.
-    const CaseInput counter = Listed({{3}, DType::kInt32}, {-559038737, 1234567891, -7});
+    const CaseInput counter = Counter();
     Add("dropout", kTiny, Dropout({3, 2, 5, 4}), {Floats({3, 2, 5, 4}), counter});
     Add("dropout_of_images", kLargeUnaligned, Dropout({11, 13, 17, 23}),
         {Floats({11, 13, 17, 23}), counter}, {{0, 0}});
@@ -259,10 +231,26 @@ class Table {
         {Floats({23, 3}), Integers({23}, -2, 13)});
     Add("embedding", kLarge, op::GatherGrad{101}, {Floats({1009, 128}), Integers({1009}, 0, 97)});
 
+    const CaseInput computed = WholeInput({{13}}, ++seed_, -1, 6);
+    Add("float_indices", kTiny, op::Gather{}, {Floats({5, 4}), computed});
+    Add("float_indices", kTiny, op::GatherGrad{5}, {Floats({13, 4}), computed});
+
     Add("corners", kTinyUnaligned, op::Crop{3, 5},
         {Floats({3, 2, 5, 8}), Listed({{3, 3}}, {0, 0, 0, 2, 3, 1, 1, 3, 0})});
     Add("images", kLarge, op::Crop{28, 28},
         {Floats({33, 3, 32, 32}), WholeInput({{33, 3}}, ++seed_, 0, 5)});
+  }
+
+  void AddResamplings() {
+    // Taps of weight 0 lie past the end, and on the infinity.
+    Add("taps_left_out", kTinyUnaligned, op::Resample{},
+        {Listed({{2, 4, 3}}, {1, -2, 3, 0.5, 7, -1, kInfinity, 2, 2, 4, -3, 0.25}),
+         Listed({{5}}, {0, 1, 3, 3, 0}),
+         Listed({{5, 3}}, {0.25, 0.75, 0, 0.5, 0, -2, 1, 0, 0, 0, 0, 0, 0, 1, 0})});
+    Add("enlarging", kLarge, op::Resample{},
+        {Floats({27, 14, 40}), WholeInput({{29}}, ++seed_, 0, 13), Floats({29, 2})});
+    Add("shrinking_colour", kLargeUnaligned, op::Resample{},
+        {Floats({300, 67, 3}), WholeInput({{11}}, ++seed_, 0, 61), Floats({11, 7})});
   }
 
   // `sizes` is {M, K, N}, or {batch, M, K, N}; `transposed` is as in BLAS: "NT" transposes b.
@@ -382,6 +370,21 @@ class Table {
         {Floats(x.type.shape), x, Floats(channels, -2, 2), mean, variance});
   }
 
+  void AddLayerNorm(const std::string& name, Form form, const CaseInput& x, float epsilon) {
+    const int64_t rows = x.type.shape[0];
+    const int64_t width = x.type.shape[1];
+    const CaseInput turned = {{{width, rows}},
+                              [=](int64_t i) { return x.value(i % rows * width + i / rows); }};
+    const CaseInput mean = {{{rows}}, [=](int64_t row) { return Moment(turned, row, 0, 1); }};
+    const CaseInput gain = {{{rows}}, [=](int64_t row) {
+                              return 1 /
+                                     std::sqrt(Moment(turned, row, mean.value(row), 2) + epsilon);
+                            }};
+    Add(name, form, op::LayerNorm{epsilon}, {x, Floats({width}, -2, 2), Floats({width})});
+    Add(name, form, op::LayerNormGrad{},
+        {Floats({rows, width}), x, Floats({width}, -2, 2), mean, gain});
+  }
+
   void AddNorms() {
     AddLrn("odd", kTinyUnaligned, {5, 7}, {5, 0.8F, 0.6F, 2});
     AddLrn("three_quarters", kLarge, {2003, 32}, {3, 0.5F, 0.75F, 1});
@@ -390,6 +393,40 @@ class Table {
     AddBatchNorm("one_row", kLarge, Floats({1, 130}), 1e-2F);
     // The mean of x^2 less the square of the mean would lose the whole variance in float32.
     AddBatchNorm("large_mean", kLarge, Floats({4099, 24}, 998, 1002), 1e-5F);
+    AddLayerNorm("odd", kTinyUnaligned, Floats({5, 19}, -1, 3), 0.1F);
+    AddLayerNorm("one_feature", kLarge, Floats({130, 1}), 1e-2F);
+    AddLayerNorm("many_rows", kLarge, Floats({515, 96}, -3, 3), 1e-5F);
+    AddLayerNorm("large_mean", kLargeUnaligned, Floats({7, 2051}, 998, 1002), 1e-5F);
+  }
+
+  // The forward op and its gradient. `sizes` is {T, N, H, D}, and |qkv| is below `range`.
+  void AddAttention(const std::string& name, Form form, const Shape& sizes, op::Attention attention,
+                    const std::vector<double>& lengths = {}, double range = 1) {
+    attention.masked = !lengths.empty();
+    std::vector<CaseInput> inputs = {
+        Floats({sizes[0], sizes[1], 3, sizes[2], sizes[3]}, -range, range)};
+    if (attention.masked) inputs.push_back(Listed({{sizes[1]}}, lengths));
+    if (attention.dropout > 0) inputs.push_back(Counter());
+    Add(name, form, attention, inputs);
+    const std::array<CaseInput, 2> results = AttentionResults(cases_.back());
+    inputs.insert(inputs.begin(), {Floats(sizes), results[0], results[1]});
+    Add(name, form, op::AttentionGrad{attention}, inputs);
+  }
+
+  void AddAttentions() {
+    constexpr uint64_t kStream = 0x9E3779B97F4A7C15;
+    AddAttention("whole", kTinyUnaligned, {5, 2, 2, 3}, {.scale = 0.6F});
+    AddAttention("causal_masked_dropout", kTiny, {7, 3, 1, 4},
+                 {.scale = 0.5F, .causal = true, .dropout = 0.3F, .stream = kStream}, {4, 0, 9});
+    AddAttention("one_step", kLarge, {1, 5, 3, 8}, {.causal = true});
+    AddAttention("causal", kLarge, {128, 2, 3, 32}, {.scale = 0.18F, .causal = true});
+    AddAttention("masked", kLarge, {75, 3, 2, 64}, {.scale = 0.125F}, {75, 1, 34});
+    AddAttention("causal_masked_odd", kLargeUnaligned, {67, 2, 1, 83},
+                 {.scale = 0.1F, .causal = true}, {50, 67});
+    AddAttention("dropout", kLarge, {70, 2, 2, 24},
+                 {.scale = 0.2F, .dropout = 0.2F, .stream = kStream});
+    // Without taking out each row's greatest score, the exponentials would overflow.
+    AddAttention("huge_scores", kLargeHalfAligned, {37, 1, 2, 5}, {.causal = true}, {}, 9);
   }
 
   void AddScores() {
@@ -405,6 +442,12 @@ class Table {
         {Floats({1031, 10}, -5, 5), Integers({1031}, 0, 10)});
     Add("long_rows", kLarge, op::SoftmaxLoss{},
         {Floats({33, 1000}, -9, 9), Integers({33}, 0, 1000)});
+    Add("smoothed", kTiny, op::SoftmaxLoss{0.1F}, {Floats({5, 19}, -9, 9), Integers({5}, 0, 19)});
+    Add("impossible_class", kTiny, op::SoftmaxLoss{},
+        {Listed({{2, 3}}, {0.5, -kInfinity, -1, 2, -kInfinity, 2}),
+         Listed({{2}, DType::kInt32}, {0, 2})});
+    Add("smoothed_vocabulary", kLarge, op::SoftmaxLoss{0.2F},
+        {Floats({3, 50304}, -9, 9), Integers({3}, 0, 50304)});
     Add("ties", kTinyUnaligned, op::LabelRank{}, {Ties({13, 7}), Integers({13}, 0, 7)});
     Add("long_rows", kLarge, op::LabelRank{}, {Ties({67, 1009}), Integers({67}, 0, 1009)});
     Add("every_class_with_ties", kTinyUnaligned, op::TopK{7},

@@ -111,6 +111,18 @@ TEST_P(CpuTargetTest, DepthwiseAndSingleImageConvolutions) {
   ExpectRight(ConvCases({1, 9, 8, 16}, 32, 3, 1, 2));
 }
 
+// A strip's width follows the target's.
+TEST_P(CpuTargetTest, AttentionOverSeveralStripsOnAnyNumberOfThreads) {
+  for (const OpCase& op_case : OpCases()) {
+    if (!op_case.Title().starts_with("Attention") ||
+        (op_case.name != "dropout" && op_case.name != "causal_masked_odd")) {
+      continue;
+    }
+    ExpectRight({op_case});
+    EXPECT_EQ(Result(1, op_case), Result(3, op_case));
+  }
+}
+
 TEST_P(CpuTargetTest, BroadcastsThatDoAndDoNotRepeatWithinATile) {
   const std::vector<Instruction> code = {Load(0),
                                          Load(1),
@@ -131,8 +143,9 @@ TEST_P(CpuTargetTest, AnElementsBitsDoNotDependOnItsPlaceOrOnTheThreads) {
   constexpr int64_t kPeriod = 7;
   const CaseInput x = {{{kCount}},
                        [](int64_t i) { return static_cast<double>(i % kPeriod + 1) * 0.375; }};
-  for (const Operator op : {Operator::kExp, Operator::kLog, Operator::kCos, Operator::kTanh,
-                            Operator::kSigmoid, Operator::kSqrt}) {
+  for (const Operator op :
+       {Operator::kExp, Operator::kLog, Operator::kCos, Operator::kTanh, Operator::kSigmoid,
+        Operator::kSqrt, Operator::kLog1p, Operator::kErf}) {
     const std::vector<double> y = Result(3, MapCase({kCount}, {Load(0), {op}}, {x}));
     EXPECT_TRUE(std::equal(y.begin() + kPeriod, y.end(), y.begin()));
     // A one-element input is computed apart from the tiles.

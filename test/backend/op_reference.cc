@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "backend/op_reference_attention.h"
 #include "lionet/random.h"
 
 namespace lionet {
@@ -48,6 +49,10 @@ double Apply(Operator op, double a, double b, double c) {
       return std::exp(a);
     case kLog:
       return std::log(a);
+    case kLog1p:
+      return std::log1p(a);
+    case kErf:
+      return std::erf(a);
     case kCos:
       return std::cos(a);
     case kTanh:
@@ -221,6 +226,17 @@ class Evaluator {
     });
   }
 
+  Outputs operator()(const op::Resample& /*resample*/) const {
+    return Each([&](const Shape& at) {
+      Total total;
+      for (int64_t tap = 0; tap < in_[2].type.shape[1]; ++tap) {
+        const Estimate weight = At(2, {at[1], tap});
+        if (weight.value != 0) total.Add(weight * At(0, {at[0], Whole(1, at[1]) + tap, at[2]}));
+      }
+      return total.Get();
+    });
+  }
+
   Outputs operator()(const op::MatMul& product) const {
     const int64_t rows = shape_[shape_.size() - 2];
     const int64_t columns = shape_.back();
@@ -352,12 +368,71 @@ class Evaluator {
     return outputs;
   }
 
-  Outputs operator()(const op::Softmax& /*softmax*/) const { return {Softmax()[1]}; }
+  Outputs operator()(const op::LayerNorm& norm) const {
+    Outputs outputs(3);
+    for (int64_t row = 0; row < shape_[0]; ++row) {
+      const Estimate mean = Row(row, [&](int64_t i) { return In(0, i); }).Mean();
+      const Estimate variance =
+          Row(row, [&](int64_t i) { return (In(0, i) - mean) * (In(0, i) - mean); }).Mean();
+      const Estimate gain = Pow(variance + Estimate{norm.epsilon}, -0.5);
+      for (int64_t c = 0; c < shape_[1]; ++c) {
+        outputs[0].push_back((At(0, {row, c}) - mean) * gain * In(1, c) + In(2, c));
+      }
+      outputs[1].push_back(mean);
+      outputs[2].push_back(gain);
+    }
+    return outputs;
+  }
 
-  Outputs operator()(const op::SoftmaxLoss& /*loss*/) const {
-    Outputs outputs = Softmax();
+  Outputs operator()(const op::LayerNormGrad& /*grad*/) const {
+    const int64_t width = shape_[1];
+    const auto z = [&](int64_t i) {
+      return (In(1, i) - Rounded(In(3, i / width).value, 0)) * In(4, i / width);
+    };
+    const auto g = [&](int64_t i) { return In(0, i) * In(2, i % width); };
+    Outputs outputs(3);
+    for (int64_t row = 0; row < shape_[0]; ++row) {
+      const Estimate offset = Row(row, g).Mean();
+      const Estimate slope = Row(row, [&](int64_t i) { return g(i) * z(i); }).Mean();
+      for (int64_t i = row * width; i < (row + 1) * width; ++i) {
+        outputs[0].push_back(In(4, row) * (g(i) - offset - z(i) * slope));
+      }
+    }
+    for (int64_t c = 0; c < width; ++c) {
+      outputs[1].push_back(Column(c, [&](int64_t i) { return In(0, i) * z(i); }).Get());
+      outputs[2].push_back(Column(c, [&](int64_t i) { return In(0, i); }).Get());
+    }
+    return outputs;
+  }
+
+  Outputs operator()(const op::Attention& attention) const {
+    return AttentionReference(attention, in_, 0, product_error_).Forward();
+  }
+
+  Outputs operator()(const op::AttentionGrad& grad) const {
+    return {AttentionReference(grad.attention, in_, 3, product_error_).Backward()};
+  }
+
+  Outputs operator()(const op::Softmax& /*softmax*/) const {
+    Values p;
+    for (int64_t row = 0; row < shape_[0]; ++row) {
+      const auto [peak, total] = PeakAndTotal(row);
+      for (int64_t c = 0; c < shape_[1]; ++c) p.push_back(Exp(At(0, {row, c}) - peak) / total);
+    }
+    return {p};
+  }
+
+  Outputs operator()(const op::SoftmaxLoss& loss) const {
+    Outputs outputs(3);
+    const Estimate smoothing = {loss.smoothing};
     for (int64_t row = 0; row < size_; ++row) {
-      outputs[0][row] = outputs[0][row] - At(0, {row, Whole(1, row)});
+      const std::pair<Estimate, Estimate> sums = PeakAndTotal(row);
+      const auto x = [&](int64_t i) { return In(0, i) - sums.first; };
+      const Estimate own = x(row * in_[0].type.shape[1] + Whole(1, row));
+      const Estimate spread = loss.smoothing > 0 ? smoothing * Row(row, x).Mean() : Estimate{};
+      outputs[0].push_back(Log(sums.second) - (Estimate{1} - smoothing) * own - spread);
+      outputs[1].push_back(sums.first);
+      outputs[2].push_back(sums.second);
     }
     return outputs;
   }
@@ -434,20 +509,19 @@ class Evaluator {
     return total;
   }
 
-  // The log of each row's sum of exponentials, and the probabilities.
-  Outputs Softmax() const {
+  // Over a row of the first input.
+  Total Row(int64_t row, const std::function<Estimate(int64_t)>& term) const {
+    const int64_t width = in_[0].type.shape[1];
+    Total total;
+    for (int64_t i = row * width; i < (row + 1) * width; ++i) total.Add(term(i));
+    return total;
+  }
+
+  std::pair<Estimate, Estimate> PeakAndTotal(int64_t row) const {
     const int64_t classes = in_[0].type.shape[1];
-    Outputs outputs(2);
-    for (int64_t row = 0; row < Count(0); row += classes) {
-      const auto scores = in_[0].values.begin() + row;
-      const Estimate top = {*std::max_element(scores, scores + classes)};
-      Total total;
-      for (int64_t i = row; i < row + classes; ++i) total.Add(Exp(In(0, i) - top));
-      outputs[0].push_back(Log(total.Get()) + top);
-      for (int64_t i = row; i < row + classes; ++i)
-        outputs[1].push_back(Exp(In(0, i) - top) / total.Get());
-    }
-    return outputs;
+    const auto scores = in_[0].values.begin() + row * classes;
+    const Estimate peak = {*std::max_element(scores, scores + classes)};
+    return {peak, Row(row, [&](int64_t i) { return Exp(In(0, i) - peak); }).Get()};
   }
 
   // A row's classes, best first.

@@ -1,7 +1,9 @@
 liblionet_la_SOURCES += \
+  src/backend/cpu/attention.cc \
   src/backend/cpu/axes.cc src/backend/cpu/axes.h \
   src/backend/cpu/backend.cc \
   src/backend/cpu/conv.cc \
+  src/backend/cpu/layer_norm.cc \
   src/backend/cpu/layout.cc \
   src/backend/cpu/lrn.cc \
   src/backend/cpu/map.cc \

@@ -1,4 +1,5 @@
-// The ops that move elements about: Transpose, Slice, Concat, Gather, GatherGrad and Crop.
+// The ops that move elements about: Transpose, Slice, Concat, Gather, GatherGrad, Crop and
+// Resample.
 #include <algorithm>
 #include <cstring>
 
@@ -154,6 +155,22 @@ Routine Plan(const op::Crop& crop, const Signature& signature, Team team) {
                            flip ? -channels : channels);
           }
         }
+      }
+    });
+  }};
+}
+
+Routine Plan(const op::Resample& /*resample*/, const Signature& signature, Team team) {
+  const int64_t size = signature.inputs[2].shape[0];
+  const int64_t taps = signature.inputs[2].shape[1];
+  return {[=, x = signature.inputs[0].shape](const Arguments& arguments) {
+    const int64_t inner = x[2];
+    team.For(x[0] * size, (taps + 1) * inner, [&](Share share) {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        const int64_t i = row % size;
+        const int64_t first = row / size * x[1] + static_cast<int64_t>(Input(arguments, 1)[i]);
+        WeighRows(Input(arguments, 0) + first * inner, Input(arguments, 2) + i * taps, taps, inner,
+                  Output(arguments, 0) + row * inner);
       }
     });
   }};

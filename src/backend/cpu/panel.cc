@@ -155,6 +155,17 @@ void AddTo(const float* from, int64_t count, float* to) {
   });
 }
 
+void WeighRows(const float* from, const float* weights, int64_t rows, int64_t columns, float* to) {
+  ForVectors(columns, [&](int64_t j, int64_t n) HWY_ATTR {
+    Vec sum = Splat(0);
+    for (int64_t i = 0; i < rows; ++i) {
+      if (weights[i] != 0)
+        sum = hn::MulAdd(Splat(weights[i]), Load(from + i * columns + j, n), sum);
+    }
+    Store(sum, to + j, n);
+  });
+}
+
 }  // namespace lionet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -166,6 +177,7 @@ HWY_EXPORT(MultiplyPanel);
 HWY_EXPORT(CopyBlock);
 HWY_EXPORT(TransposeBlock);
 HWY_EXPORT(AddTo);
+HWY_EXPORT(WeighRows);
 
 Target SimdTarget() { return HWY_DYNAMIC_DISPATCH(SimdTarget)(); }
 
@@ -183,6 +195,10 @@ void TransposeBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t
 
 void AddTo(const float* from, int64_t count, float* to) {
   HWY_DYNAMIC_DISPATCH(AddTo)(from, count, to);
+}
+
+void WeighRows(const float* from, const float* weights, int64_t rows, int64_t columns, float* to) {
+  HWY_DYNAMIC_DISPATCH(WeighRows)(from, weights, rows, columns, to);
 }
 
 }  // namespace lionet::cpu

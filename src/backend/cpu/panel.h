@@ -55,4 +55,7 @@ void TransposeBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t
 // to[i] += from[i], for i < count.
 void AddTo(const float* from, int64_t count, float* to);
 
+// to[j] = the sum of weights[i] * from[i * columns + j], over the i < rows whose weight is not 0.
+void WeighRows(const float* from, const float* weights, int64_t rows, int64_t columns, float* to);
+
 }  // namespace lionet::cpu

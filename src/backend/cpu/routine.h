@@ -10,7 +10,6 @@
 
 #include "backend/cpu/team.h"
 #include "base/arithmetic.h"
-#include "base/fail.h"
 #include "runtime/backend.h"
 
 namespace lionet::cpu {
@@ -56,6 +55,7 @@ Routine Plan(const op::Concat& concat, const Signature& signature, Team team);
 Routine Plan(const op::Gather& gather, const Signature& signature, Team team);
 Routine Plan(const op::GatherGrad& grad, const Signature& signature, Team team);
 Routine Plan(const op::Crop& crop, const Signature& signature, Team team);
+Routine Plan(const op::Resample& resample, const Signature& signature, Team team);
 
 // matmul.cc
 Routine Plan(const op::MatMul& product, const Signature& signature, Team team);
@@ -78,10 +78,13 @@ Routine Plan(const op::Sum& sum, const Signature& signature, Team team);
 Routine Plan(const op::BatchNorm& norm, const Signature& signature, Team team);
 Routine Plan(const op::BatchNormGrad& grad, const Signature& signature, Team team);
 
-template <typename Other>
-Routine Plan(const Other& /*op*/, const Signature& /*signature*/, Team /*team*/) {
-  throw BadInput("the CPU has no kernel for {}", Other::kName);
-}
+// layer_norm.cc
+Routine Plan(const op::LayerNorm& norm, const Signature& signature, Team team);
+Routine Plan(const op::LayerNormGrad& grad, const Signature& signature, Team team);
+
+// attention.cc
+Routine Plan(const op::Attention& attention, const Signature& signature, Team team);
+Routine Plan(const op::AttentionGrad& grad, const Signature& signature, Team team);
 
 // scores.cc
 Routine Plan(const op::Softmax& softmax, const Signature& signature, Team team);

@@ -29,25 +29,11 @@ HWY_INLINE Vec Peak(const float* x, int64_t classes) {
   return hn::MaxOfLanes(kFloats, top);
 }
 
-// The sum of `term(class, lanes)`. A vocabulary is too long for one chain of float32 additions.
-template <typename Term>
-HWY_INLINE float SumOverClasses(int64_t classes, const Term& term) {
-  constexpr int64_t kBlock = 64 * kLanes;
-  double total = 0;
-  for (int64_t first = 0; first < classes; first += kBlock) {
-    Vec sum = Splat(0);
-    ForVectors(std::min(kBlock, classes - first),
-               [&](int64_t c, int64_t n) HWY_ATTR { sum = hn::Add(sum, term(first + c, n)); });
-    total += SumOf(sum);
-  }
-  return static_cast<float>(total);
-}
-
 }  // namespace
 
 void SoftmaxRow(const float* x, int64_t classes, float* p) {
   const Vec top = Peak(x, classes);
-  const Vec scale = Splat(1 / SumOverClasses(classes, [&](int64_t c, int64_t n) HWY_ATTR {
+  const Vec scale = Splat(1 / SumOverRow(classes, [&](int64_t c, int64_t n) HWY_ATTR {
                             const Vec power = Exp(hn::Sub(Scores(x + c, n), top));
                             Store(power, p + c, n);
                             return power;
@@ -59,12 +45,12 @@ void SoftmaxRow(const float* x, int64_t classes, float* p) {
 // The loss, the peak and the total.
 std::array<float, 3> LossOfRow(const float* x, int64_t classes, int64_t label, float smoothing) {
   const Vec top = Peak(x, classes);
-  const float total = SumOverClasses(
+  const float total = SumOverRow(
       classes, [&](int64_t c, int64_t n) HWY_ATTR { return Exp(hn::Sub(Scores(x + c, n), top)); });
   float loss = std::log(total) - (1 - smoothing) * (x[label] - hn::GetLane(top));
   if (smoothing > 0) {
-    const float sum = SumOverClasses(classes, [&](int64_t c, int64_t n) HWY_ATTR {
-      return hn::IfThenElseZero(hn::FirstN(kFloats, n), hn::Sub(Load(x + c, n), top));
+    const float sum = SumOverRow(classes, [&](int64_t c, int64_t n) HWY_ATTR {
+      return FirstLanes(hn::Sub(Load(x + c, n), top), n);
     });
     loss -= smoothing * sum / static_cast<float>(classes);
   }

@@ -12,6 +12,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -70,6 +71,25 @@ HWY_INLINE void ForVectors(int64_t size, const Body& body) {
 }
 
 HWY_INLINE float SumOf(Vec value) { return hn::GetLane(hn::SumOfLanes(kFloats, value)); }
+
+// The sum of `term(i, lanes)`. A row may be too long for one chain of float32 additions.
+template <typename Term>
+HWY_INLINE float SumOverRow(int64_t size, const Term& term) {
+  constexpr int64_t kBlock = 64 * kLanes;
+  double total = 0;
+  for (int64_t first = 0; first < size; first += kBlock) {
+    Vec sum = Splat(0);
+    ForVectors(std::min(kBlock, size - first),
+               [&](int64_t c, int64_t n) HWY_ATTR { sum = hn::Add(sum, term(first + c, n)); });
+    total += SumOf(sum);
+  }
+  return static_cast<float>(total);
+}
+
+// 0 in the lanes from `count` on.
+HWY_INLINE Vec FirstLanes(Vec value, int64_t count) {
+  return count >= kLanes ? value : hn::IfThenElseZero(hn::FirstN(kFloats, count), value);
+}
 
 // 32-bit NEON only estimates quotients and roots, and loses infinities on the way.
 #if HWY_ARCH_ARM_V7
