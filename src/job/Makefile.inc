@@ -8,17 +8,26 @@ nodist_liblionet_la_SOURCES += \
   gen/lionet/updater.pb.cc
 
 liblionet_la_SOURCES += \
+  src/job/blocks.cc \
+  src/job/connect.cc \
   src/job/document.cc \
+  src/job/formula.cc \
   src/job/job.cc \
+  src/job/lexer.cc \
   src/job/phases.cc \
   src/job/ranges.cc \
   src/job/site.cc \
   src/job/syntax_error.cc \
   src/job/text_format.cc \
   src/job/validate.cc \
+  src/job/blocks.h \
+  src/job/connect.h \
   src/job/document.h \
   src/job/excerpt.h \
+  src/job/formula.h \
   src/job/job.h \
+  src/job/lexer.h \
+  src/job/limits.h \
   src/job/phases.h \
   src/job/ranges.h \
   src/job/site.h \

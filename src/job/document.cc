@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "job/connect.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 
@@ -45,10 +46,24 @@ void CopyValue(const Message& from, const FieldDescriptor& field, int index, Mes
 
 bool HasPhases(const LayerProto& layer) { return layer.include_size() + layer.exclude_size() > 0; }
 
+// Each * of the pattern stands for any text.
+bool Matches(std::string_view pattern, std::string_view name) {
+  size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return name == pattern;
+  if (!name.starts_with(pattern.substr(0, star))) return false;
+  for (size_t at = 0; star != std::string_view::npos; star = pattern.find('*')) {
+    if ((at = name.find(pattern.substr(0, star))) == std::string_view::npos) return false;
+    name.remove_prefix(at + star);
+    pattern.remove_prefix(star + 1);
+  }
+  return name.ends_with(pattern);
+}
+
 // Whether `layer` is in every phase that `patch` includes, and in none that it excludes.
 bool Selects(const LayerProto& patch, const LayerProto& layer) {
   const auto has_layer = [&](int phase) { return InPhase(layer, static_cast<Phase>(phase)); };
-  return (patch.has_name() ? patch.name() == layer.name() : HasPhases(patch) && HasPhases(layer)) &&
+  return (patch.has_name() ? Matches(patch.name(), layer.name())
+                           : HasPhases(patch) && HasPhases(layer)) &&
          std::ranges::all_of(patch.include(), has_layer) &&
          std::ranges::none_of(patch.exclude(), has_layer);
 }
@@ -81,6 +96,11 @@ std::vector<LayerProto*> Select(const LayerProto& patch, NetProto& net) {
         "one, give it a type.",
         option, name);
   }
+  if (std::ranges::any_of(
+          names, [&](const std::string& other) { return other.starts_with(patch.name() + "."); })) {
+    throw BadInput("{0}: '{1}' is a use of a block. To change all its layers, write \"{1}.*\".",
+                   option, name);
+  }
   throw BadInput("{}: the job has no layer '{}'.{} To add one, give it a type.", option, name,
                  Suggestion(name, names));
 }
@@ -109,23 +129,78 @@ void CheckSelection(const std::string& option, const LayerProto& patch,
   }
 }
 
+void CheckLayerCount(const TextName& name, int64_t count) {
+  if (count > kMaxLayers) {
+    throw BadInput("{}: the net is past the limit of {} layers", name.name, kMaxLayers);
+  }
+}
+
 }  // namespace
 
-Document::Document(const std::string& path, const std::string& text) { Read({path}, text); }
+Document::Document(const std::string& path, const std::string& text, const Bindings& constants)
+    : file_(ExpandFile({path}, text, constants)) {
+  Read({path}, file_.text);
+  if (job_.neuralnet().layer_size() > 0) ConnectLayers();
+}
 
 void Document::Patch(const std::string& option, const std::string& text) {
-  Read({option, false}, text);
+  Read({option, false}, PlainText({option, false}, text));
 }
 
 void Document::Read(const TextName& name, const std::string& text) {
   JobProto parsed;
   Lines lines;
-  ParseText(name, text, parsed, lines);
-  if (job_.neuralnet().layer_size() + parsed.neuralnet().layer_size() > kMaxLayers) {
-    throw BadInput("{}: the net is past the limit of {} layers", name.name, kMaxLayers);
-  }
   texts_.push_back(name);
+  ParseText([&](int line) { return At(texts_.size() - 1, line); }, text, parsed, lines);
+  const int64_t headings = name.is_file ? std::ssize(file_.uses) : 0;
+  CheckLayerCount(name, parsed.neuralnet().layer_size() - headings);
   Merge(parsed, lines, job_);
+  CheckLayerCount(name, job_.neuralnet().layer_size() - headings);
+}
+
+std::string Document::At(size_t text, int line) const {
+  return text == 0 ? file_.Where(texts_[0], line) : texts_[text].At(line);
+}
+
+void Document::ConnectLayers() {
+  auto& layers = *job_.mutable_neuralnet()->mutable_layer();
+  std::vector<Written> written;
+  for (LayerProto& layer : layers) {
+    const int line = places_.at({&layer, nullptr, 0}).line;
+    const int use = file_.uses.empty() || line < 0 ? kNoUse : file_.lines.at(line).use;
+    written.push_back({&layer, use, use != kNoUse && file_.uses[use].heading == line});
+  }
+  const std::vector<Connected> connected =
+      Connect(written, file_.uses, [&](const LayerProto& layer) { return Where(layer, "", 0); });
+
+  // The layers keep their addresses, and so their places.
+  layers.UnsafeArenaExtractSubrange(0, layers.size(), nullptr);
+  for (const Written& entry : written) {
+    if (entry.is_heading) headings_.mutable_layer()->AddAllocated(entry.layer);
+  }
+  for (const Connected& entry : connected) {
+    layers.AddAllocated(entry.layer);
+    for (const LayerProto& copy : entry.copies) CopyPlaces(*entry.layer, *layers.Add() = copy);
+  }
+}
+
+void Document::CopyPlaces(const Message& from, const Message& to) {
+  for (auto place = places_.lower_bound({&from, nullptr, 0});
+       place != places_.end() && std::get<0>(place->first) == &from; ++place) {
+    const auto& [message, field, index] = place->first;
+    places_[{&to, field, index}] = place->second;
+    if (field == nullptr || field->message_type() == nullptr) continue;
+    const auto inner = [list = field, at = index](const Message& outer) -> const Message& {
+      const auto& reflection = *outer.GetReflection();
+      return list->is_repeated() ? reflection.GetRepeatedMessage(outer, list, at)
+                                 : reflection.GetMessage(outer, list);
+    };
+    CopyPlaces(inner(from), inner(to));
+  }
+}
+
+void Document::Finish() {
+  if (job_.has_neuralnet()) SizeOutputs(*job_.mutable_neuralnet());
 }
 
 void Document::SetBatch(const std::string& option, int batch) {
@@ -200,7 +275,8 @@ void Document::PatchLayers(const NetProto& from, const Lines& lines, const Field
     const Lines& patch_lines = *lines.GetTreeForNested(&field, index);
     const std::vector<LayerProto*> selected = Select(patch, net);
     if (selected.empty()) {
-      if (!patch.has_name() || !(patch.has_type() || patch.has_user_type())) {
+      if (!patch.has_name() || !(patch.has_type() || patch.has_user_type()) ||
+          patch.name().find('*') != std::string::npos) {
         RefuseUnmatched(option, patch, net);
       }
       LayerProto& added = *net.add_layer();
@@ -242,7 +318,7 @@ std::string Document::Where(const Message& message, const std::string& field, in
   auto found = is_set ? places_.find({&message, descriptor, index}) : places_.end();
   if (found == places_.end()) found = places_.find({&message, nullptr, 0});
   if (found == places_.end()) return texts_.front().name;
-  return texts_[found->second.text].At(found->second.line);
+  return At(found->second.text, found->second.line);
 }
 
 }  // namespace lionet

@@ -8,26 +8,29 @@
 #include <tuple>
 #include <vector>
 
+#include "job/blocks.h"
 #include "job/text_format.h"
 #include "lionet/job.pb.h"
 
 namespace lionet {
 
-inline constexpr int kMaxLayers = 10000;
-
 class Document {
  public:
-  // Starts as the job file.
-  Document(const std::string& path, const std::string& text);
+  // Starts as the job file, with its blocks written out and every name and source filled in.
+  Document(const std::string& path, const std::string& text, const Bindings& constants);
   Document(const Document&) = delete;  // The places are keyed by address.
   Document& operator=(const Document&) = delete;
 
   // Merges `text` over the job. A layer merges into those that its name and phases select, or is
-  // added if it selects none and has a type. Any other repeated field is replaced.
+  // added if it selects none and has a type; a * in its name stands for any text. Any other
+  // repeated field is replaced.
   void Patch(const std::string& option, const std::string& text);
 
   // Sets the batch size of the training phase's inputs.
   void SetBatch(const std::string& option, int batch);
+
+  // Fills in what depends on the patches. It comes after the last.
+  void Finish();
 
   const JobProto& proto() const { return job_; }
 
@@ -46,12 +49,17 @@ class Document {
   };
 
   void Read(const TextName& name, const std::string& text);
+  std::string At(size_t text, int line) const;
+  void ConnectLayers();
+  void CopyPlaces(const Message& from, const Message& to);
   void Merge(const Message& from, const Lines& lines, Message& to);
   void MergeField(const Message& from, const Lines& lines, const Field& field, Message& to);
   void PatchLayers(const NetProto& from, const Lines& lines, const Field& field);
   void Record(const Message& message, const Field* field, int index, int line);
 
+  Expansion file_;
   JobProto job_;
+  NetProto headings_;  // Out of the job, but alive, so that no other message gets their places.
   std::vector<TextName> texts_;  // The last is being merged.
   // With a null field, the place of the message itself.
   std::map<std::tuple<const Message*, const Field*, int>, Place> places_;

@@ -13,10 +13,24 @@
 
 namespace lionet {
 
+namespace {
+
+Bindings TakeConstants(std::vector<std::string>& patches) {
+  Bindings constants;
+  for (std::string& patch : patches) patch = ExpandPatch({"--set", false}, patch, constants);
+  return constants;
+}
+
+}  // namespace
+
 struct Job::Parsed {
-  explicit Parsed(JobSource from) : source(std::move(from)), document(source.path, source.text) {}
+  explicit Parsed(JobSource from)
+      : source(std::move(from)),
+        patches(source.patches),
+        document(source.path, source.text, TakeConstants(patches)) {}
 
   JobSource source;
+  std::vector<std::string> patches;  // Without their `let`s, which the file needs first.
   Document document;
 };
 
@@ -30,7 +44,7 @@ JobSource ReadJobFile(const std::string& path) {
 Job::Job(JobSource source) : parsed_(std::make_unique<Parsed>(std::move(source))) {
   const JobSource& given = parsed_->source;
   Document& document = parsed_->document;
-  for (const std::string& patch : given.patches) document.Patch("--set", patch);
+  for (const std::string& patch : parsed_->patches) document.Patch("--set", patch);
   if (given.steps) document.Patch("--steps", fmt::format("train_steps: {}", *given.steps));
   if (given.batch) document.SetBatch("--batch", *given.batch);
   if (given.workspace) {
@@ -41,6 +55,7 @@ Job::Job(JobSource source) : parsed_(std::make_unique<Parsed>(std::move(source))
     google::protobuf::TextFormat::PrintToString(patch, &text);
     document.Patch("--workspace", text);
   }
+  document.Finish();
   Validate(*this);
 }
 

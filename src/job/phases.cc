@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 namespace lionet {
@@ -26,14 +27,22 @@ bool InPhase(const LayerProto& layer, Phase phase) {
          std::ranges::count(layer.exclude(), phase) == 0;
 }
 
+bool IsType(const LayerProto& layer, LayerType type) {
+  return !layer.has_user_type() && layer.type() == type;
+}
+
+bool ReadsLabels(const LayerProto& layer) {
+  return std::ranges::any_of(
+      std::array{kSoftmaxLoss, kCudnnSoftmaxLoss, kSigmoidLoss, kEuclideanLoss, kAccuracy},
+      [&](LayerType type) { return IsType(layer, type); });
+}
+
 bool IsStoreInput(const LayerProto& layer) {
   if (layer.has_user_type()) return layer.srclayers_size() == 0 && layer.has_store_conf();
   return layer.type() == kInput || layer.type() == kRecordInput || layer.type() == kCSVInput;
 }
 
-bool IsTextInput(const LayerProto& layer) {
-  return !layer.has_user_type() && layer.type() == kCharRNN;
-}
+bool IsTextInput(const LayerProto& layer) { return IsType(layer, kCharRNN); }
 
 bool IsInput(const LayerProto& layer) {
   if (layer.has_user_type()) return layer.srclayers_size() == 0;

@@ -11,6 +11,11 @@ namespace lionet {
 // Whether the layer's `include` and `exclude` leave it in the phase.
 bool InPhase(const LayerProto& layer, Phase phase);
 
+// A `user_type` wins over any `type`.
+bool IsType(const LayerProto& layer, LayerType type);
+// Whether it is a loss or a measure, whose second source has the labels or targets.
+bool ReadsLabels(const LayerProto& layer);
+
 // Whether the layer brings data into the net.
 bool IsInput(const LayerProto& layer);
 // Whether it is an input that `store_conf` describes.

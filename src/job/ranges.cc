@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "job/excerpt.h"
+#include "job/limits.h"
 
 namespace lionet {
 namespace {
@@ -30,8 +31,11 @@ constexpr Range kNotZero = {"other than 0", [](double x) { return x != 0; }};
 constexpr Range kFraction = {"from 0 to 1", [](double x) { return x >= 0 && x <= 1; }};
 constexpr Range kShare = {"above 0 and at most 1", [](double x) { return x > 0 && x <= 1; }};
 constexpr Range kBelowOne = {"at least 0 and below 1", [](double x) { return x >= 0 && x < 1; }};
-// For what is unrolled, and so takes time to compile.
-constexpr Range kTimeSteps = {"from 1 to 4096", [](double x) { return x >= 1 && x <= 4096; }};
+constexpr Range kTimeSteps = {"from 1 to the limit of 65536",
+                              [](double x) { return x >= 1 && x <= kMaxTimeSteps; }};
+static_assert(kMaxTimeSteps == 65536);
+constexpr Range kSpatialAxes = {"1, 2 or 3", [](double x) { return x >= 1 && x <= 3; }};
+constexpr Range kSizeOrRest = {"at least 1, or -1", [](double x) { return x >= 1 || x == -1; }};
 constexpr Range kGibbsSteps = {"from 0 to 1000", [](double x) { return x >= 0 && x <= 1000; }};
 constexpr Range kOdd = {"odd and at least 1", [](double x) { return std::fmod(x, 2) == 1; }};
 constexpr Range kPartition = {"0 (by batch) or 1 (by feature)",
@@ -100,16 +104,32 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Store", kFromZero, "random_skip");
   add("Store", kNotZero, "std_value channel_std");
   add("RGBImage", kNotZero, "scale");
-  add("RGBImage", kFromZero, "cropsize");
+  add("RGBImage", kFromZero, "cropsize pad");
+  add("RGBImage", kFraction, "erase_ratio");
+  add("RGBImage", kShare, "erase_area");
   add("CharRNN", kTimeSteps, "unroll_len");
   add("CharRNN", kFromOne, "batchsize");
   add("CharRNN", kBelowOne, "hold_out");
   add("Onehot", kFromOne, "vocab_size");
   add("Convolution", kFromOne, "num_filters groups dilation");
   for (const char* window : {"Convolution", "Pooling"}) {
-    add(window, kFromOne, "kernel kernel_x kernel_y stride stride_x stride_y");
-    add(window, kFromZero, "pad pad_x pad_y");
+    add(window, kFromOne, "kernel kernel_x kernel_y kernel_z stride stride_x stride_y stride_z");
+    add(window, kFromZero, "pad pad_x pad_y pad_z");
+    add(window, kSpatialAxes, "dimensions");
   }
+  add("Convolution", kFromZero, "output_pad");
+  add("LayerNorm", kAboveZero, "epsilon");
+  add("Attention", kFromOne, "num_heads");
+  add("Attention", kFromZero, "padding_index");
+  add("Attention", kBelowOne, "dropout_ratio");
+  add("Attention", kAboveZero, "scale");
+  add("Position", kFromOne, "max_length");
+  add("Resize", kFromOne, "height width");
+  add("Resize", kAboveZero, "scale");
+  add("Reshape", kSizeOrRest, "shape");
+  add("Gather", kFromZero, "index");
+  add("SoftmaxLoss", kFraction, "label_smoothing");
+  add("SigmoidLoss", kFraction, "label_smoothing");
   add("Dropout", kBelowOne, "dropout_ratio");
   add("Dummy", kFromOne, "shape");
   add("InnerProduct", kFromOne, "num_output");

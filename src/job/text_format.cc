@@ -91,7 +91,12 @@ std::string PlainText(const TextName& name, std::string text) {
 
 void ParseText(const TextName& name, std::string text, pb::Message& message,
                pb::TextFormat::ParseInfoTree& lines) {
-  text = PlainText(name, std::move(text));
+  ParseText([&](int line) { return name.At(line); }, PlainText(name, std::move(text)), message,
+            lines);
+}
+
+void ParseText(const std::function<std::string(int)>& place, const std::string& text,
+               pb::Message& message, pb::TextFormat::ParseInfoTree& lines) {
   FirstError errors;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
@@ -102,7 +107,7 @@ void ParseText(const TextName& name, std::string text, pb::Message& message,
 
   const SyntaxError error =
       Explain(errors.error(), TokensUpTo(text, errors.error()), *message.GetDescriptor());
-  throw BadInput("{}: {}", name.At(error.line), error.message);
+  throw BadInput("{}: {}", place(error.line), error.message);
 }
 
 }  // namespace lionet

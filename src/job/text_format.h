@@ -4,13 +4,12 @@
 #include <google/protobuf/message.h>
 #include <google/protobuf/text_format.h>
 
-#include <cstddef>
+#include <functional>
 #include <string>
 
-namespace lionet {
+#include "job/limits.h"
 
-inline constexpr size_t kMaxTextBytes = size_t{4} << 20;
-inline constexpr int kMaxNesting = 32;
+namespace lionet {
 
 // What messages call a text: a file, whose lines they count, or an option such as --set.
 struct TextName {
@@ -29,6 +28,10 @@ std::string PlainText(const TextName& name, std::string text);
 
 // Replaces `message` with what `text` says, and records each field's line in `lines`.
 void ParseText(const TextName& name, std::string text, google::protobuf::Message& message,
+               google::protobuf::TextFormat::ParseInfoTree& lines);
+// Likewise for plain text, where `place` names one of its lines for a message.
+void ParseText(const std::function<std::string(int)>& place, const std::string& text,
+               google::protobuf::Message& message,
                google::protobuf::TextFormat::ParseInfoTree& lines);
 
 }  // namespace lionet

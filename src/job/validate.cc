@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <map>
+#include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -127,10 +128,17 @@ void CheckRequiredSettings(const Job& job, const LayerProto& layer) {
     case kConvolution:
     case kCConvolution:
     case kCudnnConv:
+    case kTransposedConvolution:
       require("convolution_conf", "num_filters");
       break;
-    case kInnerProduct:
-      require("innerproduct_conf", "num_output");
+    case kAttention:
+      require("attention_conf", "num_heads");
+      break;
+    case kReshape:
+      require("reshape_conf", "shape");
+      break;
+    case kTranspose:
+      require("transpose_conf", "order");
       break;
     case kGRU:
       require("gru_conf", "dim_hidden");
@@ -164,6 +172,21 @@ void CheckRequiredSettings(const Job& job, const LayerProto& layer) {
   }
 }
 
+void CheckBounds(const Job& job, const ParamGenProto& init, const std::string& subject) {
+  if (init.low() > init.high()) {
+    throw BadInput("{}: {}low {} is above high {}", job.Where(init, "low"), subject, init.low(),
+                   init.high());
+  }
+}
+
+void CheckDefaults(const Job& job, const ParamProto& defaults) {
+  CheckBounds(job, defaults.init(), "");
+  if (defaults.has_name() || defaults.has_share_from()) {
+    throw BadInput("{}: defaults are for many parameters, and so have no name or share_from",
+                   job.Where(defaults));
+  }
+}
+
 void CheckLayer(const Job& job, const LayerProto& layer) {
   if (!layer.has_user_type()) {
     if (const char* replacement = Replacement(layer.type()); replacement != nullptr) {
@@ -178,12 +201,7 @@ void CheckLayer(const Job& job, const LayerProto& layer) {
     throw BadInput("{}: {}the batch sizes add up to more than 2^31 - 1",
                    job.Where(layer.store_conf(), "batchsize"), Subject(layer));
   }
-  for (const ParamProto& param : layer.param()) {
-    if (const ParamGenProto& init = param.init(); init.low() > init.high()) {
-      throw BadInput("{}: {}low {} is above high {}", job.Where(init, "low"), Subject(layer),
-                     init.low(), init.high());
-    }
-  }
+  for (const ParamProto& param : layer.param()) CheckBounds(job, param.init(), Subject(layer));
 }
 
 // What holds across all phases.
@@ -192,6 +210,8 @@ void CheckNet(const Job& job, const NetProto& net) {
     throw BadInput("{}: the job has no layers. It needs neuralnet {{ layer {{ ... }} }}.",
                    job.Where(job.proto(), "neuralnet"));
   }
+  CheckDefaults(job, net.weight_defaults());
+  CheckDefaults(job, net.bias_defaults());
   const LayerProto* includes = nullptr;
   const LayerProto* excludes = nullptr;
   for (const LayerProto& layer : net.layer()) {
@@ -234,9 +254,16 @@ void ValidatePhase(const Job& job, Phase phase) {
     throw BadInput("{}: include and exclude leave no layer in phase {}",
                    job.Where(job.proto(), "neuralnet"), Phase_Name(phase));
   }
+  std::set<std::string> scores;  // Their size may be left to the data, which is read later.
+  for (const LayerProto* layer : layers) {
+    if (ReadsLabels(*layer) && layer->srclayers_size() > 0) scores.insert(layer->srclayers(0));
+  }
   std::map<std::string, const LayerProto*> by_name;
   for (const LayerProto* layer : layers) {
     CheckLayer(job, *layer);
+    if (IsType(*layer, kInnerProduct) && !scores.contains(layer->name())) {
+      Require(job, *layer, Subject(*layer) + "kInnerProduct", "innerproduct_conf", "num_output");
+    }
     if (const auto [first, is_new] = by_name.emplace(layer->name(), layer); !is_new) {
       throw BadInput(
           "{}: phase {} already has a layer named '{}' ({}). Rename one, or give each "
