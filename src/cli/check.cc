@@ -1,14 +1,15 @@
 // lionet check
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <limits>
 #include <memory>
 
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/job_options.h"
-#include "driver/origin.h"
 #include "driver/load_job.h"
+#include "driver/origin.h"
 #include "driver/plan.h"
 #include "graph/passes.h"
 #include "job/phases.h"
@@ -63,13 +64,17 @@ uint64_t StepBytes(const Model& model) {
 
 void PrintNet(const Model& model) {
   std::map<std::string, int64_t> flops = StepFlops(model);
-  constexpr std::string_view kRow = "{:<16} {:<18} {:<14} {:>12} {:>14}\n";
-  fmt::print(kRow, "layer", "type", "sample shape", "parameters", "MFLOP a step");
+  size_t name_width = 16;
+  for (const LayerSummary& layer : model.AnyNet(kTrain).layers) {
+    name_width = std::max(name_width, layer.name.size());
+  }
+  constexpr std::string_view kRow = "{:<{}} {:<22} {:<18} {:>12} {:>14}\n";
+  fmt::print(kRow, "layer", name_width, "type", "sample shape", "parameters", "MFLOP a step");
   int64_t total = 0;
   for (const LayerSummary& layer : model.AnyNet(kTrain).layers) {
     const std::string steps = layer.steps > 1 ? fmt::format(", {} steps", layer.steps) : "";
-    fmt::print(kRow, layer.name, layer.type, ToString(layer.shape) + steps, layer.parameters,
-               fmt::format("{:.1f}", flops[layer.name] / 1e6));
+    fmt::print(kRow, layer.name, name_width, layer.type, ToString(layer.shape) + steps,
+               layer.parameters, fmt::format("{:.1f}", flops[layer.name] / 1e6));
     total += flops[layer.name];
   }
   const MemoryNeed memory = WorkerMemory(model, 0, std::numeric_limits<uint64_t>::max());

@@ -7,10 +7,13 @@ liblionet_la_SOURCES += \
   src/net/layers/accuracy.cc \
   src/net/layers/activation.cc \
   src/net/layers/arg_sort.cc \
+  src/net/layers/attention.cc \
+  src/net/layers/axes.cc \
   src/net/layers/batch_norm.cc \
   src/net/layers/char_rnn.cc \
   src/net/layers/connection.cc \
   src/net/layers/convolution.cc \
+  src/net/layers/cross_entropy.cc \
   src/net/layers/dropout.cc \
   src/net/layers/dummy.cc \
   src/net/layers/embedding.cc \
@@ -20,15 +23,17 @@ liblionet_la_SOURCES += \
   src/net/layers/image_preprocess.cc \
   src/net/layers/inner_product.cc \
   src/net/layers/input.cc \
+  src/net/layers/joins.cc \
+  src/net/layers/layer_norm.cc \
   src/net/layers/lrn.cc \
   src/net/layers/lstm.cc \
   src/net/layers/one_hot.cc \
   src/net/layers/output.cc \
   src/net/layers/pooling.cc \
   src/net/layers/rbm.cc \
+  src/net/layers/resize.cc \
   src/net/layers/rnn_label.cc \
   src/net/layers/softmax.cc \
-  src/net/layers/softmax_loss.cc \
   src/net/layout.cc \
   src/net/net.cc \
   src/net/parameter_inputs.cc \

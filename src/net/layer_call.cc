@@ -1,13 +1,13 @@
 #include "net/layer_call.h"
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "job/limits.h"
 #include "lionet/random.h"
 #include "net/layout.h"
 #include "runtime/backend.h"
@@ -56,7 +56,7 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
   output.steps = steps();
   output.parameters = parameters_;
   output.parts.push_back(
-      {result, worker_, shares_.empty() ? Range{0, FeatureCount(result)} : shares_[worker_]});
+      {result, worker_, shares_.size() <= 1 ? Range{0, FeatureCount(result)} : shares_[worker_]});
   for (const Tensor& part : handed_out_) {
     LayerOutput& handed = output.handed_out.emplace_back();
     handed.steps = steps();
@@ -86,6 +86,10 @@ std::pair<Value, Location> LayerCall::AddState(const Shape& shape) {
 }
 
 Value LayerCall::Unroll(const Values& sequences, Values state, const Cell& cell) {
+  if (steps() > kMaxCellSteps) {
+    throw BadInput("its `unroll_len` of {} is past the limit of {} for a recurrent layer", steps(),
+                   kMaxCellSteps);
+  }
   std::vector<Location> kept;
   for (size_t i = 0; building_.plan.stepwise && i < state.size(); ++i) {
     std::tie(state[i], kept.emplace_back()) = AddState(state[i].shape());
@@ -109,11 +113,7 @@ Value LayerCall::Unroll(const Values& sequences, Values state, const Cell& cell)
 }
 
 Value LayerCall::Positions(int64_t limit) {
-  if (!building_.plan.stepwise) {
-    std::vector<float> numbers(steps());
-    std::iota(numbers.begin(), numbers.end(), 0.0F);
-    return Constant(graph(), {steps()}, std::move(numbers));
-  }
+  if (!building_.plan.stepwise) return Count(graph(), {steps()});
   int64_t& context = building_.net.context;
   context = context == 0 ? limit : std::min(context, limit);
   const auto [runs, location] = AddState({1});
@@ -131,10 +131,11 @@ Value LayerCall::Parameter(const ParameterSpec& spec) {
 
 Value LayerCall::RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
                                 float momentum) {
-  const ParameterUse use{conf_, next_parameter_++, spec, shares_};
+  const ParameterUse use{conf_, next_parameter_++, spec, shares_, true};
   lionet::Parameter& parameter = building_.parameters.Resolve(use);
-  parameter.rule = lionet::Parameter::Rule::kAverage;
-  if (training() && sample) {
+  const bool moves = !building_.parameters.IsFrozen(parameter);
+  if (moves) parameter.rule = lionet::Parameter::Rule::kAverage;
+  if (moves && training() && sample) {
     parameter.momentum = momentum;
     const float weight = static_cast<float>(rows()) / batch();
     building_.parameters.AddSample(parameter, *sample * weight);

@@ -212,6 +212,7 @@ bool LayerCall::HasLabels(int index) {
   if (IsTextInput(source) || std::ranges::count(inputs, &source, &NetInput::layer) == 0)
     return false;
   const StoreProto& store = source.store_conf();
+  if (store.target_column_size() > 0 && !store.has_label_column()) return false;
   return store.backend() == "idx" ? store.has_label_path() : store.has_label();
 }
 

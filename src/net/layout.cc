@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "base/text.h"
 
 namespace lionet {
 
@@ -47,6 +48,48 @@ Tensor AsImage(const Tensor& x) {
   Tensor result = x.With(Transpose(Reshape(x.value, shape), ChannelsLastOrder(4)));
   result.channels_last = true;
   return result;
+}
+
+Tensor AsImage(const Tensor& x, int spatial_axes) {
+  const int rank = spatial_axes + 2;
+  if (spatial_axes == 2 && !x.channels_last) return AsImage(x);
+  if (x.value.rank() != rank) {
+    throw BadInput("it needs samples of channels and {}, but its source gives the shape {}",
+                   Counted(spatial_axes, "more size"), SampleShape(x));
+  }
+  return x.channels_last ? x : Tensor{Transpose(x.value, ChannelsLastOrder(rank)), true};
+}
+
+int SampleAxis(int axis, int rank, const char* field) {
+  if (axis == 0 || axis >= rank || axis <= -rank) {
+    throw BadInput("`{}: {}` must be from 1 to {}, or count back from -1; axis 0 is the batch",
+                   field, axis, rank - 1);
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+Tensor AlongAxis(const Tensor& x, int axis, const std::function<Value(Value)>& apply) {
+  if (axis == 1 && x.channels_last) return x.With(apply(x.value));
+  std::vector<int> swap(x.value.rank());
+  std::iota(swap.begin(), swap.end(), 0);
+  std::swap(swap[axis], swap.back());
+  return {Transpose(apply(Transpose(ChannelsFirst(x).value, swap)), swap)};
+}
+
+Value Count(Graph& graph, const Shape& shape) {
+  constexpr int64_t kExactAsFloats = 1 << 24;
+  const int64_t count = ElementCount(shape);
+  if (count > kExactAsFloats) {
+    throw BadInput("an axis of {} entries is past its limit of {}", count, kExactAsFloats);
+  }
+  std::vector<float> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  return Constant(graph, shape, std::move(numbers));
+}
+
+std::string SampleShape(const Tensor& x) {
+  const Shape shape = JobShape(x);
+  return shape.size() == 1 ? "1" : ToString({shape.begin() + 1, shape.end()});
 }
 
 Tensor Flatten(const Tensor& x) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/passes.h"
+#include "job/limits.h"
 #include "job/phases.h"
 #include "net/layer_call.h"
 #include "net/layout.h"
@@ -30,6 +31,9 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
     for (int share = 0, shares = 1; share < shares; ++share) {
       LayerCall call(building, conf, piece, split ? share : plan.pieces[piece].worker, split);
       call.Run(layer, outputs[piece]);
+      if (building.net.graph.nodes.size() > kMaxNodes) {
+        throw BadInput("with it, the unrolled net is past the limit of {} operations", kMaxNodes);
+      }
       shares = call.share_count();
       parameters = call.parameter_count();
     }
@@ -68,6 +72,10 @@ void CheckTrainable(const Job& job, const Net& net, const ParameterTable& table)
                    where);
   }
   if (table.parameters().empty()) throw BadInput("{}: the net has no parameter to train", where);
+  if (std::ranges::count(table.parameters(), Parameter::Rule::kFixed, &Parameter::rule) ==
+      std::ssize(table.parameters())) {
+    throw BadInput("{}: every parameter is frozen, which leaves nothing to train", where);
+  }
 }
 
 }  // namespace
@@ -92,8 +100,8 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
     }
   }
   if (plan.trains()) {
-    CheckTrainable(job, net, table);
     building.parameters.AddGradientOutputs(net.objective, plan.workers);
+    CheckTrainable(job, net, table);
   }
   return net;
 }

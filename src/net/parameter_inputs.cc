@@ -15,16 +15,31 @@ Location ShardLocation(const Shard& shard, int shared_block, int own_block) {
           shard.offset * uint64_t{sizeof(float)}};
 }
 
-const ParamProto& Block(const Job& job, const ParameterUse& use) {
-  const std::vector<const LayerProto*> trained = job.Layers(kTrain);
-  const auto namesake = std::ranges::find(trained, use.layer.name(), &LayerProto::name);
-  for (const LayerProto* layer : {namesake == trained.end() ? &use.layer : *namesake, &use.layer}) {
+// SINGA's checkpoints and logs put "0#" before each name.
+std::string SharedName(const ParamProto& conf) {
+  return conf.share_from().starts_with("0#") ? conf.share_from().substr(2) : conf.share_from();
+}
+
+}  // namespace
+
+ParameterInputs::ParameterInputs(const Job& job, Graph& graph, ParameterTable& table)
+    : job_(job), graph_(graph), table_(table) {
+  for (const LayerProto* layer : job.Layers(kTrain)) trained_.emplace(layer->name(), layer);
+  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    for (const ParamProto& param : layer.param()) {
+      if (!param.name().empty()) named_.emplace(param.name(), &param);
+    }
+  }
+}
+
+const ParamProto& ParameterInputs::Block(const ParameterUse& use) const {
+  const auto namesake = trained_.find(use.layer.name());
+  for (const LayerProto* layer :
+       {namesake == trained_.end() ? &use.layer : namesake->second, &use.layer}) {
     if (use.position < layer->param_size()) return layer->param(use.position);
   }
   return ParamProto::default_instance();
 }
-
-}  // namespace
 
 const ParamProto& ParameterInputs::Owner(const ParamProto& conf) const {
   std::set<const ParamProto*> visited;
@@ -33,38 +48,44 @@ const ParamProto& ParameterInputs::Owner(const ParamProto& conf) const {
     if (!visited.insert(owner).second) {
       throw BadInput("`share_from` leads from '{}' round in a circle", conf.name());
     }
-    // SINGA's checkpoints and logs put "0#" before each name.
-    const std::string& written = owner->share_from();
-    const std::string wanted = written.starts_with("0#") ? written.substr(2) : written;
-    std::vector<std::string> names;
-    owner = nullptr;
-    for (const LayerProto& layer : job_.proto().neuralnet().layer()) {
-      for (const ParamProto& other : layer.param()) {
-        names.push_back(other.name());
-        if (owner == nullptr && other.name() == wanted) owner = &other;
-      }
-    }
-    if (owner == nullptr) {
-      throw BadInput("`share_from` names '{}', which is no parameter of this job.{}", wanted,
-                     Suggestion(wanted, names));
-    }
+    const auto next = named_.find(SharedName(*owner));
+    if (next == named_.end()) break;
+    owner = next->second;
   }
   return *owner;
 }
 
+// Such a name, "<layer>.<role>", is known only once its layer has asked for the parameter.
+Parameter& ParameterInputs::Unnamed(const std::string& name, const ParameterUse& use) {
+  if (const Parameter* known = table_.Find(name)) {
+    return table_.Declare(name, *known->conf, use.spec, {});
+  }
+  std::vector<std::string> names;
+  names.reserve(named_.size());
+  for (const auto& entry : named_) names.push_back(entry.first);
+  for (const Parameter& parameter : table_.parameters()) names.push_back(parameter.name);
+  throw BadInput(
+      "`share_from` names '{}', which is neither a `param` block nor a parameter of an earlier "
+      "layer.{}",
+      name, Suggestion(name, names));
+}
+
 Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
-  const ParamProto& conf = Block(job_, use);
+  const ParamProto& conf = Block(use);
   const ParamProto& owner = Owner(conf);
   if (owner.has_user_type() || owner.type() != kParam) {
     throw BadInput("parameters have no types; for other behaviour, write an updater or a layer");
   }
+  const bool unnamed = !owner.share_from().empty();
   const std::string name =
       owner.name().empty() ? use.layer.name() + "." + use.spec.role : owner.name();
-  Parameter& parameter = table_.Declare(name, owner, use.spec,
-                                        use.spec.feature_axis ? use.shares : std::vector<Range>());
+  Parameter& parameter =
+      unnamed ? Unnamed(SharedName(owner), use)
+              : table_.Declare(name, owner, use.spec,
+                               use.spec.feature_axis ? use.shares : std::vector<Range>());
   const std::pair user(&use.layer, use.position);
   users_[&parameter].insert(user);
-  if (&owner == &conf) {
+  if (!unnamed && &owner == &conf) {
     const auto& first = owners_.try_emplace(&parameter, user).first->second;
     if (first != user) {
       throw BadInput(
@@ -74,6 +95,10 @@ Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
     }
     parameter.spec = use.spec;
   }
+  parameter.is_statistic = use.is_statistic;
+  if (!unnamed) table_.Configure(parameter, owner, job_.proto().neuralnet());
+  if (use.layer.frozen() || conf.frozen() || parameter.conf->frozen()) frozen_.insert(&parameter);
+  if (conf.sum_gradients() || parameter.conf->sum_gradients()) summed_.insert(&parameter);
   return parameter;
 }
 
@@ -96,7 +121,8 @@ Value ParameterInputs::Whole(const Parameter& parameter) {
   std::vector<Value> parts;
   parts.reserve(parameter.shards.size());
   for (const Shard& shard : parameter.shards) parts.push_back(Input(shard));
-  const Value stored = Concat(parts, parameter.layout.feature_axis.value_or(0));
+  const int axis = parameter.layout.feature_axis.value_or(0);
+  const Value stored = Concat(parts, parameter.layout.filters && axis == 1 ? -1 : axis);
   return parameter.layout.filters ? Transpose(stored, ChannelsFirstOrder(stored.rank())) : stored;
 }
 
@@ -129,6 +155,13 @@ void ParameterInputs::AddSample(const Parameter& parameter, Value sample) {
 }
 
 void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int workers) {
+  // A later use of a tied parameter may be the one that freezes it.
+  for (const Parameter* parameter : frozen_) {
+    table_.Find(parameter->name)->rule = Parameter::Rule::kFixed;
+    for (const Shard& shard : parameter->shards) {
+      for (int worker = 0; worker < workers; ++worker) inputs_.erase({&shard, worker});
+    }
+  }
   std::vector<ValueId> variables;
   variables.reserve(inputs_.size());
   for (const auto& input : inputs_) variables.push_back(input.second.id());
@@ -140,8 +173,10 @@ void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int
   }
 
   for (const Parameter& parameter : table_.parameters()) {
-    // As in SINGA, the gradients of tied uses are averaged.
-    const float share = 1.0F / std::max<size_t>(1, users_[&parameter].size());
+    if (IsFrozen(parameter)) continue;
+    // As in SINGA, the gradients of tied uses are averaged, unless the job says otherwise.
+    const float share =
+        summed_.contains(&parameter) ? 1 : 1.0F / std::max<size_t>(1, users_[&parameter].size());
     for (const Shard& shard : parameter.shards) {
       for (int worker = 0; worker < workers; ++worker) {
         if (shard.holder != kServers && shard.holder != worker) continue;

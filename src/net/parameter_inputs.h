@@ -19,28 +19,34 @@ struct ParameterUse {
   const ParameterSpec& spec;
   // The features of each worker, if the layer is split by feature; else empty.
   const std::vector<Range>& shares;
+  bool is_statistic = false;
 };
 
 // Every method adds its nodes in the graph's current scope, and so on that scope's worker.
 class ParameterInputs {
  public:
-  ParameterInputs(const Job& job, Graph& graph, ParameterTable& table)
-      : job_(job), graph_(graph), table_(table) {}
+  ParameterInputs(const Job& job, Graph& graph, ParameterTable& table);
 
   // Follows `share_from`, and gives an evaluation layer the parameter of its training namesake.
   Parameter& Resolve(const ParameterUse& use);
+  // Whether any of its uses so far is frozen.
+  bool IsFrozen(const Parameter& parameter) const { return frozen_.contains(&parameter); }
   // The parameter, or this worker's share of it, in the shape and order that the layer asked for.
   Value Read(const Parameter& parameter, const ParameterUse& use);
   // Adds to what takes the place of the gradient of a running average.
   void AddSample(const Parameter& parameter, Value sample);
 
-  // Makes each of `workers` write every gradient of its blocks, as zeros if it has no other.
+  // Makes each of `workers` write every gradient of its blocks, as zeros if it has no other. Those
+  // of frozen parameters are never written, and stay as the zeros that a block starts with.
   void AddGradientOutputs(const std::vector<Term>& objective, int workers);
 
  private:
   using Copy = std::pair<const Shard*, int>;  // A shard on one worker.
 
+  const ParamProto& Block(const ParameterUse& use) const;
+  // The end of the `share_from`s. It still has one if that names a parameter without a `name`.
   const ParamProto& Owner(const ParamProto& conf) const;
+  Parameter& Unnamed(const std::string& name, const ParameterUse& use);
   const Shard& LocalShard(const Parameter& parameter) const;
   Value Input(const Shard& shard);
   Value Whole(const Parameter& parameter);
@@ -48,6 +54,10 @@ class ParameterInputs {
   const Job& job_;
   Graph& graph_;
   ParameterTable& table_;
+  std::map<std::string, const LayerProto*> trained_;  // The training phase's layers, by name.
+  std::map<std::string, const ParamProto*> named_;    // The first `param` block of each name.
+  std::set<const Parameter*> frozen_;
+  std::set<const Parameter*> summed_;
   std::map<Copy, Value> inputs_;
   std::map<Copy, Value> samples_;
   // The (layer, position) pairs that use each parameter, and the one that owns it.

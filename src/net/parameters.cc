@@ -27,13 +27,14 @@ void ForEachRun(const Parameter& parameter, const Shard& shard, const Copy& copy
     return;
   }
   // [F, C, taps] in the whole, [F, taps, C] in the block.
-  const int64_t channels = shape[1];
-  const int64_t taps = inner / channels;
-  for (int64_t f = 0; f < shard.features.size(); ++f) {
-    for (int64_t c = 0; c < channels; ++c) {
+  const int64_t taps = ElementCount({shape.begin() + 2, shape.end()});
+  const Range filters = axis == 0 ? shard.features : Range{0, shape[0]};
+  const Range channels = axis == 1 ? shard.features : Range{0, shape[1]};
+  for (int64_t f = 0; f < filters.size(); ++f) {
+    for (int64_t c = 0; c < channels.size(); ++c) {
       for (int64_t tap = 0; tap < taps; ++tap) {
-        copy((shard.features.first + f) * inner + c * taps + tap,
-             shard.offset + f * inner + tap * channels + c, 1);
+        copy(((filters.first + f) * shape[1] + channels.first + c) * taps + tap,
+             shard.offset + (f * taps + tap) * channels.size() + c, 1);
       }
     }
   }
@@ -69,6 +70,27 @@ Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& co
   return parameter;
 }
 
+Parameter* ParameterTable::Find(const std::string& name) {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second;
+}
+
+void ParameterTable::Configure(Parameter& parameter, const ParamProto& own, const NetProto& net) {
+  const bool is_vector = parameter.spec.shape.size() < 2;
+  const ParamProto& of_its_kind = is_vector ? net.bias_defaults() : net.weight_defaults();
+  const ParamProto& defaults =
+      parameter.is_statistic ? ParamProto::default_instance() : of_its_kind;
+  parameter.conf = &own;
+  if (defaults.ByteSizeLong() > 0) {
+    ParamProto& settings = settings_[parameter.name] = defaults;
+    settings.MergeFrom(own);
+    parameter.conf = &settings;
+  }
+  parameter.init = nullptr;
+  if (defaults.has_init() && parameter.spec.fill == 0) parameter.init = &defaults.init();
+  if (own.has_init()) parameter.init = &own.init();
+}
+
 int64_t ParameterTable::BlockSize(int holder) const {
   const auto found = block_sizes_.find(holder);
   return found == block_sizes_.end() ? 0 : found->second;
@@ -77,7 +99,7 @@ int64_t ParameterTable::BlockSize(int holder) const {
 int64_t ParameterTable::WeightCount() const {
   int64_t count = 0;
   for (const Parameter& parameter : parameters_) {
-    if (parameter.rule != Parameter::Rule::kAverage) count += ElementCount(parameter.spec.shape);
+    if (!parameter.is_statistic) count += ElementCount(parameter.spec.shape);
   }
   return count;
 }
@@ -99,17 +121,23 @@ void CopyFromBlock(const Parameter& parameter, const Shard& shard, std::span<con
 void Initialize(const Job& job, const Parameter& parameter, std::span<float> values) {
   const ParameterSpec& spec = parameter.spec;
   const RandomStream random = RandomStream(job.proto().seed()).Fork("init").Fork(parameter.name);
-  if (!parameter.conf->has_init()) {
+  if (parameter.init == nullptr) {
     ParamGenProto init;
     init.set_value(spec.fan_in > 0 ? std::sqrt(3.0F / spec.fan_in) : spec.fill);
     (*Registry<Initializer>::Find(spec.fan_in > 0 ? "kUniform" : "kConstant"))(init, spec.shape,
                                                                                random, values);
     return;
   }
-  const ParamGenProto& init = parameter.conf->init();
+  const ParamGenProto& init = *parameter.init;
   const auto& initializer = Lookup<Initializer>(job, init, "initialiser");
+  // An initialiser takes axis 0 for the outputs.
+  ParamGenProto turned = init;
+  if (spec.inputs_first) {
+    turned.set_fan(init.fan() == ParamGenProto::FAN_IN ? ParamGenProto::FAN_OUT
+                                                       : ParamGenProto::FAN_IN);
+  }
   try {
-    initializer(init, spec.shape, random, values);
+    initializer(turned, spec.shape, random, values);
   } catch (const Error& error) {
     throw BadInput("{}: parameter '{}': {}", job.Where(init), parameter.name, error.what());
   }

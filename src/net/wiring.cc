@@ -1,19 +1,17 @@
 #include "net/wiring.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "job/phases.h"
 
 namespace lionet {
 namespace {
 
 // Each is a source of its own, with nodes of its own.
 constexpr int64_t kMaxWires = 4096;
-
-bool Is(const LayerProto& layer, LayerType type) {
-  return !layer.has_user_type() && layer.type() == type;
-}
 
 UnrollConnType Connection(const LayerProto& layer, int position) {
   return position < layer.unroll_conn_type_size() ? layer.unroll_conn_type(position)
@@ -77,12 +75,12 @@ void Wiring::CheckRbm(const LayerProto& layer) const {
   const auto source = [&](const LayerProto& of, int position, LayerType type) {
     const LayerProto* found =
         position < of.srclayers_size() ? by_name_.at(of.srclayers(position)) : nullptr;
-    return found != nullptr && Is(*found, type) ? found : nullptr;
+    return found != nullptr && IsType(*found, type) ? found : nullptr;
   };
-  if (Is(layer, kRBMVis)) {
+  if (IsType(layer, kRBMVis)) {
     const LayerProto* hidden = source(layer, 1, kRBMHid);
     if (hidden != nullptr && source(*hidden, 0, kRBMVis) == &layer) return;
-  } else if (!Is(layer, kRBMHid) || source(layer, 0, kRBMVis) != nullptr) {
+  } else if (!IsType(layer, kRBMHid) || source(layer, 0, kRBMVis) != nullptr) {
     return;
   }
   throw BadInput(
@@ -91,37 +89,44 @@ void Wiring::CheckRbm(const LayerProto& layer) const {
       job_.Where(layer, "srclayers"), layer.name());
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
-std::vector<int> Wiring::Connected(const LayerProto& layer) const {
+std::vector<int> Wiring::Connected(const LayerProto& layer) {
   std::vector<int> positions;
   for (int i = 0; i < layer.srclayers_size(); ++i) {
-    if (Connection(layer, i) == kUnrollCustomized || (Is(layer, kRBMVis) && i == 1)) continue;
+    if (Connection(layer, i) == kUnrollCustomized || (IsType(layer, kRBMVis) && i == 1)) continue;
     positions.push_back(i);
   }
   return positions;
 }
 
 void Wiring::Sort() {
-  std::vector<const LayerProto*> waiting = listed_;
-  std::map<std::string, bool> built;
-  while (!waiting.empty()) {
-    const auto next = std::ranges::find_if(waiting, [&](const LayerProto* layer) {
-      return std::ranges::all_of(Connected(*layer),
-                                 [&](int position) { return built[layer->srclayers(position)]; });
-    });
-    if (next == waiting.end()) {
-      const bool shifts = std::ranges::any_of(
-          waiting, [](const LayerProto* layer) { return layer->shift_size() > 0; });
-      throw BadInput("{}: layer '{}' cannot be computed, as its `srclayers` lead into a circle{}",
-                     job_.Where(*waiting[0], "srclayers"), waiting[0]->name(),
-                     shifts ? ". `shift` cannot close one: only a recurrent layer, such as kGRU "
-                              "or kLSTM, reads its own past, and it does not list itself"
-                            : "");
+  std::map<std::string, std::vector<size_t>> readers;
+  std::vector<size_t> unbuilt_sources(listed_.size());
+  std::set<size_t> ready;
+  for (size_t i = 0; i < listed_.size(); ++i) {
+    for (const int position : Connected(*listed_[i])) {
+      readers[listed_[i]->srclayers(position)].push_back(i);
+      ++unbuilt_sources[i];
     }
-    built[(*next)->name()] = true;
-    sorted_.push_back(*next);
-    waiting.erase(next);
+    if (unbuilt_sources[i] == 0) ready.insert(i);
   }
+  while (!ready.empty()) {
+    sorted_.push_back(listed_[ready.extract(ready.begin()).value()]);
+    for (const size_t reader : readers[sorted_.back()->name()]) {
+      if (--unbuilt_sources[reader] == 0) ready.insert(reader);
+    }
+  }
+  std::vector<const LayerProto*> waiting;
+  for (size_t i = 0; i < listed_.size(); ++i) {
+    if (unbuilt_sources[i] > 0) waiting.push_back(listed_[i]);
+  }
+  if (waiting.empty()) return;
+  const bool shifts =
+      std::ranges::any_of(waiting, [](const LayerProto* layer) { return layer->shift_size() > 0; });
+  throw BadInput("{}: layer '{}' cannot be computed, as its `srclayers` lead into a circle{}",
+                 job_.Where(*waiting[0], "srclayers"), waiting[0]->name(),
+                 shifts ? ". `shift` cannot close one: only a recurrent layer, such as kGRU "
+                          "or kLSTM, reads its own past, and it does not list itself"
+                        : "");
 }
 
 int64_t Wiring::DeclaredSteps(const LayerProto& layer) const {

@@ -54,7 +54,7 @@ class Wiring {
  private:
   int64_t DeclaredSteps(const LayerProto& layer) const;
   // The positions in `srclayers` that carry values.
-  std::vector<int> Connected(const LayerProto& layer) const;
+  static std::vector<int> Connected(const LayerProto& layer);
   void Sort();
   void CheckRbm(const LayerProto& layer) const;
 

@@ -7,7 +7,9 @@ namespace {
 // LeCun's scaled tanh, which maps 1 to 1.
 Value ScaledTanh(Value x) { return Tanh(x * 0.66666667F) * 1.7159047F; }
 
-Value Activate(Value x, ActivationType type, float negative_slope) {
+// `slope` is a ReLU's on negative numbers, where `relu_conf` does not give one.
+Value Activate(Value x, ActivationType type, const LayerProto& conf, float slope) {
+  if (conf.relu_conf().has_negative_slope()) slope = conf.relu_conf().negative_slope();
   switch (type) {
     case SIGMOID:
       return Sigmoid(x);
@@ -15,25 +17,32 @@ Value Activate(Value x, ActivationType type, float negative_slope) {
       return Tanh(x);
     case STANH:
       return ScaledTanh(x);
+    case GELU:
+      return conf.gelu_conf().tanh() ? GeluTanh(x) : Gelu(x);
+    case SILU:
+      return Silu(x);
     default:
-      return negative_slope == 0 ? Relu(x) : Select(Greater(x, 0), x, x * negative_slope);
+      return slope == 0 ? Relu(x) : LeakyRelu(x, slope);
   }
 }
 
 // Without a type, `activation_conf` gives it.
-Layer Activation(std::optional<ActivationType> type) {
-  return {[type](LayerContext& layer) {
-            const LayerProto& conf = layer.conf();
-            const Tensor x = layer.SourceShare(0);
-            return x.With(Activate(x.value, type.value_or(conf.activation_conf().type()),
-                                   conf.relu_conf().negative_slope()));
-          },
-          Layer::kByFeature};
+Layer Activation(std::optional<ActivationType> type, float slope = 0) {
+  return {
+      [type, slope](LayerContext& layer) {
+        const LayerProto& conf = layer.conf();
+        const Tensor x = layer.SourceShare(0);
+        return x.With(Activate(x.value, type.value_or(conf.activation_conf().type()), conf, slope));
+      },
+      Layer::kByFeature};
 }
 
 const Registration<Layer> kActivationLayers[] = {
     {{"kActivation", "kCudnnActivation"}, Activation(std::nullopt)},
     {{"kReLU"}, Activation(RELU)},
+    {{"kLeakyReLU"}, Activation(RELU, 0.01F)},
+    {{"kGELU"}, Activation(GELU)},
+    {{"kSiLU"}, Activation(SILU)},
     {{"kSigmoid"}, Activation(SIGMOID)},
     {{"kTanh"}, Activation(TANH)},
     {{"kSTanh"}, Activation(STANH)},

@@ -1,10 +1,12 @@
 // y = (x - mean) / sqrt(variance + epsilon) * scale + shift, for each channel of [N, C, H, W] or
 // feature of [N, C]. Training takes the statistics of its own piece of the batch; evaluation takes
-// their running averages, in which the variance is the unbiased one.
+// their running averages, in which the variance is the unbiased one. A frozen layer computes as in
+// evaluation, and its averages stay.
 // Parameters, each [C]: scale, shift, running mean, running variance.
 #include <algorithm>
 
 #include "lionet/layer.h"
+#include "net/layers/window.h"
 
 namespace lionet {
 namespace {
@@ -12,7 +14,7 @@ namespace {
 Tensor BatchNormalization(LayerContext& layer) {
   const BMProto& conf = layer.conf().bm_conf();
   const Tensor source = layer.SourceShare(0);
-  const Tensor x = source.value.rank() == 2 ? source : AsImage(source);
+  const Tensor x = source.value.rank() == 2 ? source : AsAnyImage(source);
   const auto spec = [channels = layer.SourceFeatures(0)](const char* role, float fill) {
     return ParameterSpec{.role = role, .shape = {channels}, .fill = fill, .feature_axis = 0};
   };
@@ -21,7 +23,7 @@ Tensor BatchNormalization(LayerContext& layer) {
   const auto running = [&](const char* role, float fill, std::optional<Value> sample) {
     return layer.RunningAverage(spec(role, fill), sample, conf.momentum());
   };
-  if (!layer.training()) {
+  if (!layer.training() || layer.frozen()) {
     const Value mean = running("running_mean", 0, std::nullopt);
     const Value gain = scale / Sqrt(running("running_var", 1, std::nullopt) + conf.epsilon());
     return x.With((x.value - mean) * gain + shift);

@@ -1,5 +1,8 @@
-// Cross-correlation with zero padding, plus a bias: x [N, C, H, W] -> y [N, F, OH, OW].
-// Parameters: filters [F, C / groups, ky, kx], bias [F].
+// Cross-correlation with zero padding, plus a bias, over 1 to 3 spatial axes:
+//   x [N, C, S...] -> y [N, F, O...]
+// kConvolution            parameters: filters [F, C / groups, K...], bias [F]
+// kTransposedConvolution  parameters: filters [C, F / groups, K...], bias [F]. Each input spreads
+//                         its filters over the output, `stride` apart.
 #include "base/fail.h"
 #include "lionet/layer.h"
 #include "net/layers/window.h"
@@ -7,27 +10,44 @@
 namespace lionet {
 namespace {
 
+void CheckGroups(const ConvolutionProto& conf, int64_t channels) {
+  if (channels % conf.groups() != 0 || conf.num_filters() % conf.groups() != 0) {
+    throw BadInput("`groups: {}` must divide both its {} input channels and its {} filters",
+                   conf.groups(), channels, conf.num_filters());
+  }
+}
+
+Shape FilterShape(int64_t first, int64_t second, const Window& window) {
+  Shape shape = {first, second};
+  shape.insert(shape.end(), window.size.begin(), window.size.end());
+  return shape;
+}
+
+std::optional<Value> Bias(LayerContext& layer) {
+  const ConvolutionProto& conf = layer.conf().convolution_conf();
+  if (!conf.bias_term()) return std::nullopt;
+  return layer.Parameter({.role = "bias", .shape = {conf.num_filters()}, .feature_axis = 0});
+}
+
 Tensor Convolution(LayerContext& layer) {
   const ConvolutionProto& conf = layer.conf().convolution_conf();
-  const Tensor x = AsImage(layer.Source(0));
-  const Window window = WindowOf(conf, conf.dilation());
+  if (conf.output_pad() > 0) throw BadInput("`output_pad` is only for kTransposedConvolution");
+  const Tensor x = ImagesFor(conf, layer.Source(0));
+  const Window window = WindowOf(conf, x, conf.dilation());
+  CheckGroups(conf, x.value.size(-1));
   const int64_t filters = conf.num_filters();
   const int64_t groups = conf.groups();
-  if (x.value.size(-1) % groups != 0 || filters % groups != 0) {
-    throw BadInput("`groups: {}` must divide both its {} input channels and its {} filters", groups,
-                   x.value.size(-1), filters);
-  }
   const int64_t group_channels = x.value.size(-1) / groups;
   const int64_t group_filters = filters / groups;
   const FeatureRange share = layer.FeatureShare(filters, groups == 1 ? 1 : group_filters);
 
-  const Value weights =
-      layer.Parameter({.role = "weight",
-                       .shape = {filters, group_channels, window.size[0], window.size[1]},
-                       .fan_in = group_channels * ElementCount(window.size),
-                       .feature_axis = 0,
-                       .filters = true});
-  const Value bias = layer.Parameter({.role = "bias", .shape = {filters}, .feature_axis = 0});
+  const Shape shape = FilterShape(filters, group_channels, window);
+  const Value weights = layer.Parameter({.role = "weight",
+                                         .shape = shape,
+                                         .fan_in = ElementCount(shape) / filters,
+                                         .feature_axis = 0,
+                                         .filters = true});
+  const std::optional<Value> bias = Bias(layer);
   if (groups == 1) return x.With(Convolve(x.value, weights, bias, window));
   // A share of whole groups reads only their channels.
   const int64_t own_groups = share.count / group_filters;
@@ -36,8 +56,28 @@ Tensor Convolution(LayerContext& layer) {
   return x.With(Convolve(channels, weights, bias, window, own_groups));
 }
 
-const Registration<Layer> kConvolutionLayer({"kConvolution", "kCConvolution", "kCudnnConv"},
-                                            {Convolution, Layer::kByFeature});
+Tensor TransposedConvolution(LayerContext& layer) {
+  const ConvolutionProto& conf = layer.conf().convolution_conf();
+  const Tensor x = ImagesFor(conf, layer.Source(0));
+  const Window window = WindowOf(conf, x, conf.dilation());
+  CheckGroups(conf, x.value.size(-1));
+  // With groups, no one axis of the filters counts the outputs, so they stay on one worker.
+  if (conf.groups() == 1) layer.FeatureShare(conf.num_filters(), 1);
+  const Shape shape = FilterShape(x.value.size(-1), conf.num_filters() / conf.groups(), window);
+  const Value weights = layer.Parameter({.role = "weight",
+                                         .shape = shape,
+                                         .fan_in = ElementCount(shape) / conf.num_filters(),
+                                         .feature_axis = 1,
+                                         .filters = true,
+                                         .inputs_first = true});
+  return x.With(ConvolveTransposed(x.value, weights, Bias(layer), window,
+                                   Shape(window.size.size(), conf.output_pad()), conf.groups()));
+}
+
+const Registration<Layer> kConvolutionLayers[] = {
+    {{"kConvolution", "kCConvolution", "kCudnnConv"}, {Convolution, Layer::kByFeature}},
+    {{"kTransposedConvolution"}, {TransposedConvolution, Layer::kByFeature}},
+};
 
 }  // namespace
 }  // namespace lionet

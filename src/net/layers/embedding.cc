@@ -13,10 +13,6 @@ Tensor Embedding(LayerContext& layer) {
                                        .shape = {conf.vocab_size(), conf.feature_dim()},
                                        .fan_in = 1,
                                        .feature_axis = 1});
-  // Indices that the net has computed are floats, which Gather does not take.
-  if (indices.type().dtype != DType::kInt32) {
-    return {MatMul(OneHot(indices, conf.vocab_size()), table)};
-  }
   return {Gather(table, indices)};
 }
 

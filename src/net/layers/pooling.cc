@@ -1,8 +1,10 @@
-// The maximum or mean of each window: x [N, C, H, W] -> y [N, C, OH, OW], with sizes rounded down.
+// The maximum or mean of each window: x [N, C, S...] -> y [N, C, O...], over 1 to 3 spatial axes.
+// kMaxPool and kAvgPool are kCPooling with its `pool` chosen.
 // SINGA's three spellings differ at the edges, and jobs were tuned with that:
 //   kPooling    the mean counts padding; every tied maximum gets the gradient
 //   kCPooling   the mean counts padding; the first maximum gets it
 //   kCudnnPool  the mean leaves out padding; the first maximum gets it
+#include "base/fail.h"
 #include "lionet/layer.h"
 #include "net/layers/window.h"
 
@@ -12,9 +14,16 @@ namespace {
 Layer Pooling(PoolMode maximum, PoolMode average) {
   return {[=](LayerContext& layer) {
             const PoolingProto& conf = layer.conf().pooling_conf();
-            const Tensor x = AsImage(layer.SourceShare(0));
+            const Tensor x = ImagesFor(conf, layer.SourceShare(0));
             const PoolMode mode = conf.pool() == PoolingProto::MAX ? maximum : average;
-            return x.With(Pool(x.value, WindowOf(conf, 1), mode));
+            if (maximum == average && conf.has_pool() &&
+                (conf.pool() == PoolingProto::MAX) != (mode == PoolMode::kMax)) {
+              throw BadInput("its `pool` contradicts its type; remove it");
+            }
+            if (conf.global()) return x.With(GlobalPool(x.value, mode));
+            const Window window = WindowOf(conf, x, 1);
+            return x.With(conf.round_up() ? PoolRoundingUp(x.value, window, mode)
+                                          : Pool(x.value, window, mode));
           },
           Layer::kByFeature};
 }
@@ -23,6 +32,8 @@ const Registration<Layer> kPoolingLayers[] = {
     {{"kPooling"}, Pooling(PoolMode::kMaxAllTies, PoolMode::kAverageWithPadding)},
     {{"kCPooling"}, Pooling(PoolMode::kMax, PoolMode::kAverageWithPadding)},
     {{"kCudnnPool"}, Pooling(PoolMode::kMax, PoolMode::kAverage)},
+    {{"kMaxPool"}, Pooling(PoolMode::kMax, PoolMode::kMax)},
+    {{"kAvgPool"}, Pooling(PoolMode::kAverageWithPadding, PoolMode::kAverageWithPadding)},
 };
 
 }  // namespace

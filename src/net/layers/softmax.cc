@@ -1,13 +1,20 @@
 // y = exp(x) / its sum, over each of the `num_softmax_per_instance` equal parts of a flattened
-// sample: [N, ...] -> [N, all else].
+// sample: [N, ...] -> [N, all else]. With an `axis`, it is along that one, and the shape stays.
 #include "base/fail.h"
 #include "lionet/layer.h"
+#include "net/layout.h"
 
 namespace lionet {
 namespace {
 
 Tensor SoftmaxOfParts(LayerContext& layer) {
-  const int parts = layer.conf().softmax_conf().num_softmax_per_instance();
+  const SoftmaxProto& conf = layer.conf().softmax_conf();
+  const int parts = conf.num_softmax_per_instance();
+  if (conf.has_axis()) {
+    if (parts > 1) throw BadInput("set `axis` or `num_softmax_per_instance`, not both");
+    const Tensor x = layer.Source(0);
+    return AlongAxis(x, SampleAxis(conf.axis(), x.value.rank(), "axis"), Softmax);
+  }
   const Tensor x = Flatten(layer.Source(0));
   if (x.value.size(1) % parts != 0) {
     throw BadInput("`num_softmax_per_instance: {}` must divide the {} values of a sample", parts,

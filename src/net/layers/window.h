@@ -1,22 +1,37 @@
-// The window that a convolution's or a pooling's settings describe.
+// The images and the window that a convolution's or a pooling's settings describe.
 #pragma once
 
+#include "lionet/layer.h"
 #include "lionet/window.h"
 
 namespace lionet {
 
-// A `kernel`, `pad` or `stride` that is set wins over its pair for y and x.
+// With as many spatial axes as its shape shows.
+inline Tensor AsAnyImage(const Tensor& x) {
+  return x.value.rank() == 5 ? AsImage(x, 3) : AsImage(x);
+}
+
 template <typename Conf>
-Window WindowOf(const Conf& conf, int64_t dilation) {
-  const auto pair = [](bool both_set, int64_t both, int64_t y, int64_t x) {
-    return both_set ? Shape{both, both} : Shape{y, x};
+Tensor ImagesFor(const Conf& conf, const Tensor& x) {
+  return conf.has_dimensions() ? AsImage(x, conf.dimensions()) : AsAnyImage(x);
+}
+
+// Over the spatial axes of `images`: x, or y and x, or z, y and x. A `kernel`, `pad` or `stride`
+// that is set wins over the settings for each axis.
+template <typename Conf>
+Window WindowOf(const Conf& conf, const Tensor& images, int64_t dilation) {
+  const int axes = images.value.rank() - 2;
+  const auto each = [axes](bool all_set, int64_t all, const Shape& zyx) {
+    return all_set ? Shape(axes, all) : Shape(zyx.end() - axes, zyx.end());
   };
-  const Shape pad = pair(conf.has_pad(), conf.pad(), conf.pad_y(), conf.pad_x());
-  return {.size = pair(conf.has_kernel(), conf.kernel(), conf.kernel_y(), conf.kernel_x()),
-          .stride = pair(conf.has_stride(), conf.stride(), conf.stride_y(), conf.stride_x()),
+  const Shape pad = each(conf.has_pad(), conf.pad(), {conf.pad_z(), conf.pad_y(), conf.pad_x()});
+  return {.size = each(conf.has_kernel(), conf.kernel(),
+                       {conf.kernel_z(), conf.kernel_y(), conf.kernel_x()}),
+          .stride = each(conf.has_stride(), conf.stride(),
+                         {conf.stride_z(), conf.stride_y(), conf.stride_x()}),
           .pad = pad,
           .pad_end = pad,
-          .dilation = {dilation, dilation}};
+          .dilation = Shape(axes, dilation)};
 }
 
 }  // namespace lionet

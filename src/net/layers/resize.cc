@@ -1,0 +1,47 @@
+// x [N, C, H, W] -> y [N, C, height, width]. With `scale`, it also takes 1 or 3 spatial axes.
+#include <cmath>
+
+#include "base/fail.h"
+#include "lionet/layer.h"
+#include "net/layers/window.h"
+
+namespace lionet {
+namespace {
+
+// The weights along each axis are a table, which is made as the net is built.
+constexpr int64_t kMaxSize = 1 << 20;
+
+ResizeMode ModeOf(const ResizeProto& conf) {
+  if (conf.method() == ResizeProto::BILINEAR) {
+    return conf.align_corners() ? ResizeMode::kLinearCorners : ResizeMode::kLinear;
+  }
+  if (conf.align_corners()) throw BadInput("`align_corners` is only for `method: BILINEAR`");
+  return conf.method() == ResizeProto::NEAREST ? ResizeMode::kNearest : ResizeMode::kArea;
+}
+
+Tensor ResizeImages(LayerContext& layer) {
+  const ResizeProto& conf = layer.conf().resize_conf();
+  if (conf.has_height() == conf.has_scale() || conf.has_width() == conf.has_scale()) {
+    throw BadInput("its `resize_conf` needs either `scale`, or both `height` and `width`");
+  }
+  const Tensor source = layer.SourceShare(0);
+  const Tensor x = conf.has_scale() ? AsAnyImage(source) : AsImage(source, 2);
+  Shape sizes;
+  for (int axis = 1; axis + 1 < x.value.rank(); ++axis) {
+    const auto from = static_cast<float>(x.value.size(axis));
+    const int32_t given = axis == 1 ? conf.height() : conf.width();
+    const float to = conf.has_scale() ? std::floor(from * conf.scale()) : static_cast<float>(given);
+    if (to < 1 || std::max(from, to) > kMaxSize) {
+      throw BadInput(
+          "it would resize an axis from {} to {}, but sizes are from 1 to the limit of {}", from,
+          to, kMaxSize);
+    }
+    sizes.push_back(static_cast<int64_t>(to));
+  }
+  return x.With(Resize(x.value, sizes, ModeOf(conf)));
+}
+
+const Registration<Layer> kResizeLayer({"kResize"}, {ResizeImages, Layer::kByFeature});
+
+}  // namespace
+}  // namespace lionet
