@@ -2,9 +2,17 @@ nobase_dist_pkgdata_DATA = \
   examples/alexnet/README.md \
   examples/alexnet/alexnet.conf \
   examples/benchmark/README.md \
+  examples/benchmark/char-gpt.conf \
+  examples/benchmark/char-gru.conf \
   examples/benchmark/cifar.conf \
+  examples/benchmark/gpt2.conf \
   examples/benchmark/lenet.conf \
   examples/benchmark/mlp.conf \
+  examples/benchmark/resnet20.conf \
+  examples/benchmark/resnet50.conf \
+  examples/char-gpt/README.md \
+  examples/char-gpt/gpt.conf \
+  examples/char-gpt/small.conf \
   examples/char-rnn/README.md \
   examples/char-rnn/gru.conf \
   examples/cifar10/README.md \
@@ -12,6 +20,10 @@ nobase_dist_pkgdata_DATA = \
   examples/cifar10/hybrid.conf \
   examples/fashion-mnist/README.md \
   examples/fashion-mnist/lenet.conf \
+  examples/fashion-mnist/resnet-small.conf \
+  examples/fashion-mnist/resnet.conf \
+  examples/fine-tune/resnet18.conf \
+  examples/gpt2/gpt2.conf \
   examples/mlp/README.md \
   examples/mlp/mlp.conf \
   examples/nmf/README.md \
