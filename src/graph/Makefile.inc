@@ -2,6 +2,7 @@ pkginclude_HEADERS += include/lionet/value.h
 
 liblionet_la_SOURCES += \
   src/graph/activations.cc \
+  src/graph/align_maps.cc \
   src/graph/cut.cc \
   src/graph/differentiate.cc \
   src/graph/elementwise.cc \
@@ -13,6 +14,7 @@ liblionet_la_SOURCES += \
   src/graph/prune.cc \
   src/graph/resample.cc \
   src/graph/value.cc \
+  src/graph/align_maps.h \
   src/graph/differentiate.h \
   src/graph/expression.h \
   src/graph/gradient_rules.h \
@@ -22,4 +24,4 @@ liblionet_la_SOURCES += \
   src/graph/resample.h
 
 test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \
-  test/graph/graph_test.cc
+  test/graph/builders_test.cc test/graph/graph_test.cc test/graph/passes_test.cc

@@ -3,11 +3,13 @@
 // later become further outputs. A constant or a single number is cheaper to compute again than to
 // load, so such a producer is copied instead.
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <set>
 #include <utility>
 
+#include "graph/align_maps.h"
 #include "graph/passes.h"
 
 namespace lionet {
@@ -38,6 +40,9 @@ class MapMerger {
         draw.counter = Intern(inputs_, node.inputs[draw.counter]);
         instruction.index = Intern(expression_.draws, draw);
       }
+      // Keeps -0 apart from 0, which it equals.
+      if (instruction.op == Operator::kConstant)
+        instruction.index = std::signbit(instruction.constant) ? 1 : 0;
       for (int i = 0; i < Arity(instruction.op); ++i) {
         instruction.operands[i] = moved[instruction.operands[i]];
       }
@@ -177,25 +182,10 @@ class Fuser {
   std::vector<std::set<int>> readers_;  // The graph's outputs are read at End().
 };
 
-// Lets a Map read past views that end in the shape they began with, such as ScaleGradient.
-void BypassViews(Graph& graph) {
-  const std::vector<int> producers = graph.Producers();
-  for (Node& node : graph.nodes) {
-    if (node.AsMap() == nullptr) continue;
-    for (ValueId& input : node.inputs) {
-      for (ValueId source = input; graph.nodes[producers[source]].As<node::View>() != nullptr;) {
-        source = graph.nodes[producers[source]].inputs[0];
-        if (graph.types[source] == graph.types[input]) input = source;
-      }
-    }
-  }
-}
-
 }  // namespace
 
 Graph FuseMaps(Graph graph) {
-  BypassViews(graph);
-  graph = Prune(std::move(graph));
+  graph = AlignMaps(Prune(std::move(graph)));
   Fuser(graph).Run();
   return Prune(std::move(graph));
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <numbers>
+#include <utility>
 
 #include "base/fail.h"
 #include "graph/resample.h"
@@ -109,15 +110,44 @@ class GradientRule {
   Gradient Of(const op::Map& map, int input) {
     const std::vector<Instruction>& code = map.expression.code;
     if (code.size() == 1) return SumToShape(dy(), x_[input].shape());
-    std::vector<Operand> operands;
-    int which = 0;
-    for (int i = 0; i < Arity(code.back().op); ++i) {
-      const bool loaded = code[i].op == Operator::kLoad;
-      operands.push_back(loaded ? Operand(x_[code[i].index]) : Operand(code[i].constant));
-      if (loaded && code[i].index == input) which = i;
+    // A single operator may use its stored result. Several are computed again from the inputs.
+    const bool single = std::ranges::count_if(
+                            code, [](const Instruction& step) { return Arity(step.op) > 0; }) == 1;
+    std::vector<Operand> values;
+    std::vector<bool> depends;
+    const auto operands = [&](const Instruction& step) {
+      std::vector<Operand> list;
+      list.reserve(step.operands.size());
+      for (int i = 0; i < Arity(step.op); ++i) list.push_back(values[step.operands[i]]);
+      return list;
+    };
+    for (const Instruction& step : code) {
+      if (step.op == Operator::kConstant) {
+        values.emplace_back(step.constant);
+      } else if (step.op == Operator::kLoad) {
+        values.emplace_back(x_[step.index]);
+      } else {
+        values.emplace_back(single ? y_[0] : Elementwise(step.op, operands(step)));
+      }
+      depends.push_back((step.op == Operator::kLoad && step.index == input) ||
+                        std::any_of(step.operands.begin(), step.operands.begin() + Arity(step.op),
+                                    [&](int operand) { return depends[operand]; }));
     }
-    const Gradient dx = OperatorGradient(code.back().op, operands, which, y_[0], dy());
-    return dx ? SumToShape(*dx, x_[input].shape()) : dx;
+    std::vector<Gradient> gradients(code.size());
+    gradients.back() = dy();
+    for (size_t at = code.size(); at-- > 0;) {
+      const Instruction& step = code[at];
+      const Gradient own = gradients[at];
+      if (!own) continue;
+      if (step.op == Operator::kLoad) return SumToShape(*own, x_[input].shape());
+      for (int i = 0; i < Arity(step.op); ++i) {
+        if (!depends[step.operands[i]]) continue;
+        const Gradient term = OperatorGradient(step.op, operands(step), i, *values[at].value, *own);
+        Gradient& sum = gradients[step.operands[i]];
+        if (term) sum = sum ? *sum + *term : *term;
+      }
+    }
+    return {};
   }
 
   Gradient Of(const op::Sum& /*sum*/, int /*input*/) {

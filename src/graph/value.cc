@@ -222,7 +222,8 @@ Value Attention(Value qkv, int64_t heads, const AttentionOptions& options) {
   std::vector<Value> inputs = {Reshape(qkv, {qkv.size(0), qkv.size(1), 3, heads, width})};
   // Adding 0 makes floats of integers.
   if (options.lengths) inputs.push_back(StopGradient(Reshape(*options.lengths, {-1})) + 0);
-  if (options.dropout > 0 && options.noise) {
+  if (options.dropout > 0) {
+    if (!options.noise) throw BadInput("attention with dropout needs noise to draw from");
     attention.stream = options.noise->stream;
     inputs.push_back(options.noise->counter);
   }

@@ -49,8 +49,8 @@ inline Floats2d RunGraph(const Graph& graph, Floats2d contents) {
   return contents;
 }
 
-// A random graph of element-wise, broadcasting and structural ops on 6x6 inputs. Input i is block
-// i, and the outputs are the blocks that follow, or in some cases overwrite an input.
+// A random graph on 6x6 inputs, of element-wise ops, reshapes, layers and gradients. Input i is
+// block i, and the outputs are the blocks that follow, or in some cases overwrite an input.
 inline constexpr int kRandomGraphInputs = 3;
 Graph RandomGraph(uint64_t seed);
 Floats2d RandomGraphInputs(uint64_t seed);

@@ -1,14 +1,10 @@
-// Gradient rules, broadcasting, and the passes.
+// Gradient rules, broadcasting and shape rules.
 #include <gmock/gmock.h>
 
-#include <algorithm>
-#include <bit>
-#include <map>
 #include <numeric>
 
 #include "graph/differentiate.h"
 #include "graph/graph_runner.h"
-#include "graph/passes.h"
 #include "support/errors.h"
 #include "support/finite_differences.h"
 
@@ -50,6 +46,15 @@ std::vector<Rule> ElementwiseRules() {
       {"Tanh", one, [](const Values& x) { return Tanh(x[0]); }},
       {"Sigmoid", one, [](const Values& x) { return Sigmoid(x[0]); }},
       {"Relu", one, [](const Values& x) { return Relu(x[0]); }},
+      {"Log1p", one, [](const Values& x) { return Log1p(x[0] * 0.5F); }},
+      {"Erf", one, [](const Values& x) { return Erf(x[0] * 2); }},
+      {"LeakyRelu", one, [](const Values& x) { return LeakyRelu(x[0], 0.2F); }},
+      {"Gelu", one, [](const Values& x) { return Gelu(x[0] * 3); }},
+      {"GeluTanh", one, [](const Values& x) { return GeluTanh(x[0] * 3); }},
+      {"Silu", one, [](const Values& x) { return Silu(x[0] * 3); }},
+      {"SigmoidCrossEntropy",
+       {{2, 3}, {3}},
+       [](const Values& x) { return SigmoidCrossEntropy(x[0] * 4, x[1]); }},
       {"Add", two, [](const Values& x) { return x[0] + x[1]; }},
       {"Subtract", two, [](const Values& x) { return x[0] - x[1]; }},
       {"Multiply", two, [](const Values& x) { return x[0] * x[1]; }},
@@ -122,6 +127,72 @@ std::vector<Rule> StructuralRules() {
   };
 }
 
+template <ResizeMode kMode>
+Value Resized(const Values& x) {
+  return Resize(x[0], {7, 2}, kMode);
+}
+
+std::vector<Rule> ImageRules() {
+  const std::vector<Shape> image = {{2, 3, 5, 2}};
+  return {
+      {"Nearest", image, Resized<ResizeMode::kNearest>},
+      {"Linear", image, Resized<ResizeMode::kLinear>},
+      {"LinearCorners", image, Resized<ResizeMode::kLinearCorners>},
+      {"Area", image, Resized<ResizeMode::kArea>},
+      {"TransposedConvolution",
+       {{2, 2, 3, 4}, {4, 3, 2, 3}, {6}},
+       [](const Values& x) {
+         return ConvolveTransposed(x[0], x[1], x[2], {{3, 2}, {2, 3}, {1, 0}, {1, 1}, {1, 2}},
+                                   {1, 2}, 2);
+       }},
+      {"AverageRoundingUp", image,
+       [](const Values& x) {
+         return PoolRoundingUp(x[0], {{2, 4}, {2, 2}, {0, 1}, {0, 1}, {1, 1}},
+                               PoolMode::kAverageWithPadding);
+       }},
+      {"GlobalPools",
+       {{2, 2, 1, 3, 2}},
+       [](const Values& x) {
+         return GlobalPool(x[0], PoolMode::kMax) * GlobalPool(x[0], PoolMode::kAverage);
+       }},
+  };
+}
+
+std::vector<Rule> SequenceRules() {
+  const std::vector<Shape> qkv = {{4, 2, 12}};
+  return {
+      {"LayerNorm",
+       {{2, 2, 5}, {5}, {5}},
+       [](const Values& x) { return LayerNorm(x[0], x[1], x[2], 1e-3F); }},
+      {"LayerNormWithoutShift",
+       {{3, 4}, {4}},
+       [](const Values& x) { return LayerNorm(x[0], x[1], {}, 1e-3F); }},
+      {"Attention", qkv, [](const Values& x) { return Attention(x[0], 2); }},
+      {"AttentionMaskedWithDropout", qkv,
+       [](const Values& x) {
+         Graph& graph = x[0].graph();
+         const Value counter =
+             graph.AddNode({node::Constant{{1, 2, 3}}, {}, {}, {}}, {{3}, DType::kInt32});
+         return Attention(x[0], 1,
+                          {true, Constant(graph, {2}, {3, 2}), 1.5F, 0.4F, Noise{counter, 7}});
+       }},
+      {"SmoothedCrossEntropy",
+       {{4, 3}},
+       [](const Values& x) { return SoftmaxCrossEntropy(x[0], Indices(x[0].graph()), 0.3F).loss; }},
+      {"Stack",
+       {{2, 3}, {2, 3}},
+       [](const Values& x) {
+         return Stack({x[0], x[1], x[0]}, -2);
+       }},
+      {"GatherInside",
+       {{2, 4, 3}},
+       [](const Values& x) {
+         return Gather(x[0], Reshape(Indices(x[0].graph()), {2, 2}) + 1, 1);
+       }},
+      {"TwoBatchAxes", {{2, 2, 3, 2}, {2, 2, 3, 4}}, Product<true, false>},
+  };
+}
+
 class GradientRuleTest : public testing::TestWithParam<Rule> {};
 
 // The objective weighs each element of the result differently.
@@ -165,6 +236,9 @@ INSTANTIATE_TEST_SUITE_P(Elementwise, GradientRuleTest, testing::ValuesIn(Elemen
 INSTANTIATE_TEST_SUITE_P(Structural, GradientRuleTest, testing::ValuesIn(StructuralRules()),
                          NameOf);
 
+INSTANTIATE_TEST_SUITE_P(Images, GradientRuleTest, testing::ValuesIn(ImageRules()), NameOf);
+INSTANTIATE_TEST_SUITE_P(Sequences, GradientRuleTest, testing::ValuesIn(SequenceRules()), NameOf);
+
 TEST(DifferentiateTest, ScalesAndStopsGradients) {
   Graph graph;
   const Value a = graph.AddInput({{2}}, {0, 0});
@@ -197,131 +271,6 @@ TEST(ShapeRuleTest, ErrorsNameTheShapes) {
   EXPECT_BAD_INPUT(Slice(a, 1, 2, 2), "Slice");
   EXPECT_BAD_INPUT(Sum(a, 2), "2x3", "axis 2");
   EXPECT_BAD_INPUT(Transpose(a, {0, 0}), "Transpose");
-}
-
-template <typename Kind>
-int64_t Count(const Graph& graph) {
-  return std::ranges::count_if(graph.nodes, [](const Node& node) { return node.As<Kind>(); });
-}
-
-std::vector<uint32_t> Bits(const Floats2d& blocks) {
-  std::vector<uint32_t> bits;
-  for (const std::vector<float>& block : blocks) {
-    for (const float number : block) bits.push_back(std::bit_cast<uint32_t>(number));
-  }
-  return bits;
-}
-
-TEST(FuseMapsTest, KeepsTheBitsOfRandomGraphs) {
-  int64_t ops_before = 0;
-  int64_t ops_after = 0;
-  for (uint64_t seed = 0; seed < 300; ++seed) {
-    const Graph graph = RandomGraph(seed);
-    const Graph fused = FuseMaps(graph);
-    ops_before += Count<Op>(Prune(graph));
-    ops_after += Count<Op>(fused);
-    const Floats2d inputs = RandomGraphInputs(seed);
-    ASSERT_EQ(Bits(RunGraph(fused, inputs)), Bits(RunGraph(graph, inputs))) << "seed " << seed;
-  }
-  EXPECT_LT(ops_after, ops_before / 2);
-}
-
-TEST(FuseMapsTest, SplitsAChainThatIsTooLargeForOneKernel) {
-  Graph graph;
-  Value sum = Fill(graph, {1, 2}, 0);
-  Floats2d inputs;
-  for (int i = 0; i < 40; ++i) {
-    sum = sum + graph.AddInput({{1, 2}}, {i, 0});
-    inputs.push_back({1, static_cast<float>(i)});
-  }
-  graph.AddOutput(sum, {40, 0});
-  const Graph fused = FuseMaps(graph);
-  EXPECT_EQ(Count<Op>(fused), 3);
-  EXPECT_THAT(RunGraph(fused, inputs)[40], ElementsAre(40, 780));
-}
-
-TEST(PruneTest, KeepsOnlyWhatOutputsNeed) {
-  Graph graph;
-  const Value x = graph.AddInput({{2}}, {0, 0});
-  Log(Exp(x));
-  graph.AddOutput(-x, {1, 0});
-  EXPECT_EQ(Count<Op>(Prune(graph)), 1);
-}
-
-// Runs the workers' parts in turn, each until it waits for a value that has not been sent.
-Floats2d RunCut(const Graph& whole, int workers, const Floats2d& contents) {
-  struct Worker {
-    std::unique_ptr<Program> program;
-    Blocks blocks;
-    std::vector<Program::Transfer> transfers;
-    size_t next_transfer = 0;
-    size_t position = 0;
-  };
-  Device device = OpenTestDevice();
-  std::vector<Worker> parts(workers);
-  for (int rank = 0; rank < workers; ++rank) {
-    parts[rank].program = std::make_unique<Program>(device, FuseMaps(Cut(whole, rank)));
-    parts[rank].blocks = UploadBlocks(device, contents);
-    parts[rank].transfers = parts[rank].program->Transfers(parts[rank].blocks);
-  }
-  std::map<std::pair<int, ValueId>, std::vector<float>> mail;
-  const auto advance = [&](int rank) {
-    Worker& part = parts[rank];
-    for (; part.next_transfer < part.transfers.size(); ++part.next_transfer) {
-      const Program::Transfer& transfer = part.transfers[part.next_transfer];
-      part.program->Enqueue(part.blocks,
-                            {std::exchange(part.position, transfer.position), transfer.position});
-      if (transfer.outgoing) {
-        mail[{transfer.peer, transfer.value}] = device.Read(transfer.buffer);
-        continue;
-      }
-      const auto letter = mail.extract({rank, transfer.value});
-      if (letter.empty()) return;
-      device.backend().Upload(std::as_bytes(std::span(letter.mapped())), transfer.buffer);
-    }
-  };
-  for (size_t round = 0; round < whole.nodes.size(); ++round) {
-    for (int rank = 0; rank < workers; ++rank) advance(rank);
-  }
-  EXPECT_TRUE(mail.empty());
-  for (Worker& part : parts) {
-    EXPECT_EQ(part.next_transfer, part.transfers.size()) << "the workers wait for each other";
-    part.program->Enqueue(part.blocks, {part.position, part.program->size()});
-  }
-  Floats2d result = contents;
-  const std::vector<int> producers = whole.Producers();
-  for (const auto& [value, location] : whole.outputs) {
-    const Worker& home = parts[whole.nodes[producers[value]].scope.worker];
-    result[location.block] = device.Read(home.blocks[location.block]);
-  }
-  return result;
-}
-
-TEST(CutTest, RandomPartitionsKeepTheBitsAndNeverDeadlock) {
-  constexpr int kWorkers = 3;
-  for (uint64_t seed = 0; seed < 100; ++seed) {
-    Graph graph = Prune(RandomGraph(seed));
-    for (size_t i = 0; i < graph.nodes.size(); ++i) {
-      graph.nodes[i].scope.worker = static_cast<int>(RandomStream(seed).Bits(i / 3) % kWorkers);
-    }
-    Floats2d contents = RandomGraphInputs(seed);
-    const Floats2d expected = RunGraph(graph, contents);
-    while (contents.size() < expected.size()) {
-      contents.emplace_back(expected[contents.size()].size());
-    }
-    ASSERT_EQ(Bits(RunCut(graph, kWorkers, contents)), Bits(expected)) << "seed " << seed;
-  }
-}
-
-TEST(CutTest, SendsAValueOnceToEachWorkerThatReadsIt) {
-  Graph graph;
-  const Value x = Exp(graph.AddInput({{2}}, {0, 0}));
-  graph.scope.worker = 1;
-  graph.AddOutput(x * x + x, {1, 0});
-  EXPECT_EQ(Count<node::Send>(Cut(graph, 0)), 1);
-  EXPECT_EQ(Count<node::Receive>(Cut(graph, 1)), 1);
-  EXPECT_TRUE(Cut(graph, 0).outputs.empty());
-  EXPECT_TRUE(Cut(graph, 2).nodes.empty());
 }
 
 }  // namespace

@@ -59,7 +59,8 @@ void ExpectSound(const Graph& graph, const MemoryPlan& plan, uint64_t scratch_by
     return Address{Address::Space::kBlock, at.block, at.offset};
   };
   for (const Node& node : graph.nodes) {
-    if (node.As<node::Input>() != nullptr) write(node.outputs[0]);
+    if (node.As<node::Input>() != nullptr || node.As<node::Constant>() != nullptr)
+      write(node.outputs[0]);
   }
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
