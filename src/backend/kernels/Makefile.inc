@@ -1,4 +1,6 @@
 liblionet_kernels_la_SOURCES += \
+  src/backend/kernels/attention.cc \
+  src/backend/kernels/attention.h \
   src/backend/kernels/binary_cache.cc \
   src/backend/kernels/binary_cache.h \
   src/backend/kernels/gemm.cc \
@@ -19,18 +21,23 @@ liblionet_kernels_la_SOURCES += \
 liblionet_kernels_la_LIBADD = $(FMT_LIBS) $(XXHASH_LIBS)
 
 KERNEL_FILES = \
+  src/backend/kernels/attention.cl \
+  src/backend/kernels/attention_setup.cl \
   src/backend/kernels/batch_norm.cl \
   src/backend/kernels/conv.cl \
   src/backend/kernels/depthwise.cl \
   src/backend/kernels/fold.cl \
   src/backend/kernels/gemm.cl \
+  src/backend/kernels/layer_norm.cl \
   src/backend/kernels/lrn.cl \
   src/backend/kernels/map.cl \
   src/backend/kernels/matmul.cl \
   src/backend/kernels/movement.cl \
   src/backend/kernels/pool.cl \
   src/backend/kernels/prelude.cl \
+  src/backend/kernels/random.cl \
   src/backend/kernels/reduce.cl \
+  src/backend/kernels/rows.cl \
   src/backend/kernels/scores.cl \
   src/backend/kernels/sum.cl \
   src/backend/kernels/window.cl

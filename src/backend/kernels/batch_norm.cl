@@ -17,7 +17,7 @@ FUNCTION void add_terms(float sums[SUMS][WIDTH], Index row, Index column, OPERAN
 FUNCTION void finish(const float* sums, Index column, OPERANDS) {
   const float drift = sums[0] / (float)SAMPLES;
   const float spread = sums[1] / (float)SAMPLES - drift * drift;
-  mean[column] = x[column] + drift;
+  mean[column] = GET(x + column) + drift;
   variance[column] = spread < 0.0f ? 0.0f : spread;
 }
 #endif

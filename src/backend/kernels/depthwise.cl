@@ -5,12 +5,14 @@
 
 #define MULTIPLIER (FILTERS / CHANNELS)
 
+#ifndef ENTRY_depthwise_grad_input
 // What WIDTH filters from `filter` on see at a tap of an output pixel.
-FUNCTION void load_tap(float* to, GLOBAL const float* x, Index pixel, Index tap, Index filter) {
+FUNCTION void load_tap(float* to, Index pixel, Index tap, Index filter, OPERANDS) {
   Index input;
   const bool real = find_input(pixel, tap, &input);
   load_or_zero(to, x, input * CHANNELS + DIV(filter, MULTIPLIER), real, WIDTH);
 }
+#endif
 
 #ifdef ENTRY_depthwise
 KERNEL(depthwise) {
@@ -23,8 +25,8 @@ KERNEL(depthwise) {
 #endif
   EACH_TAP(tap, TAPS) {
     float value[WIDTH];
-    load_tap(value, x, DIV(first, FILTERS), tap, filter);
-    EACH(lane, WIDTH) sum[lane] += value[lane] * w[(filter + lane) * TAPS + tap];
+    load_tap(value, DIV(first, FILTERS), tap, filter, PASS_OPERANDS);
+    EACH(lane, WIDTH) sum[lane] += value[lane] * GET(w + (filter + lane) * TAPS + tap);
   }
   store(y + first, sum, WIDTH);
 }
@@ -41,7 +43,7 @@ KERNEL(depthwise_grad_input) {
       Index output, tap;
       if (!find_output(DIV(first, CHANNELS), nth, &output, &tap)) continue;
       LOAD(gradient, dy + output * FILTERS + filter);
-      EACH(lane, WIDTH) sum[lane] += gradient[lane] * w[(filter + lane) * TAPS + tap];
+      EACH(lane, WIDTH) sum[lane] += gradient[lane] * GET(w + (filter + lane) * TAPS + tap);
     }
   }
   store(dx + first, sum, WIDTH);
@@ -53,12 +55,12 @@ KERNEL(depthwise_grad_input) {
 FUNCTION void add_terms(float sums[SUMS][WIDTH], Index row, Index column, OPERANDS) {
   const Index filter = MOD(column, FILTERS);
   float value[WIDTH];
-  load_tap(value, x, row, DIV(column, FILTERS), filter);
+  load_tap(value, row, DIV(column, FILTERS), filter, PASS_OPERANDS);
   LOAD(gradient, dy + row * FILTERS + filter);
   EACH(lane, WIDTH) sums[0][lane] += gradient[lane] * value[lane];
 }
 
 FUNCTION void finish(const float* sums, Index column, OPERANDS) {
-  dw[MOD(column, FILTERS) * TAPS + DIV(column, FILTERS)] = sums[0];
+  PUT(dw + MOD(column, FILTERS) * TAPS + DIV(column, FILTERS), sums[0]);
 }
 #endif

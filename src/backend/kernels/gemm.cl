@@ -41,13 +41,13 @@
   const int run_k = along_k ? fast : slow, run_side = along_k ? slow : fast; \
   const bool dealt = RUNS(tile, width) >= GROUP || LOCAL_ID < RUNS(tile, width)
 
-#define FETCH(next, from, find, corner, size, tile, width, along_k)                    \
-  EACH(i, TURNS(tile, width)) {                                                        \
-    PLACE_RUN(i, tile, width, along_k);                                                \
-    Index at;                                                                          \
-    const bool inside = size % tile == 0 || corner + run_side < size;                  \
-    const bool real = find(batch, corner + run_side, k + run_k, &at);                  \
-    load_or_zero(next[i], from, at, dealt & inside & (k + run_k < end) & real, width); \
+#define FETCH(next, from, find, corner, size, tile, width, along_k)                 \
+  EACH(i, TURNS(tile, width)) {                                                     \
+    PLACE_RUN(i, tile, width, along_k);                                             \
+    Index at;                                                                       \
+    const bool inside = size % tile == 0 || corner + run_side < size;               \
+    const bool real = find(batch, corner + run_side, k + run_k, &at);               \
+    load_or_zero(next[i], from, at, dealt& inside&(k + run_k < end) & real, width); \
   }
 
 #define STAGE(to, next, tile, width, along_k)                             \
@@ -121,7 +121,7 @@ KERNEL(gemm) {
     Index at;
     if (find_y(batch, m, n, &at) & (M % TILE_M == 0 || m < M) & (N % TILE_N == 0 || n < N)) {
 #ifdef BIASES
-      EACH(lane, Y_WIDTH) run[lane] += bias[MOD(batch * N, BIASES) + n + lane];
+      EACH(lane, Y_WIDTH) run[lane] += GET(bias + MOD(batch * N, BIASES) + n + lane);
 #endif
       store(y + split * Y_ELEMENTS + at, run, Y_WIDTH);
     }

@@ -2,10 +2,11 @@
 // times the sum of x^2 over the channels within REACH. A thread takes WIDTH channels; where the
 // loops unroll, their windows share loads.
 
-FUNCTION float divisor(GLOBAL const float* row, Index channel) {
+// `row` is where a row starts in x.
+FUNCTION float divisor(Index row, Index channel, OPERANDS) {
   float sum = 0.0f;
   for (int step = -REACH; step <= REACH; ++step) {
-    const float value = WITHIN(channel + step, CHANNELS) ? row[channel + step] : 0.0f;
+    const float value = WITHIN(channel + step, CHANNELS) ? GET(x + row + channel + step) : 0.0f;
     sum += value * value;
   }
   return BASE + GAIN * sum;
@@ -20,7 +21,9 @@ KERNEL(lrn) {
   TAKE_ELEMENTS;
   const Index channel = MOD(first, CHANNELS);
   LOAD(value, x + first);
-  EACH(lane, WIDTH) value[lane] *= power(divisor(x + first - channel, channel + lane), -BETA);
+  EACH(lane, WIDTH) {
+    value[lane] *= power(divisor(first - channel, channel + lane, PASS_OPERANDS), -BETA);
+  }
   store(y + first, value, WIDTH);
 }
 #endif
@@ -38,9 +41,9 @@ KERNEL(lrn_grad) {
   for (int j = -REACH; j < WIDTH + REACH; ++j) {
     const bool real = WITHIN(channel + j, CHANNELS);
     const Index at = real ? first + j : first;
-    const float s = divisor(x + first - channel, channel + j);
-    const float scaled = dy[at] * power(s, -BETA);
-    const float term = real ? scaled * x[at] / s : 0.0f;
+    const float s = divisor(first - channel, channel + j, PASS_OPERANDS);
+    const float scaled = GET(dy + at) * power(s, -BETA);
+    const float term = real ? scaled * GET(x + at) / s : 0.0f;
     EACH(lane, WIDTH) {
       if (j == lane) direct[lane] = scaled;
       if (j >= lane - REACH && j <= lane + REACH) through_sums[lane] += term;

@@ -67,7 +67,7 @@ class MapWriter {
       : map_(map),
         planner_(planner),
         count_(ElementCount(map.shape)),
-        width_(planner.Width(4, count_)) {}
+        width_(planner.Width(8, count_)) {}
 
   void Write() {
     const Expression& expression = map_.expression;
@@ -75,14 +75,14 @@ class MapWriter {
     for (size_t i = 0; i < expression.code.size(); ++i) {
       compute += fmt::format("const float v{} = {}; ", i, Value(expression.code[i]));
     }
-    Source source("map", {"map"});
+    Source source("map", {"random", "map"});
     for (const int input : inputs_) source.Input(fmt::format("in{}", input), input);
     std::string stores;
     const auto outputs = static_cast<int>(expression.results.size());
     for (int i = 0; i < outputs; ++i) {
       source.Output(fmt::format("out{}", i), i);
       compute += fmt::format("results[{}][lane] = v{}; ", i, expression.results[i]);
-      stores += fmt::format("store_run(out{0} + first, results[{0}], left); ", i);
+      stores += fmt::format("STORE_RUN(out{0} + first, results[{0}]) ", i);
     }
     source.Define("OUTPUTS", outputs)
         .DefineText("LOAD_RUNS", run_loads_)
@@ -103,19 +103,20 @@ class MapWriter {
   std::string Element(int input) {
     const bool is_new = inputs_.insert(input).second;
     const TensorType& type = planner_.signature().inputs[input];
-    if (type.elements() == 1) return fmt::format("(float)in{}[0]", input);
+    const auto single = [&](const std::string& at) {
+      return type.dtype == DType::kInt32 ? fmt::format("(float)in{}[{}]", input, at)
+                                         : fmt::format("GET(in{} + {})", input, at);
+    };
+    if (type.elements() == 1) return single("0");
     Shape steps = DenseStrides(type.shape);
     for (size_t axis = 0; axis < steps.size(); ++axis) {
       if (type.shape[axis] == 1) steps[axis] = 0;
     }
     const Strides strides(map_.shape, steps);
     const bool in_runs = strides.run() == count_ || strides.run() % width_ == 0;
-    if (!in_runs || type.dtype != DType::kFloat32) {
-      return fmt::format("(float)in{}[{}]", input, strides.Offset("i"));
-    }
+    if (!in_runs || type.dtype == DType::kInt32) return single(strides.Offset("i"));
     if (is_new) {
-      run_loads_ += fmt::format("float run{0}[WIDTH]; load_run(run{0}, in{0} + {1}, left); ", input,
-                                strides.Offset("first"));
+      run_loads_ += fmt::format("LOAD_RUN(run{0}, in{0} + {1}) ", input, strides.Offset("first"));
     }
     return fmt::format("run{}[lane]", input);
   }

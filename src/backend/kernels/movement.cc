@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backend/kernels/ops.h"
+#include "backend/kernels/tiling.h"
 #include "base/arithmetic.h"
 
 namespace lionet::kernels {
@@ -106,14 +107,51 @@ void PlanOp(const op::Gather& /*gather*/, Planner& planner) {
 
 void PlanOp(const op::GatherGrad& grad, Planner& planner) {
   const Shape& dy = planner.input(0);
-  planner.AddGroups(Source("gather_grad", {"movement"})
-                        .Define("N", dy[0])
-                        .Define("LENGTH", dy[1])
-                        .Define("WIDTH", planner.Width(dy[1]))
-                        .Input("dy", 0)
-                        .Input("indices", 1)
-                        .Output("dtable", 0),
-                    grad.rows, std::min(64, planner.GroupSize(2 * sizeof(int64_t))));
+  const int width = planner.Width(dy[1]);
+  const int64_t elements = grad.rows * dy[1];
+  // A small table, such as one of characters, has too few rows to fill the device, and each of them
+  // has a long chain of terms. Then the indices are cut into parts, which a second launch adds up.
+  constexpr int64_t kGroupsAUnit = 16;
+  constexpr int64_t kShortestPart = 256;
+  const int64_t wanted = std::min({kGroupsAUnit * planner.limits().compute_units / grad.rows,
+                                   dy[0] / kShortestPart, kMostScratchFloats / elements});
+  const int64_t part = CeilDiv(dy[0], std::max<int64_t>(wanted, 1));
+  const int64_t parts = CeilDiv(dy[0], part);
+  const auto group =
+      static_cast<int>(std::min<int64_t>(std::max<int64_t>(64, CeilPowerOfTwo(dy[1] / width)),
+                                         planner.GroupSize(2 * sizeof(int64_t))));
+  Source source = Source("gather_grad", {"movement"})
+                      .Define("N", dy[0])
+                      .Define("ROWS", grad.rows)
+                      .Define("PART", part)
+                      .Define("LENGTH", dy[1])
+                      .Define("WIDTH", width)
+                      .Input("dy", 0)
+                      .Input("indices", 1);
+  if (parts == 1) return planner.AddGroups(source.Output("dtable", 0), grad.rows, group);
+  const int64_t partials = planner.ReserveScratch(parts * elements);
+  planner.AddGroups(source.Scratch("dtable", partials), parts * grad.rows, group);
+  AddReduction(Source("reduce", {"sum", "reduce"})
+                   .Define("TERMS", parts)
+                   .Define("INNER", elements)
+                   .Scratch("x", partials)
+                   .Output("y", 0),
+               {parts, elements, elements}, planner);
+}
+
+void PlanOp(const op::Resample& /*resample*/, Planner& planner) {
+  const Shape& y = planner.output(0);
+  const int64_t count = ElementCount(y);
+  planner.AddElementwise(Source("resample", {"movement"})
+                             .Define("LENGTH", planner.input(0)[1])
+                             .Define("SIZE", y[1])
+                             .Define("INNER", y[2])
+                             .Define("TAPS", planner.input(2)[1])
+                             .Input("x", 0)
+                             .Input("starts", 1)
+                             .Input("weights", 2)
+                             .Output("y", 0),
+                         count, planner.Width(y[2], count));
 }
 
 void PlanOp(const op::Crop& crop, Planner& planner) {

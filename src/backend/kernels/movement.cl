@@ -1,4 +1,4 @@
-// Ops that move elements without changing them.
+// Ops that move elements about, and at most add them up.
 
 #ifdef ENTRY_copy
 // Element i goes from x[SOURCE(i)] to y[TARGET(i)]; runs of WIDTH stay together.
@@ -23,41 +23,43 @@ KERNEL(transpose) {
   const int fast = LOCAL_ID % TILE;
   for (int slow = LOCAL_ID / TILE; slow < TILE; slow += GROUP / TILE) {
     if (top + slow < ROWS && left + fast < COLUMNS) {
-      tile[slow][fast] = x[SOURCE(matrix) + (top + slow) * X_PITCH + left + fast];
+      tile[slow][fast] = GET(x + SOURCE(matrix) + (top + slow) * X_PITCH + left + fast);
     }
   }
   BARRIER;
   for (int slow = LOCAL_ID / TILE; slow < TILE; slow += GROUP / TILE) {
     if (top + fast < ROWS && left + slow < COLUMNS) {
-      y[TARGET(matrix) + (left + slow) * Y_PITCH + top + fast] = tile[fast][slow];
+      PUT(y + TARGET(matrix) + (left + slow) * Y_PITCH + top + fast, tile[fast][slow]);
     }
   }
 }
 #endif
 
 #ifdef ENTRY_gather
-// table [ROWS, LENGTH], indices [N] -> y [N, LENGTH].
+// table [ROWS, LENGTH], indices [N], ints or floats -> y [N, LENGTH].
 KERNEL(gather) {
   BIND_OPERANDS;
   TAKE_ELEMENTS;
-  const Index row = indices[DIV(first, LENGTH)];
-  const bool real = WITHIN(row, ROWS);
+  const Index n = DIV(first, LENGTH);
+  const bool real = indices[n] >= 0 && indices[n] < ROWS;
+  const Index row = real ? (Index)indices[n] : 0;
   float run[WIDTH];
-  load_or_zero(run, table, (real ? row : 0) * LENGTH + MOD(first, LENGTH), real, WIDTH);
+  load_or_zero(run, table, row * LENGTH + MOD(first, LENGTH), real, WIDTH);
   store(y + first, run, WIDTH);
 }
 #endif
 
 #ifdef ENTRY_gather_grad
-// dy [N, LENGTH], indices [N] -> dtable [rows, LENGTH], a group a row, in a fixed order and with no
-// atomics. Thread t searches indices t, t + GROUP, ... and notes the span that holds its matches;
-// then all threads walk those spans, each adding up its own columns.
+// dy [N, LENGTH], indices [N] -> dtable [parts, ROWS, LENGTH], each part from PART of the indices.
+// A group makes one row, in a fixed order and with no atomics. Thread t searches indices t, t +
+// GROUP, ... and notes the span that holds its matches; then all threads walk those spans, each
+// adding up its own columns.
 KERNEL(gather_grad) {
   BIND_OPERANDS;
   SHARED(Index, spans[GROUP][2]);
-  const Index row = GROUP_ID;
+  const Index row = MOD(GROUP_ID, ROWS), start = DIV(GROUP_ID, ROWS) * PART;
   Index begin = N, end = 0;
-  for (Index n = LOCAL_ID; n < N; n += GROUP) {
+  for (Index n = start + LOCAL_ID; n < LESSER(start + PART, N); n += GROUP) {
     if (indices[n] == row) begin = LESSER(begin, n), end = n + 1;
   }
   spans[LOCAL_ID][0] = begin, spans[LOCAL_ID][1] = end;
@@ -72,7 +74,7 @@ KERNEL(gather_grad) {
         EACH(lane, WIDTH) sum[lane] += term[lane];
       }
     }
-    store(dtable + row * LENGTH + column, sum, WIDTH);
+    store(dtable + GROUP_ID * LENGTH + column, sum, WIDTH);
   }
 }
 #endif
@@ -87,6 +89,25 @@ KERNEL(crop) {
   GLOBAL const float* cut = cuts + image * 3;
   const Index row = (Index)cut[0] + i;
   const Index column = (Index)cut[1] + (cut[2] != 0.0f ? COLUMNS - 1 - j : j);
-  y[first] = x[((image * CHANNELS + MOD(first, CHANNELS)) * X_ROWS + row) * X_COLUMNS + column];
+  const Index plane = image * CHANNELS + MOD(first, CHANNELS);
+  PUT(y + first, GET(x + (plane * X_ROWS + row) * X_COLUMNS + column));
+}
+#endif
+
+#ifdef ENTRY_resample
+// x [outer, LENGTH, INNER], starts [SIZE], weights [SIZE, TAPS] -> y [outer, SIZE, INNER].
+KERNEL(resample) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  const Index line = DIV(first, INNER), i = MOD(line, SIZE);
+  const Index start = (DIV(line, SIZE) * LENGTH + (Index)starts[i]) * INNER + MOD(first, INNER);
+  float sum[WIDTH] = {0.0f};
+  OVERLAPPED for (Index tap = 0; tap < TAPS; ++tap) {
+    const float weight = weights[i * TAPS + tap];
+    float value[WIDTH];
+    load_or_zero(value, x, start + tap * INNER, weight != 0.0f, WIDTH);
+    EACH(lane, WIDTH) sum[lane] += weight * value[lane];
+  }
+  store(y + first, sum, WIDTH);
 }
 #endif

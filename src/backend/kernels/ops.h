@@ -15,6 +15,7 @@ void PlanOp(const op::Concat& concat, Planner& planner);
 void PlanOp(const op::Gather& gather, Planner& planner);
 void PlanOp(const op::GatherGrad& grad, Planner& planner);
 void PlanOp(const op::Crop& crop, Planner& planner);
+void PlanOp(const op::Resample& resample, Planner& planner);
 
 // reduce.cc
 void PlanOp(const op::Sum& sum, Planner& planner);
@@ -36,6 +37,8 @@ void PlanOp(const op::Softmax& softmax, Planner& planner);
 void PlanOp(const op::SoftmaxLoss& loss, Planner& planner);
 void PlanOp(const op::LabelRank& rank, Planner& planner);
 void PlanOp(const op::TopK& top, Planner& planner);
+void PlanOp(const op::LayerNorm& norm, Planner& planner);
+void PlanOp(const op::LayerNormGrad& grad, Planner& planner);
 void PlanOp(const op::Lrn& lrn, Planner& planner);
 void PlanOp(const op::LrnGrad& grad, Planner& planner);
 
@@ -45,6 +48,10 @@ void PlanOp(const op::PoolGrad& grad, Planner& planner);
 void PlanOp(const op::Conv& conv, Planner& planner);
 void PlanOp(const op::ConvGradInput& grad, Planner& planner);
 void PlanOp(const op::ConvGradWeight& grad, Planner& planner);
+
+// attention.cc
+void PlanOp(const op::Attention& attention, Planner& planner);
+void PlanOp(const op::AttentionGrad& grad, Planner& planner);
 
 // gemm.cc
 void PlanOp(const op::MatMul& product, Planner& planner);

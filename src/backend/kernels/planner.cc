@@ -53,19 +53,19 @@ Source& Source::DefineByAxis(std::string_view name, const Shape& values) {
 
 Source& Source::Input(std::string_view name, int index, int64_t start) {
   names_.emplace_back(name);
-  operands_.push_back({Operand::Role::kInput, index, Bytes(start)});
+  operands_.push_back({Operand::Role::kInput, index, static_cast<uint64_t>(start)});
   return *this;
 }
 
 Source& Source::Output(std::string_view name, int index, int64_t start) {
   names_.emplace_back(name);
-  operands_.push_back({Operand::Role::kOutput, index, Bytes(start)});
+  operands_.push_back({Operand::Role::kOutput, index, static_cast<uint64_t>(start)});
   return *this;
 }
 
 Source& Source::Scratch(std::string_view name, int64_t start) {
   names_.emplace_back(name);
-  operands_.push_back({Operand::Role::kScratch, 0, Bytes(start)});
+  operands_.push_back({Operand::Role::kScratch, 0, static_cast<uint64_t>(start)});
   return *this;
 }
 
@@ -83,8 +83,16 @@ int Planner::Width(int64_t run) const {
   return static_cast<int>(std::gcd(run, std::min<int64_t>(aligned, 4)));
 }
 
+int Planner::Widest(int64_t run) const {
+  const auto holds_bf16 = [](const std::vector<TensorType>& types) {
+    return std::ranges::count(types, DType::kBfloat16, &TensorType::dtype) > 0;
+  };
+  const bool narrow = holds_bf16(signature_.inputs) || holds_bf16(signature_.outputs);
+  return narrow && run % 8 == 0 && Width(run) == 4 ? 8 : Width(run);
+}
+
 int Planner::Width(int64_t run, int64_t elements) const {
-  return elements < int64_t{kLargestGroup} * limits_.compute_units ? 1 : Width(run);
+  return elements < int64_t{kLargestGroup} * limits_.compute_units ? 1 : Widest(run);
 }
 
 int64_t Planner::ReserveScratch(int64_t floats) {
@@ -123,8 +131,16 @@ void Planner::Add(Source source, int64_t groups, int group_size) {
   text += EmbeddedFiles().at("prelude");
   for (const std::string_view file : source.files_) text += EmbeddedFiles().at(file);
   if (plan_.implementation.empty()) plan_.implementation = source.entry_;
+  for (Operand& operand : source.operands_)
+    operand.offset *= TensorType{{}, TypeOf(operand)}.bytes();
   plan_.launches.push_back(
       {std::move(text), source.entry_, groups, group_size, source.operands_, exact});
+}
+
+DType Planner::TypeOf(const Operand& operand) const {
+  if (operand.role == Operand::Role::kScratch) return DType::kFloat32;
+  const bool is_input = operand.role == Operand::Role::kInput;
+  return (is_input ? signature_.inputs : signature_.outputs)[operand.index].dtype;
 }
 
 std::string Planner::DeclareOperands(const Source& source) const {
@@ -134,10 +150,8 @@ std::string Planner::DeclareOperands(const Source& source) const {
   for (size_t i = 0; i < source.operands_.size(); ++i) {
     const Operand& operand = source.operands_[i];
     const bool is_input = operand.role == Operand::Role::kInput;
-    const auto& types = is_input ? signature_.inputs : signature_.outputs;
-    const bool whole =
-        operand.role != Operand::Role::kScratch && types[operand.index].dtype == DType::kInt32;
-    const std::string type = fmt::format("{}{}", is_input ? "const " : "", whole ? "int" : "float");
+    const std::string type =
+        fmt::format("{}{}", is_input ? "const " : "", TypeName(TypeOf(operand)));
     buffers.push_back(fmt::format("BUFFER({}, {})", type, source.names_[i]));
     bindings.push_back(fmt::format("BIND({}, {})", type, source.names_[i]));
     pointers.push_back(fmt::format("GLOBAL {}* {}", type, source.names_[i]));
@@ -185,6 +199,10 @@ Shape DenseStrides(const Shape& shape) {
   std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
                       std::multiplies());
   return strides;
+}
+
+std::string_view TypeName(DType dtype) {
+  return dtype == DType::kInt32 ? "int" : dtype == DType::kBfloat16 ? "Bf16" : "float";
 }
 
 std::string FloatLiteral(float value) {

@@ -39,7 +39,7 @@ class Source {
   std::string constants_;
   int64_t largest_constant_ = 0;
   std::vector<std::string> names_;
-  std::vector<Operand> operands_;
+  std::vector<Operand> operands_;  // Their offsets count elements as yet.
 };
 
 class Planner {
@@ -53,9 +53,11 @@ class Planner {
 
   // The largest group, a power of two, whose threads can each have so much local memory.
   int GroupSize(int64_t local_bytes_a_thread = 0) const;
-  // How many floats, 1, 2 or 4, can move at once in a tensor made of runs of this length.
+  // How many elements, 1, 2 or 4, can move at once in a tensor made of runs of this length.
   int Width(int64_t run) const;
-  // The same, but 1 where `elements` are so few that more threads are worth more.
+  // The same, or 8 where the op has a tensor in bfloat16, of which that is 16 bytes.
+  int Widest(int64_t run) const;
+  // Widest, but 1 where `elements` are so few that more threads are worth more.
   int Width(int64_t run, int64_t elements) const;
 
   // Returns where the floats start.
@@ -71,6 +73,7 @@ class Planner {
 
  private:
   void Add(Source source, int64_t groups, int group_size);
+  DType TypeOf(const Operand& operand) const;
   std::string DeclareOperands(const Source& source) const;
 
   const Signature& signature_;
@@ -101,6 +104,9 @@ int64_t FloorPowerOfTwo(int64_t value);
 int64_t CeilPowerOfTwo(int64_t value);
 
 Shape DenseStrides(const Shape& shape);
+
+// As the kernels name it.
+std::string_view TypeName(DType dtype);
 
 // Source text with exactly the bits of `value`.
 std::string FloatLiteral(float value);

@@ -68,7 +68,7 @@ KERNEL(pool_grad) {
 #if MODE == FIRST_MAXIMUM
       const float term = taps[at + lane] == tap ? gradient[lane] : 0.0f;
 #elif MODE == ALL_MAXIMA
-      const float term = x[first + lane] == y[at + lane] ? gradient[lane] : 0.0f;
+      const float term = GET(x + first + lane) == GET(y + at + lane) ? gradient[lane] : 0.0f;
 #else
       const float term = gradient[lane] * share(output);
 #endif

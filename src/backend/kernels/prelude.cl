@@ -6,6 +6,7 @@
 
 #ifdef __CUDACC__
 
+typedef unsigned short ushort;
 typedef unsigned int uint;
 typedef long long Int64;
 typedef unsigned long long UInt64;
@@ -20,6 +21,7 @@ typedef unsigned long long UInt64;
 #define GROUP_ID ((Index)blockIdx.x)
 #define THREAD_ID ((Index)blockIdx.x * (Index)blockDim.x + (Index)threadIdx.x)
 #define FLOAT_BITS(bits) __uint_as_float(bits)
+#define BITS_OF(number) __float_as_uint(number)
 #define ROTATE_LEFT(word, bits) __funnelshift_l(word, word, bits)
 #define BUFFER(type, name) type* RESTRICT name
 #define BIND(type, name)
@@ -39,10 +41,11 @@ typedef ulong UInt64;
 #define GROUP_ID ((Index)get_group_id(0))
 #define THREAD_ID ((Index)get_global_id(0))
 #define FLOAT_BITS(bits) as_float(bits)
+#define BITS_OF(number) as_uint(number)
 #define ROTATE_LEFT(word, bits) rotate(word, bits)
 // A buffer and a byte offset: drivers disagree on where a sub-buffer may start.
-#define BUFFER(type, name) __global type* RESTRICT name##_base, ulong name##_offset
-#define BIND(type, name) __global type* const name = name##_base + name##_offset / 4
+#define BUFFER(type, name) __global type *RESTRICT name##_base, ulong name##_offset
+#define BIND(type, name) __global type* const name = name##_base + name##_offset / sizeof(type)
 #if EXACT
 #pragma OPENCL FP_CONTRACT OFF
 #endif
@@ -93,41 +96,107 @@ typedef uint UIndex;
 #define OVERLAPPED _Pragma("unroll 1")
 #endif
 
-// Moves 1, 2 or 4 floats between registers and memory that is aligned to as many, in one access.
-#define DEFINE_MOVES(space, read, write)                               \
-  FUNCTION void read(float* to, space const float* from, int width) {  \
-    if (width == 4) {                                                  \
-      const float4 v = *(space const float4*)from;                     \
-      to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;              \
-    } else if (width == 2) {                                           \
-      const float2 v = *(space const float2*)from;                     \
-      to[0] = v.x, to[1] = v.y;                                        \
-    } else {                                                           \
-      to[0] = from[0];                                                 \
-    }                                                                  \
-  }                                                                    \
-  FUNCTION void write(space float* to, const float* from, int width) { \
-    if (width == 4) {                                                  \
-      float4 v;                                                        \
-      v.x = from[0], v.y = from[1], v.z = from[2], v.w = from[3];      \
-      *(space float4*)to = v;                                          \
-    } else if (width == 2) {                                           \
-      float2 v;                                                        \
-      v.x = from[0], v.y = from[1];                                    \
-      *(space float2*)to = v;                                          \
-    } else {                                                           \
-      to[0] = from[0];                                                 \
-    }                                                                  \
+// Moves 1, 2, 4 or 8 floats between registers and memory that is aligned to as many, or to 4.
+#define DEFINE_MOVES(space, read, write)                                                        \
+  FUNCTION void read(float* to, space const float* from, int width) {                           \
+    if (width >= 4) {                                                                           \
+      EACH(i, width / 4) {                                                                      \
+        const float4 v = ((space const float4*)from)[i];                                        \
+        to[4 * i] = v.x, to[4 * i + 1] = v.y, to[4 * i + 2] = v.z, to[4 * i + 3] = v.w;         \
+      }                                                                                         \
+    } else if (width == 2) {                                                                    \
+      const float2 v = *(space const float2*)from;                                              \
+      to[0] = v.x, to[1] = v.y;                                                                 \
+    } else {                                                                                    \
+      to[0] = from[0];                                                                          \
+    }                                                                                           \
+  }                                                                                             \
+  FUNCTION void write(space float* to, const float* from, int width) {                          \
+    if (width >= 4) {                                                                           \
+      EACH(i, width / 4) {                                                                      \
+        float4 v;                                                                               \
+        v.x = from[4 * i], v.y = from[4 * i + 1], v.z = from[4 * i + 2], v.w = from[4 * i + 3]; \
+        ((space float4*)to)[i] = v;                                                             \
+      }                                                                                         \
+    } else if (width == 2) {                                                                    \
+      float2 v;                                                                                 \
+      v.x = from[0], v.y = from[1];                                                             \
+      *(space float2*)to = v;                                                                   \
+    } else {                                                                                    \
+      to[0] = from[0];                                                                          \
+    }                                                                                           \
   }
-DEFINE_MOVES(GLOBAL, load, store)
+DEFINE_MOVES(GLOBAL, load_floats, store_floats)
 DEFINE_MOVES(LOCAL, load_local, store_local)
 
-FUNCTION void load_or_zero(float* to, GLOBAL const float* from, Index at, bool real, int width) {
-  to[0] = 0.0f;
-  if (width > 1) to[1] = 0.0f;
-  if (width > 2) to[2] = to[3] = 0.0f;
-  if (real) load(to, from + at, width);
+// Arithmetic is always float32, but a tensor may be stored as the upper 16 bits of each float. It
+// is a struct so that an access that does not go through the macros below cannot compile.
+typedef struct {
+  ushort bits;
+} Bf16;
+
+// To nearest, with ties to even.
+FUNCTION uint narrow(float number) {
+  const uint bits = BITS_OF(number);
+  return number != number ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
+
+FUNCTION float widen(uint bits) { return FLOAT_BITS(bits << 16); }
+
+// Moves 1, 2, 4 or 8 of them, aligned to as many, in one access.
+FUNCTION void load_narrow(float* to, GLOBAL const ushort* from, int width) {
+  uint pairs[4];
+  if (width == 8) {
+    const uint4 v = *(GLOBAL const uint4*)from;
+    pairs[0] = v.x, pairs[1] = v.y, pairs[2] = v.z, pairs[3] = v.w;
+  } else if (width == 4) {
+    const uint2 v = *(GLOBAL const uint2*)from;
+    pairs[0] = v.x, pairs[1] = v.y;
+  } else if (width == 2) {
+    pairs[0] = *(GLOBAL const uint*)from;
+  } else {
+    to[0] = widen(from[0]);
+  }
+  EACH(i, width / 2) to[2 * i] = widen(pairs[i]), to[2 * i + 1] = FLOAT_BITS(pairs[i] & ~0xffffu);
+}
+
+FUNCTION void store_narrow(GLOBAL ushort* to, const float* from, int width) {
+  uint pairs[4];
+  EACH(i, width / 2) pairs[i] = narrow(from[2 * i]) | narrow(from[2 * i + 1]) << 16;
+  if (width == 8) {
+    uint4 v;
+    v.x = pairs[0], v.y = pairs[1], v.z = pairs[2], v.w = pairs[3];
+    *(GLOBAL uint4*)to = v;
+  } else if (width == 4) {
+    uint2 v;
+    v.x = pairs[0], v.y = pairs[1];
+    *(GLOBAL uint2*)to = v;
+  } else if (width == 2) {
+    *(GLOBAL uint*)to = pairs[0];
+  } else {
+    to[0] = (ushort)narrow(from[0]);
+  }
+}
+
+// These take a pointer to global memory of either type; OpenCL C cannot overload a function.
+#define IS_NARROW(pointer) (sizeof(*(pointer)) == 2)
+#define load(to, from, width)                                             \
+  (IS_NARROW(from) ? load_narrow(to, (GLOBAL const ushort*)(from), width) \
+                   : load_floats(to, (GLOBAL const float*)(from), width))
+#define store(to, from, width)                                     \
+  (IS_NARROW(to) ? store_narrow((GLOBAL ushort*)(to), from, width) \
+                 : store_floats((GLOBAL float*)(to), from, width))
+#define GET(from) \
+  (IS_NARROW(from) ? widen(*(GLOBAL const ushort*)(from)) : *(GLOBAL const float*)(from))
+#define PUT(to, number)                                                   \
+  (IS_NARROW(to) ? (void)(*(GLOBAL ushort*)(to) = (ushort)narrow(number)) \
+                 : (void)(*(GLOBAL float*)(to) = (number)))
+
+#define load_or_zero(to, from, at, real, width) \
+  do {                                          \
+    EACH(zeroed, width)(to)[zeroed] = 0.0f;     \
+    if (real) load(to, (from) + (at), width);   \
+  } while (0)
 
 // Declares `name`, the WIDTH floats at `from`.
 #define LOAD(name, from) \

@@ -20,15 +20,16 @@ constexpr int64_t kMostTerms = 1024;
 // lie, for the second launch, and negative for the first.
 void AddStage(const Source& terms, const Reduction& reduction, int64_t partials, Planner& planner) {
   const int64_t rows = reduction.rows;
-  const int width = planner.Width(reduction.run);
+  const int width = planner.Widest(reduction.run);
   const int64_t most = planner.GroupSize(int64_t{sizeof(float)} * reduction.sums * width);
   const int64_t across = reduction.columns / width;
   const int64_t wanted_down = CeilDiv(kThreadsAUnit * planner.limits().compute_units, across);
 
   // A group reads at least a 32-byte sector of a row, and a whole line where that leaves it enough
   // threads down the rows to finish in one launch, or cannot finish in one anyway.
-  const auto lanes_for = [&](int64_t floats) {
-    return std::min(most, CeilPowerOfTwo(std::min(reduction.run, floats) / width));
+  const auto lanes_for = [&](int64_t words) {
+    const int64_t elements = width > 4 ? 2 * words : words;
+    return std::min(most, CeilPowerOfTwo(std::min(reduction.run, elements) / width));
   };
   const auto finishes = [&](int64_t lanes) { return rows <= most / lanes * kTermsALaunch; };
   const bool narrow = partials >= 0 || (!finishes(lanes_for(32)) && finishes(lanes_for(8)));

@@ -1,4 +1,5 @@
-// The plans of the ops that work along each row of a matrix: scores.cl and lrn.cl.
+// The plans of the ops that work along each row of a matrix: scores.cl, layer_norm.cl and
+// lrn.cl.
 #include <algorithm>
 #include <cmath>
 
@@ -8,16 +9,25 @@
 namespace lionet::kernels {
 namespace {
 
-void AddScoreKernel(Source source, Planner& planner) {
+// For a kernel that follows rows.cl, on the rows of input 0.
+void AddRowKernel(Source source, Planner& planner) {
   const int64_t rows = planner.input(0)[0];
-  const int64_t classes = planner.input(0)[1];
-  // A thread reads classes / lanes scores, and then one value from each lane.
+  const int64_t length = planner.input(0)[1];
+  // A thread reads length / lanes elements, and then one value from each lane.
   const int64_t most = planner.GroupSize(sizeof(float));
-  const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(classes)));
+  const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(length)));
   const int64_t lanes = std::min(most, FloorPowerOfTwo(root * 2));
   const int64_t group_rows = std::max<int64_t>(std::min<int64_t>(most, 64) / lanes, 1);
-  source.Define("ROWS", rows).Define("CLASSES", classes).Define("LANES", lanes).Input("scores", 0);
+  source.Define("ROWS", rows).Define("LENGTH", length).Define("LANES", lanes);
   planner.AddGroups(source, CeilDiv(rows, group_rows), static_cast<int>(group_rows * lanes));
+}
+
+Source ScoreSource(std::string_view entry) {
+  return Source(entry, {"rows", "scores"}).Input("scores", 0);
+}
+
+Source LayerNormSource(std::string_view entry, const Planner& planner) {
+  return Source(entry, {"rows", "layer_norm"}).Define("WIDTH", planner.Width(planner.input(0)[1]));
 }
 
 void AddLrnKernel(Source source, const op::Lrn& lrn, Planner& planner) {
@@ -33,24 +43,49 @@ void AddLrnKernel(Source source, const op::Lrn& lrn, Planner& planner) {
 }  // namespace
 
 void PlanOp(const op::Softmax& /*softmax*/, Planner& planner) {
-  AddScoreKernel(Source("softmax", {"scores"}).Define("WITH_LOSS", 0).Output("p", 0), planner);
+  AddRowKernel(ScoreSource("softmax").Output("p", 0), planner);
 }
 
-void PlanOp(const op::SoftmaxLoss& /*loss*/, Planner& planner) {
-  AddScoreKernel(Source("softmax", {"scores"})
-                     .Define("WITH_LOSS")
-                     .Input("labels", 1)
-                     .Output("loss", 0)
-                     .Output("p", 1),
-                 planner);
+void PlanOp(const op::SoftmaxLoss& loss, Planner& planner) {
+  Source source = ScoreSource("softmax_loss").Input("labels", 1);
+  source.Output("loss", 0).Output("peaks", 1).Output("totals", 2);
+  if (loss.smoothing > 0) source.DefineFloat("SMOOTHING", loss.smoothing);
+  AddRowKernel(source, planner);
 }
 
 void PlanOp(const op::LabelRank& /*rank*/, Planner& planner) {
-  AddScoreKernel(Source("label_rank", {"scores"}).Input("labels", 1).Output("rank", 0), planner);
+  AddRowKernel(ScoreSource("label_rank").Input("labels", 1).Output("rank", 0), planner);
 }
 
 void PlanOp(const op::TopK& top, Planner& planner) {
-  AddScoreKernel(Source("top_k", {"scores"}).Define("PLACES", top.k).Output("classes", 0), planner);
+  AddRowKernel(ScoreSource("top_k").Define("PLACES", top.k).Output("classes", 0), planner);
+}
+
+void PlanOp(const op::LayerNorm& norm, Planner& planner) {
+  AddRowKernel(LayerNormSource("layer_norm", planner)
+                   .DefineFloat("EPSILON", norm.epsilon)
+                   .Input("x", 0)
+                   .Input("scale", 1)
+                   .Input("shift", 2)
+                   .Output("y", 0)
+                   .Output("mean", 1)
+                   .Output("gain", 2),
+               planner);
+}
+
+void PlanOp(const op::LayerNormGrad& /*grad*/, Planner& planner) {
+  const Shape& x = planner.input(0);
+  const auto reading = [](Source source) {
+    return source.Input("dy", 0).Input("x", 1).Input("mean", 3).Input("gain", 4);
+  };
+  AddRowKernel(
+      reading(LayerNormSource("layer_norm_grad", planner)).Input("scale", 2).Output("dx", 0),
+      planner);
+  AddReduction(reading(Source("reduce", {"layer_norm", "reduce"}))
+                   .Define("LENGTH", x[1])
+                   .Output("dscale", 1)
+                   .Output("dshift", 2),
+               {x[0], x[1], x[1], 2}, planner);
 }
 
 void PlanOp(const op::Lrn& lrn, Planner& planner) {

@@ -1,48 +1,41 @@
-// Ops on each row of scores [ROWS, CLASSES]. LANES threads share a row, and a group holds several.
+// Ops on each row of scores [ROWS, LENGTH], after rows.cl.
 
-// Threads past the last row repeat it, as all must reach the barriers, and write nothing.
-#define TAKE_ROW                                                     \
-  SHARED(float, cells[GROUP]);                                       \
-  const int lane = LOCAL_ID % LANES;                                 \
-  const Index dealt = GROUP_ID * (GROUP / LANES) + LOCAL_ID / LANES; \
-  const bool writes = dealt < ROWS;                                  \
-  const Index row = writes ? dealt : ROWS - 1;                       \
-  GLOBAL const float* score = scores + row * CLASSES
+#define SCORE(c) GET(scores + row * LENGTH + (c))
+#define EACH_CLASS(c) OVERLAPPED for (Index c = lane; c < LENGTH; c += LANES)
 
-#define EACH_CLASS(c) OVERLAPPED for (Index c = lane; c < CLASSES; c += LANES)
-
-// The largest, or the sum, of the values of a row's threads; each of them gets it.
-FUNCTION float combine(float value, bool largest, LOCAL float* cells) {
-#if LANES > 1
-  cells[LOCAL_ID] = value;
-  BARRIER;
-  LOCAL const float* values = cells + LOCAL_ID / LANES * LANES;
-  value = values[0];
-  OVERLAPPED for (int i = 1; i < LANES; ++i) {
-    value = largest ? fmax(value, values[i]) : value + values[i];
-  }
-  BARRIER;
-#endif
-  return value;
-}
+// Declares the row's greatest score and the sum of exp(score - top).
+#define FIND_TOP_AND_TOTAL                    \
+  float top = MINUS_INFINITY, total = 0.0f;   \
+  EACH_CLASS(c) top = fmax(top, SCORE(c));    \
+  top = combine(top, true, cells);            \
+  EACH_CLASS(c) total += exp(SCORE(c) - top); \
+  total = combine(total, false, cells)
 
 #ifdef ENTRY_softmax
-// p = softmax(scores); WITH_LOSS, also the cross-entropy against labels.
 KERNEL(softmax) {
   BIND_OPERANDS;
   TAKE_ROW;
-  float top = MINUS_INFINITY, total = 0.0f;
-  EACH_CLASS(c) top = fmax(top, score[c]);
-  top = combine(top, true, cells);
-  EACH_CLASS(c) total += exp(score[c] - top);
-  total = combine(total, false, cells);
+  FIND_TOP_AND_TOTAL;
   if (writes) {
     const float share = 1.0f / total;
-    EACH_CLASS(c) p[row * CLASSES + c] = exp(score[c] - top) * share;
-#if WITH_LOSS
-    if (lane == 0) loss[row] = log(total) + (top - score[labels[row]]);
-#endif
+    EACH_CLASS(c) p[row * LENGTH + c] = exp(SCORE(c) - top) * share;
   }
+}
+#endif
+
+#ifdef ENTRY_softmax_loss
+KERNEL(softmax_loss) {
+  BIND_OPERANDS;
+  TAKE_ROW;
+  FIND_TOP_AND_TOTAL;
+  float below = top - SCORE(labels[row]);
+#ifdef SMOOTHING
+  float all_below = 0.0f;
+  EACH_CLASS(c) all_below += top - SCORE(c);
+  all_below = combine(all_below, false, cells);
+  below = (1.0f - SMOOTHING) * below + SMOOTHING * (all_below / (float)LENGTH);
+#endif
+  if (writes && lane == 0) loss[row] = log(total) + below, peaks[row] = top, totals[row] = total;
 }
 #endif
 
@@ -51,9 +44,9 @@ KERNEL(label_rank) {
   BIND_OPERANDS;
   TAKE_ROW;
   const Index label = labels[row];
-  const float own = score[label];
+  const float own = SCORE(label);
   Index ahead = 0;
-  EACH_CLASS(c) ahead += score[c] > own || (score[c] == own && c > label);
+  EACH_CLASS(c) ahead += SCORE(c) > own || (SCORE(c) == own && c > label);
   const float total = combine((float)ahead, false, cells);
   if (writes && lane == 0) rank[row] = total;
 }
@@ -64,12 +57,12 @@ KERNEL(label_rank) {
 KERNEL(top_k) {
   BIND_OPERANDS;
   TAKE_ROW;
-  float last_score = -MINUS_INFINITY, last_class = (float)CLASSES;
+  float last_score = -MINUS_INFINITY, last_class = (float)LENGTH;
 #pragma unroll 1
   for (Index place = 0; place < PLACES; ++place) {
     float best_score = MINUS_INFINITY, best_class = -1.0f;
     EACH_CLASS(c) {
-      const float value = fmax(score[c], MINUS_INFINITY);
+      const float value = fmax(SCORE(c), MINUS_INFINITY);
       const bool later = value < last_score || (value == last_score && (float)c < last_class);
       if (later && value >= best_score) best_score = value, best_class = (float)c;
     }

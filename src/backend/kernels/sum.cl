@@ -7,8 +7,8 @@ FUNCTION void add_terms(float sums[SUMS][WIDTH], Index row, Index column, OPERAN
 
 FUNCTION void finish(const float* sums, Index column, OPERANDS) {
 #ifdef BIASES
-  y[column] = sums[0] + bias[MOD(column, BIASES)];
+  PUT(y + column, sums[0] + GET(bias + MOD(column, BIASES)));
 #else
-  y[column] = sums[0];
+  PUT(y + column, sums[0]);
 #endif
 }

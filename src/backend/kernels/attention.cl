@@ -1,0 +1,272 @@
+// Attention and its gradient, after random.cl, on qkv [STEPS, BATCH, 3, HEADS, DEPTH]. Scores exist
+// only a tile at a time, and the gradient makes them again from each query's log_sum.
+//
+// A group owns TILE steps of one head of one sequence, as queries or as keys, and walks over tiles
+// of the other side. Its threads form a square. Each holds 4 x 4 of a tile of scores, and 4 x 4 of
+// every chunk of TILE features of the result. No two groups write to one place.
+
+#define SIDE (TILE / 4)
+#define CHUNKS CEIL_DIV(DEPTH, TILE)
+#define TILES CEIL_DIV(STEPS, TILE)
+// The gap spreads the rows of a tile in local memory over the banks.
+#define PITCH (TILE + 4)
+
+// This thread's rows among the group's own, its rows of the other side, and its first feature.
+#define OWN(i) (LOCAL_ID / SIDE * 4 + (i))
+#define OTHER(j) (LOCAL_ID % SIDE + (j)*SIDE)
+#define FEATURE(chunk) ((chunk)*TILE + LOCAL_ID % SIDE * 4)
+
+// Where a step of this head starts in y and, for part 0, 1 or 2, in qkv; and its log_sum.
+#define Y_STEP ((Index)BATCH * HEADS * DEPTH)
+#define IN_Y(step) ((step)*Y_STEP + (sequence * HEADS + head) * DEPTH)
+#define IN_QKV(part, step) ((step)*3 * Y_STEP + ((sequence * 3 + (part)) * HEADS + head) * DEPTH)
+#define IN_STATISTICS(step) ((sequence * HEADS + head) * STEPS + LESSER(step, STEPS - 1))
+
+#if IS_GPU
+#define EACH_CHUNK(chunk) EACH(chunk, CHUNKS)
+#define EACH_FOURTH(i, end) _Pragma("unroll 4") for (int i = 0; i < (end); i += 4)
+#else
+#define EACH_CHUNK(chunk) _Pragma("unroll 1") for (int chunk = 0; chunk < CHUNKS; ++chunk)
+#define EACH_FOURTH(i, end) _Pragma("unroll 1") for (int i = 0; i < (end); i += 4)
+#endif
+
+// TILE steps of one head, `pitch` apart, of which those from `count` on are read as zeros.
+typedef struct {
+  GLOBAL const ELEMENT* start;
+  Index pitch, count;
+} Steps;
+
+FUNCTION Steps steps(GLOBAL const ELEMENT* start, Index pitch, Index count) {
+  Steps result;
+  result.start = start, result.pitch = pitch, result.count = count;
+  return result;
+}
+
+#define QUERIES(from) steps(qkv + IN_QKV(0, from), 3 * Y_STEP, STEPS - (from))
+#define KEYS(from) steps(qkv + IN_QKV(1, from), 3 * Y_STEP, length - (from))
+#define VALUES(from) steps(qkv + IN_QKV(2, from), 3 * Y_STEP, length - (from))
+#define GRADIENTS(from) steps(dy + IN_Y(from), Y_STEP, STEPS - (from))
+
+FUNCTION void stage(LOCAL float* tile, Steps from, int chunk) {
+  OVERLAPPED for (int turn = 0; turn < 16 / WIDTH; ++turn) {
+    const int cell = (turn * GROUP + LOCAL_ID) * WIDTH, row = cell / TILE, column = cell % TILE;
+    const int feature = chunk * TILE + column;
+    float run[WIDTH];
+    load_or_zero(run, from.start, row * from.pitch + feature, row < from.count && feature < DEPTH,
+                 WIDTH);
+    store_local(tile + row * PITCH + column, run, WIDTH);
+  }
+}
+
+// This function and the next two begin with a barrier, as the tiles a and b may still be in use.
+// products[i][j] = own[OWN(i)] . other[OTHER(j)]
+FUNCTION void dots(float products[4][4], Steps own, Steps other, LOCAL float* a, LOCAL float* b) {
+  EACH(i, 4) EACH(j, 4) products[i][j] = 0.0f;
+#pragma unroll 1
+  for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+    BARRIER;
+    stage(a, own, chunk);
+    stage(b, other, chunk);
+    BARRIER;
+    EACH_FOURTH(d, LESSER(TILE, DEPTH)) {
+      float as[4][4], bs[4][4];
+      EACH(i, 4) load_local(as[i], a + OWN(i) * PITCH + d, 4);
+      EACH(j, 4) load_local(bs[j], b + OTHER(j) * PITCH + d, 4);
+      EACH(e, 4) EACH(i, 4) EACH(j, 4) products[i][j] += as[i][e] * bs[j][e];
+    }
+  }
+}
+
+// Adds to each own row the rows of `other`, by the weights that the row's threads hold.
+FUNCTION void mix(float sums[CHUNKS][4][4], float weights[4][4], Steps other, LOCAL float* a,
+                  LOCAL float* b) {
+  BARRIER;
+  EACH(i, 4) EACH(j, 4) a[OWN(i) * PITCH + OTHER(j)] = weights[i][j];
+  EACH_CHUNK(chunk) {
+    stage(b, other, chunk);
+    BARRIER;
+    EACH_FOURTH(row, TILE) {
+      float as[4][4], bs[4][4];
+      EACH(i, 4) load_local(as[i], a + OWN(i) * PITCH + row, 4);
+      EACH(j, 4) load_local(bs[j], b + (row + j) * PITCH + FEATURE(0), 4);
+      EACH(j, 4) EACH(i, 4) EACH(e, 4) sums[chunk][i][e] += as[i][j] * bs[j][e];
+    }
+    BARRIER;
+  }
+}
+
+// Replaces each own row's value by the largest, or the sum, over the row's threads.
+FUNCTION void combine(float values[4], bool largest, LOCAL float* a) {
+  BARRIER;
+  EACH(i, 4) a[OWN(i) * PITCH + OTHER(0)] = values[i];
+  BARRIER;
+  EACH(i, 4) {
+    LOCAL const float* row = a + OWN(i) * PITCH;
+    values[i] = row[0];
+    OVERLAPPED for (int t = 1; t < SIDE; ++t) {
+      values[i] = largest ? fmax(values[i], row[t]) : values[i] + row[t];
+    }
+  }
+}
+
+// Stores the first `count` own rows.
+FUNCTION void store_rows(GLOBAL ELEMENT* to, Index pitch, Index count, float sums[CHUNKS][4][4]) {
+  EACH_CHUNK(chunk) EACH(i, 4) EACH(run, 4 / WIDTH) {
+    const int feature = FEATURE(chunk) + run * WIDTH;
+    if (OWN(i) < count && feature < DEPTH) {
+      store(to + OWN(i) * pitch + feature, sums[chunk][i] + run * WIDTH, WIDTH);
+    }
+  }
+}
+
+#define DECLARE_SUMS(name)  \
+  float name[CHUNKS][4][4]; \
+  EACH_CHUNK(chunk) EACH(i, 4) EACH(e, 4) name[chunk][i][e] = 0.0f
+
+#if MASKED
+#define LENGTH_OF(sequence) ((Index)fmin(fmax((float)lengths[sequence], 1.0f), (float)STEPS))
+#else
+#define LENGTH_OF(sequence) STEPS
+#endif
+
+// Under a causal mask the last queries and the first keys have most to do, so they start first.
+#define TAKE_TILE(backwards)                                      \
+  SHARED(float, a[TILE * PITCH]);                                 \
+  SHARED(float, b[TILE * PITCH]);                                 \
+  const Index head = MOD(GROUP_ID, HEADS);                        \
+  const Index sequence = MOD(DIV(GROUP_ID, HEADS), BATCH);        \
+  const Index turn = DIV(GROUP_ID, HEADS * BATCH);                \
+  const Index own = (backwards ? TILES - 1 - turn : turn) * TILE; \
+  const Index length = LENGTH_OF(sequence)
+
+#define SEES(query, key) ((key) < length && (!CAUSAL || (key) <= (query)))
+#define SEES_MORE(other) SEES(own + TILE - 1, other)
+
+#ifdef DROPOUT
+#define KEEP(query, key)                                               \
+  (draw((uint)counter[0] ^ STREAM_LOW, (uint)counter[1] ^ STREAM_HIGH, \
+        ((uint)head * STEPS + (uint)(query)) * STEPS + (uint)(key),    \
+        (uint)counter[2] + (uint)sequence) < DROPOUT                   \
+       ? 0.0f                                                          \
+       : 1.0f / (1.0f - DROPOUT))
+#else
+#define KEEP(query, key) 1.0f
+#endif
+
+#ifdef ENTRY_attention
+// A query's sums are kept relative to its greatest score so far, and shrink when that rises.
+KERNEL(attention) {
+  BIND_OPERANDS;
+  TAKE_TILE(true);
+  DECLARE_SUMS(sums);
+  float peak[4], total[4];
+  EACH(i, 4) peak[i] = MINUS_INFINITY, total[i] = 0.0f;
+  Index other = 0;
+#pragma unroll 1
+  do {
+    float s[4][4], higher[4];
+    dots(s, QUERIES(own), KEYS(other), a, b);
+    EACH(i, 4) {
+      higher[i] = peak[i];
+      EACH(j, 4) {
+        s[i][j] = SEES(own + OWN(i), other + OTHER(j)) ? s[i][j] * SCALE : MINUS_INFINITY;
+        higher[i] = fmax(higher[i], s[i][j]);
+      }
+    }
+    combine(higher, true, a);
+    EACH(i, 4) {
+      const float shrink = exp(peak[i] - higher[i]);
+      peak[i] = higher[i], total[i] *= shrink;
+      EACH_CHUNK(chunk) EACH(e, 4) sums[chunk][i][e] *= shrink;
+      EACH(j, 4) {
+        const float p = exp(s[i][j] - peak[i]);
+        total[i] += p;
+        s[i][j] = p * KEEP(own + OWN(i), other + OTHER(j));
+      }
+    }
+    mix(sums, s, VALUES(other), a, b);
+    other += TILE;
+  } while (SEES_MORE(other));
+
+  combine(total, false, a);
+  EACH(i, 4) {
+    const float share = 1.0f / total[i];
+    EACH_CHUNK(chunk) EACH(e, 4) sums[chunk][i][e] *= share;
+    if (OTHER(0) == 0 && own + OWN(i) < STEPS) {
+      log_sum[IN_STATISTICS(own + OWN(i))] = peak[i] + log(total[i]);
+    }
+  }
+  store_rows(y + IN_Y(own), Y_STEP, STEPS - own, sums);
+}
+#endif
+
+#ifdef ENTRY_attention_grad_queries
+// Also leaves each query's dy . y in `deltas`, for the next kernel.
+KERNEL(attention_grad_queries) {
+  BIND_OPERANDS;
+  TAKE_TILE(true);
+  float delta[4], level[4];
+  EACH(i, 4) {
+    const Index query = LESSER(own + OWN(i), STEPS - 1);
+    level[i] = log_sum[IN_STATISTICS(query)], delta[i] = 0.0f;
+    for (int feature = OTHER(0) * WIDTH; feature < DEPTH; feature += SIDE * WIDTH) {
+      LOAD(gradient, dy + IN_Y(query) + feature);
+      LOAD(value, y + IN_Y(query) + feature);
+      EACH(lane, WIDTH) delta[i] += gradient[lane] * value[lane];
+    }
+  }
+  combine(delta, false, a);
+  EACH(i, 4) {
+    if (OTHER(0) == 0 && own + OWN(i) < STEPS) deltas[IN_STATISTICS(own + OWN(i))] = delta[i];
+  }
+
+  DECLARE_SUMS(dq);
+  Index other = 0;
+#pragma unroll 1
+  do {
+    float s[4][4], ds[4][4];
+    dots(s, QUERIES(own), KEYS(other), a, b);
+    dots(ds, GRADIENTS(own), VALUES(other), a, b);
+    EACH(i, 4) EACH(j, 4) {
+      const Index query = own + OWN(i), key = other + OTHER(j);
+      const float p = query < STEPS && SEES(query, key) ? exp(s[i][j] * SCALE - level[i]) : 0.0f;
+      ds[i][j] = SCALE * p * (KEEP(query, key) * ds[i][j] - delta[i]);
+    }
+    mix(dq, ds, KEYS(other), a, b);
+    other += TILE;
+  } while (SEES_MORE(other));
+  store_rows(dqkv + IN_QKV(0, own), 3 * Y_STEP, STEPS - own, dq);
+}
+#endif
+
+#ifdef ENTRY_attention_grad_keys
+KERNEL(attention_grad_keys) {
+  BIND_OPERANDS;
+  TAKE_TILE(false);
+  DECLARE_SUMS(dk);
+  DECLARE_SUMS(dv);
+  Index other = CAUSAL ? own : 0;
+#pragma unroll 1
+  do {
+    float s[4][4], ds[4][4];
+    dots(s, KEYS(own), QUERIES(other), a, b);
+    dots(ds, VALUES(own), GRADIENTS(other), a, b);
+    EACH(j, 4) {
+      const Index query = other + OTHER(j);
+      const float level = log_sum[IN_STATISTICS(query)], delta = deltas[IN_STATISTICS(query)];
+      EACH(i, 4) {
+        const Index key = own + OWN(i);
+        const float p = query < STEPS && SEES(query, key) ? exp(s[i][j] * SCALE - level) : 0.0f;
+        const float keep = KEEP(query, key);
+        ds[i][j] = SCALE * p * (keep * ds[i][j] - delta);
+        s[i][j] = p * keep;
+      }
+    }
+    mix(dv, s, GRADIENTS(other), a, b);
+    mix(dk, ds, QUERIES(other), a, b);
+    other += TILE;
+  } while (other < (own < length ? STEPS : 0));
+  store_rows(dqkv + IN_QKV(1, own), 3 * Y_STEP, STEPS - own, dk);
+  store_rows(dqkv + IN_QKV(2, own), 3 * Y_STEP, STEPS - own, dv);
+}
+#endif
