@@ -12,8 +12,8 @@
 #include "cli/command.h"
 #include "cli/job_options.h"
 #include "driver/cluster.h"
-#include "driver/origin.h"
 #include "driver/load_job.h"
+#include "driver/origin.h"
 #include "driver/plan.h"
 #include "driver/reports.h"
 #include "job/site.h"
@@ -49,7 +49,7 @@ void PrintProfile(const wire::Done& done, const std::string& device) {
 void BenchJob(const Arguments& given) {
   const Stopwatch watch;
   const RunOptions& run = given.run;
-  const Job job = LoadJob(run);
+  const Job job = LoadJob(run, Task::kBench);
   const Model model(job, {Task::kBench, ChooseTopology(job, run, Task::kBench)});
   Cluster cluster(model, run);
   {

@@ -26,6 +26,7 @@ constexpr int kDefaultTimeout = 120;
 
 struct Settings {
   std::optional<std::string> device;
+  std::optional<std::string> precision;
   std::vector<std::string> ops;
   std::optional<int> timeout;
 };
@@ -34,9 +35,9 @@ struct Settings {
 class Child {
  public:
   Child(const Settings& settings, size_t first) {
-    std::vector<std::string> words = {"lionet", "selftest-child",
-                                      "--device=" + settings.device.value_or("auto"),
-                                      fmt::format("--first={}", first)};
+    std::vector<std::string> words = {
+        "lionet", "selftest-child", "--device=" + settings.device.value_or("auto"),
+        "--precision=" + settings.precision.value_or("fp32"), fmt::format("--first={}", first)};
     for (const std::string& op : settings.ops) words.push_back("--op=" + op);
     std::vector<char*> argv(words.size() + 1);
     std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
@@ -176,6 +177,7 @@ int Run(const Settings& settings) {
 std::function<int()> Define(Options& options) {
   const auto settings = std::make_shared<Settings>();
   options.Text("--device", settings->device, "cpu, cuda[:N], opencl[:N] or auto (the default)");
+  options.Text("--precision", settings->precision, "fp32 (the default) or bf16");
   options.Repeated("--op", settings->ops, "Check only this op, as the report names it; repeatable");
   options.Integer("--timeout", settings->timeout, 1, 86400,
                   fmt::format("Seconds after which a case counts as hung ({})", kDefaultTimeout));

@@ -1,4 +1,6 @@
 liblionet_la_SOURCES += \
+  src/graph/precision.cc \
+  src/graph/precision.h \
   src/runtime/backend.cc \
   src/runtime/device.cc \
   src/runtime/devices.cc \
@@ -29,4 +31,5 @@ test_lionet_test_SOURCES += \
   test/backend/op_reference_estimate.h \
   test/backend/op_table_test.cc
 
-test_lionet_test_SOURCES += test/runtime/runtime_test.cc
+liblionet_la_SOURCES += src/runtime/cross_check.cc src/runtime/cross_check.h
+test_lionet_test_SOURCES += test/runtime/bf16_test.cc test/runtime/runtime_test.cc

@@ -86,6 +86,10 @@ DeviceChoice ChooseDevice(const std::string& request, int turn) {
 }
 
 std::unique_ptr<Backend> OpenDevice(const DeviceInfo& device, const BackendOptions& options) {
+  if (options.precision == Precision::kBf16 && device.kind != "cuda") {
+    throw BadInput("{} has no bf16, which needs --device cuda; use --precision fp32",
+                   Describe(device));
+  }
   return Provider(device.kind).open(device.index, options);
 }
 

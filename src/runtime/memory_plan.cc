@@ -90,7 +90,7 @@ bool MemoryPlan::CanWriteInPlace(const Output& output) const {
 bool MemoryPlan::CanOverwrite(int position, ValueId input, ValueId output) const {
   const Node& node = graph_.nodes[position];
   return node.AsMap() != nullptr && last_reads_[input] == position &&
-         graph_.types[input].dtype == DType::kFloat32 &&
+         graph_.types[input].dtype == graph_.types[output].dtype &&
          graph_.types[input].bytes() == graph_.types[output].bytes();
 }
 

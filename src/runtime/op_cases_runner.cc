@@ -1,44 +1,56 @@
 #include "runtime/op_cases_runner.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <span>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "graph/precision.h"
 
 namespace lionet {
 namespace {
 
-constexpr uint64_t kWord = sizeof(uint32_t);
+// Memory is handled in the 16 bits of the narrowest element.
+constexpr uint64_t kWord = sizeof(uint16_t);
 constexpr uint64_t kGuardBytes = 4 * kAlignment;
-// A NaN that no arithmetic makes, and as an integer far outside any table.
-constexpr uint32_t kPoison = 0x7FC5A5A5;
+// Alone or twice over, a NaN that no arithmetic makes, and as an integer far outside any table.
+constexpr uint16_t kPoison = 0x7FC5;
 
-uint32_t Encode(double value, DType dtype) {
-  return dtype == DType::kInt32 ? std::bit_cast<uint32_t>(static_cast<int32_t>(value))
-                                : std::bit_cast<uint32_t>(static_cast<float>(value));
+using Pair = std::array<uint16_t, 2>;
+
+// Returns where the next element goes.
+uint16_t* Encode(double value, DType dtype, uint16_t* to) {
+  if (dtype == DType::kBfloat16) return std::fill_n(to, 1, ToBf16(static_cast<float>(value)));
+  const auto words = dtype == DType::kInt32 ? std::bit_cast<Pair>(static_cast<int32_t>(value))
+                                            : std::bit_cast<Pair>(static_cast<float>(value));
+  return std::ranges::copy(words, to).out;
 }
 
-double Decode(uint32_t word, DType dtype) {
-  if (dtype == DType::kInt32) return std::bit_cast<int32_t>(word);
-  return std::bit_cast<float>(word);
+double Decode(std::span<const uint16_t> words, DType dtype) {
+  if (dtype == DType::kBfloat16) return FromBf16(words[0]);
+  const Pair pair = {words[0], words[1]};
+  if (dtype == DType::kInt32) return std::bit_cast<int32_t>(pair);
+  return std::bit_cast<float>(pair);
 }
 
 ptrdiff_t Words(uint64_t bytes) { return static_cast<ptrdiff_t>(CeilDiv(bytes, kWord)); }
 
 }  // namespace
 
-CaseRunner::CaseRunner(Backend& backend, const OpCase& op_case)
+CaseRunner::CaseRunner(Backend& backend, const OpCase& op_case, Signature signature)
     : backend_(backend),
       title_(op_case.Title()),
-      signature_(op_case.MakeSignature()),
+      signature_(std::move(signature)),
       kernel_(backend.Prepare(signature_)) {
   for (const HostTensor& input : op_case.MakeInputs()) {
-    AddRegion(fmt::format("input {}", regions_.size()), op_case.offset, input.type.bytes(), false);
+    const TensorType& type = signature_.inputs[regions_.size()];
+    AddRegion(fmt::format("input {}", regions_.size()), op_case.offset, type, false);
     Region& region = regions_.back();
-    std::ranges::transform(input.values, region.initial.begin() + Words(region.view.offset),
-                           [&](double value) { return Encode(value, input.type.dtype); });
+    uint16_t* next = &region.initial[Words(region.view.offset)];
+    for (const double value : input.values) next = Encode(value, type.dtype, next);
     arguments_.inputs.push_back(region.view);
   }
   for (int i = 0; i < std::ssize(signature_.outputs); ++i) {
@@ -47,13 +59,14 @@ CaseRunner::CaseRunner(Backend& backend, const OpCase& op_case)
       region = op_case.in_place.at(i);
       regions_[region].writable = true;
     } else {
-      AddRegion(fmt::format("output {}", i), op_case.offset, signature_.outputs[i].bytes(), true);
+      AddRegion(fmt::format("output {}", i), op_case.offset, signature_.outputs[i], true);
     }
     output_regions_.push_back(region);
     arguments_.outputs.push_back(regions_[region].view);
   }
   if (kernel_->scratch_bytes() > 0) {
-    AddRegion("the scratch", 0, kernel_->scratch_bytes(), true);
+    const auto floats = static_cast<int64_t>(CeilDiv(kernel_->scratch_bytes(), sizeof(float)));
+    AddRegion("the scratch", 0, {{floats}}, true);
     arguments_.scratch = regions_.back().view;
   }
 }
@@ -66,45 +79,55 @@ std::vector<HostTensor> CaseRunner::Run(Launch launch) {
   }
   work();
 
-  std::vector<std::vector<uint32_t>> contents;
+  std::vector<std::vector<uint16_t>> contents;
   contents.reserve(regions_.size());
   for (const Region& region : regions_) contents.push_back(ReadAndCheck(region));
   std::vector<HostTensor> outputs;
   for (size_t i = 0; i < output_regions_.size(); ++i) {
     HostTensor& output = outputs.emplace_back(HostTensor{signature_.outputs[i], {}});
-    for (const uint32_t word : contents[output_regions_[i]]) {
-      if (word == kPoison) {
+    const std::span<const uint16_t> words = contents[output_regions_[i]];
+    const ptrdiff_t size = Words(regions_[output_regions_[i]].element_bytes);
+    for (ptrdiff_t at = 0; at < std::ssize(words); at += size) {
+      const std::span<const uint16_t> element = words.subspan(at, size);
+      if (std::ranges::count(element, kPoison) == size) {
         throw RunFailed(
             "{}: element {} of output {} was not written, or comes from memory that is "
             "no input",
             title_, output.values.size(), i);
       }
-      output.values.push_back(Decode(word, output.type.dtype));
+      output.values.push_back(Decode(element, output.type.dtype));
     }
   }
   return outputs;
 }
 
-void CaseRunner::AddRegion(const std::string& name, uint64_t offset, uint64_t bytes,
+void CaseRunner::AddRegion(const std::string& name, uint64_t offset, const TensorType& type,
                            bool writable) {
-  const ptrdiff_t words = Words(kGuardBytes + offset + bytes + kGuardBytes);
+  const ptrdiff_t words = Words(kGuardBytes + offset + type.bytes() + kGuardBytes);
   const Allocation memory = backend_.Allocate(words * kWord);
-  regions_.push_back({name, memory, memory.buffer().View(kGuardBytes + offset, bytes),
-                      std::vector<uint32_t>(words, kPoison), writable});
+  regions_.push_back({name, memory, memory.buffer().View(kGuardBytes + offset, type.bytes()),
+                      type.bytes() / type.elements(), std::vector<uint16_t>(words, kPoison),
+                      writable});
 }
 
-std::vector<uint32_t> CaseRunner::ReadAndCheck(const Region& region) {
-  std::vector<uint32_t> words(region.initial.size());
+std::vector<uint16_t> CaseRunner::ReadAndCheck(const Region& region) {
+  std::vector<uint16_t> words(region.initial.size());
   backend_.Download(region.memory.buffer(), std::as_writable_bytes(std::span(words)));
+  const ptrdiff_t size = Words(region.element_bytes);
   const ptrdiff_t begin = Words(region.view.offset);
   const ptrdiff_t end = begin + Words(region.view.size);
-  for (ptrdiff_t i = 0; i < std::ssize(words); ++i) {
-    const bool inside = i >= begin && i < end;
-    if (words[i] != region.initial[i] && !(inside && region.writable)) {
-      throw RunFailed("{}: the kernel wrote to element {} of {}, which {}", title_, i - begin,
-                      region.name, inside ? "is read-only" : fmt::format("has {}", end - begin));
-    }
-  }
+  const auto require_unchanged = [&](ptrdiff_t from, ptrdiff_t to, const std::string& which) {
+    const auto last = words.begin() + to;
+    const auto changed =
+        std::mismatch(words.begin() + from, last, region.initial.begin() + from).first;
+    if (changed == last) return;
+    throw RunFailed("{}: the kernel wrote to element {} of {}, which {}", title_,
+                    (changed - words.begin()) / size - begin / size, region.name, which);
+  };
+  const std::string extent = fmt::format("has {}", (end - begin) / size);
+  require_unchanged(0, begin, extent);
+  if (!region.writable) require_unchanged(begin, end, "is read-only");
+  require_unchanged(end, std::ssize(words), extent);
   return {words.begin() + begin, words.begin() + end};
 }
 

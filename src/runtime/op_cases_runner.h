@@ -16,7 +16,10 @@ class CaseRunner {
   enum class Launch { kDirect, kCaptured };
 
   // Prepares the kernel and allocates its buffers. `backend` outlives the runner.
-  CaseRunner(Backend& backend, const OpCase& op_case);
+  CaseRunner(Backend& backend, const OpCase& op_case)
+      : CaseRunner(backend, op_case, op_case.MakeSignature()) {}
+  // With the types of `signature`, to which the case's inputs are rounded.
+  CaseRunner(Backend& backend, const OpCase& op_case, Signature signature);
 
   // Returns the outputs. Each run starts from the case's inputs, with NaNs in the outputs, in the
   // scratch and in guard bytes round every buffer. Throws if the kernel changes an input or a
@@ -31,13 +34,14 @@ class CaseRunner {
     std::string name;
     Allocation memory;
     Buffer view;
-    std::vector<uint32_t> initial;  // The whole allocation.
+    uint64_t element_bytes = 0;
+    std::vector<uint16_t> initial;  // The whole allocation.
     bool writable = false;
   };
 
-  void AddRegion(const std::string& name, uint64_t offset, uint64_t bytes, bool writable);
-  // Returns the words of the region's buffer.
-  std::vector<uint32_t> ReadAndCheck(const Region& region);
+  void AddRegion(const std::string& name, uint64_t offset, const TensorType& type, bool writable);
+  // Returns the region's buffer, 16 bits at a time.
+  std::vector<uint16_t> ReadAndCheck(const Region& region);
 
   Backend& backend_;
   std::string title_;

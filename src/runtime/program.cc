@@ -8,23 +8,32 @@
 
 #include "base/fail.h"
 #include "base/stopwatch.h"
+#include "graph/precision.h"
 
 namespace lionet {
 namespace {
 
-std::unique_ptr<Kernel> PrepareKernel(Device& device, const Graph& graph, const MemoryPlan& plan,
-                                      const Node& node) {
+Signature MakeSignature(const Graph& graph, const MemoryPlan& plan, const Node& node) {
   Signature signature{*node.As<Op>(), graph.Types(node.inputs), graph.Types(node.outputs)};
   for (const auto* values : {&node.inputs, &node.outputs}) {
     for (const ValueId value : *values) {
       signature.alignment = std::gcd(signature.alignment, plan.address(value).offset);
     }
   }
+  return signature;
+}
+
+std::unique_ptr<Kernel> PrepareKernel(Device& device, const Signature& signature,
+                                      const Node& node) {
   try {
     return device.Prepare(signature);
   } catch (const Error& error) {
     throw Error(error.kind(), fmt::format("layer '{}': {}", node.scope.layer, error.what()));
   }
+}
+
+Graph InPrecision(const Graph& graph, Precision precision) {
+  return precision == Precision::kBf16 ? NarrowToBf16(graph) : graph;
 }
 
 // Seconds a call, from enough calls in one capture to hide the cost of launching and waiting.
@@ -46,21 +55,28 @@ double TimeRepeated(Backend& backend, const std::function<void()>& enqueue) {
 
 }  // namespace
 
-Program::Program(Device& device, const Graph& graph) : device_(device) { Compile(graph); }
+Program::Program(Device& device, const Graph& graph) : device_(device) {
+  Compile(InPrecision(graph, device.backend().precision()));
+}
 
 void Program::Compile(const Graph& graph) {
-  Device& device = device_;
   MemoryPlan plan(graph);
+  std::vector<Signature> signatures;
+  for (const Node& node : graph.nodes) {
+    if (node.As<Op>() != nullptr) signatures.push_back(MakeSignature(graph, plan, node));
+  }
+  device_.Anticipate(signatures);
   std::vector<std::unique_ptr<Kernel>> kernels(graph.nodes.size());
   std::vector<uint64_t> scratch_bytes(graph.nodes.size());
+  auto signature = signatures.begin();
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     if (graph.nodes[position].As<Op>() == nullptr) continue;
-    kernels[position] = PrepareKernel(device, graph, plan, graph.nodes[position]);
+    kernels[position] = PrepareKernel(device_, *signature++, graph.nodes[position]);
     scratch_bytes[position] = kernels[position]->scratch_bytes();
   }
-  plan.PlanArenas(scratch_bytes, device.backend().info().largest_allocation);
-  for (const uint64_t bytes : plan.arena_bytes()) arenas_.push_back(device.Allocate(bytes));
-  constants_ = device.Allocate(plan.constant_bytes());
+  plan.PlanArenas(scratch_bytes, device_.backend().info().largest_allocation);
+  for (const uint64_t bytes : plan.arena_bytes()) arenas_.push_back(device_.Allocate(bytes));
+  constants_ = device_.Allocate(plan.constant_bytes());
   AddSteps(graph, plan, std::move(kernels));
 }
 
@@ -212,9 +228,10 @@ std::function<void()> Capture(Device& device, Program& program, const Blocks& bl
   };
 }
 
-uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation, Precision /*precision*/) {
-  MemoryPlan plan(graph);
-  plan.PlanArenas(std::vector<uint64_t>(graph.nodes.size()), largest_allocation);
+uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation, Precision precision) {
+  const Graph planned = InPrecision(graph, precision);
+  MemoryPlan plan(planned);
+  plan.PlanArenas(std::vector<uint64_t>(planned.nodes.size()), largest_allocation);
   return std::accumulate(plan.arena_bytes().begin(), plan.arena_bytes().end(),
                          plan.constant_bytes());
 }

@@ -10,6 +10,8 @@ liblionet_cuda_la_SOURCES += \
   src/backend/cuda/downloader.cc \
   src/backend/cuda/downloader.h \
   src/backend/cuda/family.h \
+  src/backend/cuda/fused_attention.cc \
+  src/backend/cuda/fused_attention.h \
   src/backend/cuda/nccl_collective.h \
   src/backend/cuda/provider.cc \
   src/backend/cuda/shared_kernels.cc \

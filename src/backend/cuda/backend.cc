@@ -6,6 +6,7 @@
 
 #include "backend/cuda/capture.h"
 #include "backend/cuda/nccl_collective.h"
+#include "backend/kernels/attention.h"
 #include "base/build_info.h"
 #include "base/text.h"
 
@@ -18,9 +19,13 @@ constexpr bool kSyncAfterEachKernel = true;
 constexpr bool kSyncAfterEachKernel = false;
 #endif
 
-[[maybe_unused]] bool CudnnIsWanted() {
+bool CudnnIsWanted() {
+#ifdef HAVE_CUDNN
   const char* setting = std::getenv("LIONET_CUDNN");
   return setting == nullptr || std::string_view(setting) != "0";
+#else
+  return false;
+#endif
 }
 
 Stream MakeStreamOn(int device) {
@@ -45,7 +50,8 @@ Signature BiasSignature(const Signature& conv) {
                                    {.op = Operator::kAdd, .operands = {0, 1}}},
                           .draws = {},
                           .results = {2}};
-  return {op::Map{y, sum}, {{y}, {{1, filters}}}, {{y}}, conv.alignment};
+  const DType dtype = conv.outputs[0].dtype;
+  return {op::Map{y, sum}, {{y, dtype}, {{1, filters}, dtype}}, {{y, dtype}}, conv.alignment};
 }
 
 // A convolution without its bias, and then the bias added in place.
@@ -73,7 +79,7 @@ class ThenBias : public Kernel {
 // What Prepare hands out: a kernel that may be enqueued whichever device the thread last used.
 class BoundKernel : public Kernel {
  public:
-  BoundKernel(const CudaBackend& backend, std::string_view op, std::unique_ptr<Kernel> kernel)
+  BoundKernel(const CudaBackend& backend, std::string_view op, std::shared_ptr<Kernel> kernel)
       : backend_(backend), op_(op), kernel_(std::move(kernel)) {}
 
   void Enqueue(const Arguments& arguments) override {
@@ -90,7 +96,7 @@ class BoundKernel : public Kernel {
  private:
   const CudaBackend& backend_;
   std::string_view op_;
-  std::unique_ptr<Kernel> kernel_;
+  std::shared_ptr<Kernel> kernel_;
 };
 
 }  // namespace
@@ -112,7 +118,9 @@ CudaBackend::CudaBackend(DeviceInfo info, const cudaDeviceProp& device,
       downloader_(stream_.get()),
       shared_(device, stream_.get(), options.cache_folder),
       tuner_(stream_.get(), options,
-             fmt::format("Lionet {}, {}, {}", Version(), info_.name, Libraries())) {}
+             fmt::format("Lionet {}, {}, {}", Version(), info_.name, Libraries())),
+      attention_(stream_.get(), shared_,
+                 [this](const Signature& signature) { return CudnnCandidates(signature); }) {}
 
 // The members' memory and code must outlast the work that uses them.
 CudaBackend::~CudaBackend() {
@@ -120,7 +128,31 @@ CudaBackend::~CudaBackend() {
   cudaStreamSynchronize(stream_.get());
 }
 
+void CudaBackend::Anticipate(std::span<const Signature> signatures) {
+  std::vector<Signature> wanted;
+  for (const Signature& signature : signatures) {
+    if (Tuner::LibraryWillDo(signature) || MayFuse(signature)) continue;
+    wanted.push_back(signature);
+    if (ConvolutionOf(signature.op) != nullptr && signature.inputs.size() == 3) {
+      wanted.push_back(BiasSignature(signature));
+    }
+  }
+  shared_.Anticipate(wanted);
+}
+
+// cuDNN's gradient adds with atomics, unless it may hold the whole matrix of scores.
+bool CudaBackend::MayFuse(const Signature& signature) const {
+  return kernels::AttentionOf(signature.op) != nullptr && IsBf16(signature) &&
+         signature.alignment >= 16 && !options_.deterministic && CudnnIsWanted();
+}
+
 std::unique_ptr<Kernel> CudaBackend::Prepare(const Signature& signature) {
+  if (MayFuse(signature)) {
+    Select();
+    if (auto fused = attention_.Prepare(signature)) {
+      return std::make_unique<BoundKernel>(*this, OpName(signature.op), std::move(fused));
+    }
+  }
   return Choose(signature, Families(signature));
 }
 
@@ -155,7 +187,8 @@ std::vector<Candidate> CudaBackend::CudnnCandidates([[maybe_unused]] const Signa
 #ifdef HAVE_CUDNN
   if (CudnnIsWanted()) {
     if (!cudnn_) cudnn_.emplace(stream_.get(), options_);
-    return cudnn_->Candidates(signature);
+    return ConvolutionOf(signature.op) != nullptr ? cudnn_->Candidates(signature)
+                                                  : cudnn_->AttentionCandidates(signature);
   }
 #endif
   return {};

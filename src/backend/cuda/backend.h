@@ -11,6 +11,7 @@
 #include "backend/cuda/cublas.h"
 #include "backend/cuda/cudnn.h"
 #include "backend/cuda/downloader.h"
+#include "backend/cuda/fused_attention.h"
 #include "backend/cuda/shared_kernels.h"
 #include "backend/cuda/tuner.h"
 #include "backend/cuda/uploader.h"
@@ -28,6 +29,8 @@ class CudaBackend : public Backend {
   CudaBackend& operator=(const CudaBackend&) = delete;
 
   const DeviceInfo& info() const override { return info_; }
+  Precision precision() const override { return options_.precision; }
+  void Anticipate(std::span<const Signature> signatures) override;
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override;
   Allocation Allocate(uint64_t bytes) override;
   void Upload(std::span<const std::byte> from, Buffer to) override;
@@ -49,6 +52,7 @@ class CudaBackend : public Backend {
   cudaStream_t Select() const;
 
  private:
+  bool MayFuse(const Signature& signature) const;
   std::vector<Candidate> CudnnCandidates(const Signature& signature);
   std::vector<Candidate> CudnnThenBias(const Signature& signature);
 
@@ -58,10 +62,12 @@ class CudaBackend : public Backend {
   Uploader uploader_;
   Downloader downloader_;
   SharedKernels shared_;
-  Tuner tuner_;
   // Each library starts when it is first needed.
   std::optional<Cublas> cublas_;
   std::optional<Cudnn> cudnn_;
+  // These hold the libraries' kernels, and so go before the libraries do.
+  Tuner tuner_;
+  FusedAttention attention_;
 };
 
 }  // namespace lionet::cuda

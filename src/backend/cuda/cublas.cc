@@ -24,11 +24,13 @@ void CheckCublas(cublasStatus_t status, std::string_view action = "describe a ma
 }
 
 // cuBLASLt is column-major, so it sees the transpose of what is stored.
-Layout MakeLayout(const Shape& shape) {
+Layout MakeLayout(const TensorType& type) {
+  const Shape& shape = type.shape;
+  const cudaDataType element = type.dtype == DType::kBfloat16 ? CUDA_R_16BF : CUDA_R_32F;
   const int64_t rows = shape.back();
   const int64_t columns = shape[shape.size() - 2];
   cublasLtMatrixLayout_t handle = nullptr;
-  CheckCublas(cublasLtMatrixLayoutCreate(&handle, CUDA_R_32F, rows, columns, rows));
+  CheckCublas(cublasLtMatrixLayoutCreate(&handle, element, rows, columns, rows));
   Layout layout(handle);
   const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
     CheckCublas(cublasLtMatrixLayoutSetAttribute(handle, name, &value, sizeof(value)));
@@ -40,7 +42,7 @@ Layout MakeLayout(const Shape& shape) {
   return layout;
 }
 
-Preference MakePreference(uint64_t alignment) {
+Preference MakePreference(const Signature& signature) {
   cublasLtMatmulPreference_t handle = nullptr;
   CheckCublas(cublasLtMatmulPreferenceCreate(&handle));
   Preference preference(handle);
@@ -51,7 +53,12 @@ Preference MakePreference(uint64_t alignment) {
   for (const auto name :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-    set(name, static_cast<uint32_t>(alignment));
+    set(name, static_cast<uint32_t>(signature.alignment));
+  }
+  if (signature.outputs[0].dtype == DType::kBfloat16) {
+    // The other schemes round the partial sums of a split product to the result's type.
+    set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+        uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }
   return preference;
 }
@@ -59,9 +66,9 @@ Preference MakePreference(uint64_t alignment) {
 // y = a b as cuBLASLt computes it: y' = b' a', with the bias running down each column of y'.
 struct Product {
   Product(const Signature& signature, Precision precision)
-      : a(MakeLayout(signature.inputs[0].shape)),
-        b(MakeLayout(signature.inputs[1].shape)),
-        y(MakeLayout(signature.outputs[0].shape)) {
+      : a(MakeLayout(signature.inputs[0])),
+        b(MakeLayout(signature.inputs[1])),
+        y(MakeLayout(signature.outputs[0])) {
     const auto compute =
         precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     cublasLtMatmulDesc_t handle = nullptr;
@@ -146,8 +153,7 @@ std::vector<Candidate> Cublas::Candidates(const Signature& signature) const {
   int count = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       handle_.get(), product->operation.get(), product->b.get(), product->a.get(), product->y.get(),
-      product->y.get(), MakePreference(signature.alignment).get(), kMaxCandidates, choices.data(),
-      &count);
+      product->y.get(), MakePreference(signature).get(), kMaxCandidates, choices.data(), &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
   CheckCublas(status, "choose a matrix product");
   std::vector<Candidate> candidates;

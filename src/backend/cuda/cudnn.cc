@@ -3,12 +3,14 @@
 
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
+#include <glog/logging.h>
 
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
 #include "backend/cuda/status.h"
+#include "backend/kernels/attention.h"
 
 namespace lionet::cuda {
 namespace {
@@ -16,14 +18,58 @@ namespace {
 namespace fe = cudnn_frontend;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-// A tensor's id in a graph is this, or for an input this plus 1 plus its index.
-constexpr int64_t kOutputId = 1;
+using Role = kernels::Operand::Role;
+
 // Engines that ask for more are not worth their memory.
 constexpr int64_t kMaxWorkspace = int64_t{1} << 30;
 
 void CheckCudnn(cudnnStatus_t status, std::string_view action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   throw RunFailed("cuDNN could not {}: {}", action, cudnnGetErrorString(status));
+}
+
+// A graph, and where its tensors lie among a kernel's arguments.
+class BoundGraph : public fe::graph::Graph {
+ public:
+  explicit BoundGraph(const Signature& signature)
+      : alignment_(static_cast<int64_t>(std::min<uint64_t>(signature.alignment, 16))) {
+    set_io_data_type(IsBf16(signature) ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+  }
+
+  Tensor Input(fe::graph::Tensor_attributes layout, int index, uint64_t offset = 0) {
+    Bind(layout, {Role::kInput, index, offset});
+    return tensor(layout);
+  }
+
+  void Output(const Tensor& result, const fe::graph::Tensor_attributes& layout, int index,
+              uint64_t offset = 0) {
+    result->set_output(true).set_dim(layout.get_dim()).set_stride(layout.get_stride());
+    Bind(*result, {Role::kOutput, index, offset});
+  }
+
+  std::unordered_map<int64_t, void*> Addresses(const Arguments& arguments) const {
+    std::unordered_map<int64_t, void*> addresses;
+    int64_t id = 0;
+    for (const kernels::Operand& operand : operands_)
+      addresses[++id] = Address(operand.In(arguments));
+    return addresses;
+  }
+
+ private:
+  void Bind(fe::graph::Tensor_attributes& attributes, const kernels::Operand& operand) {
+    operands_.push_back(operand);
+    attributes.set_uid(std::ssize(operands_));
+    attributes.set_alignment(alignment_);
+  }
+
+  int64_t alignment_;
+  std::vector<kernels::Operand> operands_;  // By id, from 1.
+};
+
+fe::graph::Tensor_attributes Layout(const Shape& sizes, const Shape& strides) {
+  return fe::graph::Tensor_attributes().set_dim(sizes).set_stride(strides);
 }
 
 // cuDNN has 2 or 3 spatial axes, so a single one gets another, of this value, before it.
@@ -33,8 +79,7 @@ Shape Spatial(Shape values, int64_t neutral) {
 }
 
 // cuDNN names the axes N, C, S... whatever their order in memory, which the strides give.
-void Describe(fe::graph::Tensor_attributes& tensor, const Shape& shape, int64_t id,
-              uint64_t alignment) {
+fe::graph::Tensor_attributes ImageLayout(const Shape& shape) {
   Shape sizes = Spatial({shape.begin() + 1, shape.end() - 1}, 1);
   sizes.insert(sizes.begin(), {shape.front(), shape.back()});
   Shape strides(sizes.size(), 1);
@@ -44,8 +89,7 @@ void Describe(fe::graph::Tensor_attributes& tensor, const Shape& shape, int64_t 
     stride *= sizes[axis];
   }
   strides[0] = stride;
-  tensor.set_dim(sizes).set_stride(strides).set_uid(id);
-  tensor.set_alignment(static_cast<int64_t>(std::min<uint64_t>(alignment, 16)));
+  return Layout(sizes, strides);
 }
 
 // cuDNN infers the groups from the channels of the image and of the filters.
@@ -58,19 +102,14 @@ Attributes Geometry(const op::Conv& conv) {
       .set_dilation(Spatial(conv.window.dilation, 1));
 }
 
-std::shared_ptr<fe::graph::Graph> MakeGraph(const Signature& signature) {
-  auto graph = std::make_shared<fe::graph::Graph>();
-  graph->set_io_data_type(fe::DataType_t::FLOAT)
-      .set_intermediate_data_type(fe::DataType_t::FLOAT)
-      .set_compute_data_type(fe::DataType_t::FLOAT);
+std::shared_ptr<BoundGraph> ConvolutionGraph(const Signature& signature) {
+  auto graph = std::make_shared<BoundGraph>(signature);
   const Shape& output_shape = signature.outputs[0].shape;
   std::vector<Tensor> in;
   for (const TensorType& type : signature.inputs) {
     Shape shape = type.shape;
     shape.insert(shape.begin(), output_shape.size() - shape.size(), 1);  // For a bias.
-    fe::graph::Tensor_attributes tensor;
-    Describe(tensor, shape, kOutputId + 1 + std::ssize(in), signature.alignment);
-    in.push_back(graph->tensor(tensor));
+    in.push_back(graph->Input(ImageLayout(shape), static_cast<int>(in.size())));
   }
 
   const op::Conv& conv = *ConvolutionOf(signature.op);
@@ -86,7 +125,70 @@ std::shared_ptr<fe::graph::Graph> MakeGraph(const Signature& signature) {
     output = graph->pointwise(output, in[2],
                               fe::graph::Pointwise_attributes().set_mode(fe::PointwiseMode_t::ADD));
   }
-  Describe(output->set_output(true), output_shape, kOutputId, signature.alignment);
+  graph->Output(output, ImageLayout(output_shape), 0);
+  return graph;
+}
+
+// The scale, the masks and the dropout. The inputs from `first` on are an AttentionSetup's.
+template <typename Attributes>
+Attributes AttentionSettings(const op::Attention& attention, int64_t sequences, int first,
+                             BoundGraph& graph) {
+  const auto numbers = [&](int index, int64_t count, fe::DataType_t type) {
+    return graph.Input(Layout({count, 1, 1, 1}, {1, 1, 1, 1}).set_data_type(type), first + index);
+  };
+  Attributes settings;
+  settings.set_name("attention").set_attn_scale(attention.scale).set_causal_mask(attention.causal);
+  if (attention.masked) {
+    settings.set_padding_mask(true);
+    settings.set_seq_len_q(numbers(0, sequences, fe::DataType_t::INT32));
+    settings.set_seq_len_kv(numbers(1, sequences, fe::DataType_t::INT32));
+  }
+  if (attention.dropout > 0) {
+    const Tensor seed = numbers(2, 1, fe::DataType_t::INT64);
+    settings.set_dropout(attention.dropout, seed, numbers(3, 1, fe::DataType_t::INT64));
+  }
+  return settings;
+}
+
+// cuDNN names the axes N, H, T, D. By their strides, q, k and v are read where they lie in qkv.
+std::shared_ptr<BoundGraph> AttentionGraph(const Signature& signature) {
+  auto graph = std::make_shared<BoundGraph>(signature);
+  const op::Attention& attention = *kernels::AttentionOf(signature.op);
+  const int at = kernels::QkvIndex(signature.op);
+  const Shape& qkv = signature.inputs[at].shape;
+  const int64_t steps = qkv[0];
+  const int64_t sequences = qkv[1];
+  const int64_t heads = qkv[3];
+  const int64_t depth = qkv[4];
+  const auto side_by_side = [&](int64_t parts) {
+    const int64_t row = parts * heads * depth;
+    return Layout({sequences, heads, steps, depth}, {row, depth, sequences * row, 1});
+  };
+  const auto log_sum = Layout({sequences, heads, steps, 1}, {heads * steps, steps, 1, 1})
+                           .set_data_type(fe::DataType_t::FLOAT);
+  const uint64_t part_bytes = heads * depth * sizeof(uint16_t);
+  const Tensor q = graph->Input(side_by_side(3), at);
+  const Tensor k = graph->Input(side_by_side(3), at, part_bytes);
+  const Tensor v = graph->Input(side_by_side(3), at, 2 * part_bytes);
+
+  if (std::holds_alternative<op::Attention>(signature.op)) {
+    auto settings =
+        AttentionSettings<fe::graph::SDPA_attributes>(attention, sequences, at + 1, *graph);
+    const auto results = graph->sdpa(q, k, v, settings.set_generate_stats(true));
+    graph->Output(results[0], side_by_side(1), 0);
+    graph->Output(results[1], log_sum, 1);
+    results[1]->set_data_type(fe::DataType_t::FLOAT);
+    return graph;
+  }
+  const Tensor dy = graph->Input(side_by_side(1), 0);
+  const Tensor y = graph->Input(side_by_side(1), 1);
+  const Tensor statistics = graph->Input(log_sum, 2);
+  const auto gradients = graph->sdpa_backward(
+      q, k, v, y, dy, statistics,
+      AttentionSettings<fe::graph::SDPA_backward_attributes>(attention, sequences, at + 1, *graph));
+  for (size_t part = 0; part < gradients.size(); ++part) {
+    graph->Output(gradients.at(part), side_by_side(3), 0, part * part_bytes);
+  }
   return graph;
 }
 
@@ -105,13 +207,11 @@ std::vector<fe::NumericalNote_t> BarredNotes(const BackendOptions& options, cons
 
 class CudnnKernel : public Kernel {
  public:
-  CudnnKernel(cudnnHandle_t handle, std::shared_ptr<fe::graph::Graph> graph, int64_t plan)
+  CudnnKernel(cudnnHandle_t handle, std::shared_ptr<BoundGraph> graph, int64_t plan)
       : handle_(handle), graph_(std::move(graph)), plan_(plan) {}
 
   void Enqueue(const Arguments& arguments) override {
-    std::unordered_map<int64_t, void*> addresses = {{kOutputId, Address(arguments.outputs[0])}};
-    int64_t id = kOutputId;
-    for (const Buffer& input : arguments.inputs) addresses[++id] = Address(input);
+    std::unordered_map<int64_t, void*> addresses = graph_->Addresses(arguments);
     void* workspace = scratch_bytes() > 0 ? Address(arguments.scratch) : nullptr;
     auto status = graph_->execute_plan_at_index(handle_, addresses, workspace, plan_);
     if (status.is_bad()) throw RunFailed("{} failed: {}", implementation(), status.get_message());
@@ -128,9 +228,31 @@ class CudnnKernel : public Kernel {
 
  private:
   cudnnHandle_t handle_;
-  std::shared_ptr<fe::graph::Graph> graph_;
+  std::shared_ptr<BoundGraph> graph_;
   int64_t plan_;
 };
+
+// GLOG_v=1 shows why cuDNN refuses.
+bool Accepted(fe::error_t status) {
+  VLOG_IF(1, status.is_bad()) << "cuDNN refuses: " << status.get_message();
+  return status.is_good();
+}
+
+bool ListEngines(BoundGraph& graph, cudnnHandle_t handle) {
+  return Accepted(graph.validate()) && Accepted(graph.build_operation_graph(handle)) &&
+         Accepted(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
+}
+
+std::vector<Candidate> EachEngine(const std::shared_ptr<BoundGraph>& graph, cudnnHandle_t handle) {
+  std::vector<Candidate> candidates;
+  for (int64_t plan = 0; plan < graph->get_execution_plan_count(); ++plan) {
+    candidates.emplace_back([handle, graph, plan]() -> std::unique_ptr<Kernel> {
+      if (!Accepted(graph->build_plan_at_index(plan))) return nullptr;
+      return std::make_unique<CudnnKernel>(handle, graph, plan);
+    });
+  }
+  return candidates;
+}
 
 }  // namespace
 
@@ -146,11 +268,8 @@ std::vector<Candidate> Cudnn::Candidates(const Signature& signature) const {
   const Window& window = ConvolutionOf(signature.op)->window;
   if (window.pad != window.pad_end) return {};
 
-  const std::shared_ptr<fe::graph::Graph> graph = MakeGraph(signature);
-  if (graph->validate().is_bad() || graph->build_operation_graph(handle_.get()).is_bad() ||
-      graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad()) {
-    return {};
-  }
+  const std::shared_ptr<BoundGraph> graph = ConvolutionGraph(signature);
+  if (!ListEngines(*graph, handle_.get())) return {};
   // An engine that is compiled at run time would be compiled again by every process.
   graph->deselect_numeric_notes(BarredNotes(options_, window))
       .deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION})
@@ -159,14 +278,13 @@ std::vector<Candidate> Cudnn::Candidates(const Signature& signature) const {
       std::holds_alternative<op::ConvGradWeight>(signature.op)) {
     graph->deselect_engines({"eng17"});  // It loses up to three digits, and has no note to say so.
   }
-  std::vector<Candidate> candidates;
-  for (int64_t plan = 0; plan < graph->get_execution_plan_count(); ++plan) {
-    candidates.emplace_back([handle = handle_.get(), graph, plan]() -> std::unique_ptr<Kernel> {
-      if (graph->build_plan_at_index(plan).is_bad()) return nullptr;
-      return std::make_unique<CudnnKernel>(handle, graph, plan);
-    });
-  }
-  return candidates;
+  return EachEngine(graph, handle_.get());
+}
+
+std::vector<Candidate> Cudnn::AttentionCandidates(const Signature& signature) const {
+  const std::shared_ptr<BoundGraph> graph = AttentionGraph(signature);
+  if (!ListEngines(*graph, handle_.get())) return {};
+  return EachEngine(graph, handle_.get());
 }
 
 std::string Cudnn::Version() {

@@ -1,4 +1,4 @@
-// Convolutions and their gradients through cuDNN's graph API.
+// Convolutions, attention and their gradients through cuDNN's graph API.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -20,6 +20,10 @@ class Cudnn {
   // The engines that meet the options' precision and determinism, in the order of cuDNN's
   // heuristics. `signature` is that of a Conv, ConvGradInput or ConvGradWeight.
   std::vector<Candidate> Candidates(const Signature& signature) const;
+
+  // Fused kernels for an Attention or AttentionGrad in bfloat16; building one compiles it. Their
+  // inputs are the op's up to qkv, and then the four of kernels::AttentionSetup, in its order.
+  std::vector<Candidate> AttentionCandidates(const Signature& signature) const;
 
   // "9.19.0": of the library that is loaded.
   static std::string Version();

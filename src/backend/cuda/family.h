@@ -24,4 +24,9 @@ inline const op::Conv* ConvolutionOf(const Op& op) {
   return std::get_if<op::Conv>(&op);
 }
 
+// Of a product, a convolution or an attention.
+inline bool IsBf16(const Signature& signature) {
+  return signature.inputs[0].dtype == DType::kBfloat16;
+}
+
 }  // namespace lionet::cuda

@@ -44,7 +44,8 @@ cudaDeviceProp Properties(int index) {
   return device;
 }
 
-bool HasTf32(const cudaDeviceProp& device) { return device.major >= 8; }
+// Tensor cores for tf32 and for bf16 came together.
+bool HasNarrowProducts(const cudaDeviceProp& device) { return device.major >= 8; }
 
 // Makes no context, so a process that only lists devices takes none of their memory.
 DeviceInfo Info(int index, const cudaDeviceProp& device) {
@@ -64,7 +65,7 @@ DeviceInfo Info(int index, const cudaDeviceProp& device) {
                fmt::format("{} at {} MHz", device.multiProcessorCount, kilohertz / 1000)},
               {"largest block", fmt::format("{} threads", device.maxThreadsPerBlock)},
               {"shared memory", FormatBytes(device.sharedMemPerBlock)},
-              {"precisions", HasTf32(device) ? "fp32, tf32" : "fp32"}}};
+              {"precisions", HasNarrowProducts(device) ? "fp32, tf32, bf16" : "fp32"}}};
 }
 
 std::vector<DeviceInfo> List() {
@@ -75,10 +76,10 @@ std::vector<DeviceInfo> List() {
 
 std::unique_ptr<Backend> Open(int index, const BackendOptions& options) {
   const cudaDeviceProp device = Properties(index);
-  if (options.precision == Precision::kTf32 && !HasTf32(device)) {
+  if (options.precision != Precision::kFp32 && !HasNarrowProducts(device)) {
     throw BadInput(
-        "cuda:{} ({}) has no tf32, which needs compute capability 8.0; use --precision fp32", index,
-        device.name);
+        "cuda:{} ({}) has no {}, which needs compute capability 8.0; use --precision fp32", index,
+        device.name, options.precision == Precision::kTf32 ? "tf32" : "bf16");
   }
   return std::make_unique<CudaBackend>(Info(index, device), device, options);
 }

@@ -1,6 +1,7 @@
 #include "backend/cuda/shared_kernels.h"
 
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "backend/cuda/status.h"
@@ -97,24 +98,61 @@ SharedKernels::SharedKernels(const cudaDeviceProp& device, cudaStream_t stream,
               .compute_units = device.multiProcessorCount},
       compiler_(device.major * 10 + device.minor, cache_folder) {}
 
-std::unique_ptr<Kernel> SharedKernels::Prepare(const Signature& signature) {
-  for (kernels::DeviceLimits limits = limits_;; limits.group_size /= 2) {
-    kernels::Plan plan = kernels::MakePlan(signature, limits);
-    std::vector<CUfunction> functions;
-    functions.reserve(plan.launches.size());
-    for (const kernels::Launch& launch : plan.launches) functions.push_back(Load(launch));
-    if (std::ranges::equal(functions, plan.launches, TakesItsGroup)) {
-      return std::make_unique<PlannedKernel>(stream_, std::move(plan), std::move(functions));
+void SharedKernels::Anticipate(std::span<const Signature> signatures) {
+  struct Queue {
+    std::vector<std::packaged_task<std::string()>> tasks;
+    std::atomic<size_t> next = 0;
+  };
+  const auto queue = std::make_shared<Queue>();
+  for (const Signature& signature : signatures) {
+    kernels::Plan plan;
+    try {
+      plan = kernels::MakePlan(signature, limits_);
+    } catch (const Error&) {
+      break;  // Prepare meets the same error, and its caller can name the layer.
+    }
+    for (const kernels::Launch& launch : plan.launches) {
+      const Key key(launch.source, launch.exact);
+      if (modules_.contains(key) || binaries_.contains(key)) continue;
+      queue->tasks.emplace_back([this, launch] { return compiler_.Compile(launch); });
+      binaries_[key] = queue->tasks.back().get_future();
     }
   }
+  constexpr size_t kMostThreads = 16;
+  const size_t cores = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);
+  for (size_t i = 0; i < std::min(cores, queue->tasks.size()); ++i) {
+    compilers_.emplace_back([queue](const std::stop_token& stop) {
+      for (size_t task = 0;
+           !stop.stop_requested() && (task = queue->next++) < queue->tasks.size();) {
+        queue->tasks[task]();
+      }
+    });
+  }
+}
+
+std::unique_ptr<Kernel> SharedKernels::Prepare(const Signature& signature) {
+  for (kernels::DeviceLimits limits = limits_;; limits.group_size /= 2) {
+    if (auto kernel = Prepare(kernels::MakePlan(signature, limits))) return kernel;
+  }
+}
+
+std::unique_ptr<Kernel> SharedKernels::Prepare(kernels::Plan plan) {
+  std::vector<CUfunction> functions;
+  functions.reserve(plan.launches.size());
+  for (const kernels::Launch& launch : plan.launches) functions.push_back(Load(launch));
+  if (!std::ranges::equal(functions, plan.launches, TakesItsGroup)) return nullptr;
+  return std::make_unique<PlannedKernel>(stream_, std::move(plan), std::move(functions));
 }
 
 CUfunction SharedKernels::Load(const kernels::Launch& launch) {
   const Driver& driver = Driver::Get();
-  std::shared_ptr<CUmod_st>& module = modules_[{launch.source, launch.exact}];
+  const Key key(launch.source, launch.exact);
+  std::shared_ptr<CUmod_st>& module = modules_[key];
   if (module == nullptr) {
+    const auto anticipated = binaries_.extract(key);
+    const std::string binary = anticipated ? anticipated.mapped().get() : compiler_.Compile(launch);
     CUmodule loaded = nullptr;
-    driver.Check(driver.load(&loaded, compiler_.Compile(launch).c_str()), "load", launch.entry);
+    driver.Check(driver.load(&loaded, binary.c_str()), "load", launch.entry);
     module.reset(loaded, driver.unload);
   }
   CUfunction function = nullptr;

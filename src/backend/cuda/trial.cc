@@ -4,14 +4,18 @@
 
 #include <algorithm>
 
+#include "graph/precision.h"
 #include "lionet/random.h"
 
 namespace lionet::cuda {
 
-Trial::Trial(cudaStream_t stream, const Signature& signature) : stream_(stream) {
+Trial::Trial(cudaStream_t stream, const Signature& signature)
+    : stream_(stream), narrow_output_(signature.outputs[0].dtype == DType::kBfloat16) {
   for (const TensorType& type : signature.inputs) arguments_.inputs.push_back(Add(type));
-  arguments_.outputs = {Add(signature.outputs[0])};
-  for (size_t i = 0; fits_ && i < arguments_.inputs.size(); ++i) Randomize(arguments_.inputs[i], i);
+  for (const TensorType& type : signature.outputs) arguments_.outputs.push_back(Add(type));
+  for (size_t i = 0; fits_ && i < arguments_.inputs.size(); ++i) {
+    Randomize(arguments_.inputs[i], signature.inputs[i].dtype, i);
+  }
 }
 
 bool Trial::Run(Kernel& kernel) {
@@ -38,15 +42,19 @@ bool Trial::Run(Kernel& kernel) {
 std::vector<float> Trial::Sample() {
   const Buffer& output = arguments_.outputs[0];
   const uint64_t bytes = std::min<uint64_t>(output.size, 1 << 18);
-  std::vector<float> sample(2 * bytes / sizeof(float));
-  const auto fetch = [&](uint64_t offset, float* to) {
-    Check(cudaMemcpyAsync(to, Address(output.View(offset, bytes)), bytes, cudaMemcpyDeviceToHost,
-                          stream_),
-          "copy from the device");
+  const auto fetch = [&]<typename Element>(std::vector<Element> to) {
+    for (const bool end : {false, true}) {
+      Check(cudaMemcpyAsync(to.data() + (end ? to.size() / 2 : 0),
+                            Address(output.View(end ? output.size - bytes : 0, bytes)), bytes,
+                            cudaMemcpyDeviceToHost, stream_),
+            "copy from the device");
+    }
+    Check(cudaStreamSynchronize(stream_), "copy from the device");
+    return to;
   };
-  fetch(0, sample.data());
-  fetch(output.size - bytes, sample.data() + sample.size() / 2);
-  Check(cudaStreamSynchronize(stream_), "copy from the device");
+  if (!narrow_output_) return fetch(std::vector<float>(2 * bytes / sizeof(float)));
+  std::vector<float> sample(2 * bytes / sizeof(uint16_t));
+  std::ranges::transform(fetch(std::vector<uint16_t>(sample.size())), sample.begin(), FromBf16);
   return sample;
 }
 
@@ -71,11 +79,16 @@ Buffer Trial::Add(const TensorType& type) {
 }
 
 // The host makes a prime number of values, and the device repeats them.
-void Trial::Randomize(const Buffer& buffer, uint64_t seed) {
-  std::vector<float> values(std::min<uint64_t>(buffer.size / sizeof(float), 65521));
+void Trial::Randomize(const Buffer& buffer, DType dtype, uint64_t seed) {
+  std::vector<float> values(std::min<uint64_t>(buffer.size / sizeof(uint16_t), 65521));
   for (size_t i = 0; i < values.size(); ++i) values[i] = 2 * RandomStream(seed).Uniform(i) - 1;
-  uint64_t done = values.size() * sizeof(float);
-  Check(cudaMemcpyAsync(Address(buffer), values.data(), done, cudaMemcpyHostToDevice, stream_),
+  std::vector<uint16_t> narrow(values.size());
+  std::ranges::transform(values, narrow.begin(), ToBf16);
+  const std::span<const std::byte> bytes = dtype == DType::kBfloat16
+                                               ? std::as_bytes(std::span(narrow))
+                                               : std::as_bytes(std::span(values));
+  uint64_t done = std::min<uint64_t>(bytes.size(), buffer.size);
+  Check(cudaMemcpyAsync(Address(buffer), bytes.data(), done, cudaMemcpyHostToDevice, stream_),
         "fill memory");
   for (; done < buffer.size; done *= 2) {
     const Buffer next = buffer.View(done, std::min(done, buffer.size - done));

@@ -17,7 +17,7 @@ class Trial {
   // False if there is no room for the kernel's scratch, or its library refuses only now.
   bool Run(Kernel& kernel);
 
-  // The start and the end of the last run's output, with NaN for what it did not write.
+  // The start and the end of the last run's first output, with NaN for what it did not write.
   std::vector<float> Sample();
 
   // Of the kernel that has just run. It is timed in a graph, as a step runs it, because the host
@@ -26,10 +26,11 @@ class Trial {
 
  private:
   Buffer Add(const TensorType& type);
-  void Randomize(const Buffer& buffer, uint64_t seed);
+  void Randomize(const Buffer& buffer, DType dtype, uint64_t seed);
   float Time(const Graph& graph);
 
   cudaStream_t stream_;
+  bool narrow_output_;
   bool fits_ = true;
   std::vector<Allocation> tensors_;
   Allocation scratch_;

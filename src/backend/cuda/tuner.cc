@@ -18,11 +18,15 @@ std::string Text(const op::Conv& conv) {
                      ToString(w.pad), ToString(w.pad_end), ToString(w.dilation), conv.groups);
 }
 
+std::string Text(const TensorType& type) {
+  return ToString(type.shape) + (type.dtype == DType::kBfloat16 ? " bf16" : "");
+}
+
 std::string Text(const Signature& signature) {
   const Op& op = signature.op;
   std::string text = fmt::format("{} aligned to {}:", OpName(op), signature.alignment);
-  for (const TensorType& input : signature.inputs) text += " " + ToString(input.shape);
-  text += " -> " + ToString(signature.outputs[0].shape) + " ";
+  for (const TensorType& input : signature.inputs) text += " " + Text(input);
+  text += " -> " + Text(signature.outputs[0]) + " ";
   if (const op::Conv* conv = ConvolutionOf(op)) return text + Text(*conv);
   const auto& product = std::get<op::MatMul>(op);
   return text + (product.transpose_a ? "T" : "N") + (product.transpose_b ? "T" : "N");
@@ -39,10 +43,9 @@ double RelativeError(const std::vector<float>& actual, const std::vector<float>&
   return std::sqrt(error / norm);
 }
 
-// A shared kernel takes half a second to compile, and cuBLASLt is as fast on a large product.
-bool LibraryWillDo(const Signature& signature) {
-  return std::holds_alternative<op::MatMul>(signature.op) &&
-         Flops(signature.op, signature.inputs) > 200'000'000;
+// Sound kernels differ by about 1e-6 in float32, by 3e-4 in TF32, and by 2e-3 in bfloat16.
+double Tolerance(const Signature& signature, Precision precision) {
+  return IsBf16(signature) ? 1e-2 : precision == Precision::kTf32 ? 5e-3 : 2e-5;
 }
 
 // Null if `choice` names no candidate that runs.
@@ -61,17 +64,28 @@ std::unique_ptr<Kernel> Rebuild(const std::string& choice, const std::vector<Fam
 Tuner::Tuner(cudaStream_t stream, const BackendOptions& options, const std::string& setting)
     : stream_(stream),
       deterministic_(options.deterministic),
-      // Sound kernels differ by about 1e-6 in float32, and by 3e-4 in TF32.
-      tolerance_(options.precision == Precision::kTf32 ? 5e-3 : 2e-5),
+      precision_(options.precision),
       cache_(options.cache_folder,
              setting + (options.precision == Precision::kTf32 ? " tf32" : " fp32")) {}
 
-std::unique_ptr<Kernel> Tuner::Choose(const Signature& signature,
+// A shared kernel takes half a second to compile, and cuBLASLt is as fast on a large product.
+bool Tuner::LibraryWillDo(const Signature& signature) {
+  return std::holds_alternative<op::MatMul>(signature.op) &&
+         Flops(signature.op, signature.inputs) > 200'000'000;
+}
+
+std::shared_ptr<Kernel> Tuner::Choose(const Signature& signature,
                                       const std::vector<Family>& families) {
-  Trial trial(stream_, signature);
   const std::string key = Text(signature);
-  std::string& choice = choices_[key];
-  if (choice.empty() && !deterministic_) choice = cache_.Load(key, "").value_or("");
+  std::shared_ptr<Kernel>& kernel = chosen_[key];
+  if (kernel == nullptr) kernel = Search(signature, key, families);
+  return kernel;
+}
+
+std::unique_ptr<Kernel> Tuner::Search(const Signature& signature, const std::string& key,
+                                      const std::vector<Family>& families) const {
+  Trial trial(stream_, signature);
+  std::string choice = deterministic_ ? "" : cache_.Load(key, "").value_or("");
   if (auto kernel = Rebuild(choice, families, trial)) return kernel;
 
   // Without room for a trial the net does not fit either, which its memory plan can explain better.
@@ -83,18 +97,19 @@ std::unique_ptr<Kernel> Tuner::Choose(const Signature& signature,
   }
   const auto right = [&](const Kernel& kernel) {
     const double error = expected.empty() ? 0 : RelativeError(trial.Sample(), expected);
-    if (error <= tolerance_) return true;
+    if (error <= Tolerance(signature, precision_)) return true;
     LOG(INFO) << key << ": passing over " << kernel.implementation() << ", which is off by "
               << error;
     return false;
   };
 
+  const size_t most = IsBf16(signature) ? kTriedInBf16 : kTriedPerFamily;
   std::unique_ptr<Kernel> best;
   float best_time = std::numeric_limits<float>::infinity();
   for (size_t family = 0; family < families.size(); ++family) {
     if (best != nullptr && LibraryWillDo(signature)) break;
     const std::vector<Candidate> candidates = families[family]();
-    for (size_t i = 0, tried = 0; i < candidates.size() && tried < kTriedPerFamily; ++i) {
+    for (size_t i = 0, tried = 0; i < candidates.size() && tried < most; ++i) {
       std::unique_ptr<Kernel> kernel = candidates[i]();
       if (kernel == nullptr) continue;
       ++tried;

@@ -16,6 +16,11 @@ namespace lionet::cuda {
 class Tuner {
  public:
   static constexpr int kTriedPerFamily = 16;
+  // The libraries' heuristics are made for bf16, and loading each candidate slows a first start.
+  static constexpr int kTriedInBf16 = 6;
+
+  // Whether Choose passes over the shared kernel if a library has one.
+  static bool LibraryWillDo(const Signature& signature);
 
   // `setting` names all that a choice depends on besides the signature and the options.
   Tuner(cudaStream_t stream, const BackendOptions& options, const std::string& setting);
@@ -26,14 +31,18 @@ class Tuner {
   //
   // The last family is the shared kernel, which refuses nothing. A convolution has to agree with
   // it on random inputs, since cuDNN has engines that are wrong, or less precise than they declare.
-  std::unique_ptr<Kernel> Choose(const Signature& signature, const std::vector<Family>& families);
+  // Equal layers get the same kernel.
+  std::shared_ptr<Kernel> Choose(const Signature& signature, const std::vector<Family>& families);
 
  private:
+  std::unique_ptr<Kernel> Search(const Signature& signature, const std::string& key,
+                                 const std::vector<Family>& families) const;
+
   cudaStream_t stream_;
   bool deterministic_;
-  double tolerance_;
-  kernels::BinaryCache cache_;
-  std::map<std::string, std::string> choices_;  // "<family> <candidate>", by signature.
+  Precision precision_;
+  kernels::BinaryCache cache_;                             // "<family> <candidate>", by signature.
+  std::map<std::string, std::shared_ptr<Kernel>> chosen_;  // By signature.
 };
 
 }  // namespace lionet::cuda

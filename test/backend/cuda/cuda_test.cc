@@ -6,8 +6,10 @@
 #include <set>
 
 #include "backend/cuda/backend.h"
+#include "backend/kernels/attention.h"
 #include "backend/op_check.h"
 #include "backend/op_proxy.h"
+#include "runtime/cross_check.h"
 #include "runtime/devices.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -16,6 +18,7 @@ namespace lionet::cuda {
 namespace {
 
 constexpr std::string_view kElf = "\177ELF";
+constexpr kernels::DeviceLimits kHopper = {1024, 49152, 132};
 
 kernels::Launch Source(const std::string& body) {
   kernels::Launch launch;
@@ -24,17 +27,29 @@ kernels::Launch Source(const std::string& body) {
   return launch;
 }
 
+void ExpectToCompile(const kernels::Plan& plan, const OpCase& op_case) {
+  static std::set<std::string> sources;
+  for (const kernels::Launch& launch : plan.launches) {
+    if (!sources.insert(launch.source).second) continue;
+    const std::string binary = Compiler(90, "").Compile(launch);
+    EXPECT_TRUE(binary.starts_with(kElf)) << op_case.Title();
+    EXPECT_NE(binary.find(".text." + launch.entry + '\0'), std::string::npos) << op_case.Title();
+  }
+}
+
 TEST(CudaCompilerTest, CompilesTheKernelsOfEveryOpCase) {
-  const Compiler compiler(90, "");
-  std::set<std::string> sources;
   for (const OpCase& op_case : OpCases()) {
-    for (const auto& launch :
-         kernels::MakePlan(op_case.MakeSignature(), {1024, 49152, 132}).launches) {
-      if (!sources.insert(launch.source).second) continue;
-      const std::string binary = compiler.Compile(launch);
-      EXPECT_TRUE(binary.starts_with(kElf)) << op_case.Title();
-      EXPECT_NE(binary.find(".text." + launch.entry + '\0'), std::string::npos) << op_case.Title();
-    }
+    ExpectToCompile(kernels::MakePlan(op_case.MakeSignature(), kHopper), op_case);
+  }
+}
+
+TEST(CudaCompilerTest, CompilesTheKernelsOfTheTinyCasesInBf16) {
+  for (const OpCase& op_case : OpCases()) {
+    if (!op_case.tiny) continue;
+    const Signature signature = NarrowSignature(op_case);
+    ExpectToCompile(kernels::MakePlan(signature, kHopper), op_case);
+    if (kernels::AttentionOf(op_case.op) == nullptr) continue;
+    ExpectToCompile(kernels::PlanAttentionSetup(signature, kHopper).plan, op_case);
   }
 }
 

@@ -1,0 +1,15 @@
+// Compares a device with the CPU on one op case. `lionet selftest` is this, for every case.
+#pragma once
+
+#include "runtime/op_cases.h"
+
+namespace lionet {
+
+// The case's signature with all in bfloat16 that may be, apart from what a Map broadcasts.
+Signature NarrowSignature(const OpCase& op_case);
+
+// Throws, saying where, if the results disagree. Under kBf16 the device runs the narrow signature,
+// and the CPU works in float32 on the same, rounded, inputs.
+void CrossCheck(const OpCase& op_case, Backend& device, Backend& cpu, Precision precision);
+
+}  // namespace lionet
