@@ -26,9 +26,10 @@ Source& DefineSettings(Source& source, const Planner& planner) {
   return source;
 }
 
-// The largest that the device has threads and local memory for, and that the shape can fill.
+// The largest that the device has threads and local memory for, and that the shape can fill. A CPU
+// gains nothing from threads that share a tile, and PoCL takes seconds to compile their barriers.
 int ChooseTile(const Shape& qkv, const Planner& planner) {
-  int tile = 64;
+  int tile = planner.limits().is_gpu ? 64 : 4;
   while (tile > 4 && (tile * tile / 16 > planner.GroupSize() ||
                       2 * sizeof(float) * tile * (tile + 4) > planner.limits().local_memory ||
                       tile / 2 >= std::max(qkv[0], qkv[4]))) {

@@ -30,6 +30,11 @@
 #define EACH_FOURTH(i, end) _Pragma("unroll 1") for (int i = 0; i < (end); i += 4)
 #endif
 
+#if GROUP == 1
+#undef BARRIER
+#define BARRIER
+#endif
+
 // TILE steps of one head, `pitch` apart, of which those from `count` on are read as zeros.
 typedef struct {
   GLOBAL const ELEMENT* start;

@@ -49,7 +49,8 @@ class Overrides {
  private:
   void Parse(const std::string& setting) {
     static const std::vector<std::string> kKeys = {
-        "work_group", "local_memory", "compute_units", "largest_allocation", "memory", "without"};
+        "work_group", "local_memory", "compute_units", "largest_allocation", "memory",
+        "without",    "gpu"};
     static const std::map<std::string, int> kUnitShifts = {
         {"", 0}, {"KiB", 10}, {"MiB", 20}, {"GiB", 30}};
     const size_t equals = setting.find('=');
@@ -158,7 +159,7 @@ class DeviceReader {
         Narrow(overrides_.Lower("work_group", group)),
         overrides_.Lower("local_memory", Value<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE)),
         Narrow(overrides_.Replace("compute_units", Value<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS))),
-        info.is_gpu};
+        info.is_gpu || overrides_.Replace("gpu", 0) > 0};
   }
 
   std::string Obstacle() const {

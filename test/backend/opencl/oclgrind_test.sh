@@ -22,6 +22,9 @@ simulate() {
 
 simulate "$LIONET" devices | grep 'opencl:0 (Oclgrind'
 simulate "$LIONET_TEST" --gtest_brief=1 --gtest_filter='OpTable*/opencl_tiny_*'
+# Only on a GPU do threads share the tiles of an attention.
+LIONET_OPENCL_LIMITS=gpu=1 simulate "$LIONET_TEST" --gtest_brief=1 \
+  --gtest_filter='OpTable*/opencl_tiny_Attention*'
 if [[ ${1:-} == --golden ]]; then
   simulate python3 -B "$SOURCE_DIR/test/e2e/golden_test.py" --device opencl
 fi
