@@ -311,6 +311,7 @@ class Table {
                    false);
     AddConvolution("pointwise_strided", kLargeHalfAligned, {4, 9, 10, 136}, 72,
                    {MakeWindow({1, 1}, {2})}, false);
+    AddConvolution("pointwise", kLarge, {2, 5, 6, 264}, 256, {MakeWindow({1, 1})}, true);
     AddConvolution("depthwise_twice", kLarge, {6, 17, 16, 24}, 48,
                    {MakeWindow({3, 3}, {2}, {0}, {1}), 24}, true);
     AddConvolution("volume_groups", kLarge, {2, 7, 9, 8, 16}, 24,
@@ -393,6 +394,12 @@ class Table {
     AddBatchNorm("one_row", kLarge, Floats({1, 130}), 1e-2F);
     // The mean of x^2 less the square of the mean would lose the whole variance in float32.
     AddBatchNorm("large_mean", kLarge, Floats({4099, 24}, 998, 1002), 1e-5F);
+    // As the corners of images are: any one of them is a poor guess at the mean.
+    CaseInput corners = Floats({4096, 20});
+    corners.value = [noise = corners.value](int64_t i) {
+      return noise(i) + (i / 20 % 128 == 0 ? 50 : 0);
+    };
+    AddBatchNorm("regular_outliers", kLarge, corners, 1e-5F);
     AddLayerNorm("odd", kTinyUnaligned, Floats({5, 19}, -1, 3), 0.1F);
     AddLayerNorm("one_feature", kLarge, Floats({130, 1}), 1e-2F);
     AddLayerNorm("many_rows", kLarge, Floats({515, 96}, -3, 3), 1e-5F);

@@ -99,6 +99,12 @@ TEST_P(CpuTargetTest, ConvolutionsOfSeveralChunksAndBlocks) {
   ExpectRight(ConvCases({3, 3, 4, 260}, 34, 3, 1, 1, 2), "implicit GEMM");
 }
 
+TEST_P(CpuTargetTest, PointwiseConvolutionsAsPlainProducts) {
+  ExpectRight(ConvCases({2, 2, 3, 331}, 301, 1, 0));
+  ExpectRight(ConvCases({3, 4, 5, 7}, 9, 1, 0));
+  ExpectRight(ConvCases({3, 4, 5, 7}, 9, 1, 1), "implicit GEMM");
+}
+
 TEST_P(CpuTargetTest, WinogradWithPartialTilesAndVectors) {
   ExpectRight(ConvCases({7, 15, 19, 16}, 29, 3, 1), "Winograd");
   ExpectRight(ConvCases({7, 18, 17, 31}, 16, 3, 0), "Winograd");
@@ -168,6 +174,21 @@ TEST_P(CpuTargetTest, FusingExpressionsKeepsTheirBits) {
                                           {Operator::kTanh, {3}}};
   EXPECT_EQ(Result(1, MapCase(shape, fused, {a, b})),
             Result(1, MapCase(shape, {Load(0), {Operator::kTanh}}, {sum})));
+}
+
+// The reference rounds after each operator, and allows these no error.
+TEST_P(CpuTargetTest, TwoOperatorsInOneLoopAreEachRounded) {
+  using enum Operator;
+  const Shape shape = {601};
+  const std::vector<CaseInput> inputs = {UniformInput(shape, 1), UniformInput({1}, 2),
+                                         UniformInput(shape, 3)};
+  for (const Operator inner : {kAdd, kSubtract, kMultiply}) {
+    for (const Operator outer : {kAdd, kSubtract, kMultiply}) {
+      for (const Instruction& last : {Instruction{outer, {3, 2}}, Instruction{outer, {2, 3}}}) {
+        ExpectRight({MapCase(shape, {Load(0), Load(1), Load(2), {inner, {0, 1}}, last}, inputs)});
+      }
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Simd, CpuTargetTest,

@@ -19,6 +19,7 @@ namespace {
 constexpr int64_t kChunkPositions = 256;
 // The positions that are summed into dw in one pass.
 constexpr int64_t kPositionBlock = 256;
+constexpr int64_t kWeightsAThread = 32768;
 
 // What the three directions share. Counts of filters and channels are those of one group.
 struct Geometry {
@@ -243,10 +244,33 @@ Routine WeightGradient(const Geometry& g) {
   return {run, g.shares * share_floats};
 }
 
+// A convolution whose patches are just the rows of x is a plain product.
+std::optional<Routine> PlanPointwise(const op::Conv& conv, const Shape& x, const Shape& y,
+                                     const Signature& signature, Team team) {
+  const int64_t rows = ElementCount(x) / x.back();
+  if (conv.groups != 1 || ElementCount(conv.window.size) != 1 ||
+      ElementCount(conv.window.stride) != 1 || ElementCount(y) != rows * y.back()) {
+    return {};
+  }
+  const TensorType in = {{rows, x.back()}};
+  const TensorType out = {{rows, y.back()}};
+  const TensorType w = {{y.back(), x.back()}};
+  const auto plan = [&](op::MatMul product, const TensorType& a, const TensorType& b,
+                        const TensorType& c) {
+    return Plan(product, {product, {a, b}, {c}}, team);
+  };
+  if (std::holds_alternative<op::Conv>(signature.op)) return plan({false, true}, in, w, out);
+  if (std::holds_alternative<op::ConvGradInput>(signature.op)) return plan({}, out, w, in);
+  // Threads share a product by its result. With few weights, they do better to share the images.
+  if (w.elements() < kWeightsAThread * team.threads()) return {};
+  return plan({true, false}, out, in, w);
+}
+
 // oneDNN gets what the kernels above do badly: groups too narrow to fill a vector, and batches with
 // too few images to go round the threads.
 Routine Choose(const op::Conv& conv, const Shape& x, const Shape& y, const Signature& signature,
                Team team, Routine (*own)(const Geometry&)) {
+  if (auto routine = PlanPointwise(conv, x, y, signature, team)) return *routine;
   const Target target = SimdTarget();
   if ((conv.groups > 1 && y.back() / conv.groups < target.lanes) || x[0] < team.threads()) {
     if (auto routine = PlanOneDnn(conv, x, y, signature, team)) return *routine;

@@ -1,7 +1,7 @@
 // Map: the expression is run over one tile of elements at a time, a SIMD loop an instruction.
 //
 // Each value lies in a slot of the thread's scratch, and slots are reused so that they stay in L1.
-// Values meet only through memory, so no compiler can contract two operators into one.
+// A cheap operator shares a loop with its only reader; the build forbids contracting the two.
 #include <algorithm>
 #include <cstring>
 #include <memory>
@@ -29,6 +29,8 @@ struct Step {
   Varies varies = Varies::kNever;
   int64_t slot = 0;  // In floats from the start of the thread's scratch.
   OperatorLoop loop = nullptr;
+  int arity = 0;          // How many of the instruction's operands the loop reads.
+  bool absorbed = false;  // Another step's loop computes it.
   // For a load:
   Axes walk;
   DType dtype = DType::kFloat32;
@@ -62,9 +64,11 @@ class TiledMap {
       steps.push_back(Describe(instruction, steps, map.shape, signature.inputs));
     }
     tile_ = RoundUp(kTile, tile_);
+    PairSteps(steps);
     AssignSlots(steps);
-    for (const Step& step : steps)
-      (step.varies == Varies::kAlways ? body_ : hoisted_).push_back(step);
+    for (const Step& step : steps) {
+      if (!step.absorbed) (step.varies == Varies::kAlways ? body_ : hoisted_).push_back(step);
+    }
     cost_ = tile_ * std::ssize(body_) / 2 + tile_;
 
     const auto& results = expression_.results;
@@ -112,7 +116,8 @@ class TiledMap {
     step.instruction = instruction;
     step.value = static_cast<int>(earlier.size());
     step.loop = LoopOf(instruction.op);
-    for (int i = 0; i < Arity(instruction.op); ++i) {
+    step.arity = Arity(instruction.op);
+    for (int i = 0; i < step.arity; ++i) {
       step.varies = std::max(step.varies, earlier[instruction.operands[i]].varies);
     }
     if (instruction.op == Operator::kUniform) step.varies = Varies::kAlways;
@@ -135,17 +140,41 @@ class TiledMap {
     return step;
   }
 
-  // The scratch starts with the spare slot of the draws. Each slot has a vector to spare.
-  void AssignSlots(std::vector<Step>& steps) {
+  std::vector<int> CountUses(const std::vector<Step>& steps) const {
     std::vector<int> uses(steps.size());
     for (const int result : expression_.results) ++uses[result];
     for (const Step& step : steps) {
-      for (int i = 0; i < Arity(step.instruction.op); ++i) ++uses[step.instruction.operands[i]];
+      for (int i = 0; i < step.arity; ++i) ++uses[step.instruction.operands[i]];
     }
+    return uses;
+  }
+
+  void PairSteps(std::vector<Step>& steps) const {
+    const std::vector<int> uses = CountUses(steps);
+    for (Step& step : steps) {
+      auto& operands = step.instruction.operands;
+      for (int i = 0; i < 2 && step.arity == 2; ++i) {
+        Step& inner = steps[operands[i]];
+        if (inner.arity != 2 || inner.varies != Varies::kAlways || uses[inner.value] > 1) continue;
+        const OperatorLoop pair = LoopOfPair(step.instruction.op, inner.instruction.op, i == 1);
+        if (pair == nullptr) continue;
+        operands = {inner.instruction.operands[0], inner.instruction.operands[1], operands[1 - i]};
+        step.loop = pair;
+        step.arity = 3;
+        inner.arity = 0;
+        inner.absorbed = true;
+      }
+    }
+  }
+
+  // The scratch starts with the spare slot of the draws. Each slot has a vector to spare.
+  void AssignSlots(std::vector<Step>& steps) {
+    std::vector<int> uses = CountUses(steps);
     slot_floats_ = tile_ + kLine;
     std::vector<int64_t> unused;
     for (Step& step : steps) {
-      for (int i = 0; i < Arity(step.instruction.op); ++i) {
+      if (step.absorbed) continue;
+      for (int i = 0; i < step.arity; ++i) {
         const Step& operand = steps[step.instruction.operands[i]];
         if (--uses[operand.value] == 0 && operand.varies == Varies::kAlways) {
           unused.push_back(operand.slot);
@@ -161,6 +190,12 @@ class TiledMap {
     }
   }
 
+  // Memory would otherwise rest while a tile is computed. Unless it is inlined, GCC takes this
+  // function to have no effect.
+  [[gnu::always_inline]] void PrefetchNextTile(const float* tile) const {
+    for (int64_t i = tile_; i < 2 * tile_; i += kLine) __builtin_prefetch(tile + i);
+  }
+
   // Outputs are written last, when every input has been read.
   void RunTile(const Frame& frame, int64_t start) const {
     const int64_t count = std::min(tile_, elements_ - start);
@@ -168,7 +203,9 @@ class TiledMap {
     const bool direct = count == tile_ && direct_output_ < results.size();
     for (const Step& step : body_) {
       if (step.in_place && count == tile_) {
-        frame.operands[step.value].data = Input(frame.arguments, step.instruction.index) + start;
+        const float* input = Input(frame.arguments, step.instruction.index) + start;
+        frame.operands[step.value].data = input;
+        PrefetchNextTile(input);
       } else if (direct && &step == &body_.back()) {
         Run(step, frame, start, count, Output(frame.arguments, direct_output_) + start);
       } else {
@@ -178,6 +215,7 @@ class TiledMap {
     for (size_t i = 0; i < results.size(); ++i) {
       const Operand& result = frame.operands[results[i]];
       float* output = Output(frame.arguments, i) + start;
+      PrefetchNextTile(output);
       if (result.data == output) continue;
       int64_t done = 0;
       for (; result.mask == 0 && done + kLine <= count; done += kLine) {

@@ -46,19 +46,33 @@ HWY_INLINE Vec Apply(Vec a, Vec b, Vec c) {
   if constexpr (kOp == Operator::kSelect) return hn::IfThenElse(hn::Eq(a, zero), c, b);
 }
 
-template <Operator kOp>
+template <int kOperands, Vec (*kFunction)(Vec, Vec, Vec)>
 void Loop(const Operand& first, const Operand& second, const Operand& third, float* out,
           int64_t count) {
   // Copies, which the stores cannot alias.
   const Operand a = first;
-  const Operand b = Arity(kOp) > 1 ? second : a;
-  const Operand c = Arity(kOp) > 2 ? third : a;
+  const Operand b = kOperands > 1 ? second : a;
+  const Operand c = kOperands > 2 ? third : a;
   HWY_UNROLL(2)
   for (std::ptrdiff_t i = 0; i < count; i += kLanes) {
-    Store(Apply<kOp>(Load(a.data + (i & a.mask)), Load(b.data + (i & b.mask)),
-                     Load(c.data + (i & c.mask))),
+    Store(kFunction(Load(a.data + (i & a.mask)), Load(b.data + (i & b.mask)),
+                    Load(c.data + (i & c.mask))),
           out + i);
   }
+}
+
+template <Operator kOuter, Operator kInner, bool kInnerSecond>
+HWY_INLINE Vec ApplyPair(Vec a, Vec b, Vec c) {
+  const Vec inner = Apply<kInner>(a, b, c);
+  return kInnerSecond ? Apply<kOuter>(c, inner, c) : Apply<kOuter>(inner, c, c);
+}
+
+template <Operator kOuter, bool kInnerSecond>
+OperatorLoop FindPair(Operator inner) {
+  using enum Operator;
+  if (inner == kAdd) return Loop<3, ApplyPair<kOuter, kAdd, kInnerSecond>>;
+  if (inner == kSubtract) return Loop<3, ApplyPair<kOuter, kSubtract, kInnerSecond>>;
+  return inner == kMultiply ? Loop<3, ApplyPair<kOuter, kMultiply, kInnerSecond>> : nullptr;
 }
 
 template <Operator kOp = Operator::kSelect>
@@ -66,7 +80,8 @@ OperatorLoop FindLoop(Operator op) {
   if constexpr (Arity(kOp) == 0) {
     return nullptr;
   } else {
-    return op == kOp ? Loop<kOp> : FindLoop<static_cast<Operator>(static_cast<int>(kOp) - 1)>(op);
+    return op == kOp ? Loop<Arity(kOp), Apply<kOp>>
+                     : FindLoop<static_cast<Operator>(static_cast<int>(kOp) - 1)>(op);
   }
 }
 
@@ -128,6 +143,14 @@ HWY_INLINE WordVec Threefry(uint32_t k0, uint32_t k1, WordVec x0, WordVec x1) {
 
 OperatorLoop LoopOf(Operator op) { return FindLoop(op); }
 
+OperatorLoop LoopOfPair(Operator outer, Operator inner, bool inner_second) {
+  using enum Operator;
+  if (outer == kAdd) return FindPair<kAdd, false>(inner);
+  if (outer == kMultiply) return FindPair<kMultiply, false>(inner);
+  if (outer != kSubtract) return nullptr;
+  return inner_second ? FindPair<kSubtract, true>(inner) : FindPair<kSubtract, false>(inner);
+}
+
 // Each run overwrites what the one before it wrote past its end.
 void Spread(const Axes& walk, const void* data, DType dtype, int64_t start, int64_t count,
             float* out) {
@@ -172,10 +195,15 @@ HWY_AFTER_NAMESPACE();
 namespace lionet::cpu {
 
 HWY_EXPORT(LoopOf);
+HWY_EXPORT(LoopOfPair);
 HWY_EXPORT(Spread);
 HWY_EXPORT(DrawUniform);
 
 OperatorLoop LoopOf(Operator op) { return HWY_DYNAMIC_DISPATCH(LoopOf)(op); }
+
+OperatorLoop LoopOfPair(Operator outer, Operator inner, bool inner_second) {
+  return HWY_DYNAMIC_DISPATCH(LoopOfPair)(outer, inner, inner_second);
+}
 
 void Spread(const Axes& walk, const void* data, DType dtype, int64_t start, int64_t count,
             float* out) {

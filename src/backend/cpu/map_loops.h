@@ -22,6 +22,10 @@ using OperatorLoop = void (*)(const Operand& a, const Operand& b, const Operand&
 // For an operator that has operands.
 OperatorLoop LoopOf(Operator op);
 
+// outer(inner(a, b), c), or outer(c, inner(a, b)) if `inner_second`, each rounded on its own. Null
+// unless both add, subtract or multiply: those take less time than a trip through memory.
+OperatorLoop LoopOfPair(Operator outer, Operator inner, bool inner_second);
+
 // Reads the positions [start, start + count) of a walk through `data`, which is int32 or float32.
 // The last axis has stride 0 or 1. May write one vector more.
 void Spread(const Axes& walk, const void* data, DType dtype, int64_t start, int64_t count,

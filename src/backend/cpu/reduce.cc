@@ -13,6 +13,8 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/reduce.cc"
 #include <hwy/foreach_target.h>
 
+#include <hwy/cache_control.h>
+
 #include "backend/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,23 +34,43 @@ class ColumnSums {
             std::clamp<int64_t>(std::min(count / kBlockRows, count * inner / kLeastPart), 1,
                                 CeilDiv(kMostParts, outer)))) {}
 
+  // For each sum of a run.
   int64_t scratch_floats() const { return (parts_ - 1) * part_floats(); }
 
-  // `term(offset, column, lanes)` gives one vector of the terms, with 0 in the lanes past the end.
-  template <typename Term>
-  void Run(const Term& term, float* scratch, float* sums) const {
+  // A vector of a tensor that is being summed. The processor's prefetchers do not follow a walk
+  // down columns, so it also asks for the one a block further down.
+  auto Reader(const float* x) const {
+    return [x, ahead = kBlockRows * inner_](int64_t offset, int64_t n) HWY_ATTR {
+      hwy::Prefetch(x + offset + ahead);
+      return Load(x + offset, n);
+    };
+  }
+
+  // A sum for each term, in one pass over memory. `term(offset, column, lanes)` gives one vector,
+  // with 0 in the lanes past the end.
+  template <typename... Terms>
+  void Run(float* scratch, const std::array<float*, sizeof...(Terms)>& sums,
+           const Terms&... terms) const {
+    const auto part_of = [&](size_t sum, int part) {
+      return part == 0 ? sums[sum] : scratch + sum * scratch_floats() + (part - 1) * part_floats();
+    };
     const int64_t cost = count_ / parts_ * std::min(inner_, kStrip);
     team_.For(outer_ * parts_ * strips_, cost, [&](Share share) HWY_ATTR {
       for (int64_t task = share.begin; task < share.end; ++task) {
         const int64_t item = task / strips_ / parts_;
         const Share rows = Cut(count_, parts_, static_cast<int>(task / strips_ % parts_));
-        float* to = rows.index == 0 ? sums : scratch + (rows.index - 1) * part_floats();
-        SumPart(term, item * count_ + rows.begin, rows.size(), task % strips_ * kStrip,
-                to + item * inner_);
+        for (int64_t row = rows.begin; row < rows.end; row += kBlockRows) {
+          size_t sum = 0;
+          (AddBlock(terms, item * count_ + row, std::min(kBlockRows, rows.end - row),
+                    task % strips_ * kStrip, row == rows.begin,
+                    part_of(sum++, rows.index) + item * inner_),
+           ...);
+        }
       }
     });
-    for (int part = 1; part < parts_; ++part) {
-      AddTo(scratch + (part - 1) * part_floats(), outer_ * inner_, sums);
+    for (size_t sum = 0; sum < sums.size(); ++sum) {
+      for (int part = 1; part < parts_; ++part)
+        AddTo(part_of(sum, part), outer_ * inner_, sums[sum]);
     }
   }
 
@@ -74,16 +96,13 @@ class ColumnSums {
   }
 
   template <typename Term>
-  void SumPart(const Term& term, int64_t first_row, int64_t rows, int64_t first_column,
-               float* sums) const {
-    for (int64_t row = 0; row < rows; row += kBlockRows) {
-      ForVectors(std::min(kStrip, inner_ - first_column), [&](int64_t i, int64_t n) HWY_ATTR {
-        const int64_t column = first_column + i;
-        const Vec sum = SumBlock(term, (first_row + row) * inner_ + column, inner_,
-                                 std::min(kBlockRows, rows - row), column, n);
-        Store(row == 0 ? sum : hn::Add(sum, Load(sums + column, n)), sums + column, n);
-      });
-    }
+  HWY_INLINE void AddBlock(const Term term, int64_t first_row, int64_t rows, int64_t first_column,
+                           bool first, float* sums) const {
+    ForVectors(std::min(kStrip, inner_ - first_column), [&](int64_t i, int64_t n) HWY_ATTR {
+      const int64_t column = first_column + i;
+      const Vec sum = SumBlock(term, first_row * inner_ + column, inner_, rows, column, n);
+      Store(first ? sum : hn::Add(sum, Load(sums + column, n)), sums + column, n);
+    });
   }
 
   Team team_;
@@ -109,9 +128,13 @@ float SumRun(const float* x, int64_t count) {
 template <typename Value>
 void FillRows(Team team, int64_t rows, int64_t channels, float* y, const Value& value) {
   team.For(rows, 2 * channels, [&](Share share) HWY_ATTR {
-    for (int64_t row = share.begin * channels; row < share.end * channels; row += channels) {
-      ForVectors(channels, [&](int64_t c, int64_t n)
-                               HWY_ATTR { Store(value(row + c, c, n), y + row + c, n); });
+    // Copies, which the stores cannot alias.
+    const Value formula = value;
+    const int64_t width = channels;
+    float* const to = y;
+    for (int64_t row = share.begin * width; row < share.end * width; row += width) {
+      ForVectors(width, [&](int64_t c, int64_t n)
+                            HWY_ATTR { Store(formula(row + c, c, n), to + row + c, n); });
     }
   });
 }
@@ -134,16 +157,18 @@ Routine PlanSum(const Shape& shape, Team team) {
   }
   const ColumnSums sums(shape[0], shape[1], shape[2], team);
   const auto run = [sums](const Arguments& arguments) HWY_ATTR {
-    const float* x = Input(arguments, 0);
-    sums.Run([x](int64_t i, int64_t /*column*/, int64_t n) HWY_ATTR { return Load(x + i, n); },
-             Data(arguments.scratch), Output(arguments, 0));
+    const auto x = sums.Reader(Input(arguments, 0));
+    sums.Run(Data(arguments.scratch), {Output(arguments, 0)},
+             [x](int64_t i, int64_t /*column*/, int64_t n) HWY_ATTR { return x(i, n); });
   };
   return {run, sums.scratch_floats()};
 }
 
-// The variance has a pass of its own, since E[x^2] - mean^2 cancels when the mean is large.
+// E[x^2] - mean^2 cancels when the mean is large, so both moments are taken about a first guess at
+// the mean, from a few rows spread over x.
 Routine PlanBatchNorm(int64_t rows, int64_t channels, float epsilon, Team team) {
   const ColumnSums sums(1, rows, channels, team);
+  const int64_t padded = RoundUp(channels, kLine);
   const auto run = [=](const Arguments& arguments) HWY_ATTR {
     const float* x = Input(arguments, 0);
     const float* scale = Input(arguments, 1);
@@ -151,19 +176,31 @@ Routine PlanBatchNorm(int64_t rows, int64_t channels, float epsilon, Team team) 
     float* mean = Output(arguments, 1);
     float* variance = Output(arguments, 2);
     float* scratch = Data(arguments.scratch);
-    float* gain = scratch + sums.scratch_floats();
-    const auto average = [&](float* to, const auto& term) HWY_ATTR {
-      sums.Run(term, scratch, to);
-      ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
-        Store(Quotient(Load(to + c, n), Splat(static_cast<float>(rows))), to + c, n);
-      });
-    };
-    average(mean, [=](int64_t i, int64_t /*c*/, int64_t n) HWY_ATTR { return Load(x + i, n); });
-    average(variance, [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
-      const Vec centred = hn::Sub(Load(x + i, n), Load(mean + c, n));
-      return hn::Mul(centred, centred);
-    });
+    float* gain = scratch + 2 * sums.scratch_floats();
+    float* guess = gain + padded;
+    const int64_t samples = std::min<int64_t>(rows, 32);
     ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
+      Vec sum = Splat(0);
+      // An odd step, so that the rows are not all the same corner of their images.
+      for (int64_t i = 0; i < samples; ++i) {
+        sum = hn::Add(sum, Load(x + i * ((rows / samples - 1) | 1) * channels + c, n));
+      }
+      Store(Quotient(sum, Splat(static_cast<float>(samples))), guess + c);
+    });
+    sums.Run(
+        scratch, {mean, variance},
+        [guess, read = sums.Reader(x)](int64_t i, int64_t c, int64_t n)
+            HWY_ATTR { return hn::Sub(read(i, n), Load(guess + c)); },
+        [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
+          const Vec centred = hn::Sub(Load(x + i, n), Load(guess + c));
+          return hn::Mul(centred, centred);
+        });
+    ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
+      const Vec count = Splat(static_cast<float>(rows));
+      const Vec miss = Quotient(Load(mean + c, n), count);
+      const Vec spread = hn::NegMulAdd(miss, miss, Quotient(Load(variance + c, n), count));
+      Store(hn::Add(Load(guess + c), miss), mean + c, n);
+      Store(hn::IfThenZeroElse(hn::Lt(spread, Splat(0)), spread), variance + c, n);
       Store(Quotient(Load(scale + c, n), Deviation(variance + c, n, epsilon)), gain + c);
     });
     FillRows(team, rows, channels, Output(arguments, 0),
@@ -172,7 +209,7 @@ Routine PlanBatchNorm(int64_t rows, int64_t channels, float epsilon, Team team) 
                return hn::MulAdd(centred, Load(gain + c), Load(shift + c, n));
              });
   };
-  return {run, sums.scratch_floats() + RoundUp(channels, kLine)};
+  return {run, 2 * (sums.scratch_floats() + padded)};
 }
 
 // With d = sqrt(variance + epsilon) and z = (x - mean) / d:
@@ -187,15 +224,16 @@ Routine PlanBatchNormGrad(int64_t rows, int64_t channels, float epsilon, Team te
     float* dscale = Output(arguments, 1);
     float* dshift = Output(arguments, 2);
     float* scratch = Data(arguments.scratch);
-    float* gain = scratch + sums.scratch_floats();
+    float* gain = scratch + 2 * sums.scratch_floats();
     float* slope = gain + padded;
     const auto centred = [=](int64_t i, int64_t c, int64_t n)
                              HWY_ATTR { return hn::Sub(Load(x + i, n), Load(mean + c, n)); };
-    sums.Run([=](int64_t i, int64_t /*c*/, int64_t n) HWY_ATTR { return Load(dy + i, n); }, scratch,
-             dshift);
-    sums.Run([=](int64_t i, int64_t c, int64_t n)
-                 HWY_ATTR { return hn::Mul(Load(dy + i, n), centred(i, c, n)); },
-             scratch, dscale);
+    sums.Run(
+        scratch, {dshift, dscale},
+        [read = sums.Reader(dy)](int64_t i, int64_t /*c*/, int64_t n)
+            HWY_ATTR { return read(i, n); },
+        [dy, mean, read = sums.Reader(x)](int64_t i, int64_t c, int64_t n)
+            HWY_ATTR { return hn::Mul(Load(dy + i, n), hn::Sub(read(i, n), Load(mean + c, n))); });
     ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
       const Vec deviation = Deviation(Input(arguments, 4) + c, n, epsilon);
       const Vec sum = Quotient(Load(dscale + c, n), deviation);
@@ -210,7 +248,7 @@ Routine PlanBatchNormGrad(int64_t rows, int64_t channels, float epsilon, Team te
           return hn::Mul(Load(gain + c), hn::NegMulAdd(shared, Splat(each), Load(dy + i, n)));
         });
   };
-  return {run, sums.scratch_floats() + 2 * padded};
+  return {run, 2 * (sums.scratch_floats() + padded)};
 }
 
 }  // namespace lionet::cpu::HWY_NAMESPACE
