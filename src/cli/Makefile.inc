@@ -10,6 +10,7 @@ lionet_SOURCES += \
   src/cli/join.cc \
   src/cli/main.cc \
   src/cli/options.cc \
+  src/cli/predict.cc \
   src/cli/process.cc \
   src/cli/stop.cc \
   src/cli/test.cc \

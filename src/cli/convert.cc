@@ -10,8 +10,11 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "data/dataset.h"
+#include "data/file_kind.h"
 #include "data/kvfile_entry.h"
-#include "data/record_shape.h"
+#include "data/survey.h"
+#include "data/table.h"
+#include "driver/console.h"
 #include "job/phases.h"
 #include "job/text_format.h"
 #include "lionet/record.pb.h"
@@ -37,24 +40,13 @@ struct Request {
   bool names_job() const { return phase || layer || input.ends_with(".conf"); }
 };
 
-std::string GuessBackend(const Request& request) {
-  const std::string name = fs::weakly_canonical(fs::absolute(request.input)).filename();
-  const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
-  if (has(".csv") || has(".CSV") || has(".tsv")) return "textfile";
-  if (request.labels || has("idx") || has("ubyte")) return "idx";
-  if (has("_batch") || has("cifar-10")) return "cifar10";
+std::string GuessBackend(const Request& request, const StoreProto& store) {
+  std::string backend = BackendByName(fs::weakly_canonical(fs::absolute(request.input)));
+  if (request.labels && backend != "npy") return "idx";
+  if (IsTable(store)) return "textfile";
+  if (!backend.empty()) return backend;
   throw BadInput("{}: the name does not show its format; give --backend, one of: {}", request.input,
                  Join(Registry<Reader>::Names()));
-}
-
-Shape GuessShape(const LayerProto& layer) {
-  const StoreProto& store = layer.store_conf();
-  const ReaderRequest request{layer, store.path(), 0, true, nullptr};
-  if (store.backend() == "idx") return IdxRecordShape(request);
-  if (store.backend() == "textfile") return CsvRecordShape(request);
-  if (store.backend() == "cifar10") return kCifarShape;
-  throw BadInput("{}: give the shape of a record, as in --store 'shape: [1, 28, 28]'",
-                 store.path());
 }
 
 // A job whose one layer reads the file that the command line names.
@@ -73,15 +65,14 @@ Job JobForFile(const Request& request) {
   store.mutable_batchsize()->Resize(1, 1);
   if (request.labels) store.set_label_path(*request.labels);
   if (request.backend) store.set_backend(*request.backend);
-  if (!store.has_backend()) store.set_backend(GuessBackend(request));
+  if (!store.has_backend()) store.set_backend(GuessBackend(request, store));
   if (Registry<Reader>::Find(store.backend()) == nullptr) {
     throw BadInput("there is no backend '{}'. The backends are {}; CSV is textfile.",
                    store.backend(), Join(Registry<Reader>::Names()));
   }
-  if (store.shape().empty()) {
-    for (const int64_t size : GuessShape(layer)) {
-      store.add_shape(static_cast<int32_t>(std::min(size, kMaxRecordValues + 1)));
-    }
+  if (store.shape().empty() && Registry<Surveyor>::Find(store.backend()) == nullptr) {
+    throw BadInput("{}: give the shape of a record, as in --store 'shape: [1, 28, 28]'",
+                   store.path());
   }
   JobSource source;
   source.path = "convert";
@@ -97,22 +88,27 @@ Job LoadInput(const Request& request) {
   return Job(ReadJobFile(request.input));
 }
 
-const LayerProto& ChooseLayer(const Job& job, const Request& request) {
+Phase ChoosePhase(const Request& request) {
   const std::map<std::string, Phase> phases = {{"train", kTrain}, {"val", kVal}, {"test", kTest}};
   const auto phase = phases.find(request.phase.value_or("train"));
   if (phase == phases.end()) throw BadInput("--phase is one of train, val and test");
+  return phase->second;
+}
+
+const LayerProto& ChooseLayer(const Job& job, const Request& request) {
+  const std::string phase = request.phase.value_or("train");
   std::vector<std::string> names;
   std::vector<const LayerProto*> chosen;
-  for (const LayerProto* layer : job.Layers(phase->second)) {
+  for (const LayerProto* layer : job.Layers(ChoosePhase(request))) {
     if (!IsStoreInput(*layer)) continue;
     names.push_back(layer->name());
     if (request.layer.value_or(layer->name()) == layer->name()) chosen.push_back(layer);
   }
   if (chosen.size() == 1) return *chosen[0];
   if (names.empty()) {
-    throw BadInput("{}: the {} phase has no input with a store_conf", request.input, phase->first);
+    throw BadInput("{}: the {} phase has no input with a store_conf", request.input, phase);
   }
-  throw BadInput("{}: give --layer with an input of the {} phase: {}", request.input, phase->first,
+  throw BadInput("{}: give --layer with an input of the {} phase: {}", request.input, phase,
                  Join(names));
 }
 
@@ -206,11 +202,12 @@ void Convert(const Request& request) {
     throw BadInput("say what to write: --output, --mean or --std");
   }
   for (const std::string& plugin : request.plugins) LoadPlugin(plugin);
-  const Job job = LoadInput(request);
+  const Phase phase = ChoosePhase(request);
+  const Job job = Surveyed(LoadInput(request), {.phases = {phase}, .say = Say});
   const LayerProto& layer = ChooseLayer(job, request);
   const StoreProto& store = layer.store_conf();
   CheckTargets(job, store, request);
-  const std::unique_ptr<Dataset> dataset = OpenDataset(job, layer, 0);
+  const std::unique_ptr<Dataset> dataset = OpenDataset(job, layer, 0, phase);
   if (request.output) {
     ReplaceFileBy(*request.output, [&](const File& file) { WriteRecords(*dataset, store, file); });
     fmt::print("{}: {} of shape {}, {} labels\n", *request.output,
@@ -229,8 +226,9 @@ std::function<int()> Define(Options& options) {
   options.Text("--std", request->deviation, "Write each element's deviation, for std_file");
   options.Text("--phase", request->phase, "Of a job: train (the default), val or test");
   options.Text("--layer", request->layer, "Of a job: the input layer, if the phase has several");
-  options.Text("--labels", request->labels, "Of an IDX file: the file of its labels");
-  options.Text("--backend", request->backend, "Of a file: idx, textfile, kvfile or cifar10");
+  options.Text("--labels", request->labels, "Of an IDX or .npy file: the file of its labels");
+  options.Text("--backend", request->backend,
+               "Of a file: images, textfile, npy, idx, cifar10 or kvfile");
   options.Text("--store", request->store, "Of a file: more of store_conf, as 'has_label: false'");
   options.Repeated("--plugin", request->plugins, "A shared library of your own readers");
   return [request] {

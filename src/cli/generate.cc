@@ -1,19 +1,23 @@
 // lionet generate
-#include <cstdio>
+#include <algorithm>
+#include <charconv>
 #include <limits>
 #include <memory>
+#include <sstream>
+#include <utility>
 
 #include "base/fail.h"
 #include "cli/command.h"
+#include "cli/job_options.h"
 #include "data/dataset.h"
 #include "data/text.h"
-#include "driver/console.h"
-#include "driver/origin.h"
+#include "data/utf8.h"
+#include "data/values.h"
+#include "data/windows.h"
 #include "driver/load_job.h"
-#include "driver/plan.h"
-#include "job/site.h"
+#include "driver/weights.h"
+#include "job/excerpt.h"
 #include "lionet/random.h"
-#include "runtime/devices.h"
 #include "train/text_model.h"
 
 namespace lionet {
@@ -21,37 +25,17 @@ namespace {
 
 struct Arguments {
   RunOptions run;
-  std::string prompt;
+  std::optional<std::string> prompt;
+  std::optional<std::string> tokens;
   std::optional<int> length;
   std::optional<double> temperature;
+  std::optional<int> top_k;
   std::optional<int> seed;
 };
 
-struct Trained {
-  JobState state;
-  std::string vocabulary;
-};
-
-// As for a test: --checkpoint, else the workspace's newest, else `checkpoint_path`.
-Trained Load(const Model& model, const RunOptions& run) {
-  const Job& job = model.job();
-  const auto& paths = job.proto().checkpoint_path();
-  const std::optional<Saved> saved = FindCheckpoint(job, run);
-  if (!saved && paths.empty()) {
-    throw BadInput(
-        "there are no weights to generate from: the workspace {} has no checkpoint; train the job, "
-        "or give --checkpoint or --workspace",
-        job.workspace().string());
-  }
-  Trained trained{saved ? RestoredState(model, *saved) : FreshState(model),
-                  saved ? saved->Vocabulary() : OpenCheckpoint(job, *paths.rbegin()).Vocabulary()};
-  // SINGA's checkpoints hold none.
-  if (trained.vocabulary.empty()) trained.vocabulary = Vocabulary(job);
-  return trained;
-}
-
 std::vector<int32_t> Encode(const std::string& prompt, const std::string& vocabulary) {
   if (prompt.empty()) throw BadInput("--prompt is empty; give it at least one character");
+  if (!IsUtf8(prompt)) throw BadInput("--prompt is not UTF-8");
   std::vector<int32_t> indices;
   for (const char byte : prompt) {
     const size_t index = vocabulary.find(byte);
@@ -64,64 +48,137 @@ std::vector<int32_t> Encode(const std::string& prompt, const std::string& vocabu
   return indices;
 }
 
-void Print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0) {
-    throw RunFailed("cannot write to standard output");
+std::vector<int32_t> ParseTokens(std::string text, int64_t limit) {
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream words(text);
+  std::vector<int32_t> ids;
+  for (std::string word; words >> word;) {
+    int32_t& id = ids.emplace_back(-1);
+    const char* end = word.data() + word.size();
+    if (std::from_chars(word.data(), end, id).ptr != end || id < 0 || id >= limit) {
+      throw BadInput("--tokens: '{}' is no token id from 0 to {}", Excerpt(word, 20), limit - 1);
+    }
+  }
+  if (ids.empty()) throw BadInput("--tokens is empty; give it at least one id");
+  return ids;
+}
+
+// The model, part of the way through a text.
+class Writer {
+ public:
+  Writer(TextModel& model, const Arguments& given, uint64_t job_seed, std::vector<int32_t> prompt)
+      : model_(model),
+        given_(given),
+        random_(RandomStream(given.seed ? *given.seed : job_seed).Fork("generate")),
+        unread_(std::move(prompt)) {}
+
+  // Draws one of the tokens that are `allowed`, and goes on from it. Nothing if there is none.
+  std::optional<int32_t> Next(const std::function<bool(int32_t)>& allowed) {
+    for (const int32_t token : std::exchange(unread_, {})) scores_ = model_.Read(token);
+    std::vector<int32_t> tokens;
+    for (int32_t token = 0; token < std::ssize(scores_); ++token) {
+      if (allowed(token)) tokens.push_back(token);
+    }
+    if (tokens.empty()) return std::nullopt;
+    if (given_.top_k && *given_.top_k < std::ssize(tokens) && AllFinite(scores_)) {
+      std::ranges::partial_sort(tokens, tokens.begin() + *given_.top_k, {},
+                                [&](int32_t token) { return std::pair(-scores_[token], token); });
+      tokens.resize(*given_.top_k);
+    }
+    std::vector<float> scores;
+    scores.reserve(tokens.size());
+    for (const int32_t token : tokens) scores.push_back(scores_[token]);
+    unread_ = {
+        tokens[SampleIndex(scores, given_.temperature.value_or(1), random_.Uniform(draws_++))]};
+    return unread_[0];
+  }
+
+ private:
+  TextModel& model_;
+  const Arguments& given_;
+  RandomStream random_;
+  std::vector<int32_t> unread_;
+  std::vector<float> scores_;
+  uint64_t draws_ = 0;
+};
+
+// Only a byte that keeps the text UTF-8 is drawn, and the last character is finished. One that the
+// vocabulary cannot finish, as after training on Latin-1, is written as U+FFFD.
+void WriteText(Writer& writer, const std::string& vocabulary, int length) {
+  Utf8State state;
+  std::string character;
+  const auto fits = [&](int32_t index) {
+    return index < std::ssize(vocabulary) && state.Accepts(vocabulary[index]);
+  };
+  for (int64_t count = 0; count < length || !character.empty(); ++count) {
+    if (const std::optional<int32_t> index = writer.Next(fits)) {
+      state.Add(character.append(1, vocabulary[*index]).back());
+    } else {
+      state = {};
+      character = "\xEF\xBF\xBD";
+    }
+    if (state.between_characters()) PrintResult(std::exchange(character, {}));
   }
 }
 
-void Generate(const Arguments& given) {
-  const RunOptions& run = given.run;
-  const Job job = LoadJob(run);
+void Generate(Arguments given) {
+  if (given.prompt.has_value() == given.tokens.has_value()) {
+    throw BadInput("give --prompt with a text, or else --tokens with ids");
+  }
+  const Job job = LoadJob(given.run, Task::kGenerate);
   const std::unique_ptr<Model> model = BuildTextModel(job);
-  const auto [state, vocabulary] = Load(*model, run);
-  const std::vector<int32_t> prompt = Encode(given.prompt, vocabulary);
-  if (state.blocks.empty()) throw BadInput("{}: the net has no parameter", job.source().path);
-
-  const DeviceChoice choice = ChooseDevice(ProcessDevice(job, run.device, true, 0));
-  for (const std::string& reason : choice.passed_over) Say("Not using " + reason);
-  // One row is too little work to share among threads.
-  Device device(
-      OpenDevice(choice.device, {ChoosePrecision(run), job.proto().deterministic(),
-                                 run.threads.value_or(1), ReadSiteSettings().cache_folder}));
-  TextModel text(*model, device, state.blocks.at(0)[0]);
-  if (std::ssize(vocabulary) > text.index_limit()) {
+  const NetInput& input = model->AnyNet(kTrain).inputs.at(0);
+  const CharRNNProto& conf = input.layer->char_rnn_conf();
+  constexpr const char* kIdsOnly = "the model has no vocabulary of bytes; give its ids as --tokens";
+  if (given.prompt && HoldsTokens(conf)) throw BadInput(kIdsOnly);
+  Trained trained = LoadTrained(job, given.run, model->table());
+  const std::vector<float>& values = trained.values;
+  std::string& vocabulary = trained.vocabulary;
+  if (values.empty()) throw BadInput("{}: the net has no parameter", job.source().path);
+  // SINGA's checkpoints hold none.
+  if (given.prompt && vocabulary.empty()) {
+    if (!conf.has_path() && !conf.has_vocab_path()) throw BadInput(kIdsOnly);
+    vocabulary = Vocabulary(job);
+  }
+  if (std::ssize(vocabulary) > input.index_limit) {
     throw BadInput("the vocabulary has {} bytes, but the net has room for {}", vocabulary.size(),
-                   text.index_limit());
+                   input.index_limit);
   }
+  const std::vector<int32_t> prompt = given.prompt ? Encode(*given.prompt, vocabulary)
+                                                   : ParseTokens(*given.tokens, input.index_limit);
 
-  std::vector<float> scores;
-  for (const int32_t index : prompt) scores = text.Read(index);
-  Print(given.prompt);
-  const RandomStream random =
-      RandomStream(given.seed ? *given.seed : job.proto().seed()).Fork("generate");
-  for (int i = 0; i < given.length.value_or(500); ++i) {
-    // Scores beyond the vocabulary stand for no byte.
-    const int32_t index = SampleIndex(std::span(scores).first(vocabulary.size()),
-                                      given.temperature.value_or(1), random.Uniform(i));
-    Print({&vocabulary[index], 1});
-    scores = text.Read(index);
+  // One row of a small model is too little work to share among threads.
+  constexpr size_t kSmallModel = 1 << 22;
+  if (!given.run.threads && values.size() < kSmallModel) given.run.threads = 1;
+  Device device = OpenOwnDevice(job, given.run);
+  TextModel text(*model, device, values);
+  Writer writer(text, given, job.proto().seed(), prompt);
+  const int length = given.length.value_or(500);
+  if (given.prompt) {
+    PrintResult(*given.prompt);
+    WriteText(writer, vocabulary, length);
+  } else {
+    for (size_t i = 0; i < prompt.size(); ++i) {
+      PrintResult((i == 0 ? "" : " ") + std::to_string(prompt[i]));
+    }
+    const auto readable = [&](int32_t id) { return id < input.index_limit; };
+    for (int i = 0; i < length; ++i) PrintResult(fmt::format(" {}", writer.Next(readable).value()));
   }
-  Print("\n");
+  PrintResult("\n");
 }
 
 std::function<int()> Define(Options& options) {
   constexpr int kAny = std::numeric_limits<int>::max();
   const auto given = std::make_shared<Arguments>();
-  RunOptions& run = given->run;
-  options.RequiredText("JOB", run.job, "The job file that trained the model");
-  options.RequiredText("--prompt", given->prompt, "The text to go on from");
-  options.Integer("--length", given->length, 0, kAny, "Bytes to add (default: 500)");
+  options.RequiredText("JOB", given->run.job, "The job file that trained the model");
+  options.Text("--prompt", given->prompt, "The text to go on from");
+  options.Text("--tokens", given->tokens, "In place of a text: token ids, as '464 3290'");
+  options.Integer("--length", given->length, 0, kAny, "Bytes or tokens to add (default: 500)");
   options.Number("--temperature", given->temperature, 0, 100,
-                 "Below 1 (the default) is safer and above is wilder; 0 takes the likeliest byte");
+                 "Below 1 (the default) is safer and above is wilder; 0 takes the likeliest");
+  options.Integer("--top-k", given->top_k, 1, kAny, "Draw only among this many likeliest");
   options.Integer("--seed", given->seed, 0, kAny, "For the draws (default: the job's)");
-  options.Text("--checkpoint", run.checkpoint, "The weights (default: the workspace's newest)");
-  options.Text("--workspace", run.workspace, "The folder that holds the checkpoints");
-  options.Text("--device", run.device, "cpu, cuda[:N], opencl[:N] or auto");
-  options.Text("--precision", run.precision, "fp32 (the default), or tf32 on CUDA");
-  options.Integer("--threads", run.threads, 1, 1024, "CPU threads (default: 1)");
-  options.Repeated("--set", run.set, "Job text to merge over the file, as in training");
-  options.Repeated("--plugin", run.plugins, "A shared library of your own layers");
+  AddModelOptions(options, given->run);
   return [given] {
     Generate(*given);
     return 0;
@@ -129,7 +186,7 @@ std::function<int()> Define(Options& options) {
 }
 
 const Registration<Command> kCommand({"generate"},
-                                     {"Sample text from a character model",
+                                     {"Sample text from a language model",
                                       "lionet generate gru.conf --prompt ROMEO: --temperature 0.7",
                                       Define});
 

@@ -6,13 +6,18 @@
 #include "driver/launchers.h"
 
 namespace lionet {
+namespace {
+
+constexpr const char* kPrecisionHelp = "fp32 (the default) or, on CUDA, tf32 or bf16";
+
+}  // namespace
 
 void AddJobOptions(Options& options, RunOptions& run) {
   constexpr int kAny = std::numeric_limits<int>::max();
   run.program = std::filesystem::read_symlink("/proc/self/exe");
   options.Text("--device", run.device,
                "cpu, cuda[:N], opencl[:N] or auto; a list is dealt to the workers in turn");
-  options.Text("--precision", run.precision, "fp32 (the default), or tf32 on CUDA");
+  options.Text("--precision", run.precision, kPrecisionHelp);
   options.Integer("--workers", run.workers, 1, kMaxProcesses,
                   "Worker processes, each hosting a share of the parameters");
   options.Integer("--servers", run.servers, 0, kMaxProcesses - 1,
@@ -30,6 +35,16 @@ void AddJobOptions(Options& options, RunOptions& run) {
   options.Text("--workspace", run.workspace, "The folder for checkpoints, metrics and logs");
   options.Repeated("--set", run.set, "Job text to merge over the file, such as 'seed: 7'");
   options.Repeated("--plugin", run.plugins, "A shared library of your own layers or updaters");
+}
+
+void AddModelOptions(Options& options, RunOptions& run) {
+  options.Text("--checkpoint", run.checkpoint, "The weights (default: the workspace's newest)");
+  options.Text("--workspace", run.workspace, "The folder that holds the checkpoints");
+  options.Text("--device", run.device, "cpu, cuda[:N], opencl[:N] or auto");
+  options.Text("--precision", run.precision, kPrecisionHelp);
+  options.Integer("--threads", run.threads, 1, 1024, "CPU threads");
+  options.Repeated("--set", run.set, "Job text to merge over the file, as in training");
+  options.Repeated("--plugin", run.plugins, "A shared library of your own layers or readers");
 }
 
 }  // namespace lionet

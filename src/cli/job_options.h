@@ -9,4 +9,7 @@ namespace lionet {
 // All but the job itself, which a command may or may not require.
 void AddJobOptions(Options& options, RunOptions& run);
 
+// For a command that uses a trained model in its own process.
+void AddModelOptions(Options& options, RunOptions& run);
+
 }  // namespace lionet

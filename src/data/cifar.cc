@@ -1,15 +1,12 @@
-// The "cifar10" backend: the binary version of CIFAR-10, held in memory. A record is a byte for the
-// label, then the red, green and blue planes of a 32x32 image. A folder stands for the five
-// training batches in it.
+// The "cifar10" backend: the binary version of CIFAR-10. A record is a byte for the label, then the
+// red, green and blue planes of a 32x32 image. A folder stands for the five training batches in it.
 
 #include <array>
-#include <deque>
 
 #include "base/fail.h"
-#include "data/input_stream.h"
-#include "data/record_shape.h"
+#include "data/stored_bytes.h"
+#include "data/surveyor.h"
 #include "data/values.h"
-#include "lionet/layer.pb.h"
 
 namespace lionet {
 namespace {
@@ -17,8 +14,10 @@ namespace {
 constexpr int kClasses = 10;
 constexpr int kTrainingBatches = 5;
 constexpr size_t kPixels = 3072;
+constexpr size_t kRecordBytes = 1 + kPixels;
+const Shape kCifarShape = {3, 32, 32};
 
-class CifarDataset : public Dataset {
+class CifarDataset final : public Dataset {
  public:
   explicit CifarDataset(const std::filesystem::path& path) : name_(path.string()) {
     if (!std::filesystem::is_directory(path)) {
@@ -30,22 +29,23 @@ class CifarDataset : public Dataset {
     }
   }
 
-  int64_t size() const override { return std::ssize(records_); }
+  int64_t size() const override { return static_cast<int64_t>(records_.size() / kRecordBytes); }
   void Read(int64_t index, std::span<float> values) const override {
-    BytesToFloats(&records_[static_cast<size_t>(index)][1], values);
+    BytesToFloats(records_.View(Start(index) + 1, kPixels).data(), values);
   }
   bool has_labels() const override { return true; }
-  int32_t Label(int64_t index) const override { return records_[static_cast<size_t>(index)][0]; }
+  int32_t Label(int64_t index) const override { return records_.View(Start(index), 1)[0]; }
   std::string Where(int64_t index) const override {
     return fmt::format("{}: record {}", name_, index + 1);
   }
+  bool streams() const override { return records_.on_disk(); }
 
  private:
-  using Record = std::array<uint8_t, 1 + kPixels>;
+  static uint64_t Start(int64_t index) { return static_cast<uint64_t>(index) * kRecordBytes; }
 
   void Append(const std::filesystem::path& path) {
     InputStream file(path);
-    Record record{};
+    std::array<uint8_t, kRecordBytes> record{};
     for (int64_t number = 1;; ++number) {
       const size_t bytes = file.Read(record.data(), record.size());
       if (bytes == 0 && !file.cut_short()) return;
@@ -59,23 +59,22 @@ class CifarDataset : public Dataset {
         throw BadInput("{}: the file is truncated in record {}. Fetch it again.", file.name(),
                        number);
       }
-      records_.push_back(record);
+      records_.Append(record);
     }
   }
 
   std::string name_;
-  std::deque<Record> records_;
+  StoredBytes records_;
 };
 
 std::unique_ptr<Dataset> OpenCifar(const ReaderRequest& request) {
-  if (!request.labelled) {
+  if (!request.labelled && !request.predicting) {
     throw BadInput(
         "{}: the backend cifar10 has no mean or std files. Use mean_value and std_value, or make "
         "kvfiles with `lionet convert`.",
         request.path.string());
   }
-  const auto& sizes = request.layer.store_conf().shape();
-  if (const Shape shape(sizes.begin(), sizes.end());
+  if (const Shape shape = RecordShape(request.layer.store_conf());
       shape != kCifarShape && shape != Shape{kPixels}) {
     throw BadInput("{}: each record is {}, but the shape of layer '{}' is {}. Change the shape.",
                    request.path.string(), ToString(kCifarShape), request.layer.name(),
@@ -85,6 +84,10 @@ std::unique_ptr<Dataset> OpenCifar(const ReaderRequest& request) {
 }
 
 const Registration<Reader> kCifar({"cifar10"}, OpenCifar);
+const Registration<Surveyor> kSurveyor({"cifar10"},
+                                       [](const ReaderRequest& request, Survey& found) {
+                                         OfferShape(request, kCifarShape, found.store);
+                                       });
 
 }  // namespace
 }  // namespace lionet

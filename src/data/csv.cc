@@ -1,20 +1,18 @@
-// The "textfile" backend: a CSV file of numbers, held in memory. A row is a record: its label, if
-// it has one, and then its values.
+// The "textfile" backend. Where the job names columns, the file is a table (table.h). Otherwise it
+// is SINGA's CSV of numbers, where a row is a record: its label, if it has one, and then its
+// values.
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <charconv>
 #include <string_view>
 #include <vector>
 
 #include "base/fail.h"
 #include "data/csv_rows.h"
-#include "data/record_shape.h"
+#include "data/parsed_rows.h"
+#include "data/table.h"
 #include "data/values.h"
 #include "job/excerpt.h"
-#include "lionet/layer.pb.h"
-#include "lionet/reader.h"
 
 namespace lionet {
 namespace {
@@ -22,24 +20,7 @@ namespace {
 // A title, a note and the column names may stand above the first record.
 constexpr int kMaxHeadingRows = 8;
 
-std::optional<double> ParseNumber(std::string_view text) {
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  double number = 0;
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, number);
-  return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
-}
-
-bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words) {
-  return std::ranges::any_of(lower_case_words, [&](std::string_view word) {
-    return std::ranges::equal(text, word, {},
-                              [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  });
-}
-
-bool IsMissing(std::string_view text) {
-  return IsOneOf(text, {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "?", "-"});
-}
+bool IsMissing(std::string_view text) { return MarksMissing(text) || IsOneOf(text, {"none"}); }
 
 // True also of numbers that were split wrongly, or are written in another way: "1;0,5", "7%".
 bool LooksNumeric(std::string_view text) {
@@ -96,10 +77,11 @@ std::string Separators(const ReaderRequest& request) {
   return separators;
 }
 
-class CsvDataset : public Dataset {
+class CsvDataset final : public ParsedRows {
  public:
   explicit CsvDataset(const ReaderRequest& request)
-      : name_(request.path.string()),
+      : ParsedRows(request.path.string(), static_cast<size_t>(request.record_size)),
+        name_(request.path.string()),
         layer_(request.layer.name()),
         separators_(Separators(request)),
         record_size_(static_cast<size_t>(request.record_size)),
@@ -108,7 +90,7 @@ class CsvDataset : public Dataset {
     int headings = 0;
     std::string complaint;  // If what passed for headings turns out to be all there is.
     ForEachCsvRow(request.path, separators_, columns() + 1, [&](const CsvRow& row) {
-      if (!lines_.empty() || !IsHeading(row)) {
+      if (size() > 0 || !IsHeading(row)) {
         AddRecord(row);
         return true;
       }
@@ -117,18 +99,11 @@ class CsvDataset : public Dataset {
                               Excerpt(row.fields.front(), 40), SeparatorAdvice(row, separators_));
       return ++headings <= kMaxHeadingRows;
     });
-    if (lines_.empty() && headings > 1) throw BadInput("{}", complaint);
+    if (size() == 0 && headings > 1) throw BadInput("{}", complaint);
   }
 
-  int64_t size() const override { return static_cast<int64_t>(lines_.size()); }
-  void Read(int64_t index, std::span<float> values) const override {
-    std::copy_n(&values_[static_cast<size_t>(index) * record_size_], record_size_, values.begin());
-  }
+  void Read(int64_t index, std::span<float> values) const override { Copy(index, 0, values); }
   bool has_labels() const override { return has_labels_; }
-  int32_t Label(int64_t index) const override { return labels_[static_cast<size_t>(index)]; }
-  std::string Where(int64_t index) const override {
-    return fmt::format("{}:{}", name_, lines_[static_cast<size_t>(index)]);
-  }
 
  private:
   size_t columns() const { return record_size_ + (has_labels_ ? 1 : 0); }
@@ -139,15 +114,15 @@ class CsvDataset : public Dataset {
     if (has_labels_ && label != heading.fields.end() && label != heading.fields.begin()) {
       throw BadInput(
           "{}:{}: the header has '{}' in column {}, but the label is read from the "
-          "first. Move that column to the front, or rename it if it is no label.",
-          name_, heading.line, *label, label - heading.fields.begin() + 1);
+          "first. Set label_column: \"{}\", or rename that column if it is no label.",
+          name_, heading.line, *label, label - heading.fields.begin() + 1, *label);
     }
   }
 
   [[noreturn]] void RefuseWidth(const CsvRow& row) const {
     std::string advice = SeparatorAdvice(row, separators_);
     const auto values = static_cast<int64_t>(record_size_);
-    if (advice.empty() && lines_.empty()) {
+    if (advice.empty() && size() == 0) {
       if (has_labels_ && row.width == values) {
         advice = " If the file has no labels, set has_label: false.";
       } else if (may_have_labels_ && !has_labels_ && row.width == values + 1) {
@@ -166,17 +141,19 @@ class CsvDataset : public Dataset {
     const std::string& text = row.fields[column];
     const std::string where = fmt::format("{}:{}: column {}", name_, row.line, column + 1);
     if (IsMissing(text)) {
-      throw BadInput("{} has a missing value ('{}'). Fill it in, or remove the line.", where, text);
+      throw BadInput(
+          "{} has a missing value ('{}'). Fill it in, remove the line, or set `missing`.", where,
+          text);
     }
     std::string advice = SeparatorAdvice(row, separators_);
     if (ParseNumber(text)) {
       advice = " It is outside the range of a float.";
     } else if (advice.empty() && LooksNumeric(text) && text.find(',') != std::string::npos) {
       advice = " Write numbers with a decimal point, and without commas.";
-    } else if (advice.empty() && lines_.empty() && std::ranges::any_of(row.fields, NamesLabel)) {
+    } else if (advice.empty() && size() == 0 && std::ranges::any_of(row.fields, NamesLabel)) {
       advice = " If the line is a header, remove it: it has numbers among its names.";
     } else if (advice.empty() && has_labels_ && column == 0) {
-      advice = " Write each label as the number of its class, from 0.";
+      advice = " Name the column as label_column, or write each label as the number of its class.";
     } else if (advice.empty()) {
       advice = " Write it as a plain number, such as -1.5 or 2e3.";
     }
@@ -194,20 +171,18 @@ class CsvDataset : public Dataset {
     if (row.fields.size() < columns() || row.width > static_cast<int64_t>(columns())) {
       RefuseWidth(row);
     }
-    if (has_labels_) {
-      const auto label = ToLabel(NumberAt(row, 0));
-      if (!label) {
-        throw BadInput(
-            "{}:{}: the label {} is not a whole number of a class. The label comes "
-            "first; if the file has none, set has_label: false.",
-            name_, row.line, Excerpt(row.fields.front(), 40));
-      }
-      labels_.push_back(*label);
+    const std::optional<int32_t> label = has_labels_ ? ToLabel(NumberAt(row, 0)) : 0;
+    if (!label) {
+      throw BadInput(
+          "{}:{}: the label {} is not a whole number of a class. The label comes "
+          "first; if the file has none, set has_label: false.",
+          name_, row.line, Excerpt(row.fields.front(), 40));
     }
+    values_.clear();
     for (size_t column = has_labels_ ? 1 : 0; column < columns(); ++column) {
       values_.push_back(static_cast<float>(NumberAt(row, column)));
     }
-    lines_.push_back(row.line);
+    Add(row.line, *label, values_);
   }
 
   std::string name_;
@@ -216,28 +191,33 @@ class CsvDataset : public Dataset {
   size_t record_size_;
   bool may_have_labels_;
   bool has_labels_;
-  std::vector<float> values_;
-  std::vector<int32_t> labels_;
-  std::vector<int64_t> lines_;
+  std::vector<float> values_;  // Of the row in hand.
 };
 
 std::unique_ptr<Dataset> OpenCsv(const ReaderRequest& request) {
+  const bool is_statistic = !request.labelled && !request.predicting;
+  if (IsTable(request.layer.store_conf()) && !is_statistic) return OpenTable(request);
   return std::make_unique<CsvDataset>(request);
 }
 
-const Registration<Reader> kTextFile({"textfile"}, OpenCsv);
-
-}  // namespace
-
-Shape CsvRecordShape(const ReaderRequest& request) {
+void SurveyCsv(const ReaderRequest& request, Survey& survey) {
+  if (IsTable(survey.store)) {
+    SurveyTable(request, survey);
+    return;
+  }
   int64_t width = 0;
   int headings = 0;
-  ForEachCsvRow(request.path, Separators(request), 1, [&](const CsvRow& row) {
+  ForEachCsvRow(request.path, Separators(request), 2, [&](const CsvRow& row) {
     width = row.width;
     return IsHeading(row) && ++headings <= kMaxHeadingRows;
   });
   // What is wrong with a file that has no values is left for the reader to say.
-  return {std::max<int64_t>(1, width - (request.layer.store_conf().has_label() ? 1 : 0))};
+  OfferShape(request, {std::max<int64_t>(1, width - (survey.store.has_label() ? 1 : 0))},
+             survey.store);
 }
 
+const Registration<Reader> kTextFile({"textfile"}, OpenCsv);
+const Registration<Surveyor> kSurveyor({"textfile"}, SurveyCsv);
+
+}  // namespace
 }  // namespace lionet

@@ -3,20 +3,28 @@
 #include <csv.h>
 
 #include <algorithm>
+#include <charconv>
 #include <exception>
 #include <string_view>
 #include <vector>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/file_kind.h"
 #include "data/input_stream.h"
 
 namespace lionet {
 namespace {
 
 std::string_view Trim(std::string_view text) {
-  while (!text.empty() && (text.front() == ' ' || text.front() == '\t')) text.remove_prefix(1);
-  while (!text.empty() && (text.back() == ' ' || text.back() == '\t')) text.remove_suffix(1);
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    // The last is the no-break space.
+    for (const std::string_view blank : {" ", "\t", "\xC2\xA0"}) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
   return text;
 }
 
@@ -111,6 +119,26 @@ class Splitter {
 };
 
 }  // namespace
+
+std::optional<double> ParseNumber(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, number);
+  return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
+}
+
+bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words) {
+  return std::ranges::any_of(lower_case_words, [&](std::string_view word) {
+    return text.size() == word.size() && Lowered(text) == word;
+  });
+}
+
+bool MarksMissing(std::string_view text) {
+  if (text.empty()) return true;
+  if (text.back() >= '0' && text.back() <= '9') return false;
+  return IsOneOf(text, {"na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "?", "-", "--"});
+}
 
 void ForEachCsvRow(const std::filesystem::path& path, const std::string& separators,
                    size_t kept_fields, const std::function<bool(const CsvRow&)>& visit) {

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace lionet {
 
@@ -17,6 +19,15 @@ struct CsvRow {
   std::span<const std::string> fields;  // Without quotes or surrounding blanks; the first few only.
   int64_t width;                        // How many there are, up to the last that is not empty.
 };
+
+// A plain number, such as -1.5 or 2e3, and nothing else.
+std::optional<double> ParseNumber(std::string_view text);
+
+// In either case.
+bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words);
+
+// Whether it is empty, or what spreadsheets, R and pandas write in place of a value.
+bool MarksMissing(std::string_view text);
 
 // Calls `visit`, until it returns false, on each row that has a field which is not empty. At most
 // `kept_fields` of a row are kept. Every character of `separators` separates fields; if a space is

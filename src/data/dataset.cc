@@ -8,7 +8,11 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/file_kind.h"
+#include "data/hold_out.h"
+#include "data/table.h"
 #include "data/text.h"
+#include "data/windows.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 
@@ -22,34 +26,25 @@ std::string Setting(const Job& job, const LayerProto& layer, const std::string& 
   return fmt::format("{}: layer '{}'", where, layer.name());
 }
 
-std::string Backend(const Job& job, const LayerProto& layer) {
+// Settings that would do nothing under this backend.
+void CheckSettingsApply(const Job& job, const LayerProto& layer, const std::string& backend) {
   const StoreProto& store = layer.store_conf();
-  if (!store.backend().empty()) return store.backend();
-  if (store.has_label_path()) return "idx";
-  if (layer.type() == kRecordInput) return "kvfile";
-  if (layer.type() == kCSVInput) return "textfile";
-  throw BadInput("{} needs a backend in its store_conf, one of: {}", Setting(job, layer, "backend"),
-                 Join(Registry<Reader>::Names()));
-}
-
-const Reader& FindReader(const Job& job, const LayerProto& layer) {
-  const std::string backend = Backend(job, layer);
-  if (backend == "characters") {
-    throw BadInput("{}: the backend characters is for the layer type kCharRNN",
-                   Setting(job, layer, "backend"));
-  }
-  const Reader* reader = Registry<Reader>::Find(backend);
-  if (reader == nullptr) {
-    const std::vector<std::string> names = Registry<Reader>::Names();
-    throw BadInput("{}: there is no backend '{}'.{} The backends are {}; CSV is textfile.",
-                   Setting(job, layer, "backend"), Excerpt(backend),
-                   Suggestion(Excerpt(backend), names), Join(names));
-  }
-  if (!layer.store_conf().label_path().empty() && (backend == "kvfile" || backend == "textfile")) {
-    throw BadInput("{}: label_path is for the backend idx; a {} holds its own labels",
+  if (!store.label_path().empty() && (backend == "kvfile" || backend == "textfile" ||
+                                      backend == "images" || backend == "cifar10")) {
+    throw BadInput("{}: label_path is for the backends idx and npy; {} holds its own labels",
                    Setting(job, layer, "label_path"), backend);
   }
-  return *reader;
+  if (backend == "textfile" || Registry<Surveyor>::Find(backend) == nullptr) return;
+  if (IsTable(store)) {
+    throw BadInput("{}: columns and missing values are for CSV, and the backend is {}",
+                   Setting(job, layer, "backend"), backend);
+  }
+  if (backend != "images" && (store.flip() || store.random_crop() || store.has_min_crop_area())) {
+    throw BadInput(
+        "{}: `flip` and the crops of store_conf are for a folder of images; follow this layer with "
+        "a kImagePreprocess",
+        Setting(job, layer, "backend"));
+  }
 }
 
 int64_t RecordSize(const Job& job, const LayerProto& layer) {
@@ -64,9 +59,101 @@ int64_t RecordSize(const Job& job, const LayerProto& layer) {
   return size;
 }
 
-// The file that a setting names, which must exist.
-std::filesystem::path Find(const Job& job, const LayerProto& layer, const std::string& field,
-                           const std::string& path) {
+std::unique_ptr<Dataset> Open(const Job& job, const LayerProto& layer, const std::string& field,
+                              const std::string& path) {
+  const auto resolve = [&](const std::string& further) {
+    return FindFile(job, layer, further == layer.store_conf().label_path() ? "label_path" : "",
+                    further);
+  };
+  const ReaderRequest request = {layer, FindFile(job, layer, field, path), RecordSize(job, layer),
+                                 field == "path", resolve};
+  const bool is_npy_statistic = !request.labelled && BackendByName(request.path) == "npy";
+  const std::string backend = is_npy_statistic ? "npy" : CheckedBackend(job, layer);
+  std::unique_ptr<Dataset> dataset = (*Registry<Reader>::Find(backend))(request);
+  if (dataset->size() == 0) {
+    throw BadInput("{}: {} holds no records", Setting(job, layer, field), request.path.string());
+  }
+  return dataset;
+}
+
+void CheckLabels(const Job& job, const LayerProto& layer, const Dataset& dataset, int64_t classes) {
+  if (!dataset.has_labels()) {
+    const std::string backend = BackendOf(job, layer);
+    const char* advice = "Give each record a label.";
+    if (backend == "idx" || backend == "npy") advice = "Set label_path in its store_conf.";
+    if (backend == "images") advice = "Put the images in a folder for each class.";
+    if (backend == "textfile") {
+      advice = "Name their column as label_column, or put them first and set has_label: true.";
+    }
+    throw BadInput("{}: the net needs labels, and {} has none. {}", Setting(job, layer, "path"),
+                   layer.store_conf().path(), advice);
+  }
+  if (const auto& names = layer.store_conf().facts().class_name(); names.size() > classes) {
+    throw BadInput(
+        "{}: there are {} classes ({}), but the net has room for {}; set the scores' "
+        "`num_output` to {}",
+        Setting(job, layer, "path"), names.size(), Excerpt(Join({names.begin(), names.end()})),
+        classes, names.size());
+  }
+  for (int64_t index = 0; index < dataset.size() && !dataset.streams(); ++index) {
+    CheckedLabel(dataset, index, classes);
+  }
+}
+
+std::vector<float> FirstRecord(const Job& job, const LayerProto& layer, const Dataset& dataset) {
+  std::vector<float> values(static_cast<size_t>(RecordSize(job, layer)));
+  dataset.Read(0, values);
+  return values;
+}
+
+std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
+  const CharRNNProto& conf = layer.char_rnn_conf();
+  if (HoldsTokens(conf)) return "";
+  return conf.vocab_path().empty()
+             ? DistinctBytes(ReadText(FindFile(job, layer, "path", conf.path())))
+             : ReadVocabulary(FindFile(job, layer, "vocab_path", conf.vocab_path()));
+}
+
+}  // namespace
+
+void OfferShape(const ReaderRequest& request, const Shape& shape, StoreProto& store) {
+  if (store.shape_size() > 0) return;
+  double values = 1;
+  for (const int64_t size : shape) values *= static_cast<double>(size);
+  if (!(values >= 1 && values <= kMaxRecordValues)) {
+    throw BadInput("{}: a record of {} values is empty, or past the limit of 2^26",
+                   request.path.string(), Excerpt(ToString(shape)));
+  }
+  for (const int64_t size : shape) store.add_shape(static_cast<int32_t>(size));
+}
+
+std::string BackendOf(const Job& job, const LayerProto& layer) {
+  const StoreProto& store = layer.store_conf();
+  if (!store.backend().empty()) return store.backend();
+  std::string by_name = store.path().empty() ? "" : BackendByName(job.ResolveInput(store.path()));
+  if (store.has_label_path()) return by_name == "npy" ? by_name : "idx";
+  if (layer.type() == kRecordInput) return "kvfile";
+  return layer.type() == kCSVInput || IsTable(store) ? "textfile" : by_name;
+}
+
+std::string CheckedBackend(const Job& job, const LayerProto& layer) {
+  std::string backend = BackendOf(job, layer);
+  const std::vector<std::string> names = Registry<Reader>::Names();
+  if (backend.empty()) {
+    throw BadInput("{} needs a backend in its store_conf, one of: {}",
+                   Setting(job, layer, "backend"), Join(names));
+  }
+  if (Registry<Reader>::Find(backend) == nullptr) {
+    throw BadInput("{}: there is no backend '{}'.{} The backends are {}; CSV is textfile.",
+                   Setting(job, layer, "backend"), Excerpt(backend),
+                   Suggestion(Excerpt(backend), names), Join(names));
+  }
+  CheckSettingsApply(job, layer, backend);
+  return backend;
+}
+
+std::filesystem::path FindFile(const Job& job, const LayerProto& layer, const std::string& field,
+                               const std::string& path) {
   if (path.empty()) {
     throw BadInput("{} has no data: set {} in its {}", Setting(job, layer, field), field,
                    IsTextInput(layer) ? "char_rnn_conf" : "store_conf");
@@ -80,59 +167,27 @@ std::filesystem::path Find(const Job& job, const LayerProto& layer, const std::s
                  Setting(job, layer, field), path, reason);
 }
 
-std::unique_ptr<Dataset> Open(const Job& job, const LayerProto& layer, const std::string& field,
-                              const std::string& path) {
-  const auto resolve = [&](const std::string& further) {
-    return Find(job, layer, further == layer.store_conf().label_path() ? "label_path" : "",
-                further);
-  };
-  const ReaderRequest request = {layer, Find(job, layer, field, path), RecordSize(job, layer),
-                                 field == "path", resolve};
-  std::unique_ptr<Dataset> dataset = FindReader(job, layer)(request);
-  if (dataset->size() == 0) {
-    throw BadInput("{}: {} holds no records", Setting(job, layer, field), request.path.string());
-  }
-  return dataset;
+RandomStream SplitStream(const Job& job) {
+  return RandomStream(job.proto().seed()).Fork("hold_out");
 }
 
-void CheckLabels(const Job& job, const LayerProto& layer, const Dataset& dataset, int64_t classes) {
-  if (!dataset.has_labels()) {
-    const std::string backend = Backend(job, layer);
-    const char* advice = "Give each record a label.";
-    if (backend == "idx") advice = "Set label_path in its store_conf.";
-    if (backend == "textfile") advice = "Put them in the first column, and set has_label: true.";
-    throw BadInput("{}: the net needs labels, and {} has none. {}", Setting(job, layer, "path"),
-                   layer.store_conf().path(), advice);
-  }
-  for (int64_t index = 0; index < dataset.size(); ++index) {
-    if (const int32_t label = dataset.Label(index); label < 0 || label >= classes) {
-      throw BadInput(
-          "{}: label {} is out of range: the net has {} classes, 0 to {}. Number the "
-          "labels from 0, or give the net more outputs.",
-          dataset.Where(index), label, classes, classes - 1);
-    }
-  }
-}
-
-std::vector<float> FirstRecord(const Job& job, const LayerProto& layer, const Dataset& dataset) {
-  std::vector<float> values(static_cast<size_t>(RecordSize(job, layer)));
-  dataset.Read(0, values);
-  return values;
-}
-
-std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
-  const CharRNNProto& conf = layer.char_rnn_conf();
-  return conf.vocab_path().empty()
-             ? DistinctBytes(ReadText(Find(job, layer, "path", conf.path())))
-             : ReadVocabulary(Find(job, layer, "vocab_path", conf.vocab_path()));
-}
-
-}  // namespace
-
-std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes) {
+std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes,
+                                     Phase phase) {
   std::unique_ptr<Dataset> dataset = Open(job, layer, "path", layer.store_conf().path());
   if (classes > 0) CheckLabels(job, layer, *dataset, classes);
-  return dataset;
+  const StoreProto& store = layer.store_conf();
+  if (store.hold_out() == 0) return dataset;
+  const HoldOut split(store.path(), dataset->size(), store.hold_out(), SplitStream(job));
+  return split.Part(std::move(dataset), phase != kTrain);
+}
+
+int32_t CheckedLabel(const Dataset& dataset, int64_t index, int64_t classes) {
+  const int32_t label = dataset.Label(index);
+  if (label >= 0 && label < classes) return label;
+  throw BadInput(
+      "{}: label {} is out of range: the net has {} classes, 0 to {}. Number the "
+      "labels from 0, or give the net more outputs.",
+      dataset.Where(index), label, classes, classes - 1);
 }
 
 std::unique_ptr<Dataset> OpenText(const Job& job, const LayerProto& layer, Phase phase,
@@ -140,19 +195,20 @@ std::unique_ptr<Dataset> OpenText(const Job& job, const LayerProto& layer, Phase
   const CharRNNProto& conf = layer.char_rnn_conf();
   const ReaderRequest request = {
       .layer = layer,
-      .path = Find(job, layer, "path", conf.path()),
+      .path = FindFile(job, layer, "path", conf.path()),
       .record_size = int64_t{conf.unroll_len()} + 1,
       .labelled = false,
-      .resolve = [&](const std::string& further) { return Find(job, layer, "", further); },
+      .resolve = [&](const std::string& further) { return FindFile(job, layer, "", further); },
       .training = phase == kTrain,
       .vocabulary = conf.vocab_path().empty() ? Vocabulary(job) : OwnVocabulary(job, layer)};
+  if (HoldsTokens(conf)) return OpenTokenWindows(request, index_limit);
   if (const int64_t size = std::ssize(request.vocabulary); index_limit > 0 && size > index_limit) {
     throw BadInput(
         "{}: the vocabulary has {} distinct bytes, but the net has room for {}; set `vocab_size`, "
         "and the scores' `num_output`, to {}",
         Setting(job, layer, "path"), size, index_limit, size);
   }
-  return (*Registry<Reader>::Find("characters"))(request);
+  return OpenTextWindows(request);
 }
 
 std::string Vocabulary(const Job& job) {
@@ -164,15 +220,12 @@ std::string Vocabulary(const Job& job) {
   return "";
 }
 
-void CheckIndices(const Job& job, const LayerProto& layer, const Dataset& dataset, int64_t limit) {
-  std::vector<float> values(static_cast<size_t>(RecordSize(job, layer)));
-  for (int64_t index = 0; index < dataset.size(); ++index) {
-    dataset.Read(index, values);
-    for (const double value : values) {
-      if (value >= 0 && value < limit && value == std::floor(value)) continue;
-      throw BadInput("{}: the net reads {} as an index, so it must be a whole number from 0 to {}",
-                     dataset.Where(index), value, limit - 1);
-    }
+void CheckIndices(const Dataset& dataset, int64_t index, std::span<const float> values,
+                  int64_t limit) {
+  for (const double value : values) {
+    if (value >= 0 && value < limit && value == std::floor(value)) continue;
+    throw BadInput("{}: the net reads {} as an index, so it must be a whole number from 0 to {}",
+                   dataset.Where(index), value, limit - 1);
   }
 }
 

@@ -5,27 +5,43 @@
 #include <string>
 #include <vector>
 
+#include "data/surveyor.h"
 #include "job/job.h"
-#include "lionet/reader.h"
 
 namespace lionet {
 
-inline constexpr int64_t kMaxRecordValues = int64_t{1} << 26;
+// `store_conf.backend`, or what the layer's type, settings and path show; "" if they do not.
+std::string BackendOf(const Job& job, const LayerProto& layer);
+// The same, which throws unless there is such a reader and it goes with the settings.
+std::string CheckedBackend(const Job& job, const LayerProto& layer);
 
-// The records of `store_conf.path`: at least one, each of prod(store_conf.shape) values. If
-// `classes` is above 0, every record has a label in [0, classes).
-std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes);
+// The file that a layer's `field` names as `path`, which must exist.
+std::filesystem::path FindFile(const Job& job, const LayerProto& layer, const std::string& field,
+                               const std::string& path);
 
-// The windows of a kCharRNN's text in one phase. If `index_limit` is above 0, the vocabulary must
-// not be larger.
+// What `store_conf.hold_out` draws from.
+RandomStream SplitStream(const Job& job);
+
+// The records of `store_conf.path` that `hold_out` leaves to the phase: at least one, each of
+// prod(store_conf.shape) values. If `classes` is above 0, every record has a label, and unless the
+// data streams it is checked to lie in [0, classes).
+std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes,
+                                     Phase phase = kTrain);
+// Throws if it does not.
+int32_t CheckedLabel(const Dataset& dataset, int64_t index, int64_t classes);
+
+// The windows of a kCharRNN's text in one phase. If `index_limit` is above 0, the vocabulary, or
+// the range of token ids, must not be larger.
 std::unique_ptr<Dataset> OpenText(const Job& job, const LayerProto& layer, Phase phase,
                                   int64_t index_limit);
 
-// The bytes of the job's first kCharRNN, by index, preferring one that trains; empty without any.
+// The bytes of the job's first kCharRNN, by index, preferring one that trains; empty without any,
+// or if it reads token ids.
 std::string Vocabulary(const Job& job);
 
-// Throws unless every value of a store input's records is a whole number in [0, limit).
-void CheckIndices(const Job& job, const LayerProto& layer, const Dataset& dataset, int64_t limit);
+// Throws unless every value of a record is a whole number in [0, limit).
+void CheckIndices(const Dataset& dataset, int64_t index, std::span<const float> values,
+                  int64_t limit);
 
 // The data set's own, or else a hash of its size, its labels and a sample of its records.
 uint64_t Fingerprint(const Dataset& dataset, int64_t record_size);

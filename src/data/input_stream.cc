@@ -25,7 +25,15 @@ size_t InputStream::Read(void* to, size_t bytes) {
     throw BadInput("{}. The gzip file is damaged: fetch or compress it again.", reason);
   }
   if (status != Z_OK && status != Z_BUF_ERROR) throw BadInput("cannot read {}", reason);
+  offset_ += count;
   return count;
+}
+
+std::optional<uint64_t> InputStream::BytesLeft() const {
+  std::error_code not_plain;
+  const uint64_t size = std::filesystem::file_size(name_, not_plain);
+  if (not_plain || size < offset_ || gzdirect(file_.get()) == 0) return std::nullopt;
+  return size - offset_;
 }
 
 bool InputStream::cut_short() const {

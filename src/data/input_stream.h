@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 struct gzFile_s;
@@ -21,11 +23,17 @@ class InputStream {
   // Whether the file ended in the middle of its compressed data.
   bool cut_short() const;
 
+  // How many bytes Read has given.
+  uint64_t offset() const { return offset_; }
+  // How many more it will give, if this is a plain file and not gzip or a pipe.
+  std::optional<uint64_t> BytesLeft() const;
+
   const std::string& name() const { return name_; }
 
  private:
   std::string name_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  uint64_t offset_ = 0;
 };
 
 }  // namespace lionet

@@ -1,132 +1,161 @@
-// The "kvfile" backend: SINGA's record files, indexed when opened and then read from disk.
+// The "kvfile" backend: SINGA's record files, which are read from disk.
 //
 // Each entry is a key and a value, each led by its length as 64 little-endian bits. The key is
 // ignored, and the value is a RecordProto.
 
-#include <fcntl.h>
 #include <google/protobuf/io/coded_stream.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <system_error>
 #include <vector>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/stored_bytes.h"
+#include "data/surveyor.h"
 #include "data/values.h"
-#include "lionet/layer.pb.h"
-#include "lionet/reader.h"
 #include "lionet/record.pb.h"
 
 namespace lionet {
 namespace {
 
 constexpr uint64_t kMaxValueBytes = uint64_t{512} << 20;
+constexpr size_t kLengthBytes = sizeof(uint64_t);
 
-// A file that several threads read at once, each where it likes.
-class RandomAccessFile {
+uint64_t LoadLength(const uint8_t* bytes) {
+  uint64_t length = 0;
+  google::protobuf::io::CodedInputStream::ReadLittleEndian64FromArray(bytes, &length);
+  return length;
+}
+
+// Where the entries of a file lie.
+class KvFile {
  public:
-  explicit RandomAccessFile(const std::filesystem::path& path)
-      : name_(path.string()), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0) Fail();
-  }
-  RandomAccessFile(const RandomAccessFile&) = delete;
-  RandomAccessFile& operator=(const RandomAccessFile&) = delete;
-  ~RandomAccessFile() { close(descriptor_); }
+  explicit KvFile(const std::filesystem::path& path) : file_(Shard(path)), bytes_(file_.Size()) {}
 
-  const std::string& name() const { return name_; }
-
-  uint64_t Size() const {
-    const off_t end = lseek(descriptor_, 0, SEEK_END);
-    if (end < 0) Fail();
-    return static_cast<uint64_t>(end);
+  bool empty() const { return bytes_ == 0; }
+  bool large() const { return bytes_ > kSmallDataBytes; }
+  std::string Place(int64_t index) const {
+    return fmt::format("{}: record {}", file_.name(), index + 1);
   }
 
-  void Read(uint64_t offset, std::span<uint8_t> bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count =
-          pread(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) Fail();
-      if (count == 0) throw BadInput("{}: the file was truncated while in use", name_);
-      offset += static_cast<uint64_t>(count);
-      bytes = bytes.subspan(static_cast<size_t>(count));
+  // Finds every entry, and returns their number.
+  int64_t Index() {
+    stride_ = empty() ? 0 : EntryEnd(0, 0);
+    if (large() && AllAlike()) return static_cast<int64_t>(bytes_ / stride_);
+    while (starts_.back() < bytes_) {
+      starts_.push_back(EntryEnd(starts_.back(), std::ssize(starts_) - 1));
     }
+    return std::ssize(starts_) - 1;
+  }
+
+  // Only the first entry, in place of Index.
+  void IndexFirst() { stride_ = EntryEnd(0, 0); }
+
+  // Valid until this thread's next call.
+  const RecordProto& Record(int64_t index) const {
+    // Reused, so that a thread stops allocating after its first record.
+    thread_local std::vector<uint8_t> entry;
+    thread_local RecordProto record;
+    const auto i = static_cast<size_t>(index);
+    const bool listed = starts_.size() > 1;
+    entry.resize(static_cast<size_t>(listed ? starts_[i + 1] - starts_[i] : stride_));
+    file_.Read(listed ? starts_[i] : static_cast<uint64_t>(index) * stride_, entry);
+    const uint64_t room = entry.size() - 2 * kLengthBytes;
+    const uint64_t key = LoadLength(entry.data());
+    if (key > room || LoadLength(entry.data() + kLengthBytes + key) != room - key ||
+        !record.ParseFromArray(entry.data() + 2 * kLengthBytes + key,
+                               static_cast<int>(room - key))) {
+      throw BadInput("{} is not a RecordProto. The file is damaged, or holds something else.",
+                     Place(index));
+    }
+    return record;
   }
 
  private:
-  [[noreturn]] void Fail() const {
-    throw BadInput("{}: cannot read: {}", name_, std::generic_category().message(errno));
+  static std::filesystem::path Shard(const std::filesystem::path& path) {
+    std::error_code ignored;
+    return std::filesystem::is_directory(path, ignored) ? path / "shard.dat" : path;
   }
 
-  std::string name_;
-  int descriptor_;
-};
-
-// Walks through a file in large reads.
-class Scanner {
- public:
-  explicit Scanner(const RandomAccessFile& file) : file_(file), size_(file.Size()) {}
-
-  uint64_t offset() const { return offset_; }
-  uint64_t left() const { return size_ - offset_; }
-
-  // Each needs `bytes` <= left().
-  void Skip(uint64_t bytes) { offset_ += bytes; }
-  std::span<const uint8_t> Take(size_t bytes) {
-    if (offset_ + bytes > window_start_ + window_.size()) {
-      constexpr uint64_t kWindowBytes = 1 << 20;
-      window_.resize(std::max(bytes, static_cast<size_t>(std::min(kWindowBytes, left()))));
-      window_start_ = offset_;
-      file_.Read(offset_, window_);
+  // The 8 bytes at `offset`, read together with those after them unless entries are long.
+  uint64_t LengthAt(uint64_t offset) {
+    if (offset < window_start_ || offset + kLengthBytes > window_start_ + window_.size()) {
+      constexpr uint64_t kPage = 1 << 12;
+      const uint64_t ahead = stride_ > 4 * kPage ? kPage : 16 * kPage;
+      window_.resize(static_cast<size_t>(std::min(ahead, bytes_ - offset)));
+      window_start_ = offset;
+      file_.Read(offset, window_);
     }
-    const auto start = static_cast<size_t>(offset_ - window_start_);
-    offset_ += bytes;
-    return std::span(window_).subspan(start, bytes);
+    return LoadLength(&window_[static_cast<size_t>(offset - window_start_)]);
   }
 
- private:
-  const RandomAccessFile& file_;
-  uint64_t size_;
-  uint64_t offset_ = 0;
+  // Makes sure that the file has as many bytes as the entry's lengths claim.
+  uint64_t EntryEnd(uint64_t offset, int64_t index) {
+    for (int part = 0; part < 2; ++part) {
+      const bool whole = bytes_ - offset >= kLengthBytes;
+      const uint64_t length = whole ? LengthAt(offset) : 0;
+      if (length > kMaxValueBytes) {
+        throw BadInput("{} claims a length of {} bytes, past the limit of {}. {}", Place(index),
+                       length, FormatBytes(kMaxValueBytes),
+                       index == 0 ? "This is not a kvfile: check the path and store_conf's backend."
+                                  : "The file is damaged: write it again.");
+      }
+      if (!whole || length > bytes_ - offset - kLengthBytes) {
+        throw BadInput("{} is truncated: the file ends inside it. Copy or write the file again.",
+                       Place(index));
+      }
+      offset += kLengthBytes + length;
+    }
+    return offset;
+  }
+
+  // Whether entries throughout the file lie where they would if all had the lengths of the first.
+  // One that is longer or shorter would move all after it. Record() checks the others.
+  bool AllAlike() {
+    constexpr uint64_t kProbes = 256;
+    if (bytes_ % stride_ != 0) return false;
+    const uint64_t key = LengthAt(0);
+    for (uint64_t probe = 1; probe <= kProbes; ++probe) {
+      const uint64_t start = (bytes_ / stride_ - 1) * probe / kProbes * stride_;
+      if (LengthAt(start) != key ||
+          LengthAt(start + kLengthBytes + key) != stride_ - key - 2 * kLengthBytes) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  RandomAccessFile file_;
+  uint64_t bytes_;
+  uint64_t stride_ = 0;                 // The bytes of the first entry.
+  std::vector<uint64_t> starts_ = {0};  // Of each entry, and the end; unless all are alike.
   uint64_t window_start_ = 0;
   std::vector<uint8_t> window_;
 };
 
-class KvDataset : public Dataset {
+int64_t ValueCount(const RecordProto& record) {
+  return record.data_size() > 0 ? record.data_size() : std::ssize(record.pixel());
+}
+
+class KvDataset final : public Dataset {
  public:
-  KvDataset(const std::filesystem::path& path, const ReaderRequest& request)
-      : file_(path), layer_(request.layer.name()), record_size_(request.record_size) {
-    Scanner scanner(file_);
-    RecordProto record;
-    for (int64_t index = 0; scanner.left() > 0; ++index) {
-      scanner.Skip(TakeLength(scanner, index));
-      const auto bytes = static_cast<uint32_t>(TakeLength(scanner, index));
-      const uint64_t offset = scanner.offset();
-      Parse(scanner.Take(bytes), index, record);
-      if (!AllFinite({record.data().data(), static_cast<size_t>(record.data_size())})) {
-        throw BadInput("{} holds a NaN or an infinity. Remove or replace it.", Place(index));
-      }
-      if (index == 0) has_labels_ = request.labelled && record.has_label();
-      if (request.labelled && record.has_label() != has_labels_) {
-        throw BadInput("{} has {} label, unlike record 1. Label all records, or none.",
-                       Place(index), has_labels_ ? "no" : "a");
-      }
-      entries_.push_back({offset, bytes, record.label()});
+  explicit KvDataset(const ReaderRequest& request)
+      : file_(request.path),
+        layer_(request.layer.name()),
+        record_size_(request.record_size),
+        size_(file_.Index()),
+        labelled_(request.labelled),
+        has_labels_(labelled_ && size_ > 0 && file_.Record(0).has_label()) {
+    for (int64_t index = 0; index < (streams() ? 1 : size_); ++index) {
+      labels_.push_back(Checked(index).label());
     }
   }
 
-  int64_t size() const override { return static_cast<int64_t>(entries_.size()); }
+  int64_t size() const override { return size_; }
 
   void Read(int64_t index, std::span<float> values) const override {
-    // Reused, so that a thread stops allocating after its first record.
-    thread_local std::vector<uint8_t> bytes;
-    thread_local RecordProto record;
-    const Entry& entry = entries_[static_cast<size_t>(index)];
-    bytes.resize(entry.bytes);
-    file_.Read(entry.offset, bytes);
-    Parse(bytes, index, record);
+    const RecordProto& record = Checked(index);
     if (record.data_size() > 0) {
       std::copy_n(record.data().data(), values.size(), values.data());
     } else {
@@ -135,70 +164,58 @@ class KvDataset : public Dataset {
   }
 
   bool has_labels() const override { return has_labels_; }
-  int32_t Label(int64_t index) const override { return entries_[static_cast<size_t>(index)].label; }
-  std::string Where(int64_t index) const override { return Place(index); }
+  int32_t Label(int64_t index) const override {
+    return streams() ? Checked(index).label() : labels_[static_cast<size_t>(index)];
+  }
+  std::string Where(int64_t index) const override { return file_.Place(index); }
+  bool streams() const override { return file_.large(); }
 
  private:
-  struct Entry {
-    uint64_t offset;  // Of the value.
-    uint32_t bytes;
-    int32_t label;
-  };
-
-  std::string Place(int64_t index) const {
-    return fmt::format("{}: record {}", file_.name(), index + 1);
-  }
-
-  // Reads a length, and makes sure that as many bytes follow.
-  uint64_t TakeLength(Scanner& scanner, int64_t index) const {
-    uint64_t length = 0;
-    const bool whole = scanner.left() >= sizeof(length);
-    if (whole) {
-      google::protobuf::io::CodedInputStream::ReadLittleEndian64FromArray(
-          scanner.Take(sizeof(length)).data(), &length);
-    }
-    if (length > kMaxValueBytes) {
-      throw BadInput("{} claims a length of {} bytes, past the limit of {}. {}", Place(index),
-                     length, FormatBytes(kMaxValueBytes),
-                     index == 0 ? "This is not a kvfile: check the path and store_conf's backend."
-                                : "The file is damaged: write it again.");
-    }
-    if (!whole || length > scanner.left()) {
-      throw BadInput("{} is truncated: the file ends inside it. Copy or write the file again.",
-                     Place(index));
-    }
-    return length;
-  }
-
-  void Parse(std::span<const uint8_t> bytes, int64_t index, RecordProto& record) const {
-    if (!record.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-      throw BadInput("{} is not a RecordProto. The file is damaged, or holds something else.",
-                     Place(index));
-    }
-    const int64_t count =
-        record.data_size() > 0 ? record.data_size() : static_cast<int64_t>(record.pixel().size());
-    if (count != record_size_) {
+  const RecordProto& Checked(int64_t index) const {
+    const RecordProto& record = file_.Record(index);
+    if (ValueCount(record) != record_size_) {
       throw BadInput(
           "{} has {} values, but the shape of layer '{}' has {}. Change the shape or "
           "the data.",
-          Place(index), count, layer_, record_size_);
+          Where(index), ValueCount(record), layer_, record_size_);
     }
+    if (!AllFinite({record.data().data(), static_cast<size_t>(record.data_size())})) {
+      throw BadInput("{} holds a NaN or an infinity. Remove or replace it.", Where(index));
+    }
+    if (labelled_ && record.has_label() != has_labels_) {
+      throw BadInput("{} has {} label, unlike record 1. Label all records, or none.", Where(index),
+                     has_labels_ ? "no" : "a");
+    }
+    return record;
   }
 
-  RandomAccessFile file_;
+  KvFile file_;
   std::string layer_;
   int64_t record_size_;
-  bool has_labels_ = false;
-  std::vector<Entry> entries_;
+  int64_t size_;
+  bool labelled_;
+  bool has_labels_;
+  std::vector<int32_t> labels_;
 };
 
-std::unique_ptr<Dataset> OpenKvFile(const ReaderRequest& request) {
-  std::error_code ignored;
-  const bool folder = std::filesystem::is_directory(request.path, ignored);
-  return std::make_unique<KvDataset>(folder ? request.path / "shard.dat" : request.path, request);
+// The first record's own shape, where that has as many values as it does.
+void SurveyKvFile(const ReaderRequest& request, Survey& survey) {
+  KvFile file(request.path);
+  if (file.empty()) throw BadInput("{} holds no records", request.path.string());
+  file.IndexFirst();
+  const RecordProto& record = file.Record(0);
+  double product = 1;
+  for (const int32_t size : record.shape()) product *= std::max(size, 0);
+  const bool fits = record.shape_size() > 0 && product == static_cast<double>(ValueCount(record));
+  OfferShape(request,
+             fits ? Shape(record.shape().begin(), record.shape().end()) : Shape{ValueCount(record)},
+             survey.store);
 }
 
-const Registration<Reader> kKvFile({"kvfile"}, OpenKvFile);
+const Registration<Reader> kKvFile({"kvfile"}, [](const ReaderRequest& request) {
+  return std::make_unique<KvDataset>(request);
+});
+const Registration<Surveyor> kSurveyor({"kvfile"}, SurveyKvFile);
 
 }  // namespace
 }  // namespace lionet

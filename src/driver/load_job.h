@@ -8,8 +8,9 @@
 namespace lionet {
 
 // Loads the plug-ins, reads the job with the options' overrides, and completes it with what only
-// its data can tell: shapes, classes, column statistics, and epochs as steps. A test takes classes
-// and statistics from its checkpoint, and a benchmark reads only what has no `shape`.
+// its data can tell: shapes, classes, column statistics, and epochs as steps. A test, and
+// Task::kGenerate for any use of the model, take classes and statistics from the checkpoint. A
+// benchmark reads only what has no `shape`.
 Job LoadJob(const RunOptions& options, Task task = Task::kTrain);
 
 }  // namespace lionet

@@ -3,6 +3,7 @@
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/message_differencer.h>
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <sstream>
@@ -10,7 +11,13 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "data/file_kind.h"
+#include "data/survey.h"
 #include "driver/console.h"
+#include "driver/weights.h"
+#include "job/excerpt.h"
+#include "job/limits.h"
+#include "job/phases.h"
 #include "store/workspace.h"
 
 namespace lionet {
@@ -55,7 +62,7 @@ std::vector<std::string> Missing(const Model& model, const std::set<std::string>
 // Weights mean nothing under another numbering of the bytes.
 void CheckVocabulary(const Model& model, const Saved& saved) {
   const std::string trained = saved.Vocabulary();
-  if (trained.empty() || model.task() == Task::kGenerate) return;
+  if (trained.empty()) return;
   const std::string own = Vocabulary(model.job());
   if (own.empty() || own.starts_with(trained)) return;
   throw BadInput(
@@ -64,7 +71,70 @@ void CheckVocabulary(const Model& model, const Saved& saved) {
       saved.path.string(), trained.size());
 }
 
+// The classes, then the columns with their categories, for comparing and for messages.
+std::string Numbering(const DataFactsProto& facts, bool with_classes) {
+  std::vector<std::string> parts;
+  const auto list = [](const auto& names) { return Join({names.begin(), names.end()}); };
+  if (with_classes) parts.push_back("classes " + list(facts.class_name()));
+  for (const auto* columns : {&facts.feature(), &facts.target()}) {
+    for (const ColumnFactsProto& column : *columns) {
+      parts.push_back(Lowered(column.name()) +
+                      (column.category().empty() ? "" : " (" + list(column.category()) + ")"));
+    }
+  }
+  return Join(parts, "; ");
+}
+
+// Nor do they under another numbering of the classes, columns or categories.
+void CheckClasses(const Job& job, const Saved& saved) {
+  const JobProto before = saved.WrittenBy().value_or(JobProto());
+  for (const LayerProto* layer : job.Layers(kTrain)) {
+    const LayerProto* earlier = IsStoreInput(*layer) ? TrainingInput(before, *layer) : nullptr;
+    if (earlier == nullptr) continue;
+    const DataFactsProto& then = earlier->store_conf().facts();
+    const DataFactsProto& now = layer->store_conf().facts();
+    // Numbered classes may be given names later.
+    const bool named = then.class_name_size() > 0 && now.class_name_size() > 0;
+    const std::string was = Numbering(then, named);
+    const std::string is = Numbering(now, named);
+    if (was == is || was.empty() || is.empty()) continue;
+    const auto same = static_cast<size_t>(std::ranges::mismatch(was, is).in1 - was.begin());
+    const size_t from = same > 60 ? same - 30 : 0;
+    throw BadInput(
+        "{} was trained with other classes or columns: it has \"{}\" where the data has \"{}\". To "
+        "train on other data from these weights, name it in `checkpoint_path`, with a new "
+        "workspace",
+        saved.path.string(), Excerpt(was.substr(from)), Excerpt(is.substr(from)));
+  }
+}
+
+std::optional<Saved> FindNewest(const Job& job, const RunOptions& options, bool quietly) {
+  if (options.checkpoint) return OpenCheckpoint(job, *options.checkpoint);
+  const std::vector<int64_t> steps = CheckpointSteps(job.workspace());
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    try {
+      return OpenCheckpoint(job, CheckpointPath(job.workspace(), *step));
+    } catch (const Error& error) {
+      if (step + 1 == steps.rend()) throw;
+      if (!quietly) Say(fmt::format("Taking the checkpoint before: {}", error.what()));
+    }
+  }
+  return FindSingaCheckpoint(job);
+}
+
 }  // namespace
+
+std::optional<JobProto> Saved::WrittenBy() const {
+  const auto text = checkpoint.metadata.find("job");
+  google::protobuf::TextFormat::Parser parser;
+  parser.AllowUnknownField(true);
+  parser.SetRecursionLimit(kMaxNesting);
+  JobProto job;
+  if (text == checkpoint.metadata.end() || !parser.ParseFromString(text->second, &job)) {
+    return std::nullopt;
+  }
+  return job;
+}
 
 std::string Saved::Vocabulary() const {
   const auto found = checkpoint.metadata.find("vocabulary");
@@ -97,32 +167,30 @@ Saved OpenCheckpoint(const Job& job, const std::string& path) {
 }
 
 std::optional<Saved> FindCheckpoint(const Job& job, const RunOptions& options) {
-  if (options.checkpoint) return OpenCheckpoint(job, *options.checkpoint);
-  const std::vector<int64_t> steps = CheckpointSteps(job.workspace());
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    try {
-      return OpenCheckpoint(job, CheckpointPath(job.workspace(), *step));
-    } catch (const Error& error) {
-      if (step + 1 == steps.rend()) throw;
-      Say(fmt::format("Taking the checkpoint before: {}", error.what()));
-    }
+  return FindNewest(job, options, false);
+}
+
+std::optional<JobProto> TrainedJob(const Job& job, const RunOptions& options) {
+  if (const std::optional<Saved> saved = FindNewest(job, options, true)) return saved->WrittenBy();
+  const auto& paths = job.proto().checkpoint_path();
+  for (auto path = paths.rbegin(); path != paths.rend(); ++path) {
+    if (std::optional<JobProto> found = OpenCheckpoint(job, *path).WrittenBy()) return found;
   }
-  return FindSingaCheckpoint(job);
+  return std::nullopt;
 }
 
 JobState FreshState(const Model& model) {
   const Job& job = model.job();
   JobState state(model, job.proto().step());
   std::set<std::string> loaded;
+  std::set<std::string> misfits;
   for (int i = 0; i < job.proto().checkpoint_path_size(); ++i) {
     try {
-      const Saved saved = OpenCheckpoint(job, job.proto().checkpoint_path(i));
-      std::set<std::string> names =
-          LoadParameters(model, saved.checkpoint, saved.path, false, state);
+      Saved saved = OpenCheckpoint(job, job.proto().checkpoint_path(i));
       CheckVocabulary(model, saved);
-      Say(fmt::format("Loaded {} from {}", Counted(std::ssize(names), "parameter"),
-                      saved.path.string()));
-      loaded.merge(names);
+      if (model.task() == Task::kTest) CheckClasses(job, saved);
+      misfits.merge(KeepFitting(model.table(), saved));
+      loaded.merge(LoadParameters(model, saved.checkpoint, saved.path, false, state));
       if (model.task() == Task::kTest) state.step = saved.step;
     } catch (const Error& error) {
       throw Error(error.kind(), fmt::format("{}: {}", job.Where(job.proto(), "checkpoint_path", i),
@@ -137,18 +205,20 @@ JobState FreshState(const Model& model) {
   }
   for (const Parameter& parameter : model.table().parameters()) {
     if (loaded.contains(parameter.name)) continue;
-    if (from_files && parameter.conf->has_name() && !parameter.conf->has_init()) {
+    if (from_files && parameter.conf->has_name() && !parameter.conf->has_init() &&
+        !misfits.contains(parameter.name)) {
       throw BadInput("{}: parameter '{}' has no `init`, and no file of `checkpoint_path` has it",
                      job.Where(*parameter.conf), parameter.name);
     }
     InitializeParameter(model, parameter, state);
   }
-  if (from_files && !missing.empty()) Say("Initialised afresh: " + Join(missing));
+  if (from_files && !missing.empty()) Say("Initialised afresh: " + SomeNames(missing));
   return state;
 }
 
 JobState RestoredState(const Model& model, const Saved& saved) {
   const bool trains = model.task() == Task::kTrain;
+  CheckClasses(model.job(), saved);
   JobState state(model, saved.step);
   const std::set<std::string> loaded =
       LoadParameters(model, saved.checkpoint, saved.path, trains, state);
@@ -197,21 +267,22 @@ void CompareWithSaved(const Model& model, const Saved& saved, const RunFacts& fa
     Say(fmt::format("Changed: threads a worker: {} -> {}, so the last bits may differ", threads,
                     facts.threads));
   }
-  const auto text = saved.checkpoint.metadata.find("job");
-  google::protobuf::TextFormat::Parser parser;
-  parser.AllowUnknownField(true);
-  JobProto before;
-  if (text == saved.checkpoint.metadata.end() || !parser.ParseFromString(text->second, &before)) {
-    return;
-  }
+  const std::optional<JobProto> before = saved.WrittenBy();
+  if (!before) return;
   std::string report;
   {
     google::protobuf::util::MessageDifferencer differencer;
     differencer.ReportDifferencesToString(&report);
-    differencer.Compare(before, model.job().proto());
+    differencer.Compare(*before, model.job().proto());
   }
   std::istringstream lines(report);
-  for (std::string line; std::getline(lines, line);) Say("In the job, " + line);
+  bool other_facts = false;
+  for (std::string line; std::getline(lines, line);) {
+    const bool is_fact = line.find("store_conf.facts") != std::string::npos;
+    if (!is_fact) Say("In the job, " + line);
+    other_facts |= is_fact;
+  }
+  if (other_facts) Say("Changed: the data's column statistics, class names or skipped images");
 }
 
 }  // namespace lionet

@@ -21,6 +21,8 @@ struct Saved {
   std::optional<int64_t> Number(const std::string& key) const;
   // The bytes of a character model, by index; else empty.
   std::string Vocabulary() const;
+  // The job that wrote it, if Lionet did.
+  std::optional<JobProto> WrittenBy() const;
 };
 
 // A path that names a SINGA checkpoint which is not there finds Lionet's own of that step.
@@ -30,7 +32,12 @@ Saved OpenCheckpoint(const Job& job, const std::string& path);
 // Nothing if the workspace has none.
 std::optional<Saved> FindCheckpoint(const Job& job, const RunOptions& options);
 
-// From `checkpoint_path`, and for the rest the initialisers. In a test, a rest is an error.
+// The job that wrote that checkpoint or, if there is none, the last file of `checkpoint_path` that
+// has one.
+std::optional<JobProto> TrainedJob(const Job& job, const RunOptions& options);
+
+// From `checkpoint_path`, as far as names and shapes agree, and for the rest the initialisers.
+// In a test, a rest is an error.
 JobState FreshState(const Model& model);
 
 // Throws if the checkpoint is another net's.

@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/half.h"
 #include "store/file.h"
 
 namespace lionet {
@@ -23,24 +24,6 @@ using Json = nlohmann::json;
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 32 << 20;
-
-struct BFloat16 {
-  uint16_t bits;
-  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
-};
-
-// A sign, 5 bits of exponent biased by 15, and 10 of fraction.
-struct Float16 {
-  uint16_t bits;
-  explicit operator float() const {
-    const int exponent = (bits >> 10) & 31;
-    const auto fraction = static_cast<float>(bits & 1023);
-    float size =
-        exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
-    if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
-    return (bits >> 15) == 0 ? size : -size;
-  }
-};
 
 void ReadBytes(std::istream& file, void* to, size_t bytes) {
   if (!file.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes))) {
@@ -78,9 +61,10 @@ struct Entry {
 
 Entry ParseEntry(const std::string& name, const Json& json) {
   static const std::map<std::string, NumberType> kTypes = {
-      {"F64", kType<double>},    {"F32", kType<float>},   {"F16", kType<Float16>},
-      {"BF16", kType<BFloat16>}, {"I64", kType<int64_t>}, {"I32", kType<int32_t>},
-      {"I16", kType<int16_t>},   {"I8", kType<int8_t>},   {"U8", kType<uint8_t>},
+      {"F64", kType<double>},          {"F32", kType<float>},    {"F16", kType<StoredFloat16>},
+      {"BF16", kType<StoredBfloat16>}, {"I64", kType<int64_t>},  {"I32", kType<int32_t>},
+      {"I16", kType<int16_t>},         {"I8", kType<int8_t>},    {"U8", kType<uint8_t>},
+      {"U16", kType<uint16_t>},        {"U32", kType<uint32_t>}, {"U64", kType<uint64_t>},
       {"BOOL", kType<uint8_t>}};
   const auto dtype = json.at("dtype").get<std::string>();
   if (!kTypes.contains(dtype)) {

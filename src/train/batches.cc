@@ -1,9 +1,11 @@
 #include "train/batches.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "data/dataset.h"
+#include "data/parallel.h"
 #include "job/phases.h"
 
 namespace lionet {
@@ -21,6 +23,10 @@ class RandomDataset final : public Dataset {
       values[i] = input_.index_limit > 0 ? static_cast<float>(record.Bits(i) % input_.index_limit)
                                          : record.Normal(i);
     }
+  }
+  void ReadTargets(int64_t index, std::span<float> targets) const override {
+    const RandomStream record = random_.Fork("targets").Fork(index);
+    for (size_t i = 0; i < targets.size(); ++i) targets[i] = record.Uniform(i);
   }
   bool has_labels() const override { return true; }
   int32_t Label(int64_t index) const override {
@@ -47,12 +53,18 @@ void PutSteps(std::span<std::byte> feed, const Feed& part, int64_t row, int64_t 
   }
 }
 
+// One row of a float [rows, size].
+std::span<float> FloatRow(std::span<std::byte> feed, const Feed& part, int64_t row, int64_t size) {
+  return {reinterpret_cast<float*>(&feed[part.offset]) + row * size, static_cast<size_t>(size)};
+}
+
 }  // namespace
 
 Batches::Batches(const Model& model, Phase phase)
     : model_(model),
       phase_(phase),
-      random_(RandomStream(model.job().proto().seed()).Fork(Phase_Name(phase))) {
+      random_(RandomStream(model.job().proto().seed()).Fork(Phase_Name(phase))),
+      augment_(random_.Fork("augment")) {
   for (const NetInput& input : model.AnyNet(phase).inputs) {
     if (model.task() == Task::kBench) {
       datasets_.push_back(std::make_unique<RandomDataset>(input, random_));
@@ -91,41 +103,71 @@ void Batches::FillHeader(const Pass& pass, int64_t number, std::span<std::byte> 
 
 void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const {
   FillHeader(pass, place.number, feed);
-  std::vector<float> values;
   for (const Feed& part : pass.net->feeds) {
     const Piece& piece = pass.net->pieces[part.piece];
     if (piece.worker != pass.part) continue;
-    for (int64_t row = 0; row < piece.rows; ++row) {
-      const int64_t position = place.positions.first + pass.first_rows[part.piece] + row;
-      if (part.kind == Feed::Kind::kWeights) {
-        Put(feed, part.offset + row * sizeof(float), position < place.positions.end ? 1.0F : 0.0F);
-        continue;
+    const int64_t first = place.positions.first + pass.first_rows[part.piece];
+    if (part.kind == Feed::Kind::kWeights) {
+      for (int64_t row = 0; row < piece.rows; ++row) {
+        Put(feed, part.offset + row * sizeof(float),
+            first + row < place.positions.end ? 1.0F : 0.0F);
       }
-      const Dataset& dataset = *datasets_[part.input];
-      const int64_t record = orders_[part.input].RecordAt(position);
-      const int64_t size = pass.net->inputs[part.input].record_size;
-      if (part.kind == Feed::Kind::kLabels) {
-        PutSteps(feed, part, row, piece.rows, [&](int64_t) { return dataset.Label(record); });
-      } else if (part.kind == Feed::Kind::kIndices) {
-        values.resize(static_cast<size_t>(size));
-        dataset.Read(record, values);
-        PutSteps(feed, part, row, piece.rows, [&](int64_t step) {
-          const std::optional<int64_t> column = part.columns.At(step);
-          return column ? static_cast<int32_t>(values[*column]) : -1;
-        });
-      } else {
-        auto* records = reinterpret_cast<float*>(&feed[part.offset]);
-        dataset.Read(record, {records + row * size, static_cast<size_t>(size)});
-      }
+      continue;
     }
+    const int threads = part.kind == Feed::Kind::kRecords ? datasets_[part.input]->threads() : 1;
+    ForEachInParallel(piece.rows, threads, [&](int64_t row) {
+      FillRow(pass.net->inputs[part.input], part, first + row, row, piece.rows, feed);
+    });
   }
+}
+
+void Batches::FillRow(const NetInput& input, const Feed& part, int64_t position, int64_t row,
+                      int64_t rows, std::span<std::byte> feed) const {
+  const Dataset& dataset = *datasets_[part.input];
+  const int64_t record = orders_[part.input].RecordAt(position);
+  if (part.kind == Feed::Kind::kLabels) {
+    const int32_t label = CheckedLabel(dataset, record, input.classes);
+    PutSteps(feed, part, row, rows, [&](int64_t) { return label; });
+  } else if (part.kind == Feed::Kind::kTargets) {
+    dataset.ReadTargets(record, FloatRow(feed, part, row, input.target_size));
+  } else if (part.kind == Feed::Kind::kIndices) {
+    thread_local std::vector<float> values;
+    values.resize(static_cast<size_t>(input.record_size));
+    dataset.Read(record, values);
+    if (dataset.streams() && input.index_limit > 0) {
+      CheckIndices(dataset, record, values, input.index_limit);
+    }
+    PutRecord(part, row, rows, values, feed);
+  } else if (phase_ == kTrain) {
+    dataset.ReadAugmented(record, augment_.Fork(position),
+                          FloatRow(feed, part, row, input.record_size));
+  } else {
+    dataset.Read(record, FloatRow(feed, part, row, input.record_size));
+  }
+}
+
+void PutRecord(const Feed& part, int64_t row, int64_t rows, std::span<const float> record,
+               std::span<std::byte> feed) {
+  if (part.kind == Feed::Kind::kRecords) {
+    std::ranges::copy(record, FloatRow(feed, part, row, std::ssize(record)).begin());
+    return;
+  }
+  PutSteps(feed, part, row, rows, [&](int64_t step) {
+    const std::optional<int64_t> column = part.columns.At(step);
+    return column ? static_cast<int32_t>(record[*column]) : -1;
+  });
 }
 
 std::unique_ptr<Dataset> OpenInput(const Job& job, const NetInput& input, Phase phase) {
   const LayerProto& layer = *input.layer;
   if (IsTextInput(layer)) return OpenText(job, layer, phase, input.index_limit);
-  std::unique_ptr<Dataset> dataset = OpenDataset(job, layer, input.classes);
-  if (input.index_limit > 0) CheckIndices(job, layer, *dataset, input.index_limit);
+  std::unique_ptr<Dataset> dataset = OpenDataset(job, layer, input.classes, phase);
+  if (input.index_limit == 0 || dataset->streams()) return dataset;
+  std::vector<float> values(static_cast<size_t>(input.record_size));
+  for (int64_t index = 0; index < dataset->size(); ++index) {
+    dataset->Read(index, values);
+    CheckIndices(*dataset, index, values, input.index_limit);
+  }
   return dataset;
 }
 

@@ -37,12 +37,20 @@ class Batches {
   void Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const;
 
  private:
+  void FillRow(const NetInput& input, const Feed& part, int64_t position, int64_t row, int64_t rows,
+               std::span<std::byte> feed) const;
+
   const Model& model_;
   Phase phase_;
   RandomStream random_;
+  RandomStream augment_;  // Forked by position, which tells both the step and the sample.
   std::vector<std::unique_ptr<Dataset>> datasets_;
   std::vector<SampleOrder> orders_;
 };
+
+// Writes a record, as values or as indices, into one of a feed's `rows`.
+void PutRecord(const Feed& part, int64_t row, int64_t rows, std::span<const float> record,
+               std::span<std::byte> feed);
 
 // The input's records in one phase, checked against what the net does with them.
 std::unique_ptr<Dataset> OpenInput(const Job& job, const NetInput& input, Phase phase);

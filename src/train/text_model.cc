@@ -14,7 +14,8 @@ namespace {
 std::string ScoresLayer(const Job& job) {
   const std::vector<const LayerProto*> layers = job.Layers(kTrain);
   const auto is_next_byte = [&](const std::string& name) {
-    return (*std::ranges::find(layers, name, &LayerProto::name))->type() == kRNNLabel;
+    const LayerProto& source = **std::ranges::find(layers, name, &LayerProto::name);
+    return source.type() == kRNNLabel || IsTextInput(source);
   };
   const auto loss = std::find_if(layers.rbegin(), layers.rend(), [&](const LayerProto* layer) {
     return (layer->type() == kSoftmaxLoss || layer->type() == kCudnnSoftmaxLoss) &&
@@ -25,7 +26,8 @@ std::string ScoresLayer(const Job& job) {
   };
   if (loss == layers.rend() || count(IsInput) != 1 || count(IsTextInput) != 1) {
     throw BadInput(
-        "{}: this is no character model, whose one input is a kCharRNN, and whose kSoftmaxLoss "
+        "{}: this is no character model or language model, whose one input is a kCharRNN, and "
+        "whose kSoftmaxLoss "
         "takes its labels from a kRNNLabel",
         job.Where(job.proto(), "neuralnet"));
   }
@@ -57,13 +59,24 @@ TextModel::TextModel(const Model& model, Device& device, std::span<const float> 
 }
 
 std::vector<float> TextModel::Read(int32_t index) {
+  if (net_.context > 0 && std::ssize(remembered_) == net_.context) {
+    // Positions are absolute, so a full context cannot slide: its later half is read afresh.
+    remembered_.erase(remembered_.begin(), remembered_.end() - net_.context / 2);
+    device_.Zero(blocks_[NetBlock::kState]);
+    for (const int32_t earlier : remembered_) Step(earlier);
+  }
+  if (net_.context > 0) remembered_.push_back(index);
+  Step(index);
+  return device_.Read(blocks_[NetBlock::kRows]);
+}
+
+void TextModel::Step(int32_t index) {
   for (const Feed& feed : net_.feeds) {
     if (feed.kind != Feed::Kind::kIndices || feed.columns.first != 0) continue;
     device_.backend().Upload(std::as_bytes(std::span(&index, 1)),
                              blocks_[NetBlock::kFeed].View(feed.offset, sizeof index));
   }
   run_();
-  return device_.Read(blocks_[NetBlock::kRows]);
 }
 
 int32_t SampleIndex(std::span<const float> scores, double temperature, double uniform) {

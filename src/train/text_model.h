@@ -1,4 +1,4 @@
-// A character model that reads one byte at a time, and carries its state on the device.
+// A language model that reads one token at a time, and carries its state on the device.
 #pragma once
 
 #include <memory>
@@ -18,18 +18,18 @@ class TextModel {
   // `values` is the model's block of parameters.
   TextModel(const Model& model, Device& device, std::span<const float> values);
 
-  // The indices that Read takes and scores are below this.
-  int64_t index_limit() const { return net_.inputs[0].index_limit; }
-
-  // Reads the next byte's index, and returns the scores, before softmax, of the one after it.
+  // Reads the next token's index, and returns the scores, before softmax, of the one after it.
   std::vector<float> Read(int32_t index);
 
  private:
+  void Step(int32_t index);
+
   const Net& net_;
   Device& device_;
   Blocks blocks_;
   std::unique_ptr<Program> program_;
   std::function<void()> run_;
+  std::vector<int32_t> remembered_;  // What the state holds, if the net has a limit.
 };
 
 // An index drawn from softmax(scores / temperature) by a `uniform` number in [0, 1). At a

@@ -122,7 +122,7 @@ class Convert(JobTest):
             (["absent.csv", *out], "absent.csv", "no such file"),
             (["test-images", *out], "--backend"),
             (["test-images", "--backend", "csv", *out], "textfile"),
-            (["test-images", "--backend", "kvfile", *out], "shape"),
+            (["test-images", "--backend", "kvfile", *out], "not a kvfile"),
             (["test-images", "--labels", "train-labels", *out], "101 labels", "37 records"),
             (["ragged.csv", "--store", "has_lable: false", *out], "--store", "has_label"),
             (["job.conf", "--phase", "val", *out], "val phase has no input"),

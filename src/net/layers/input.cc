@@ -1,12 +1,30 @@
 // Records [N, shape...] from any reader, with y = (x - mean) / std. A file wins over a number.
+// Each channel's own mean and deviation, if any, then apply to the result.
+#include "base/fail.h"
+#include "base/text.h"
 #include "lionet/layer.h"
 
 namespace lionet {
 namespace {
 
+// [C, 1...], which broadcasts over a record. An image without a channel axis has one channel.
+Value ByChannel(LayerContext& layer, const Shape& shape,
+                const google::protobuf::RepeatedField<float>& numbers, const char* field) {
+  Shape sizes(shape.size(), 1);
+  if (shape.size() != 2 || numbers.size() != 1) sizes[0] = shape[0];
+  if (numbers.size() != sizes[0]) {
+    throw BadInput("`{}` has {}, but its shape {} has {}", field, Counted(numbers.size(), "number"),
+                   ToString(shape), Counted(sizes[0], "channel"));
+  }
+  return Constant(layer.graph(), sizes, {numbers.begin(), numbers.end()});
+}
+
 Tensor Input(LayerContext& layer) {
   const StoreProto& conf = layer.conf().store_conf();
   const Shape shape(conf.shape().begin(), conf.shape().end());
+  if (shape.empty()) {
+    throw BadInput("it needs store_conf {{ shape: ... }}, or a `path` to data that tells it");
+  }
   Value x = layer.Records(shape);
   if (conf.has_mean_file()) {
     x = x - layer.RecordStatistic("mean_file", shape);
@@ -18,6 +36,10 @@ Tensor Input(LayerContext& layer) {
   } else if (conf.has_std_value()) {
     x = x / conf.std_value();
   }
+  if (conf.channel_mean_size() > 0)
+    x = x - ByChannel(layer, shape, conf.channel_mean(), "channel_mean");
+  if (conf.channel_std_size() > 0)
+    x = x / ByChannel(layer, shape, conf.channel_std(), "channel_std");
   return {x};
 }
 

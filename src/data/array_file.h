@@ -1,0 +1,49 @@
+// Files that hold one array of numbers, gzipped or not. The first axis counts the records.
+//
+// IDX is two zero bytes, the element type, the number of axes, a 32-bit size for each axis, and the
+// elements in row-major order, all big-endian. NumPy's .npy is "\x93NUMPY", a version, the length
+// of a header, that header as a Python dictionary, and the elements.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "data/input_stream.h"
+#include "data/stored_bytes.h"
+#include "lionet/shape.h"
+
+namespace lionet {
+
+struct NumberType {
+  size_t bytes;
+  bool is_float;
+  double (*load)(const uint8_t*);
+  void (*decode)(const uint8_t*, std::span<float>);
+};
+
+// By NumPy's name, such as "<u2" or ">f4". Null if there is none.
+const NumberType* FindNumberType(const std::string& name);
+
+struct ArrayHeader {
+  const NumberType* type = nullptr;
+  int64_t records = 0;
+  Shape record;  // The sizes after the first, unchecked.
+  bool is_npy = false;
+  bool column_major = false;
+
+  // In floating point, since a damaged header's product may overflow any integer.
+  double RecordSize() const;
+};
+
+// Takes either format. `expected`, such as "an IDX", is for the message if it is neither.
+ArrayHeader ReadArrayHeader(InputStream& file, const char* expected);
+
+// The elements that follow the header, in row-major order. Throws unless they are as many as it
+// says.
+StoredBytes ReadArrayBody(InputStream& file, const ArrayHeader& header);
+
+// What a .npy file of float32 starts with.
+std::string NpyHeader(const Shape& shape);
+
+}  // namespace lionet

@@ -1,0 +1,159 @@
+// The backends "idx" and "npy": an array of records, and a second one of their labels.
+
+#include <algorithm>
+#include <vector>
+
+#include "base/fail.h"
+#include "data/array_file.h"
+#include "data/surveyor.h"
+#include "data/values.h"
+
+namespace lionet {
+namespace {
+
+std::vector<int32_t> ReadLabels(const std::filesystem::path& path, const char* format,
+                                const std::string& data_name, int64_t count) {
+  InputStream file(path);
+  const ArrayHeader header = ReadArrayHeader(file, format);
+  if (header.RecordSize() != 1) {
+    throw BadInput(
+        "{}: each record has {} values, but label_path must name a file of single labels",
+        file.name(), ToString(header.record));
+  }
+  if (header.records != count) {
+    throw BadInput("{}: there are {} labels, but {} has {} records. Check path and label_path.",
+                   file.name(), header.records, data_name, count);
+  }
+  const StoredBytes body = ReadArrayBody(file, header);
+  const size_t bytes = header.type->bytes;
+  std::vector<int32_t> labels(static_cast<size_t>(count));
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const double number = header.type->load(body.View(uint64_t{i} * bytes, bytes).data());
+    const auto label = ToLabel(number);
+    if (!label) {
+      throw BadInput("{}: record {}: the label {} is not a whole number of a class", file.name(),
+                     i + 1, number);
+    }
+    labels[i] = *label;
+  }
+  return labels;
+}
+
+// NumPy's users keep images as height, width, channels.
+bool IsChannelsLast(const ArrayHeader& header, const Shape& wanted) {
+  return header.is_npy && wanted.size() == 3 && header.record != wanted &&
+         header.record == Shape{wanted[1], wanted[2], wanted[0]};
+}
+
+void CheckShape(const std::string& name, const ArrayHeader& header, const ReaderRequest& request) {
+  const Shape wanted = RecordShape(request.layer.store_conf());
+  if (header.RecordSize() != static_cast<double>(request.record_size)) {
+    throw BadInput(
+        "{}: each record is {}, but the shape of layer '{}' is {}. Change the shape or "
+        "the path.",
+        name, header.record.empty() ? "one value" : ToString(header.record), request.layer.name(),
+        ToString(wanted));
+  }
+  // 32x32x3 has as many values as 3x32x32, and would train on scrambled images.
+  Shape stored_axes = header.record;
+  Shape wanted_axes = wanted;
+  std::erase(stored_axes, 1);
+  std::erase(wanted_axes, 1);
+  if (stored_axes != wanted_axes && std::ranges::is_permutation(stored_axes, wanted_axes) &&
+      !IsChannelsLast(header, wanted)) {
+    throw BadInput(
+        "{}: each record is {}, but the shape of layer '{}' is {}. Save the file with "
+        "its axes in that order: channels, height, width.",
+        name, ToString(header.record), request.layer.name(), ToString(wanted));
+  }
+}
+
+class ArrayDataset final : public Dataset {
+ public:
+  ArrayDataset(InputStream& file, const char* format, const ReaderRequest& request)
+      : name_(file.name()), where_(name_) {
+    ArrayHeader header = ReadArrayHeader(file, format);
+    const ArrayHeader stored = header;
+    // A mean image, or one sample to predict, may be saved without an axis that counts it.
+    if (!request.labelled && header.records > 1 &&
+        header.RecordSize() * static_cast<double>(header.records) ==
+            static_cast<double>(request.record_size)) {
+      header.record.insert(header.record.begin(), header.records);
+      header.records = 1;
+    }
+    CheckShape(name_, header, request);
+    const StoreProto& store = request.layer.store_conf();
+    if (IsChannelsLast(header, RecordShape(store))) interleaved_ = store.shape(0);
+    type_ = header.type;
+    size_ = header.records;
+    body_ = ReadArrayBody(file, stored);
+    if (type_->is_float && !streams() && size_ > 0) {
+      std::vector<float> values(static_cast<size_t>(request.record_size));
+      for (int64_t i = 0; i < size_; ++i) Read(i, values);
+    }
+    if (request.labelled && !store.label_path().empty()) {
+      const std::filesystem::path path = request.resolve(store.label_path());
+      labels_ = ReadLabels(path, format, name_, size_);
+      where_ = path.string();
+    }
+  }
+
+  int64_t size() const override { return size_; }
+  void Read(int64_t index, std::span<float> values) const override {
+    const size_t bytes = values.size() * type_->bytes;
+    type_->decode(body_.View(static_cast<uint64_t>(index) * bytes, bytes).data(), values);
+    if (type_->is_float && !AllFinite(values)) {
+      throw BadInput("{}: record {} holds a NaN or an infinity. Remove or replace it.", name_,
+                     index + 1);
+    }
+    if (interleaved_ == 1) return;
+    thread_local std::vector<float> pixels;
+    pixels.assign(values.begin(), values.end());
+    const size_t plane = values.size() / interleaved_;
+    for (size_t channel = 0; channel < interleaved_; ++channel) {
+      for (size_t i = 0; i < plane; ++i) {
+        values[channel * plane + i] = pixels[i * interleaved_ + channel];
+      }
+    }
+  }
+  bool has_labels() const override { return !labels_.empty(); }
+  int32_t Label(int64_t index) const override { return labels_[static_cast<size_t>(index)]; }
+  std::string Where(int64_t index) const override {
+    return fmt::format("{}: record {}", where_, index + 1);
+  }
+  bool streams() const override { return body_.on_disk(); }
+
+ private:
+  std::string name_;
+  std::string where_;  // The label file, if there is one: only labels can still be found wrong.
+  const NumberType* type_ = nullptr;
+  int64_t size_ = 0;
+  size_t interleaved_ = 1;  // The channels, if they are stored last.
+  StoredBytes body_;
+  std::vector<int32_t> labels_;
+};
+
+Reader ArrayReader(const char* format) {
+  return [format](const ReaderRequest& request) {
+    InputStream file(request.path);
+    return std::make_unique<ArrayDataset>(file, format, request);
+  };
+}
+
+void SurveyArray(const ReaderRequest& request, Survey& survey) {
+  InputStream file(request.path);
+  const ArrayHeader header = ReadArrayHeader(file, "an IDX or .npy");
+  Shape shape = header.record.empty() ? Shape{1} : header.record;
+  constexpr int64_t kMostChannels = 4;
+  if (header.is_npy && shape.size() == 3 && shape[0] > kMostChannels && shape[2] <= kMostChannels) {
+    shape = {shape[2], shape[0], shape[1]};
+  }
+  OfferShape(request, shape, survey.store);
+}
+
+const Registration<Reader> kIdx({"idx"}, ArrayReader("an IDX"));
+const Registration<Reader> kNpy({"npy"}, ArrayReader("a .npy"));
+const Registration<Surveyor> kSurveyor({"idx", "npy"}, SurveyArray);
+
+}  // namespace
+}  // namespace lionet

@@ -1,0 +1,65 @@
+#include "data/hold_out.h"
+
+#include <cmath>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/range.h"
+#include "base/text.h"
+
+namespace lionet {
+namespace {
+
+class Subset final : public Dataset {
+ public:
+  Subset(std::unique_ptr<Dataset> whole, const SampleOrder& order, Range positions)
+      : whole_(std::move(whole)), order_(order), positions_(positions) {}
+
+  int64_t size() const override { return positions_.size(); }
+  void Read(int64_t index, std::span<float> values) const override {
+    whole_->Read(At(index), values);
+  }
+  void ReadAugmented(int64_t index, RandomStream random, std::span<float> values) const override {
+    whole_->ReadAugmented(At(index), random, values);
+  }
+  void ReadTargets(int64_t index, std::span<float> targets) const override {
+    whole_->ReadTargets(At(index), targets);
+  }
+  bool has_labels() const override { return whole_->has_labels(); }
+  int32_t Label(int64_t index) const override { return whole_->Label(At(index)); }
+  std::string Where(int64_t index) const override { return whole_->Where(At(index)); }
+  int threads() const override { return whole_->threads(); }
+  bool streams() const override { return whole_->streams(); }
+  uint64_t Fingerprint() const override { return whole_->Fingerprint(); }
+
+ private:
+  int64_t At(int64_t index) const { return order_.RecordAt(positions_.first + index); }
+
+  std::unique_ptr<Dataset> whole_;
+  SampleOrder order_;
+  Range positions_;
+};
+
+}  // namespace
+
+HoldOut::HoldOut(const std::string& name, int64_t size, double fraction, RandomStream random)
+    : size_(size),
+      held_(std::llround(fraction * static_cast<double>(size))),
+      order_(size, true, 0, random) {
+  if (held_ > 0 && held_ < size_) return;
+  throw BadInput("{}: of its {}, `hold_out: {:g}` leaves none to {}", name, Counted(size, "record"),
+                 fraction, held_ > 0 ? "train on" : "evaluate");
+}
+
+std::vector<bool> HoldOut::HeldRecords() const {
+  std::vector<bool> held(static_cast<size_t>(size_));
+  for (int64_t i = 0; i < held_; ++i) held[static_cast<size_t>(order_.RecordAt(i))] = true;
+  return held;
+}
+
+std::unique_ptr<Dataset> HoldOut::Part(std::unique_ptr<Dataset> whole, bool held) const {
+  return std::make_unique<Subset>(std::move(whole), order_,
+                                  held ? Range{0, held_} : Range{held_, size_});
+}
+
+}  // namespace lionet

@@ -1,0 +1,264 @@
+#include "data/survey.h"
+
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <sstream>
+
+#include "base/fail.h"
+#include "data/dataset.h"
+#include "data/table.h"
+#include "data/text.h"
+#include "data/utf8.h"
+#include "job/phases.h"
+
+namespace lionet {
+namespace {
+
+// The patch travels to every process with the job's source, so none of them surveys anything.
+Job Patched(const Job& job, const JobProto& patch) {
+  JobSource source = job.source();
+  std::string text;
+  google::protobuf::TextFormat::PrintToString(patch, &text);
+  if (!text.empty()) source.patches.push_back(text);
+  return Job(std::move(source));
+}
+
+std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
+  const StoreProto& store = layer.store_conf();
+  std::vector<std::string> names(store.class_name().begin(), store.class_name().end());
+  if (!store.has_class_file()) return names;
+  const std::filesystem::path path = FindFile(job, layer, "class_file", store.class_file());
+  std::istringstream lines(ReadText(path));
+  names.clear();
+  int64_t gap = 0;  // The first empty line.
+  for (std::string line; std::getline(lines, line);) {
+    const int64_t number = std::ssize(names) + 1;
+    line.erase(line.find_last_not_of(" \t") + 1).erase(0, line.find_first_not_of(" \t"));
+    if (line.empty()) {
+      gap = number;
+      continue;
+    }
+    if (gap > 0) {
+      throw BadInput("{}:{}: the line is empty, but each line names a class", path.string(), gap);
+    }
+    if (!IsUtf8(line) || line.find('\r') != std::string::npos) {
+      throw BadInput("{}:{}: save the file as UTF-8, with a class on each line", path.string(),
+                     number);
+    }
+    if (names.size() == kMaxClasses) {
+      throw BadInput("{}: it is past the limit of {} classes", path.string(), kMaxClasses);
+    }
+    names.push_back(line);
+  }
+  return names;
+}
+
+bool FitsTargetsBySquares(const Job& job, const LayerProto& input) {
+  return std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& layer) {
+    return layer.type() == kEuclideanLoss && layer.srclayers_size() == 2 &&
+           layer.srclayers(1) == input.name();
+  });
+}
+
+// A part that is held out and never read is surely not what was meant.
+void CheckHeldOutIsRead(const Job& job, const LayerProto& layer) {
+  if (layer.store_conf().hold_out() == 0 || InPhase(layer, kVal) || InPhase(layer, kTest)) return;
+  for (const LayerProto& other : job.proto().neuralnet().layer()) {
+    if (&other == &layer || other.store_conf().path() != layer.store_conf().path()) continue;
+    if (other.store_conf().hold_out() == layer.store_conf().hold_out()) return;
+  }
+  throw BadInput(
+      "{}: layer '{}' holds records out, and no input of kVal or kTest reads them; add `include: "
+      "kVal`, or give such an input the same `path` and `hold_out`",
+      job.Where(layer.store_conf(), "hold_out"), layer.name());
+}
+
+class Surveying {
+ public:
+  Surveying(const Job& job, const SurveyPlan& plan) : job_(job), plan_(plan) {}
+
+  JobProto Patch() {
+    JobProto patch;
+    for (const bool training : {true, false}) {
+      for (const LayerProto& layer : job_.proto().neuralnet().layer()) {
+        if (!IsStoreInput(layer) || InPhase(layer, kTrain) != training) continue;
+        const LayerProto found = Complete(layer);
+        if (training) *surveyed_.mutable_neuralnet()->add_layer() = found;
+        const LayerProto change = Change(layer, found.store_conf());
+        if (change.has_store_conf()) *patch.mutable_neuralnet()->add_layer() = change;
+      }
+    }
+    return patch;
+  }
+
+ private:
+  static LayerProto Change(const LayerProto& layer, const StoreProto& found) {
+    const StoreProto& given = layer.store_conf();
+    LayerProto change;
+    change.set_name(layer.name());
+    *change.mutable_include() = layer.include();
+    *change.mutable_exclude() = layer.exclude();
+    const auto store = [&] { return change.mutable_store_conf(); };
+    if (found.backend() != given.backend()) store()->set_backend(found.backend());
+    if (found.has_label() != given.has_label()) store()->set_has_label(found.has_label());
+    if (given.shape().empty() && found.shape_size() > 0) *store()->mutable_shape() = found.shape();
+    if (found.facts().ByteSizeLong() > 0) *store()->mutable_facts() = found.facts();
+    return change;
+  }
+
+  bool Reads(Phase phase) const { return std::ranges::count(plan_.phases, phase) > 0; }
+
+  bool Exists(const std::string& path) const {
+    std::error_code absent;
+    return std::filesystem::exists(job_.ResolveInput(path), absent);
+  }
+
+  // What training found, here or in the run that wrote the checkpoint.
+  const LayerProto* Known(const LayerProto& layer) {
+    if (!InPhase(layer, kTrain)) return TrainingInput(surveyed_, layer);
+    if (!plan_.trained) return nullptr;
+    if (!trained_) trained_ = plan_.trained().value_or(JobProto());
+    return TrainingInput(*trained_, layer);
+  }
+
+  LayerProto Complete(const LayerProto& layer) {
+    if (!plan_.only_shapes && Reads(kTrain)) CheckHeldOutIsRead(job_, layer);
+    LayerProto found = layer;
+    StoreProto& store = *found.mutable_store_conf();
+    store.clear_facts();
+    const std::string backend = BackendOf(job_, layer);
+    const bool has_facts = backend == "images" || IsTable(store) || backend.empty();
+    // A user's own layer may read its path in a way of its own.
+    if (layer.has_user_type() && backend.empty()) return found;
+    const bool surveys = store.shape().empty() || (has_facts && !plan_.only_shapes);
+    if (layer.type() == kInput && !backend.empty() && (surveys || backend == "npy")) {
+      store.set_backend(backend);
+    }
+    if (backend == "npy") store.set_has_label(store.has_label_path());
+
+    const LayerProto* known = surveys || !InPhase(layer, kTrain) ? Known(layer) : nullptr;
+    if (known != nullptr && surveys) {
+      const StoreProto& before = known->store_conf();
+      *store.mutable_facts() = before.facts();
+      store.mutable_facts()->clear_skipped();
+      if (store.shape().empty()) *store.mutable_shape() = before.shape();
+      if (backend.empty() && !before.backend().empty()) store.set_backend(before.backend());
+    } else if (known != nullptr && store.class_name().empty() && !store.has_class_file()) {
+      *store.mutable_facts()->mutable_class_name() = known->store_conf().facts().class_name();
+    }
+    if (store.facts().class_name().empty() &&
+        !(plan_.only_shapes && store.has_class_file() && !Exists(store.class_file()))) {
+      for (const std::string& name : GivenClasses(job_, layer)) {
+        store.mutable_facts()->add_class_name(name);
+      }
+    }
+
+    const auto is_read = [&](Phase phase) { return InPhase(layer, phase); };
+    const bool needed = std::ranges::any_of(plan_.phases, is_read);
+    // Weights from other tools come without facts.
+    const bool stands_in = InPhase(layer, kTrain) && known == nullptr && Exists(store.path()) &&
+                           (store.facts().class_name().empty() || IsTable(store));
+    if (surveys && store.has_path() && (needed || stands_in)) Read(layer, found);
+    return found;
+  }
+
+  void Read(const LayerProto& layer, LayerProto& found) const {
+    const ReaderRequest request = {found, FindFile(job_, layer, "path", layer.store_conf().path()),
+                                   0, true, nullptr};
+    const Surveyor* surveyor = Registry<Surveyor>::Find(CheckedBackend(job_, layer));
+    if (surveyor == nullptr) return;
+    Survey survey{
+        *found.mutable_store_conf(), SplitStream(job_), FitsTargetsBySquares(job_, layer), {}};
+    (*surveyor)(request, survey);
+    for (const std::string& note : survey.notes) {
+      if (plan_.say) plan_.say(note);
+    }
+  }
+
+  const Job& job_;
+  const SurveyPlan& plan_;
+  JobProto surveyed_;  // Only its training inputs.
+  std::optional<JobProto> trained_;
+};
+
+// The steps in which the worker groups together read the training data once.
+double StepsInAnEpoch(const Job& job) {
+  for (const LayerProto* layer : job.Layers(kTrain)) {
+    double records = 0;
+    if (IsStoreInput(*layer)) {
+      records = static_cast<double>(OpenDataset(job, *layer, 0)->size());
+    } else if (IsTextInput(*layer)) {
+      const CharRNNProto& conf = layer->char_rnn_conf();
+      // Shuffled windows overlap, and an epoch is as many tokens as the text has.
+      records = static_cast<double>(OpenText(job, *layer, kTrain, 0)->size()) /
+                (conf.shuffle() ? conf.unroll_len() : 1);
+    } else {
+      continue;
+    }
+    return records / static_cast<double>(BatchSize(*layer)) /
+           job.proto().cluster().nworker_groups();
+  }
+  throw BadInput("{}: the job has no training data to count epochs by; give its lengths in steps",
+                 job.source().path);
+}
+
+}  // namespace
+
+Job Surveyed(const Job& job, const SurveyPlan& plan) {
+  return Patched(job, Surveying(job, plan).Patch());
+}
+
+Job WithEpochsAsSteps(Job job) {
+  JobProto patch;
+  std::optional<double> epoch;
+  // `to` gives the message of the patch that stands for `from`.
+  const auto convert = [&](const google::protobuf::Message& from, const std::string& epochs_name,
+                           const std::string& steps_name, const auto& to) {
+    const auto& reflection = *from.GetReflection();
+    const auto* epochs = from.GetDescriptor()->FindFieldByName(epochs_name);
+    const auto* steps = from.GetDescriptor()->FindFieldByName(steps_name);
+    if (!reflection.HasField(from, epochs)) return;
+    if (reflection.HasField(from, steps)) {
+      // An option wins over the file.
+      const auto is_option = [&](const std::string& name) {
+        return job.Where(from, name).starts_with("--");
+      };
+      if (is_option(steps_name)) return;
+      if (!is_option(epochs_name)) {
+        throw BadInput("{}: give `{}` or `{}`, not both", job.Where(from, epochs_name), epochs_name,
+                       steps_name);
+      }
+    }
+    if (!epoch) epoch = StepsInAnEpoch(job);
+    // As a float, 0.1 is a little more than a tenth, which must not cost another step.
+    const double count = std::ceil(reflection.GetFloat(from, epochs) * *epoch * (1 - 0x1p-23));
+    if (count > std::numeric_limits<int32_t>::max()) {
+      throw BadInput("{}: `{}` is past the limit of 2^31 - 1 steps", job.Where(from, epochs_name),
+                     epochs_name);
+    }
+    reflection.SetInt32(to(), steps, static_cast<int32_t>(count));
+  };
+  const auto top = [&] { return &patch; };
+  convert(job.proto(), "train_epochs", "train_steps", top);
+  convert(job.proto(), "test_epochs", "test_freq", top);
+  convert(job.proto(), "validate_epochs", "validate_freq", top);
+  convert(job.proto(), "checkpoint_epochs", "checkpoint_freq", top);
+  convert(job.proto().updater().learning_rate(), "warmup_epochs", "warmup_steps",
+          [&] { return patch.mutable_updater()->mutable_learning_rate(); });
+  return epoch ? Patched(job, patch) : std::move(job);
+}
+
+const LayerProto* TrainingInput(const JobProto& other, const LayerProto& layer) {
+  std::vector<const LayerProto*> inputs;
+  for (const LayerProto& input : other.neuralnet().layer()) {
+    if (!IsStoreInput(input) || !InPhase(input, kTrain)) continue;
+    if (input.name() == layer.name()) return &input;
+    inputs.push_back(&input);
+  }
+  return inputs.size() == 1 && !InPhase(layer, kTrain) ? inputs.front() : nullptr;
+}
+
+}  // namespace lionet

@@ -1,0 +1,34 @@
+// Completing a job with what only its data can tell.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "job/job.h"
+
+namespace lionet {
+
+struct SurveyPlan {
+  // The phases whose data is there to be read.
+  std::vector<Phase> phases;
+  // Reads a file only where its layer has no `shape`, as for a benchmark.
+  bool only_shapes = false;
+  // The job as a checkpoint has it, whose facts stand in for those of the training data. It is
+  // asked for only if some input needs facts.
+  std::function<std::optional<JobProto>()> trained{};
+  std::function<void(const std::string&)> say{};
+};
+
+// The job with each store input's backend, shape and facts. Inputs of validation and tests get the
+// classes and columns of training.
+Job Surveyed(const Job& job, const SurveyPlan& plan);
+
+// The job with each length that it gives in epochs as a number of steps.
+Job WithEpochsAsSteps(Job job);
+
+// The input of `other`'s training phase that `layer` corresponds to, if any.
+const LayerProto* TrainingInput(const JobProto& other, const LayerProto& layer);
+
+}  // namespace lionet

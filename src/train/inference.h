@@ -1,0 +1,52 @@
+// One layer's output for records that the caller gives, computed in this process.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "net/net.h"
+#include "runtime/program.h"
+
+namespace lionet {
+
+class Inference {
+ public:
+  // The part of the phase's net that leads to `layer`, for `rows` records at a time. Its parameters
+  // are added to `table`, whose holder is 0. Throws unless it reads one input, and no labels.
+  Inference(const Job& job, Phase phase, const std::string& layer, int64_t rows,
+            ParameterTable& table);
+
+  const Net& net() const { return net_; }
+  int64_t rows() const { return net_.pieces[0].rows; }
+  const NetInput& input() const { return net_.inputs[feeds_[0].input]; }
+  int64_t steps() const { return steps_; }
+  // Of one sample: any time steps, then the layer's shape.
+  const Shape& output_shape() const { return output_shape_; }
+  // The parameters that the output does not depend on.
+  std::set<std::string> Unused(const ParameterTable& table) const;
+
+  // `values` is the table's block.
+  void Compile(Device& device, Buffer values);
+  // Takes up to rows() records, and appends the output of each.
+  void Run(std::span<const float> records, std::vector<float>& outputs);
+
+ private:
+  void FindFeeds(const std::string& layer);
+
+  Net net_;
+  Graph graph_;
+  std::vector<Feed> feeds_;  // Those that the graph reads.
+  int64_t steps_ = 1;
+  Shape output_shape_;
+
+  Device* device_ = nullptr;
+  Blocks blocks_;
+  std::unique_ptr<Program> program_;
+  std::function<void()> run_;
+};
+
+}  // namespace lionet
