@@ -45,4 +45,6 @@ nobase_dist_pkgdata_DATA = \
   examples/regression/README.md \
   examples/regression/regression.conf \
   examples/regression/x.csv \
-  examples/regression/y.csv
+  examples/regression/y.csv \
+  examples/table/README.md \
+  examples/table/penguins.conf
