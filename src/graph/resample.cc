@@ -13,8 +13,8 @@ namespace {
 // One output: the weight of each input that it reads.
 using Row = std::map<int64_t, float>;
 
-// Positions travel as floats.
-constexpr int64_t kLongestAxis = 1 << 24;
+// The matrix is built on the host, at about 150 bytes a row.
+constexpr int64_t kLongestAxis = 1 << 20;
 
 // At the position numerator / denominator, which is not past the last input.
 Row Interpolated(int64_t numerator, int64_t denominator) {
@@ -74,8 +74,8 @@ const std::vector<float>& NumbersOf(Value constant) {
 
 Value ResizeMiddleAxis(Value x, int64_t size, ResizeMode mode) {
   if (size < 1 || std::max(size, x.size(1)) > kLongestAxis) {
-    throw BadInput("cannot resize an axis of {} to {}: both must be from 1 to 16,777,216",
-                   x.size(1), size);
+    throw BadInput("cannot resize an axis of {} to {}: both must be from 1 to 1,048,576", x.size(1),
+                   size);
   }
   std::vector<Row> rows(size);
   for (int64_t i = 0; i < size; ++i) rows[i] = RowOf(i, x.size(1), size, mode);
