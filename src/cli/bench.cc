@@ -115,6 +115,9 @@ std::function<int()> Define(Options& options) {
     RunOptions& run = given->run;
     if (given->blas == given->job.has_value()) throw BadInput("bench takes a JOB, or else --blas");
     if (given->blas) {
+      if (ChoosePrecision(run) == Precision::kBf16) {
+        throw BadInput("bench --blas times tensors of float32; to time bf16, give it a JOB");
+      }
       BenchBlas(*OpenDevice(
           ChooseDevice(run.device.value_or("auto")).device,
           {ChoosePrecision(run), false, WorkerThreads(run, 1), ReadSiteSettings().cache_folder}));

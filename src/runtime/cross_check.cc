@@ -25,7 +25,17 @@ struct Tolerance {
   double of_output = 0;
 };
 
-Tolerance ToleranceOf(const Op& op, const HostTensor& expected, DType stored, bool by_cudnn) {
+// For a result in bfloat16, how many times a vendor's kernel rounds on its way there, by the root
+// mean square: a product before its bias is added, or each weight of an attention, whose first
+// steps under a causal mask are several times the size of the others.
+int InnerRoundings(const Signature& signature, std::string_view implementation) {
+  if (!implementation.starts_with("cuDNN") && !implementation.starts_with("cuBLAS")) return 0;
+  if (std::holds_alternative<op::Attention>(signature.op)) return 8;
+  if (std::holds_alternative<op::AttentionGrad>(signature.op)) return 8;
+  return signature.inputs.size() == 3 ? 2 : 0;
+}
+
+Tolerance ToleranceOf(const Op& op, const HostTensor& expected, DType stored, int inner_roundings) {
   const auto is_whole = [](double x) { return x == std::floor(x); };
   Tolerance tolerance;
   if (std::holds_alternative<op::Map>(op)) {
@@ -33,11 +43,10 @@ Tolerance ToleranceOf(const Op& op, const HostTensor& expected, DType stored, bo
   } else if (!std::ranges::all_of(expected.values, is_whole)) {
     tolerance = {kSumTolerance, kSumTolerance};
   }
-  if (stored != DType::kBfloat16) return tolerance;
-  tolerance.of_element += kBf16Rounding;
-  // cuDNN rounds on the way too: a sum before its bias is added, and each weight of an attention.
-  // The first steps of a causal attention are several times its root mean square.
-  if (by_cudnn) tolerance = {2 * tolerance.of_element, tolerance.of_output + 8 * kBf16Rounding};
+  if (stored == DType::kBfloat16) {
+    tolerance.of_element += (inner_roundings > 0 ? 2 : 1) * kBf16Rounding;
+    tolerance.of_output += inner_roundings * kBf16Rounding;
+  }
   return tolerance;
 }
 
@@ -115,15 +124,15 @@ void CrossCheck(const OpCase& op_case, Backend& device, Backend& cpu, Precision 
   const bool narrow = precision == Precision::kBf16;
   const OpCase checked = narrow ? ForBf16(op_case) : op_case;
   const std::vector<HostTensor> expected = CaseRunner(cpu, checked).Run();
-  CaseRunner runner(device, checked, narrow ? NarrowSignature(checked) : checked.MakeSignature());
+  const Signature signature = narrow ? NarrowSignature(checked) : checked.MakeSignature();
+  CaseRunner runner(device, checked, signature);
   const std::vector<HostTensor> actual = runner.Run(CaseRunner::Launch::kCaptured);
-  const std::string implementation = runner.implementation();
+  const int roundings = InnerRoundings(signature, runner.implementation());
   for (size_t i = 0; i < expected.size(); ++i) {
-    const std::string fault =
-        Disagreement(actual[i].values, expected[i].values,
-                     ToleranceOf(checked.op, expected[i], actual[i].type.dtype,
-                                 implementation.starts_with("cuDNN")));
-    if (!fault.empty()) throw RunFailed("output {} of '{}' {}", i, implementation, fault);
+    const Tolerance tolerance =
+        ToleranceOf(checked.op, expected[i], actual[i].type.dtype, roundings);
+    const std::string fault = Disagreement(actual[i].values, expected[i].values, tolerance);
+    if (!fault.empty()) throw RunFailed("output {} of '{}' {}", i, runner.implementation(), fault);
   }
 }
 

@@ -113,19 +113,26 @@ class CudaDeviceTest : public testing::Test {
 void CudaDeviceTest::ExpectEveryCandidateToMatch(std::string_view op, Precision precision,
                                                  bool deterministic) {
   const auto backend = Open({precision, deterministic, 1, ""});
+  const auto cpu = OpenDevice(ChooseDevice("cpu").device, {});
+  const int most = precision == Precision::kBf16 ? Tuner::kTriedInBf16 : Tuner::kTriedPerFamily;
   int cases = 0;
   int checked = 0;
   for (const OpCase& op_case : OpCases()) {
     if (OpName(op_case.op) != op) continue;
     ++cases;
-    const Signature signature = op_case.MakeSignature();
+    const bool narrow = precision == Precision::kBf16;
+    const Signature signature = narrow ? NarrowSignature(op_case) : op_case.MakeSignature();
     for (const Family& family : dynamic_cast<CudaBackend&>(*backend).Families(signature)) {
       int tried = 0;
       for (const Candidate& candidate : family()) {
-        auto kernel = tried < Tuner::kTriedPerFamily ? candidate() : nullptr;
+        auto kernel = tried < most ? candidate() : nullptr;
         if (kernel == nullptr) continue;
         ProxyBackend forced(*backend, [&](const Signature&) { return std::move(kernel); });
-        EXPECT_TRUE(MatchesReference(forced, op_case, {precision, deterministic}));
+        if (narrow) {
+          EXPECT_NO_THROW(CrossCheck(op_case, forced, *cpu, precision)) << op_case.Title();
+        } else {
+          EXPECT_TRUE(MatchesReference(forced, op_case, {precision, deterministic}));
+        }
         ++tried;
       }
       checked += tried;
@@ -142,6 +149,9 @@ TEST_P(CudaCandidateTest, Fp32) {
 }
 TEST_P(CudaCandidateTest, Tf32) {
   ExpectEveryCandidateToMatch(GetParam(), Precision::kTf32, false);
+}
+TEST_P(CudaCandidateTest, Bf16) {
+  ExpectEveryCandidateToMatch(GetParam(), Precision::kBf16, false);
 }
 TEST_P(CudaCandidateTest, Deterministic) {
   ExpectEveryCandidateToMatch(GetParam(), Precision::kFp32, true);
@@ -160,6 +170,25 @@ TEST_F(CudaDeviceTest, ASecondRunNeitherCompilesNorTimes) {
   EXPECT_FALSE(written.empty());
   EXPECT_EQ(Open(options)->Prepare(product)->implementation(), chosen);
   EXPECT_EQ(WriteTimes(folder), written);
+}
+
+TEST_F(CudaDeviceTest, AttentionsMemoryGrowsWithTheStepsAndNotWithTheirSquare) {
+  constexpr int64_t kSteps = 16384;
+  const TensorType qkv = {{kSteps, 1, 3, 1, 64}, DType::kBfloat16};
+  const TensorType y = {{kSteps, 1, 1, 64}, DType::kBfloat16};
+  const TensorType log_sum = {{1, 1, kSteps}};
+  const op::Attention attention = {.causal = true};
+  for (const bool deterministic : {false, true}) {
+    const auto backend = Open({Precision::kBf16, deterministic, 1, ""});
+    for (const Signature& signature :
+         {Signature{attention, {qkv}, {y, log_sum}},
+          Signature{op::AttentionGrad{attention}, {y, y, log_sum, qkv}, {qkv}}}) {
+      const auto kernel = backend->Prepare(signature);
+      EXPECT_LE(kernel->scratch_bytes(), 4 * qkv.bytes());
+      EXPECT_EQ(kernel->implementation().starts_with("cuDNN"),
+                !deterministic && Libraries().find("cuDNN") != std::string::npos);
+    }
+  }
 }
 
 TEST_F(CudaDeviceTest, RunningOutOfMemorySaysSo) {

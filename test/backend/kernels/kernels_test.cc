@@ -71,6 +71,30 @@ TEST(PlanTest, AccessesAreAsWideAsAlignmentAndShapeAllow) {
   EXPECT_TRUE(Defines(launch(32, 4), "WIDTH 1"));
 }
 
+TEST(PlanTest, Bf16MovesSixteenBytesAtOnceAndCountsOffsetsInItsOwnSize) {
+  const TensorType x = {{1000, 20, 128}, DType::kBfloat16};
+  const Signature slice = {op::Slice{3, 1}, {x}, {{{1000, 1, 128}, DType::kBfloat16}}};
+  const Launch launch = MakePlan(slice, kLargeGpu).launches.at(0);
+  EXPECT_TRUE(Defines(launch, "WIDTH 8"));
+  EXPECT_EQ(launch.operands.at(0).offset, 3 * 128 * 2);
+}
+
+TEST(PlanTest, AttentionsTilesFitTheDevice) {
+  const auto name = [](const DeviceLimits& limits) {
+    return PlanFor(op::Attention{}, {{{1024, 2, 3, 4, 64}}}, limits).implementation;
+  };
+  EXPECT_EQ(name(kLargeGpu), "tiled attention 64x64");
+  EXPECT_EQ(name({256, 32768, 10}), "tiled attention 32x32");
+  EXPECT_EQ(name({16, 32768, 10}), "tiled attention 16x16");
+  EXPECT_EQ(name({256, 1024, 10}), "tiled attention 8x8");
+}
+
+TEST(PlanTest, ASmallTablesGradientIsCutIntoPartsThatFillTheDevice) {
+  const std::vector<TensorType> inputs = {{{16384, 384}}, {{16384}, DType::kInt32}};
+  EXPECT_GE(PlanFor(op::GatherGrad{65}, inputs, kLargeGpu).launches.at(0).groups, 8 * 132);
+  EXPECT_EQ(PlanFor(op::GatherGrad{50257}, inputs, kLargeGpu).scratch_bytes, 0);
+}
+
 TEST(PlanTest, TheStepsOfASequenceShareOneProgram) {
   const auto source = [](int64_t step) {
     return PlanFor(op::Slice{step, 1}, {{{50, 20, 128}}}, kLargeGpu).launches.at(0).source;
