@@ -61,4 +61,14 @@ liblionet_la_SOURCES += \
   src/train/inference.cc \
   src/train/inference.h
 
-test_lionet_test_SOURCES += test/data/dataset_test.cc test/data/stream_test.cc test/data/text_test.cc
+test_lionet_test_SOURCES += \
+  test/data/array_test.cc \
+  test/data/dataset_test.cc \
+  test/data/image_test.cc \
+  test/data/input_test.h \
+  test/data/stream_test.cc \
+  test/data/table_test.cc \
+  test/data/text_test.cc
+test_lionet_test_LDADD += $(LIBJPEG_LIBS)
+TESTS += test/e2e/own_data_test.py
+EXTRA_DIST += test/fuzz

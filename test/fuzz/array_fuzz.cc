@@ -1,0 +1,22 @@
+// IDX and .npy files, as records and as their own labels.
+// Instruments: src/data/array_file.cc src/data/arrays.cc src/data/stored_bytes.cc
+#include "data/array_file.h"
+#include "fuzz/read_all.h"
+
+namespace lionet {
+
+std::vector<std::string> FuzzSeeds() {
+  using namespace std::string_literals;
+  return {"\0\0\x08\2\0\0\0\2\0\0\0\3abcdef"s, "\0\0\x0D\1\0\0\0\2\0\0\0\0\x3F\x80\0\0"s,
+          NpyHeader({1, 5, 1, 2}) + std::string(40, '\0'),
+          "\x93NUMPY\1\0\x34\0{'descr':'|u1','fortran_order':True,'shape':(2,3),}\nabcdef"s};
+}
+
+void Fuzz(std::string_view bytes) {
+  SurveyAndRead("npy", bytes);
+  LayerProto labelled;
+  labelled.mutable_store_conf()->set_label_path("data");
+  SurveyAndRead("idx", bytes, labelled);
+}
+
+}  // namespace lionet

@@ -1,0 +1,28 @@
+// CSV, of numbers and as a table. The bits of the first byte choose the settings.
+// Instruments: src/data/csv.cc src/data/csv_rows.cc src/data/stored_bytes.cc
+// Instruments: src/data/table.cc src/data/table_file.cc src/data/table_survey.cc
+#include "fuzz/read_all.h"
+
+namespace lionet {
+
+std::vector<std::string> FuzzSeeds() {
+  return {"@title\r\nlabel,a\r\n1,\"2.5\"\r\n0,1e3\r\n", "Ay,a,b\ncat,1.5,x\ndog,\"1,000.5\",z\n",
+          "Nt\n\ny;a;b\n1;2,5;x\n2;NA;\n3;1.000,5;z\n4;1e38;x\n", "a1\t2\t3\n4\t5\t6\n"};
+}
+
+void Fuzz(std::string_view bytes) {
+  if (bytes.empty()) return;
+  const auto bit = [&](int place) { return ((bytes[0] >> place) & 1) != 0; };
+  LayerProto layer;
+  StoreProto& store = *layer.mutable_store_conf();
+  if (bit(0)) store.set_label_column(bit(5) ? "1" : "y");
+  if (bit(1)) store.add_target_column(bit(5) ? "2" : "y");
+  if (bit(2)) store.set_missing(bit(6) ? StoreProto::kFill : StoreProto::kSkip);
+  if (bit(3)) store.set_hold_out(0.3F);
+  if (bit(4)) store.set_decimal_mark(",");
+  if (bit(5)) store.set_has_header(false);
+  if (bit(7)) store.add_category_column("b");
+  SurveyAndRead("textfile", bytes.substr(1), layer);
+}
+
+}  // namespace lionet

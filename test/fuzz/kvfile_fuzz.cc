@@ -1,0 +1,16 @@
+// SINGA's record files.
+// Instruments: src/data/kvfile.cc src/data/stored_bytes.cc
+#include "data/kvfile_entry.h"
+#include "fuzz/read_all.h"
+
+namespace lionet {
+
+std::vector<std::string> FuzzSeeds() {
+  // A RecordProto of shape 2, label 1 and two pixels; and one of a float.
+  const std::string pixels = KvfileEntry("key", "\x08\2\x10\1\x1A\2\7\7");
+  return {pixels + pixels, KvfileEntry("", "\x22\4????")};
+}
+
+void Fuzz(std::string_view bytes) { SurveyAndRead("kvfile", bytes); }
+
+}  // namespace lionet

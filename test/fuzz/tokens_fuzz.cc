@@ -1,0 +1,32 @@
+// Texts and files of token ids. The bits of the first byte choose the settings.
+// Instruments: src/data/windows.cc src/data/text.cc src/data/array_file.cc src/data/stored_bytes.cc
+#include "data/text.h"
+#include "data/windows.h"
+#include "fuzz/read_all.h"
+
+namespace lionet {
+
+std::vector<std::string> FuzzSeeds() {
+  return {"@\xEF\xBB\xBFsome text\r\nof two lines", "A" + std::string(40, '\0'),
+          std::string("C\x93NUMPY\1\0\x34\0", 11) +
+              "{'descr':'|u1','fortran_order':False,'shape':(9,),}\nabcdefghi"};
+}
+
+void Fuzz(std::string_view bytes) {
+  if (bytes.empty()) return;
+  const int settings = static_cast<unsigned char>(bytes[0]);
+  LayerProto layer;
+  CharRNNProto& conf = *layer.mutable_char_rnn_conf();
+  conf.set_tokens(settings % 4 == 1 ? CharRNNProto::kUint16 : CharRNNProto::kUint32);
+  conf.set_batchsize(1 + settings / 4 % 2);
+  conf.set_shuffle(settings / 8 % 2 == 1);
+  conf.set_hold_out(settings / 16 % 2 == 1 ? 0.4F : 0);
+  ReaderRequest request = {
+      layer,   FuzzFile(settings % 4 == 3 ? "data.npy" : "data", bytes.substr(1)),
+      4,       false,
+      nullptr, settings / 32 % 2 == 0};
+  if (settings % 4 == 0) request.vocabulary = DistinctBytes(ReadText(request.path));
+  ReadAll(settings % 4 == 0 ? *OpenTextWindows(request) : *OpenTokenWindows(request, 30000), 4);
+}
+
+}  // namespace lionet
