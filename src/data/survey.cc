@@ -8,10 +8,12 @@
 #include <sstream>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "data/dataset.h"
 #include "data/table.h"
 #include "data/text.h"
 #include "data/utf8.h"
+#include "job/excerpt.h"
 #include "job/phases.h"
 
 namespace lionet {
@@ -172,7 +174,12 @@ class Surveying {
     if (surveyor == nullptr) return;
     Survey survey{
         *found.mutable_store_conf(), SplitStream(job_), FitsTargetsBySquares(job_, layer), {}};
+    const bool had_classes = survey.store.facts().class_name_size() > 0;
     (*surveyor)(request, survey);
+    if (const auto& names = survey.store.facts().class_name(); !had_classes && !names.empty()) {
+      survey.notes.push_back(fmt::format("{}: {} classes: {}", request.path.string(), names.size(),
+                                         Excerpt(Join({names.begin(), names.end()}), 200)));
+    }
     for (const std::string& note : survey.notes) {
       if (plan_.say) plan_.say(note);
     }

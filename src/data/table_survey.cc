@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "data/file_kind.h"
 #include "data/hold_out.h"
 #include "data/table.h"
@@ -54,7 +55,7 @@ class ColumnSurvey {
     if (number) {
       moments_.Add(*number);
     } else if (words_.size() <= kMaxClasses) {
-      words_.try_emplace(CategoryName(text), row.line);
+      ++words_.try_emplace(CategoryName(text), Word{row.line, 0}).first->second.rows;
     }
     ++values_;
   }
@@ -80,6 +81,16 @@ class ColumnSurvey {
     }
     CheckWords();
     if (!TakesWords()) CheckAreCategories();
+  }
+
+  // Among words that recur, one that does not is likely a slip.
+  void NoteLoneWord(std::vector<std::string>& notes) const {
+    const auto lone =
+        std::ranges::find(words_, 1, [](const auto& word) { return word.second.rows; });
+    if (lone == words_.end() || values_ < 5 * std::ssize(words_)) return;
+    notes.emplace_back(Holds({lone->second.first_line, lone->first},
+                             "as no other row does. If it is misspelt, correct it.")
+                           .what());
   }
 
   // As numbers if all are, and otherwise by their bytes.
@@ -114,6 +125,11 @@ class ColumnSurvey {
     std::string text;
   };
 
+  struct Word {
+    int64_t first_line;
+    int64_t rows;
+  };
+
   bool TakesWords() const { return role_ == Role::kLabel || file_.IsCategory(column_); }
 
   Error Holds(const Sighting& at, const std::string& rest) const {
@@ -127,7 +143,8 @@ class ColumnSurvey {
                                            kMaxClasses));
     }
     std::map<std::string, Sighting> by_lowered;
-    for (const auto& [word, line] : words_) {
+    for (const auto& [word, seen] : words_) {
+      const int64_t line = seen.first_line;
       if (!IsUtf8(word)) {
         throw file_.Fault(line, column_, "is not UTF-8. Save the file as CSV in UTF-8.");
       }
@@ -169,7 +186,7 @@ class ColumnSurvey {
   int64_t values_ = 0;
   Sighting first_number_;
   Sighting first_word_;
-  std::map<std::string, int64_t> words_;  // Each with its first line.
+  std::map<std::string, Word> words_;
   Moments moments_;
 };
 
@@ -242,12 +259,15 @@ void LearnColumns(const ReaderRequest& request, Survey& survey) {
   });
   survey.notes = file.Notes();
   if (rows == 0) {
-    throw BadInput("{} holds no records{}", request.path.string(),
-                   survey.notes.empty() ? ""
-                                        : " without a missing value. Name any empty column as "
-                                          "ignore_column.");
+    if (survey.notes.empty()) throw BadInput("{} holds no records", request.path.string());
+    throw BadInput(
+        "{}, and none is left. Fill in the label, or name an empty column as ignore_column.",
+        survey.notes.front());
   }
-  for (const ColumnSurvey& column : surveys) column.Check();
+  for (const ColumnSurvey& column : surveys) {
+    column.Check();
+    column.NoteLoneWord(survey.notes);
+  }
 
   if (store.hold_out() > 0) {
     const std::vector<bool> held =
@@ -272,6 +292,13 @@ void LearnColumns(const ReaderRequest& request, Survey& survey) {
   if (columns.label && facts.class_name().empty()) {
     for (const std::string& word : next->SortedWords()) facts.add_class_name(word);
   }
+  std::vector<std::string> features;
+  for (const ColumnFactsProto& feature : facts.feature()) {
+    const int count = feature.category_size();
+    features.push_back(feature.name() + (count > 0 ? fmt::format(" ({} categories)", count) : ""));
+  }
+  survey.notes.push_back(fmt::format("{}: {}, with the features {}", request.path.string(),
+                                     Counted(rows, "row"), Excerpt(Join(features), 300)));
 }
 
 }  // namespace

@@ -76,6 +76,8 @@ TEST_F(TableTest, WhatIsAmbiguousIsNamed) {
   EXPECT_BAD_INPUT(Raw(names), "30 different words", "ignore_column");
   EXPECT_BAD_INPUT(Raw(shares), "'0%'", "plain number");
   EXPECT_EQ(Raw(shares, "category_column: 'share'")[0].size(), 13);
+  Raw(names + "dog.,Rex\n", "column: 'name' category_column: 'name'");
+  EXPECT_NE(notes_.find("d.csv:32: column 1 ('kind') holds 'dog.', as no other"), notes_.npos);
 }
 
 TEST_F(TableTest, AMissingValueIsRefusedSkippedOrFilled) {

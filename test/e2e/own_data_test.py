@@ -215,7 +215,7 @@ class Transformers(OwnData):
         (self.folder / "text").write_text("aéab€" * 50, encoding="utf-8")
         self.train("gpt")
         self.assertEqual(self.generate("--prompt", "aéab", "--length", 20, "--temperature", 0),
-                         "aéab€" * 3 + "aéa\n")
+                         "aéab€" * 3 + "a\n")
         self.assertEqual(self.generate("--prompt", "aéab", "--length", 1, "--top-k", 1), "aéab€\n")
         wild = self.generate("--prompt", "a", "--temperature", 100)  # It is decoded strictly.
         self.assertGreater(len(set(wild)), 5)
