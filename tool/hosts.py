@@ -30,12 +30,16 @@ PATIENCE = 120  # Seconds before a daemon's start is called a hang.
 Command = Sequence[object]
 
 
+def can_make_hosts() -> bool:
+    trial = subprocess.run(["unshare", "--net", "--mount", "ip", "link"], capture_output=True)
+    return trial.returncode == 0
+
+
 def why_unavailable() -> str | None:
     """What keeps this machine from making hosts and launching on them, if anything does."""
     if not (DAEMONS / "unpacked").exists() or not shutil.which("mpirun"):
         return "sshd, Slurm and Open MPI are not there; run tool/test.sh --cluster"
-    trial = subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True)
-    return None if trial.returncode == 0 else "making namespaces takes root"
+    return None if can_make_hosts() else "making namespaces takes root"
 
 
 def daemon_path(name: str) -> Path:

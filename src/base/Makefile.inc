@@ -8,14 +8,17 @@ pkginclude_HEADERS += \
 liblionet_la_SOURCES += \
   src/base/build_info.cc \
   src/base/fail.cc \
+  src/base/fault_point.cc \
   src/base/logging.cc \
   src/base/plugins.cc \
   src/base/random.cc \
   src/base/shape.cc \
   src/base/text.cc \
   src/base/arithmetic.h \
+  src/base/awake_watch.h \
   src/base/build_info.h \
   src/base/fail.h \
+  src/base/fault_point.h \
   src/base/logging.h \
   src/base/plugins.h \
   src/base/range.h \

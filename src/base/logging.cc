@@ -2,7 +2,17 @@
 
 #include <glog/logging.h>
 
+#include <filesystem>
+
 namespace lionet {
+namespace {
+
+std::string& LogPath() {
+  static std::string path;
+  return path;
+}
+
+}  // namespace
 
 void InitLogging() {
   if (google::IsGoogleLoggingInitialized()) return;
@@ -18,7 +28,18 @@ void InitLogging() {
 }
 
 void StartLog(const std::string& path) {
+  LogPath() = path;
   google::SetLogDestination(google::GLOG_INFO, path.c_str());
+}
+
+void Log(const std::string& line) {
+  std::error_code absent;
+  if (std::filesystem::file_size(LogPath(), absent) > kMaxLogBytes && !absent) {
+    std::filesystem::rename(LogPath(), LogPath() + ".1", absent);
+    google::SetLogDestination(google::GLOG_INFO, "");  // Only another name closes the file.
+    StartLog(LogPath());
+  }
+  LOG(INFO) << line;
 }
 
 }  // namespace lionet

@@ -11,4 +11,9 @@ void InitLogging();
 // From now on, appends this process's log to `path`.
 void StartLog(const std::string& path);
 
+// For what is said again and again. Past kMaxLogBytes the file becomes "<path>.1", in place of any
+// earlier one, and starts afresh.
+void Log(const std::string& line);
+inline constexpr unsigned kMaxLogBytes = 8 << 20;
+
 }  // namespace lionet

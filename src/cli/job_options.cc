@@ -28,8 +28,8 @@ void AddJobOptions(Options& options, RunOptions& run) {
                "Hosts to run on, a line each: [user@]host [slots=N] [device=LIST] [lionet=PATH]");
   options.Text("--launcher", run.launcher,
                "local, ssh, slurm or mpi (default: ssh with --hostfile, slurm in an allocation)");
-  options.Integer("--join", run.join, 1, kMaxProcesses,
-                  "Wait until other hosts have brought this many slots with `lionet join`");
+  options.Integer("--join", run.join, 0, kMaxProcesses,
+                  "Let hosts come with `lionet join`, and wait for this many slots of theirs");
   options.Integer("--steps", run.steps, 0, kAny, "Training steps, in place of the job's");
   options.Integer("--batch", run.batch, 1, kAny, "The training batch of all workers together");
   options.Text("--workspace", run.workspace, "The folder for checkpoints, metrics and logs");

@@ -26,7 +26,7 @@ std::function<int()> Define(Options& options) {
 }
 
 const Registration<Command> kCommand({"join"},
-                                     {"Add this host to a job that was started with --join",
+                                     {"Add this host to a running job; Ctrl-C takes it out again",
                                       "lionet join 10.0.0.1:40125 --key-file lenet/join.key",
                                       Define});
 

@@ -1,5 +1,6 @@
 // The `lionet` program: runs one command, and turns an error into one message and an exit status.
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -36,6 +37,7 @@ std::vector<std::string> TranslateSingaFlags(const std::vector<std::string>& giv
 int main(int argc, char** argv) {
   try {
     lionet::InitLogging();
+    std::signal(SIGXFSZ, SIG_IGN);  // A file past its limit is then an error like a full disk.
     return lionet::ParseCommandLine(TranslateSingaFlags({argv + 1, argv + argc}))();
   } catch (const lionet::Interrupted& stop) {
     return 128 + stop.signal();

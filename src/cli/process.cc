@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "cli/command.h"
-#include "driver/children.h"
 
 namespace lionet {
 namespace {
@@ -17,7 +16,6 @@ std::function<int()> Define(Options& /*options*/) {
         !ticket.has_driver()) {
       throw BadInput("`lionet process` is for Lionet's own use; see `lionet --help`");
     }
-    LeaveSignalsToParent();
     return RunProcess(ticket);
   };
 }

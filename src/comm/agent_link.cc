@@ -1,16 +1,19 @@
 #include "comm/agent_link.h"
 
 #include <glog/logging.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <charconv>
 #include <condition_variable>
 #include <deque>
+#include <limits>
 #include <map>
 #include <mutex>
 #include <sstream>
 
-#include "base/stopwatch.h"
+#include "base/awake_watch.h"
 #include "comm/network.h"
 #include "comm/sockets.h"
 
@@ -21,21 +24,14 @@ constexpr double kBeatSeconds = 0.25;
 constexpr size_t kMaxBytesToDriver = size_t{64} << 10;
 constexpr size_t kMaxBytesToAgent = size_t{32} << 20;  // Each ticket lists every process's key.
 
-// The time since a peer was last heard, less any for which this process itself stood still: a
-// suspended host must not wake to find all others dead.
-class Silence {
- public:
-  void Break() { *this = {}; }
-
-  double Seconds() {
-    seconds_ += std::min(std::exchange(since_look_, {}).seconds(), 2 * kBeatSeconds);
-    return seconds_;
-  }
-
- private:
-  Stopwatch since_look_;
-  double seconds_ = 0;
-};
+// A driver that is suspended, as by Ctrl-Z, is silent, but its kernel still takes the heartbeats.
+double SecondsUnacknowledged(int descriptor) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  return getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &size) == 0
+             ? info.tcpi_last_ack_recv / 1e3
+             : std::numeric_limits<double>::infinity();
+}
 
 // Whether a heartbeat is due, in which case the watch starts again.
 bool BeatDue(Stopwatch& since_beat) {
@@ -101,7 +97,7 @@ class AgentHub::Switchboard {
  private:
   struct Peer {
     int agent = 0;
-    Silence silence{};
+    AwakeWatch silence{};
   };
 
   void Attend() {
@@ -129,7 +125,7 @@ class AgentHub::Switchboard {
     }
     if (message.has_join()) peers_[route] = {joined_++};
     Peer& peer = peers_[route];
-    peer.silence.Break();
+    peer.silence = {};
     if (!message.has_beat()) news_.push_back({peer.agent, message});
     if (message.has_left()) peers_.erase(route);
   }
@@ -261,7 +257,8 @@ struct DriverLink::State {
   zmq::context_t context;
   std::unique_ptr<Attempt> link;
   double patience_seconds = 0;
-  Silence silence;
+  int descriptor = -1;  // Of the connection.
+  AwakeWatch silence;
   Stopwatch since_beat;
 };
 
@@ -291,12 +288,14 @@ std::optional<wire::AgentMessage> DriverLink::Receive(std::chrono::milliseconds 
   for (auto parts = ReceiveParts(link.socket); !parts.empty(); parts = ReceiveParts(link.socket)) {
     wire::AgentMessage message;
     if (!Parse(parts[0], message)) throw RunFailed("the driver sent a malformed message");
-    state_->silence.Break();
+    state_->silence = {};
+    state_->descriptor = zmq_msg_get(parts[0].handle(), ZMQ_SRCFD);
     if (!message.has_beat()) return message;
     state_->patience_seconds = message.beat();
   }
   if (link.closed) throw RunFailed("the driver at {} has gone", link.ip);
-  if (state_->silence.Seconds() > state_->patience_seconds) {
+  if (state_->silence.Seconds() > state_->patience_seconds &&
+      SecondsUnacknowledged(state_->descriptor) > state_->patience_seconds) {
     throw RunFailed("the driver at {} has not been heard for {:g} s", link.ip,
                     state_->patience_seconds);
   }

@@ -39,7 +39,29 @@ struct Link {
   bool admitted = false;
   bool broken = false;
   Stopwatch since_change{};
+  uint64_t sent = 0;
 };
+
+// The socket that writes, with news of its links.
+struct Outgoing {
+  explicit Outgoing(zmq::context_t& context)
+      : socket(OpenSocket(context, zmq::socket_type::router, 1024)), watch(context, socket) {
+    // Data that nothing acknowledges for this long breaks a link; the kernel would try 15 minutes.
+    socket.set(zmq::sockopt::tcp_maxrt, 30000);
+  }
+  Outgoing(const Outgoing&) = delete;
+  Outgoing& operator=(const Outgoing&) = delete;
+  ~Outgoing() { LinkWatch::End(socket); }
+
+  zmq::socket_t socket;
+  LinkWatch watch;
+};
+
+// A process that comes or goes cannot know the generation.
+bool OutlastsGenerations(const wire::Header& header) {
+  const wire::Control& control = header.control();
+  return control.has_hello() || control.has_failure() || control.has_terminated();
+}
 
 }  // namespace
 
@@ -59,13 +81,7 @@ std::span<std::byte> Frame::bytes() const {
 
 // Both are ROUTERs, so that a peer costs a connection and no socket.
 struct Mailbox::Sockets {
-  explicit Sockets(wire::Ticket given) : ticket(std::move(given)) {
-    // Data that nothing acknowledges for this long breaks a link; the kernel would try 15 minutes.
-    outbox.set(zmq::sockopt::tcp_maxrt, 30000);
-  }
-  Sockets(const Sockets&) = delete;
-  Sockets& operator=(const Sockets&) = delete;
-  ~Sockets() { LinkWatch::End(outbox); }
+  explicit Sockets(wire::Ticket given) : ticket(std::move(given)) {}
 
   // On the Gate's thread. A peer's name is its process number.
   std::optional<std::string> Judge(const Gate::Visitor& visitor) const {
@@ -84,6 +100,7 @@ struct Mailbox::Sockets {
   }
 
   void Open(int process, Link& link) {
+    zmq::socket_t& outbox = outgoing->socket;
     const wire::Address& peer = link.address;
     const std::string user = std::to_string(ticket.number());
     if (peer.host() == ticket.host()) {
@@ -104,30 +121,53 @@ struct Mailbox::Sockets {
 
   // ZeroMQ would go on trying a failed link, and letters on it are lost, so the job would hang.
   void CheckLinks() {
-    while (const std::optional<LinkWatch::Event> event = watch.Next()) {
+    while (const std::optional<LinkWatch::Event> event = outgoing->watch.Next()) {
       for (auto& [process, link] : links) {
         if (link.endpoint != event->endpoint || link.broken) continue;
         if (event->news == LinkWatch::News::kRefused) {
-          throw RunFailed("{} at {} refused this one's key", Named(process), link.endpoint);
+          throw LinkFailed(
+              process, RunFailed("{} at {} refused this one's key", Named(process), link.endpoint));
         }
         link.broken = link.admitted && event->news == LinkWatch::News::kClosed;
         link.admitted = link.admitted || event->news == LinkWatch::News::kAdmitted;
         if (link.broken) link.since_change = {};
       }
     }
-    const std::vector<zmq::message_t> reply = ReceiveParts(outbox);
+    const std::vector<zmq::message_t> reply = ReceiveParts(outgoing->socket);
     for (const auto& [process, link] : links) {
       if (!reply.empty() && reply[0].to_string() == link.route) {
-        throw RunFailed("{} dropped this one for {}", Named(process), reply.back().to_string());
+        throw LinkFailed(process, RunFailed("{} dropped this one for {}", Named(process),
+                                            reply.back().to_string()));
       }
       if (link.since_change.seconds() < ticket.patience_seconds()) continue;
-      if (link.broken) throw RunFailed("the link to {} at {} broke", Named(process), link.endpoint);
+      if (link.broken)
+        throw LinkFailed(process,
+                         RunFailed("the link to {} at {} broke", Named(process), link.endpoint));
       if (!link.admitted && link.endpoint.starts_with("tcp")) {
-        throw RunFailed(
-            "cannot reach {} at {}; if a firewall is between, see `ports` in lionet.conf",
-            Named(process), link.endpoint);
+        throw LinkFailed(
+            process,
+            RunFailed("cannot reach {} at {}; if a firewall is between, see `ports` in lionet.conf",
+                      Named(process), link.endpoint));
       }
     }
+  }
+
+  void OpenGeneration(int next) {
+    generation = next;
+    outgoing = std::make_unique<Outgoing>(context);
+    for (auto& entry : links) entry.second = {entry.second.address};
+    received.clear();
+  }
+
+  // ZeroMQ mends a broken connection in silence, without the letters that were on it.
+  bool IsCurrent(const wire::Header& header) {
+    if (OutlastsGenerations(header)) return true;
+    const int sender = header.sender();
+    if (sender == kDriver && header.generation() > generation) OpenGeneration(header.generation());
+    if (header.generation() != generation) return false;
+    const uint64_t expected = std::exchange(received[sender], header.sequence() + 1);
+    if (header.sequence() == expected || header.sequence() == 0) return true;
+    throw LinkFailed(sender, RunFailed("the link from {} broke", Named(sender)));
   }
 
   std::optional<Letter> Unpack(std::vector<zmq::message_t>& parts) {
@@ -144,6 +184,7 @@ struct Mailbox::Sockets {
     } else if (std::to_string(letter.header.sender()) != peer) {
       fault = "a message in another's name";
     } else {
+      if (!IsCurrent(letter.header)) return std::nullopt;
       *letter.frame.message_ = std::move(parts[2]);
       return letter;
     }
@@ -159,8 +200,9 @@ struct Mailbox::Sockets {
   zmq::context_t context;
   Gate gate{context, [this](const Gate::Visitor& visitor) { return Judge(visitor); }};
   zmq::socket_t inbox = OpenSocket(context, zmq::socket_type::router, kMaxPartBytes);
-  zmq::socket_t outbox = OpenSocket(context, zmq::socket_type::router, 1024);
-  LinkWatch watch{context, outbox};
+  std::unique_ptr<Outgoing> outgoing = std::make_unique<Outgoing>(context);
+  int generation = 0;
+  std::map<int, uint64_t> received;  // By sender.
   std::map<int, Link> links;
   int64_t opened = 0;
   std::set<std::string> dropped;  // Routes of the inbox.
@@ -200,13 +242,18 @@ wire::Address Mailbox::Listen() {
 }
 
 void Mailbox::Connect(int process, const wire::Address& address) {
-  Link& link = sockets_->links[process];
-  if (!link.route.empty()) zmq_disconnect(sockets_->outbox.handle(), link.endpoint.c_str());
-  link = {address};
+  sockets_->links[process] = {address};
 }
 
+void Mailbox::OpenGeneration(int generation) { sockets_->OpenGeneration(generation); }
+
+int Mailbox::generation() const { return sockets_->generation; }
+
 void Mailbox::Send(int process, wire::Header header, const Frame& frame) {
+  Link& link = sockets_->links[process];
   header.set_sender(sockets_->ticket.number());
+  header.set_generation(sockets_->generation);
+  if (!OutlastsGenerations(header)) header.set_sequence(link.sent++);
   zmq::message_t head(header.SerializeAsString());
   zmq::message_t body;
   body.copy(*frame.message_);  // Shares the bytes.
@@ -214,9 +261,8 @@ void Mailbox::Send(int process, wire::Header header, const Frame& frame) {
     throw RunFailed("a message of {} is past the limit of {}", FormatBytes(bytes),
                     FormatBytes(kMaxPartBytes));
   }
-  Link& link = sockets_->links.at(process);
   if (link.route.empty()) sockets_->Open(process, link);
-  zmq::socket_t& outbox = sockets_->outbox;
+  zmq::socket_t& outbox = sockets_->outgoing->socket;
   Retrying([&] { return outbox.send(zmq::buffer(link.route), zmq::send_flags::sndmore); });
   Retrying([&] { return outbox.send(head, zmq::send_flags::sndmore); });
   Retrying([&] { return outbox.send(body, zmq::send_flags::none); });

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "comm/messages.pb.h"
+#include "lionet/error.h"
 
 namespace zmq {
 class message_t;  // NOLINT(readability-identifier-naming)
@@ -48,7 +49,19 @@ struct Letter {
   Frame frame;
 };
 
-// Used from one thread. Letters from one process arrive in the order in which they were sent.
+// The link to or from a process has broken, or cannot be made.
+class LinkFailed : public Error {
+ public:
+  LinkFailed(int process, const Error& error) : Error(error), process_(process) {}
+
+  int process() const { return process_; }
+
+ private:
+  int process_;
+};
+
+// Used from one thread. Letters from one process arrive in the order in which they were sent, and
+// with none missing between them.
 class Mailbox {
  public:
   explicit Mailbox(const wire::Ticket& ticket);
@@ -57,14 +70,21 @@ class Mailbox {
   // Opens no tcp port unless the ticket has an ip.
   wire::Address Listen();
 
-  // The link is made with the first letter. It replaces any earlier one to that process.
+  // The link is made with the first letter of each generation. Until then the address may change.
   void Connect(int process, const wire::Address& address);
+
+  // Fences off all that went before: what is still queued is dropped, and letters of earlier
+  // generations are refused from now on. The driver calls it; any other mailbox follows on getting
+  // the driver's next letter.
+  void OpenGeneration(int generation);
+  int generation() const;
 
   // Never waits: what the peer has not yet taken is queued. An Outbox bounds that queue.
   void Send(int process, wire::Header header, const Frame& frame = Frame());
 
   // Nothing if the time passes, or a signal arrives, first. A peer that sends something malformed
-  // is told so, and heard no more. A wait in vain throws if one of this mailbox's links has failed.
+  // is told so, and heard no more. Throws LinkFailed on a gap in a peer's letters or, after a wait
+  // in vain, if one of this mailbox's links has failed.
   std::optional<Letter> Receive(std::chrono::milliseconds patience);
 
  private:

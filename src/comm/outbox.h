@@ -31,6 +31,9 @@ class Outbox {
   // Sends what the windows allow. If `wait`, frames that are still on their way from a device too.
   void Flush(bool wait);
 
+  // For a new generation.
+  void Clear() { peers_.clear(); }
+
   // For each letter from another process's Outbox, once it has been dealt with.
   void Acknowledge(const Letter& letter);
   void OnCredit(const Letter& letter);

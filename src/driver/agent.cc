@@ -3,7 +3,6 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include <deque>
 #include <iostream>
 #include <sstream>
 
@@ -14,8 +13,8 @@
 #include "comm/mailbox.h"
 #include "comm/network.h"
 #include "driver/agents.h"
-#include "driver/children.h"
 #include "driver/console.h"
+#include "driver/crew.h"
 #include "driver/host_file.h"
 #include "driver/stop_signals.h"
 #include "job/site.h"
@@ -47,65 +46,41 @@ wire::AgentMessage Introduction(const AgentOptions& options, const std::string& 
   return message;
 }
 
-class Agent {
- public:
-  Agent(const AgentOptions& options, DriverLink& driver) : options_(options), driver_(driver) {}
+// A host without the driver's working directory may still have the data below its own.
+wire::Start ForThisHost(wire::Start order) {
+  std::error_code absent;
+  std::filesystem::current_path(order.directory(), absent);
+  const SiteSettings site = ReadSiteSettings();
+  for (wire::Ticket& ticket : *order.mutable_tickets()) {
+    if (site.first_port != 0) *ticket.mutable_ports() = PortsOf(site);
+  }
+  return order;
+}
 
-  // Returns the driver's parting words.
-  wire::Dismiss Serve() {
-    for (bool stopping = false;;) {
-      if (StopSignals::Insistent()) throw Interrupted(SIGINT);
+// Returns the driver's parting words.
+wire::Dismiss Serve(const AgentOptions& options, DriverLink& driver) {
+  Crew crew({options.program, "process"});
+  for (bool leaving = false;;) {
+    if (StopSignals::Insistent()) throw Interrupted(SIGINT);
+    if (StopSignals::Received() != 0 && !std::exchange(leaving, true)) {
+      if (crew.empty()) throw Interrupted(StopSignals::Received());
       wire::AgentMessage news;
-      if (const std::optional<Children::Ending> ending = children_.Reap()) {
-        news.mutable_ended()->set_process(numbers_[ending->child]);
-        news.mutable_ended()->set_clean(ending->clean);
-        news.mutable_ended()->set_how(ending->how);
-        driver_.Send(news);
-      } else if (StopSignals::Received() != 0 && !std::exchange(stopping, true)) {
-        if (children_.AllEnded()) throw Interrupted(StopSignals::Received());
-        news.set_stop(true);
-        driver_.Send(news);
-      } else if (const auto order =
-                     driver_.Receive(std::chrono::milliseconds(waiting_.empty() ? 50 : 0))) {
-        if (order->has_dismiss()) return order->dismiss();
-        if (order->has_start()) Accept(order->start());
-      } else if (!waiting_.empty()) {
-        StartNext();
-      }
+      news.set_leave(true);
+      driver.Send(news);
+    }
+    const std::optional<wire::AgentMessage> news = crew.Poll();
+    if (news) driver.Send(*news);
+    const auto order = driver.Receive(std::chrono::milliseconds(news              ? 0
+                                                                : crew.has_work() ? 2
+                                                                                  : 20));
+    if (!order) continue;
+    if (order->has_dismiss()) return order->dismiss();
+    crew.Accept(ForThisHost(order->start()));
+    if (const int count = order->start().tickets_size(); count > 0 && !options.launched_as) {
+      Say("Filling " + Counted(count, "slot"));
     }
   }
-
- private:
-  void Accept(const wire::Start& start) {
-    // A host without the driver's working directory may still have the data below its own.
-    std::error_code absent;
-    std::filesystem::current_path(start.directory(), absent);
-    const SiteSettings site = ReadSiteSettings();
-    for (wire::Ticket ticket : start.tickets()) {
-      if (site.first_port != 0) *ticket.mutable_ports() = PortsOf(site);
-      waiting_.push_back(std::move(ticket));
-    }
-    if (!options_.launched_as) Say("Filling " + Counted(start.tickets_size(), "slot"));
-  }
-
-  // One at a time, so that heartbeats go on while a busy host starts many.
-  void StartNext() {
-    const wire::Ticket& ticket = waiting_.front();
-    wire::AgentMessage news;
-    news.mutable_started()->set_process(ticket.number());
-    news.mutable_started()->set_pid(
-        children_.Spawn({options_.program, "process"}, ticket.SerializeAsString()));
-    driver_.Send(news);
-    numbers_.push_back(ticket.number());
-    waiting_.pop_front();
-  }
-
-  const AgentOptions& options_;
-  DriverLink& driver_;
-  std::deque<wire::Ticket> waiting_;
-  Children children_;
-  std::vector<int> numbers_;  // By child.
-};
+}
 
 }  // namespace
 
@@ -119,7 +94,7 @@ void RunAgent(const AgentOptions& options) {
   wire::AgentMessage last;
   wire::Dismiss dismiss;
   try {
-    dismiss = Agent(options, driver).Serve();
+    dismiss = Serve(options, driver);
   } catch (const Error& error) {
     last.set_left(fmt::format("its agent gave up: {}", error.what()));
     driver.Send(last);

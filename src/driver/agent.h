@@ -15,7 +15,7 @@ struct AgentOptions {
   std::string program;             // The `lionet` that the processes run.
 };
 
-// Returns when the job has ended well, and throws otherwise.
+// Returns when the job has ended well, or has let this host go, and throws otherwise.
 void RunAgent(const AgentOptions& options);
 
 // The cores that this process may run on.

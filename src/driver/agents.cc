@@ -86,21 +86,28 @@ void Agents::Launch(Launcher launcher, const Host& host, const std::string& defa
   const std::vector<std::string> agent = {
       host.program.value_or(default_program), "join", address_, "--key-file", "-", "--launched-as",
       std::to_string(members_.size())};
-  members_.push_back(
-      {host, std::make_unique<lionet::Launch>(
-                 OnHost(launcher, host, AfterProfile(site_.folder / "profile", agent)),
-                 hub_.key().ToText())});
+  Member& member = members_.emplace_back(
+      Member{host, OnHost(launcher, host, AfterProfile(site_.folder / "profile", agent))});
+  member.launch = std::make_unique<lionet::Launch>(member.command, hub_.key().ToText());
+}
+
+std::string Agents::JoinCommand() const {
+  return fmt::format("lionet join {} --key-file {}", address_, (published_in_ / kKeyFile).string());
 }
 
 void Agents::AwaitAll(int joining_slots) {
   open_slots_ = joining_slots;
   if (open_slots_ > 0) {
-    Say(fmt::format("Waiting for {}. On each host, run: lionet join {} --key-file {}",
-                    Counted(open_slots_, "slot"), address_, (published_in_ / kKeyFile).string()));
+    Say(fmt::format("Waiting for {}. On each host, run: {}", Counted(open_slots_, "slot"),
+                    JoinCommand()));
   }
   for (const Stopwatch watch; open_slots_ > 0 || !Missing().empty(); usleep(kPauseMicroseconds)) {
     if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
-    Poll();
+    if (const std::optional<News> news = Poll()) {
+      if (news->message.has_left()) {
+        throw RunFailed("host {} is lost: {}", host(news->host).name, news->message.left());
+      }
+    }
     if (watch.seconds() > site_.launch_timeout_seconds && !Missing().empty()) {
       throw RunFailed("no word in {:g} s, the `launch_timeout_seconds` of lionet.conf, from {}",
                       site_.launch_timeout_seconds, Join(Missing()));
@@ -111,6 +118,7 @@ void Agents::AwaitAll(int joining_slots) {
                       site_.join_timeout_seconds);
     }
   }
+  gathered_ = true;
 }
 
 std::vector<std::string> Agents::Missing() const {
@@ -123,9 +131,10 @@ std::vector<std::string> Agents::Missing() const {
   return missing;
 }
 
-void Agents::Admit(int agent, const wire::Join& join) {
+std::optional<size_t> Agents::Admit(int agent, const wire::Join& join) {
   const auto index = static_cast<size_t>(join.launched_as());
-  Member* launched = join.has_launched_as() && index < size() && !members_[index].agent
+  Member* launched = join.has_launched_as() && index < size() && !members_[index].agent &&
+                             !members_[index].command.empty()
                          ? &members_[index]
                          : nullptr;
   if (join.version() != Version()) {
@@ -133,22 +142,47 @@ void Agents::Admit(int agent, const wire::Join& join) {
                                           launched != nullptr ? launched->host.name : join.name(),
                                           join.version(), Version());
     Dismiss(agent, error);
-    if (launched != nullptr) throw RunFailed("{}", error);
-    return Say("Refused: " + error);
+    if (launched != nullptr && !gathered_) throw RunFailed("{}", error);
+    Say("Refused: " + error);
+    return std::nullopt;
   }
   if (launched != nullptr) {
     launched->agent = agent;
     launched->join = join;
-    return;
+    if (gathered_) Say(fmt::format("Host {} is back", launched->host.name));
+    return index;
   }
-  if (open_slots_ == 0 || join.slots() < 1) {
-    return Dismiss(agent, "the job has no slot left; start it with --join N to have it wait for N");
+  if (join.has_launched_as() || join.slots() < 1 || join.slots() > kMaxSlots ||
+      (open_slots_ == 0 && !gathered_)) {
+    Dismiss(agent, "the job has no slot for this host now; try again once it trains");
+    return std::nullopt;
   }
-  Host host{join.name(), std::min(join.slots(), open_slots_)};
+  Host host{join.name(), gathered_ ? join.slots() : std::min(join.slots(), open_slots_)};
   if (!join.devices().empty()) host.devices = join.devices();
-  open_slots_ -= host.slots;
+  if (!gathered_) open_slots_ -= host.slots;
   Say(fmt::format("Host {} has joined with {}", host.name, Counted(host.slots, "slot")));
   members_.push_back({.host = host, .agent = agent, .join = join});
+  return size() - 1;
+}
+
+Agents::News Agents::Lose(size_t host, const std::string& reason) {
+  Member& member = members_[host];
+  if (const std::optional<int> agent = std::exchange(member.agent, std::nullopt)) {
+    Dismiss(*agent, reason);
+  }
+  if (member.launch) member.launch->Terminate();
+  member.since_try = {};
+  News news{host, {}};
+  news.message.set_left(reason);
+  return news;
+}
+
+void Agents::Release(size_t host, const std::string& error) {
+  Member& member = members_.at(host);
+  member.command.clear();
+  if (const std::optional<int> agent = std::exchange(member.agent, std::nullopt)) {
+    Dismiss(*agent, error);
+  }
 }
 
 void Agents::Dismiss(int agent, const std::string& error) {
@@ -158,11 +192,12 @@ void Agents::Dismiss(int agent, const std::string& error) {
 }
 
 void Agents::Send(size_t host, const wire::AgentMessage& message) {
-  hub_.Send(members_.at(host).agent.value(), message);
+  if (const std::optional<int> agent = members_.at(host).agent) hub_.Send(*agent, message);
 }
 
-void Agents::WatchLauncher(Member& member) {
+std::optional<Agents::News> Agents::WatchLauncher(size_t host) {
   constexpr size_t kKeptLines = 6;
+  Member& member = members_[host];
   const std::optional<std::string> ending = member.launch->Ending();
   for (const std::string& line : member.launch->TakeLines()) {
     if (member.agent) {
@@ -175,36 +210,44 @@ void Agents::WatchLauncher(Member& member) {
       }
     }
   }
-  if (!ending) return;
-  if (const std::optional<int> agent = std::exchange(member.agent, std::nullopt)) {
-    Dismiss(*agent, *ending);
-    throw RunFailed("host {} is lost: {}", member.host.name, *ending);
-  }
+  if (!ending) return std::nullopt;
+  member.launch.reset();
+  if (member.agent) return Lose(host, *ending);
+  if (gathered_) return std::nullopt;
   member.last_lines.push_back("(" + *ending + ")");
   throw RunFailed("cannot start Lionet on host {}: {}", member.host.name,
                   Join({member.last_lines.begin(), member.last_lines.end()}, " "));
+}
+
+// The pauses grow, so that a host which comes and goes disturbs the job ever less.
+void Agents::Relaunch(Member& member) {
+  constexpr double kLongestPause = 600;
+  const double waited = member.since_try.seconds();
+  if (member.launch && waited > site_.launch_timeout_seconds) member.launch.reset();
+  if (member.launch || waited < member.retry_seconds) return;
+  member.retry_seconds = std::min(2 * member.retry_seconds, kLongestPause);
+  member.since_try = {};
+  member.launch = std::make_unique<lionet::Launch>(member.command, hub_.key().ToText());
 }
 
 std::optional<Agents::News> Agents::Poll() {
   if (since_look_.seconds() < 0.01) return std::nullopt;  // The caller comes after every letter.
   while (const std::optional<AgentHub::News> news = hub_.Receive()) {
     const wire::AgentMessage& message = news->message;
-    const auto member = std::ranges::find(members_, std::optional(news->agent), &Member::agent);
+    const auto known = std::ranges::find(members_, std::optional(news->agent), &Member::agent);
+    const auto host = static_cast<size_t>(known - members_.begin());
     if (message.has_join()) {
-      Admit(news->agent, message.join());
-    } else if (member == members_.end()) {
-      continue;  // One that was turned away.
-    } else if (message.has_left()) {
-      member->agent.reset();
-      throw RunFailed("host {} is lost: {}", member->host.name, message.left());
-    } else if (message.has_stop()) {
-      raise(SIGTERM);
-    } else {
-      return News{static_cast<size_t>(member - members_.begin()), message};
+      if (const auto admitted = Admit(news->agent, message.join())) return News{*admitted, message};
+    } else if (host < size()) {  // Else one that was turned away.
+      return message.has_left() ? Lose(host, message.left()) : News{host, message};
     }
   }
-  for (Member& member : members_) {
-    if (member.launch) WatchLauncher(member);
+  for (size_t host = 0; host < size(); ++host) {
+    Member& member = members_[host];
+    if (member.launch) {
+      if (std::optional<News> news = WatchLauncher(host)) return news;
+    }
+    if (gathered_ && !member.agent && !member.command.empty()) Relaunch(member);
   }
   since_look_ = {};
   return std::nullopt;

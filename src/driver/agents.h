@@ -21,7 +21,7 @@ class Agents {
  public:
   struct News {
     size_t host = 0;
-    wire::AgentMessage message;  // `started` or `ended`.
+    wire::AgentMessage message;  // `join`, `started`, `ended`, `leave` or `left`.
   };
 
   explicit Agents(SiteSettings site);
@@ -31,8 +31,10 @@ class Agents {
 
   // Writes join.key and join.address, which are removed at the end.
   void Publish(const std::filesystem::path& folder);
+  std::string JoinCommand() const;
   void Launch(Launcher launcher, const Host& host, const std::string& default_program);
-  // Until all launched hosts are there, and others have brought `joining_slots`.
+  // Until all launched hosts are there, and others have brought `joining_slots`. Until then,
+  // the loss of a host throws. Afterwards any host may join, and a lost one is launched again.
   void AwaitAll(int joining_slots);
 
   // Hosts are numbered: the launched ones in order, then the others as they came.
@@ -41,7 +43,9 @@ class Agents {
   const wire::Join& introduction(size_t host) const { return members_.at(host).join; }
 
   void Send(size_t host, const wire::AgentMessage& message);
-  // Never waits. Throws, naming the host, if one is lost.
+  // For good. `error` is what its agent is to fail with, if anything.
+  void Release(size_t host, const std::string& error);
+  // Never waits.
   std::optional<News> Poll();
   // Has the agents told that the job ended well.
   void MarkSuccess() { farewell_.clear(); }
@@ -49,15 +53,21 @@ class Agents {
  private:
   struct Member {
     Host host;
+    std::vector<std::string> command{};  // What launches it, unless it joined or was released.
     std::unique_ptr<lionet::Launch> launch{};
+    Stopwatch since_try{};                 // Since it was launched, or lost.
+    double retry_seconds = 1;              // It doubles with each launch.
     std::deque<std::string> last_lines{};  // Of the launcher's output before the agent joined.
     std::optional<int> agent{};            // The hub's number, while the agent is there.
     wire::Join join{};
   };
 
-  void Admit(int agent, const wire::Join& join);
+  // The host, unless it is turned away.
+  std::optional<size_t> Admit(int agent, const wire::Join& join);
+  News Lose(size_t host, const std::string& reason);
   void Dismiss(int agent, const std::string& error);
-  void WatchLauncher(Member& member);
+  std::optional<News> WatchLauncher(size_t host);
+  void Relaunch(Member& member);
   std::vector<std::string> Missing() const;
 
   SiteSettings site_;
@@ -67,6 +77,7 @@ class Agents {
   std::filesystem::path published_in_;
   std::vector<Member> members_;
   int open_slots_ = 0;
+  bool gathered_ = false;
   Stopwatch since_look_;
   std::string farewell_ = "the job has ended early; its driver says why";
 };

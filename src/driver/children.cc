@@ -105,56 +105,52 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
 
 }  // namespace
 
+// One that hangs in the kernel, as on a dead mount, is left to die when it can.
 Children::~Children() {
+  constexpr double kPatienceSeconds = 10;
   Signal(SIGKILL);
-  for (const pid_t pid : pids_) {
-    while (pid != 0 && waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
-    }
+  for (const Stopwatch watch; !AllEnded() && watch.seconds() < kPatienceSeconds;) {
+    if (!Reap()) usleep(1000);
   }
 }
 
 pid_t Children::Spawn(const std::vector<std::string>& arguments, const std::string& input) {
-  return pids_.emplace_back(Start(arguments, input, -1));
+  return living_.try_emplace(Start(arguments, input, -1), Child{}).first->first;
 }
 
 pid_t Children::SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
                               int output) {
-  return pids_.emplace_back(Start(arguments, input, output));
+  return living_.try_emplace(Start(arguments, input, output), Child{}).first->first;
 }
 
-std::optional<Children::Ending> Children::Reap() {
-  for (size_t child = 0; child < pids_.size(); ++child) {
+std::optional<Children::Ending> Children::Reap(double freeze_seconds) {
+  for (auto& [pid, child] : living_) {
     int status = 0;
-    if (pids_[child] == 0 || waitpid(pids_[child], &status, WNOHANG) == 0) continue;
-    pids_[child] = 0;
-    if (WIFSIGNALED(status)) {
-      return Ending{child, false,
-                    fmt::format("was killed by signal {} ({})", WTERMSIG(status),
-                                strsignal(WTERMSIG(status)))};
+    if (waitpid(pid, &status, WNOHANG | WUNTRACED | WCONTINUED) == 0) {
+      if (child.stopped && child.stopped->Seconds() > freeze_seconds) {
+        child.frozen = kill(pid, SIGKILL) == 0;
+      }
+    } else if (WIFSTOPPED(status)) {
+      child.stopped.emplace();
+    } else if (WIFCONTINUED(status)) {
+      child.stopped.reset();
+    } else {
+      const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+      Ending ending{pid, status == 0, signal == SIGKILL,
+                    fmt::format("exited with status {}", WEXITSTATUS(status))};
+      if (signal != 0) {
+        ending.how = fmt::format("was killed by signal {} ({})", signal, strsignal(signal));
+      }
+      if (child.frozen) ending.how = fmt::format("was frozen for {:g} s", freeze_seconds);
+      living_.erase(ending.pid);
+      return ending;
     }
-    return Ending{child, status == 0, fmt::format("exited with status {}", WEXITSTATUS(status))};
   }
   return std::nullopt;
 }
 
-bool Children::AllEnded() const {
-  return std::ranges::all_of(pids_, [](pid_t pid) { return pid == 0; });
-}
-
 void Children::Signal(int signal) const {
-  for (const pid_t pid : pids_) {
-    if (pid != 0) kill(pid, signal);
-  }
-}
-
-void LeaveSignalsToParent() {
-  std::signal(SIGINT, SIG_IGN);
-  std::signal(SIGHUP, SIG_IGN);
-  std::signal(SIGTERM, [](int signal) { kill(getppid(), signal); });
-  sigset_t terminate;
-  sigemptyset(&terminate);
-  sigaddset(&terminate, SIGTERM);
-  sigprocmask(SIG_UNBLOCK, &terminate, nullptr);
+  for (const auto& child : living_) kill(child.first, signal);
 }
 
 }  // namespace lionet

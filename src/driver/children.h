@@ -3,9 +3,13 @@
 
 #include <sys/types.h>
 
+#include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "base/awake_watch.h"
 
 namespace lionet {
 
@@ -14,9 +18,10 @@ namespace lionet {
 class Children {
  public:
   struct Ending {
-    size_t child = 0;
+    pid_t pid = 0;
     bool clean = false;
-    std::string how;  // "exited with status 1", "was killed by signal 9 (Killed)"
+    bool killed = false;  // By SIGKILL.
+    std::string how;      // "exited with status 1", "was killed by signal 9 (Killed)"
   };
 
   Children() = default;
@@ -34,17 +39,19 @@ class Children {
   pid_t SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
                       int output);
 
-  // One child that has ended since the last call, if there is any.
-  std::optional<Ending> Reap();
-  bool AllEnded() const;
+  // One child that has ended since the last call, if there is any. One that has been stopped for
+  // `freeze_seconds` is killed. Only the kernel's word counts, so a busy child is never in danger.
+  std::optional<Ending> Reap(double freeze_seconds = std::numeric_limits<double>::infinity());
+  bool AllEnded() const { return living_.empty(); }
   void Signal(int signal) const;
 
  private:
-  std::vector<pid_t> pids_;  // 0 once reaped.
-};
+  struct Child {
+    std::optional<AwakeWatch> stopped{};
+    bool frozen = false;  // Whether it was killed for that.
+  };
 
-// The first thing that a worker or server does. Signals that ask the job to stop are left to its
-// parent, so that a checkpoint is saved first.
-void LeaveSignalsToParent();
+  std::map<pid_t, Child> living_;
+};
 
 }  // namespace lionet

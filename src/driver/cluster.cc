@@ -1,12 +1,15 @@
+// Bringing processes together, and giving them orders. cluster_watch.cc has their failures.
 #include "driver/cluster.h"
 
 #include <unistd.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/fail.h"
-#include "base/stopwatch.h"
-#include "comm/network.h"
+#include "base/text.h"
+#include "driver/console.h"
+#include "driver/launchers.h"
 #include "driver/plan.h"
 
 namespace lionet {
@@ -20,49 +23,134 @@ std::filesystem::path KeyFolder(const Model& model, const RunOptions& options) {
   return model.job().workspace();
 }
 
+std::vector<int> Numbers(int first, int end) {
+  std::vector<int> numbers(end - first);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
 }  // namespace
 
-Cluster::Cluster(const Model& model, const RunOptions& options)
-    : model_(model),
-      hosts_(options, model.topology().workers, model.topology().separate_servers,
-             KeyFolder(model, options)),
-      mailbox_(hosts_.TicketOf(kDriver)) {
-  hosts_.Start(mailbox_.Listen(), model.job().proto().cluster().encrypt_tensors());
-  SetUp(options);
-  ready_.resize(model.topology().processes());
-  for (size_t prepared = 0; prepared < ready_.size(); ++prepared) {
-    const wire::Header ready = Await().header;
-    ready_.at(ready.sender()) = ready.control().ready();
-  }
+wire::Order OrderOf(wire::Order::Kind kind, int64_t step) {
+  wire::Order order;
+  order.set_kind(kind);
+  order.set_step(step);
+  return order;
 }
 
-void Cluster::SetUp(const RunOptions& options) {
+Cluster::Cluster(const Model& model, RunOptions options, std::optional<int> saved_threads)
+    : model_(&model),
+      options_(std::move(options)),
+      saved_threads_(saved_threads),
+      hosts_(options_, model.topology().workers, model.topology().separate_servers,
+             KeyFolder(model, options_)) {
+  TakeSeats(model);
+}
+
+void Cluster::TakeSeats(const Model& model) {
+  model_ = &model;
+  address_ = mailbox_.emplace(hosts_.TicketOf(kDriver)).Listen();
+  members_.assign(hosts_.seats().size(), {});
+  ChooseThreads();
+}
+
+// The thread count is part of the result. So once all workers have had the same, they keep it.
+void Cluster::ChooseThreads() {
   const std::vector<Seat>& seats = hosts_.seats();
-  wire::Header header;
-  wire::Setup& setup = *header.mutable_control()->mutable_setup() = CommonSetup(options);
-  while (setup.addresses_size() < std::ssize(seats)) setup.add_addresses();
-  for (size_t joined = 0; joined < seats.size(); ++joined) {
-    const wire::Header hello = Await().header;
-    *setup.mutable_addresses(hello.sender()) = hello.control().hello().address();
-    mailbox_.Connect(hello.sender(), hello.control().hello().address());
-  }
   std::map<int, int> busy;  // By host.
-  for (const int worker : model_.ActiveWorkers()) ++busy[seats[worker].host];
-  for (int process = 0; process < std::ssize(seats); ++process) {
-    const Seat& seat = seats[process];
-    const bool works = process < model_.topology().workers;
-    threads_.push_back(works ? WorkerThreads(options, std::max(1, busy[seat.host]), seat.cores)
-                             : 1);
-    setup.set_threads(threads_.back());
-    setup.set_turn(seat.turn);
-    setup.set_device(ProcessDevice(model_.job(), seat.devices ? seat.devices : options.device,
-                                   works, seat.turn));
-    mailbox_.Send(process, header);
+  for (const int worker : model_->ActiveWorkers()) ++busy[seats[worker].host];
+  std::set<int> counts;
+  bool kept = false;
+  for (int worker = 0; worker < model_->topology().workers; ++worker) {
+    const Seat& seat = seats[worker];
+    int threads = WorkerThreads(options_, std::max(1, busy[seat.host]), seat.cores);
+    if (!options_.threads && saved_threads_ && *saved_threads_ <= seat.cores) {
+      kept = kept || threads != *saved_threads_;
+      threads = std::max(1, *saved_threads_);
+    }
+    members_[worker].threads = threads;
+    if (model_->IsActive(worker)) counts.insert(threads);
+  }
+  if (kept) {
+    Say(fmt::format("Keeping the checkpoint's {} a worker, for the same bits; --threads changes it",
+                    Counted(saved_threads_.value_or(0), "thread")));
+  }
+  if (counts.size() == 1) {
+    options_.threads = *counts.begin();
+  } else if (model_->task() == Task::kTrain) {
+    Say("The hosts' workers have unlike thread counts, so the last bits will differ if a host "
+        "comes or goes; --threads gives all the same");
   }
 }
 
-wire::Setup Cluster::CommonSetup(const RunOptions& options) const {
-  const JobSource& source = model_.job().source();
+int Cluster::FittingWorkers() const {
+  const Topology& topology = model_->topology();
+  const int capacity = std::min(hosts_.Capacity(), kMaxProcesses - topology.separate_servers);
+  // Groups, and a split by feature, are part of what the job computes.
+  if (capacity > 0 && (topology.worker_groups > 1 || SplitsByFeature(model_->job())))
+    return topology.workers;
+  return std::min(capacity, std::max(topology.batch_shards, topology.workers));
+}
+
+bool Cluster::NeedsDeal() const {
+  return hosts_.NeedsDeal() || FittingWorkers() != model_->topology().workers;
+}
+
+void Cluster::AwaitCapacity() {
+  hosts_.ReleaseLeavers();
+  if (FittingWorkers() > 0) return;
+  Say("No host is left for workers. Waiting for one; to add one, run there: " +
+      hosts_.JoinCommand());
+  for (AwakeWatch watch; FittingWorkers() == 0; usleep(5000)) {
+    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
+    if (watch.Seconds() > hosts_.join_timeout_seconds()) {
+      throw RunFailed(
+          "no host for workers came in {:g} s, the `join_timeout_seconds` of lionet.conf",
+          hosts_.join_timeout_seconds());
+    }
+    WatchHosts();
+  }
+}
+
+void Cluster::Deal(const Model& model) {
+  hosts_.Deal(model.topology().workers);
+  TakeSeats(model);
+}
+
+void Cluster::Assemble() {
+  std::vector<int> missing = All();
+  std::erase_if(missing,
+                [&](int process) { return std::exchange(members_[process].running, true); });
+  wire::Ticket common;
+  *common.mutable_driver() = address_;
+  common.set_plain_tensors(!model_->job().proto().cluster().encrypt_tensors());
+  hosts_.Start(missing, common, recovery().freeze_seconds());
+  since_letter_ = {};
+  AwaitEach(All(), [](const Member& member) { return member.address.has_value(); });
+
+  for (const int process : All()) {
+    if (members_[process].ready) continue;
+    wire::Header header;
+    *header.mutable_control()->mutable_setup() = SetupOf(process);
+    Send(process, header, Frame());
+  }
+  AwaitEach(All(), [](const Member& member) { return member.ready.has_value(); });
+  for (const int worker : model_->ActiveWorkers()) CompareData(worker);
+  // An agent's word of the pid may come after the process's own.
+  while (std::ranges::count(hosts_.seats(), 0, &Seat::pid) > 0) Poll();
+  for (const Seat& seat : hosts_.seats()) newcomers_.erase(seat.host);
+}
+
+void Cluster::AwaitEach(const std::vector<int>& processes, bool (*holds)(const Member&)) {
+  while (!std::ranges::all_of(processes, [&](int process) { return holds(members_[process]); })) {
+    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
+    Poll();
+  }
+}
+
+wire::Setup Cluster::SetupOf(int process) const {
+  const JobSource& source = model_->job().source();
+  const Topology& topology = model_->topology();
   wire::Setup setup;
   setup.set_job_path(source.path);
   setup.set_job_text(source.text);
@@ -70,30 +158,80 @@ wire::Setup Cluster::CommonSetup(const RunOptions& options) const {
   if (source.steps) setup.set_steps(*source.steps);
   if (source.batch) setup.set_batch(*source.batch);
   if (source.workspace) setup.set_workspace(*source.workspace);
-  for (const std::string& plugin : options.plugins) setup.add_plugins(plugin);
-  setup.set_task(static_cast<int>(model_.task()));
-  setup.set_workers(model_.topology().workers);
-  setup.set_separate_servers(model_.topology().separate_servers);
-  setup.set_batch_shards(model_.topology().batch_shards);
-  setup.set_worker_groups(model_.topology().worker_groups);
-  setup.set_server_groups(model_.topology().server_groups);
-  setup.set_precision(static_cast<int>(ChoosePrecision(options)));
+  for (const std::string& plugin : options_.plugins) setup.add_plugins(plugin);
+  setup.set_task(static_cast<int>(model_->task()));
+  setup.set_workers(topology.workers);
+  setup.set_separate_servers(topology.separate_servers);
+  setup.set_batch_shards(topology.batch_shards);
+  setup.set_worker_groups(topology.worker_groups);
+  setup.set_server_groups(topology.server_groups);
+  for (const Member& member : members_) *setup.add_addresses() = member.address.value();
+
+  const Seat& seat = hosts_.seats()[process];
+  const bool works = process < topology.workers;
+  setup.set_precision(static_cast<int>(works ? ChoosePrecision(options_) : Precision::kFp32));
+  setup.set_threads(members_[process].threads);
+  setup.set_turn(seat.turn);
+  setup.set_device(ProcessDevice(model_->job(), seat.devices ? seat.devices : options_.device,
+                                 works, seat.turn));
   return setup;
+}
+
+void Cluster::CompareData(int process) {
+  for (const auto& entry : ready(process).data_fingerprints()) {
+    const auto& first = data_.try_emplace(entry.first, entry.second, Name(process)).first->second;
+    if (first.first == entry.second) continue;
+    OnError(process, BadInput("the {} data differs from what {} read at the start; give every "
+                              "host the same files, and leave them as they are",
+                              Phase_Name(static_cast<Phase>(entry.first)), first.second));
+  }
+}
+
+void Cluster::Halt() {
+  mailbox_.value().OpenGeneration(mailbox_.value().generation() + 1);
+  since_letter_ = {};
+  for (const int process : All()) {
+    Member& member = members_[process];
+    member.committed.reset();
+    member.ready.reset();
+    if (member.address) Order({process}, OrderOf(wire::Order::kHalt));
+  }
+}
+
+std::optional<int64_t> Cluster::CommittedStep() {
+  const std::vector<int> servers = Servers();
+  int64_t first = 0;
+  int64_t end = std::numeric_limits<int64_t>::max();
+  if (std::ranges::any_of(servers, [&](int server) { return !members_[server].address; })) {
+    return std::nullopt;
+  }
+  for (const int server : servers) {
+    while (!members_[server].committed) Poll();
+    first = std::max(first, members_[server].committed.value().first());
+    end = std::min(end, members_[server].committed.value().end());
+  }
+  return first < end ? std::optional(end - 1) : std::nullopt;
+}
+
+std::vector<int> Cluster::All() const { return Numbers(0, static_cast<int>(members_.size())); }
+
+std::vector<int> Cluster::Servers() const {
+  return Numbers(model_->topology().ServerProcess(0, 0), static_cast<int>(members_.size()));
 }
 
 std::vector<std::string> Cluster::WorkerDevices() const {
   std::vector<std::string> devices;
-  for (const int worker : model_.ActiveWorkers()) {
-    const std::string& device = ready_[worker].device();
+  for (const int worker : model_->ActiveWorkers()) {
+    const std::string& device = ready(worker).device();
     if (std::ranges::count(devices, device) == 0) devices.push_back(device);
   }
   return devices;
 }
 
 std::vector<ProcessRecord> Cluster::Processes() const {
-  const int workers = model_.topology().workers;
-  std::vector<ProcessRecord> records = {{"driver", 0, HostName(), getpid()}};
-  for (int process = 0; process < std::ssize(hosts_.seats()); ++process) {
+  const int workers = model_->topology().workers;
+  std::vector<ProcessRecord> records = {{"driver", 0, hosts_.HostName(0), getpid()}};
+  for (const int process : All()) {
     const bool works = process < workers;
     records.push_back({works ? "worker" : "server", works ? process : process - workers,
                        hosts_.seats()[process].host_name, hosts_.seats()[process].pid});
@@ -101,85 +239,62 @@ std::vector<ProcessRecord> Cluster::Processes() const {
   return records;
 }
 
+// All must have begun before any trains, or a letter might find its reader unprepared.
 void Cluster::Begin(int64_t step, const std::filesystem::path& log_dir) {
   const std::vector<ProcessRecord> records = Processes();
-  for (int process = 0; process < std::ssize(hosts_.seats()); ++process) {
+  for (const int process : All()) {
     const ProcessRecord& record = records[process + 1];
-    const std::string name = fmt::format("{}{}.log", record.role, record.rank);
-    Order(process, wire::Order::kBegin, step, log_dir.empty() ? "" : log_dir / name);
+    wire::Order order = OrderOf(wire::Order::kBegin, step);
+    if (!log_dir.empty())
+      order.set_log_path(log_dir / fmt::format("{}{}.log", record.role, record.rank));
+    Order({process}, order);
+  }
+  for (size_t begun = 0; begun < members_.size();) {
+    if (const std::optional<Letter> letter = Poll()) begun += letter->header.has_done() ? 1 : 0;
   }
 }
 
-void Cluster::Order(int process, wire::Order::Kind kind, int64_t step,
-                    const std::string& log_path) {
+void Cluster::Order(const std::vector<int>& processes, const wire::Order& order) {
   wire::Header header;
-  header.mutable_order()->set_kind(kind);
-  header.mutable_order()->set_step(step);
-  header.mutable_order()->set_log_path(log_path);
-  mailbox_.Send(process, header);
+  *header.mutable_order() = order;
+  for (const int process : processes) Send(process, header, Frame());
+  since_letter_ = {};
 }
 
-void Cluster::OrderWorkers(wire::Order::Kind kind, int64_t step) {
-  for (const int worker : model_.ActiveWorkers()) Order(worker, kind, step);
+std::map<int, wire::Done> Cluster::Run(wire::Order::Kind kind, int64_t step) {
+  return Run(OrderOf(kind, step));
 }
 
-void Cluster::OrderAll(wire::Order::Kind kind) {
-  for (int process = 0; process < std::ssize(hosts_.seats()); ++process) Order(process, kind, 0);
-}
-
-std::string Cluster::Name(int process) const {
-  const std::string name = ProcessName(model_.topology(), process);
-  return hosts_.IsOneHost() ? name : name + " on host " + hosts_.seats().at(process).host_name;
-}
-
-std::string Cluster::Describe(const Children::Ending& ending) const {
-  return fmt::format("{} (pid {}) {}", Name(static_cast<int>(ending.child)),
-                     hosts_.seats()[ending.child].pid, ending.how);
-}
-
-std::optional<Letter> Cluster::Poll() {
-  if (StopSignals::Insistent()) throw Interrupted(SIGINT);
-  if (const auto ending = hosts_.Reap()) throw RunFailed("{}", Describe(*ending));
-  std::optional<Letter> letter = mailbox_.Receive(std::chrono::milliseconds(100));
-  if (letter && letter->header.control().has_failure()) {
-    const wire::Failure& failure = letter->header.control().failure();
-    const auto kind = static_cast<Error::Kind>(failure.kind());
-    // On one host, bad input is the same for all, and its message says where it is.
-    if (kind == Error::Kind::kBadInput && hosts_.IsOneHost()) throw Error(kind, failure.message());
-    throw Error(kind, fmt::format("{}: {}", Name(letter->header.sender()), failure.message()));
-  }
-  return letter;
-}
-
-Letter Cluster::Await() {
-  for (;;) {
-    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
-    if (std::optional<Letter> letter = Poll()) return *letter;
-  }
-}
-
-std::map<int, wire::Done> Cluster::Run(wire::Order::Kind kind, int64_t step,
-                                       const std::function<void(const Letter&)>& other) {
-  OrderWorkers(kind, step);
+std::map<int, wire::Done> Cluster::Run(const wire::Order& order, const Listener& other) {
+  const std::vector<int> workers = model_->ActiveWorkers();
+  Order(workers, order);
   std::map<int, wire::Done> answers;
-  while (answers.size() < model_.ActiveWorkers().size()) {
-    const Letter letter = Await();
-    if (letter.header.has_done()) {
-      answers[letter.header.sender()] = letter.header.done();
-    } else if (other) {
-      other(letter);
+  while (answers.size() < workers.size()) {
+    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
+    const std::optional<Letter> letter = Poll();
+    if (letter && letter->header.has_done()) {
+      answers[letter->header.sender()] = letter->header.done();
+    } else if (letter && other) {
+      other(*letter);
     }
   }
   return answers;
 }
 
+// The work is done, so a process or a host that is struck now is no loss.
 void Cluster::Exit() {
   constexpr double kPatienceSeconds = 30;
-  OrderAll(wire::Order::kExit);
-  for (const Stopwatch watch; !hosts_.AllEnded() && watch.seconds() < kPatienceSeconds;) {
-    const auto ending = hosts_.Reap();
-    if (!ending) usleep(1000);
-    if (ending && !ending->clean) throw RunFailed("at the end, {}", Describe(*ending));
+  Order(All(), OrderOf(wire::Order::kExit));
+  std::vector<int> left = All();
+  for (const Stopwatch watch; !left.empty() && watch.seconds() < kPatienceSeconds;) {
+    const std::optional<Hosts::Event> event = hosts_.Poll();
+    if (!event) usleep(1000);
+    std::erase_if(left, [&](int process) { return hosts_.seats()[process].lost; });
+    if (!event || event->kind != Hosts::Event::Kind::kEnded) continue;
+    std::erase(left, event->subject);
+    if (!event->ended.clean() && !event->ended.killed()) {
+      throw RunFailed("at the end, {} {}", Name(event->subject), event->ended.how());
+    }
   }
   hosts_.MarkSuccess();
 }

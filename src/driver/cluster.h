@@ -1,13 +1,16 @@
-// A job's running processes: the driver starts them, brings them together, and watches them.
+// A job's running processes: the driver starts them, brings them together, watches them, and
+// replaces those that fail.
 #pragma once
 
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "base/awake_watch.h"
 #include "comm/mailbox.h"
 #include "driver/hosts.h"
 #include "driver/stop_signals.h"
@@ -17,53 +20,131 @@
 
 namespace lionet {
 
-// Any call that waits throws if a process fails or dies. Destroying it ends every process.
+// A process or a host has failed, in a way that a new generation may mend.
+class Disruption : public Error {
+ public:
+  Disruption(std::string culprit, const std::string& message, bool reported = false)
+      : Error(Kind::kRunFailed, message), culprit_(std::move(culprit)), reported_(reported) {}
+
+  // "worker 1", "host node3".
+  const std::string& culprit() const { return culprit_; }
+  // Whether it is the process's own error, and not its death.
+  bool reported() const { return reported_; }
+
+ private:
+  std::string culprit_;
+  bool reported_;
+};
+
+class Divergence : public Error {
+ public:
+  explicit Divergence(const wire::Divergence& news);
+
+  const wire::Divergence& news() const { return news_; }
+
+ private:
+  wire::Divergence news_;
+};
+
+// Any call that waits may throw either of those, or a process's bad input. A wait in which nothing
+// is heard for the job's `wait_seconds` is a Disruption. Destroying it ends every process.
 class Cluster {
  public:
-  // Returns when every process has opened its device and data, and has compiled its programs.
-  Cluster(const Model& model, const RunOptions& options);
+  // Returns when the hosts have answered. Workers keep `saved_threads` where they have the cores.
+  Cluster(const Model& model, RunOptions options, std::optional<int> saved_threads = std::nullopt);
 
-  const wire::Ready& ready(int process) const { return ready_.at(process); }
-  int threads(int process) const { return threads_.at(process); }
-  // The different devices of the workers, and why `auto` passed others over.
+  // Starts the processes that are missing. Returns when all have opened their device and data, have
+  // compiled their programs, and know each other. A signal throws Interrupted.
+  void Assemble();
+  // Opens a new generation, which must then be assembled.
+  void Halt();
+  // After Halt: the newest step whose state the servers hold whole, if all are alive.
+  std::optional<int64_t> CommittedStep();
+
+  // How many workers suit the hosts that there are now; 0 if there is none for them.
+  int FittingWorkers() const;
+  // Whether hosts have come or gone, so that the processes must be dealt anew.
+  bool NeedsDeal() const;
+  // Lets the leaving hosts go, and returns once there is a host for workers.
+  void AwaitCapacity();
+  // Ends every process, and seats those of this model instead.
+  void Deal(const Model& model);
+
+  const wire::Ready& ready(int process) const { return members_.at(process).ready.value(); }
+  int threads(int process) const { return members_.at(process).threads; }
+  // The different devices of the workers.
   std::vector<std::string> WorkerDevices() const;
   std::vector<ProcessRecord> Processes() const;
+  // Called whenever a process has started.
+  void OnStart(std::function<void()> action) { on_start_ = std::move(action); }
 
   void Send(int process, const wire::Header& header, const Frame& frame) {
-    mailbox_.Send(process, header, frame);
+    mailbox_.value().Send(process, header, frame);
   }
-  // Says that the state which has been sent is that of `step`. With a `log_dir`, each process
-  // starts its log there.
+  // Has all begin at `step`, from the state that has been sent or else from the servers' own. With
+  // a `log_dir`, each process starts its log there.
   void Begin(int64_t step, const std::filesystem::path& log_dir = {});
 
-  void OrderWorkers(wire::Order::Kind kind, int64_t step = 0);
-  void OrderAll(wire::Order::Kind kind);
+  void Order(const std::vector<int>& processes, const wire::Order& order);
+  std::vector<int> All() const;
+  std::vector<int> Servers() const;
 
   // The next letter, or nothing after a short while.
   std::optional<Letter> Poll();
   // Gives the active workers an order, and returns their answers by rank. Every other letter
   // goes to `other`. A signal throws Interrupted.
-  std::map<int, wire::Done> Run(wire::Order::Kind kind, int64_t step,
-                                const std::function<void(const Letter&)>& other = {});
+  using Listener = std::function<void(const Letter&)>;
+  std::map<int, wire::Done> Run(const wire::Order& order, const Listener& other = {});
+  std::map<int, wire::Done> Run(wire::Order::Kind kind, int64_t step);
 
-  // Lets the processes end by themselves, and throws if one does not do so cleanly.
+  // Lets the processes end by themselves, and throws if one fails in doing so.
   void Exit();
+  // For a job that has ended well, but whose processes cannot be asked.
+  void Abandon() { hosts_.MarkSuccess(); }
 
  private:
-  Letter Await();
-  wire::Setup CommonSetup(const RunOptions& options) const;
-  void Order(int process, wire::Order::Kind kind, int64_t step, const std::string& log_path = "");
-  void SetUp(const RunOptions& options);
+  struct Member {
+    bool running = false;  // From its start until it fails.
+    std::optional<wire::Address> address{};
+    std::optional<Stopwatch> terminated{};
+    int threads = 1;
+    // Its answers in this generation.
+    std::optional<wire::Committed> committed{};
+    std::optional<wire::Ready> ready{};
+  };
+
+  void TakeSeats(const Model& model);
+  void ChooseThreads();
+  wire::Setup SetupOf(int process) const;
+  void CompareData(int process);
+  // Returns when `holds` of every one of the processes.
+  void AwaitEach(const std::vector<int>& processes, bool (*holds)(const Member&));
+
+  void WatchHosts();
+  std::optional<Letter> Receive();
+  // False for a letter that is the caller's to read.
+  bool Absorb(const wire::Header& header);
+  [[noreturn]] void OnError(int process, const Error& error);
+  [[noreturn]] void OnStall();
+  [[noreturn]] void Fail(int process, const std::string& message, bool reported = false);
   // "worker 1", with its host if the job has several.
   std::string Name(int process) const;
-  std::string Describe(const Children::Ending& ending) const;
+  const RecoveryProto& recovery() const { return model_->job().proto().cluster().recovery(); }
 
-  const Model& model_;
+  const Model* model_;
+  RunOptions options_;
+  std::optional<int> saved_threads_;
   StopSignals signals_;
   Hosts hosts_;
-  Mailbox mailbox_;
-  std::vector<int> threads_;
-  std::vector<wire::Ready> ready_;
+  std::optional<Mailbox> mailbox_;
+  wire::Address address_;
+  std::vector<Member> members_;
+  std::set<int> newcomers_;  // Hosts that have joined in training, and not yet proved fit.
+  std::map<int, std::pair<uint64_t, std::string>> data_;  // By phase: a fingerprint, and whose.
+  std::function<void()> on_start_;
+  AwakeWatch since_letter_;
 };
+
+wire::Order OrderOf(wire::Order::Kind kind, int64_t step = 0);
 
 }  // namespace lionet

@@ -1,13 +1,14 @@
 #include "driver/console.h"
 
 #include <fmt/core.h>
-#include <glog/logging.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+
+#include "base/logging.h"
 
 namespace lionet {
 namespace {
@@ -28,7 +29,7 @@ std::string Clock(double seconds) {
 
 void Say(const std::string& line) {
   Write(EraseLine() + line + "\n");
-  LOG(INFO) << line;
+  Log(line);
 }
 
 std::string ProgressBar(const Progress& progress, int columns) {

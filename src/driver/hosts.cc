@@ -1,7 +1,5 @@
 #include "driver/hosts.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <map>
 
@@ -12,6 +10,8 @@
 #include "comm/network.h"
 #include "driver/agent.h"
 #include "driver/agents.h"
+#include "driver/console.h"
+#include "driver/stop_signals.h"
 
 namespace lionet {
 namespace {
@@ -33,34 +33,26 @@ Hosts::Hosts(const RunOptions& options, int workers, int servers,
     throw BadInput("--join {} waits for more slots than the job's processes can fill, which is {}",
                    plan.joining_slots, processes);
   }
-  reads_profile_ = plan.launcher != Launcher::kLocal;
+  const std::vector<std::string> command = {program_, "process"};
+  crew_.emplace(plan.launcher == Launcher::kLocal
+                    ? command
+                    : AfterProfile(site_.folder / "profile", command));
   // Without a list of hosts, this one takes whatever does not join.
-  const std::vector<int> slots =
+  std::vector<int> places =
       DealSlots(workers, servers, plan.hosts.empty() ? processes : plan.Slots());
-  const std::vector<int> host_of_slot = GatherHosts(plan, slots, workspace);
-  std::map<int, int> seated;
-  for (const int slot : slots) {
-    const int host = host_of_slot[slot];
-    Seat seat{host, HostName(), own_devices_, UsableCores()};
-    if (host > 0) {
-      const Host& other = agents_->host(host - 1);
-      seat = {host, other.name, other.devices, agents_->introduction(host - 1).cores()};
-    }
-    seat.turn = seated[host]++;
-    if (seat.turn == kMaxSlots) {
-      throw BadInput("host {} would get more than the {} processes that one host may have",
-                     seat.host_name, kMaxSlots);
-    }
-    seats_.push_back(seat);
-  }
-  if (agents_) std::generate_n(std::back_inserter(keys_), processes + 1, NewKeyPair);
+  const std::vector<int> host_of_slot =
+      GatherHosts(plan, places, workspace, options.join.has_value());
+  for (int& place : places) place = host_of_slot[place];
+  rooms_.resize(1 + (agents_ ? agents_->size() : 0));
+  for (int worker = 0; worker < workers; ++worker) ++rooms_[places[worker]].workers;
+  SeatAll(places, workers);
 }
 
 Hosts::~Hosts() = default;
 
 // Returns each slot's host. The slots that join come first. A host with no process is left alone.
 std::vector<int> Hosts::GatherHosts(const LaunchPlan& plan, const std::vector<int>& slots,
-                                    const std::filesystem::path& workspace) {
+                                    const std::filesystem::path& workspace, bool open) {
   const auto agents = [&]() -> Agents& {
     if (!agents_) {
       agents_ = std::make_unique<Agents>(site_);
@@ -83,9 +75,10 @@ std::vector<int> Hosts::GatherHosts(const LaunchPlan& plan, const std::vector<in
     }
     host_of_slot.insert(host_of_slot.end(), host.slots, number);
   }
-  if (agents_ || plan.joining_slots > 0) {
+  if (agents_ || open) {
     const size_t launched = agents().size();
     agents_->AwaitAll(plan.joining_slots);
+    if (open && plan.joining_slots == 0) Say("To add a host, run there: " + JoinCommand());
     auto slot = host_of_slot.begin();
     for (size_t host = launched; host < agents_->size(); ++host) {
       slot = std::fill_n(slot, agents_->host(host).slots, host + 1);
@@ -95,17 +88,48 @@ std::vector<int> Hosts::GatherHosts(const LaunchPlan& plan, const std::vector<in
   return host_of_slot;
 }
 
+void Hosts::SeatAll(const std::vector<int>& host_of_process, int workers) {
+  workers_ = workers;
+  seats_.clear();
+  std::map<int, int> seated;
+  for (const int host : host_of_process) {
+    Seat seat{host, HostName(host), own_devices_, UsableCores()};
+    if (host > 0) {
+      seat.devices = agents_->host(host - 1).devices;
+      seat.cores = agents_->introduction(host - 1).cores();
+    }
+    seat.turn = seated[host]++;
+    if (seat.turn == kMaxSlots) {
+      throw BadInput("host {} would get more than the {} processes that one host may have",
+                     seat.host_name, kMaxSlots);
+    }
+    seats_.push_back(seat);
+  }
+  keys_.clear();
+  if (seated.rbegin()->first > 0) {
+    std::generate_n(std::back_inserter(keys_), seats_.size() + 1, NewKeyPair);
+  }
+}
+
+std::string Hosts::HostName(int host) const {
+  return host == 0 ? lionet::HostName() : agents_->host(host - 1).name;
+}
+
+std::string Hosts::JoinCommand() const { return agents_->JoinCommand(); }
+
 // An agent's is where its route to the driver starts; the driver's is where such a route ends.
 std::string Hosts::IpOf(int host) const {
   if (host > 0 && !IsBesideDriver(agents_->introduction(host - 1))) {
     return agents_->introduction(host - 1).ip();
   }
-  for (size_t other = 0; other < agents_->size(); ++other) {
-    if (!IsBesideDriver(agents_->introduction(other))) {
-      return agents_->introduction(other).driver_ip();
-    }
+  std::string ip;
+  for (const Seat& seat : seats_) {
+    if (seat.host == 0) continue;
+    const wire::Join& join = agents_->introduction(seat.host - 1);
+    ip = join.driver_ip();
+    if (!IsBesideDriver(join)) break;
   }
-  return agents_->introduction(0).driver_ip();
+  return ip;
 }
 
 wire::Ticket Hosts::TicketOf(int process) const {
@@ -114,7 +138,7 @@ wire::Ticket Hosts::TicketOf(int process) const {
   ticket.set_host(process == kDriver ? 0 : seats_.at(process).host);
   // Longer than a host may be silent, so that a lost host is named before its links are.
   ticket.set_patience_seconds(site_.host_timeout_seconds + 3);
-  if (!agents_) return ticket;
+  if (keys_.empty()) return ticket;
   ticket.set_ip(IpOf(ticket.host()));
   *ticket.mutable_ports() = PortsOf(site_);
   ticket.set_secret_key(keys_.at(process - kDriver).secret_key);
@@ -122,57 +146,120 @@ wire::Ticket Hosts::TicketOf(int process) const {
   return ticket;
 }
 
-void Hosts::Start(const wire::Address& driver, bool encrypt_tensors) {
-  std::vector<std::string> command = {program_, "process"};
-  if (reads_profile_) command = AfterProfile(site_.folder / "profile", command);
-  std::map<int, wire::AgentMessage> orders;
+void Hosts::Order(int host, const wire::Start& order) {
+  if (host == 0) return crew_.value().Accept(order);
+  wire::AgentMessage message;
+  *message.mutable_start() = order;
+  message.mutable_start()->set_directory(std::filesystem::current_path());
+  agents_->Send(host - 1, message);
+}
+
+void Hosts::Start(const std::vector<int>& processes, const wire::Ticket& common,
+                  double freeze_seconds) {
+  std::map<int, wire::Start> orders;
+  for (const int process : processes) {
+    Seat& seat = seats_.at(process);
+    seat.incarnation = ++incarnations_;
+    seat.pid = 0;
+    orders[seat.host].set_freeze_seconds(freeze_seconds);
+    wire::Ticket& ticket = *orders[seat.host].add_tickets() = TicketOf(process);
+    ticket.MergeFrom(common);
+    ticket.set_incarnation(seat.incarnation);
+  }
+  for (const auto& [host, order] : orders) Order(host, order);
+}
+
+std::optional<Hosts::Event> Hosts::Poll() {
+  while (const std::optional<wire::AgentMessage> news = crew_.value().Poll()) {
+    if (std::optional<Event> event = Interpret(0, *news)) return event;
+  }
+  while (const std::optional<Agents::News> news = agents_ ? agents_->Poll() : std::nullopt) {
+    if (auto event = Interpret(static_cast<int>(news->host) + 1, news->message)) return event;
+  }
+  return std::nullopt;
+}
+
+std::optional<Hosts::Event> Hosts::Interpret(int host, const wire::AgentMessage& news) {
+  if (news.has_join()) {
+    if (host == std::ssize(rooms_)) rooms_.push_back({agents_->host(host - 1).slots});
+    rooms_.at(host).present = true;
+    return Event{Event::Kind::kHostCame, host};
+  }
+  if (news.has_left()) {
+    Vacate(host);
+    return Event{Event::Kind::kHostLost, host, {}, news.left()};
+  }
+  if (news.has_leave()) {
+    rooms_.at(host).leaving = true;
+    if (StopSignals::Received() == 0) Say(fmt::format("Host {} asks to leave", HostName(host)));
+    return std::nullopt;
+  }
+  const int incarnation =
+      news.has_started() ? news.started().incarnation() : news.ended().incarnation();
+  const auto seat = std::ranges::find(seats_, incarnation, &Seat::incarnation);
+  if (seat == seats_.end() || seat->host != host) return std::nullopt;
+  const auto process = static_cast<int>(seat - seats_.begin());
+  if (!news.has_started()) return Event{Event::Kind::kEnded, process, news.ended()};
+  seat->pid = news.started().pid();
+  return Event{Event::Kind::kStarted, process};
+}
+
+void Hosts::Vacate(int host) {
+  rooms_.at(host).present = false;
+  for (Seat& seat : seats_) seat.lost = seat.lost || seat.host == host;
+}
+
+void Hosts::Release(int host, const std::string& error) {
+  agents_->Release(host - 1, error);
+  Vacate(host);
+}
+
+void Hosts::ReleaseLeavers() {
+  for (int host = 1; host < std::ssize(rooms_); ++host) {
+    if (std::exchange(rooms_[host].leaving, false)) Release(host, "");
+  }
+}
+
+int Hosts::Capacity() const {
+  int capacity = 0;
+  for (const Room& room : rooms_) capacity += room.stays() ? room.workers : 0;
+  return capacity;
+}
+
+bool Hosts::NeedsDeal() const {
+  std::vector<int> working(rooms_.size());
   for (int process = 0; process < std::ssize(seats_); ++process) {
-    wire::Ticket ticket = TicketOf(process);
-    *ticket.mutable_driver() = driver;
-    ticket.set_plain_tensors(!encrypt_tensors);
-    if (ticket.host() == 0) {
-      seats_[process].pid = children_.Spawn(command, ticket.SerializeAsString());
-      child_numbers_.push_back(process);
-    } else {
-      *orders[ticket.host()].mutable_start()->add_tickets() = ticket;
-    }
+    const Seat& seat = seats_[process];
+    if (seat.lost || rooms_[seat.host].leaving) return true;
+    if (process < workers_) ++working[seat.host];
   }
-  for (auto& [host, order] : orders) {
-    order.mutable_start()->set_directory(std::filesystem::current_path());
-    agents_->Send(host - 1, order);
+  bool crowded = false;
+  bool vacant = false;
+  for (size_t host = 0; host < rooms_.size(); ++host) {
+    crowded = crowded || working[host] > rooms_[host].workers;
+    vacant = vacant || (rooms_[host].stays() && working[host] < rooms_[host].workers);
   }
-  // An agent answers, or is soon taken for lost.
-  for (; std::ranges::count(seats_, 0, &Seat::pid) > 0; usleep(2000)) HearAgents();
+  return crowded && vacant;
 }
 
-void Hosts::HearAgents() {
-  while (const std::optional<Agents::News> news = agents_->Poll()) {
-    const auto is_there = [&](int process) {
-      return process >= 0 && process < std::ssize(seats_) &&
-             seats_[process].host == static_cast<int>(news->host) + 1;
-    };
-    const wire::Started& started = news->message.started();
-    if (news->message.has_started() && is_there(started.process())) {
-      seats_[started.process()].pid = started.pid();
-    }
-    const wire::Ended& ended = news->message.ended();
-    if (news->message.has_ended() && is_there(ended.process())) {
-      remote_endings_.push_back({static_cast<size_t>(ended.process()), ended.clean(), ended.how()});
-    }
+void Hosts::Deal(int workers) {
+  ReleaseLeavers();
+  std::vector<int> host_of_slot;
+  wire::Start end_all;
+  end_all.set_end_all_others(true);
+  for (int host = 0; host < std::ssize(rooms_); ++host) {
+    if (!rooms_[host].present) continue;
+    host_of_slot.insert(host_of_slot.end(), rooms_[host].workers, host);
+    Order(host, end_all);
   }
-}
-
-std::optional<Children::Ending> Hosts::Reap() {
-  if (agents_) HearAgents();
-  std::optional<Children::Ending> ending = children_.Reap();
-  if (ending) {
-    ending->child = child_numbers_[ending->child];
-  } else if (!remote_endings_.empty()) {
-    ending = remote_endings_.front();
-    remote_endings_.erase(remote_endings_.begin());
+  const int servers = static_cast<int>(seats_.size()) - workers_;
+  std::vector<int> places = DealSlots(workers, servers, static_cast<int>(host_of_slot.size()));
+  for (int& place : places) place = host_of_slot[place];
+  for (int server = 0; server < servers; ++server) {
+    const Seat& seat = seats_[workers_ + server];
+    if (!seat.lost) places[workers + server] = seat.host;
   }
-  ended_ += ending.has_value();
-  return ending;
+  SeatAll(places, workers);
 }
 
 void Hosts::MarkSuccess() {

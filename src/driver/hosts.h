@@ -1,5 +1,5 @@
 // Where a job's processes run. It deals them to hosts, gives them their keys, and starts them: on
-// this host itself, and on others through their agents.
+// this host itself, and on others through their agents. Hosts may come and go.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,7 @@
 
 #include "comm/control.pb.h"
 #include "comm/keys.h"
-#include "driver/children.h"
+#include "driver/crew.h"
 #include "job/site.h"
 #include "lionet/run.h"
 
@@ -26,49 +26,80 @@ struct Seat {
   std::optional<std::string> devices{};  // The host's own list, if it has one.
   int cores = 0;                         // The host's.
   int turn = 0;                          // How many processes of that host come before it.
+  int incarnation = 0;                   // That of the process last started there.
   int64_t pid = 0;
+  bool lost = false;  // With its host.
 };
 
 // Destroying it ends every process.
 class Hosts {
  public:
-  // Returns when every host has answered. If there are others, and `workspace` is not empty, the
-  // key file for `lionet join` is written there.
+  struct Event {
+    enum class Kind { kStarted, kEnded, kHostLost, kHostCame };
+    Kind kind = Kind::kStarted;
+    int subject = 0;  // A process, or a host.
+    wire::Ended ended{};
+    std::string reason{};  // For a host's loss.
+  };
+
+  // Returns when every host has answered. If others take part, or may join, and `workspace` is not
+  // empty, the key file for `lionet join` is written there.
   Hosts(const RunOptions& options, int workers, int servers,
         const std::filesystem::path& workspace);
   ~Hosts();
 
   const std::vector<Seat>& seats() const { return seats_; }
   bool IsOneHost() const { return agents_ == nullptr; }
+  std::string HostName(int host) const;
   // For the driver's own mailbox, or a process's.
   wire::Ticket TicketOf(int process) const;
 
-  // Returns when every process has its pid.
-  void Start(const wire::Address& driver, bool encrypt_tensors);
+  // Starts these processes, each in place of any earlier one. `common` is merged into each ticket.
+  void Start(const std::vector<int>& processes, const wire::Ticket& common, double freeze_seconds);
+  // Never waits.
+  std::optional<Event> Poll();
 
-  // One process (`child` is its number) that has ended since the last call, if there is any.
-  // Throws if a host is lost.
-  std::optional<Children::Ending> Reap();
-  bool AllEnded() const { return ended_ == seats_.size(); }
+  // How many workers the hosts that stay have room for.
+  int Capacity() const;
+  // Whether a process is on a host that is lost or leaving, or has no room for it while others do.
+  bool NeedsDeal() const;
+  // Ends every process, lets the leaving hosts go, and seats the job anew, with new keys. A server
+  // stays on its host if that stays. There must be capacity.
+  void Deal(int workers);
+  void Release(int host, const std::string& error);
+  void ReleaseLeavers();
+
+  double join_timeout_seconds() const { return site_.join_timeout_seconds; }
+  std::string JoinCommand() const;
   void MarkSuccess();
 
  private:
+  struct Room {
+    int workers = 0;  // Its slots.
+    bool present = true;
+    bool leaving = false;
+
+    bool stays() const { return present && !leaving; }
+  };
+
   std::vector<int> GatherHosts(const LaunchPlan& plan, const std::vector<int>& slots,
-                               const std::filesystem::path& workspace);
+                               const std::filesystem::path& workspace, bool open);
+  void SeatAll(const std::vector<int>& host_of_process, int workers);
+  void Order(int host, const wire::Start& order);
   std::string IpOf(int host) const;
-  void HearAgents();
+  std::optional<Event> Interpret(int host, const wire::AgentMessage& news);
+  void Vacate(int host);
 
   SiteSettings site_ = ReadSiteSettings();
   std::string program_;
-  bool reads_profile_ = false;
   std::optional<std::string> own_devices_;
+  std::vector<Room> rooms_;  // By host.
   std::vector<Seat> seats_;
+  int workers_ = 0;
+  int incarnations_ = 0;
   std::vector<KeyPair> keys_;  // The driver's, then each process's. None on one host.
   std::unique_ptr<Agents> agents_;
-  Children children_;
-  std::vector<int> child_numbers_;
-  std::vector<Children::Ending> remote_endings_;
-  size_t ended_ = 0;
+  std::optional<Crew> crew_;
 };
 
 }  // namespace lionet

@@ -1,7 +1,5 @@
 #include "driver/job_state.h"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -15,11 +13,12 @@ namespace {
 
 // How many of the model's slots a checkpoint holds for this parameter.
 int SavedSlots(const Model& model, const Parameter& parameter) {
-  return parameter.rule == Parameter::Rule::kUpdater ? model.slots() : 1;
+  return parameter.rule == Parameter::Rule::kUpdater ? model.saved_slots() : 1;
 }
 
 std::string TensorName(const Model& model, const Parameter& parameter, int slot) {
   if (slot == 0) return parameter.name;
+  if (slot == model.slots()) return fmt::format("state/{}/outer_momentum", parameter.name);
   return fmt::format("state/{}/{}", parameter.name, model.rule().value().state_names()[slot - 1]);
 }
 
@@ -46,7 +45,7 @@ bool AllFinite(const std::vector<float>& numbers) {
 
 JobState::JobState(const Model& model, int64_t step) : step(step) {
   for (const auto& [holder, size] : model.table().block_sizes()) {
-    for (int slot = 0; slot < model.slots(); ++slot) blocks[holder].emplace_back(size);
+    for (int slot = 0; slot < model.saved_slots(); ++slot) blocks[holder].emplace_back(size);
   }
 }
 
@@ -79,6 +78,12 @@ void InitializeParameter(const Model& model, const Parameter& parameter, JobStat
   Scatter(parameter, whole, 0, state);
 }
 
+JobState LaidOutAnew(const JobState& state, const Model& from, const Model& to) {
+  JobState moved(to, state.step);
+  LoadParameters(to, ToCheckpoint(from, state), "the job's state", true, moved);
+  return moved;
+}
+
 Checkpoint ToCheckpoint(const Model& model, const JobState& state) {
   Checkpoint checkpoint;
   for (const Parameter& parameter : model.table().parameters()) {
@@ -98,8 +103,9 @@ Checkpoint ToCheckpoint(const Model& model, const JobState& state) {
 
 void BeginFrom(const JobState& state, const Model& model, Cluster& cluster,
                const std::filesystem::path& log_dir) {
+  cluster.Assemble();
   const auto send = [&](const std::vector<int>& processes, int holder, Range range) {
-    for (int slot = 0; slot < model.slots(); ++slot) {
+    for (int slot = 0; slot < model.saved_slots(); ++slot) {
       wire::Header header;
       *header.mutable_state() = FloatsAt(holder, slot, range.first, state.step);
       const Frame frame =
@@ -129,8 +135,9 @@ std::optional<JobState> StateCollector::Add(const Letter& letter) {
   if (floats.step() <= completed_step_) return std::nullopt;
   if (!partial_.contains(floats.step())) {
     int64_t total = 0;
-    for (const auto& block : model_.table().block_sizes()) total += block.second * model_.slots();
-    partial_.emplace(floats.step(), Partial{{model_, floats.step()}, {}, total});
+    for (const auto& block : model_.table().block_sizes())
+      total += block.second * model_.saved_slots();
+    partial_.emplace(floats.step(), Partial{{model_, floats.step()}, {}, total, {}});
   }
   Partial& partial = partial_.at(floats.step());
   if (!partial.frames.emplace(floats.holder(), floats.slot(), floats.first()).second) {
@@ -139,11 +146,14 @@ std::optional<JobState> StateCollector::Add(const Letter& letter) {
   std::vector<float>& block = partial.state.blocks.at(floats.holder()).at(floats.slot());
   const std::span<const std::byte> bytes = letter.frame.bytes();
   const auto count = static_cast<int64_t>(bytes.size() / sizeof(float));
-  CHECK(floats.first() >= 0 && floats.first() + count <= std::ssize(block));
+  if (count == 0 || floats.first() < 0 || floats.first() > std::ssize(block) - count) {
+    throw RunFailed("process {} sent a state beyond the parameters", letter.header.sender());
+  }
   std::memcpy(&block[floats.first()], bytes.data(), count * sizeof(float));
   partial.missing_floats -= count;
   if (partial.missing_floats > 0) return std::nullopt;
   completed_step_ = floats.step();
+  gathering_seconds_ = partial.since_first.seconds();
   return std::move(partial_.extract(floats.step()).mapped().state);
 }
 

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/stopwatch.h"
 #include "comm/mailbox.h"
 #include "store/checkpoint.h"
 #include "train/model.h"
@@ -35,28 +36,37 @@ void InitializeParameter(const Model& model, const Parameter& parameter, JobStat
 // Without metadata. Throws if a number is not finite.
 Checkpoint ToCheckpoint(const Model& model, const JobState& state);
 
-// Gives each process its part of the state, and has them all begin from it.
+// For the same job on another number of workers.
+JobState LaidOutAnew(const JobState& state, const Model& from, const Model& to);
+
+// Assembles the cluster, gives each process its part of the state, and has them all begin from it.
 void BeginFrom(const JobState& state, const Model& model, Cluster& cluster,
                const std::filesystem::path& log_dir = {});
 
 // Puts the states of several steps together from the frames that their holders send.
 class StateCollector {
  public:
-  explicit StateCollector(const Model& model) : model_(model) {}
+  // Frames of `known_step` and before are ignored.
+  StateCollector(const Model& model, int64_t known_step)
+      : model_(model), completed_step_(known_step) {}
 
   // The state that this frame completes, if any. A frame that has come before is ignored.
   std::optional<JobState> Add(const Letter& letter);
+  // From the first to the last frame of that state.
+  double gathering_seconds() const { return gathering_seconds_; }
 
  private:
   struct Partial {
     JobState state;
     std::set<std::tuple<int, int, int64_t>> frames;
     int64_t missing_floats;
+    Stopwatch since_first;
   };
 
   const Model& model_;
   std::map<int64_t, Partial> partial_;
-  int64_t completed_step_ = -1;
+  int64_t completed_step_;
+  double gathering_seconds_ = 0;
 };
 
 }  // namespace lionet

@@ -31,7 +31,7 @@ std::string FormatRow(const OutputRows& layout, std::span<const float> row, int6
 
 }  // namespace
 
-OutputFiles::OutputFiles(const Model& model) : model_(model) {
+OutputFiles::OutputFiles(const Model& model) : model_(&model) {
   const Job& job = model.job();
   std::vector<std::filesystem::path> inputs = {job.source().path};
   for (const LayerProto& layer : job.proto().neuralnet().layer()) {
@@ -57,7 +57,7 @@ OutputFiles::OutputFiles(const Model& model) : model_(model) {
 }
 
 const OutputRows& OutputFiles::Layout(const wire::Rows& rows) const {
-  return model_.AnyNet(static_cast<Phase>(rows.phase())).output_rows.at(rows.output());
+  return model_->AnyNet(static_cast<Phase>(rows.phase())).output_rows.at(rows.output());
 }
 
 void OutputFiles::Add(const Letter& letter) {
@@ -76,10 +76,34 @@ void OutputFiles::Add(const Letter& letter) {
   }
 }
 
+void OutputFiles::RewindTo(const Model& model, int64_t step) {
+  model_ = &model;
+  for (auto& [path, output] : outputs_) {
+    Round first(step, false, 0);
+    if (std::exchange(output.next_row, 0) > 0) first = std::min(first, output.round);
+    output.waiting.clear();
+    const auto start = output.starts.lower_bound(first);
+    if (start == output.starts.end()) continue;
+    std::error_code not_a_file;  // Such as a pipe, which cannot take anything back.
+    std::filesystem::resize_file(path, start->second.first, not_a_file);
+    if (!not_a_file) output.file.seekp(start->second.first);
+    output.records = start->second.second;
+    output.starts.erase(start, output.starts.end());
+  }
+}
+
+void OutputFiles::Settle(int64_t step) {
+  for (auto& entry : outputs_) {
+    auto& starts = entry.second.starts;
+    starts.erase(starts.begin(), starts.lower_bound({step, false, 0}));
+  }
+}
+
 void OutputFiles::Write(Output& output, const Letter& letter) {
   const OutputRows& layout = Layout(letter.header.rows());
   const StoreProto& store = layout.layer->store_conf();
   if (!output.file.is_open()) output.file.open(store.path(), std::ios::binary);
+  output.starts.try_emplace(output.round, output.file.tellp(), output.records);
   const std::vector<float> floats =
       FromFrame(letter.frame, letter.frame.bytes().size() / sizeof(float));
   for (size_t first = 0; first < floats.size(); first += layout.width, ++output.next_row) {
@@ -87,7 +111,7 @@ void OutputFiles::Write(Output& output, const Letter& letter) {
                              output.records++);
   }
   if (!output.file.flush()) {
-    throw BadInput("{}: cannot write {}: {}", model_.job().Where(store, "path"), store.path(),
+    throw BadInput("{}: cannot write {}: {}", model_->job().Where(store, "path"), store.path(),
                    std::strerror(errno));
   }
   if (output.next_row == letter.header.rows().total()) output.next_row = 0;

@@ -19,6 +19,11 @@ class OutputFiles {
   // A file is emptied when its first rows come.
   void Add(const Letter& letter);
 
+  // For a new generation: takes back the rows from `step` on, and any round that is not whole.
+  void RewindTo(const Model& model, int64_t step);
+  // No generation will begin before `step`.
+  void Settle(int64_t step);
+
  private:
   // A step's evaluations come before its training.
   using Round = std::tuple<int64_t, bool, int>;
@@ -28,12 +33,14 @@ class OutputFiles {
     Round round;                                          // The one being written.
     int64_t next_row = 0;
     int64_t records = 0;
+    // The bytes and records that the file had before each round that may yet be taken back.
+    std::map<Round, std::pair<std::streamoff, int64_t>> starts;
   };
 
   const OutputRows& Layout(const wire::Rows& rows) const;
   void Write(Output& output, const Letter& letter);
 
-  const Model& model_;
+  const Model* model_;
   std::map<std::string, Output> outputs_;  // By path.
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/fail.h"
 #include "base/text.h"
 
 namespace lionet {
@@ -53,8 +54,12 @@ std::optional<MetricsLine> Reports::Add(const Letter& letter) {
   const std::vector<std::string>& names = model_.AnyNet(phase).metric_names;
   for (int metric = 0; metric < std::ssize(names); ++metric) {
     double sum = 0;
-    for (const auto& part : parts) sum += part.second.sums(metric);
-    if (phase == kTrain && !std::isfinite(sum)) throw Diverged(line.step, "the " + names[metric]);
+    for (const auto& [process, part] : parts) {
+      if (part.sums_size() != std::ssize(names)) {
+        throw RunFailed("process {} reported {} metrics", process, part.sums_size());
+      }
+      sum += part.sums(metric);
+    }
     line.values.emplace_back(names[metric], sum / line.samples);
   }
   if (phase != kTrain) return line;
@@ -77,7 +82,6 @@ Progress Reports::AddProgress(const wire::Report& report) {
   const auto loss = static_cast<int>(std::ranges::find(names, "loss") - names.begin());
   const int64_t samples = report.samples() - last_progress_.samples();
   if (loss < report.sums_size() && samples > 0) {
-    if (!std::isfinite(report.sums(loss))) throw Diverged(report.step(), "the loss");
     const double before = last_progress_.sums().empty() ? 0 : last_progress_.sums(loss);
     progress_.loss = (report.sums(loss) - before) / samples;
   }

@@ -8,6 +8,7 @@
 
 #include "comm/mailbox.h"
 #include "driver/console.h"
+#include "lionet/run.h"
 #include "store/workspace.h"
 #include "train/model.h"
 
@@ -20,7 +21,6 @@ using Figure = std::pair<std::string, double>;
 std::vector<Figure> TrafficFigures(const Model& model, const std::vector<wire::Traffic>& workers,
                                    int64_t steps);
 
-// Both methods throw if the training loss is not finite.
 class Reports {
  public:
   explicit Reports(const Model& model) : model_(model) {}
@@ -37,6 +37,10 @@ class Reports {
   wire::Report last_progress_;
   Progress progress_;
 };
+
+inline Metrics ToMetrics(const MetricsLine& line) {
+  return {line.phase, line.step, line.samples, {line.values.begin(), line.values.end()}};
+}
 
 // "train  step 100  loss 0.5213  accuracy 0.8125  6480 samples/s".
 std::string Describe(const MetricsLine& line);

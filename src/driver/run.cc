@@ -5,16 +5,12 @@
 
 #include "base/fail.h"
 #include "base/logging.h"
-#include "base/stopwatch.h"
 #include "base/text.h"
 #include "data/dataset.h"
-#include "driver/cluster.h"
-#include "driver/job_list.h"
-#include "driver/origin.h"
-#include "driver/output_files.h"
 #include "driver/load_job.h"
+#include "driver/origin.h"
 #include "driver/plan.h"
-#include "driver/reports.h"
+#include "driver/supervisor.h"
 #include "train/batches.h"
 
 namespace lionet {
@@ -35,115 +31,6 @@ void Announce(const Model& model, const Cluster& cluster) {
   }
 }
 
-// Runs the test phase, and prints its line.
-MetricsLine RunTest(const Model& model, Cluster& cluster, OutputFiles& outputs) {
-  Reports reports(model);
-  std::optional<MetricsLine> line;
-  cluster.Run(wire::Order::kTest, 0, [&](const Letter& letter) {
-    if (letter.header.has_report()) line = reports.Add(letter);
-    if (letter.header.has_rows()) outputs.Add(letter);
-  });
-  Say(Describe(line.value()));
-  return line.value();
-}
-
-Metrics ToMetrics(const MetricsLine& line) {
-  return {line.phase, line.step, line.samples, {line.values.begin(), line.values.end()}};
-}
-
-// Follows a job from its first step to its last checkpoint, and writes the workspace.
-class Supervisor {
- public:
-  Supervisor(const Model& model, Cluster& cluster, Workspace& workspace, OutputFiles& outputs,
-             RunFacts facts)
-      : model_(model),
-        cluster_(cluster),
-        workspace_(workspace),
-        outputs_(outputs),
-        facts_(std::move(facts)),
-        reports_(model),
-        collector_(model),
-        listing_(model.job().proto().name(), workspace.root(), model.job().proto().train_steps()) {}
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
-  ~Supervisor() { ClearProgress(); }
-
-  void Save(const JobState& state) {
-    Checkpoint checkpoint = ToCheckpoint(model_, state);
-    checkpoint.metadata = CheckpointMetadata(model_, state.step, facts_);
-    WriteCheckpoint(workspace_.CheckpointPath(state.step), checkpoint);
-    saved_step_ = state.step;
-    Say("Saved " + workspace_.CheckpointPath(state.step).string());
-  }
-
-  // Returns the step at which it ended, which is earlier if a signal came.
-  int64_t TrainUntil(int64_t end_step) {
-    end_step_ = end_step;
-    cluster_.OrderWorkers(wire::Order::kTrain, end_step);
-    bool holding = false;
-    while (done_ < std::ssize(model_.ActiveWorkers())) {
-      if (StopSignals::Received() != 0 && !std::exchange(holding, true)) {
-        Say("Stopping after this step, with a checkpoint; Ctrl-C again stops without one");
-        cluster_.OrderWorkers(wire::Order::kHold);
-      }
-      Attend();
-    }
-    cluster_.OrderAll(wire::Order::kSave);
-    while (saved_step_ < end_step_) Attend();
-    return end_step_;
-  }
-
- private:
-  void Attend() {
-    const std::optional<Letter> letter = cluster_.Poll();
-    if (!letter) return;
-    const wire::Header& header = letter->header;
-    if (header.has_done()) ++done_;
-    if (header.has_rows()) outputs_.Add(*letter);
-    if (header.has_progress()) listing_.NoteStep(header.progress().step());
-    if (header.has_held()) OnHeld(header.held().step());
-    if (header.has_progress()) ShowProgress(reports_.AddProgress(header.progress()));
-    if (header.has_state()) {
-      if (const std::optional<JobState> state = collector_.Add(*letter)) OnState(*state);
-    }
-    if (header.has_report()) {
-      if (const std::optional<MetricsLine> line = reports_.Add(*letter)) {
-        workspace_.AppendMetrics(*line);
-        Say(Describe(*line));
-      }
-    }
-  }
-
-  void OnState(const JobState& state) {
-    Save(state);
-    // The closing test is of the checkpoint itself, so workers whose values may differ get those.
-    if (state.step == model_.job().proto().train_steps() && model_.WorkersDrift() &&
-        model_.Has(kTest)) {
-      BeginFrom(state, model_, cluster_);
-    }
-  }
-
-  void OnHeld(int64_t step) {
-    held_at_.push_back(step);
-    if (held_at_.size() < model_.ActiveWorkers().size()) return;
-    end_step_ = std::ranges::max(held_at_);
-    cluster_.OrderWorkers(wire::Order::kStopAt, end_step_);
-  }
-
-  const Model& model_;
-  Cluster& cluster_;
-  Workspace& workspace_;
-  OutputFiles& outputs_;
-  RunFacts facts_;
-  Reports reports_;
-  StateCollector collector_;
-  JobListing listing_;
-  int64_t end_step_ = 0;
-  int64_t saved_step_ = -1;
-  int done_ = 0;
-  std::vector<int64_t> held_at_;
-};
-
 void CheckStart(const Job& job, const RunOptions& options) {
   if (options.resume && options.overwrite) throw BadInput("give --resume or --overwrite, not both");
   if (options.checkpoint && !options.resume) {
@@ -154,6 +41,23 @@ void CheckStart(const Job& job, const RunOptions& options) {
   if (!job.proto().has_train_steps()) {
     throw BadInput("{}: the job does not say how long to train; set `train_steps` or --steps",
                    job.source().path);
+  }
+}
+
+void CheckKeepBest(const Model& model) {
+  const JobProto& job = model.job().proto();
+  if (!job.has_keep_best()) return;
+  const std::string where = model.job().Where(job, "keep_best");
+  if (!model.Has(kVal)) {
+    throw BadInput(
+        "{}: `keep_best` goes by validation, and the job has none; give it an input "
+        "with `include: kVal`, or a `hold_out`",
+        where);
+  }
+  const std::vector<std::string>& names = model.AnyNet(kVal).metric_names;
+  if (std::ranges::count(names, job.keep_best()) == 0) {
+    throw BadInput("{}: `keep_best` is '{}', but validation reports {}", where, job.keep_best(),
+                   Join(names, " and "));
   }
 }
 
@@ -182,57 +86,38 @@ TrainResult Train(const RunOptions& options) {
   InitLogging();
   const Job job = LoadJob(options);
   CheckStart(job, options);
-  // Built once before the workspace is made, so that a faulty job leaves nothing behind.
-  std::optional<Model> built;
-  const auto build = [&](std::optional<int> saved_shards) {
-    const Topology topology = ChooseTopology(job, options, Task::kTrain, saved_shards);
-    built.emplace(job, Model::Options{Task::kTrain, topology, FileStatistics(job)});
-  };
-  build(std::nullopt);
-  Workspace workspace(job.workspace());
-  if (!options.resume && !options.overwrite) RefuseToOverwrite(workspace);
+  // A new workspace is made only once the job is known to be sound, so a faulty one leaves nothing.
+  std::optional<Workspace> workspace;
+  if (!CheckpointSteps(job.workspace()).empty()) workspace.emplace(job.workspace());
   std::optional<Saved> saved = options.resume ? FindCheckpoint(job, options) : std::nullopt;
-  if (saved) build(saved->Number("batch_shards"));
-  const Model& model = built.value();
+  const auto saved_number = [&](const char* key) -> std::optional<int> {
+    return saved ? saved->Number(key) : std::nullopt;
+  };
+  const Topology topology =
+      ChooseTopology(job, options, Task::kTrain, saved_number("batch_shards"));
+  auto built =
+      std::make_shared<Model>(job, Model::Options{Task::kTrain, topology, FileStatistics(job)});
+  CheckKeepBest(*built);
+  if (!workspace) workspace.emplace(job.workspace());
+  if (!options.resume && !options.overwrite) RefuseToOverwrite(*workspace);
 
-  OutputFiles outputs(model);
-  Cluster cluster(model, options);
+  Supervisor supervisor(std::move(built), options, *workspace, saved_number("threads"));
+  supervisor.Assemble();
+  const Model& model = supervisor.model();
+  const Cluster& cluster = supervisor.cluster();
   const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records(), Vocabulary(job)};
-  Supervisor supervisor(model, cluster, workspace, outputs, facts);
-  int64_t first_step = 0;
-  {
-    const JobState state = saved ? RestoredState(model, *saved) : FreshState(model);
-    if (saved) CompareWithSaved(model, *saved, facts);
-    PrepareWorkspace(workspace, options, saved ? saved->step : 0);
-    workspace.WriteProcesses(cluster.Processes());
-    BeginFrom(state, model, cluster, workspace.LogDir());
-    Announce(model, cluster);
-    if (saved) Say(fmt::format("Resuming at step {} from {}", state.step, saved->path.string()));
-    if (!saved && CheckpointDue(model, state.step)) supervisor.Save(state);
-    first_step = state.step;
-    saved.reset();
-  }
-
-  const Stopwatch watch;
-  const int64_t last_step = std::max<int64_t>(first_step, job.proto().train_steps());
-  TrainResult result;
-  result.step = supervisor.TrainUntil(last_step);
-  result.checkpoint = workspace.CheckpointPath(result.step);
-  result.signal = StopSignals::Received();
-  Say(fmt::format("Trained {} in {:.1f} s", Counted(result.step - first_step, "step"),
-                  watch.seconds()));
-  if (result.signal == 0 && model.Has(kTest)) {
-    const MetricsLine line = RunTest(model, cluster, outputs);
-    workspace.AppendMetrics(line);
-    result.test = ToMetrics(line);
-  }
-  cluster.Exit();
-  return result;
+  JobState state = saved ? RestoredState(model, *saved) : FreshState(model);
+  if (saved) CompareWithSaved(model, *saved, facts);
+  PrepareWorkspace(*workspace, options, saved ? saved->step : 0);
+  Announce(model, cluster);
+  if (saved) Say(fmt::format("Resuming at step {} from {}", state.step, saved->path.string()));
+  const bool resumed = std::exchange(saved, std::nullopt).has_value();
+  return supervisor.Train(std::move(state), facts, resumed);
 }
 
 Metrics Test(const RunOptions& options, Weights weights) {
   InitLogging();
-  const Job job = LoadJob(options);
+  const Job job = LoadJob(options, Task::kTest);
   const Model model(job,
                     {Task::kTest, ChooseTopology(job, options, Task::kTest), FileStatistics(job)});
   const std::optional<Saved> saved =
@@ -249,7 +134,8 @@ Metrics Test(const RunOptions& options, Weights weights) {
   Cluster cluster(model, options);
   BeginFrom(saved ? RestoredState(model, *saved) : FreshState(model), model, cluster);
   Announce(model, cluster);
-  const MetricsLine line = RunTest(model, cluster, outputs);
+  const MetricsLine line = Evaluate(kTest, model, cluster, outputs);
+  Say(Describe(line));
   cluster.Exit();
   return ToMetrics(line);
 }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/fault_point.h"
 
 namespace lionet {
 namespace {
@@ -68,7 +69,9 @@ void ReplaceFileBy(const std::filesystem::path& path,
   try {
     const File file(unfinished, O_WRONLY | O_CREAT | O_TRUNC);
     write(file);
+    FaultPoint("write " + path.filename().string());
     file.Sync();
+    FaultPoint("rename " + path.filename().string());
     if (rename(unfinished.c_str(), path.c_str()) != 0) {
       const char* reason = std::strerror(errno);
       throw RunFailed("cannot replace {}: {}", path.string(), reason);

@@ -25,6 +25,10 @@ std::string Dump(const Json& json, int indent = -1) {
 
 std::string CheckpointName(int64_t step) { return fmt::format("step{}.safetensors", step); }
 
+fs::path TimedMark(const fs::path& workspace, int64_t step) {
+  return workspace / kCheckpointDir / fmt::format(".step{}.timed", step);
+}
+
 // Empty if there is no such folder.
 std::vector<std::string> FileNames(const fs::path& folder) {
   std::error_code error;
@@ -136,12 +140,35 @@ fs::path Workspace::CheckpointPath(int64_t step) const {
 
 std::vector<int64_t> Workspace::CheckpointSteps() const { return lionet::CheckpointSteps(root_); }
 
+fs::path Workspace::BestCheckpointPath() const {
+  return root_ / kCheckpointDir / "best.safetensors";
+}
+
+void Workspace::MarkTimed(int64_t step, bool timed) const {
+  if (!timed) return Remove(TimedMark(root_, step));
+  const File mark(TimedMark(root_, step), O_WRONLY | O_CREAT);
+}
+
+void Workspace::PruneTimed(int kept) const {
+  const std::vector<int64_t> steps = CheckpointSteps();
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    std::error_code unknown;
+    if (!fs::exists(TimedMark(root_, *step), unknown) || kept-- > 0) continue;
+    Remove(CheckpointPath(*step));
+    MarkTimed(*step, false);
+  }
+}
+
 fs::path Workspace::SupersededDir() const { return root_ / kCheckpointDir / "superseded"; }
 
 void Workspace::Clear() {
   for (const fs::path& folder : {SupersededDir(), root_ / kCheckpointDir}) {
-    for (const int64_t step : StepsIn(folder)) Remove(folder / CheckpointName(step));
+    for (const int64_t step : StepsIn(folder)) {
+      Remove(folder / CheckpointName(step));
+      MarkTimed(step, false);
+    }
   }
+  Remove(BestCheckpointPath());
   for (const std::string& name : FileNames(LogDir())) {
     if (IsOwnLog(name)) Remove(LogDir() / name);
   }
@@ -160,18 +187,38 @@ std::vector<int64_t> Workspace::RewindTo(int64_t step) {
     if (error)
       throw RunFailed("cannot move {}: {}", CheckpointPath(other).string(), error.message());
   }
+  std::erase_if(unwritten_, [&](const MetricsLine& line) { return line.step > step; });
   KeepMetricsIf([&](const std::string& /*phase*/, int64_t other) { return other <= step; });
   return later;
 }
 
 void Workspace::AppendMetrics(const MetricsLine& line) {
-  if (last_step_.contains(line.phase) && line.step <= last_step_[line.phase]) {
-    KeepMetricsIf([&](const std::string& phase, int64_t step) {
-      return phase != line.phase || step != line.step;
-    });
+  bool cut_short = !unwritten_.empty();
+  for (unwritten_.push_back(line); !unwritten_.empty(); unwritten_.pop_front()) {
+    const MetricsLine& next = unwritten_.front();
+    if (std::exchange(cut_short, false) ||
+        (last_step_.contains(next.phase) && next.step <= last_step_[next.phase])) {
+      KeepMetricsIf([&](const std::string& phase, int64_t step) {
+        return phase != next.phase || step != next.step;
+      });
+    }
+    File(root_ / kMetrics, O_WRONLY | O_CREAT | O_APPEND).Write(ToJson(next) + '\n');
+    last_step_[next.phase] = std::max(last_step_[next.phase], next.step);
   }
-  File(root_ / kMetrics, O_WRONLY | O_CREAT | O_APPEND).Write(ToJson(line) + '\n');
-  last_step_[line.phase] = std::max(last_step_[line.phase], line.step);
+}
+
+std::vector<double> Workspace::History(const std::string& phase, const std::string& name,
+                                       int64_t step) const {
+  std::vector<double> figures;
+  std::ifstream file(root_ / kMetrics);
+  for (std::string text; std::getline(file, text);) {
+    Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (line.is_object() && line["phase"] == phase && line["step"] < step &&
+        line[name].is_number()) {
+      figures.push_back(line[name].get<double>());
+    }
+  }
+  return figures;
 }
 
 void Workspace::WriteProcesses(const std::vector<ProcessRecord>& processes) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -47,6 +48,13 @@ class Workspace {
   const std::filesystem::path& root() const { return root_; }
   std::filesystem::path CheckpointPath(int64_t step) const;
   std::vector<int64_t> CheckpointSteps() const;
+  std::filesystem::path BestCheckpointPath() const;
+
+  // Whether the step's checkpoint may be pruned. To be said before it is written. These two may be
+  // called from another thread.
+  void MarkTimed(int64_t step, bool timed) const;
+  // Removes all but the newest `kept` of the timed checkpoints.
+  void PruneTimed(int kept) const;
 
   // Logs are Lionet's own if their names start with "driver", "worker" or "server" and hold ".log".
   std::filesystem::path LogDir() const { return root_ / "log"; }
@@ -61,7 +69,11 @@ class Workspace {
   std::filesystem::path SupersededDir() const;
 
   // Adds a line to metrics.jsonl, in place of any with the same phase and step.
+  // If it throws, as on a full disk, the line is kept for the next call.
   void AppendMetrics(const MetricsLine& line);
+  // A figure of each of a phase's lines before `step`.
+  std::vector<double> History(const std::string& phase, const std::string& name,
+                              int64_t step) const;
 
   // Replaces processes.json atomically.
   void WriteProcesses(const std::vector<ProcessRecord>& processes) const;
@@ -73,6 +85,7 @@ class Workspace {
   std::filesystem::path root_;
   File lock_;
   std::map<std::string, int64_t> last_step_;  // In metrics.jsonl, by phase.
+  std::deque<MetricsLine> unwritten_;
 };
 
 }  // namespace lionet

@@ -1,9 +1,12 @@
 liblionet_la_SOURCES += \
   src/train/batches.cc \
+  src/train/clipper.cc \
   src/train/clocks.cc \
+  src/train/diagnosis.cc \
   src/train/exchange.cc \
   src/train/fit.cc \
   src/train/frames.cc \
+  src/train/latch.cc \
   src/train/model.cc \
   src/train/phase_runner.cc \
   src/train/process.cc \
@@ -15,10 +18,13 @@ liblionet_la_SOURCES += \
   src/train/tree_sum.cc \
   src/train/worker.cc \
   src/train/batches.h \
+  src/train/clipper.h \
   src/train/clocks.h \
+  src/train/diagnosis.h \
   src/train/exchange.h \
   src/train/fit.h \
   src/train/frames.h \
+  src/train/latch.h \
   src/train/model.h \
   src/train/phase_runner.h \
   src/train/process.h \

@@ -23,6 +23,11 @@ bool Clocks::MayBegin(int64_t step) const {
   return floor_ >= 0 && floor_ >= step - station_.model.job().proto().cluster().max_staleness();
 }
 
+void Clocks::Forget() {
+  floor_ = -1;
+  std::ranges::fill(clocks_, -1);
+}
+
 void Clocks::OnLetter(const wire::Header& header) {
   if (header.body_case() == wire::Header::kFloor) {
     floor_ = header.floor();

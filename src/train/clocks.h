@@ -19,6 +19,9 @@ class Clocks {
   void Announce(int64_t step);
   bool MayBegin(int64_t step) const;
 
+  // For a new generation.
+  void Forget();
+
   // A `clock` or a `floor`.
   void OnLetter(const wire::Header& header);
 

@@ -20,7 +20,7 @@ Exchange::Exchange(Station& station, Server* server)
       device_(station.device),
       server_(server),
       values_(device_.Allocate(model_.table().BlockSize(kServers) * sizeof(float))),
-      versions_(model_.buckets().size()) {
+      versions_(model_.buckets().size(), -1) {
   // Worker 0 makes the id. Any that is not on CUDA asks too, so as to be refused at start-up.
   if (model_.all_reduces() && (station.process == 0 || device_.backend().info().kind != "cuda")) {
     collective_id_ = device_.backend().NewCollectiveId();
@@ -49,13 +49,18 @@ void Exchange::OnLetter(const Letter& letter) {
 }
 
 void Exchange::NoteValues(const wire::Values& values) {
-  const bool from_update = versions_[values.bucket()].first == values.generation();
-  versions_[values.bucket()] = {values.generation(), values.step()};
+  const bool from_update = std::exchange(versions_[values.bucket()], values.step()) >= 0;
   if (!from_update || model_.topology().RankInGroup(station_.process) != 0) return;
   CountBytes(values.reconciled_bytes());
   traffic_.set_updates(traffic_.updates() + 1);
   traffic_.set_staleness_sum(traffic_.staleness_sum() + values.staleness());
   traffic_.set_max_staleness(std::max(traffic_.max_staleness(), values.staleness()));
+}
+
+void Exchange::Forget() {
+  std::ranges::fill(versions_, -1);
+  activations_.clear();
+  traffic_.Clear();
 }
 
 void Exchange::WaitUntil(const std::function<bool()>& holds) {
@@ -67,7 +72,7 @@ void Exchange::WaitUntil(const std::function<bool()>& holds) {
 
 void Exchange::AwaitValues(int bucket, int64_t step) {
   station_.serve_mail(false);  // Even with no need to wait: the outbox moves only when served.
-  WaitUntil([&] { return versions_[bucket] >= std::pair(station_.generation, step); });
+  WaitUntil([&] { return versions_[bucket] >= step; });
 }
 
 void Exchange::AwaitAllValues(int64_t step) {
@@ -87,11 +92,20 @@ void Exchange::PushGradient(int bucket, int64_t step, Range leaves, Buffer gradi
     message.set_bucket(bucket);
     message.set_first_leaf(static_cast<int>(leaves.first));
     message.set_end_leaf(static_cast<int>(leaves.end));
+    message.set_timed_step(station_.timed_step);
     station_.outbox.Post(process, bucket, header,
                          LendFrame(device_, gradient, model_.Bfloat16Wire()));
     CountBytes(model_.Bfloat16Wire() ? gradient.size / 2 : gradient.size);
   }
   station_.serve_mail(false);
+}
+
+Pauses Exchange::TransferPauses(const Program& program, const Blocks& blocks) {
+  Pauses pauses;
+  for (const Program::Transfer& transfer : program.Transfers(blocks)) {
+    pauses.emplace(transfer.position, [this, transfer] { Transfer(transfer); });
+  }
+  return pauses;
 }
 
 void Exchange::Transfer(const Program::Transfer& transfer) {

@@ -35,7 +35,8 @@ class Exchange {
 
   // `gradient` covers just the bucket, and stays as it is until the bucket's next values come.
   void PushGradient(int bucket, int64_t step, Range leaves, Buffer gradient);
-  void Transfer(const Program::Transfer& transfer);
+  // What sends and receives the values of a partitioned net.
+  Pauses TransferPauses(const Program& program, const Blocks& blocks);
 
   // Under `exchange: kNccl`. The first call waits for every worker's.
   Collective& collective();
@@ -44,7 +45,11 @@ class Exchange {
   // Since the last call.
   wire::Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
 
+  // For a new generation.
+  void Forget();
+
  private:
+  void Transfer(const Program::Transfer& transfer);
   void NoteValues(const wire::Values& values);
   void CountBytes(uint64_t bytes) { traffic_.set_bytes(traffic_.bytes() + bytes); }
 
@@ -53,7 +58,7 @@ class Exchange {
   Device& device_;
   Server* server_;
   Buffer values_;
-  std::vector<std::pair<int, int64_t>> versions_;  // Each bucket's generation and step in values_.
+  std::vector<int64_t> versions_;  // Each bucket's step in values_, or -1.
   std::map<std::pair<int, ValueId>, std::deque<Frame>> activations_;  // By sender and value.
   std::optional<std::string> collective_id_;
   std::unique_ptr<Collective> collective_;

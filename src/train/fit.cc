@@ -13,11 +13,11 @@ namespace lionet {
 namespace {
 
 // Why the worker does not fit, or "".
-std::string Misfit(const Model& model, int worker, const DeviceInfo& device) {
+std::string Misfit(const Model& model, int worker, const DeviceInfo& device, Precision precision) {
   // The rest is for the kernels' scratch, the driver and the libraries.
   const uint64_t usable = device.memory_bytes / 10 * 9;
   try {
-    const uint64_t need = WorkerMemory(model, worker, device.largest_allocation).total();
+    const uint64_t need = WorkerMemory(model, worker, device.largest_allocation, precision).total();
     if (need <= usable) return "";
     return fmt::format("it needs {}, and {} of the device's {} can be used", FormatBytes(need),
                        FormatBytes(usable), FormatBytes(device.memory_bytes));
@@ -28,7 +28,8 @@ std::string Misfit(const Model& model, int worker, const DeviceInfo& device) {
 
 }  // namespace
 
-MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocation) {
+MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocation,
+                        Precision precision) {
   const auto block = [&](const char* what, uint64_t bytes) {
     if (bytes <= largest_allocation) return bytes;
     throw BadInput("{} need one block of {}, but the device's largest allocation is {}", what,
@@ -50,15 +51,16 @@ MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocat
     std::set<const Net*> compiled;
     for (const Pass& pass : passes) {
       if (!compiled.insert(pass.net).second) continue;
-      need.batch_bytes += block("the inputs", pass.net->feed_bytes[pass.part]) +
-                          PlannedBytes(WorkerGraph(*pass.net, pass.part), largest_allocation);
+      need.batch_bytes +=
+          block("the inputs", pass.net->feed_bytes[pass.part]) +
+          PlannedBytes(WorkerGraph(*pass.net, pass.part), largest_allocation, precision);
     }
   }
   return need;
 }
 
-void RequireFit(const Model& model, int worker, const DeviceInfo& device) {
-  const std::string reason = Misfit(model, worker, device);
+void RequireFit(const Model& model, int worker, const DeviceInfo& device, Precision precision) {
+  const std::string reason = Misfit(model, worker, device, precision);
   if (reason.empty()) return;
 
   // Bisects for the largest batch that fits; `fits` starts just below the least one possible.
@@ -69,7 +71,7 @@ void RequireFit(const Model& model, int worker, const DeviceInfo& device) {
   while (too_large - fits > 1) {
     const int64_t batch = (fits + too_large) / 2;
     const Model smaller(model.job(), {model.task(), model.topology(), nullptr, batch});
-    (Misfit(smaller, worker, device).empty() ? fits : too_large) = batch;
+    (Misfit(smaller, worker, device, precision).empty() ? fits : too_large) = batch;
   }
   throw BadInput(
       "{}: the net does not fit {}: {}. {}", model.job().source().path, Describe(device), reason,

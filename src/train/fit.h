@@ -16,9 +16,10 @@ struct MemoryNeed {
 };
 
 // Throws if a tensor or block is larger than `largest_allocation`.
-MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocation);
+MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocation,
+                        Precision precision = Precision::kFp32);
 
 // Throws if the worker does not fit, naming the largest batch size that would.
-void RequireFit(const Model& model, int worker, const DeviceInfo& device);
+void RequireFit(const Model& model, int worker, const DeviceInfo& device, Precision precision);
 
 }  // namespace lionet

@@ -1,12 +1,11 @@
 #include "train/frames.h"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/fault_point.h"
 
 namespace lionet {
 namespace {
@@ -91,6 +90,7 @@ void SendVersion(Mailbox& mailbox, Device& device, Buffer version, int holder, R
                  int64_t step) {
   const auto floats = static_cast<int64_t>(version.size / sizeof(float));
   for (int slot = 0; slot * range.size() < floats; ++slot) {
+    FaultPoint("save", step);
     for (int64_t done = 0; done < range.size(); done += kFrameFloats) {
       wire::Header header;
       *header.mutable_state() = FloatsAt(holder, slot, range.first + done, step);
@@ -103,10 +103,16 @@ void SendVersion(Mailbox& mailbox, Device& device, Buffer version, int holder, R
 
 void LoadIntoVersion(Device& device, const Letter& letter, Buffer version, Range range) {
   const wire::Floats& floats = letter.header.state();
-  const int64_t first = floats.slot() * range.size() + floats.first() - range.first;
-  const Buffer to = Floats(version, first, letter.frame.bytes().size() / sizeof(float));
-  CHECK(first >= 0 && to.offset + to.size <= version.offset + version.size);
-  FromFrame(device, letter.frame, to);
+  FaultPoint("load", floats.step());
+  const auto count = static_cast<int64_t>(letter.frame.bytes().size() / sizeof(float));
+  const auto slots =
+      static_cast<int64_t>(version.size / sizeof(float)) / std::max<int64_t>(1, range.size());
+  if (floats.slot() < 0 || floats.slot() >= slots || count == 0 || floats.first() < range.first ||
+      floats.first() > range.end - count) {
+    throw RunFailed("a state came for floats that this process does not hold");
+  }
+  FromFrame(device, letter.frame,
+            Floats(version, floats.slot() * range.size() + floats.first() - range.first, count));
 }
 
 }  // namespace lionet

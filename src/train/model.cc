@@ -136,23 +136,31 @@ std::vector<Pass> Model::Passes(Phase phase, int worker) const {
 }
 
 // Equal buckets, dealt in turn, give every server the same bytes and a part of every large layer.
+// Under a clipped norm the cuts are part of the arithmetic, so there they follow from the size
+// alone.
 void Model::CutBuckets() {
   constexpr int64_t kGrain = kAlignment / sizeof(float);
-  const int64_t size = table_.BlockSize(kServers);
+  constexpr int kNormCuts = 8;
+  const bool clips = rule_ && rule_->clips_norm();
   const int servers = topology_.servers_per_group();
-  const int64_t count =
-      std::min(RoundUp(CeilDiv(size, kFrameFloats), topology_.servers()), size / kGrain);
-  for (int i = 0; i < count; ++i) {
-    const Range grains = Part(size / kGrain, count, i);
-    buckets_.push_back({{grains.first * kGrain, grains.end * kGrain},
-                        i % servers,
-                        i / servers % topology_.server_groups});
+  for (const auto& [holder, size] : table_.block_sizes()) {
+    const int64_t frames = CeilDiv(size, kFrameFloats);
+    const int64_t count = std::min(
+        clips ? std::max<int64_t>(frames, kNormCuts) : RoundUp(frames, topology_.servers()),
+        size / kGrain);
+    for (int i = 0; i < count; ++i) {
+      const Range grains = Part(size / kGrain, count, i);
+      const Range floats{grains.first * kGrain, grains.end * kGrain};
+      if (clips) norm_parts_.push_back({holder, floats});
+      if (holder != kServers) continue;
+      buckets_.push_back({floats, i % servers, i / servers % topology_.server_groups});
+    }
   }
 }
 
 Error Diverged(int64_t step, const std::string& what) {
   return RunFailed(
-      "training has diverged: {} is NaN or infinite by step {}; lower the learning rate, or "
+      "training has diverged: {} is NaN or infinite at step {}; lower the learning rate, or "
       "normalise the data",
       what, step);
 }

@@ -30,6 +30,12 @@ struct Bucket {
   int master = 0;  // The server group that gathers the others' changes of it, and saves it.
 };
 
+// A range of a holder's block whose squares are summed as one, for the gradient's norm.
+struct NormPart {
+  int holder = kServers;
+  Range floats;
+};
+
 class Model {
  public:
   struct Options {
@@ -52,12 +58,20 @@ class Model {
   const std::optional<UpdateRule>& rule() const { return rule_; }
   // The parameters, and each of the updater's states.
   int slots() const { return 1 + (rule_ ? static_cast<int>(rule_->state_names().size()) : 0); }
+  // Those, and the outer momentum of local SGD.
+  int saved_slots() const { return slots() + (rule_ && has_outer_step() ? 1 : 0); }
   const std::vector<Bucket>& buckets() const { return buckets_; }
+  // None unless the updater clips the norm. Then the first ones are the buckets.
+  const std::vector<NormPart>& norm_parts() const { return norm_parts_; }
 
   // Whether workers share the features of some layer, and so run every batch together.
   bool partitioned() const { return partitioned_; }
   // Whether workers sum their gradients with NCCL. Each then holds and updates block 0 itself.
   bool all_reduces() const { return all_reduces_; }
+  // Whether the groups train apart, and meet for the outer step of local SGD.
+  bool has_outer_step() const {
+    return job_.proto().cluster().has_local_sgd() && topology_.worker_groups > 1;
+  }
   // The block that a worker holds itself.
   int OwnBlock(int worker) const { return all_reduces_ ? 0 : worker; }
 
@@ -96,6 +110,7 @@ class Model {
   std::map<Phase, int64_t> batches_;
   std::map<Phase, std::map<int64_t, Net>> nets_;  // By their rows.
   std::vector<Bucket> buckets_;
+  std::vector<NormPart> norm_parts_;
 };
 
 // Whether an event with these settings happens at `step`.
@@ -108,6 +123,17 @@ inline bool CheckpointDue(const Model& model, int64_t step) {
   const JobProto& job = model.job().proto();
   return model.task() == Task::kTrain && step < job.train_steps() &&
          Fires(step, job.checkpoint_freq(), job.checkpoint_after());
+}
+
+// Whether the driver wants the state of `step` in case its validation is the best.
+inline bool BestAtStake(const Model& model, int64_t step) {
+  const JobProto& job = model.job().proto();
+  return model.task() == Task::kTrain && job.has_keep_best() && step < job.train_steps() &&
+         Fires(step, job.validate_freq(), job.validate_after());
+}
+
+inline bool StateDue(const Model& model, int64_t step) {
+  return CheckpointDue(model, step) || BestAtStake(model, step);
 }
 
 // `what` is the thing that is NaN or infinite.

@@ -22,6 +22,13 @@ void PhaseRunner::Compile() {
   }
 }
 
+std::vector<Buffer> PhaseRunner::metric_blocks() const {
+  std::vector<Buffer> blocks;
+  blocks.reserve(compiled_.size());
+  for (const auto& entry : compiled_) blocks.push_back(entry.second.metrics);
+  return blocks;
+}
+
 size_t PhaseRunner::feed_bytes() const {
   uint64_t bytes = 0;
   for (const auto& entry : compiled_) bytes = std::max(bytes, entry.second.feed.size);

@@ -28,6 +28,7 @@ class PhaseRunner {
   const Batches& batches() const { return batches_; }
   const std::vector<Pass>& passes() const { return passes_; }
   const Compiled& compiled(const Pass& pass) const { return compiled_.at(pass.net); }
+  std::vector<Buffer> metric_blocks() const;
   // Enough for the feed of any pass.
   size_t feed_bytes() const;
 

@@ -24,12 +24,14 @@ std::span<float> Within(std::vector<float>& floats, Range range) {
 
 }  // namespace
 
-Reconciler::Reconciler(Station& station, int bucket, int server_group, Buffer values)
+Reconciler::Reconciler(Station& station, int bucket, int server_group, Buffer values,
+                       std::vector<float>& momentum)
     : station_(station),
       conf_(station.model.job().proto().cluster()),
       bucket_(bucket),
       group_(server_group),
-      base_(station.device.Read(values)) {
+      base_(station.device.Read(values)),
+      momentum_(momentum) {
   const Range floats = station.model.buckets()[bucket].floats;
   for (const Parameter& parameter : station.model.table().parameters()) {
     const int64_t first = parameter.shards[0].offset - floats.first;
@@ -45,7 +47,7 @@ Reconciler::Outcome Reconciler::AfterUpdate(int64_t step, Buffer values) {
   ++unsent_updates_;
   ++known_updates_;
   if (conf_.has_local_sgd()) {
-    const bool meets = step % conf_.local_sgd().steps() == 0 || CheckpointDue(station_.model, step);
+    const bool meets = step % conf_.local_sgd().steps() == 0 || station_.SaveDue(step);
     return meets ? Contribute(values, false) : Outcome{.publish = true};
   }
   if (!is_master() && !sent_ && unsent_updates_ >= conf_.sync_freq()) Contribute(values, false);
@@ -120,7 +122,6 @@ Reconciler::Outcome Reconciler::AddToMeeting(int group, Change change, bool last
       Scale(Within(mean, average), 0);
     }
     const LocalSgdProto& outer = conf_.local_sgd();
-    momentum_.resize(base_.size());
     Scale(momentum_, outer.outer_momentum());
     AddScaled(momentum_, 1, mean);
     AddScaled(mean, outer.outer_momentum(), momentum_);

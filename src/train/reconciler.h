@@ -28,7 +28,9 @@ class Reconciler {
   };
 
   // Each call gets the bucket's newest values, which it may change.
-  Reconciler(Station& station, int bucket, int server_group, Buffer values);
+  // `momentum` is that of the outer step, which outlives a generation.
+  Reconciler(Station& station, int bucket, int server_group, Buffer values,
+             std::vector<float>& momentum);
 
   Outcome AfterUpdate(int64_t step, Buffer values);
   Outcome OnLetter(const Letter& letter, Buffer values);
@@ -69,7 +71,7 @@ class Reconciler {
 
   // The master's.
   std::map<int, Change> meeting_;  // By group.
-  std::vector<float> momentum_;
+  std::vector<float>& momentum_;
   int finished_groups_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "train/replica.h"
 
+#include "base/fault_point.h"
 #include "train/frames.h"
 
 namespace lionet {
@@ -15,22 +16,19 @@ Program::Span BucketUses(const Program& program, const Bucket& bucket) {
 
 }  // namespace
 
-Replica::Replica(Station& station, Exchange& exchange)
+Replica::Replica(Station& station, Exchange& exchange, Clipper& clipper)
     : model_(station.model),
       device_(station.device),
       exchange_(exchange),
+      clipper_(clipper),
+      own_block_(model_.OwnBlock(station.process)),
       adder_(device_),
-      own_floats_(model_.table().BlockSize(model_.OwnBlock(station.process))),
+      own_floats_(model_.table().BlockSize(own_block_)),
       own_version_(device_.Allocate(own_floats_ * sizeof(float) * model_.slots())) {
   // All data is checked before anything is compiled, so that a bad file is reported at once.
   for (const Phase phase : model_.phases()) {
     if (model_.Passes(phase, station.process).empty()) continue;
     runners_.try_emplace(phase, model_, phase, station.process, device_);
-  }
-  if (model_.rule() && own_floats_ > 0) {
-    own_update_ = std::make_unique<Program>(
-        device_, model_.rule()->BuildGraph(model_.table(), model_.OwnBlock(station.process),
-                                           {0, own_floats_}, true));
   }
   for (auto& [phase, runner] : runners_) {
     runner.Compile();
@@ -51,20 +49,44 @@ Blocks Replica::Bind(const PhaseRunner::Compiled& compiled, const Gradients& gra
 }
 
 // A feed opens with the rate.
-Blocks Replica::UpdateBlocks(Buffer feed) const { return {stack_[0].own, feed, own_version_}; }
+Blocks Replica::UpdateBlocks(Buffer feed) const {
+  return {stack_[0].own, feed, own_version_, {}, {}, clipper_.factor(), latch_.value().healthy()};
+}
 
-void Replica::AddTransfers(const Program& program, const Blocks& blocks, Pauses& pauses) {
-  for (const Program::Transfer& transfer : program.Transfers(blocks)) {
-    pauses.emplace(transfer.position, [this, transfer] { exchange_.Transfer(transfer); });
+void Replica::CompileUpdate() {
+  std::vector<Buffer> watched = runner(kTrain).metric_blocks();
+  if (own_floats_ > 0) {
+    own_update_ = std::make_unique<Program>(
+        device_,
+        model_.rule().value().BuildGraph(model_.table(), own_block_, {0, own_floats_}, true, true));
+    if (clipper_.active()) enqueue_squares_ = clipper_.CompileSquares(own_block_, {0, own_floats_});
+    watched.push_back(clipper_.active() ? clipper_.factor() : stack_[0].own);
   }
+  latch_.emplace(device_, watched);
+}
+
+void Replica::EnqueueUpdate(Buffer feed) {
+  if (enqueue_squares_ && !model_.partitioned()) {
+    enqueue_squares_(stack_[0].own);
+    clipper_.EnqueueFactor();
+  }
+  latch_.value().Enqueue();
+  if (own_update_) own_update_->Enqueue(UpdateBlocks(feed));
+}
+
+// The parts of a partitioned net's gradient lie on all workers and servers.
+void Replica::AwaitNorm() {
+  enqueue_squares_(stack_[0].own);
+  clipper_.Share(0, step_, own_block_, {0, own_floats_});
+  bool known = false;
+  exchange_.WaitUntil([&] { return known = known || clipper_.TryFactor(0, step_); });
 }
 
 void Replica::CaptureEvaluation(Phase phase) {
   const PhaseRunner::Compiled& compiled = runner(phase).compiled(runner(phase).passes()[0]);
   const Blocks blocks = Bind(compiled, {});
-  Pauses pauses;
-  AddTransfers(*compiled.program, blocks, pauses);
-  captured_[phase] = {Capture(device_, *compiled.program, blocks, pauses)};
+  captured_[phase] = {Capture(device_, *compiled.program, blocks,
+                              exchange_.TransferPauses(*compiled.program, blocks))};
 }
 
 // Gradients go on a stack, and the top two are added whenever they are siblings. What is left at
@@ -78,6 +100,7 @@ void Replica::CaptureTraining() {
       stack_.push_back({device_.Allocate(exchange_.values().size),
                         device_.Allocate(own_floats_ * sizeof(float))});
     }
+    if (index == 0) CompileUpdate();
     // An all-reduce takes one gradient from each worker, so there its pieces form a tree of their
     // own.
     subtrees = model_.all_reduces()
@@ -99,14 +122,24 @@ std::function<void()> Replica::Merger(Buffer Gradients::*block, Range floats, si
 
 void Replica::AddPushes(const Program& program, size_t depth, const std::vector<Range>& subtrees,
                         Pauses& pauses) {
+  // No gradient leaves until the worker has all of this step's values: see Server.
+  size_t earliest = 0;
+  std::multimap<size_t, int> leaving;  // The buckets, by position.
+  for (const Bucket& bucket : model_.buckets()) {
+    earliest = std::max(earliest, BucketUses(program, bucket).begin);
+  }
   for (int index = 0; index < std::ssize(model_.buckets()); ++index) {
-    const Bucket& bucket = model_.buckets()[index];
-    const size_t position = BucketUses(program, bucket).end;
-    pauses.emplace(position, Merger(&Gradients::shared, bucket.floats, depth, subtrees.size()));
-    pauses.emplace(position, [this, index, floats = bucket.floats, subtrees] {
+    leaving.emplace(std::max(earliest, BucketUses(program, model_.buckets()[index]).end), index);
+  }
+  for (const auto& [position, index] : leaving) {
+    const Range floats = model_.buckets()[index].floats;
+    const bool last = index == leaving.rbegin()->second;
+    pauses.emplace(position, Merger(&Gradients::shared, floats, depth, subtrees.size()));
+    pauses.emplace(position, [this, bucket = index, floats, subtrees, last] {
       for (size_t i = 0; i < subtrees.size(); ++i) {
-        exchange_.PushGradient(index, step_, subtrees[i], Floats(stack_[i].shared, floats));
+        exchange_.PushGradient(bucket, step_, subtrees[i], Floats(stack_[i].shared, floats));
       }
+      FaultPoint(last ? "step" : "push", step_);
     });
   }
 }
@@ -135,14 +168,12 @@ void Replica::CaptureTrainingPass(size_t index, size_t depth, const std::vector<
     pauses.emplace(BucketUses(program, model_.buckets()[bucket]).begin,
                    [this, bucket] { exchange_.AwaitValues(bucket, step_); });
   }
-  AddTransfers(program, blocks, pauses);
+  for (const auto& pause : exchange_.TransferPauses(program, blocks)) pauses.insert(pause);
 
   const auto merge_all = [&](Buffer Gradients::*block, int64_t floats) {
     return Merger(block, {0, floats}, depth, subtrees.size());
   };
-  const auto update = [this, update_blocks = UpdateBlocks(compiled.feed)] {
-    if (own_update_) own_update_->Enqueue(update_blocks);
-  };
+  const auto update = [this, feed = compiled.feed] { EnqueueUpdate(feed); };
   std::vector<std::function<void()>> epilogue;
   if (index + 1 < passes.size()) {
     epilogue = {merge_all(&Gradients::own, own_floats_),
@@ -152,11 +183,22 @@ void Replica::CaptureTrainingPass(size_t index, size_t depth, const std::vector<
     pauses.emplace(program.size(), device_.backend().Capture(update));
   } else {
     AddPushes(program, depth, subtrees, pauses);
-    epilogue = {merge_all(&Gradients::own, own_floats_), update};
+    epilogue = {merge_all(&Gradients::own, own_floats_)};
+    if (enqueue_squares_ && model_.partitioned()) {
+      pauses.emplace(program.size(), [this] { AwaitNorm(); });
+      pauses.emplace(program.size(), device_.backend().Capture(update));
+    } else {
+      epilogue.emplace_back(update);
+    }
   }
   captured_[kTrain].push_back(Capture(device_, program, blocks, pauses, [epilogue] {
     for (const std::function<void()>& enqueue : epilogue) enqueue();
   }));
+}
+
+void Replica::Begin(int64_t step) {
+  for (auto& entry : runners_) entry.second.Reset();
+  if (latch_) latch_->Reset(step);
 }
 
 void Replica::Run(Phase phase, size_t pass, int64_t step) {
@@ -167,11 +209,11 @@ void Replica::Run(Phase phase, size_t pass, int64_t step) {
 std::vector<KernelTime> Replica::Profile() {
   const PhaseRunner::Compiled& compiled = runner(kTrain).compiled(runner(kTrain).passes()[0]);
   std::vector<KernelTime> times = compiled.program->Profile(Bind(compiled, stack_[0]));
-  if (own_update_) {
-    for (const KernelTime& time : own_update_->Profile(UpdateBlocks(compiled.feed))) {
-      times.push_back(time);
-    }
-  }
+  const auto add = [&](const std::vector<KernelTime>& more) {
+    times.insert(times.end(), more.begin(), more.end());
+  };
+  add(latch_.value().Profile());
+  if (own_update_) add(own_update_->Profile(UpdateBlocks(compiled.feed)));
   return times;
 }
 

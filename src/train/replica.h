@@ -4,9 +4,11 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "train/exchange.h"
+#include "train/latch.h"
 #include "train/phase_runner.h"
 #include "train/tree_sum.h"
 
@@ -14,10 +16,16 @@ namespace lionet {
 
 class Replica {
  public:
-  Replica(Station& station, Exchange& exchange);
+  Replica(Station& station, Exchange& exchange, Clipper& clipper);
 
   bool Runs(Phase phase) const { return runners_.contains(phase); }
   PhaseRunner& runner(Phase phase) { return runners_.at(phase); }
+
+  // Forgets the metrics and any divergence. The next step is `step`.
+  void Begin(int64_t step);
+  // The first step whose loss, or gradient of the worker's own parameters, was not finite. Those
+  // parameters are still as they were before it. It waits for the device.
+  std::optional<int64_t> DivergedAt() { return latch_ ? latch_->DroppedAt() : std::nullopt; }
 
   // Runs a pass that has been fed. In training, the first pass waits for each bucket of `step` at
   // its first use; the last sends each bucket's gradient after its last use, and updates the
@@ -38,7 +46,9 @@ class Replica {
 
   Blocks Bind(const PhaseRunner::Compiled& compiled, const Gradients& gradients) const;
   Blocks UpdateBlocks(Buffer feed) const;
-  void AddTransfers(const Program& program, const Blocks& blocks, Pauses& pauses);
+  void CompileUpdate();
+  void EnqueueUpdate(Buffer feed);
+  void AwaitNorm();
   void CaptureEvaluation(Phase phase);
   void CaptureTraining();
   // `depth` is where the pass leaves its gradient, `subtrees` the stack after its merges.
@@ -53,10 +63,14 @@ class Replica {
   const Model& model_;
   Device& device_;
   Exchange& exchange_;
+  Clipper& clipper_;
+  int own_block_;
   Adder adder_;
   int64_t own_floats_;
   Buffer own_version_;
   std::unique_ptr<Program> own_update_;
+  std::function<void(Buffer gradient)> enqueue_squares_;
+  std::optional<Latch> latch_;
   std::vector<Gradients> stack_;
   std::map<Phase, PhaseRunner> runners_;
   std::map<Phase, std::vector<std::function<void()>>> captured_;

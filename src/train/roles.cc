@@ -1,8 +1,8 @@
 #include "train/roles.h"
 
-#include <glog/logging.h>
-
 #include "base/fail.h"
+#include "base/fault_point.h"
+#include "base/logging.h"
 #include "job/site.h"
 #include "train/fit.h"
 #include "train/process.h"
@@ -35,8 +35,10 @@ Model::Options OptionsOf(const wire::Setup& setup, const Job& job, int process) 
 
 }  // namespace
 
-Roles::Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox)
+Roles::Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox,
+             std::function<void()> while_serving)
     : mailbox_(mailbox),
+      while_serving_(std::move(while_serving)),
       outbox_(mailbox),
       job_(SourceOf(setup)),
       model_(job_, OptionsOf(setup, job_, process)),
@@ -45,34 +47,66 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox)
                          {static_cast<Precision>(setup.precision()), job_.proto().deterministic(),
                           setup.threads(), ReadSiteSettings().cache_folder})),
       station_{model_, process, device_, mailbox, outbox_, [this](bool wait) { ServeMail(wait); }},
-      clocks_(station_) {
-  if (model_.IsActive(process)) RequireFit(model_, process, choice_.device);
-  if (const int number = process - model_.topology().ServerProcess(0, 0); number >= 0) {
-    server_.emplace(station_, number);
+      clocks_(station_),
+      clipper_(station_) {
+  if (model_.IsActive(process)) {
+    RequireFit(model_, process, choice_.device, static_cast<Precision>(setup.precision()));
   }
-  if (model_.IsActive(process)) worker_.emplace(station_, clocks_, server_ ? &*server_ : nullptr);
+  if (const int number = process - model_.topology().ServerProcess(0, 0); number >= 0) {
+    server_.emplace(station_, clipper_, number);
+  }
+  if (model_.IsActive(process)) {
+    worker_.emplace(station_, clocks_, clipper_, server_ ? &*server_ : nullptr);
+  }
 }
 
-wire::Ready Roles::Readiness() {
-  wire::Ready ready;
+void Roles::SetUp(const wire::Setup& setup) {
+  for (int process = 0; process < setup.addresses_size(); ++process) {
+    if (process != station_.process) mailbox_.Connect(process, setup.addresses(process));
+  }
+  wire::Header header;
+  wire::Ready& ready = *header.mutable_control()->mutable_ready();
   ready.set_device(Describe(choice_.device));
   for (const std::string& reason : choice_.passed_over) ready.add_passed_over(reason);
-  ready.set_training_records(worker_ ? worker_->training_records() : 0);
+  if (worker_) worker_->DescribeData(ready);
   ready.set_compile_seconds(device_.compile_seconds());
-  return ready;
+  FaultPoint("ready");
+  mailbox_.Send(kDriver, header);
 }
 
-void Roles::Run() {
-  for (;; orders_.pop_front()) {
-    while (orders_.empty()) ServeMail(true);
-    if (orders_.front().kind() == wire::Order::kExit) return;
-    Obey(orders_.front());
+void Roles::Run(const wire::Setup& setup) {
+  SetUp(setup);
+  for (;;) {
+    try {
+      for (;; orders_.pop_front()) {
+        while (orders_.empty()) ServeMail(true);
+        if (orders_.front().kind() == wire::Order::kExit) return FaultPoint("exit");
+        Obey(orders_.front());
+      }
+    } catch (const Halted&) {
+      Halt();
+    }
   }
 }
 
-// The process dies with its driver, and the driver ends the job if any process dies. So no wait
-// here can outlast the job.
+void Roles::Halt() {
+  FaultPoint("halt");
+  device_.backend().Finish();
+  orders_.clear();
+  outbox_.Clear();
+  clocks_.Forget();
+  clipper_.Forget();
+  station_.timed_step = 0;
+  if (worker_) worker_->exchange().Forget();
+  wire::Header header;
+  *header.mutable_committed() = server_ ? server_->Halt() : wire::Committed();
+  mailbox_.Send(kDriver, header);
+}
+
+// The process dies with its driver, and the driver halts the job if any process dies or stalls. So
+// every wait here has the driver's deadline.
 void Roles::ServeMail(bool wait) {
+  if (while_serving_) while_serving_();
   bool served = false;
   while (const std::optional<Letter> letter = mailbox_.Receive({})) {
     Dispatch(*letter);
@@ -81,7 +115,7 @@ void Roles::ServeMail(bool wait) {
   const bool idle = wait && !served;
   outbox_.Flush(idle);
   if (!idle) return;
-  if (const auto letter = mailbox_.Receive(std::chrono::seconds(1))) Dispatch(*letter);
+  if (const auto letter = mailbox_.Receive(std::chrono::milliseconds(500))) Dispatch(*letter);
 }
 
 void Roles::Dispatch(const Letter& letter) {
@@ -104,6 +138,10 @@ void Roles::Dispatch(const Letter& letter) {
     case wire::Header::kClock:
     case wire::Header::kFloor:
       return clocks_.OnLetter(header);
+    case wire::Header::kSquares:
+      return clipper_.OnSquares(header.squares());
+    case wire::Header::kControl:
+      return SetUp(header.control().setup());
     case wire::Header::kState:
       return header.state().holder() == kServers ? server_.value().LoadState(letter)
                                                  : worker_.value().LoadState(letter);
@@ -117,13 +155,20 @@ void Roles::Dispatch(const Letter& letter) {
 // The long orders wait until the one in hand is done. The others act at once, even in mid-step.
 void Roles::Accept(const wire::Order& order) {
   switch (order.kind()) {
-    case wire::Order::kBegin:
+    case wire::Order::kHalt:
+      throw Halted{};
+    case wire::Order::kBegin: {
       if (!order.log_path().empty()) StartProcessLog(order.log_path());
-      LOG(INFO) << "starting at step " << order.step() << " on " << Describe(choice_.device);
-      ++station_.generation;
+      Log(fmt::format("starting at step {} on {}", order.step(), Describe(choice_.device)));
+      FaultPoint("begin", order.step());
       if (worker_) worker_->Begin(order.step());
       if (server_) server_->Begin(order.step());
-      return;
+      wire::Header header;
+      header.mutable_done();
+      return mailbox_.Send(kDriver, header);
+    }
+    case wire::Order::kSaveAt:
+      return server_.value().SaveAt(order.step());
     case wire::Order::kSave:
       if (worker_) worker_->SaveState();
       if (server_) server_->SaveLastState();
@@ -133,8 +178,9 @@ void Roles::Accept(const wire::Order& order) {
       header.mutable_held()->set_step(worker_.value().Hold());
       return mailbox_.Send(kDriver, header);
     }
-    case wire::Order::kStopAt:
-      return worker_.value().StopAt(order.step());
+    case wire::Order::kGoOn:
+      station_.timed_step = std::max(station_.timed_step, order.timed_step());
+      return worker_.value().GoOnUntil(order.step());
     default:
       orders_.push_back(order);
   }
@@ -144,7 +190,12 @@ void Roles::Obey(const wire::Order& order) {
   wire::Header header;
   wire::Done& done = *header.mutable_done();
   if (order.kind() == wire::Order::kTrain) done = worker_.value().Train(order.step());
-  if (order.kind() == wire::Order::kTest) worker_.value().Evaluate(kTest, 0);
+  if (order.kind() == wire::Order::kEvaluate) {
+    worker_.value().Evaluate(static_cast<Phase>(order.phase()), 0);
+  }
+  if (order.kind() == wire::Order::kDiagnose) {
+    if (const auto finding = worker_.value().Diagnose()) *done.mutable_finding() = *finding;
+  }
   if (order.kind() == wire::Order::kProfile) done = worker_.value().Profile();
   mailbox_.Send(kDriver, header);
 }

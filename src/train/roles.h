@@ -17,21 +17,29 @@ namespace lionet {
 class Roles {
  public:
   // Opens the device and the data, and compiles. `turn` is this process's place among those of its
-  // host, by which a kind's devices are dealt.
-  Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox);
+  // host, by which a kind's devices are dealt. `while_serving` is called with each look at the
+  // mail.
+  Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox,
+        std::function<void()> while_serving = {});
 
-  wire::Ready Readiness();
+  // Answers the driver's set-up, and obeys it until it says to exit.
+  void Run(const wire::Setup& setup);
 
-  // Obeys the driver until it says to exit.
-  void Run();
+  // Acts on one letter at once. A long order is only noted.
+  void Dispatch(const Letter& letter);
+
+  // What is thrown, through whatever the process is doing, when the driver opens a generation.
+  struct Halted {};
 
  private:
   void ServeMail(bool wait);
-  void Dispatch(const Letter& letter);
+  void SetUp(const wire::Setup& setup);
+  void Halt();
   void Accept(const wire::Order& order);
   void Obey(const wire::Order& order);
 
   Mailbox& mailbox_;
+  std::function<void()> while_serving_;
   Outbox outbox_;
   Job job_;
   Model model_;
@@ -39,6 +47,7 @@ class Roles {
   Device device_;
   Station station_;
   Clocks clocks_;
+  Clipper clipper_;
   std::optional<Server> server_;
   std::optional<Worker> worker_;
   std::deque<wire::Order> orders_;

@@ -1,10 +1,11 @@
 #include "train/server.h"
 
-#include <glog/logging.h>
-
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "base/fail.h"
+#include "base/fault_point.h"
 #include "train/frames.h"
 
 namespace lionet {
@@ -15,10 +16,11 @@ int64_t Server::Share::step() const {
   return least;
 }
 
-Server::Server(Station& station, int number)
+Server::Server(Station& station, Clipper& clipper, int number)
     : station_(station),
       model_(station.model),
       device_(station.device),
+      clipper_(clipper),
       group_(number / model_.topology().servers_per_group()),
       adder_(device_),
       rate_(device_.Allocate(sizeof(UpdateRule::StepNumbers))) {
@@ -35,28 +37,71 @@ Server::Server(Station& station, int number)
     share.checks = device_.Allocate(CheckBytes(update));
     share.update = std::make_unique<Program>(device_, update);
     adder_.Prepare(bytes);
+    if (clipper.active()) share.enqueue_squares = clipper.CompileSquares(kServers, bucket.floats);
   }
+  clipper.WhenComplete([this](int group) { UpdateClipped(group); });
 }
 
 void Server::LoadState(const Letter& letter) {
-  for (const auto& [bucket, share] : shares_) {
+  holds_state_ = false;
+  for (auto& [bucket, share] : shares_) {
     if (share.floats.first != letter.header.state().first()) continue;
-    LoadIntoVersion(device_, letter, share.versions[0], share.floats);
+    if (letter.header.state().slot() == model_.slots()) {
+      share.outer_momentum = FromFrame(letter.frame, share.floats.size());
+    } else {
+      LoadIntoVersion(device_, letter, share.versions[0], share.floats);
+    }
   }
 }
 
-void Server::Begin(int64_t step) {
+// Groups that do not wait for each other have no common version to go back to: they keep the
+// newest.
+wire::Committed Server::Halt() {
+  wire::Committed committed;
+  committed.set_end(holds_state_ ? std::numeric_limits<int64_t>::max() : 0);
+  for (auto& [bucket, share] : shares_) {
+    for (auto& [group, client] : share.clients) {
+      for (const auto& sum : std::exchange(client.sums, {})) Release(sum.second);
+      if (const std::optional<Sum> whole = std::exchange(client.whole, {})) Release(*whole);
+    }
+    if (!holds_state_) continue;
+    committed.set_end(std::min(committed.end(), share.step() + 1));
+    if (model_.topology().worker_groups > 1) continue;
+    committed.set_first(std::max(committed.first(), share.step() - (share.has_previous ? 1 : 0)));
+  }
+  return committed;
+}
+
+void Server::GoBackTo(int64_t step) {
   const int clients = model_.topology().clients_per_server_group();
   for (auto& [bucket, share] : shares_) {
+    if (holds_state_ && share.has_previous && share.step() > step) {
+      std::swap(share.versions[0], share.versions[1]);
+    }
+    share.has_previous = false;
     share.updates = 0;
     share.saved_step = step;
-    if (model_.topology().server_groups > 1) {
-      share.reconciler.emplace(station_, bucket, group_, share.values());
-    }
     for (int group = group_ * clients; group < (group_ + 1) * clients; ++group) {
       share.clients[group] = {step, 0, 0, {}};
-      Publish(bucket, group, true);
     }
+  }
+  holds_state_ = true;
+}
+
+void Server::Begin(int64_t step) {
+  GoBackTo(step);
+  for (auto& [bucket, share] : shares_) {
+    if (model_.topology().server_groups > 1) {
+      share.reconciler.emplace(station_, bucket, group_, share.values(), share.outer_momentum);
+    }
+    for (const auto& client : share.clients) Publish(bucket, client.first, true);
+  }
+}
+
+void Server::SaveAt(int64_t step) {
+  GoBackTo(step);
+  for (const auto& share : shares_) {
+    if (model_.buckets()[share.first].master == group_) Save(share.first);
   }
 }
 
@@ -68,6 +113,7 @@ void Server::SaveLastState() {
 
 void Server::OnGradient(const Letter& letter) {
   const wire::Gradient& gradient = letter.header.gradient();
+  station_.timed_step = std::max(station_.timed_step, gradient.timed_step());
   const uint64_t bytes = shares_.at(gradient.bucket()).values().size;
   std::vector<Buffer>& spare = pool_[bytes];
   if (spare.empty()) spare.push_back(device_.Allocate(bytes));
@@ -98,7 +144,11 @@ void Server::Release(const Sum& sum) {
 void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
   const int group = model_.topology().GroupOf(worker);
   Client& client = shares_.at(bucket).clients.at(group);
-  CHECK_EQ(step, client.step) << "bucket " << bucket;
+  if (step != client.step || leaves.first < 0 || leaves.size() < 1 ||
+      leaves.end > model_.leaves()) {
+    throw RunFailed("worker {} sent pieces {} to {} of step {}, but bucket {} is at step {}",
+                    worker, leaves.first, leaves.end, step, bucket, client.step);
+  }
   for (auto other = client.sums.begin(); other != client.sums.end();) {
     const bool is_left = leaves.first < other->first.first;
     const Range left = is_left ? leaves : other->first;
@@ -117,19 +167,40 @@ void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
     client.sums.emplace_back(leaves, sum);
     return;
   }
-  Update(bucket, group, sum.buffer);
-  Release(sum);
+  if (!clipper_.active()) return Update(bucket, group, sum);
+  client.whole = sum;
+  const Share& share = shares_.at(bucket);
+  share.enqueue_squares(sum.buffer);
+  clipper_.Share(group, step, kServers, share.floats);
 }
 
-void Server::Update(int bucket, int group, Buffer gradient) {
+void Server::UpdateClipped(int group) {
+  bool has_factor = false;
+  for (auto& [bucket, share] : shares_) {
+    Client& client = share.clients.at(group);
+    has_factor = has_factor || clipper_.TryFactor(group, client.step);
+    if (has_factor && client.whole) Update(bucket, group, std::exchange(client.whole, {}).value());
+  }
+}
+
+void Server::Update(int bucket, int group, Sum gradient) {
   Share& share = shares_.at(bucket);
   Client& client = share.clients.at(group);
+  FaultPoint("update", client.step);
   device_.Write(model_.rule().value().NumbersAt(client.step), rate_);
-  share.update->Enqueue({gradient, rate_, share.versions[0], share.versions[1], share.checks});
-  for (const float check : device_.Read(share.checks)) {
-    if (!std::isfinite(check)) throw Diverged(client.step, "a parameter");
+  share.has_previous = false;
+  share.update->Enqueue({gradient.buffer, rate_, share.versions[0], share.versions[1], share.checks,
+                         clipper_.factor()});
+  const std::vector<float> checks = device_.Read(share.checks);
+  Release(gradient);
+  if (!std::ranges::all_of(checks, [](float check) { return std::isfinite(check); })) {
+    wire::Header header;
+    header.mutable_divergence()->set_step(client.step);
+    header.mutable_divergence()->set_group(group);
+    return station_.mailbox.Send(kDriver, header);
   }
   std::swap(share.versions[0], share.versions[1]);
+  share.has_previous = model_.topology().worker_groups == 1;
   client.staleness = share.updates++ - client.updates_seen;
   ++client.step;
   Act(bucket, group,
@@ -140,9 +211,15 @@ void Server::Update(int bucket, int group, Buffer gradient) {
 void Server::Act(int bucket, int group, Reconciler::Outcome outcome) {
   Share& share = shares_.at(bucket);
   share.updates += outcome.foreign_updates;
-  if (outcome.publish) Publish(bucket, group, false);
+  if (outcome.publish) share.clients.at(group).awaits_values = true;
+  const ClusterProto& cluster = model_.job().proto().cluster();
+  for (auto& [other, client] : share.clients) {
+    const bool too_stale =
+        cluster.has_max_staleness() && client.step - share.step() > cluster.max_staleness();
+    if (!too_stale && std::exchange(client.awaits_values, false)) Publish(bucket, other, false);
+  }
   const bool due = outcome.publish && share.step() > share.saved_step &&
-                   model_.buckets()[bucket].master == group_ && CheckpointDue(model_, share.step());
+                   model_.buckets()[bucket].master == group_ && station_.SaveDue(share.step());
   if (due || outcome.finished) Save(bucket);
 }
 
@@ -152,7 +229,6 @@ void Server::Publish(int bucket, int group, bool exact) {
   client.updates_seen = share.updates;
   wire::Header header;
   wire::Values& values = *header.mutable_values();
-  values.set_generation(station_.generation);
   values.set_step(client.step);
   values.set_bucket(bucket);
   values.set_staleness(client.staleness);
@@ -181,6 +257,10 @@ void Server::Save(int bucket) {
   Share& share = shares_.at(bucket);
   share.saved_step = share.step();
   SendVersion(station_.mailbox, device_, share.versions[0], kServers, share.floats, share.step());
+  if (model_.saved_slots() == model_.slots()) return;
+  wire::Header header;
+  *header.mutable_state() = FloatsAt(kServers, model_.slots(), share.floats.first, share.step());
+  station_.mailbox.Send(kDriver, header, ToFrame(share.outer_momentum));
 }
 
 }  // namespace lionet

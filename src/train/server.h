@@ -14,6 +14,7 @@
 #include <optional>
 #include <vector>
 
+#include "train/clipper.h"
 #include "train/reconciler.h"
 #include "train/station.h"
 #include "train/tree_sum.h"
@@ -26,12 +27,15 @@ class Server {
   using LocalDelivery = std::function<void(const wire::Values&, Buffer values)>;
 
   // `number` counts through all server groups.
-  Server(Station& station, int number);
+  Server(Station& station, Clipper& clipper, int number);
   void DeliverLocally(LocalDelivery delivery) { deliver_locally_ = std::move(delivery); }
 
   void LoadState(const Letter& letter);
-  // Sends the workers the loaded values, as those of `step`.
+  // Sends the workers the values of `step`: those just loaded, or else the committed ones.
   void Begin(int64_t step);
+  // For a new generation: drops the step in flight, and says which steps it can begin from.
+  wire::Committed Halt();
+  void SaveAt(int64_t step);
   // Training is over: the master of each bucket sends it to the driver.
   void SaveLastState();
 
@@ -52,24 +56,31 @@ class Server {
     int64_t updates_seen = 0;                 // In the values that it was last sent.
     int64_t staleness = 0;                    // Of its last gradient.
     std::vector<std::pair<Range, Sum>> sums;  // This step's, by subtree; no two are siblings.
+    std::optional<Sum> whole{};               // This step's, while it waits for the norm.
+    bool awaits_values = false;  // They wait until they are no staler than the job allows.
   };
   struct Share {
     Range floats;
     std::array<Buffer, 2> versions;  // The newest, and the one before.
+    bool has_previous = false;       // Whether that one is whole, and of the step before.
     Buffer checks;
+    std::function<void(Buffer gradient)> enqueue_squares;
     std::unique_ptr<Program> update;
     int64_t updates = 0;
     int64_t saved_step = 0;
     std::map<int, Client> clients;  // By worker group.
     std::optional<Reconciler> reconciler;
+    std::vector<float> outer_momentum;
 
     Buffer values() const { return Floats(versions[0], 0, floats.size()); }
     // The step that all its clients have reached.
     int64_t step() const;
   };
 
+  void GoBackTo(int64_t step);
   void Add(int bucket, int worker, int64_t step, Range leaves, Sum sum);
-  void Update(int bucket, int group, Buffer gradient);
+  void UpdateClipped(int group);
+  void Update(int bucket, int group, Sum gradient);
   void Act(int bucket, int group, Reconciler::Outcome outcome);
   void Publish(int bucket, int group, bool exact);
   void Save(int bucket);
@@ -78,7 +89,9 @@ class Server {
   Station& station_;
   const Model& model_;
   Device& device_;
+  Clipper& clipper_;
   int group_;
+  bool holds_state_ = false;  // False from the first frame of a state until Begin.
   LocalDelivery deliver_locally_;
   Adder adder_;
   Buffer rate_;

@@ -15,10 +15,13 @@ struct Station {
   Device& device;
   Mailbox& mailbox;
   Outbox& outbox;
-  // Handles the letters that have come. If `wait`, it first waits for one.
+  // Handles the letters that have come. If `wait`, it first waits for one. When the driver
+  // halts the job it throws, which unwinds whatever the process was doing.
   std::function<void(bool wait)> serve_mail;
-  // How many times the job has begun from a state. Values of an earlier generation are out of date.
-  int generation = 0;
+  int64_t timed_step = 0;  // That of the driver's latest wish for a timed checkpoint.
+
+  // Whether holders are to send the driver their state of `step`.
+  bool SaveDue(int64_t step) const { return step == timed_step || StateDue(model, step); }
 };
 
 }  // namespace lionet

@@ -1,13 +1,16 @@
 #include "train/worker.h"
 
-#include <glog/logging.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <optional>
 
 #include "base/arithmetic.h"
+#include "base/fault_point.h"
+#include "base/logging.h"
 #include "data/prefetcher.h"
 #include "job/phases.h"
+#include "train/diagnosis.h"
 #include "train/frames.h"
 
 namespace lionet {
@@ -17,14 +20,18 @@ constexpr double kProgressSeconds = 0.2;
 // Few enough for a float to add up a metric of one row with little loss.
 constexpr int64_t kStepsBetweenDrains = 1024;
 
+// The groups take the stream's batches in turn, so each has records and draws of its own.
+BatchPlace TrainingPlace(const Model& model, int worker, int64_t step) {
+  const int64_t number = step * model.topology().worker_groups + model.topology().GroupOf(worker);
+  const int64_t batch = model.BatchSize(kTrain);
+  return {number, {number * batch, (number + 1) * batch}};
+}
+
 // Gives each training pass its feed. A benchmark's data stays on the device, as the peer's does.
 class TrainingFeeder {
  public:
   TrainingFeeder(const Model& model, int worker, PhaseRunner& runner, Range steps)
-      : runner_(runner),
-        batch_(model.BatchSize(kTrain)),
-        groups_(model.topology().worker_groups),
-        group_(model.topology().GroupOf(worker)) {
+      : model_(model), worker_(worker), runner_(runner) {
     const std::vector<Pass>& passes = runner.passes();
     const auto fill = [this, &passes, steps](int64_t item, std::span<std::byte> feed) {
       const int64_t step = steps.first + item / std::ssize(passes);
@@ -44,27 +51,22 @@ class TrainingFeeder {
 
   void Feed(const Pass& pass, int64_t step) {
     if (!ahead_) runner_.batches().FillHeader(pass, Place(step).number, header_);
-    runner_.Feed(pass, ahead_ ? ahead_->Next() : header_, batch_);
+    runner_.Feed(pass, ahead_ ? ahead_->Next() : header_, model_.BatchSize(kTrain));
   }
 
  private:
-  // The groups take the stream's batches in turn, so each has records and draws of its own.
-  BatchPlace Place(int64_t step) const {
-    const int64_t number = step * groups_ + group_;
-    return {number, {number * batch_, (number + 1) * batch_}};
-  }
+  BatchPlace Place(int64_t step) const { return TrainingPlace(model_, worker_, step); }
 
+  const Model& model_;
+  int worker_;
   PhaseRunner& runner_;
-  int64_t batch_;
-  int groups_;
-  int group_;
   std::optional<Prefetcher> ahead_;
   std::vector<std::byte> header_;
 };
 
 }  // namespace
 
-Worker::Worker(Station& station, Clocks& clocks, Server* server)
+Worker::Worker(Station& station, Clocks& clocks, Clipper& clipper, Server* server)
     : station_(station),
       model_(station.model),
       rank_(station.process),
@@ -72,12 +74,24 @@ Worker::Worker(Station& station, Clocks& clocks, Server* server)
       mailbox_(station.mailbox),
       clocks_(clocks),
       exchange_(station, server),
-      replica_(station, exchange_) {}
+      replica_(station, exchange_, clipper) {}
 
 Range Worker::OwnFloats() const { return {0, model_.table().BlockSize(model_.OwnBlock(rank_))}; }
 
-int64_t Worker::training_records() {
-  return model_.Has(kTrain) ? replica_.runner(kTrain).batches().size() : 0;
+void Worker::DescribeData(wire::Ready& ready) {
+  if (model_.Has(kTrain)) ready.set_training_records(replica_.runner(kTrain).batches().size());
+  for (const Phase phase : model_.phases()) {
+    if (!replica_.Runs(phase) || model_.task() == Task::kBench) continue;
+    (*ready.mutable_data_fingerprints())[phase] = replica_.runner(phase).batches().fingerprint();
+  }
+}
+
+void Worker::Begin(int64_t step) {
+  first_step_ = reported_step_ = step_ = step;
+  stop_step_ = std::numeric_limits<int64_t>::max();
+  in_step_ = held_ = false;
+  evaluation_seconds_ = 0;
+  replica_.Begin(step);
 }
 
 void Worker::LoadState(const Letter& letter) {
@@ -106,14 +120,22 @@ wire::Done Worker::Train(int64_t end_step) {
     if (model_.task() == Task::kTrain) RunScheduledEvents();
     for (size_t pass = 0; pass < runner.passes().size(); ++pass) {
       feeder.Feed(runner.passes()[pass], step_);
+      // The servers keep the last step's values only until this one's gradients come. By the time
+      // that the first bucket is here, the device is idle, so looking at it costs nothing.
+      if (pass == 0 && !model_.buckets().empty()) {
+        exchange_.AwaitValues(0, step_);
+        CheckHealth();
+      }
       replica_.Run(kTrain, pass, step_);
       SendRows(kTrain, runner.passes()[pass], {0, batch}, batch);
     }
+    if (model_.buckets().empty()) FaultPoint("step", step_);
     ++step_;
     in_step_ = false;
     if (model_.task() == Task::kTrain) ReportTraining(false);
   }
   exchange_.AwaitAllValues(step_);
+  CheckHealth();
   if (clocks_.binds()) clocks_.Announce(step_);
   if (model_.task() == Task::kTrain && step_ > start) ReportTraining(true);
   device_.backend().Finish();
@@ -129,6 +151,49 @@ void Worker::AwaitTurn() {
   exchange_.AwaitAllValues(step_);
   clocks_.Announce(step_);
   exchange_.WaitUntil([&] { return clocks_.MayBegin(step_); });
+}
+
+void Worker::CheckHealth() {
+  const std::optional<int64_t> step =
+      model_.task() == Task::kTrain ? replica_.DivergedAt() : std::nullopt;
+  if (!step) return;
+  wire::Header header;
+  wire::Divergence& divergence = *header.mutable_divergence();
+  divergence.set_step(*step);
+  divergence.set_group(model_.topology().GroupOf(rank_));
+  if (model_.buckets().empty() && !model_.partitioned()) {
+    step_ = *step;
+    divergence.set_diagnosed(true);
+    if (const auto finding = Diagnose()) *divergence.mutable_finding() = *finding;
+  }
+  mailbox_.Send(kDriver, header);
+  for (;;) station_.serve_mail(true);
+}
+
+std::optional<wire::Finding> Worker::Diagnose() {
+  exchange_.AwaitAllValues(step_);
+  std::vector<Pass> passes;
+  for (const int worker : model_.all_reduces() ? model_.ActiveWorkers() : std::vector{rank_}) {
+    for (const Pass& pass : model_.Passes(kTrain, worker)) passes.push_back(pass);
+  }
+  try {
+    return lionet::Diagnose(device_, exchange_, replica_.own_version(),
+                            replica_.runner(kTrain).batches(), passes,
+                            TrainingPlace(model_, rank_, step_));
+  } catch (const Error& error) {  // Such as a device with no room for a second program.
+    Log(fmt::format("cannot replay step {}: {}", step_, error.what()));
+    return std::nullopt;
+  }
+}
+
+void Worker::ShowLife() {
+  if (model_.topology().RankInGroup(rank_) > 0 || since_progress_.seconds() < kProgressSeconds) {
+    return;
+  }
+  wire::Header header;
+  header.set_busy(true);
+  mailbox_.Send(kDriver, header);
+  since_progress_ = {};
 }
 
 void Worker::SendRows(Phase phase, const Pass& pass, Range batch, int64_t total) {
@@ -158,11 +223,15 @@ void Worker::SendRows(Phase phase, const Pass& pass, Range batch, int64_t total)
 void Worker::RunScheduledEvents() {
   const JobProto& job = model_.job().proto();
   const auto evaluate_if_due = [&](Phase phase, int64_t frequency, int64_t after) {
-    if (Fires(step_, frequency, after)) Evaluate(phase, (step_ - after) / frequency);
+    if (!Fires(step_, frequency, after)) return;
+    CheckHealth();
+    Evaluate(phase, (step_ - after) / frequency);
   };
   evaluate_if_due(kVal, job.validate_freq(), job.validate_after());
   evaluate_if_due(kTest, job.test_freq(), job.test_after());
-  if (step_ > first_step_ && CheckpointDue(model_, step_)) SaveState();
+  if (step_ == first_step_ || !station_.SaveDue(step_)) return;
+  CheckHealth();
+  SaveState();
 }
 
 // After a step, or, if `last`, for the steps that no report has covered.
@@ -172,6 +241,7 @@ void Worker::ReportTraining(bool last) {
   const int64_t step = step_ - 1;
   wire::Header header;
   const auto send = [&](wire::Report& report) {
+    CheckHealth();
     report.MergeFrom(runner.Sums(step));
     report.set_steps(step_ - reported_step_);
     report.set_seconds(since_report_.seconds() - evaluation_seconds_);
@@ -181,7 +251,7 @@ void Worker::ReportTraining(bool last) {
   if (Fires(step, job.disp_freq(), job.disp_after()) != last) {
     *header.mutable_report()->mutable_traffic() = exchange_.TakeTraffic();
     send(*header.mutable_report());
-    LOG(INFO) << "trained step " << step;
+    Log(fmt::format("trained step {}", step));
     runner.Reset();
     reported_step_ = step_;
     since_report_ = {};
@@ -190,7 +260,10 @@ void Worker::ReportTraining(bool last) {
   }
   if (last) return;
   if (rank_ == 0 && since_progress_.seconds() > kProgressSeconds) send(*header.mutable_progress());
-  if (step_ % kStepsBetweenDrains == 0) runner.Drain();
+  if (rank_ > 0) ShowLife();
+  if (step_ % kStepsBetweenDrains != 0) return;
+  CheckHealth();
+  runner.Drain();
 }
 
 void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
@@ -223,6 +296,8 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
     SendRows(phase, pass, {done.first - positions.first, done.end - positions.first},
              positions.size());
     if ((item + 1) % kStepsBetweenDrains == 0) runner.Drain();
+    FaultPoint("evaluate", step_);
+    ShowLife();
     station_.serve_mail(false);  // Other groups go on, and may need this process's server.
   }
   wire::Header header;
@@ -250,7 +325,7 @@ int64_t Worker::Hold() {
   return step_ + (in_step_ ? 1 : 0);
 }
 
-void Worker::StopAt(int64_t step) {
+void Worker::GoOnUntil(int64_t step) {
   held_ = false;
   stop_step_ = step;
 }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 
 #include "base/stopwatch.h"
 #include "train/clocks.h"
@@ -14,27 +15,34 @@ namespace lionet {
 class Worker {
  public:
   // `server` is the one in this process, if any.
-  Worker(Station& station, Clocks& clocks, Server* server);
+  Worker(Station& station, Clocks& clocks, Clipper& clipper, Server* server);
 
   Exchange& exchange() { return exchange_; }
-  int64_t training_records();
+  // Adds what the driver compares between hosts.
+  void DescribeData(wire::Ready& ready);
 
   void LoadState(const Letter& letter);
-  void Begin(int64_t step) { first_step_ = reported_step_ = step_ = step; }
+  void Begin(int64_t step);
   void SaveState();
 
   wire::Done Train(int64_t end_step);
   // `earlier_passes` is how many evaluations of `test_steps` batches the reader has made before.
   void Evaluate(Phase phase, int64_t earlier_passes);
   wire::Done Profile();
+  // Of the step that it has begun at.
+  std::optional<wire::Finding> Diagnose();
 
-  // To stop a job, the driver holds every worker, then names the latest step that one answered.
+  // To stop a job or time a checkpoint, the driver holds every worker, and then names a step that
+  // none has passed.
   int64_t Hold();
-  void StopAt(int64_t step);
+  void GoOnUntil(int64_t step);
 
  private:
   Range OwnFloats() const;
   void AwaitTurn();
+  // Does not return if a step has diverged.
+  void CheckHealth();
+  void ShowLife();
   void RunScheduledEvents();
   // Sends the driver the output layers' rows of a pass that has just run. `batch` is where its real
   // rows lie among the `total` of this step or evaluation.

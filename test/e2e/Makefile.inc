@@ -1,7 +1,11 @@
-dist_noinst_DATA += test/e2e/harness.py test/e2e/plugin_parts.cc test/e2e/sample_data.py
+dist_noinst_DATA += test/e2e/disturbed.py test/e2e/harness.py test/e2e/plugin_parts.cc test/e2e/sample_data.py
 TESTS += \
   test/e2e/bad_input_test.py \
+  test/e2e/checkpoints_test.py \
   test/e2e/convert_test.py \
+  test/e2e/divergence_test.py \
+  test/e2e/drill_test.py \
+  test/e2e/elastic_test.py \
   test/e2e/examples_test.py \
   test/e2e/families_test.py \
   test/e2e/golden_test.py \
@@ -9,6 +13,7 @@ TESTS += \
   test/e2e/outputs_test.py \
   test/e2e/plugin_test.py \
   test/e2e/processes_test.py \
+  test/e2e/recovery_test.py \
   test/e2e/singa_jobs_test.py \
   test/e2e/topologies_test.py \
   test/e2e/training_test.py

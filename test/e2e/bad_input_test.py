@@ -71,14 +71,5 @@ class BadArguments(JobTest):
         self.refuse(["train", "job.conf"], "does not fit", "No batch size")
 
 
-class Divergence(JobTest):
-    def test_it_stops_the_job_and_reaches_no_checkpoint(self):
-        wild = "updater { type: kSGD weight_decay: 1 learning_rate { base_lr: 1e20 } } disp_freq: 0"
-        for workers in (1, 2):
-            self.refuse(["train", "job.conf", "--workers", workers, "--set", wild], "diverged",
-                        status=1)
-            self.assertEqual(self.checkpoint_steps("stripes"), [])
-
-
 if __name__ == "__main__":
     unittest.main()

@@ -4,6 +4,7 @@ import array
 import json
 import os
 import random
+import signal
 import struct
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 LIONET = os.environ["LIONET"]
 SOURCE_DIR = Path(os.environ.get("SOURCE_DIR", Path(__file__).resolve().parents[2]))
 SHARED_DIR = Path(os.environ.get("SHARED_DIR", SOURCE_DIR.parent / "shared"))
+DEVICE = os.environ.get("TEST_DEVICE", "cpu")  # For jobs that name none.
 PATIENCE = 300  # Seconds before a hang is called one.
 
 
@@ -108,7 +110,7 @@ class JobTest(unittest.TestCase):
         write_stripes(self.folder, "train", 101)
         write_stripes(self.folder, "test", 37)
         self.job = self.folder / "job.conf"
-        self.job.write_text(STRIPES_JOB)
+        self.job.write_text(STRIPES_JOB + "deterministic: true\n" * (DEVICE != "cpu"))
 
     def edit_job(self, old, new):
         text = self.job.read_text()
@@ -117,12 +119,15 @@ class JobTest(unittest.TestCase):
 
     @staticmethod
     def with_defaults(arguments):
-        defaults = {"--device": "cpu", "--threads": "1"}
+        defaults = {"--device": DEVICE, "--threads": "1"}
         added = [word for pair in defaults.items() if pair[0] not in arguments for word in pair]
         return [*map(str, arguments), *added]
 
     def succeed(self, *arguments, env=None):
-        run = lionet(*self.with_defaults(arguments), cwd=self.folder, env=env)
+        return self.run_as_given(*self.with_defaults(arguments), env=env)
+
+    def run_as_given(self, *arguments, env=None):
+        run = lionet(*arguments, cwd=self.folder, env=env)
         self.assertEqual(run.returncode, 0, run.stderr)
         return run
 
@@ -160,12 +165,13 @@ class JobTest(unittest.TestCase):
             self.assertLess(time.monotonic(), deadline, "waited in vain")
             time.sleep(0.02)
 
-    def start_endless(self, workspace, *options):
+    def start_endless(self, workspace, *options, hangup=signal.SIG_DFL):
         """Starts a job that will not end by itself. Returns it, in training, and its processes."""
         arguments = ["train", "job.conf", "--workspace", workspace, "--steps", 10**9, "--set",
                      "disp_freq: 1000000", *options]
         driver = subprocess.Popen([LIONET, *self.with_defaults(arguments)], cwd=self.folder,
-                                  text=True, stderr=subprocess.PIPE, start_new_session=True)
+                                  text=True, stderr=subprocess.PIPE, start_new_session=True,
+                                  preexec_fn=lambda: signal.signal(signal.SIGHUP, hangup))
         self.addCleanup(driver.communicate)
         self.addCleanup(driver.kill)
         metrics = self.folder / workspace / "metrics.jsonl"

@@ -65,7 +65,10 @@ class Topologies(JobTest):
                               "learning_rate { base_lr: 0.025 } }")
         apart = self.train("apart", *SGD, *cluster(
             "nworker_groups: 2 local_sgd { steps: 1 outer_rate: 0.5 outer_momentum: 0.6 }"))
-        self.assertLess(largest_difference(together, apart), 1e-5)
+        # The one keeps its momentum in units of the step, the other in those of the change.
+        for name in [name for name in apart if name.endswith("/outer_momentum")]:
+            apart[name.replace("outer_momentum", "descent")] = [-0.5 * m for m in apart.pop(name)]
+        self.assertLess(largest_difference(apart, together), 1e-5)
 
     def test_staleness_is_reported_and_bounded(self):
         # While the first group tests, the others are free to run ahead.

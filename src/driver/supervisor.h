@@ -1,0 +1,91 @@
+// Follows a job from its start to its last test, through any failures, and writes the workspace.
+//
+// Recovery is one mechanism. The supervisor halts the job, which opens a new generation, and has
+// all processes begin again from the newest whole state: the servers' own if all of them are alive,
+// else the last that the driver gathered. Starting, resuming, replacing a process and changing the
+// number of workers all take that way.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "driver/checkpointer.h"
+#include "driver/cluster.h"
+#include "driver/job_list.h"
+#include "driver/output_files.h"
+#include "driver/reports.h"
+#include "driver/restarts.h"
+
+namespace lionet {
+
+// One pass of the workers over the validation or the test data.
+MetricsLine Evaluate(Phase phase, const Model& model, Cluster& cluster, OutputFiles& outputs);
+
+class Supervisor {
+ public:
+  Supervisor(std::shared_ptr<const Model> model, const RunOptions& options, Workspace& workspace,
+             std::optional<int> saved_threads);
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor() { ClearProgress(); }
+
+  // Returns when every process is ready. The model may have another topology by then.
+  void Assemble();
+  const Model& model() const { return *model_; }
+  const Cluster& cluster() const { return cluster_; }
+
+  TrainResult Train(JobState first, RunFacts facts, bool resumed);
+
+ private:
+  // Counts the failure, and throws if it is one too many.
+  void Forgive(const Disruption& disruption);
+  void Deal();
+  [[noreturn]] void Diagnose(const Divergence& divergence);
+
+  TrainResult Attempt();
+  // Returns the step at which all have begun, or nothing if a signal has come.
+  std::optional<int64_t> OpenGeneration();
+  std::optional<int64_t> ServersStep();
+  // Until the last step, or an earlier one if a signal comes or hosts change. Gathers its state.
+  void TrainFrom(int64_t step);
+  void Steer();
+  TrainResult Conclude();
+
+  void Attend();
+  void OnState(JobState state);
+  void Record(const MetricsLine& line);
+  void ListProcesses();
+  // The workers that the driver holds and waits for.
+  std::vector<int> Leaders() const;
+  int64_t last_step() const;
+
+  std::shared_ptr<const Model> model_;
+  Workspace& workspace_;
+  OutputFiles outputs_;
+  Cluster cluster_;
+  JobListing listing_;
+  Restarts restarts_;
+  std::optional<Checkpointer> checkpointer_;
+  int64_t first_step_ = 0;
+  int64_t known_step_ = 0;  // The latest that the job is known to have reached.
+  bool begun_ = false;
+  std::optional<Stopwatch> since_failure_;
+  Stopwatch since_progress_;
+  Stopwatch since_start_;
+  bool concluding_ = false;
+  bool disk_warned_ = false;
+
+  // What lasts for one generation.
+  struct Generation {
+    Reports reports;
+    StateCollector collector;
+    int64_t end_step = 0;
+    int64_t timed_step = 0;  // Of the timed checkpoint that is on its way, if that is not yet here.
+    size_t done = 0;
+    bool stopping = false;
+    std::optional<std::vector<int64_t>> held{};  // The answers so far, while the workers are held.
+  };
+  std::optional<Generation> now_;
+};
+
+}  // namespace lionet
