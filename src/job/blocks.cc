@@ -67,8 +67,13 @@ class Expander {
 
   Expansion Run() {
     bool plain = true;
+    int layers = 0;
     for (size_t at = 0; at + 1 < tokens_.size(); ++at) {
       plain = plain && Keyword(at).empty() && tokens_[at].kind != Lexeme::kReference;
+      // Each costs protobuf's parser a kilobyte, so they are counted before it runs.
+      if (tokens_[at].text == "layer" && ++layers > kMaxLayers) {
+        Refuse(tokens_[at], kNoUse, "the net is past the limit of {} layers", kMaxLayers);
+      }
       if (Keyword(at) == "block") at = Define(at) - 1;
     }
     if (plain) return {text_, {}, {}};
@@ -468,6 +473,11 @@ std::string Expansion::Where(const TextName& file, int line) const {
     last = uses[use].line;
   }
   if (callers.empty()) return file.At(origin.line);
+  constexpr size_t kShown = 4;
+  if (callers.size() > kShown) {
+    callers[kShown - 2] += ", ...";
+    callers.erase(callers.begin() + kShown - 1, callers.end() - 1);
+  }
   return fmt::format("{} (used at line {})", file.At(origin.line), Join(callers, ", from line "));
 }
 

@@ -29,6 +29,9 @@ struct LayerOutput {
   std::vector<LayerOutput> handed_out;  // By consumer.
 };
 
+// The numbers of an input's "mean_file" and "std_file".
+using Statistics = std::map<std::string, std::vector<float>>;
+
 // What the calls of one net share.
 struct NetUnderConstruction {
   const Job& job;
@@ -38,6 +41,7 @@ struct NetUnderConstruction {
   Wiring wiring;
   std::map<std::string, std::vector<LayerOutput>> outputs;  // By layer, then piece.
   std::map<std::string, std::string> metric_owners;         // The first layer to report each.
+  Statistics statistics{};                                  // Of the layer that is being built.
 };
 
 class LayerCall final : public LayerContext {

@@ -156,9 +156,12 @@ Value LayerCall::Records(const Shape& shape) {
 }
 
 Value LayerCall::RecordStatistic(const std::string& field, const Shape& shape) {
-  const StatisticReader& read = building_.plan.read_statistic;
-  return Constant(graph(), shape,
-                  read ? read(conf_, field) : std::vector<float>(ElementCount(shape), 1));
+  if (!building_.plan.read_statistic) {
+    return Constant(graph(), shape, std::vector<float>(ElementCount(shape), 1));
+  }
+  const auto found = building_.statistics.find(field);
+  if (found == building_.statistics.end()) throw BadInput("its `store_conf` needs a `{}`", field);
+  return Constant(graph(), shape, found->second);
 }
 
 Value LayerCall::FeedIndices(int input, const StepMap& columns, std::optional<int64_t> classes) {

@@ -51,6 +51,18 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
   building.outputs[conf.name()] = std::move(outputs);
 }
 
+// Before the layer runs, as a reader's errors name their own place.
+Statistics ReadStatistics(const NetPlan& plan, const LayerProto& conf) {
+  Statistics statistics;
+  if (!plan.read_statistic || !IsStoreInput(conf)) return statistics;
+  const auto read = [&](const char* field) {
+    statistics[field] = plan.read_statistic(conf, field);
+  };
+  if (conf.store_conf().has_mean_file()) read("mean_file");
+  if (conf.store_conf().has_std_file()) read("std_file");
+  return statistics;
+}
+
 void CheckAlgorithm(const Job& job) {
   const AlgProto& algorithm = job.proto().train_one_batch();
   if (algorithm.has_user_alg() || (algorithm.has_alg() && algorithm.alg() == kUserAlg)) {
@@ -90,13 +102,12 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
   NetUnderConstruction building{job, plan, net, {job, net.graph, table}, {job, plan.phase}, {}, {}};
   for (const LayerProto* conf : building.wiring.layers()) {
     const auto& layer = Lookup<Layer>(job, *conf, "layer");
+    building.statistics = ReadStatistics(plan, *conf);
     try {
       BuildLayer(building, *conf, layer);
     } catch (const Error& error) {
-      const std::string label = fmt::format("layer '{}':", conf->name());
-      // A reader's error already says where it is.
-      if (std::string_view(error.what()).find(label) != std::string_view::npos) throw;
-      throw Error(error.kind(), fmt::format("{}: {} {}", job.Where(*conf), label, error.what()));
+      throw Error(error.kind(),
+                  fmt::format("{}: layer '{}': {}", job.Where(*conf), conf->name(), error.what()));
     }
   }
   if (plan.trains()) {

@@ -1,5 +1,5 @@
 // x [N, C, H, W] -> y [N, C, height, width]. With `scale`, it also takes 1 or 3 spatial axes.
-#include <cmath>
+#include <algorithm>
 
 #include "base/fail.h"
 #include "lionet/layer.h"
@@ -7,9 +7,6 @@
 
 namespace lionet {
 namespace {
-
-// The weights along each axis are a table, which is made as the net is built.
-constexpr int64_t kMaxSize = 1 << 20;
 
 ResizeMode ModeOf(const ResizeProto& conf) {
   if (conf.method() == ResizeProto::BILINEAR) {
@@ -28,15 +25,9 @@ Tensor ResizeImages(LayerContext& layer) {
   const Tensor x = conf.has_scale() ? AsAnyImage(source) : AsImage(source, 2);
   Shape sizes;
   for (int axis = 1; axis + 1 < x.value.rank(); ++axis) {
-    const auto from = static_cast<float>(x.value.size(axis));
-    const int32_t given = axis == 1 ? conf.height() : conf.width();
-    const float to = conf.has_scale() ? std::floor(from * conf.scale()) : static_cast<float>(given);
-    if (to < 1 || std::max(from, to) > kMaxSize) {
-      throw BadInput(
-          "it would resize an axis from {} to {}, but sizes are from 1 to the limit of {}", from,
-          to, kMaxSize);
-    }
-    sizes.push_back(static_cast<int64_t>(to));
+    const float scaled = static_cast<float>(x.value.size(axis)) * conf.scale();
+    const int64_t given = axis == 1 ? conf.height() : conf.width();
+    sizes.push_back(conf.has_scale() ? static_cast<int64_t>(std::min(scaled, 0x1p40F)) : given);
   }
   return x.With(Resize(x.value, sizes, ModeOf(conf)));
 }
