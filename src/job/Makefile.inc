@@ -35,4 +35,4 @@ liblionet_la_SOURCES += \
   src/job/text_format.h \
   src/job/validate.h
 
-test_lionet_test_SOURCES += test/job/job_test.cc
+test_lionet_test_SOURCES += test/job/blocks_test.cc test/job/job_test.cc

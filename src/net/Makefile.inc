@@ -53,15 +53,19 @@ liblionet_la_SOURCES += \
   src/net/update_graph.h \
   src/net/wiring.h
 
+TESTS += test/e2e/job_limits_test.py test/e2e/todays_nets_test.py
+
 test_lionet_test_SOURCES += \
   test/net/gradient_check.cc \
   test/net/gradient_test.cc \
   test/net/layer_test.cc \
   test/net/net_runner.cc \
+  test/net/parameters_test.cc \
   test/net/probe.cc \
   test/net/rbm_test.cc \
   test/net/recurrent_test.cc \
   test/net/routing_test.cc \
+  test/net/tensor_layers_test.cc \
   test/net/update_test.cc \
   test/net/gradient_check.h \
   test/net/net_runner.h \

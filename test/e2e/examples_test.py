@@ -11,6 +11,7 @@ from sample_data import write_inputs
 
 EXAMPLES = SOURCE_DIR / "examples"
 STEPS = 2
+SMALLER = {"width": 24, "depth": 2, "context": 16}
 DEVICES = ["cpu", *filter(has_device, ["opencl", "cuda"])]
 
 
@@ -35,7 +36,7 @@ def least_squares(rows, targets):
 class Examples(JobTest):
     def test_every_file_is_installed_and_every_folder_has_a_readme(self):
         listed = set(re.findall(r"examples/\S+", (EXAMPLES / "Makefile.inc").read_text()))
-        patterns = ["*.conf", "*.csv", "*.proto", "*.cc", "Makefile", "README.md"]
+        patterns = ["*.conf", "*.csv", "*.proto", "*.cc", "*.py", "Makefile", "README.md"]
         present = {str(file.relative_to(SOURCE_DIR)) for pattern in patterns
                    for file in EXAMPLES.glob(f"*/{pattern}") if not file.name.endswith(".pb.cc")}
         self.assertEqual(listed, present)
@@ -46,24 +47,29 @@ class Examples(JobTest):
         # Absolute paths become relative, and a job starts from its forerunners' few steps.
         text = re.sub(r'(path: *")/', r"\1", job.read_text())
         text = re.sub(r"/step\d+", f"/step{STEPS}", text)
+        # Small enough for a test, and without the published weights.
+        text = text.replace("[3, 224, 224]", "[3, 32, 32]").replace("resize: 236", "resize: 36")
+        text = text.replace('checkpoint_path: "model.safetensors"', "")
+        smaller = [f"--set=let {name}: {value}" for name, value in SMALLER.items()
+                   if f"\nlet {name}:" in text]
         self.job.write_text(text)
         if "path:" not in text:
-            run = self.succeed("bench", "job.conf", "--batch", 2, "--seconds", 0.05)
+            run = self.succeed("bench", "job.conf", "--batch", 2, "--seconds", 0.05, *smaller)
             self.assertGreater(json.loads(run.stdout.splitlines()[-1])["ms_per_step"], 0)
             return
         for table in job.parent.glob("*.csv"):
             shutil.copy(table, self.folder)
         write_inputs(text, self.folder)
         self.job.write_text(re.sub(r"batchsize: \d+", "batchsize: 4", text))
-        self.succeed("train", "job.conf", "--steps", STEPS, "--set", "disp_freq: 1")
+        self.succeed("train", "job.conf", "--steps", STEPS, "--set", "disp_freq: 1", *smaller)
         workspace = re.search(r'^name: "(.*)"', text, re.M)[1]
         self.assertEqual(self.checkpoint_steps(workspace)[-1], STEPS)
         self.assertTrue(0 < self.metrics(workspace, "train")[-1]["loss"] < math.inf)
 
     def test_every_job_runs_a_few_steps(self):
-        # plugin_test.py builds the plug-in, and runs its job.
+        # plugin_test.py builds the plug-in, and runs its job; own_data_test.py runs the table's.
         for folder in sorted({job.parent for job in EXAMPLES.glob("*/*.conf")}
-                             - {EXAMPLES / "plugin"}):
+                             - {EXAMPLES / "plugin", EXAMPLES / "table"}):
             self.doCleanups()  # A fresh folder for each family.
             self.setUp()
             jobs = sorted(folder.glob("*.conf"),

@@ -6,6 +6,7 @@ import random
 import re
 import string
 import struct
+import zlib
 
 from harness import write_idx
 
@@ -45,6 +46,22 @@ def write_store(settings, missing):
         write_kvfile(path, [delimited(0x22, array.array("f", [127.5] * size).tobytes())])
 
 
+def write_photos(folder):
+    """PNG files of noise, in three classes."""
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    draw = random.Random(0)
+    for index in range(2 * RECORDS):
+        width, height = 40 + index, 40
+        rows = b"".join(b"\0" + draw.randbytes(3 * width) for _ in range(height))
+        path = folder / f"class{index % 3}/{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"\x89PNG\r\n\x1a\n"
+                         + chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+                         + chunk(b"IDAT" + zlib.compress(rows)) + chunk(b"IEND"))
+
+
 def write_text(missing):
     if path := missing.get("path"):
         path.write_text("".join(random.Random(0).choices(LETTERS, k=20000)))
@@ -55,6 +72,8 @@ def write_text(missing):
 def write_inputs(job_text, folder):
     """Writes each input file that is not yet there. An absolute path, too, lies under `folder`."""
     text = re.sub("#.*", "", job_text)
+    for name in re.findall(r'let photos: "(.*?)"', text):
+        write_photos(folder / name)
     for block, settings in re.findall(r"(store_conf|char_rnn_conf)\s*:?\s*{(.*?)}", text, re.S):
         paths = {field: folder / name.lstrip("/")
                  for field, name in re.findall(r'(\w*path|mean_file)\s*:\s*"(.*?)"', settings)}

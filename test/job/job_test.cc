@@ -279,10 +279,10 @@ TEST(JobValidationTest, RefusesValuesOutOfRange) {
 }
 
 TEST(JobValidationTest, EnforcesRequiredSettings) {
-  EXPECT_BAD_INPUT(Edited("num_output: 3", ""), "a.conf:14:", "innerproduct_conf { num_output");
+  EXPECT_BAD_INPUT(Edited("kInnerProduct", "kConvolution"),
+                   "a.conf:10:", "convolution_conf { num_filters");
   EXPECT_BAD_INPUT(Edited("batchsize: 5", ""), "a.conf:9:", "store_conf { batchsize");
   EXPECT_BAD_INPUT(Edited("type: kInnerProduct", ""), "a.conf:10:", "needs a type");
-  EXPECT_BAD_INPUT(Edited("name: \"loss\"", ""), "a.conf:17:", "needs a name");
   EXPECT_BAD_INPUT(Edited("kFixed", "kStep"), "a.conf:4:", "step_conf { change_freq");
   EXPECT_BAD_INPUT(Edited("kFixed", "kStep step_conf { change_freq: 0 }"), "at least 1");
   EXPECT_BAD_INPUT(Edited("kFixed", "kFixedStep fixedstep_conf { step: [0, 5] step_lr: 1 }"),

@@ -61,12 +61,14 @@ std::string WithLoss(const std::string& loss) {
 }
 
 void AddActivations(std::vector<Case>& cases) {
-  for (const std::string type : {"kReLU", "kSigmoid", "kTanh", "kSTanh"}) {
+  for (const std::string type :
+       {"kReLU", "kSigmoid", "kTanh", "kSTanh", "kGELU", "kSiLU", "kLeakyReLU"}) {
     cases.push_back({type, OnFeatures("type: " + type)});
   }
+  cases.push_back({"gelu_tanh", OnFeatures("type: kGELU gelu_conf { tanh: true }")});
   cases.push_back({"leaky", OnFeatures("type: kReLU relu_conf { negative_slope: 0.2 }")});
   for (const std::string type : {"kActivation", "kCudnnActivation"}) {
-    for (const std::string function : {"RELU", "SIGMOID", "TANH", "STANH"}) {
+    for (const std::string function : {"RELU", "SIGMOID", "TANH", "STANH", "GELU", "SILU"}) {
       cases.push_back(
           {fmt::format("{}_{}", type, function),
            OnFeatures(fmt::format("type: {} activation_conf {{ type: {} }}", type, function))});
@@ -188,6 +190,115 @@ void AddConnections(std::vector<Case>& cases) {
   }
 }
 
+// Behind a trained layer that gives samples of `shape`; `layers` end in "it".
+std::string OnShape(const std::string& shape, int size, const std::string& layers) {
+  return Classified(
+      Data("2") + Product("before", "data", size) +
+          Block("x", "before", "type: kReshape reshape_conf { shape: " + shape + "}") + layers,
+      "it");
+}
+
+void AddImageLayers(std::vector<Case>& cases) {
+  const std::pair<const char*, const char*> planes[] = {
+      {"unbiased_filters", "kConvolution convolution_conf { num_filters: 2 bias_term: false }"},
+      {"kTransposedConvolution",
+       "kTransposedConvolution convolution_conf { num_filters: 1 kernel: 2 }"},
+      {"strided_grouped_transposed",
+       "kTransposedConvolution convolution_conf { num_filters: 2 groups: 2 stride: 2 pad: 3 "
+       "output_pad: 1 }"},
+      {"kMaxPool", "kMaxPool pooling_conf { kernel: 2 round_up: true }"},
+      {"kAvgPool", "kAvgPool pooling_conf { kernel: 2 round_up: true }"},
+      {"global_maximum", "kMaxPool pooling_conf { global: true }"},
+      {"global_mean", "kAvgPool pooling_conf { global: true }"},
+      {"nearest", "kResize resize_conf { method: NEAREST height: 3 width: 5 }"},
+      {"bilinear", "kResize resize_conf { height: 3 width: 6 }"},
+      {"aligned", "kResize resize_conf { height: 2 width: 3 align_corners: true }"},
+      {"area", "kResize resize_conf { method: AREA scale: 0.6 }"},
+      {"channel_norm", "kLayerNorm layernorm_conf { axis: 1 epsilon: 0.1 }"},
+      {"softmax_of_rows", "kSoftmax softmax_conf { axis: 2 }"},
+      {"erased", "kImagePreprocess rgbimage_conf { erase_ratio: 1 }"},
+      {"frozen_norm", "kBatchNorm frozen: true"},
+  };
+  for (const auto& [name, settings] : planes) {
+    cases.push_back({name, OnImages(std::string("type: ") + settings)});
+  }
+  for (const int axes : {1, 3}) {
+    const std::string filters =
+        fmt::format("convolution_conf {{ num_filters: 2 kernel: 2 dimensions: {} }}", axes);
+    const auto add = [&](const char* name, const std::string& layers) {
+      cases.push_back({fmt::format("{}_{}d", name, axes),
+                       OnShape(axes == 1 ? "[2, 9]" : "[1, 2, 3, 3]", 18, layers)});
+    };
+    add("convolution", Block("conv", "x", "type: kConvolution " + filters) +
+                           Block("it", "conv", "type: kBatchNorm bm_conf { epsilon: 0.1 }"));
+    add("transposed", Block("up", "x", "type: kTransposedConvolution " + filters) +
+                          Block("it", "up", "type: kAvgPool pooling_conf { kernel: 2 }"));
+    add("pooling",
+        Block("it", "x",
+              fmt::format("type: kMaxPool pooling_conf {{ kernel: 2 dimensions: {} }}", axes)));
+  }
+}
+
+void AddJoins(std::vector<Case>& cases) {
+  const std::string gate = Product("fc", "before", 4) + Block("gate", "fc", "type: kSigmoid");
+  for (const std::string operation : {"SUM", "SUB", "PROD", "DIV", "MAX", "MIN"}) {
+    const std::string join =
+        "srclayers: 'gate' type: kEltwise eltwise_conf { coeff: [0.5, 2] operation: " + operation +
+        "}";
+    cases.push_back({"join_" + operation, OnShape("[4, 2, 1]", 8, gate + Block("it", "x", join))});
+  }
+  cases.push_back({"residual", OnImages("type: kAdd srclayers: 'before'")});
+  const std::pair<const char*, const char*> layers[] = {
+      {"kMatMul", "kMatMul srclayers: 'x' matmul_conf { transpose_b: true scale: 0.5 }"},
+      {"product_of_columns", "kMatMul srclayers: 'x' matmul_conf { transpose_a: true }"},
+      {"kTranspose", "kTranspose transpose_conf { order: [3, 1, 2] }"},
+      {"kStack", "kStack srclayers: 'x' stack_conf { axis: -2 }"},
+      {"kGather", "kGather gather_conf { axis: 3 index: [2, 0, 2] }"},
+      {"gather_a_run", "kGather gather_conf { axis: -1 index: [1, 2] }"},
+      {"last_axis", "kInnerProduct innerproduct_conf { num_output: 2 last_axis: true }"},
+      {"kLayerNorm", "kLayerNorm layernorm_conf { epsilon: 0.1 }"},
+      {"unshifted_norm", "kLayerNorm layernorm_conf { axis: 2 epsilon: 0.1 bias_term: false }"},
+  };
+  for (const auto& [name, settings] : layers) {
+    cases.push_back(
+        {name, OnShape("[2, 2, 3]", 12, Block("it", "x", std::string("type: ") + settings))});
+  }
+  cases.push_back(
+      {"gather_each_own",
+       OnShape("[2, 2]", 4,
+               Block("order", "data", "type: kArgSort") +
+                   Block("it", "x", "type: kGather srclayers: 'order' gather_conf { axis: 2 }"))});
+}
+
+void AddTransformers(std::vector<Case>& cases) {
+  const auto add = [&](const char* name, const std::string& settings,
+                       const std::string& more = "") {
+    cases.push_back(
+        {name,
+         OnText(Block("placed", "in", "type: kPositionEmbedding") + Product("qkv", "placed", 12) +
+                Block("it", "qkv",
+                      "type: kAttention attention_conf { num_heads: 2 " + settings + "}" + more))});
+  };
+  add("kAttention", "");
+  add("causal", "causal: true scale: 0.9");
+  add("dropped_attention", "dropout_ratio: 0.3");
+  add("padded", "padding_index: 1", "srclayers: 'text'");
+  cases.push_back(
+      {"three_sources",
+       OnText(Product("k", "in", 3) + Product("v", "in", 3) +
+              Block("it", "in",
+                    "srclayers: ['k', 'v'] type: kAttention attention_conf { num_heads: 1 }"))});
+  cases.push_back(
+      {"patches",
+       OnShape("[3, 6]", 18,
+               Block("placed", "x", "type: kPositionEmbedding position_conf { max_length: 4 }") +
+                   Block("it", "placed", "type: kAttention attention_conf { num_heads: 2 }"))});
+  // Summed, the gradient of tied uses is the true one.
+  cases.push_back(
+      {"tied_table",
+       OnText(Product("it", "in", 4, "param { share_from: 'in.weight' sum_gradients: true }"))});
+}
+
 std::vector<Case> Cases() {
   const std::string lrn = " lrn_conf { local_size: 3 alpha: 2 beta: 0.6 knorm: 1.5 }";
   std::vector<Case> cases = {
@@ -211,6 +322,8 @@ std::vector<Case> Cases() {
       {"kEuclideanLoss", WithLoss("type: kEuclideanLoss")},
       {"kSoftmaxLoss", WithLoss("type: kSoftmaxLoss softmaxloss_conf { scale: 2.5 topk: 2 }")},
       {"kCudnnSoftmaxLoss", WithLoss("type: kCudnnSoftmaxLoss")},
+      {"smoothed", WithLoss("type: kSoftmaxLoss softmaxloss_conf { label_smoothing: 0.2 }")},
+      {"kSigmoidLoss", WithLoss("type: kSigmoidLoss sigmoidloss_conf { label_smoothing: 0.2 }")},
       // The first loss has an objective, and its probabilities feed the second.
       {"two_losses", OnFeatures(R"(srclayers: "data" type: kSoftmaxLoss)")},
       {"two_consumers",
@@ -224,6 +337,9 @@ std::vector<Case> Cases() {
   AddTies(cases);
   AddSequences(cases);
   AddConnections(cases);
+  AddImageLayers(cases);
+  AddJoins(cases);
+  AddTransformers(cases);
   return cases;
 }
 
@@ -287,6 +403,15 @@ TEST_P(DeviceGradientTest, AChainOfTheSequenceLayersMatchesFiniteDifferences) {
   EXPECT_TRUE(GradientsMatch(OnText(Block("drop", "in", "type: kDropout") +
                                     Block("it", "drop", "type: kGRU gru_conf { dim_hidden: 3 }")),
                              {.device = GetParam()}));
+}
+
+TEST_P(DeviceGradientTest, ATransformersLayersMatchFiniteDifferences) {
+  const std::string layers = R"(
+      layer { type: kPositionEmbedding } layer { type: kLayerNorm layernorm_conf { epsilon: 0.1 } }
+      layer { type: kInnerProduct innerproduct_conf { num_output: 9 } }
+      layer { type: kAttention attention_conf { num_heads: 1 causal: true } }
+      layer { type: kGELU } layer { name: "it" type: kAdd srclayers: ["gelu", "in"] })";
+  EXPECT_TRUE(GradientsMatch(OnText(layers), {.device = GetParam()}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, DeviceGradientTest, testing::ValuesIn(DeviceKinds()),

@@ -288,7 +288,7 @@ TEST(NetErrorTest, NamesTheLineTheLayerAndTheCause) {
   EXPECT_BAD_INPUT(build(w, "type: kLRN"), "test.conf:4", "'b'", "needs images");
   EXPECT_BAD_INPUT(build(w, "user_type: 'kRelu'"), "test.conf:4", "'kReLU'");
   EXPECT_BAD_INPUT(build(w, "type: kReLU srclayers: 'data'"), "'b'", "1 source", "lists 2");
-  EXPECT_BAD_INPUT(build(w, "type: kEuclideanLoss"), "'b'", "needs 2 sources");
+  EXPECT_BAD_INPUT(build(w, "type: kAdd"), "'b'", "needs 2 sources");
   EXPECT_BAD_INPUT(build(w, "type: kAccuracy srclayers: 'a'"), "'a' has no labels");
   EXPECT_BAD_INPUT(build(w + "srclayers: 'b'", "type: kReLU"), "circle");
   EXPECT_BAD_INPUT(build(w + "param {} param {}", "type: kReLU"), "2 parameters", "lists 3");

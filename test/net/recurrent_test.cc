@@ -126,7 +126,7 @@ TEST_F(ConnectionTest, RefusesWhatCannotBeWired) {
     return R"(layer { name: "g" type: kGRU gru_conf { dim_hidden: 2 } )" + settings + "}";
   };
   EXPECT_BAD_INPUT(Seen(Probe("x", "unroll_len: 4")), "4 time steps", "'x' has 3");
-  EXPECT_BAD_INPUT(Seen(Probe("x", "unroll_len: 4097")), "unroll_len", "4096");
+  EXPECT_BAD_INPUT(Seen(Probe("x", "unroll_len: 65537")), "unroll_len", "65536");
   EXPECT_BAD_INPUT(Seen(Probe("x", "unroll_conn_type: kUnrollOneToAll")), "kUnrollOneToAll", "3");
   EXPECT_BAD_INPUT(Seen(Probe("x", "unroll_conn_type: kUnrollCustomized")), "connects nothing");
   EXPECT_BAD_INPUT(Seen(Probe("x", "unroll_conn_type: kUnrollFirstToLast shift: 1")), "`shift`");
@@ -220,7 +220,10 @@ TEST_P(CellTest, GeneratingStepByStepGivesTheUnrolledScores) {
       layer { name: "gru" type: kGRU srclayers: "x" gru_conf { dim_hidden: 3 } }
       layer { name: "drop" type: kDropout srclayers: "gru" }
       layer { name: "lstm" type: kLSTM srclayers: "drop" shift: 1 lstm_conf { dim_hidden: 3 } }
-      layer { name: "scores" type: kInnerProduct srclayers: "lstm" innerproduct_conf { num_output: 8 } }
+      layer { type: kPositionEmbedding }
+      layer { type: kInnerProduct innerproduct_conf { num_output: 12 } }
+      layer { type: kAttention attention_conf { num_heads: 2 causal: true dropout_ratio: 0.5 } }
+      layer { name: "scores" type: kInnerProduct innerproduct_conf { num_output: 8 } }
       layer { name: "loss" type: kSoftmaxLoss srclayers: ["scores", "next"] })" +
                               Probe("scores")) +
                           "}";
