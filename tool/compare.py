@@ -30,6 +30,7 @@ except ImportError:
 import torch_peer
 
 ROOT = Path(__file__).resolve().parent.parent
+SECOND_BIASES = {"char-gru": 3 * 512}  # PyTorch's GRU has two for each gate, and Lionet's has one.
 
 
 @dataclass
@@ -55,7 +56,7 @@ def bench_lionet(model: str, device: str, batch: int, args: argparse.Namespace) 
     if run.returncode != 0:
         sys.exit(f"lionet bench {job} --device {device} failed:\n{run.stderr}")
     result: dict[str, Any] = json.loads(run.stdout.splitlines()[-1])
-    expected = torch_peer.parameter_count(model)
+    expected = torch_peer.parameter_count(model) - SECOND_BIASES.get(model, 0)
     if result["params"] != expected:
         sys.exit(f"{job} has {result['params']} parameters and PyTorch's {model} has {expected}")
     return result
@@ -112,7 +113,7 @@ def find_lionet() -> str | None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=["mlp", "lenet", "cifar"])
+    parser.add_argument("models", nargs="*", help="by default all, except gpt2 on the CPU")
     parser.add_argument("--device", default=["cpu"], type=lambda text: text.split(","),
                         help="cpu, or a list of cuda[:N] and opencl[:N], which are all held "
                              "against PyTorch on CUDA")
@@ -128,6 +129,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
 
     on_cpu = "cpu" in args.device
+    args.models = args.models or [name for name in torch_peer.MODELS
+                                  if name != "gpt2" or not on_cpu]
     args.peer_device = "cpu" if on_cpu else "cuda"
     args.rounds = max(1, args.rounds or (3 if on_cpu else 2))
     args.seconds = args.seconds or (1.5 if on_cpu else 0.25)
