@@ -22,8 +22,11 @@ nobase_dist_pkgdata_DATA = \
   examples/fashion-mnist/lenet.conf \
   examples/fashion-mnist/resnet-small.conf \
   examples/fashion-mnist/resnet.conf \
+  examples/fine-tune/README.md \
   examples/fine-tune/resnet18.conf \
+  examples/gpt2/README.md \
   examples/gpt2/gpt2.conf \
+  examples/gpt2/text.py \
   examples/mlp/README.md \
   examples/mlp/mlp.conf \
   examples/nmf/README.md \
