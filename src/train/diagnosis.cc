@@ -28,6 +28,10 @@ std::vector<bool> LeavesItsLayer(const Graph& graph) {
 Graph Probed(const Net& net, std::vector<wire::Finding>& findings) {
   ValueId last_forward = 0;
   for (const Term& term : net.objective) last_forward = std::max(last_forward, term.value);
+  for (const Output& output : net.graph.outputs) {
+    if (output.location.block != NetBlock::kMetrics) continue;
+    last_forward = std::max(last_forward, output.value);
+  }
   Graph graph = Prune(net.graph);
   const std::vector<bool> leaves = LeavesItsLayer(graph);
   graph.outputs.clear();
