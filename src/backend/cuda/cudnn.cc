@@ -274,7 +274,7 @@ std::vector<Candidate> Cudnn::Candidates(const Signature& signature) const {
   graph->deselect_numeric_notes(BarredNotes(options_, window))
       .deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION})
       .deselect_workspace_greater_than(kMaxWorkspace);
-  if (options_.precision == Precision::kFp32 &&
+  if (options_.precision != Precision::kTf32 &&
       std::holds_alternative<op::ConvGradWeight>(signature.op)) {
     graph->deselect_engines({"eng17"});  // It loses up to three digits, and has no note to say so.
   }

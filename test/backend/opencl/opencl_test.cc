@@ -83,6 +83,7 @@ TEST_F(OpenClTest, TheOverrideLowersLimitsAndShows) {
   EXPECT_EQ(device.info.memory_bytes, 64 << 20);
   EXPECT_EQ(device.info.largest_allocation, 4096);
   EXPECT_EQ(device.info.details.back().second, limits);
+  EXPECT_TRUE(Limit("gpu=1").limits.is_gpu);
   EXPECT_EQ(Limit("memory=1000000GiB").info.largest_allocation, Limit("").info.largest_allocation);
 }
 
