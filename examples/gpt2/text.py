@@ -15,6 +15,7 @@ import struct
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -22,10 +23,12 @@ HERE = Path(__file__).resolve().parent
 END_OF_TEXT = "<|endoftext|>"
 
 
-def load_tokenizer() -> Tokenizer:
+def load_tokenizer() -> Any:
     for path in (Path("tokenizer.json"), HERE / "tokenizer.json"):
         if path.exists():
-            return Tokenizer.from_file(str(path))
+            tokenizer = Tokenizer.from_file(str(path))
+            # From version 1.0 on, only a compiled one encodes.
+            return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     sys.exit("there is no tokenizer.json; README.md shows how to fetch it")
 
 
