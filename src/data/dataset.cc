@@ -110,7 +110,7 @@ std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
   const CharRNNProto& conf = layer.char_rnn_conf();
   if (HoldsTokens(conf)) return "";
   return conf.vocab_path().empty()
-             ? DistinctBytes(ReadText(FindFile(job, layer, "path", conf.path())))
+             ? DistinctBytes(FindFile(job, layer, "path", conf.path()))
              : ReadVocabulary(FindFile(job, layer, "vocab_path", conf.vocab_path()));
 }
 

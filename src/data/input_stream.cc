@@ -42,4 +42,10 @@ bool InputStream::cut_short() const {
   return status == Z_BUF_ERROR;
 }
 
+void RefusePipe(const std::filesystem::path& path) {
+  if (std::error_code absent; !std::filesystem::is_other(path, absent)) return;
+  throw BadInput("{}: this is a pipe or a device, and it would be read twice. Save it as a file.",
+                 path.string());
+}
+
 }  // namespace lionet

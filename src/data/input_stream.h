@@ -36,4 +36,7 @@ class InputStream {
   uint64_t offset_ = 0;
 };
 
+// For a path that is read more than once. Throws if it is a pipe or a device.
+void RefusePipe(const std::filesystem::path& path);
+
 }  // namespace lionet

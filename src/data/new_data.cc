@@ -36,6 +36,7 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
   if (std::error_code absent; !std::filesystem::exists(path, absent)) {
     throw BadInput("--input: cannot read {}: there is no such file", path);
   }
+  RefusePipe(path);
   LayerProto reading = layer;
   StoreProto& store = *reading.mutable_store_conf();
   store.mutable_facts()->clear_skipped();

@@ -10,10 +10,12 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "data/input_stream.h"
 #include "data/table.h"
 #include "data/text.h"
 #include "data/utf8.h"
 #include "job/excerpt.h"
+#include "job/limits.h"
 #include "job/phases.h"
 
 namespace lionet {
@@ -33,7 +35,12 @@ std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
   std::vector<std::string> names(store.class_name().begin(), store.class_name().end());
   if (!store.has_class_file()) return names;
   const std::filesystem::path path = FindFile(job, layer, "class_file", store.class_file());
-  std::istringstream lines(ReadText(path));
+  std::stringstream lines;
+  ForEachTextBlock(path, [&](std::string_view block) {
+    if (static_cast<size_t>((lines << block).tellp()) <= kMaxTextBytes) return;
+    throw BadInput("{}: the file of classes is past the limit of {}", path.string(),
+                   FormatBytes(kMaxTextBytes));
+  });
   names.clear();
   int64_t gap = 0;  // The first empty line.
   for (std::string line; std::getline(lines, line);) {
@@ -172,6 +179,7 @@ class Surveying {
                                    0, true, nullptr};
     const Surveyor* surveyor = Registry<Surveyor>::Find(CheckedBackend(job_, layer));
     if (surveyor == nullptr) return;
+    RefusePipe(request.path);
     Survey survey{
         *found.mutable_store_conf(), SplitStream(job_), FitsTargetsBySquares(job_, layer), {}};
     const bool had_classes = survey.store.facts().class_name_size() > 0;

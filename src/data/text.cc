@@ -9,47 +9,49 @@
 namespace lionet {
 namespace {
 
-constexpr size_t kMaxTextFileBytes = size_t{1} << 30;
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-std::string ReadBytes(const std::filesystem::path& path, size_t limit, const char* too_long) {
-  InputStream stream(path);
-  std::string bytes;
-  std::array<char, 1 << 16> block{};
-  while (const size_t count = stream.Read(block.data(), block.size())) {
-    if (bytes.size() + count > limit) throw BadInput("{}: {}", stream.name(), too_long);
-    bytes.append(block.data(), count);
+std::string ReadBlock(InputStream& stream, size_t bytes) {
+  std::string block(bytes, '\0');
+  const bool first = stream.offset() == 0;
+  block.resize(stream.Read(block.data(), block.size()));
+  if (block.size() < bytes && stream.cut_short()) {
+    throw BadInput("{}: the gzip file is cut short", stream.name());
   }
-  if (stream.cut_short()) throw BadInput("{}: the gzip file is cut short", stream.name());
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  return bytes;
+  if (first && block.starts_with(kByteOrderMark)) block.erase(0, kByteOrderMark.size());
+  return block;
 }
 
 }  // namespace
 
-std::string ReadText(const std::filesystem::path& path) {
-  constexpr const char* kTooLong =
-      "the text is past the limit of 1 GiB; a file of token ids has none";
-  std::error_code not_plain;
-  if (const auto size = std::filesystem::file_size(path, not_plain);
-      !not_plain && size > kMaxTextFileBytes) {
-    throw BadInput("{}: {}", path.string(), kTooLong);
-  }
-  std::string text = ReadBytes(path, kMaxTextFileBytes, kTooLong);
-  if (text.empty()) throw BadInput("{}: the text is empty", path.string());
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+void ForEachTextBlock(const std::filesystem::path& path,
+                      const std::function<void(std::string_view)>& visit) {
+  constexpr size_t kBlockBytes = size_t{1} << 16;
+  RefusePipe(path);
+  InputStream stream(path);
+  std::string block = ReadBlock(stream, kBlockBytes);
+  if (block.empty()) throw BadInput("{}: the text is empty", path.string());
+  if (block.starts_with("\xFF\xFE") || block.starts_with("\xFE\xFF")) {
     throw BadInput("{}: the text is UTF-16; save it as UTF-8", path.string());
   }
-  size_t kept = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+  while (!block.empty()) {
+    std::string next = ReadBlock(stream, kBlockBytes);
+    size_t kept = 0;
+    for (size_t i = 0; i < block.size(); ++i) {
+      if (block[i] != '\r' || (i + 1 < block.size() ? block[i + 1] : next[0]) != '\n') {
+        block[kept++] = block[i];
+      }
+    }
+    visit({block.data(), kept});
+    block = std::move(next);
   }
-  text.resize(kept);
-  return text;
 }
 
-std::string DistinctBytes(const std::string& text) {
+std::string DistinctBytes(const std::filesystem::path& path) {
   std::array<bool, 256> seen{};
-  for (const unsigned char byte : text) seen[byte] = true;
+  ForEachTextBlock(path, [&](std::string_view block) {
+    for (const unsigned char byte : block) seen[byte] = true;
+  });
   std::string bytes;
   for (size_t byte = 0; byte < seen.size(); ++byte) {
     if (seen[byte]) bytes.push_back(static_cast<char>(byte));
@@ -58,7 +60,12 @@ std::string DistinctBytes(const std::string& text) {
 }
 
 std::string ReadVocabulary(const std::filesystem::path& path) {
-  std::string bytes = ReadBytes(path, 1024, "a vocabulary lists each byte once, so at most 256");
+  constexpr size_t kTooMany = 1024;
+  InputStream stream(path);
+  std::string bytes = ReadBlock(stream, kTooMany);
+  if (stream.offset() == kTooMany) {
+    throw BadInput("{}: a vocabulary lists each byte once, so at most 256", path.string());
+  }
   // The line end that an editor adds.
   for (const char end : {'\n', '\r'}) {
     if (bytes.ends_with(end) && std::ranges::count(bytes, end) > 1) bytes.pop_back();

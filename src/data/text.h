@@ -2,15 +2,19 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
+#include <string_view>
 
 namespace lionet {
 
-// The bytes of a text file, gzipped or not, without a byte-order mark and with CRLF as LF.
-std::string ReadText(const std::filesystem::path& path);
+// Visits a text file, gzipped or not, block by block: without a byte-order mark, and with CRLF as
+// LF.
+void ForEachTextBlock(const std::filesystem::path& path,
+                      const std::function<void(std::string_view)>& visit);
 
-// The distinct bytes of a text, in rising order.
-std::string DistinctBytes(const std::string& text);
+// The distinct bytes of a text file, in rising order.
+std::string DistinctBytes(const std::filesystem::path& path);
 
 // The bytes of a vocabulary file, which must be distinct.
 std::string ReadVocabulary(const std::filesystem::path& path);

@@ -17,39 +17,47 @@ namespace {
 
 class TextWindows final : public WindowedText {
  public:
-  explicit TextWindows(const ReaderRequest& request)
-      : name_(request.path.string()), text_(ReadText(request.path)) {
-    NumberBytes(request.vocabulary);
-    Lay(request, std::ssize(text_), "bytes");
+  explicit TextWindows(const ReaderRequest& request) : name_(request.path.string()) {
+    for (size_t byte = 0; byte < numbers_.size(); ++byte) {
+      const size_t place = request.vocabulary.find(static_cast<char>(byte));
+      numbers_[byte] = place == std::string::npos ? -1.0F : static_cast<float>(place);
+    }
+    ForEachTextBlock(request.path, [&](std::string_view block) { Append(block); });
+    Lay(request, static_cast<int64_t>(text_.size()), "bytes");
   }
 
   void Read(int64_t index, std::span<float> values) const override {
-    std::ranges::transform(std::string_view{text_}.substr(Start(index), values.size()),
-                           values.begin(), [&](unsigned char byte) { return numbers_[byte]; });
+    std::ranges::transform(text_.View(Start(index), values.size()), values.begin(),
+                           [&](uint8_t byte) { return numbers_[byte]; });
   }
   std::string Where(int64_t index) const override { return Line(Start(index)); }
+  bool streams() const override { return text_.on_disk(); }
 
  private:
-  std::string Line(int64_t offset) const {
-    return fmt::format("{}:{}", name_, 1 + std::count(text_.begin(), text_.begin() + offset, '\n'));
-  }
-
-  void NumberBytes(const std::string& vocabulary) {
-    for (size_t byte = 0; byte < numbers_.size(); ++byte) {
-      const size_t place = vocabulary.find(static_cast<char>(byte));
-      numbers_[byte] = place == std::string::npos ? -1.0F : static_cast<float>(place);
-    }
-    const auto unknown =
-        std::ranges::find_if(text_, [&](unsigned char byte) { return numbers_[byte] < 0; });
-    if (unknown == text_.end()) return;
+  void Append(std::string_view block) {
+    const uint64_t start = text_.size();
+    text_.Append({reinterpret_cast<const uint8_t*>(block.data()), block.size()});
+    const auto* unknown =
+        std::ranges::find_if(block, [&](unsigned char byte) { return numbers_[byte] < 0; });
+    if (unknown == block.end()) return;
     throw BadInput(
         "{}: {} is not in the vocabulary; name a file that lists every byte of the texts as "
         "`vocab_path`",
-        Line(unknown - text_.begin()), DescribeByte(*unknown));
+        Line(start + (unknown - block.begin())), DescribeByte(*unknown));
+  }
+
+  std::string Line(uint64_t offset) const {
+    constexpr uint64_t kBlockBytes = 1 << 16;
+    int64_t line = 1;
+    for (uint64_t first = 0; first < offset; first += kBlockBytes) {
+      const auto bytes = static_cast<size_t>(std::min(kBlockBytes, offset - first));
+      line += std::ranges::count(text_.View(first, bytes), '\n');
+    }
+    return fmt::format("{}:{}", name_, line);
   }
 
   std::string name_;
-  std::string text_;
+  StoredBytes text_;
   std::array<float, 256> numbers_{};
 };
 
@@ -57,6 +65,7 @@ class TokenWindows final : public WindowedText {
  public:
   TokenWindows(const ReaderRequest& request, int64_t limit)
       : name_(request.path.string()), limit_(limit > 0 ? std::min(limit, kExact) : kExact) {
+    RefusePipe(request.path);
     InputStream file(request.path);
     if (BackendByName(request.path) == "npy") {
       const ArrayHeader header = ReadArrayHeader(file, "a .npy");

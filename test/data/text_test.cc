@@ -77,6 +77,13 @@ TEST_F(TextTest, ATextSavedOnWindowsReadsAsThePlainOne) {
             Read("ab\ncd\ne", ""));
 }
 
+TEST_F(TextTest, ALineEndMayStraddleTwoBlocksOfALongText) {
+  const std::string start((1 << 16) - 1, 'a');
+  EXPECT_EQ(Vocabulary(TextJob(start + "\r\nb", "")), "\nab");
+  folder_.Write("few", "a\n");
+  EXPECT_BAD_INPUT(Read(start + "\r\n\nb", R"(vocab_path: "few")"), "text:3", "'b'");
+}
+
 TEST_F(TextTest, NamesWhatIsWrong) {
   folder_.Write("few", "ab\n");
   EXPECT_BAD_INPUT(Read("ab\nbac", R"(vocab_path: "few")"), "text:2", "'c'", "vocab_path");

@@ -25,7 +25,7 @@ void Fuzz(std::string_view bytes) {
       layer,   FuzzFile(settings % 4 == 3 ? "data.npy" : "data", bytes.substr(1)),
       4,       false,
       nullptr, settings / 32 % 2 == 0};
-  if (settings % 4 == 0) request.vocabulary = DistinctBytes(ReadText(request.path));
+  if (settings % 4 == 0) request.vocabulary = DistinctBytes(request.path);
   ReadAll(settings % 4 == 0 ? *OpenTextWindows(request) : *OpenTokenWindows(request, 30000), 4);
 }
 
