@@ -59,7 +59,7 @@ for target in "${targets[@]}"; do
   "$cxx" "${sanitizers[@]}" "${objects[@]}" -o "$folder/fuzzer" .libs/liblionet.so \
     "-Wl,-rpath,$build/.libs" "${libraries[@]}"
   if FUZZ_FOLDER=$folder "$folder/fuzzer" "$folder/corpus" -max_total_time="$seconds" -max_len=4096 \
-    -timeout=20 -malloc_limit_mb=256 -artifact_prefix="$folder/" >"$folder/log" 2>&1; then
+    -len_control=20 -timeout=20 -malloc_limit_mb=256 -artifact_prefix="$folder/" >"$folder/log" 2>&1; then
     echo "$target: $(tail -n 1 "$folder/log")"
   else
     echo "$target: FAILED; see $folder/log"
