@@ -89,6 +89,7 @@ include src/store/Makefile.inc
 include src/comm/Makefile.inc
 include src/train/Makefile.inc
 include src/driver/Makefile.inc
+include src/formats/Makefile.inc
 include src/cli/Makefile.inc
 include examples/Makefile.inc
 include test/e2e/Makefile.inc

@@ -1,0 +1,34 @@
+nodist_liblionet_la_SOURCES += gen/formats/caffe.pb.cc gen/formats/onnx.pb.cc
+EXTRA_DIST += src/formats/caffe.proto src/formats/onnx.proto
+gen/formats/%.pb.cc gen/formats/%.pb.h: src/formats/%.proto
+	$(AM_V_GEN)$(RUN_PROTOC) -Iformats=$(srcdir)/src/formats formats/$*.proto
+
+liblionet_la_SOURCES += \
+  src/formats/caffe_files.cc \
+  src/formats/caffe_files.h \
+  src/formats/caffe_layers.cc \
+  src/formats/caffe_net.cc \
+  src/formats/caffe_net.h \
+  src/formats/caffe_phase.h \
+  src/formats/caffe_solver.cc \
+  src/formats/dot.cc \
+  src/formats/dot.h \
+  src/formats/export.cc \
+  src/formats/export.h \
+  src/formats/import.cc \
+  src/formats/import.h \
+  src/formats/job_text.cc \
+  src/formats/job_text.h \
+  src/formats/onnx_graph.cc \
+  src/formats/onnx_graph.h \
+  src/formats/onnx_ops.cc \
+  src/formats/onnx_values.cc \
+  src/formats/onnx_values.h \
+  src/formats/onnx_writer.cc \
+  src/formats/onnx_writer.h \
+  src/formats/output_file.h \
+  src/net/layers/channelwise.cc
+lionet_SOURCES += src/cli/export.cc src/cli/import.cc
+
+dist_noinst_DATA += test/formats/caffe_models.py test/formats/peers.py
+TESTS += test/formats/caffe_test.py test/formats/dot_test.py test/formats/onnx_test.py

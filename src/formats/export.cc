@@ -1,0 +1,152 @@
+#include "formats/export.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/fail.h"
+#include "base/logging.h"
+#include "base/text.h"
+#include "data/file_kind.h"
+#include "driver/console.h"
+#include "driver/load_job.h"
+#include "driver/question.h"
+#include "driver/weights.h"
+#include "formats/onnx_graph.h"
+#include "formats/output_file.h"
+#include "graph/passes.h"
+#include "store/file.h"
+#include "store/safetensors.h"
+#include "store/workspace.h"
+#include "train/inference.h"
+
+namespace lionet {
+namespace {
+
+// Primes that a net's other sizes are unlikely to equal, which could change the graph's form.
+constexpr int64_t kBatch = 53;
+constexpr int64_t kTwinBatch = 59;
+
+const DataFactsProto& Facts(const Question& question) {
+  return question.answers == nullptr ? DataFactsProto::default_instance()
+                                     : question.answers->store_conf().facts();
+}
+
+// From a layer's output [rows, ...] to what a Predictor makes of it on the host.
+Value Answer(Value output, const Question& question) {
+  const DataFactsProto& facts = Facts(question);
+  const Value flat = Reshape(output, {output.size(0), -1});
+  const int64_t width = flat.size(1);
+  if (question.meaning == Meaning::kClassScores) return Softmax(flat);
+  if (question.meaning == Meaning::kClassProbabilities) return flat;
+  if (question.meaning == Meaning::kYesScores) {
+    const Value yes = Sigmoid(flat);
+    const bool binary = width == 1 && facts.class_name_size() == 2;
+    return binary ? Concat({1 - yes, yes}, 1) : Reshape(yes, output.shape());
+  }
+  if (question.meaning != Meaning::kTargets || facts.target_size() != width) return output;
+  std::vector<float> scales;
+  std::vector<float> offsets;
+  for (const ColumnFactsProto& target : facts.target()) {
+    scales.push_back(static_cast<float>(target.scale()));
+    offsets.push_back(static_cast<float>(target.offset()));
+  }
+  Graph& graph = output.graph();
+  return Reshape(flat * Constant(graph, {width}, scales) + Constant(graph, {width}, offsets),
+                 output.shape());
+}
+
+// The net, pruned to its answer as [N, (T,) ...].
+Net Answering(const Inference& inference, const Question& question) {
+  Net net = inference.net();
+  net.graph.scope = {question.layer, 0};
+  Value answer = Answer({net.graph, net.graph.outputs.at(0).value}, question);
+  if (inference.steps() > 1) {
+    Shape shape = answer.shape();
+    shape[0] = inference.steps();
+    shape.insert(shape.begin(), inference.rows());
+    const Value by_step = Reshape(answer, {inference.steps(), inference.rows(), -1});
+    answer = Reshape(Transpose(by_step, {1, 0, 2}), shape);
+  }
+  net.graph.outputs[0].value = answer.id();
+  net.graph = Prune(std::move(net.graph));
+  return net;
+}
+
+// What the positions of the input and the output stand for, a line each.
+void AddNames(const Inference& inference, const Question& question, const Trained& trained,
+              OnnxWriter& writer) {
+  std::map<std::string, std::vector<std::string>> lists;
+  for (const ColumnFactsProto& column : inference.input().layer->store_conf().facts().feature()) {
+    if (column.category().empty()) lists["columns"].push_back(column.name());
+    for (const std::string& category : column.category()) {
+      lists["columns"].push_back(column.name() + "=" + category);
+    }
+  }
+  for (const std::string& name : Facts(question).class_name()) lists["classes"].push_back(name);
+  for (const auto& target : Facts(question).target()) lists["targets"].push_back(target.name());
+  for (const unsigned char byte : trained.vocabulary) {
+    lists["vocabulary"].push_back(std::to_string(byte));
+  }
+  for (auto& list : lists) {
+    for (std::string& name : list.second) std::ranges::replace(name, '\n', ' ');
+    writer.Property(list.first, Join(list.second, "\n"));
+  }
+}
+
+void WriteOnnx(const Job& job, const ExportOptions& options) {
+  const Phase phase = PhaseToRun(job);
+  const Question question = Ask(job, phase, options.layer);
+  ParameterTable table(0);
+  const Inference inference(job, phase, question.layer, kBatch, table);
+  const Inference twin(job, phase, question.layer, kTwinBatch, table);
+  const Trained trained = LoadTrained(job, options.run, table, inference.Unused(table));
+  OnnxWriter writer(job.proto().name().empty() ? "net" : job.proto().name());
+  WriteOnnxGraph(job, Answering(inference, question), Answering(twin, question), table,
+                 trained.values, writer);
+  AddNames(inference, question, trained, writer);
+  ReplaceFile(options.output, {writer.Serialized()});
+}
+
+void WriteWeights(const Job& job, const ExportOptions& options) {
+  if (options.layer) throw BadInput("--layer is for ONNX; a .safetensors file has all the weights");
+  const Phase phase = PhaseToRun(job);
+  const int64_t batch = PhaseBatchSize(job, phase);
+  NetPlan plan{phase, batch, {{batch, 0}}, 1, nullptr};
+  plan.inference = true;
+  ParameterTable table(0);
+  BuildNet(job, plan, table);
+  const Trained trained = LoadTrained(job, options.run, table);
+  std::map<std::string, StoredTensor> tensors;
+  for (const Parameter& parameter : table.parameters()) {
+    StoredTensor& tensor = tensors[parameter.name] = {parameter.spec.shape, {}};
+    tensor.values.resize(static_cast<size_t>(ElementCount(tensor.shape)));
+    CopyFromBlock(parameter, parameter.shards.at(0), trained.values, tensor.values);
+  }
+  // Hugging Face's loaders ask for this entry, which says that the layouts are PyTorch's.
+  WriteSafetensors(options.output, tensors, {{"format", "pt"}});
+}
+
+}  // namespace
+
+void Export(const ExportOptions& options) {
+  InitLogging();
+  const std::string ending = Lowered(std::filesystem::path(options.output).extension().string());
+  if (ending != ".onnx" && ending != ".safetensors") {
+    throw BadInput("--output: the name '{}' must end in .onnx or .safetensors", options.output);
+  }
+  const Job job = LoadJob(options.run, Task::kGenerate);
+  // A checkpoint holds more than the export that would replace it.
+  std::vector<std::string> read = {options.run.job, options.run.checkpoint.value_or("")};
+  for (const std::string& path : job.proto().checkpoint_path()) {
+    read.push_back(job.ResolveInput(path));
+  }
+  for (const int64_t step : CheckpointSteps(job.workspace())) {
+    read.push_back(CheckpointPath(job.workspace(), step));
+  }
+  CheckOutputFile(options.output, read);
+  ending == ".onnx" ? WriteOnnx(job, options) : WriteWeights(job, options);
+  Say(fmt::format("Wrote {} to {}", FormatBytes(std::filesystem::file_size(options.output)),
+                  options.output));
+}
+
+}  // namespace lionet

@@ -1,0 +1,338 @@
+#include "formats/import.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <sstream>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "data/array_file.h"
+#include "data/survey.h"
+#include "driver/console.h"
+#include "driver/weights.h"
+#include "formats/caffe_net.h"
+#include "formats/job_text.h"
+#include "formats/output_file.h"
+#include "job/excerpt.h"
+#include "job/phases.h"
+#include "net/net.h"
+#include "store/file.h"
+
+namespace lionet {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Caffe's files name others from the folder that Caffe ran in; they are often beside them instead.
+std::optional<std::string> FindNamed(const std::string& name, const std::string& by) {
+  const fs::path folder = fs::path(by).parent_path();
+  for (const fs::path& path : {fs::path(name), folder / name, folder / fs::path(name).filename()}) {
+    if (std::error_code absent; fs::is_regular_file(path, absent)) return path.string();
+  }
+  return std::nullopt;
+}
+
+CaffeNet ReadNetOf(const ImportOptions& options, const std::string& name) {
+  if (options.net) return ReadCaffeNet(*options.net);
+  if (!options.solver) throw BadInput("give a net's .prototxt, or a --solver that names one");
+  if (const auto path = FindNamed(name, *options.solver)) return ReadCaffeNet(*path);
+  throw BadInput("{}: cannot find its net '{}'; name the net's file on the command line",
+                 *options.solver, Excerpt(name));
+}
+
+Shape ParseShape(std::string text) {
+  std::ranges::replace_if(
+      text, [](char letter) { return letter == ',' || letter == 'x'; }, ' ');
+  std::istringstream words(text);
+  Shape shape(3);
+  for (int64_t& size : shape) words >> size;
+  if (!words || !(words >> std::ws).eof() || std::ranges::min(shape) < 1) {
+    throw BadInput("--shape is an image's channels, height and width, such as 1x28x28");
+  }
+  return shape;
+}
+
+// The middle of each channel, as Caffe takes it outside training. Under `bgr`, in RGB order.
+std::vector<float> MeanFor(const StoredTensor& mean, const Shape& shape, bool bgr) {
+  const Shape& own = mean.shape;
+  if (shape.size() != 3 || shape[0] != own[0] || shape[1] > own[1] || shape[2] > own[2]) {
+    throw BadInput("the mean is {}, and does not cover the net's input of {}", ToString(own),
+                   ToString(shape));
+  }
+  std::vector<float> values;
+  for (int64_t channel = 0; channel < shape[0]; ++channel) {
+    for (int64_t y = 0; y < shape[1]; ++y) {
+      const int64_t row =
+          (bgr ? own[0] - 1 - channel : channel) * own[1] + (own[1] - shape[1]) / 2 + y;
+      const auto first = mean.values.begin() + row * own[2] + (own[2] - shape[2]) / 2;
+      values.insert(values.end(), first, first + shape[2]);
+    }
+  }
+  return values;
+}
+
+// What only shapes can tell: whether a layer would compute something else than Caffe's.
+void CheckAgainstCaffe(const LayerProto& layer, const Shape& source, const Shape& output) {
+  if (ReadsLabels(layer) && ElementCount(source) != source[0]) {
+    throw BadInput("layer '{}': it is imported for one label a sample, and its scores are {}",
+                   Excerpt(layer.name()), ToString(source));
+  }
+  const PoolingProto& pool = layer.pooling_conf();
+  if (!pool.round_up() || pool.pad() + pool.pad_x() + pool.pad_y() > 0) return;
+  for (const bool across : {false, true}) {
+    const auto size = [&](const Shape& shape) { return shape[shape.size() - (across ? 1 : 2)]; };
+    const int64_t kernel = pool.has_kernel() ? pool.kernel()
+                           : across          ? pool.kernel_x()
+                                             : pool.kernel_y();
+    const int64_t stride = pool.has_stride() ? pool.stride()
+                           : across          ? pool.stride_x()
+                                             : pool.stride_y();
+    if (size(source) < kernel || CeilDiv(size(source) - kernel, stride) + 1 == size(output))
+      continue;
+    throw BadInput(
+        "layer '{}': Caffe's last window lies wholly outside its images of {}; give it "
+        "`round_mode: FLOOR`",
+        Excerpt(layer.name()), ToString(source));
+  }
+}
+
+class Importer {
+ public:
+  explicit Importer(const ImportOptions& options)
+      : options_(options),
+        solver_(options.solver ? ReadCaffeSolver(*options.solver) : caffe::Solver()),
+        net_(ReadNetOf(options, solver_.has_net() ? solver_.net() : solver_.train_net())) {}
+
+  void Run() {
+    const fs::path output = options_.output;
+    const fs::path weights_file = fs::path(output).replace_extension(".safetensors");
+    const fs::path mean_file = fs::path(output).replace_extension(".mean.npy");
+    if (output == weights_file) throw BadInput("--output is the job file, such as net.conf");
+    const std::optional<StoredTensor> mean = ReadMean();
+    CheckOutput(output);
+    if (options_.weights) CheckOutput(weights_file);
+    if (mean) CheckOutput(mean_file);
+
+    Translate(mean, mean ? mean_file.filename().string() : "");
+    job_.set_name(output.stem().string());
+    if (options_.weights) job_.add_checkpoint_path(weights_file.filename().string());
+    const std::string text =
+        fmt::format("# Imported from Caffe's {}.\n{}",
+                    Excerpt(fs::path(net_.path).filename().string()), JobText(job_));
+    const Shape shape = InputShape();
+    const std::vector<float> values =
+        mean ? MeanFor(*mean, shape, options_.bgr) : std::vector<float>();
+    const Checkpoint checkpoint = Verify(text);
+    if (mean) {
+      const std::string header = NpyHeader({1, shape[0], shape[1], shape[2]});
+      ReplaceFile(
+          mean_file,
+          {header, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}});
+      Say("Wrote the mean to " + mean_file.string());
+    }
+    if (options_.weights) {
+      WriteCheckpoint(weights_file, checkpoint);
+      Say(fmt::format("Wrote {} to {}", Counted(std::ssize(checkpoint.tensors), "parameter"),
+                      weights_file.string()));
+    }
+    ReplaceFile(output, {text});
+    Say(fmt::format("Wrote {} to {}", Counted(job_.neuralnet().layer_size(), "layer"),
+                    output.string()));
+    for (const std::string& note : notes_) Say(note);
+  }
+
+ private:
+  void CheckOutput(const fs::path& path) const {
+    CheckOutputFile(path, {net_.path, options_.solver.value_or(""), options_.weights.value_or(""),
+                           options_.mean.value_or(""), options_.data.value_or("")});
+    if (std::error_code absent; fs::exists(path, absent) && !options_.overwrite) {
+      throw BadInput("{} exists; name another --output, or add --overwrite", path.string());
+    }
+  }
+
+  // Empty if only the data can tell.
+  Shape InputShape() const {
+    const auto& layers = job_.neuralnet().layer();
+    const auto input = std::ranges::find_if(layers, IsInput);
+    if (input == layers.end()) return {};
+    return {input->store_conf().shape().begin(), input->store_conf().shape().end()};
+  }
+
+  std::optional<StoredTensor> ReadMean() {
+    if (options_.mean) return ReadCaffeMean(*options_.mean);
+    for (const CaffeLayer& layer : net_.layers) {
+      const std::string name = TransformOf(layer.conf).mean_file();
+      if (name.empty()) continue;
+      if (const auto path = FindNamed(name, net_.path)) return ReadCaffeMean(*path);
+      if (options_.weights) {
+        throw BadInput("{}: the weights need its mean_file '{}', which is not there; give --mean",
+                       layer.place, Excerpt(name));
+      }
+      notes_.insert(
+          fmt::format("The mean_file '{}' is not there, so the job subtracts no mean: "
+                      "give --mean, or set `mean_value` in its inputs",
+                      Excerpt(name)));
+    }
+    return std::nullopt;
+  }
+
+  void Translate(const std::optional<StoredTensor>& mean, const std::string& mean_file) {
+    const auto found = [](const std::optional<std::string>& path) -> std::optional<std::string> {
+      if (!path) return path;
+      if (std::error_code absent; fs::exists(*path, absent)) return fs::absolute(*path).string();
+      throw BadInput("cannot read {}: there is no such file", *path);
+    };
+    CaffeData data{.train = {found(options_.data), found(options_.labels)},
+                   .test = {found(options_.test_data), found(options_.test_labels)},
+                   .shape = options_.shape ? ParseShape(*options_.shape) : Shape(),
+                   .mean_file = mean_file,
+                   .bgr = options_.bgr,
+                   .accumulated = std::max(1, solver_.iter_size())};
+    const auto inputs = [&](const char* type) {
+      return std::ranges::count_if(
+          net_.layers, [&](const CaffeLayer& layer) { return layer.conf.type() == type; });
+    };
+    if (inputs("Input") > 1 && (mean || options_.shape || options_.data || options_.bgr)) {
+      throw BadInput("{}: it has several inputs, so set their data, shapes and means in the job",
+                     net_.path);
+    }
+    if (mean && data.shape.empty() && inputs("Input") == 0) data.shape = mean->shape;
+
+    const bool apart = solver_.has_test_net() && !options_.net;
+    ImportedNet imported =
+        ImportNet(net_, apart ? ReadNetOf(options_, solver_.test_net()) : net_, data);
+    if (options_.solver) job_ = ImportSolver(solver_, *options_.solver, notes_);
+    *job_.mutable_neuralnet() = std::move(imported.net);
+    sources_ = std::move(imported.weights);
+    notes_.merge(imported.notes);
+    if (inputs("Input") > 0) return;
+    if (!options_.data) {
+      notes_.insert(
+          "Lionet does not read Caffe's databases: set the `path` of each input in the "
+          "job, or import with --data and --test-data");
+    } else if (!options_.test_data) {
+      job_.set_test_steps(0);
+      notes_.insert("Without --test-data, the job has `test_steps: 0`");
+    }
+  }
+
+  // Reads the job back, builds its nets, and fits the weights to them.
+  Checkpoint Verify(const std::string& text) {
+    // No line of a job that is not yet written helps in a message.
+    const std::string mark = "<imported>";
+    ParameterTable table(0);
+    try {
+      JobSource source;
+      source.path = mark;
+      source.text = text;
+      const Job job = Surveyed(Job(source), {.phases = {kTrain, kTest}, .only_shapes = true});
+      for (const Phase phase : {kTrain, kTest}) Build(job, phase, table);
+      return options_.weights ? FitWeights(*options_.weights, table) : Checkpoint();
+    } catch (const Error& error) {
+      std::string_view message = error.what();
+      if (!message.starts_with(mark) && !message.starts_with("layer '")) throw;
+      if (message.starts_with(mark)) message.remove_prefix(message.find(": ") + 2);
+      const bool of_solver = options_.solver && !message.starts_with("layer '");
+      throw Error(error.kind(), fmt::format("{}, as a job: {}",
+                                            of_solver ? *options_.solver : net_.path, message));
+    }
+  }
+
+  void Build(const Job& job, Phase phase, ParameterTable& table) {
+    const std::vector<const LayerProto*> layers = job.Layers(phase);
+    const auto input = std::ranges::find_if(layers, [](auto* layer) { return IsInput(*layer); });
+    if (input == layers.end()) return;
+    const auto& sizes = (*input)->store_conf().shape();
+    if (sizes.empty()) {
+      if (phase == kTest) return;
+      if (options_.weights) {
+        throw BadInput(
+            "{}: it does not say how large its images are; give --shape, such as 1x28x28",
+            net_.path);
+      }
+      return;
+    }
+    const bool colour = sizes.size() == 3 && sizes[0] == 3;
+    if (options_.bgr && !colour) throw BadInput("--bgr needs images of 3 channels");
+    if (colour && options_.weights && !options_.bgr) {
+      notes_.insert(
+          "Lionet reads images as RGB. If these weights learnt from BGR, as Caffe's "
+          "ImageNet models did, import with --bgr");
+    }
+    const int64_t batch = PhaseBatchSize(job, phase);
+    NetPlan plan{phase, batch, {{batch, 0}}, 1, nullptr};
+    plan.inference = true;
+    std::map<std::string, Shape> shapes;
+    for (const LayerSummary& layer : BuildNet(job, plan, table).layers) {
+      shapes[layer.name] = layer.shape;
+    }
+    for (const LayerProto* layer : layers) {
+      if (layer->srclayers().empty()) continue;
+      CheckAgainstCaffe(*layer, shapes.at(layer->srclayers(0)), shapes.at(layer->name()));
+    }
+  }
+
+  // As in Caffe, layers are matched by name, and one that the file lacks starts afresh.
+  Checkpoint FitWeights(const std::string& path, const ParameterTable& table) {
+    const CaffeWeights weights = ReadCaffeWeights(path);
+    Checkpoint checkpoint;
+    std::set<std::string> absent;
+    std::map<std::string, int> used;
+    for (const Parameter& parameter : table.parameters()) {
+      const WeightSource& source = sources_.at(parameter.name);
+      const Shape& shape = parameter.spec.shape;
+      const auto found = weights.find(source.layer);
+      if (found == weights.end()) {
+        absent.insert(Excerpt(source.layer));
+        continue;
+      }
+      const std::vector<StoredTensor>& blobs = found->second;
+      const int needed = source.is_sum ? 3 : source.blob + 1;
+      used[source.layer] = std::max(used[source.layer], needed);
+      if (std::ssize(blobs) < needed) continue;
+      if (!FitsShape(blobs[source.blob].shape, shape)) {
+        throw BadInput(
+            "{}: blob {} of layer '{}' is {}, but the net needs {}. To start that layer "
+            "afresh, rename it in the net.",
+            path, source.blob, Excerpt(source.layer), Excerpt(ToString(blobs[source.blob].shape)),
+            ToString(shape));
+      }
+      StoredTensor& tensor =
+          checkpoint.tensors[parameter.name] = {shape, blobs[source.blob].values};
+      if (source.fill) std::ranges::fill(tensor.values, *source.fill);
+      if (!source.is_sum) continue;
+      const float total = blobs[2].values[0];
+      for (float& value : tensor.values) value = total == 0 ? 0 : value / total;
+    }
+    if (used.empty()) throw BadInput("{}: it has weights for no layer of {}", path, net_.path);
+    for (const auto& [layer, count] : used) {
+      const auto conf = std::ranges::find(job_.neuralnet().layer(), layer, &LayerProto::name);
+      const bool shares = conf != job_.neuralnet().layer().end() &&
+                          std::ranges::any_of(conf->param(), &ParamProto::has_share_from);
+      const auto stored = std::ssize(weights.at(layer));
+      if (stored == count || (stored > count && shares)) continue;
+      throw BadInput("{}: layer '{}' has {} there, and {} in the net", path, Excerpt(layer),
+                     Counted(stored, "blob"), count);
+    }
+    if (!absent.empty()) {
+      notes_.insert(fmt::format("{} has no weights for these layers, which start afresh: {}", path,
+                                SomeNames({absent.begin(), absent.end()})));
+    }
+    return checkpoint;
+  }
+
+  const ImportOptions& options_;
+  const caffe::Solver solver_;
+  const CaffeNet net_;
+  JobProto job_;
+  std::map<std::string, WeightSource> sources_;
+
+  std::set<std::string> notes_;
+};
+
+}  // namespace
+
+void ImportCaffe(const ImportOptions& options) { Importer(options).Run(); }
+
+}  // namespace lionet

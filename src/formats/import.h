@@ -1,0 +1,28 @@
+// From Caffe's files to a job, with its weights and its mean beside it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace lionet {
+
+// Each member is the command-line option of the same name.
+struct ImportOptions {
+  std::optional<std::string> net;
+  std::optional<std::string> solver;
+  std::optional<std::string> weights;
+  std::optional<std::string> mean;
+  std::optional<std::string> data;
+  std::optional<std::string> labels;
+  std::optional<std::string> test_data;
+  std::optional<std::string> test_labels;
+  std::optional<std::string> shape;
+  std::string output;
+  bool bgr = false;
+  bool overwrite = false;
+};
+
+// Writes nothing unless all is well.
+void ImportCaffe(const ImportOptions& options);
+
+}  // namespace lionet
