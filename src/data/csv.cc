@@ -142,8 +142,9 @@ class CsvDataset final : public ParsedRows {
     const std::string where = fmt::format("{}:{}: column {}", name_, row.line, column + 1);
     if (IsMissing(text)) {
       throw BadInput(
-          "{} has a missing value ('{}'). Fill it in, remove the line, or set `missing`.", where,
-          text);
+          "{} has a missing value ('{}'). Fill it in, remove the line, or set `label_column` and "
+          "`missing`.",
+          where, text);
     }
     std::string advice = SeparatorAdvice(row, separators_);
     if (ParseNumber(text)) {

@@ -61,6 +61,14 @@ TableFile::TableFile(std::filesystem::path path, const StoreProto& store,
   if (names_.size() > kMaxColumns) {
     throw BadInput("{}: it is past the limit of {} columns", path_.string(), kMaxColumns);
   }
+  const auto is_value = [](const std::string& name) {
+    return MarksMissing(name) || ParseNumber(name).has_value();
+  };
+  if (!store.has_has_header() && std::ranges::all_of(names_, is_value)) {
+    throw BadInput(
+        "{}:{}: the line holds only numbers. Say by `has_header` whether they are names.",
+        path_.string(), header_line_);
+  }
   for (size_t column = 0; column < names_.size(); ++column) {
     if (!store.has_header()) names_[column] = std::to_string(column + 1);
     if (!IsUtf8(names_[column])) {

@@ -65,6 +65,7 @@ TEST_F(TableTest, WhatIsAmbiguousIsNamed) {
   EXPECT_BAD_INPUT(Raw("kind,kg\nK\xE4tze,1\n"), "d.csv:2", "UTF-8");
   EXPECT_BAD_INPUT(Raw("kind,kg\ndog,1e39\n"), "d.csv:2", "range");
   EXPECT_BAD_INPUT(Raw(kPets, "shape: 2"), "3 values", "shape");
+  EXPECT_BAD_INPUT(TableJob("1,NA\n2,3\n", "missing: kSkip"), "d.csv:1", "has_header");
   EXPECT_BAD_INPUT(Raw(""), "empty");
   EXPECT_BAD_INPUT(Raw("kind,kg\n"), "no records");
   std::string names = "kind,name\n";

@@ -183,6 +183,21 @@ class Photos(OwnData):
             for c in range(3) for y in range(3) for x in range(3))
         self.assertAlmostEqual(features[1], top_right, 5)
 
+    def test_a_test_and_a_benchmark_need_no_training_images(self):
+        self.edit_job("type: kInput", "type: kInput include: kTrain")
+        self.edit_job("hold_out: 0.25", "")
+        self.edit_job('  layer { name: "conv"', """layer { name: "data" type: kInput include: kTest
+            store_conf { path: "later" batchsize: 3 std_value: 255 channel_mean: [0.5, 0.25, 0]
+                         channel_std: [1, 2, 4] } } layer { name: "conv" """)
+        green = 'green, "bright"'
+        shutil.copytree(self.folder / "photos-in" / green, self.folder / "later" / green)
+        self.train("photos")
+        shutil.rmtree(self.folder / "photos-in")
+        result = json.loads(self.succeed("test", "job.conf").stdout)
+        self.assertEqual((result["samples"], result["accuracy"]), (8, 1))
+        self.edit_job("kInnerProduct", "kInnerProduct innerproduct_conf { num_output: 2 }")
+        self.succeed("bench", "job.conf", "--seconds", 0)
+
     def test_another_tools_weights_load_by_name_and_the_rest_is_reported(self):
         tensors = {"conv.weight": ("F16", [2, 3, 3, 3], struct.pack("<e", 0.5) * 54),
                    "conv.bias": ("BF16", [2], b"\x80\x3f\x00\xc0"),
