@@ -1,4 +1,4 @@
-"""Users' own tables, image folders and texts: training on them, and using the model without them."""
+"""Users' own tables, image folders and texts: training, and using the model without them."""
 
 import array
 import ast
@@ -21,7 +21,8 @@ name: "photos" train_epochs: 6 cluster { batch_shards: 2 }
 neuralnet {
   layer { name: "data" type: kInput store_conf {
     path: "photos-in" shape: [3, 4, 4] batchsize: 6 shuffle: true hold_out: 0.25 skip_corrupt: true
-    min_crop_area: 0.5 flip: true std_value: 255 channel_mean: [0.5, 0.25, 0] channel_std: [1, 2, 4] } }
+    min_crop_area: 0.5 flip: true std_value: 255
+    channel_mean: [0.5, 0.25, 0] channel_std: [1, 2, 4] } }
   layer { name: "conv" type: kConvolution convolution_conf { num_filters: 2 kernel: 3 } }
   layer { name: "fc" type: kInnerProduct }
   layer { type: kSoftmaxLoss }
@@ -162,7 +163,8 @@ class Photos(OwnData):
         (self.folder / "photos-in").rename(self.folder / "new")
         rows = self.predict("new", "--top", 2)
         self.assertEqual([row["class"] for row in rows], ["'=1+1"] * 8 + ['green, "bright"'] * 8)
-        self.assertAlmostEqual(float(rows[0]["probability"]) + float(rows[0]["probability_2"]), 1, 5)
+        self.assertAlmostEqual(float(rows[0]["probability"]), 1 - float(rows[0]["probability_2"]),
+                               5)
 
         write_png(self.folder / "one.png", 4, 4, lambda x, y: [255, 51 * x, 51 * y])
         self.predict("one.png", "--layer", "data", "--output", "data.npy")
@@ -218,7 +220,8 @@ class Photos(OwnData):
                      "another shape: fc.bias (5 there, 2 here)", "afresh: fc.weight, fc.bias"]:
             self.assertIn(line, report)
         weights = self.checkpoint("photos")
-        self.assertEqual((set(weights["conv.weight"]), list(weights["conv.bias"])), ({0.5}, [1, -2]))
+        self.assertEqual(set(weights["conv.weight"]), {0.5})
+        self.assertEqual(list(weights["conv.bias"]), [1, -2])
 
 
 class Transformers(OwnData):
