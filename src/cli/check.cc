@@ -11,6 +11,7 @@
 #include "driver/load_job.h"
 #include "driver/origin.h"
 #include "driver/plan.h"
+#include "formats/dot.h"
 #include "graph/passes.h"
 #include "job/phases.h"
 #include "train/batches.h"
@@ -62,7 +63,7 @@ uint64_t StepBytes(const Model& model) {
   return bytes;
 }
 
-void PrintNet(const Model& model) {
+void PrintNet(const Model& model, Precision precision) {
   std::map<std::string, int64_t> flops = StepFlops(model);
   size_t name_width = 16;
   for (const LayerSummary& layer : model.AnyNet(kTrain).layers) {
@@ -77,7 +78,7 @@ void PrintNet(const Model& model) {
                layer.parameters, fmt::format("{:.1f}", flops[layer.name] / 1e6));
     total += flops[layer.name];
   }
-  const MemoryNeed memory = WorkerMemory(model, 0, std::numeric_limits<uint64_t>::max());
+  const MemoryNeed memory = WorkerMemory(model, 0, std::numeric_limits<uint64_t>::max(), precision);
   fmt::print("\nparameters  {}\n", model.table().WeightCount());
   fmt::print("batch       {}, in {}\n", model.BatchSize(kTrain),
              Counted(model.topology().batch_shards, "piece"));
@@ -107,11 +108,17 @@ void CheckData(const Model& model) {
 std::function<int()> Define(Options& options) {
   const auto run = std::make_shared<RunOptions>();
   options.RequiredText("JOB", run->job, "The job file");
+  const auto dot = std::make_shared<bool>();
+  options.Flag("--dot", *dot, "Print only a drawing of the net, for Graphviz");
   AddJobOptions(options, *run);
-  return [run] {
+  return [run, dot] {
     const Job job = LoadJob(*run);
     const Topology topology = ChooseTopology(job, *run, Task::kTrain);
-    PrintNet(Model(job, {Task::kTrain, topology}));
+    if (*dot) {
+      fmt::print("{}", DrawNet(Model(job, {Task::kTrain, topology})));
+      return 0;
+    }
+    PrintNet(Model(job, {Task::kTrain, topology}), ChoosePrecision(*run));
     const Model model(job, {Task::kTrain, topology, FileStatistics(job)});
     CheckData(model);
     if (!job.proto().checkpoint_path().empty()) FreshState(model);
