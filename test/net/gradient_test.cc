@@ -311,6 +311,8 @@ std::vector<Case> Cases() {
        OnFeatures("type: kInnerProduct innerproduct_conf { num_output: 5 bias_term: false }")},
       {"kLRN", OnImages("type: kLRN" + lrn)},
       {"kCudnnLRN", OnImages("type: kCudnnLRN")},
+      {"kWithinChannelLRN", OnImages("user_type: 'kWithinChannelLRN'" + lrn)},
+      {"kScale", OnImages("user_type: 'kScale'")},
       {"kBatchNorm", OnImages("type: kBatchNorm")},
       {"kBM", OnFeatures("type: kBM bm_conf { epsilon: 0.1 }")},
       {"kCudnnBM", OnImages("type: kCudnnBM bm_conf { epsilon: 0.5 }")},
