@@ -8,6 +8,8 @@
 # A minute before the time is up the driver is asked to stop, and saves a checkpoint.
 #SBATCH --signal=B:TERM@60
 #SBATCH --requeue
+# If a node fails, the others take its work.
+#SBATCH --no-kill
 #SBATCH --open-mode=append
 
 # Not under srun: Lionet finds the allocation, and runs srun itself for the other nodes.

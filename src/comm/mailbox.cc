@@ -179,7 +179,7 @@ struct Mailbox::Sockets {
     if (parts.size() != 3) {
       fault = "a message of the wrong number of parts";
     } else if (!letter.header.ParseFromArray(parts[1].data(), static_cast<int>(parts[1].size())) ||
-               letter.header.body_case() == wire::Header::BODY_NOT_SET) {
+               !IsSound(letter.header)) {
       fault = "a malformed header";
     } else if (std::to_string(letter.header.sender()) != peer) {
       fault = "a message in another's name";
@@ -277,6 +277,37 @@ std::optional<Letter> Mailbox::Receive(std::chrono::milliseconds patience) {
   }
   if (patience.count() > 0) sockets_->CheckLinks();
   return std::nullopt;
+}
+
+bool IsSound(const wire::Header& header) {
+  constexpr int64_t kLargest = int64_t{1} << 48;
+  const auto is_count = [](int64_t number) { return number >= 0 && number < kLargest; };
+  const wire::Report& report = header.has_report() ? header.report() : header.progress();
+  const wire::Traffic& traffic = report.traffic();
+  return header.body_case() != wire::Header::BODY_NOT_SET &&
+         std::ranges::all_of(std::initializer_list<int64_t>{header.state().step(),
+                                                            header.state().first(),
+                                                            header.values().step(),
+                                                            header.values().staleness(),
+                                                            header.gradient().step(),
+                                                            header.gradient().timed_step(),
+                                                            header.squares().step(),
+                                                            header.change().updates(),
+                                                            header.merged().updates(),
+                                                            header.clock(),
+                                                            header.floor(),
+                                                            header.order().step(),
+                                                            header.order().timed_step(),
+                                                            header.divergence().step(),
+                                                            header.rows().step(),
+                                                            header.rows().first(),
+                                                            header.rows().total(),
+                                                            report.step(),
+                                                            report.samples(),
+                                                            report.steps(),
+                                                            traffic.updates(),
+                                                            traffic.staleness_sum()},
+                             is_count);
 }
 
 void RaiseDescriptorLimit() {

@@ -92,6 +92,10 @@ class Mailbox {
   std::unique_ptr<Sockets> sockets_;
 };
 
+// Whether the header has a body, and its steps and counts are such as a job can have, so that
+// arithmetic on them is safe. A Mailbox lets no other through.
+bool IsSound(const wire::Header& header);
+
 // A process may need two descriptors for each peer, which passes the usual soft limit of 1024.
 void RaiseDescriptorLimit();
 

@@ -198,19 +198,19 @@ void Cluster::Halt() {
   }
 }
 
-std::optional<int64_t> Cluster::CommittedStep() {
+Range Cluster::CommittedSteps() {
   const std::vector<int> servers = Servers();
   int64_t first = 0;
   int64_t end = std::numeric_limits<int64_t>::max();
   if (std::ranges::any_of(servers, [&](int server) { return !members_[server].address; })) {
-    return std::nullopt;
+    return {};
   }
   for (const int server : servers) {
     while (!members_[server].committed) Poll();
     first = std::max(first, members_[server].committed.value().first());
     end = std::min(end, members_[server].committed.value().end());
   }
-  return first < end ? std::optional(end - 1) : std::nullopt;
+  return {first, end};
 }
 
 std::vector<int> Cluster::All() const { return Numbers(0, static_cast<int>(members_.size())); }

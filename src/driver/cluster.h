@@ -58,8 +58,8 @@ class Cluster {
   void Assemble();
   // Opens a new generation, which must then be assembled.
   void Halt();
-  // After Halt: the newest step whose state the servers hold whole, if all are alive.
-  std::optional<int64_t> CommittedStep();
+  // After Halt: the steps whose state the servers hold whole. None unless all are alive.
+  Range CommittedSteps();
 
   // How many workers suit the hosts that there are now; 0 if there is none for them.
   int FittingWorkers() const;

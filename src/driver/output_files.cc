@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <limits>
 
 #include "base/fail.h"
 #include "data/kvfile_entry.h"
@@ -78,6 +79,9 @@ void OutputFiles::Add(const Letter& letter) {
 
 void OutputFiles::RewindTo(const Model& model, int64_t step) {
   model_ = &model;
+  for (const OutputRows& rows : model.AnyNet(kTrain).output_rows) {
+    outputs_[rows.layer->store_conf().path()].next_training_step = step;
+  }
   for (auto& [path, output] : outputs_) {
     Round first(step, false, 0);
     if (std::exchange(output.next_row, 0) > 0) first = std::min(first, output.round);
@@ -90,6 +94,13 @@ void OutputFiles::RewindTo(const Model& model, int64_t step) {
     output.records = start->second.second;
     output.starts.erase(start, output.starts.end());
   }
+}
+
+int64_t OutputFiles::FirstMissingStep() const {
+  int64_t step = std::numeric_limits<int64_t>::max();
+  for (const auto& entry : outputs_)
+    step = std::min(step, entry.second.next_training_step.value_or(step));
+  return step;
 }
 
 void OutputFiles::Settle(int64_t step) {
@@ -106,6 +117,9 @@ void OutputFiles::Write(Output& output, const Letter& letter) {
   output.starts.try_emplace(output.round, output.file.tellp(), output.records);
   const std::vector<float> floats =
       FromFrame(letter.frame, letter.frame.bytes().size() / sizeof(float));
+  if (floats.size() % layout.width != 0) {
+    throw RunFailed("worker {} sent a part of a row", letter.header.sender());
+  }
   for (size_t first = 0; first < floats.size(); first += layout.width, ++output.next_row) {
     output.file << FormatRow(layout, std::span(floats).subspan(first, layout.width),
                              output.records++);
@@ -114,7 +128,10 @@ void OutputFiles::Write(Output& output, const Letter& letter) {
     throw BadInput("{}: cannot write {}: {}", model_->job().Where(store, "path"), store.path(),
                    std::strerror(errno));
   }
-  if (output.next_row == letter.header.rows().total()) output.next_row = 0;
+  const wire::Rows& rows = letter.header.rows();
+  if (output.next_row < rows.total()) return;
+  output.next_row = 0;
+  if (rows.phase() == kTrain) output.next_training_step = rows.step() + 1;
 }
 
 }  // namespace lionet

@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <map>
+#include <optional>
 #include <string>
 #include <tuple>
 
@@ -21,6 +22,8 @@ class OutputFiles {
 
   // For a new generation: takes back the rows from `step` on, and any round that is not whole.
   void RewindTo(const Model& model, int64_t step);
+  // The first training step whose rows are not all written, if any layer writes in training.
+  int64_t FirstMissingStep() const;
   // No generation will begin before `step`.
   void Settle(int64_t step);
 
@@ -33,6 +36,7 @@ class OutputFiles {
     Round round;                                          // The one being written.
     int64_t next_row = 0;
     int64_t records = 0;
+    std::optional<int64_t> next_training_step;
     // The bytes and records that the file had before each round that may yet be taken back.
     std::map<Round, std::pair<std::streamoff, int64_t>> starts;
   };

@@ -82,7 +82,7 @@ Progress Reports::AddProgress(const wire::Report& report) {
   const auto loss = static_cast<int>(std::ranges::find(names, "loss") - names.begin());
   const int64_t samples = report.samples() - last_progress_.samples();
   if (loss < report.sums_size() && samples > 0) {
-    const double before = last_progress_.sums().empty() ? 0 : last_progress_.sums(loss);
+    const double before = loss < last_progress_.sums_size() ? last_progress_.sums(loss) : 0;
     progress_.loss = (report.sums(loss) - before) / samples;
   }
   last_progress_ = report;

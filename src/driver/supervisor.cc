@@ -154,17 +154,23 @@ TrainResult Supervisor::Attempt() {
 }
 
 // The servers' state will do unless workers hold a part of it too, or a state that the job
-// schedules has been lost on its way.
+// schedules, or an output layer's rows, have been lost on their way.
 std::optional<int64_t> Supervisor::ServersStep() {
   if (model_->buckets().empty() || model_->partitioned() || model_->has_outer_step()) {
     return std::nullopt;
   }
-  const std::optional<int64_t> step = cluster_.CommittedStep();
+  const Range held = cluster_.CommittedSteps();
+  int64_t step = std::min(held.end - 1, outputs_.FirstMissingStep());
+  // A worker may have died between its last gradient of a step and its report on it.
+  const JobProto& job = model_->job().proto();
+  if (step > held.first && step - 1 > reported_step_ &&
+      (step == last_step() || Fires(step - 1, job.disp_freq(), job.disp_after()))) {
+    --step;
+  }
   const int64_t gathered = checkpointer_.value().newest_step();
-  return step && *step > gathered && *step <= last_step() &&
-                 !StateDueBetween(*model_, gathered, *step)
-             ? step
-             : std::nullopt;
+  const bool will_do = step >= held.first && step > gathered && step <= last_step() &&
+                       !StateDueBetween(*model_, gathered, step);
+  return will_do ? std::optional(step) : std::nullopt;
 }
 
 std::optional<int64_t> Supervisor::OpenGeneration() {
@@ -173,7 +179,10 @@ std::optional<int64_t> Supervisor::OpenGeneration() {
     now_.emplace(Generation{Reports(*model_), {*model_, checkpointer.newest_step()}});
   };
   const bool again = std::exchange(begun_, true);
-  if (again) cluster_.Halt();
+  if (again) {
+    ReadWhatHasCome();
+    cluster_.Halt();
+  }
   forget();
   std::optional<int64_t> kept = again ? ServersStep() : std::nullopt;
   const bool stops = StopSignals::Received() != 0;
@@ -256,11 +265,19 @@ void Supervisor::Steer() {
   cluster_.Order(Leaders(), order);
 }
 
-void Supervisor::Attend() {
+// What processes sent before a failure is still true, and a new generation would refuse it. Groups
+// that do not wait for each other may never fall silent.
+void Supervisor::ReadWhatHasCome() {
+  constexpr double kSeconds = 0.2;
+  for (const Stopwatch watch; now_ && watch.seconds() < kSeconds && Attend();) {
+  }
+}
+
+bool Supervisor::Attend() {
   Generation& now = now_.value();
   checkpointer_.value().Attend();
   const std::optional<Letter> letter = cluster_.Poll();
-  if (!letter) return;
+  if (!letter) return false;
   const wire::Header& header = letter->header;
   if (header.has_done() &&
       (now.end_step == last_step() || header.sender() == 0 || !model_->all_reduces()))
@@ -279,6 +296,7 @@ void Supervisor::Attend() {
     listing_.NoteStep(known_step_);
     restarts_.NoteProgress(known_step_, std::exchange(since_progress_, {}).seconds());
   }
+  return true;
 }
 
 void Supervisor::OnState(JobState state) {
@@ -293,6 +311,7 @@ void Supervisor::OnState(JobState state) {
 
 void Supervisor::Record(const MetricsLine& line) {
   Say(Describe(line));
+  if (line.phase == "train") reported_step_ = line.step;
   if (line.phase == "val") checkpointer_.value().OnValidation(line);
   try {
     workspace_.AppendMetrics(line);

@@ -51,7 +51,9 @@ class Supervisor {
   void Steer();
   TrainResult Conclude();
 
-  void Attend();
+  // False if no letter came.
+  bool Attend();
+  void ReadWhatHasCome();
   void OnState(JobState state);
   void Record(const MetricsLine& line);
   void ListProcesses();
@@ -68,6 +70,7 @@ class Supervisor {
   std::optional<Checkpointer> checkpointer_;
   int64_t first_step_ = 0;
   int64_t known_step_ = 0;  // The latest that the job is known to have reached.
+  int64_t reported_step_ = -1;
   bool begun_ = false;
   std::optional<Stopwatch> since_failure_;
   Stopwatch since_progress_;

@@ -97,8 +97,7 @@ void Clipper::Share(int group, int64_t step, int holder, Range floats) {
 }
 
 void Clipper::OnSquares(const wire::Squares& squares) {
-  if (squares.part() < 0 || squares.part() >= std::ssize(model_.norm_parts()) ||
-      squares.step() < 0) {
+  if (squares.part() < 0 || squares.part() >= std::ssize(model_.norm_parts())) {
     throw RunFailed("a sum of squares came for part {} of step {}", squares.part(), squares.step());
   }
   tallies_.erase({squares.group(), squares.step() - 2});

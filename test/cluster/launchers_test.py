@@ -17,6 +17,7 @@ from harness import LIONET, PATIENCE, JobTest, skip_script  # noqa: E402
 from hosts import Hosts, why_unavailable  # noqa: E402
 
 TRAIN = [LIONET, "train", "job.conf", "--workspace", "run", "--device", "cpu", "--threads", 1]
+THREE_PIECES = ["--set", "cluster { batch_shards: 3 }"]
 ENDLESS = ["--steps", 10**9, "--set", "disp_freq: 1000000"]
 
 
@@ -144,7 +145,19 @@ class Launchers(JobTest):
                 self.kill(driver["host"], driver["pid"])
                 self.assert_all_gone()
 
-    def test_a_cut_host_is_named_and_ends_its_own_processes(self):
+    def stop_and_expect_local_bits(self, driver):
+        self.kill("host0", self.processes()[0]["pid"], signal.SIGTERM)
+        self.assertEqual(driver.wait(PATIENCE), 128 + signal.SIGTERM)
+        steps = ["--steps", self.checkpoint_steps("run")[-1]]
+        self.assertEqual(self.checkpoint("run"), self.train("local", *steps, *THREE_PIECES))
+        self.assert_all_gone()
+
+    def await_news(self, driver, pattern):
+        log = self.folder / "run/log/driver.log"
+        self.wait_until(lambda: driver.poll() is not None or re.search(pattern, log.read_text(), re.S))
+        self.assertIsNone(driver.poll(), log.read_text())
+
+    def test_a_cut_host_ends_its_own_processes_and_comes_back(self):
         (self.site / "lionet.conf").write_text("ports { first: 47000 last: 47009 }")
         driver = self.start(self.hosts.job_command("ssh", [*TRAIN, *ENDLESS]))
         for host in self.hosts.names:
@@ -154,20 +167,55 @@ class Launchers(JobTest):
                              if host == "host0" else {f"{self.hosts.address(host)}:47000"})
         self.hosts.set_link("host2", up=False)
         self.addCleanup(self.hosts.set_link, "host2", up=True)
-        self.assertEqual(driver.wait(PATIENCE), 1)
-        self.assertIn("lionet: host host2 is lost", driver.stderr.read())
-        self.assert_all_gone()
+        self.await_news(driver, r"host host2 is lost.*Going on with 2 workers.*Recovered")
+        self.wait_until(lambda: not self.alive("host2"), 5)
+        self.hosts.set_link("host2", up=True)
+        self.await_news(driver, r"Host host2 is back.*Going on with 3 workers")
+        self.wait_until(lambda: len(self.processes()) == 4)
+        self.stop_and_expect_local_bits(driver)
 
-    def test_a_dead_worker_or_agent_is_named(self):
-        for role, error in [("process", "worker 1 on host host1 .* signal 9"),
-                            ("join", "host host1 is lost")]:
-            shutil.rmtree(self.folder / "run", ignore_errors=True)
-            driver = self.start(self.hosts.job_command("ssh", [*TRAIN, *ENDLESS]))
+    def test_a_dead_worker_or_agent_is_replaced(self):
+        driver = self.start(self.hosts.job_command("ssh", [*TRAIN, *ENDLESS]))
+        for role, news in [("process", r"worker 1 on host host1 .* signal 9.*Recovered"),
+                           ("join", r"host host1 is lost.*Host host1 is back")]:
             (pid,) = (pid for pid, text in self.alive("host1").items() if f" {role}" in text)
             self.kill("host1", pid)
-            self.assertEqual(driver.wait(PATIENCE), 1)
-            self.assertRegex(driver.stderr.read(), f"lionet: {error}")
-            self.assert_all_gone()
+            self.await_news(driver, news)
+        self.stop_and_expect_local_bits(driver)
+
+    def test_connections_that_are_reset_change_nothing(self):
+        (self.site / "lionet.conf").write_text("host_timeout_seconds: 3")
+        driver = self.start(self.hosts.job_command("ssh", [*TRAIN, *ENDLESS, "--set",
+                                                           "checkpoint_freq: 200"]))
+        resets = [self.hosts.run("host1", ["ss", "-HKt", "dst", self.hosts.address("host2")]).stdout
+                  for _ in range(10)]
+        if not any(resets):
+            self.skipTest("this kernel cannot close another's connection")
+        later = max(self.checkpoint_steps("run"), default=0) + 400
+        self.await_news(driver, f"Saved \\S*step{later}")
+        self.stop_and_expect_local_bits(driver)
+
+    def test_a_job_that_slurm_requeues_saves_and_goes_on(self):
+        self.hosts.start_slurm()
+        (self.site / "lionet").symlink_to(self.program)
+        sbatch = ["sbatch", "--parsable", "--output=out", ROOT / "conf/train.sbatch", *TRAIN[2:],
+                  *ENDLESS, "--set", "checkpoint_seconds: 0"]
+        job = self.run_on_host0(["sh", "-c", 'PATH=$0:$PATH exec "$@"', self.site, *sbatch])
+        self.addCleanup(self.kill_what_is_left)
+        number, out = job.stdout.strip(), self.folder / "out"
+        self.wait_until((self.folder / "run/metrics.jsonl").exists)
+        self.run_on_host0(["scontrol", "requeue", number])
+        state = ["squeue", "--noheader", "--format=%T", f"--jobs={number}"]
+        self.wait_until(lambda: self.run_on_host0(state).stdout.strip() == "PENDING")
+        (saved,) = self.checkpoint_steps("run")
+        self.assertGreater(saved, 0, out.read_text())
+        # Slurm would hold it back for two minutes.
+        self.run_on_host0(["scontrol", "update", f"JobId={number}", "StartTime=now"])
+        self.wait_until(lambda: f"Resuming at step {saved} " in out.read_text())
+        self.run_on_host0(["scancel", number])
+        self.wait_until(lambda: not any(map(self.alive, self.hosts.names)))
+        steps = ["--steps", self.checkpoint_steps("run")[-1]]
+        self.assertEqual(self.checkpoint("run"), self.train("local", *steps, *THREE_PIECES))
 
     def test_a_host_that_cannot_take_part_is_named(self):
         self.fails_with(self.listing("host1", "10.77.0.99"), "host 10.77.0.99: ssh: connect")

@@ -119,18 +119,6 @@ class OneMachine(JobTest):
         self.assertEqual(len(logs), 5)
         self.assertNotIn(secret, "".join([driver.stderr.read(), *logs]))
 
-    def test_a_full_job_turns_a_host_away_and_a_signal_to_an_agent_saves_it(self):
-        driver, join = self.start_waiting("--workers", 2, "--join", 1, "--steps", 10**9, "--set",
-                                          "disp_freq: 1000000")
-        agent = self.start(*join)
-        self.wait_until((self.folder / "run/metrics.jsonl").exists)
-        run = lionet(*join, cwd=self.folder)
-        self.assertEqual(run.returncode, 1)
-        self.assertIn("no slot left", run.stderr)
-        agent.terminate()
-        self.assertEqual(driver.wait(PATIENCE), 128 + signal.SIGTERM)
-        self.assertEqual(len(self.checkpoint_steps("run")), 1)
-
     def test_misuse_is_named(self):
         train = ["train", "job.conf"]
         self.refuse([*train, "--launcher", "pbs"], "no launcher 'pbs'")

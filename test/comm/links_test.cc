@@ -152,6 +152,45 @@ TEST_F(Mailboxes, CarryFullFramesInOrderOverEveryKindOfLink) {
   }
 }
 
+TEST_F(Mailboxes, RefuseTheLettersOfAnEarlierGeneration) {
+  Mailbox driver(TicketOf(kDriver));
+  Mailbox server(TicketOf(0));
+  Mailbox evicted(TicketOf(1));
+  const wire::Address address = server.Listen();
+  driver.Connect(0, address);
+  evicted.Connect(0, address);
+  evicted.Send(0, HeaderOf(1, 1));
+  EXPECT_EQ(Await(server).header.held().step(), 1);
+  driver.OpenGeneration(1);
+  driver.Send(0, HeaderOf(kDriver, 2));
+  EXPECT_EQ(Await(server).header.held().step(), 2);
+  EXPECT_EQ(server.generation(), 1);
+
+  evicted.Send(0, HeaderOf(1, 3));
+  wire::Header farewell;  // It follows on the same link, and is heard in any generation.
+  farewell.mutable_control()->set_terminated(true);
+  evicted.Send(0, farewell);
+  EXPECT_TRUE(Await(server).header.has_control());
+  evicted.OpenGeneration(1);
+  evicted.Send(0, HeaderOf(1, 4));
+  EXPECT_EQ(Await(server).header.held().step(), 4);
+}
+
+TEST_F(Mailboxes, NoticeAGapInAPeersLetters) {
+  Mailbox mailbox(TicketOf(0));
+  RawPeer peer;
+  UseCurve(peer.socket, KeysOf(2), KeysOf(0).public_key);
+  ASSERT_EQ(peer.Connect(mailbox.Listen().curve()), News::kAdmitted);
+  for (const int sequence : {0, 1, 3}) {
+    wire::Header header = HeaderOf(2, sequence);
+    header.set_sequence(sequence);
+    peer.Send({header.SerializeAsString(), ""});
+  }
+  Await(mailbox);
+  Await(mailbox);
+  EXPECT_RUN_FAILED(Await(mailbox), "from process 2", "broke");
+}
+
 TEST_F(Mailboxes, OpenNoPortOnOneHost) {
   const wire::Address address = Mailbox(wire::Ticket()).Listen();
   EXPECT_EQ(address.curve() + address.plain(), "");

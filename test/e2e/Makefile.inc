@@ -14,6 +14,7 @@ TESTS += \
   test/e2e/plugin_test.py \
   test/e2e/processes_test.py \
   test/e2e/recovery_test.py \
+  test/e2e/resources_test.py \
   test/e2e/singa_jobs_test.py \
   test/e2e/topologies_test.py \
   test/e2e/training_test.py

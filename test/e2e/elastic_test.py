@@ -31,14 +31,14 @@ class Elastic(DisturbedTest):
         self.agents.append(agent)
 
     def play(self, options, script):
-        """`script` yields each condition that it waits for. Training goes slowly until it is over."""
-        waiting = [next(script)]
+        """`script` yields each condition that it waits for. Training goes slowly meanwhile."""
         self.step = 0
+        waiting = [next(script)]
 
         def pace(point):
             if point.place == "step":
                 self.step = point.step
-                time.sleep(0.02 if waiting else 0)
+                time.sleep(0.02)
 
         def advance():
             while waiting and waiting[0]():
@@ -94,7 +94,8 @@ class Elastic(DisturbedTest):
             self.agents[0].kill()
             yield self.hears("Recovered")
             self.assertIn("Going on with 2 workers and 1 server", self.said)
-            self.assertGreaterEqual(int(self.said.split("going on from step ")[1].split()[0]), reached)
+            resumed = int(self.said.split("going on from step ")[1].split()[0])
+            self.assertGreaterEqual(resumed, reached - 1)  # The ledger may lack that step's rows.
             yield self.steps_pass()
 
         self.play(["--servers", 1, "--join", 0], script())

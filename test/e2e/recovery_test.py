@@ -33,6 +33,18 @@ class Recovery(DisturbedTest):
                 self.assertEqual(replaced, fault.struck)
                 self.assertEqual(self.checkpoint(number.name), calm)
 
+    def test_a_worker_that_dies_after_its_last_gradient_leaves_no_gap(self):
+        self.keep_a_ledger()
+        calm, seen = self.train("calm", *FIVE_PIECES), self.ledger()
+
+        def kill_once_it_has_left(process):
+            time.sleep(0.2)
+            kill(process)
+
+        self.disturb("run", SEPARATE, once("step", 4, kill_once_it_has_left))
+        self.assertEqual((self.checkpoint("run"), self.ledger()), (calm, seen))
+        self.assertEqual([line["step"] for line in self.metrics("run", "train")], [0, 4, 8, 11])
+
     def test_sigterm_to_one_worker_has_it_replaced(self):
         def terminate(point):
             if point.place == "push" and point.step == 7 and not terminate.struck:

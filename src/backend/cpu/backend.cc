@@ -4,6 +4,7 @@
 #include "backend/cpu/targets.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -38,8 +39,20 @@ std::string ProcessorName() {
   return fmt::format("{} processor", system.machine);
 }
 
+// The machine's memory, or less under `ulimit -v` or in a container.
+uint64_t UsableMemory() {
+  auto memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    memory = std::min<uint64_t>(memory, limit.rlim_cur);
+  }
+  if (uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
+    memory = std::min(memory, limit);
+  }
+  return memory;
+}
+
 DeviceInfo Inspect() {
-  const auto memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  const uint64_t memory = UsableMemory();
   return {.kind = "cpu",
           .name = ProcessorName(),
           .memory_bytes = memory,

@@ -1,0 +1,119 @@
+// Letters, as a worker that hosts a server takes them, and as the driver does. An input is a series
+// of headers, each after one byte for its length and one that chooses its frame.
+// Instruments: src/train/roles.cc src/train/server.cc src/train/exchange.cc src/train/frames.cc
+// Instruments: src/train/clipper.cc src/driver/job_state.cc src/driver/reports.cc
+// Instruments: src/driver/output_files.cc
+#include <google/protobuf/stubs/logging.h>
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.h"
+#include "driver/job_state.h"
+#include "driver/output_files.h"
+#include "driver/reports.h"
+#include "fuzz/fuzz.h"
+#include "train/roles.h"
+
+namespace lionet {
+namespace {
+
+constexpr const char* kJob = R"(
+    updater { type: kAdam clip_norm: 1 learning_rate { type: kFixed } }
+    neuralnet {
+      layer { name: "data" type: kInput store_conf { batchsize: 2 shape: 4 } }
+      layer { name: "fc" type: kInnerProduct innerproduct_conf { num_output: 3 } }
+      layer { name: "out" type: kCSVOutput store_conf { path: "/dev/null" } }
+      layer { name: "loss" type: kSoftmaxLoss srclayers: ["fc", "data"] } })";
+
+// A bucket is one grain: in float32, in bfloat16, and sizes that fit nothing.
+constexpr std::array<size_t, 6> kFrameBytes = {256, 128, 0, 3, 12, 260};
+
+wire::Setup TwoWorkers() {
+  wire::Setup setup;
+  setup.set_job_text(kJob);
+  setup.set_task(static_cast<int>(Task::kBench));
+  setup.set_workers(2);
+  setup.set_batch_shards(2);
+  setup.set_worker_groups(1);
+  setup.set_server_groups(1);
+  setup.set_device("cpu");
+  setup.set_threads(1);
+  return setup;
+}
+
+// All that it sends comes back to itself.
+Mailbox& Loop() {
+  static Mailbox mailbox((wire::Ticket()));
+  static const wire::Address kAddress = [] {
+    const wire::Address address = mailbox.Listen();
+    for (const int process : {kDriver, 0, 1}) mailbox.Connect(process, address);
+    return address;
+  }();
+  while (mailbox.Receive({})) {
+  }
+  return mailbox;
+}
+
+// As in a process or the driver, any exception is an error that is reported.
+template <typename Take>
+void Survive(const Take& take) {
+  try {
+    take();
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception&) {
+  } catch (const Roles::Halted&) {
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> FuzzSeeds() {
+  std::string all;
+  std::vector<std::string> seeds;
+  for (const char* text :
+       {"state { holder: -1 slot: 1 step: 1 }", "order { kind: kBegin step: 1 }",
+        "values { step: 1 bucket: 1 }", "gradient { step: 1 end_leaf: 1 }",
+        "sender: 1 gradient { step: 1 first_leaf: 1 end_leaf: 2 }", "squares { step: 1 part: 1 }",
+        "order { kind: kSaveAt step: 1 }", "credit: 256", "activation { value: 3 }",
+        "report { phase: 1 samples: 1 sums: [1, 2] }", "progress { samples: 1 sums: [1, 2] }",
+        "rows { phase: 1 total: 1 }"}) {
+    wire::Header header;
+    google::protobuf::TextFormat::ParseFromString(text, &header);
+    const std::string bytes = header.SerializeAsString();
+    seeds.push_back(all += std::string{static_cast<char>(bytes.size()), '\0'} + bytes);
+  }
+  return seeds;
+}
+
+void Fuzz(std::string_view bytes) {
+  static const Job kParsed(JobSource{"job", kJob, {}, {}, {}, {}});
+  static const Model kModel(kParsed, {Task::kBench, {.workers = 2, .batch_shards = 2}});
+  const google::protobuf::LogSilencer quiet;
+  Roles roles(0, TwoWorkers(), 0, Loop());
+  StateCollector collector(kModel, 0);
+  Reports reports(kModel);
+  OutputFiles outputs(kModel);
+  while (bytes.size() > 2) {
+    const std::string_view text = bytes.substr(2, static_cast<uint8_t>(bytes[0]));
+    Letter letter{{}, Frame(kFrameBytes[static_cast<uint8_t>(bytes[1]) % kFrameBytes.size()])};
+    std::ranges::fill(letter.frame.bytes(), std::byte{0x3C});
+    bytes.remove_prefix(2 + text.size());
+    wire::Header& header = letter.header;
+    // Addresses and paths come from the driver alone, and would lead out of this program.
+    if (!header.ParseFromArray(text.data(), static_cast<int>(text.size())) ||
+        header.has_control() || !header.order().log_path().empty() || !IsSound(header)) {
+      continue;
+    }
+    header.set_sender(header.sender() & 1);  // A Mailbox lets no other name through.
+    Survive([&] { roles.Dispatch(letter); });
+    if (header.has_state()) Survive([&] { collector.Add(letter); });
+    if (header.has_report()) Survive([&] { reports.Add(letter); });
+    if (header.has_progress()) Survive([&] { reports.AddProgress(header.progress()); });
+    if (header.has_rows()) Survive([&] { outputs.Add(letter); });
+  }
+}
+
+}  // namespace lionet
