@@ -88,7 +88,9 @@ include src/data/Makefile.inc
 include src/store/Makefile.inc
 include src/comm/Makefile.inc
 include src/train/Makefile.inc
+include src/launch/Makefile.inc
 include src/driver/Makefile.inc
+include src/predict/Makefile.inc
 include src/formats/Makefile.inc
 include src/cli/Makefile.inc
 include examples/Makefile.inc

@@ -14,6 +14,8 @@ check-local:
 	@exit 1
 endif
 
+EXTRA_DIST += test/fuzz
+
 # A script passes with status 0 and is skipped with 77. It starts in the build folder.
 TESTS += test/layering.sh
 TEST_EXTENSIONS = .sh .py

@@ -15,7 +15,7 @@ forbid() {
 }
 
 include='^\s*#\s*include\s*'
-folders=(base graph runtime backend job net data store comm train driver formats cli)
+folders=(base graph runtime backend job net data store comm train launch driver predict formats cli)
 for ((i = 0; i + 1 < ${#folders[@]}; i++)); do
   later=$(IFS='|' && echo "${folders[*]:i+1}")
   forbid "a folder includes only those before it in: ${folders[*]}" \

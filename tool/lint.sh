@@ -35,7 +35,7 @@ tidy_one() {
     grep -oE '[^ ]+\.(cc|h)\b' "$dependencies" | grep -vx '\(\./\)\?config.h' | xargs -r cat
   } | sha256sum | cut -d' ' -f1)
   rm "$dependencies"
-  if [[ ! -e $PASSED/$key ]] && ! output=$(clang-tidy --quiet "$source" -- "$@" 2>&1); then
+  if [[ ! -e $PASSED/$key ]] && ! output=$("$TIDY" --quiet "$source" -- "$@" 2>&1); then
     grep -v ' generated\.$' <<<"$output"
     return 1
   fi
@@ -71,11 +71,12 @@ tidy() (
   PASSED=$CACHE/clang-tidy
   mkdir -p "$PASSED"
   find "$PASSED" -type f -mtime +30 -delete
-  TIDY_IDENTITY=$(clang-tidy --version | grep version && cat "$ROOT/.clang-tidy")
-  export TOP PASSED TIDY_IDENTITY
+  TIDY_IDENTITY=$("$TIDY" --version | grep version && cat "$ROOT/.clang-tidy")
+  export TIDY TOP PASSED TIDY_IDENTITY
   export -f tidy_one
   ((${#sources[@]} == 0)) || printf '%s\n' "${sources[@]}" |
-    xargs -P "${JOBS:-$(nproc)}" -I{} bash -c 'tidy_one "$@"' tidy {} -std=c++20 -fopenmp "${flags[@]}"
+    xargs -P "${JOBS:-$(nproc)}" -I{} bash -c 'tidy_one "$@"' tidy {} -std=c++20 -fopenmp \
+      -idirafter "$(dirname "$(find /usr/lib/llvm-* -name omp.h -print -quit)")" "${flags[@]}"
 )
 
 status=0
@@ -85,7 +86,11 @@ lint() {
 }
 
 if ((${#cpp[@]} > 0)); then
-  install_packages clang-format clang-tidy libomp-dev
+  install_packages clang-format libomp-dev
+  # From release 22 it passes over the system's headers, and takes less than half of the time.
+  TIDY=clang-tidy-22
+  apt-cache show $TIDY &>/dev/null || TIDY=clang-tidy
+  install_packages $TIDY
   lint clang-format clang-format --dry-run --Werror "${cpp[@]}"
   lint clang-tidy tidy "${cpp[@]}"
 fi

@@ -14,9 +14,9 @@
 #include "data/kvfile_entry.h"
 #include "data/survey.h"
 #include "data/table.h"
-#include "driver/console.h"
 #include "job/phases.h"
 #include "job/text_format.h"
+#include "launch/console.h"
 #include "lionet/record.pb.h"
 #include "store/file.h"
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <limits>
 
-#include "driver/launchers.h"
+#include "launch/launchers.h"
 
 namespace lionet {
 namespace {

@@ -4,7 +4,7 @@
 #include <chrono>
 
 #include "cli/command.h"
-#include "driver/job_list.h"
+#include "launch/job_list.h"
 #include "store/workspace.h"
 
 namespace lionet {

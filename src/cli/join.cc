@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "cli/command.h"
-#include "driver/agent.h"
-#include "driver/launchers.h"
+#include "launch/agent.h"
+#include "launch/launchers.h"
 
 namespace lionet {
 namespace {

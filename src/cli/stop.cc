@@ -3,8 +3,8 @@
 
 #include "base/fail.h"
 #include "cli/command.h"
-#include "driver/console.h"
-#include "driver/job_list.h"
+#include "launch/console.h"
+#include "launch/job_list.h"
 
 namespace lionet {
 namespace {

@@ -50,17 +50,6 @@ liblionet_la_SOURCES += \
   src/data/values.h \
   src/data/windows.h
 
-pkginclude_HEADERS += include/lionet/predict.h
-liblionet_la_SOURCES += \
-  src/driver/predict.cc \
-  src/driver/predictor.cc \
-  src/driver/question.cc \
-  src/driver/question.h \
-  src/driver/weights.cc \
-  src/driver/weights.h \
-  src/train/inference.cc \
-  src/train/inference.h
-
 test_lionet_test_SOURCES += \
   test/data/array_test.cc \
   test/data/dataset_test.cc \
@@ -70,5 +59,3 @@ test_lionet_test_SOURCES += \
   test/data/table_test.cc \
   test/data/text_test.cc
 test_lionet_test_LDADD += $(LIBJPEG_LIBS)
-TESTS += test/e2e/own_data_test.py
-EXTRA_DIST += test/fuzz

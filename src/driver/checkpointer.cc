@@ -7,8 +7,8 @@
 #include <csignal>
 
 #include "base/fail.h"
-#include "driver/console.h"
-#include "driver/stop_signals.h"
+#include "launch/console.h"
+#include "launch/stop_signals.h"
 
 namespace lionet {
 namespace {

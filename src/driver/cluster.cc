@@ -8,9 +8,9 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "driver/console.h"
-#include "driver/launchers.h"
 #include "driver/plan.h"
+#include "launch/console.h"
+#include "launch/launchers.h"
 
 namespace lionet {
 namespace {

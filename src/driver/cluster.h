@@ -12,8 +12,8 @@
 
 #include "base/awake_watch.h"
 #include "comm/mailbox.h"
-#include "driver/hosts.h"
-#include "driver/stop_signals.h"
+#include "launch/hosts.h"
+#include "launch/stop_signals.h"
 #include "lionet/run.h"
 #include "store/workspace.h"
 #include "train/model.h"

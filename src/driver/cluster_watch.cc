@@ -3,8 +3,8 @@
 
 #include "base/fail.h"
 #include "driver/cluster.h"
-#include "driver/console.h"
 #include "driver/plan.h"
+#include "launch/console.h"
 
 namespace lionet {
 namespace {

@@ -1,10 +1,10 @@
 #include "driver/job_state.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "base/fail.h"
+#include "data/values.h"
 #include "driver/cluster.h"
 #include "train/frames.h"
 
@@ -22,26 +22,22 @@ std::string TensorName(const Model& model, const Parameter& parameter, int slot)
   return fmt::format("state/{}/{}", parameter.name, model.rule().value().state_names()[slot - 1]);
 }
 
-// SINGA stores filters as [F, C * ky * kx], and a norm's vectors as [1, C, 1, 1].
-bool Fits(Shape stored, Shape wanted) {
-  if (wanted.size() > 2 && stored == Shape{wanted[0], ElementCount(wanted) / wanted[0]})
-    return true;
-  std::erase(stored, 1);
-  std::erase(wanted, 1);
-  return stored == wanted;
-}
-
 void Scatter(const Parameter& parameter, std::span<const float> whole, int slot, JobState& state) {
   for (const Shard& shard : parameter.shards) {
     CopyToBlock(parameter, shard, whole, state.blocks.at(shard.holder)[slot]);
   }
 }
 
-bool AllFinite(const std::vector<float>& numbers) {
-  return std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); });
-}
-
 }  // namespace
+
+// SINGA stores filters as [F, C * ky * kx], and a norm's vectors as [1, C, 1, 1].
+bool FitsShape(Shape stored, Shape wanted) {
+  if (wanted.size() > 2 && stored == Shape{wanted[0], ElementCount(wanted) / wanted[0]})
+    return true;
+  std::erase(stored, 1);
+  std::erase(wanted, 1);
+  return stored == wanted;
+}
 
 JobState::JobState(const Model& model, int64_t step) : step(step) {
   for (const auto& [holder, size] : model.table().block_sizes()) {
@@ -58,7 +54,7 @@ std::set<std::string> LoadParameters(const Model& model, const Checkpoint& check
       const auto found = checkpoint.tensors.find(TensorName(model, parameter, slot));
       if (found == checkpoint.tensors.end()) continue;
       const auto& [name, tensor] = *found;
-      if (!Fits(tensor.shape, parameter.spec.shape)) {
+      if (!FitsShape(tensor.shape, parameter.spec.shape)) {
         throw BadInput("{} is of another net: its '{}' is {}, but the job's is {}", source, name,
                        ToString(tensor.shape), ToString(parameter.spec.shape));
       }

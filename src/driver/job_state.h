@@ -25,6 +25,9 @@ struct JobState {
   std::map<int, std::vector<std::vector<float>>> blocks;  // By holder, then slot.
 };
 
+// Whether a stored tensor can be a parameter of the wanted shape.
+bool FitsShape(Shape stored, Shape wanted);
+
 // Loads each parameter that the checkpoint has, and returns their names. With `updater_state`, that
 // is loaded too. Throws, naming `source`, if a shape does not fit.
 std::set<std::string> LoadParameters(const Model& model, const Checkpoint& checkpoint,

@@ -2,9 +2,9 @@
 
 #include "base/plugins.h"
 #include "data/survey.h"
-#include "driver/console.h"
 #include "driver/origin.h"
 #include "job/phases.h"
+#include "launch/console.h"
 
 namespace lionet {
 

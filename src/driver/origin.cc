@@ -13,11 +13,11 @@
 #include "data/dataset.h"
 #include "data/file_kind.h"
 #include "data/survey.h"
-#include "driver/console.h"
 #include "driver/weights.h"
 #include "job/excerpt.h"
 #include "job/limits.h"
 #include "job/phases.h"
+#include "launch/console.h"
 #include "store/workspace.h"
 
 namespace lionet {

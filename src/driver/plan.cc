@@ -5,8 +5,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "driver/agent.h"
-#include "driver/launchers.h"
+#include "launch/agent.h"
+#include "launch/launchers.h"
 
 namespace lionet {
 namespace {

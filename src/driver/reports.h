@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "comm/mailbox.h"
-#include "driver/console.h"
+#include "launch/console.h"
 #include "lionet/run.h"
 #include "store/workspace.h"
 #include "train/model.h"

@@ -11,10 +11,10 @@
 
 #include "driver/checkpointer.h"
 #include "driver/cluster.h"
-#include "driver/job_list.h"
 #include "driver/output_files.h"
 #include "driver/reports.h"
 #include "driver/restarts.h"
+#include "launch/job_list.h"
 
 namespace lionet {
 

@@ -7,10 +7,10 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/values.h"
-#include "driver/console.h"
 #include "driver/plan.h"
 #include "job/excerpt.h"
 #include "job/site.h"
+#include "launch/console.h"
 #include "runtime/devices.h"
 
 namespace lionet {
@@ -34,15 +34,6 @@ void Fill(const ParameterTable& table, const Saved& saved, Trained& trained,
 }
 
 }  // namespace
-
-// SINGA stores filters as [F, C * ky * kx], and a norm's vectors as [1, C, 1, 1].
-bool FitsShape(Shape stored, Shape wanted) {
-  if (wanted.size() > 2 && stored == Shape{wanted[0], ElementCount(wanted) / wanted[0]})
-    return true;
-  std::erase(stored, 1);
-  std::erase(wanted, 1);
-  return stored == wanted;
-}
 
 std::string SomeNames(std::vector<std::string> names) {
   constexpr size_t kMost = 12;

@@ -11,9 +11,6 @@
 
 namespace lionet {
 
-// Whether a stored tensor can be a parameter of the wanted shape.
-bool FitsShape(Shape stored, Shape wanted);
-
 // "a, b and 20 more".
 std::string SomeNames(std::vector<std::string> names);
 

@@ -53,8 +53,6 @@ liblionet_la_SOURCES += \
   src/net/update_graph.h \
   src/net/wiring.h
 
-TESTS += test/e2e/job_limits_test.py test/e2e/todays_nets_test.py
-
 test_lionet_test_SOURCES += \
   test/net/gradient_check.cc \
   test/net/gradient_test.cc \

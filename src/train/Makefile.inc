@@ -6,6 +6,7 @@ liblionet_la_SOURCES += \
   src/train/exchange.cc \
   src/train/fit.cc \
   src/train/frames.cc \
+  src/train/inference.cc \
   src/train/latch.cc \
   src/train/model.cc \
   src/train/phase_runner.cc \
@@ -24,6 +25,7 @@ liblionet_la_SOURCES += \
   src/train/exchange.h \
   src/train/fit.h \
   src/train/frames.h \
+  src/train/inference.h \
   src/train/latch.h \
   src/train/model.h \
   src/train/phase_runner.h \

@@ -1,11 +1,11 @@
 #include "train/server.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "base/fail.h"
 #include "base/fault_point.h"
+#include "data/values.h"
 #include "train/frames.h"
 
 namespace lionet {
@@ -193,7 +193,7 @@ void Server::Update(int bucket, int group, Sum gradient) {
                          clipper_.factor()});
   const std::vector<float> checks = device_.Read(share.checks);
   Release(gradient);
-  if (!std::ranges::all_of(checks, [](float check) { return std::isfinite(check); })) {
+  if (!AllFinite(checks)) {
     wire::Header header;
     header.mutable_divergence()->set_step(client.step);
     header.mutable_divergence()->set_group(group);

@@ -1,4 +1,4 @@
-#include "driver/job_list.h"
+#include "launch/job_list.h"
 
 #include <glog/logging.h>
 #include <sys/syscall.h>

@@ -1,4 +1,4 @@
-#include "driver/crew.h"
+#include "launch/crew.h"
 
 #include <algorithm>
 #include <csignal>

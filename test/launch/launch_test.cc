@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "driver/launchers.h"
+#include "launch/launchers.h"
 #include "support/errors.h"
 #include "support/files.h"
 

@@ -1,4 +1,4 @@
-#include "driver/launchers.h"
+#include "launch/launchers.h"
 
 #include <fcntl.h>
 #include <pwd.h>

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "comm/agent.pb.h"
-#include "driver/children.h"
+#include "launch/children.h"
 
 namespace lionet {
 

@@ -11,8 +11,8 @@
 
 #include "base/stopwatch.h"
 #include "comm/agent_link.h"
-#include "driver/launchers.h"
 #include "job/site.h"
+#include "launch/launchers.h"
 
 namespace lionet {
 

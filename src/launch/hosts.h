@@ -10,8 +10,8 @@
 
 #include "comm/control.pb.h"
 #include "comm/keys.h"
-#include "driver/crew.h"
 #include "job/site.h"
+#include "launch/crew.h"
 #include "lionet/run.h"
 
 namespace lionet {

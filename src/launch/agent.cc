@@ -1,4 +1,4 @@
-#include "driver/agent.h"
+#include "launch/agent.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -12,13 +12,13 @@
 #include "comm/agent_link.h"
 #include "comm/mailbox.h"
 #include "comm/network.h"
-#include "driver/agents.h"
-#include "driver/console.h"
-#include "driver/crew.h"
-#include "driver/host_file.h"
-#include "driver/stop_signals.h"
 #include "job/site.h"
 #include "job/text_format.h"
+#include "launch/agents.h"
+#include "launch/console.h"
+#include "launch/crew.h"
+#include "launch/host_file.h"
+#include "launch/stop_signals.h"
 #include "lionet/run.h"
 
 namespace lionet {

@@ -8,12 +8,12 @@
 #include "data/dataset.h"
 #include "data/new_data.h"
 #include "data/parallel.h"
-#include "driver/console.h"
 #include "driver/load_job.h"
-#include "driver/question.h"
 #include "driver/weights.h"
 #include "job/phases.h"
+#include "launch/console.h"
 #include "lionet/predict.h"
+#include "predict/question.h"
 #include "train/inference.h"
 
 namespace lionet {

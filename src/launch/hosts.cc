@@ -1,4 +1,4 @@
-#include "driver/hosts.h"
+#include "launch/hosts.h"
 
 #include <algorithm>
 #include <map>
@@ -8,10 +8,10 @@
 #include "base/text.h"
 #include "comm/mailbox.h"
 #include "comm/network.h"
-#include "driver/agent.h"
-#include "driver/agents.h"
-#include "driver/console.h"
-#include "driver/stop_signals.h"
+#include "launch/agent.h"
+#include "launch/agents.h"
+#include "launch/console.h"
+#include "launch/stop_signals.h"
 
 namespace lionet {
 namespace {

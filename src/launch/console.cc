@@ -1,4 +1,4 @@
-#include "driver/console.h"
+#include "launch/console.h"
 
 #include <fmt/core.h>
 #include <sys/ioctl.h>

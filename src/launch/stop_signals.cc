@@ -1,4 +1,4 @@
-#include "driver/stop_signals.h"
+#include "launch/stop_signals.h"
 
 #include <atomic>
 

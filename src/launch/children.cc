@@ -1,4 +1,4 @@
-#include "driver/children.h"
+#include "launch/children.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "driver/children.h"
-#include "driver/host_file.h"
+#include "launch/children.h"
+#include "launch/host_file.h"
 #include "lionet/run.h"
 
 namespace lionet {

@@ -1,4 +1,4 @@
-#include "driver/agents.h"
+#include "launch/agents.h"
 
 #include <glog/logging.h>
 #include <unistd.h>
@@ -9,8 +9,8 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "comm/network.h"
-#include "driver/console.h"
-#include "driver/stop_signals.h"
+#include "launch/console.h"
+#include "launch/stop_signals.h"
 #include "store/file.h"
 
 namespace lionet {

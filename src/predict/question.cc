@@ -1,4 +1,4 @@
-#include "driver/question.h"
+#include "predict/question.h"
 
 #include <algorithm>
 

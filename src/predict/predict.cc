@@ -11,8 +11,8 @@
 #include "data/array_file.h"
 #include "data/csv_rows.h"
 #include "data/file_kind.h"
-#include "driver/console.h"
 #include "driver/weights.h"
+#include "launch/console.h"
 #include "store/file.h"
 
 namespace lionet {

@@ -1,4 +1,4 @@
-#include "driver/host_file.h"
+#include "launch/host_file.h"
 
 #include <algorithm>
 #include <cctype>

@@ -1,0 +1,23 @@
+liblionet_la_SOURCES += \
+  src/launch/agent.cc \
+  src/launch/agents.cc \
+  src/launch/children.cc \
+  src/launch/console.cc \
+  src/launch/crew.cc \
+  src/launch/host_file.cc \
+  src/launch/hosts.cc \
+  src/launch/job_list.cc \
+  src/launch/launchers.cc \
+  src/launch/stop_signals.cc \
+  src/launch/agent.h \
+  src/launch/agents.h \
+  src/launch/children.h \
+  src/launch/console.h \
+  src/launch/crew.h \
+  src/launch/host_file.h \
+  src/launch/hosts.h \
+  src/launch/job_list.h \
+  src/launch/launchers.h \
+  src/launch/stop_signals.h
+
+test_lionet_test_SOURCES += test/launch/launch_test.cc
