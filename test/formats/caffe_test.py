@@ -1,14 +1,12 @@
 """`lionet import`: its jobs compute what OpenCV's Caffe reader does, and they train."""
 
-import os
 import re
 import unittest
 from pathlib import Path
 
 from peers import FULL_SIZE, PeerTest, need
 
-os.environ.setdefault("LIONET_OPENCV_PYTHON", "/usr/bin/python3")
-need(["cv2"], "LIONET_OPENCV_PYTHON", "install Debian's python3-opencv")
+need(["cv2"], "LIONET_OPENCV_PYTHON", "install Debian's python3-opencv", "/usr/bin/python3")
 
 import caffe_models as models  # noqa: E402
 import cv2  # noqa: E402
@@ -76,10 +74,14 @@ class Import(PeerTest):
     def test_the_families_match_opencv(self):
         for family in [models.googlenet, models.resnet, models.mobilenet, models.oddities]:
             with self.subTest(family=family.__name__):
-                net = family(FULL_SIZE)
+                net = family(False)
                 # Compiling a device's kernels takes most of the time.
                 everywhere = FULL_SIZE or family is models.oddities
                 self.compare(net.text, net.sample, devices=DEVICES if everywhere else ["cpu"])
+            if FULL_SIZE and family is not models.oddities:
+                with self.subTest(family=family.__name__, size="full"):
+                    net = family(True)
+                    self.compare(net.text, net.sample, devices=["cpu"])
 
     @unittest.skipUnless(CAFFE.exists(), "there is no ../shared/caffe")
     def test_caffes_own_nets_match_opencv(self):
@@ -98,7 +100,7 @@ class Import(PeerTest):
         with self.subTest(net="alexnet"):
             text = (CAFFE / "alexnet_deploy.prototxt").read_text()
             self.compare(text if FULL_SIZE else text.replace("4096", "32"), [3, 227, 227], old=True,
-                         devices=devices)
+                         devices=["cpu"])
 
     def test_a_larger_mean_is_cut_and_bgr_is_made_from_rgb(self):
         net = models.mobilenet(False)

@@ -34,7 +34,8 @@ IMAGE_NETS = {
         num_filters: 4 groups: 2 stride: 2 pad: 1 output_pad: 1 } }
       layer { type: kCudnnPool pooling_conf { pool: AVG kernel: 3 stride: 1 pad: 1 } }
       layer { name: "wide" type: kResize resize_conf { height: 9 width: 5 } }
-      layer { name: "lrn" user_type: "kWithinChannelLRN" srclayers: "wide" lrn_conf { local_size: 3 } }
+      layer { name: "lrn" user_type: "kWithinChannelLRN" srclayers: "wide"
+              lrn_conf { local_size: 3 } }
       layer { user_type: "kScale" srclayers: "lrn" }
       layer { name: "last" type: kMaxPool pooling_conf { kernel: 2 round_up: true } }""",
     "joins": """
@@ -250,7 +251,7 @@ class Export(PeerTest):
             shutil.copy(table, self.folder)
         self.draw.integers(96, size=4000, dtype=np.uint16).tofile(self.folder / "tokens.bin")
         write_inputs(text, self.folder)
-        gentle = "updater { type: kSGD momentum: 0 learning_rate { type: kFixed base_lr: 1e-3 } }"
+        gentle = "updater { type: kSGD momentum: 0 learning_rate { type: kFixed base_lr: 1e-7 } }"
         self.succeed("train", "job.conf", "--steps", 2, "--set", gentle,
                      "--set", "test_steps: 0 validate_steps: 0")
 

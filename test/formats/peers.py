@@ -12,11 +12,13 @@ from harness import JobTest, lionet, skip_script
 FULL_SIZE = bool(os.environ.get("LIONET_FULL_SIZE"))
 
 
-def need(modules, variable, advice):
+def need(modules, variable, advice, default=None):
     """Goes on under the Python that `variable` names if this one lacks a module, or else skips."""
     if all(map(importlib.util.find_spec, modules)):
         return
-    if python := os.environ.pop(variable, None):
+    python = os.environ.get(variable, default)
+    if python and not os.environ.get("LIONET_PEER_TRIED") and Path(python).exists():
+        os.environ["LIONET_PEER_TRIED"] = "1"
         os.execv(python, [python, "-B", *sys.argv])
     skip_script(f"it needs {' and '.join(modules)}: {advice}, or name a Python that has them as "
                 f"{variable}")
