@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <thread>
 
 #include "base/fail.h"
+#include "comm/network.h"
 #include "launch/console.h"
 #include "launch/stop_signals.h"
 
@@ -79,25 +81,41 @@ std::filesystem::path Checkpointer::PathOf(const Task& task) const {
                                   : workspace_.CheckpointPath(task.snapshot->state.step);
 }
 
+// The thread is detached, and owns what it writes, so that a disk which hangs can be left behind.
 void Checkpointer::Start(const Task& task) {
   const int64_t step = task.snapshot->state.step;
-  writing_ = std::async(
-      std::launch::async,
-      [&workspace = workspace_, task, step, path = PathOf(task), kept = job().timed_checkpoints(),
+  std::packaged_task<Outcome()> write(
+      [root = workspace_.root(), task, step, path = PathOf(task), kept = job().timed_checkpoints(),
        metadata = CheckpointMetadata(*task.snapshot->model, step, facts_)]() -> Outcome {
         const Stopwatch watch;
         Checkpoint checkpoint = ToCheckpoint(*task.snapshot->model, task.snapshot->state);
         checkpoint.metadata = metadata;
         try {
-          if (task.kind != Kind::kBest) workspace.MarkTimed(step, task.kind == Kind::kTimed);
+          if (task.kind != Kind::kBest) MarkTimed(root, step, task.kind == Kind::kTimed);
           WriteCheckpoint(path, checkpoint);
-          if (task.kind == Kind::kTimed) workspace.PruneTimed(kept);
+          if (task.kind == Kind::kTimed) PruneTimed(root, kept);
         } catch (const Error& error) {
           if (error.kind() == Error::Kind::kBadInput) throw;
           return {error.what()};
         }
         return {"", watch.seconds()};
       });
+  writing_ = write.get_future();
+  since_write_ = {};
+  std::thread(std::move(write)).detach();
+}
+
+bool Checkpointer::IsWriting() {
+  return writing_.valid() &&
+         writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
+bool Checkpointer::IsOverdue() {
+  return since_write_.Seconds() > job().cluster().recovery().wait_seconds();
+}
+
+Checkpointer::~Checkpointer() {
+  while (IsWriting() && !IsOverdue()) usleep(1000);
 }
 
 void Checkpointer::OnOutcome(const Outcome& outcome) {
@@ -115,10 +133,12 @@ void Checkpointer::OnOutcome(const Outcome& outcome) {
 }
 
 void Checkpointer::Attend() {
-  if (writing_.valid()) {
-    if (writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
-    OnOutcome(writing_.get());
+  if (IsWriting()) {
+    if (!IsOverdue()) return;
+    throw RunFailed("the driver on host {} has been writing {} for the job's whole `wait_seconds`",
+                    HostName(), PathOf(queue_.front()).string());
   }
+  if (writing_.valid()) OnOutcome(writing_.get());
   // While the disk refuses, only the newest state and the best wait for it, or memory would fill.
   for (auto task = queue_.begin(); retry_seconds_ > 0 && task != queue_.end();) {
     const bool outdated = std::any_of(std::next(task), queue_.end(), [&](const Task& later) {

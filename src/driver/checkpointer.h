@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "base/awake_watch.h"
 #include "driver/origin.h"
 #include "store/workspace.h"
 
@@ -29,6 +30,10 @@ class Checkpointer {
   };
 
   Checkpointer(const Workspace& workspace, RunFacts facts, Snapshot first);
+  Checkpointer(const Checkpointer&) = delete;
+  Checkpointer& operator=(const Checkpointer&) = delete;
+  // Waits for the write in hand.
+  ~Checkpointer();
 
   const Snapshot& newest() const { return *newest_; }
   int64_t newest_step() const { return newest_->state.step; }
@@ -45,7 +50,8 @@ class Checkpointer {
   // Whether states come faster than the disk takes them.
   bool Backlogged() const { return queue_.size() > 2 && retry_seconds_ == 0; }
 
-  // Notes a write that has ended, and starts the next. Throws if a state is not finite.
+  // Notes a write that has ended, and starts the next. Throws if a state is not finite, or if the
+  // disk hangs.
   void Attend();
   // Returns when all is written. Throws if the disk has refused for `patience_seconds`.
   void Finish(double patience_seconds);
@@ -63,6 +69,8 @@ class Checkpointer {
   const JobProto& job() const { return newest_->model->job().proto(); }
   std::filesystem::path PathOf(const Task& task) const;
   void Start(const Task& task);
+  bool IsWriting();
+  bool IsOverdue();
   void OnOutcome(const Outcome& outcome);
   bool Beats(double figure) const;
   void MatchBest();
@@ -84,6 +92,7 @@ class Checkpointer {
   double retry_seconds_ = 0;
   Stopwatch since_error_;
   std::future<Outcome> writing_;
+  AwakeWatch since_write_;
 };
 
 }  // namespace lionet

@@ -99,12 +99,13 @@ std::optional<Letter> Cluster::Receive() {
 
 bool Cluster::Absorb(const wire::Header& header) {
   const int process = header.sender();
-  if (process < 0 || process >= std::ssize(members_) || !members_[process].running) return true;
+  if (process < 0 || process >= std::ssize(members_)) return true;
   Member& member = members_[process];
   if (header.has_divergence()) throw Divergence(header.divergence());
   if (header.has_committed()) member.committed = header.committed();
   if (!header.has_control()) return header.has_committed() || header.has_busy();
 
+  if (!member.running) return true;
   const wire::Control& control = header.control();
   if (control.has_ready()) member.ready = control.ready();
   if (control.incarnation() != hosts_.seats()[process].incarnation) return true;

@@ -211,6 +211,7 @@ std::optional<int64_t> Supervisor::OpenGeneration() {
     BeginFrom(checkpointer.newest().state, *model_, cluster_, workspace_.LogDir());
   }
   outputs_.RewindTo(*model_, step);
+  if (again) DespiteTheDisk([&] { workspace_.RewindTo(step); });
   known_step_ = step;
   if (const std::optional<Stopwatch> watch = std::exchange(since_failure_, std::nullopt)) {
     Say(fmt::format("Recovered in {:.2f} s; going on from step {}", watch->seconds(), step));
@@ -313,8 +314,13 @@ void Supervisor::Record(const MetricsLine& line) {
   Say(Describe(line));
   if (line.phase == "train") reported_step_ = line.step;
   if (line.phase == "val") checkpointer_.value().OnValidation(line);
+  DespiteTheDisk([&] { workspace_.AppendMetrics(line); });
+}
+
+// It warns once for each run of failures.
+void Supervisor::DespiteTheDisk(const std::function<void()>& write) {
   try {
-    workspace_.AppendMetrics(line);
+    write();
     disk_warned_ = false;
   } catch (const Error& error) {
     if (!std::exchange(disk_warned_, true)) {
@@ -326,11 +332,7 @@ void Supervisor::Record(const MetricsLine& line) {
 void Supervisor::ListProcesses() {
   const std::vector<ProcessRecord> records = cluster_.Processes();
   if (std::ranges::count(records, 0, &ProcessRecord::pid) > 0) return;  // More are about to start.
-  try {
-    workspace_.WriteProcesses(records);
-  } catch (const Error& error) {
-    Say(fmt::format("Warning: {}", error.what()));
-  }
+  DespiteTheDisk([&] { workspace_.WriteProcesses(records); });
 }
 
 TrainResult Supervisor::Conclude() {

@@ -56,6 +56,7 @@ class Supervisor {
   void ReadWhatHasCome();
   void OnState(JobState state);
   void Record(const MetricsLine& line);
+  void DespiteTheDisk(const std::function<void()>& write);
   void ListProcesses();
   // The workers that the driver holds and waits for.
   std::vector<int> Leaders() const;

@@ -106,6 +106,22 @@ std::vector<int64_t> CheckpointSteps(const fs::path& workspace) {
   return StepsIn(workspace / kCheckpointDir);
 }
 
+void MarkTimed(const fs::path& workspace, int64_t step, bool timed) {
+  if (!timed) return Remove(TimedMark(workspace, step));
+  const File mark(TimedMark(workspace, step), O_WRONLY | O_CREAT);
+}
+
+void PruneTimed(const fs::path& workspace, int kept) {
+  const std::vector<int64_t> steps = CheckpointSteps(workspace);
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    std::error_code unknown;
+    if (!fs::exists(TimedMark(workspace, *step), unknown)) continue;
+    if (kept-- > 0) continue;
+    Remove(CheckpointPath(workspace, *step));
+    MarkTimed(workspace, *step, false);
+  }
+}
+
 // Also drops any line that a crash or a full disk cut short.
 template <typename Predicate>
 void Workspace::KeepMetricsIf(Predicate keep) {
@@ -144,28 +160,13 @@ fs::path Workspace::BestCheckpointPath() const {
   return root_ / kCheckpointDir / "best.safetensors";
 }
 
-void Workspace::MarkTimed(int64_t step, bool timed) const {
-  if (!timed) return Remove(TimedMark(root_, step));
-  const File mark(TimedMark(root_, step), O_WRONLY | O_CREAT);
-}
-
-void Workspace::PruneTimed(int kept) const {
-  const std::vector<int64_t> steps = CheckpointSteps();
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    std::error_code unknown;
-    if (!fs::exists(TimedMark(root_, *step), unknown) || kept-- > 0) continue;
-    Remove(CheckpointPath(*step));
-    MarkTimed(*step, false);
-  }
-}
-
 fs::path Workspace::SupersededDir() const { return root_ / kCheckpointDir / "superseded"; }
 
 void Workspace::Clear() {
   for (const fs::path& folder : {SupersededDir(), root_ / kCheckpointDir}) {
     for (const int64_t step : StepsIn(folder)) {
       Remove(folder / CheckpointName(step));
-      MarkTimed(step, false);
+      MarkTimed(root_, step, false);
     }
   }
   Remove(BestCheckpointPath());

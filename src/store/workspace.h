@@ -38,6 +38,11 @@ std::filesystem::path CheckpointPath(const std::filesystem::path& workspace, int
 // The steps that have a checkpoint, oldest first. Takes no lock and creates nothing.
 std::vector<int64_t> CheckpointSteps(const std::filesystem::path& workspace);
 
+// For the holder of the Workspace, on any thread. A timed checkpoint is one that may be pruned,
+// which is to be said before it is written. Pruning removes all but the newest `kept` of them.
+void MarkTimed(const std::filesystem::path& workspace, int64_t step, bool timed);
+void PruneTimed(const std::filesystem::path& workspace, int kept);
+
 // The right to write a workspace, which one driver has at a time. The kernel drops the lock when
 // its holder dies, and child processes do not inherit it.
 class Workspace {
@@ -49,12 +54,6 @@ class Workspace {
   std::filesystem::path CheckpointPath(int64_t step) const;
   std::vector<int64_t> CheckpointSteps() const;
   std::filesystem::path BestCheckpointPath() const;
-
-  // Whether the step's checkpoint may be pruned. To be said before it is written. These two may be
-  // called from another thread.
-  void MarkTimed(int64_t step, bool timed) const;
-  // Removes all but the newest `kept` of the timed checkpoints.
-  void PruneTimed(int kept) const;
 
   // Logs are Lionet's own if their names start with "driver", "worker" or "server" and hold ".log".
   std::filesystem::path LogDir() const { return root_ / "log"; }

@@ -7,7 +7,7 @@ import signal
 import time
 import unittest
 
-from disturbed import FIVE_PIECES, SEPARATE, DisturbedTest, kill
+from disturbed import FIVE_PIECES, SEPARATE, DisturbedTest, kill, recovery
 from drill import digests
 from harness import SOURCE_DIR, largest_difference, read_checkpoint
 
@@ -81,9 +81,16 @@ class Checkpoints(DisturbedTest):
             if point.place == "step":
                 self.limit_files(200)
 
-        said = self.disturb("run", ["--set", "cluster { recovery { wait_seconds: 4 } }"], fill, status=1)
+        said = self.disturb("run", recovery("wait_seconds: 4"), fill, status=1)
         self.assertIn("train  step 11", said)
         self.assertRegex(said.splitlines()[-1], "^lionet: cannot write run/checkpoint/step12")
+
+    def test_a_disk_that_hangs_is_named(self):
+        def hang(point):
+            return "hold" if point.file == "step12.safetensors" else None
+
+        said = self.disturb("run", recovery("wait_seconds: 4"), hang, status=1)
+        self.assertRegex(said.splitlines()[-1], "^lionet: the driver on host .* writing .*step12")
 
     def test_resuming_at_and_between_epochs_sees_the_same_samples(self):
         self.keep_a_ledger()

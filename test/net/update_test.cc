@@ -140,6 +140,36 @@ INSTANTIATE_TEST_SUITE_P(Updaters, UpdaterTest, testing::ValuesIn(kFormulas), []
   return test.param.type + std::to_string(test.index);
 });
 
+TEST(AdamWTest, CorrectsItsBiasAndDecaysApartFromTheGradient) {
+  const Job job = TestJob(OneMatrix("wd_scale: 0.5", 8, 8) + R"(updater {
+      type: kAdamW adam_conf { beta1: 0.6 beta2: 0.9 } delta: 0.01 weight_decay: 0.2
+      learning_rate { type: kFixed base_lr: 0.25 } })");
+  const Model model(job, {Task::kBench, {}});
+  const Graph update = model.rule()->BuildGraph(model.table(), 0, {0, kWeights}, true);
+  Floats2d blocks(UpdateBlock::kVersion + 1);
+  std::vector<Element> expected;
+  expected.reserve(kWeights);
+  blocks[UpdateBlock::kVersion] = UniformFloats(kWeights, 0);
+  for (const float w : blocks[UpdateBlock::kVersion]) expected.push_back({w});
+  blocks[UpdateBlock::kVersion].resize(static_cast<size_t>(kWeights) * model.slots());
+  for (int step = 0; step < 4; ++step) {
+    const UpdateRule::StepNumbers numbers = model.rule()->NumbersAt(step);
+    blocks[UpdateBlock::kRate] = {numbers.begin(), numbers.end()};
+    blocks[UpdateBlock::kGradients] = UniformFloats(kWeights, 1 + step);
+    blocks = RunGraph(update, blocks);
+    for (int i = 0; i < kWeights; ++i) {
+      Element& e = expected[i];
+      const double g = blocks[UpdateBlock::kGradients][i];
+      e.m = 0.6 * e.m + 0.4 * g;
+      e.u = 0.9 * e.u + 0.1 * g * g;
+      e.w *= 1 - 0.25 * 0.1;
+      e.w -= 0.25 * e.m / (1 - std::pow(0.6, step + 1)) /
+             (std::sqrt(e.u / (1 - std::pow(0.9, step + 1))) + kDelta);
+      ASSERT_NEAR(blocks[UpdateBlock::kVersion][i], e.w, 1e-6) << "step " << step << ", " << i;
+    }
+  }
+}
+
 std::vector<float> Rates(const std::string& settings, const std::vector<int64_t>& steps) {
   const Job job = TestJob(OneMatrix("", 2, 2) + "updater { type: kSGD learning_rate { base_lr: 8 " +
                           settings + " } }");
@@ -165,6 +195,17 @@ TEST(ScheduleTest, EachIsItsFunctionOfTheStep) {
   EXPECT_THAT(Rates("type: kFixedStep fixedstep_conf { step: [5, 10, 20] step_lr: [3, 2, 1] }",
                     {25, 0, 9, 10, 20}),
               are({1, 3, 3, 2, 1}));
+  EXPECT_THAT(Rates("type: kFixed warmup_steps: 4", {0, 2, 3, 9}), are({2, 6, 8, 8}));
+  EXPECT_THAT(Rates("type: kCosine warmup_steps: 2 cosine_conf { change_freq: 8 final_lr: 4 }",
+                    {0, 2, 4, 5, 8, 99}),
+              are({4, 8, 7, 6, 4, 4}));
+}
+
+TEST(ScheduleTest, ACosineEndsWithTheJob) {
+  const Job job = TestJob(OneMatrix("", 2, 2) + R"(train_steps: 10
+      updater { type: kSGD learning_rate { type: kCosine base_lr: 8 } })");
+  EXPECT_FLOAT_EQ(UpdateRule(job).Rate(5), 4);
+  EXPECT_FLOAT_EQ(UpdateRule(job).Rate(10), 0);
 }
 
 // 100 x 300 values, whose mean is off by 0.006 deviations. Bounds are four such errors or more.
