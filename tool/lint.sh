@@ -62,7 +62,8 @@ tidy() (
   }
   sources=()
   for file; do
-    if [[ $built == *" $file "* && $file == *.cc ]]; then
+    # Plug-ins and fuzz targets are built by their scripts.
+    if [[ $file == *.cc && ($built == *" $file "* || $file == test/@(e2e|fuzz)/*) ]]; then
       sources+=("$file")
     elif [[ $file == *.cc ]]; then
       say "clang-tidy skips $file, which $BUILD_DIR does not build"

@@ -120,7 +120,7 @@ void OfferShape(const ReaderRequest& request, const Shape& shape, StoreProto& st
   if (store.shape_size() > 0) return;
   double values = 1;
   for (const int64_t size : shape) values *= static_cast<double>(size);
-  if (!(values >= 1 && values <= kMaxRecordValues)) {
+  if (const bool fits = values >= 1 && values <= kMaxRecordValues; !fits) {
     throw BadInput("{}: a record of {} values is empty, or past the limit of 2^26",
                    request.path.string(), Excerpt(ToString(shape)));
   }

@@ -188,6 +188,7 @@ class PngDecoder {
   // libpng fails by a longjmp, so `calls` may hold nothing that has a destructor.
   template <typename Calls>
   void Guarded(const Calls& calls) {
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): libpng has no other way to fail.
     if (setjmp(png_jmpbuf(png_)) != 0) throw BadInput("{}", reason_.data());
     calls();
   }

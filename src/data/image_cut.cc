@@ -43,8 +43,8 @@ std::vector<Taps> Filter(double start, double length, int inputs, int outputs, b
   std::vector<double> weights;
   for (int i = 0; i < outputs; ++i) {
     const double centre = start + (i + 0.5) * scale;
-    const int first = std::clamp(static_cast<int>(centre - reach + 0.5), 0, inputs - 1);
-    const int end = std::clamp(static_cast<int>(centre + reach + 0.5), first + 1, inputs);
+    const int first = std::clamp(static_cast<int>(std::lround(centre - reach)), 0, inputs - 1);
+    const int end = std::clamp(static_cast<int>(std::lround(centre + reach)), first + 1, inputs);
     weights.clear();
     double total = 0;
     for (int x = first; x < end; ++x) {

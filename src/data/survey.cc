@@ -159,7 +159,7 @@ class Surveying {
       *store.mutable_facts()->mutable_class_name() = known->store_conf().facts().class_name();
     }
     if (store.facts().class_name().empty() &&
-        !(plan_.only_shapes && store.has_class_file() && !Exists(store.class_file()))) {
+        (!plan_.only_shapes || !store.has_class_file() || Exists(store.class_file()))) {
       for (const std::string& name : GivenClasses(job_, layer)) {
         store.mutable_facts()->add_class_name(name);
       }

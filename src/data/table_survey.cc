@@ -243,6 +243,7 @@ void LearnColumns(const ReaderRequest& request, Survey& survey) {
                    request.path.string());
   }
   std::vector<ColumnSurvey> surveys;
+  surveys.reserve(columns.features.size() + columns.targets.size());
   for (const size_t column : columns.features) surveys.emplace_back(file, column, Role::kFeature);
   for (const size_t column : columns.targets) surveys.emplace_back(file, column, Role::kTarget);
   if (columns.label) surveys.emplace_back(file, *columns.label, Role::kLabel);
@@ -275,7 +276,8 @@ void LearnColumns(const ReaderRequest& request, Survey& survey) {
     for (ColumnSurvey& column : surveys) column.ForgetNumbers();
     size_t index = 0;
     file.ForEachRow(columns, [&](const CsvRow& row) {
-      if (index >= held.size() || held[index++]) return;
+      const size_t own = index++;
+      if (own >= held.size() || held[own]) return;
       for (ColumnSurvey& column : surveys) column.AddNumber(row);
     });
   }

@@ -219,7 +219,7 @@ void Lrn(CaffePhase& phase) {
                                            conf.alpha(), conf.beta());
   // Within a channel, Caffe ignores `k`.
   phase.Emit(conf.norm_region() == caffe::Lrn::WITHIN_CHANNEL
-                 ? R"(user_type: "kWithinChannelLRN")" + Block("lrn_conf", settings)
+                 ? "type: kWithinChannelLRN" + Block("lrn_conf", settings)
                  : "type: kLRN" + Block("lrn_conf", settings + Unless(1.0F, "knorm", conf.k())));
 }
 
@@ -267,7 +267,7 @@ void Scale(CaffePhase& phase) {
   const caffe::Layer& conf = phase.conf();
   if (conf.bottom_size() < 2) {
     ExpectImages(phase, true);
-    AddScaleAndShift(phase, phase.Emit(R"(user_type: "kScale")"), conf);
+    AddScaleAndShift(phase, phase.Emit("type: kScale"), conf);
     return;
   }
   Expect("axis", phase.Axis(conf.scale_param().axis()), 0);

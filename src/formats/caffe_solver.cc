@@ -50,9 +50,8 @@ std::string ScheduleSettings(const caffe::Solver& solver) {
                        solver.power());
   }
   if (policy == "poly") {
-    if (solver.power() != 1) throw BadInput("Lionet imports 'poly' only with `power: 1`");
-    return fmt::format("type: kLinear linear_conf {{ final_lr: 0 change_freq: {} }}",
-                       solver.max_iter());
+    return fmt::format("type: kLinear linear_conf {{ final_lr: 0 change_freq: {} power: {} }}",
+                       solver.max_iter(), solver.power());
   }
   if (policy != "multistep") {
     throw BadInput("Lionet cannot import the lr_policy '{}'", Excerpt(policy));

@@ -88,6 +88,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Step", kFromOne, "change_freq");
   add("Linear", kFromZero, "final_lr");
   add("Linear", kFromOne, "change_freq");
+  add("Linear", kAboveZero, "power");
   add("Exponential", kFromOne, "change_freq");
   add("Inverse", kFromZero, "gamma");
   add("InverseT", kAboveZero, "final_lr");

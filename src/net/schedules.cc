@@ -26,7 +26,8 @@ double Exponential(const LRGenProto& conf, int64_t t) {
 
 double Linear(const LRGenProto& conf, int64_t t) {
   const double done = std::min(1.0, static_cast<double>(t) / conf.linear_conf().change_freq());
-  return (1 - done) * conf.base_lr() + done * conf.linear_conf().final_lr();
+  const double left = std::pow(1 - done, conf.linear_conf().power());
+  return left * conf.base_lr() + (1 - left) * conf.linear_conf().final_lr();
 }
 
 double Stepped(const LRGenProto& conf, int64_t t) {

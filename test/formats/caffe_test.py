@@ -132,7 +132,7 @@ class Import(PeerTest):
                 ["kAdamW", "inverse_conf { gamma: 0.1 pow: 0.75 }"],
             'solver_type: RMSPROP rms_decay: 0.9 lr_policy: "exp" gamma: 0.9':
                 ["rho: 0.9", "change_freq: 1 }"],
-            'type: "AdaGrad" lr_policy: "poly" power: 1': ["kAdaGrad", "change_freq: 30"],
+            'type: "AdaGrad" lr_policy: "poly" power: 0.5': ["kAdaGrad", "30 power: 0.5"],
         }.items():
             with self.subTest(settings):
                 self.write("solver.prototxt", SOLVER + settings)

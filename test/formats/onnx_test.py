@@ -34,9 +34,9 @@ IMAGE_NETS = {
         num_filters: 4 groups: 2 stride: 2 pad: 1 output_pad: 1 } }
       layer { type: kCudnnPool pooling_conf { pool: AVG kernel: 3 stride: 1 pad: 1 } }
       layer { name: "wide" type: kResize resize_conf { height: 9 width: 5 } }
-      layer { name: "lrn" user_type: "kWithinChannelLRN" srclayers: "wide"
+      layer { name: "lrn" type: kWithinChannelLRN srclayers: "wide"
               lrn_conf { local_size: 3 } }
-      layer { user_type: "kScale" srclayers: "lrn" }
+      layer { type: kScale srclayers: "lrn" }
       layer { name: "last" type: kMaxPool pooling_conf { kernel: 2 round_up: true } }""",
     "joins": """
       layer { name: "a" type: kConvolution convolution_conf { num_filters: 3 kernel: 1 } }

@@ -190,6 +190,8 @@ TEST(ScheduleTest, EachIsItsFunctionOfTheStep) {
               are({8, std::sqrt(32.0F), 2}));
   EXPECT_THAT(Rates("type: kLinear linear_conf { change_freq: 4 final_lr: 2 }", {0, 1, 4, 99}),
               are({8, 6.5, 2, 2}));
+  EXPECT_THAT(Rates("type: kLinear linear_conf { change_freq: 4 final_lr: 0 power: 2 }", {0, 2, 4}),
+              are({8, 2, 0}));
   EXPECT_THAT(Rates("type: kStep step_conf { change_freq: 10 gamma: 0.25 }", {9, 10, 29}),
               are({8, 2, 0.5}));
   EXPECT_THAT(Rates("type: kFixedStep fixedstep_conf { step: [5, 10, 20] step_lr: [3, 2, 1] }",

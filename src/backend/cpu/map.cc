@@ -60,6 +60,7 @@ class TiledMap {
       : team_(team), expression_(map.expression), elements_(ElementCount(map.shape)) {
     for (const Draw& draw : expression_.draws) draw_walks_.push_back(WalksOf(draw, map.shape));
     std::vector<Step> steps;
+    steps.reserve(expression_.code.size());
     for (const Instruction& instruction : expression_.code) {
       steps.push_back(Describe(instruction, steps, map.shape, signature.inputs));
     }

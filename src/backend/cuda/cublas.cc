@@ -33,7 +33,8 @@ Layout MakeLayout(const TensorType& type) {
   CheckCublas(cublasLtMatrixLayoutCreate(&handle, element, rows, columns, rows));
   Layout layout(handle);
   const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
-    CheckCublas(cublasLtMatrixLayoutSetAttribute(handle, name, &value, sizeof(value)));
+    CheckCublas(cublasLtMatrixLayoutSetAttribute(handle, name, static_cast<const void*>(&value),
+                                                 sizeof(value)));
   };
   if (shape.size() == 3) {
     set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(shape[0]));
@@ -47,7 +48,8 @@ Preference MakePreference(const Signature& signature) {
   CheckCublas(cublasLtMatmulPreferenceCreate(&handle));
   Preference preference(handle);
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
-    CheckCublas(cublasLtMatmulPreferenceSetAttribute(handle, name, &value, sizeof(value)));
+    CheckCublas(cublasLtMatmulPreferenceSetAttribute(handle, name, static_cast<const void*>(&value),
+                                                     sizeof(value)));
   };
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspace);
   for (const auto name :
@@ -85,7 +87,8 @@ struct Product {
   }
 
   void Set(cublasLtMatmulDescAttributes_t name, auto value) const {
-    CheckCublas(cublasLtMatmulDescSetAttribute(operation.get(), name, &value, sizeof(value)));
+    CheckCublas(cublasLtMatmulDescSetAttribute(operation.get(), name,
+                                               static_cast<const void*>(&value), sizeof(value)));
   }
 
   Layout a;

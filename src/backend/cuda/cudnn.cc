@@ -245,6 +245,7 @@ bool ListEngines(BoundGraph& graph, cudnnHandle_t handle) {
 
 std::vector<Candidate> EachEngine(const std::shared_ptr<BoundGraph>& graph, cudnnHandle_t handle) {
   std::vector<Candidate> candidates;
+  candidates.reserve(graph->get_execution_plan_count());
   for (int64_t plan = 0; plan < graph->get_execution_plan_count(); ++plan) {
     candidates.emplace_back([handle, graph, plan]() -> std::unique_ptr<Kernel> {
       if (!Accepted(graph->build_plan_at_index(plan))) return nullptr;

@@ -71,7 +71,7 @@ class PlannedKernel : public Kernel {
       std::vector<void*> parameters(launch.operands.size());
       for (size_t k = 0; k < addresses.size(); ++k) {
         addresses[k] = Address(launch.operands[k].In(arguments));
-        parameters[k] = &addresses[k];
+        parameters[k] = static_cast<void*>(&addresses[k]);
       }
       driver.Check(driver.launch(functions_[i], launch.groups, 1, 1, launch.group_size, 1, 1, 0,
                                  stream_, parameters.data(), nullptr),

@@ -44,7 +44,8 @@ class Stream {
       const Buffer buffer = operand.In(arguments);
       cl_mem memory = Handle(buffer);
       const cl_ulong offset = buffer.offset;
-      Check(clSetKernelArg(kernel, position++, sizeof(cl_mem), &memory), "clSetKernelArg");
+      Check(clSetKernelArg(kernel, position++, sizeof(cl_mem), static_cast<void*>(&memory)),
+            "clSetKernelArg");
       Check(clSetKernelArg(kernel, position++, sizeof(offset), &offset), "clSetKernelArg");
     }
     const auto local = static_cast<size_t>(launch.group_size);

@@ -13,7 +13,9 @@ namespace {
 std::string BinaryOf(cl_program program) {
   std::string binary(Query<size_t>(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES), '\0');
   char* bytes = binary.data();
-  Check(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof(bytes), &bytes, nullptr), "a query");
+  Check(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof(bytes), static_cast<void*>(&bytes),
+                         nullptr),
+        "a query");
   return binary;
 }
 
