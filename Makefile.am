@@ -96,6 +96,8 @@ include src/cli/Makefile.inc
 include examples/Makefile.inc
 include test/e2e/Makefile.inc
 include test/cluster/Makefile.inc
+include test/ecosystem/Makefile.inc
+include tool/python/Makefile.inc
 
 # A fragment adds a .proto file by naming its generated source:
 #   nodist_liblionet_la_SOURCES += gen/lionet/x.pb.cc   src/job/x.proto, public as "lionet/x.pb.h"
@@ -104,7 +106,7 @@ PROTO_H = $(patsubst %.cc,%.h,$(filter %.pb.cc,$(nodist_liblionet_la_SOURCES)))
 PUBLIC_PROTO_H = $(filter gen/lionet/%,$(PROTO_H))
 PUBLIC_PROTO_FILES = $(PUBLIC_PROTO_H:gen/lionet/%.pb.h=src/job/%.proto)
 PROTO_FILES = $(PUBLIC_PROTO_FILES) \
-  $(patsubst gen/%.pb.h,src/%.proto,$(filter gen/comm/%,$(PROTO_H)))
+  $(patsubst gen/%.pb.h,src/%.proto,$(filter gen/comm/% gen/store/%,$(PROTO_H)))
 nodist_pkginclude_HEADERS = $(PUBLIC_PROTO_H) $(PUBLIC_PROTO_FILES)
 RUN_PROTOC = $(MKDIR_P) gen && \
   $(PROTOC) -Ilionet=$(srcdir)/src/job -Icomm=$(srcdir)/src/comm --cpp_out=gen
@@ -114,6 +116,9 @@ gen/lionet/%.pb.cc gen/lionet/%.pb.h: src/job/%.proto
 
 gen/comm/%.pb.cc gen/comm/%.pb.h: src/comm/%.proto
 	$(AM_V_GEN)$(RUN_PROTOC) comm/$*.proto
+
+gen/store/%.pb.cc gen/store/%.pb.h: src/store/%.proto
+	$(AM_V_GEN)$(RUN_PROTOC) -Istore=$(srcdir)/src/store store/$*.proto
 
 # What configure learnt, for src/base/build_info.cc and test/support.
 BUILT_SOURCES += gen/build_facts.h
@@ -136,6 +141,19 @@ dist-hook:
 
 clean-local:
 	rm -rf gen
+
+# The program describes itself, so a build for another machine has neither of these.
+if !CROSS_COMPILING
+nodist_man1_MANS = gen/lionet.1
+completiondir = $(datadir)/bash-completion/completions
+nodist_completion_DATA = gen/completions/lionet
+endif
+
+gen/lionet.1: lionet$(EXEEXT)
+	$(AM_V_GEN)./lionet manual man >$@.new && mv $@.new $@
+
+gen/completions/lionet: lionet$(EXEEXT)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && ./lionet manual bash >$@.new && mv $@.new $@
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = lionet.pc

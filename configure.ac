@@ -11,6 +11,7 @@ LIONET_FEATURE([cuda], [build the CUDA back end])
 LIONET_FEATURE([cudnn], [use cuDNN 9 in the CUDA back end; implies --enable-cuda])
 LIONET_FEATURE([nccl], [let CUDA workers sum gradients with NCCL; implies --enable-cuda])
 LIONET_FEATURE([opencl], [build the OpenCL back end])
+LIONET_FEATURE([python], [build the Python package])
 LIONET_FEATURE([debug], [-O0 -g, assertions, and a device sync after each kernel])
 LIONET_FEATURE([sanitizers], [build with AddressSanitizer and UndefinedBehaviorSanitizer])
 LIONET_FEATURE([werror], [make compiler warnings errors])
@@ -74,6 +75,7 @@ AS_IF([test "$enable_opencl" = yes], [
 AS_IF([test "$enable_cuda" = yes], [LIONET_CUDA])
 AS_IF([test "$enable_cudnn" = yes], [LIONET_CUDNN])
 AS_IF([test "$enable_nccl" = yes], [LIONET_NCCL])
+AS_IF([test "$enable_python" = yes], [LIONET_PYTHON])
 LIONET_STOP_IF_MISSING
 
 AM_CONDITIONAL([HAVE_CUDA], [test "$enable_cuda" = yes])
@@ -83,6 +85,8 @@ AM_CONDITIONAL([HAVE_OPENCL], [test "$enable_opencl" = yes])
 AM_CONDITIONAL([HAVE_KERNELS], [test "$enable_cuda" = yes || test "$enable_opencl" = yes])
 AM_CONDITIONAL([HAVE_DNNL], [test "$have_dnnl" = yes])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
+AM_CONDITIONAL([HAVE_PYTHON], [test "$enable_python" = yes])
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
 LIONET_SUMMARY
 AC_CONFIG_FILES([Makefile lionet.pc summary.txt:m4/summary.txt.in])

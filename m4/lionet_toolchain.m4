@@ -79,6 +79,7 @@ AC_DEFUN([LIONET_SUMMARY], [
                           [DNNL_VERSION_MAJOR DNNL_VERSION_MINOR])])
   AC_SUBST([SUMMARY_DNNL])
   AC_SUBST([enable_opencl])
+  AC_SUBST([enable_python])
   AC_SUBST([enable_debug])
   AC_SUBST([enable_sanitizers])
   AC_SUBST([have_gtest])])

@@ -23,12 +23,19 @@ packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist)
 if [[ " $* " == *" --enable-opencl "* ]]; then
   packages+=(ocl-icd-opencl-dev pocl-opencl-icd oclgrind)
 fi
+if [[ " $* " == *" --enable-python "* ]]; then
+  packages+=(python3-dev pybind11-dev)
+fi
 install_build_packages "${packages[@]}"
 
 if [[ " $* " == *" --enable-cudnn "* && " $*" != *" --with-cudnn-frontend="* ]]; then
   venv=$(python_package nvidia-cudnn-frontend==1.35.1 --no-deps)
   flags+=(--with-cudnn-frontend="$(echo "$venv"/lib/python3*/site-packages)")
 fi
+
+# TensorBoard's own reader checks the event files, and it brings NumPy for the Python package's test.
+# Without it, both report a skip.
+if venv=$(python_package tensorboard==2.22.0); then export TEST_PYTHON=$venv/bin/python; fi
 
 configure_in "$build" --with-gtest "${flags[@]}"
 say "Building in $build"

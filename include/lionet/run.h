@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -15,6 +16,13 @@
 #include "lionet/error.h"
 
 namespace lionet {
+
+struct Metrics {
+  std::string phase;  // "train", "val" or "test"
+  int64_t step = 0;
+  int64_t samples = 0;
+  std::map<std::string, double> values;  // "loss", "accuracy", ...
+};
 
 // Each member is the command-line option of the same name.
 struct RunOptions {
@@ -42,13 +50,10 @@ struct RunOptions {
   // The `lionet` program that workers and servers run; by default the one installed with the
   // library.
   std::optional<std::string> program{};
-};
 
-struct Metrics {
-  std::string phase;  // "train", "val" or "test"
-  int64_t step = 0;
-  int64_t samples = 0;
-  std::map<std::string, double> values;  // "loss", "accuracy", ...
+  // Train calls it with each report, and again if a recovery replays the step. The driver waits for
+  // it. It must not throw; to stop the job with a checkpoint, it raises SIGTERM.
+  std::function<void(const Metrics&)> on_metrics{};
 };
 
 struct TrainResult {

@@ -9,6 +9,7 @@ lionet_SOURCES += \
   src/cli/jobs.cc \
   src/cli/join.cc \
   src/cli/main.cc \
+  src/cli/manual.cc \
   src/cli/options.cc \
   src/cli/predict.cc \
   src/cli/process.cc \

@@ -67,6 +67,26 @@ void Options::Number(const std::string& name, std::optional<double>& target, dou
   AddOptional(command_, name, target, help)->check(Between(least, most));
 }
 
+std::vector<CommandHelp> DescribeCommands() {
+  std::vector<CommandHelp> commands;
+  for (const std::string& name : Registry<Command>::Names()) {
+    const Command& command = *Registry<Command>::Find(name);
+    if (command.summary.empty()) continue;
+    CLI::App app;
+    app.set_help_flag();  // Removes it.
+    Options options(app);
+    const auto owner_of_targets = command.define(options);
+    commands.push_back({name, command.summary, command.example, {}});
+    for (const CLI::Option* option : app.get_options()) {
+      if (option->get_group().empty()) continue;
+      commands.back().options.push_back(
+          {option->get_name(), option->get_expected_min() > 0 ? option->get_type_name() : "",
+           option->get_description(), option->get_required()});
+    }
+  }
+  return commands;
+}
+
 std::function<int()> ParseCommandLine(std::vector<std::string> arguments) {
   const std::vector<std::string> names = Registry<Command>::Names();
   if (arguments.empty()) arguments = {"--help"};

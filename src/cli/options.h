@@ -33,6 +33,21 @@ class Options {
   CLI::App& command_;
 };
 
+// What --help says of a command.
+struct CommandHelp {
+  struct Option {
+    std::string name;
+    std::string value;  // Its kind, such as "INT"; empty for a flag.
+    std::string help;
+    bool required = false;
+  };
+  std::string name;
+  std::string summary;
+  std::string example;
+  std::vector<Option> options;
+};
+std::vector<CommandHelp> DescribeCommands();
+
 // Takes the arguments after the program's name, and returns what to run. Throws on a misuse.
 std::function<int()> ParseCommandLine(std::vector<std::string> arguments);
 

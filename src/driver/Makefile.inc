@@ -1,13 +1,15 @@
-pkginclude_HEADERS += include/lionet/run.h
+pkginclude_HEADERS += include/lionet/parameters.h include/lionet/run.h
 
 liblionet_la_SOURCES += \
   src/driver/checkpointer.cc \
   src/driver/cluster.cc \
   src/driver/cluster_watch.cc \
+  src/driver/dashboard.cc \
   src/driver/job_state.cc \
   src/driver/load_job.cc \
   src/driver/origin.cc \
   src/driver/output_files.cc \
+  src/driver/parameters.cc \
   src/driver/plan.cc \
   src/driver/reports.cc \
   src/driver/run.cc \
@@ -15,6 +17,7 @@ liblionet_la_SOURCES += \
   src/driver/weights.cc \
   src/driver/checkpointer.h \
   src/driver/cluster.h \
+  src/driver/dashboard.h \
   src/driver/job_state.h \
   src/driver/load_job.h \
   src/driver/origin.h \

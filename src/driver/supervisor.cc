@@ -49,7 +49,8 @@ Supervisor::Supervisor(std::shared_ptr<const Model> model, const RunOptions& opt
       outputs_(*model_),
       cluster_(*model_, options, saved_threads),
       listing_(model_->job().proto().name(), workspace.root(), model_->job().proto().train_steps()),
-      restarts_(model_->job().proto().cluster().recovery().forget_seconds()) {}
+      restarts_(model_->job().proto().cluster().recovery().forget_seconds()),
+      dashboard_(workspace.root(), options.on_metrics) {}
 
 int64_t Supervisor::last_step() const {
   return std::max<int64_t>(first_step_, model_->job().proto().train_steps());
@@ -111,6 +112,7 @@ TrainResult Supervisor::Train(JobState first, RunFacts facts, bool resumed) {
   first_step_ = known_step_ = first.step;
   checkpointer_.emplace(workspace_, std::move(facts), Snapshot{model_, std::move(first)});
   if (!resumed && CheckpointDue(*model_, first_step_)) checkpointer_->Write(Kind::kLasting);
+  dashboard_.Begin(resumed ? std::optional(first_step_) : std::nullopt);
   workspace_.WriteProcesses(cluster_.Processes());
   cluster_.OnStart([this] { ListProcesses(); });
   since_start_ = {};
@@ -284,6 +286,7 @@ bool Supervisor::Attend() {
       (now.end_step == last_step() || header.sender() == 0 || !model_->all_reduces()))
     ++now.done;
   if (header.has_rows()) outputs_.Add(*letter);
+  if (header.has_layer_sizes()) dashboard_.Add(header.layer_sizes());
   if (header.has_held() && now.held) now.held->push_back(header.held().step());
   if (header.has_progress()) ShowProgress(now.reports.AddProgress(header.progress()));
   if (header.has_state()) {
@@ -327,6 +330,7 @@ void Supervisor::DespiteTheDisk(const std::function<void()>& write) {
       Say(fmt::format("Warning: {}. Training goes on, and tries again", error.what()));
     }
   }
+  dashboard_.Add(line, *model_);
 }
 
 void Supervisor::ListProcesses() {

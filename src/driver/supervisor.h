@@ -11,6 +11,7 @@
 
 #include "driver/checkpointer.h"
 #include "driver/cluster.h"
+#include "driver/dashboard.h"
 #include "driver/output_files.h"
 #include "driver/reports.h"
 #include "driver/restarts.h"
@@ -68,6 +69,7 @@ class Supervisor {
   Cluster cluster_;
   JobListing listing_;
   Restarts restarts_;
+  Dashboard dashboard_;
   std::optional<Checkpointer> checkpointer_;
   int64_t first_step_ = 0;
   int64_t known_step_ = 0;  // The latest that the job is known to have reached.

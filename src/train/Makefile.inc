@@ -8,6 +8,7 @@ liblionet_la_SOURCES += \
   src/train/frames.cc \
   src/train/inference.cc \
   src/train/latch.cc \
+  src/train/layer_probe.cc \
   src/train/model.cc \
   src/train/phase_runner.cc \
   src/train/process.cc \
@@ -27,6 +28,7 @@ liblionet_la_SOURCES += \
   src/train/frames.h \
   src/train/inference.h \
   src/train/latch.h \
+  src/train/layer_probe.h \
   src/train/model.h \
   src/train/phase_runner.h \
   src/train/process.h \

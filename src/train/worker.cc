@@ -74,7 +74,10 @@ Worker::Worker(Station& station, Clocks& clocks, Clipper& clipper, Server* serve
       mailbox_(station.mailbox),
       clocks_(clocks),
       exchange_(station, server),
-      replica_(station, exchange_, clipper) {}
+      replica_(station, exchange_, clipper) {
+  if (!LayerProbe::RunsOn(model_, rank_)) return;
+  probe_.emplace(device_, exchange_, replica_.own_version(), replica_.runner(kTrain).passes()[0]);
+}
 
 Range Worker::OwnFloats() const { return {0, model_.table().BlockSize(model_.OwnBlock(rank_))}; }
 
@@ -229,9 +232,22 @@ void Worker::RunScheduledEvents() {
   };
   evaluate_if_due(kVal, job.validate_freq(), job.validate_after());
   evaluate_if_due(kTest, job.test_freq(), job.test_after());
+  if (probe_ && Fires(step_, job.disp_freq(), job.disp_after())) ProbeLayers();
   if (step_ == first_step_ || !station_.SaveDue(step_)) return;
   CheckHealth();
   SaveState();
+}
+
+void Worker::ProbeLayers() {
+  exchange_.AwaitAllValues(step_);
+  CheckHealth();
+  const Stopwatch watch;
+  wire::Header header;
+  *header.mutable_layer_sizes() =
+      probe_.value().Run(replica_.runner(kTrain).batches(), TrainingPlace(model_, rank_, step_));
+  header.mutable_layer_sizes()->set_step(step_);
+  if (rank_ == 0) mailbox_.Send(kDriver, header);
+  evaluation_seconds_ += watch.seconds();
 }
 
 // After a step, or, if `last`, for the steps that no report has covered.

@@ -8,6 +8,7 @@
 
 #include "base/stopwatch.h"
 #include "train/clocks.h"
+#include "train/layer_probe.h"
 #include "train/replica.h"
 
 namespace lionet {
@@ -44,6 +45,7 @@ class Worker {
   void CheckHealth();
   void ShowLife();
   void RunScheduledEvents();
+  void ProbeLayers();
   // Sends the driver the output layers' rows of a pass that has just run. `batch` is where its real
   // rows lie among the `total` of this step or evaluation.
   void SendRows(Phase phase, const Pass& pass, Range batch, int64_t total);
@@ -57,6 +59,7 @@ class Worker {
   Clocks& clocks_;
   Exchange exchange_;
   Replica replica_;
+  std::optional<LayerProbe> probe_;
   int64_t first_step_ = 0;
   int64_t reported_step_ = 0;
   int64_t step_ = 0;  // How many updates have been made.

@@ -1,0 +1,68 @@
+#include "lionet/parameters.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "base/logging.h"
+#include "base/text.h"
+#include "driver/load_job.h"
+#include "driver/origin.h"
+#include "driver/plan.h"
+#include "train/batches.h"
+
+namespace lionet {
+namespace {
+
+bool IsParameter(const std::string& tensor) { return !tensor.starts_with("state/"); }
+
+Checkpoint CurrentCheckpoint(const RunOptions& options) {
+  InitLogging();
+  if (std::optional<Saved> saved = FindCheckpoint(LoadJob(options, Task::kGenerate), options)) {
+    saved->checkpoint.metadata["step"] = std::to_string(saved->step);
+    return std::move(saved->checkpoint);
+  }
+  const Job job = LoadJob(options);
+  const Model model(
+      job, {Task::kTrain, ChooseTopology(job, options, Task::kTrain), FileStatistics(job)});
+  Checkpoint fresh = ToCheckpoint(model, FreshState(model));
+  fresh.metadata["step"] = std::to_string(job.proto().step());
+  return fresh;
+}
+
+}  // namespace
+
+NamedParameters ReadParameters(const RunOptions& options) {
+  Checkpoint checkpoint = CurrentCheckpoint(options);
+  NamedParameters parameters;
+  for (auto& [name, tensor] : checkpoint.tensors) {
+    if (IsParameter(name)) parameters[name] = {tensor.shape, std::move(tensor.values)};
+  }
+  return parameters;
+}
+
+void WriteParameters(const RunOptions& options, const NamedParameters& changes,
+                     const std::string& path) {
+  Checkpoint checkpoint = CurrentCheckpoint(options);
+  std::vector<std::string> names;
+  for (const auto& tensor : checkpoint.tensors) {
+    if (IsParameter(tensor.first)) names.push_back(tensor.first);
+  }
+  for (const auto& [name, change] : changes) {
+    if (!std::ranges::binary_search(names, name)) {
+      throw BadInput("the job has no parameter '{}'.{}", name, Suggestion(name, names));
+    }
+    StoredTensor& tensor = checkpoint.tensors.at(name);
+    if (change.shape != tensor.shape || change.values.size() != tensor.values.size()) {
+      throw BadInput("parameter '{}' is {}, but its new value is {}", name, ToString(tensor.shape),
+                     ToString(change.shape));
+    }
+    if (!std::ranges::all_of(change.values, [](float value) { return std::isfinite(value); })) {
+      throw BadInput("the new value of '{}' holds a NaN or an infinity", name);
+    }
+    tensor.values = change.values;
+  }
+  WriteCheckpoint(path, checkpoint);
+}
+
+}  // namespace lionet

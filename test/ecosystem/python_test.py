@@ -1,0 +1,163 @@
+"""The Python package, from the build folder, against the `lionet` command."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
+
+from harness import DEVICE, LIONET, SOURCE_DIR, JobTest, is_running, read_checkpoint, skip_script
+
+if python := os.environ.pop("TEST_PYTHON", None):
+    os.execv(python, [python, "-B", *sys.argv])
+LIBS = Path(LIONET).parent if Path(LIONET).parent.name == ".libs" else Path(LIONET).parent / ".libs"
+if not (LIBS / "_lionet.so").exists():
+    skip_script("needs --enable-python")
+if re.search(r"sanitizers: +yes", subprocess.check_output([LIONET, "--version"], text=True)):
+    skip_script("Python cannot load a library that is built with the sanitizers")
+sys.path[:0] = [str(LIBS), str(SOURCE_DIR / "tool/python")]
+try:
+    import numpy as np
+except ImportError:
+    skip_script("needs `pip install numpy`, or TEST_PYTHON naming a Python with it")
+
+import lionet  # noqa: E402
+
+HERE = {"device": DEVICE, "threads": 1}
+RUN = {**HERE, "program": LIONET}
+
+
+def dense_job(inputs, outputs, loss):
+    dense = {"name": "out", "type": "kInnerProduct", "srclayers": ["data"],
+             "innerproduct_conf": {"num_output": outputs}}
+    return lionet.Job.build(
+        train_steps=300,
+        updater={"type": "kSGD", "learning_rate": {"type": "kFixed", "base_lr": 0.1}},
+        neuralnet={"layer": [*inputs, dense, loss]})
+
+
+class PythonTest(JobTest):
+    def setUp(self):
+        super().setUp()
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(self.folder)
+        self.stripes = lionet.Job("job.conf", workspace="py")
+
+    def arrays(self, name):
+        images = np.fromfile(f"{name}-images", np.uint8, offset=16).reshape(-1, 1, 8, 8)
+        return images, np.fromfile(f"{name}-labels", np.uint8, offset=8)
+
+    def test_arrays_train_as_the_command_trains_files(self):
+        expected = self.train("command", "--workers", 2, "--servers", 1)
+        self.stripes.set_data(*self.arrays("train")).set_data(*self.arrays("test"), phase="test")
+        images, labels = self.arrays("test")
+        for file in self.folder.glob("t*-*"):
+            file.unlink()
+        seen = []
+        result = self.stripes.train(workers=2, servers=1, on_metrics=seen.append, **RUN)
+        self.assertEqual((result.step, read_checkpoint(result.checkpoint)), (12, expected))
+        self.assertEqual([{"phase": one.phase, "step": one.step, "samples": one.samples,
+                           **one.values} for one in seen],
+                         self.metrics("py", "train") + self.metrics("py", "test"))
+        self.assertEqual(result.test, seen[-1])
+        self.assertAlmostEqual(self.stripes.test(**RUN)["loss"], result.test["loss"], places=5)
+
+        model = self.stripes.predictor(**HERE)
+        self.assertEqual((model.input_shape, model.output_shape), ((1, 8, 8), (3,)))
+        probabilities = model.predict(images)
+        self.assertAlmostEqual(-np.log(probabilities[range(37), labels]).mean(),
+                               result.test["loss"], places=5)
+        np.save("new.npy", images)
+        self.succeed("predict", *self.stripes.arguments(), "--input", "new.npy",
+                     "--output", "p.npy")
+        np.testing.assert_array_equal(probabilities, np.load("p.npy"))
+        self.assertEqual(len(model.predict_file("new.npy")[1]), 37)
+        self.assertEqual(self.stripes.predictor("conv", **HERE).predict(images[:2]).shape,
+                         (2, 5, 6, 6))
+
+    def test_a_built_job_fits_a_line(self):
+        x = np.random.default_rng(0).normal(size=(64, 2))
+        inputs = [{"name": name, "type": "kInput", "store_conf": {"path": array, "batchsize": [16]}}
+                  for name, array in [("data", x), ("target", x @ [[2], [-3]] + 1)]]
+        job = dense_job(inputs, 1, {"type": "kEuclideanLoss", "srclayers": ["out", "target"]})
+        job.train(**RUN)
+        np.testing.assert_allclose(job.predictor(**HERE).predict([[0, 0], [1, 1]]), [[1], [0]],
+                                   atol=1e-3)
+
+    def test_the_guide_runs(self):
+        guide = (SOURCE_DIR / "docs/python.md").read_text()
+        code = "".join(re.findall(r"(?s)```python\n(.*?)```", guide))
+        names = {}
+        exec(code.replace(".train(", f".train(program={LIONET!r}, device={DEVICE!r}, "), names)
+        self.assertGreater(names["result"].test["accuracy"], 0.9)
+
+    def test_parameters_are_read_and_set(self):
+        first = self.stripes.parameters()
+        self.assertEqual(first["conv.weight"].shape, (5, 1, 3, 3))
+        start = self.train("command", "--steps", 0)
+        self.assertEqual({name: list(value.flat) for name, value in first.items()},
+                         {name: list(start[name]) for name in start if "state/" not in name})
+
+        self.stripes.set_parameters({"scores.weight": 0 * first["scores.weight"]})
+        self.stripes.set_parameters({"scores.bias": np.log([1, 2, 5])})
+        np.testing.assert_allclose(self.stripes.predictor(**HERE).predict(np.ones((1, 1, 8, 8))),
+                                   [[1 / 8, 2 / 8, 5 / 8]], rtol=1e-6)
+        self.stripes.train(steps=1, **RUN)
+        moved = abs(self.stripes.parameters()["scores.bias"] - np.log([1, 2, 5])).max()
+        self.assertTrue(0 < moved < 0.05, moved)
+
+        for values, text in [({"scores.bais": [0] * 3}, "scores.bias"),
+                             ({"scores.bias": [0] * 4}, "is 3, but"),
+                             ({"scores.bias": [np.nan] * 3}, "NaN")]:
+            self.assertRaisesRegex(lionet.BadInput, text, self.stripes.set_parameters, values)
+
+    def test_resuming_from_set_parameters_keeps_the_step_and_the_updater(self):
+        self.stripes.train(steps=5, **RUN)
+        self.stripes.set_parameters(self.stripes.parameters()).train(resume=True, **RUN)
+        self.assertEqual(self.checkpoint("py"), self.train("command"))
+        self.stripes.set_parameters({"scores.bias": [9, 9, 9]}).train(resume=True, steps=13, **RUN)
+        np.testing.assert_allclose(self.stripes.parameters()["scores.bias"], 9, atol=0.05)
+
+    def test_errors_are_exceptions(self):
+        self.assertRaisesRegex(lionet.BadInput, "absent.conf", lionet.Job("absent.conf").train)
+        self.assertRaisesRegex(lionet.BadInput, "train_stepz", self.stripes.set, train_stepz=1)
+        self.assertRaisesRegex(lionet.BadInput, "no weights", self.stripes.predictor)
+        self.assertRaisesRegex(TypeError, "wrokers", self.stripes.train, wrokers=2)
+        self.stripes.train(steps=1, **RUN)
+        self.assertRaisesRegex(lionet.BadInput, "resume", self.stripes.train, **RUN)
+        self.assertRaisesRegex(lionet.BadInput, "each record is 5",
+                               self.stripes.predictor(**HERE).predict, np.ones((2, 5)))
+        self.stripes.set("updater { learning_rate { base_lr: 1e30 } }")
+        self.assertRaisesRegex(lionet.RunFailed, "diverged", self.stripes.train,
+                               overwrite=True, **RUN)
+
+    def test_whatever_stops_training_leaves_a_checkpoint_and_no_process(self):
+        def stop(_):
+            raise lionet.StopTraining
+
+        def press_ctrl_c(_):
+            if not pressed:
+                pressed.append(os.kill(os.getpid(), signal.SIGINT))
+
+        pressed = []
+        self.addCleanup(signal.signal, signal.SIGINT,
+                        signal.signal(signal.SIGINT, signal.default_int_handler))
+        endless = {"steps": 10**9, "resume": True, "workers": 2, **RUN}
+        self.assertEqual([self.stripes.train(on_metrics=stop, **endless).step],
+                         self.checkpoint_steps("py")[-1:])
+        for callback, raised in [(lambda _: 1 / 0, ZeroDivisionError),
+                                 (press_ctrl_c, KeyboardInterrupt),
+                                 (lambda _: self.stripes.test(**RUN), lionet.RunFailed)]:
+            before = self.checkpoint_steps("py")[-1]
+            self.assertRaises(raised, self.stripes.train, on_metrics=callback, **endless)
+            self.assertGreater(self.checkpoint_steps("py")[-1], before)
+            pids = re.findall(r'"pid": (\d+)', Path("py/processes.json").read_text())
+            self.assertEqual([pid for pid in pids if is_running(pid)], [str(os.getpid())])
+
+
+if __name__ == "__main__":
+    unittest.main()
