@@ -4,7 +4,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 # gen/ holds all generated code.
-AM_CPPFLAGS = -include config.h -I. -I$(srcdir)/include -I$(srcdir)/src -isystem gen \
+AM_CPPFLAGS = $(USE_PRECOMPILED) -include config.h -I. -I$(srcdir)/include -I$(srcdir)/src -isystem gen \
   $(PROTOBUF_CFLAGS) $(ZEROMQ_CFLAGS) $(CPPZMQ_CFLAGS) $(GLOG_CFLAGS) $(OPENBLAS_CFLAGS) \
   $(DNNL_CFLAGS) $(HIGHWAY_CFLAGS) $(CLI11_CFLAGS) $(FMT_CFLAGS) $(JSON_CFLAGS) $(ZLIB_CFLAGS) \
   $(XXHASH_CFLAGS) $(LIBCSV_CFLAGS) $(LIBJPEG_CFLAGS) $(LIBPNG_CFLAGS) $(LIBEXIF_CFLAGS)
@@ -135,6 +135,17 @@ gen/build_facts.h: summary.txt config.status Makefile.am
 $(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS): | generated
 .PHONY: generated
 generated: config.h $(BUILT_SOURCES)
+
+# A precompiled header halves the time of a build. It serves only objects with its own flags, so the
+# programs' are made position-independent too. The folders that must see no protobuf do without it.
+EXTRA_DIST += src/precompiled.h
+PRECOMPILED_USERS = $(filter-out gen/% src/base/% src/graph/% src/runtime/% src/backend/%, \
+  $(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS))
+$(PRECOMPILED_USERS): private USE_PRECOMPILED = -include gen/precompiled.h -fPIC -DPIC
+$(PRECOMPILED_USERS): gen/precompiled.h.gch
+gen/precompiled.h.gch: src/precompiled.h config.h $(PUBLIC_PROTO_H)
+	$(AM_V_GEN)cp -f $(srcdir)/src/precompiled.h gen && \
+	  $(CXXCOMPILE) -fPIC -DPIC -x c++-header -c gen/precompiled.h -o $@
 
 dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name '*.log' -o -name '*.trs' \) -prune -exec rm -rf {} +

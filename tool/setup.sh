@@ -117,4 +117,6 @@ make_in() {
 # ccache, where present, shares objects between build folders and between checkouts.
 if [[ -d /usr/lib/ccache ]]; then
   export PATH=/usr/lib/ccache:$PATH CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=1
+  # Without these it caches nothing that uses the precompiled header.
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 fi

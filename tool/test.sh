@@ -19,7 +19,7 @@ if [[ -n ${LIONET_CLUSTER_TESTS:-} ]]; then
   install_cluster_packages
 fi
 
-packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist)
+packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist python3-opencv graphviz)
 if [[ " $* " == *" --enable-opencl "* ]]; then
   packages+=(ocl-icd-opencl-dev pocl-opencl-icd oclgrind)
 fi
@@ -36,6 +36,11 @@ fi
 # TensorBoard's own reader checks the event files, and it brings NumPy for the Python package's test.
 # Without it, both report a skip.
 if venv=$(python_package tensorboard==2.22.0); then export TEST_PYTHON=$venv/bin/python; fi
+
+# Likewise ONNX Runtime, for exported models.
+if venv=$(python_package onnxruntime==1.32.0 onnx==1.24.0); then
+  export LIONET_ONNX_PYTHON=$venv/bin/python
+fi
 
 configure_in "$build" --with-gtest "${flags[@]}"
 say "Building in $build"

@@ -1,0 +1,32 @@
+// Headers that most sources from job/ on need, and that take longer to parse than those sources do.
+// The build compiles this once. No source includes it: each still names what it uses.
+
+// clang-format off
+#include "config.h"  // First, as the libraries read its macros.
+// clang-format on
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <deque>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <span>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <variant>
+#include <vector>
+
+#include "lionet/job.pb.h"
