@@ -173,8 +173,8 @@ std::optional<Saved> FindCheckpoint(const Job& job, const RunOptions& options) {
 std::optional<JobProto> TrainedJob(const Job& job, const RunOptions& options) {
   if (const std::optional<Saved> saved = FindNewest(job, options, true)) return saved->WrittenBy();
   const auto& paths = job.proto().checkpoint_path();
-  for (auto path = paths.rbegin(); path != paths.rend(); ++path) {
-    if (std::optional<JobProto> found = OpenCheckpoint(job, *path).WrittenBy()) return found;
+  for (int i = paths.size() - 1; i >= 0; --i) {
+    if (std::optional<JobProto> found = OpenCheckpoint(job, paths[i]).WrittenBy()) return found;
   }
   return std::nullopt;
 }

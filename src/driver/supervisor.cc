@@ -151,7 +151,8 @@ TrainResult Supervisor::Attempt() {
   checkpointer.Finish(std::min<double>(kLastWriteSeconds,
                                        model_->job().proto().cluster().recovery().wait_seconds()));
   const TrainResult result = Conclude();
-  running && !(model_->all_reduces() && result.signal != 0) ? cluster_.Exit() : cluster_.Abandon();
+  const bool left_in_a_sum = model_->all_reduces() && result.signal != 0;
+  running && !left_in_a_sum ? cluster_.Exit() : cluster_.Abandon();
   return result;
 }
 

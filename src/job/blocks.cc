@@ -421,7 +421,8 @@ class Expander {
 
   int Rounds(const Setting& repeat, const Scope& site) {
     const double rounds = Number(ValueText(repeat, site), *repeat.name, site);
-    if (!(rounds >= 0 && rounds <= kMaxLayers) || rounds != static_cast<int>(rounds)) {
+    const bool in_range = rounds >= 0 && rounds <= kMaxLayers;
+    if (!in_range || rounds != static_cast<int>(rounds)) {
       Refuse(*repeat.name, site.use, "repeat must be a whole number from 0 to {}, not {}",
              kMaxLayers, NumberText(rounds));
     }

@@ -236,7 +236,7 @@ class Connector {
         continue;
       }
       auto same = std::ranges::find(variants, sources, [](const auto& one) { return one.first; });
-      if (same == variants.end()) same = variants.insert(same, {std::move(sources), {}});
+      if (same == variants.end()) same = variants.insert(same, {sources, {}});
       same->second.push_back(phase);
     }
     if (variants.empty()) return {{known, lacking}};

@@ -51,8 +51,9 @@ bool Matches(std::string_view pattern, std::string_view name) {
   size_t star = pattern.find('*');
   if (star == std::string_view::npos) return name == pattern;
   if (!name.starts_with(pattern.substr(0, star))) return false;
-  for (size_t at = 0; star != std::string_view::npos; star = pattern.find('*')) {
-    if ((at = name.find(pattern.substr(0, star))) == std::string_view::npos) return false;
+  for (; star != std::string_view::npos; star = pattern.find('*')) {
+    const size_t at = name.find(pattern.substr(0, star));
+    if (at == std::string_view::npos) return false;
     name.remove_prefix(at + star);
     pattern.remove_prefix(star + 1);
   }

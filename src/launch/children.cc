@@ -75,7 +75,7 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  const pid_t pid = vfork();
+  const pid_t pid = vfork();  // NOLINT(bugprone-unsafe-functions): see above.
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, output < 0 ? SIGKILL : SIGTERM);
     if (getppid() != parent) _exit(1);  // It died before that call.

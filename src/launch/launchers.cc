@@ -61,6 +61,7 @@ std::vector<Host> SlurmHosts() {
                     Counted(std::ssize(tasks), "node"), Join(nodes));
   }
   std::vector<Host> hosts;
+  hosts.reserve(nodes.size());
   for (size_t i = 0; i < nodes.size(); ++i) hosts.push_back({nodes[i], tasks[i]});
   return hosts;
 }

@@ -112,13 +112,13 @@ void MarkTimed(const fs::path& workspace, int64_t step, bool timed) {
 }
 
 void PruneTimed(const fs::path& workspace, int kept) {
-  const std::vector<int64_t> steps = CheckpointSteps(workspace);
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    std::error_code unknown;
-    if (!fs::exists(TimedMark(workspace, *step), unknown)) continue;
-    if (kept-- > 0) continue;
-    Remove(CheckpointPath(workspace, *step));
-    MarkTimed(workspace, *step, false);
+  std::vector<int64_t> timed = CheckpointSteps(workspace);
+  std::error_code unknown;
+  std::erase_if(timed,
+                [&](int64_t step) { return !fs::exists(TimedMark(workspace, step), unknown); });
+  for (int i = 0; i < std::ssize(timed) - kept; ++i) {
+    Remove(CheckpointPath(workspace, timed[i]));
+    MarkTimed(workspace, timed[i], false);
   }
 }
 

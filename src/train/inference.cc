@@ -30,6 +30,7 @@ Inference::Inference(const Job& job, Phase phase, const std::string& layer, int6
   const auto summary = std::ranges::find(net_.layers, layer, &LayerSummary::name);
   if (summary == net_.layers.end()) {
     std::vector<std::string> names;
+    names.reserve(net_.layers.size());
     for (const LayerSummary& other : net_.layers) names.push_back(other.name);
     throw BadInput("--layer: the net has no layer '{}'.{} `lionet check` lists them.",
                    Excerpt(layer), Suggestion(layer, names));

@@ -43,7 +43,8 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, size_t room, vo
     // The GPU is the second device of its platform.
     cl_platform_id platform = nullptr;
     cl_device_id first = nullptr;
-    REAL(clGetDeviceInfo)(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, nullptr);
+    REAL(clGetDeviceInfo)
+    (device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), static_cast<void*>(&platform), nullptr);
     REAL(clGetDeviceIDs)(platform, CL_DEVICE_TYPE_ALL, 1, &first, nullptr);
     switch (device == first ? 0 : what) {
       case CL_DEVICE_NAME:
