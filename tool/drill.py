@@ -37,9 +37,9 @@ from hosts import Hosts, can_make_hosts
 # After a first fault in start-up, faults take these places in turn. Those of a recovery follow the
 # fault that causes one.
 STARTS = ["start", "ready", "load", "begin"]
-PLACES = ["push", "halt", "push", "save", "push", "push", "start", "push", "write", "push", "update",
-          "push", "load", "push", "push", "evaluate", "push", "ready", "push", "rename", "push",
-          "step", "push", "begin"]
+PLACES = ["push", "halt", "push", "save", "push", "push", "start", "push", "write", "push",
+          "update", "push", "load", "push", "push", "evaluate", "push", "ready", "push", "rename",
+          "push", "step", "push", "begin"]
 PHASES = {"push": "between a step's first and last bucket", "save": "in a checkpoint",
           "write": "in a checkpoint", "rename": "in a checkpoint", "update": "elsewhere in a step",
           "step": "elsewhere in a step", "evaluate": "in a test"}
@@ -116,8 +116,8 @@ class Run:
 
     def follow_driver(self, points: FaultPoints) -> int:
         (self.workspace / "join.address").unlink(missing_ok=True)
-        driver = self.start("host0", points, "train", *self.drill.options, "--resume", "--workspace",
-                            self.workspace, "--set", RECOVERY,
+        driver = self.start("host0", points, "train", *self.drill.options, "--resume",
+                            "--workspace", self.workspace, "--set", RECOVERY,
                             *(["--join", 2] if self.drill.hosts else []))
         heard = looked = time.monotonic()
         while driver.poll() is None:

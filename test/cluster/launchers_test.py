@@ -154,7 +154,8 @@ class Launchers(JobTest):
 
     def await_news(self, driver, pattern):
         log = self.folder / "run/log/driver.log"
-        self.wait_until(lambda: driver.poll() is not None or re.search(pattern, log.read_text(), re.S))
+        self.wait_until(lambda: driver.poll() is not None
+                        or re.search(pattern, log.read_text(), re.S))
         self.assertIsNone(driver.poll(), log.read_text())
 
     def test_a_cut_host_ends_its_own_processes_and_comes_back(self):

@@ -32,8 +32,8 @@ class Checkpoints(DisturbedTest):
                 self.assertIn(len(timed), (1, 2))  # The last may have been a timed one too.
                 state = self.checkpoint(name)
                 older = f"{name}/checkpoint/step{timed[0]}.safetensors"
-                self.assertEqual(self.train(name, "--resume", "--checkpoint", older, "--steps", last,
-                                            *topology), state)
+                again = ["--resume", "--checkpoint", older, "--steps", last, *topology]
+                self.assertEqual(self.train(name, *again), state)
 
     def test_a_kill_in_mid_write_loses_only_that_file(self):
         options = ["--set", "checkpoint_freq: 4"]
@@ -116,7 +116,8 @@ class Checkpoints(DisturbedTest):
         self.validate_on_the_test_set()
         # From step 6 on the rate is so high that the loss only gets worse.
         options = ["--workers", 2, *VALIDATED, "--set", 'keep_best: "loss" updater { type: kSGD '
-                   "learning_rate { type: kFixedStep fixedstep_conf { step: [0, 6] step_lr: [0.05, 30] } } }"]
+                   "learning_rate { type: kFixedStep "
+                   "fixedstep_conf { step: [0, 6] step_lr: [0.05, 30] } } }"]
         self.train("run", "--steps", 9, *options)
         self.train("run", "--resume", *options)
         lines = self.metrics("run", "val")
@@ -149,7 +150,8 @@ class Checkpoints(DisturbedTest):
                       param { init { type: kConstant value: 0.01 } } }
               layer { name: "loss" type: kSoftmaxLoss srclayers: ["wide", "data"] } }""")
         self.succeed("train", "job.conf", "--workspace", "run", "--servers", 1)
-        self.assertGreater((self.folder / "run/checkpoint/step1.safetensors").stat().st_size, 2.1 * 2**30)
+        saved = self.folder / "run/checkpoint/step1.safetensors"
+        self.assertGreater(saved.stat().st_size, 2.1 * 2**30)
         self.succeed("train", "job.conf", "--workspace", "run", "--resume", "--steps", 2)
         self.succeed("train", "job.conf", "--workspace", "calm", "--steps", 2)
         self.assertEqual(*(digests(self.folder / name)[2] for name in ("run", "calm")))

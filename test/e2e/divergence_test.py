@@ -12,8 +12,10 @@ train_steps: 5000
 checkpoint_freq: 7
 updater {{ type: kSGD learning_rate {{ type: kFixed base_lr: {rate} }} }}
 neuralnet {{
-  layer {{ name: "x" type: kCSVInput store_conf {{ path: "x.csv" has_label: false shape: 1 batchsize: 4 }} }}
-  layer {{ name: "y" type: kCSVInput store_conf {{ path: "y.csv" has_label: false shape: 1 batchsize: 4 }} }}
+  layer {{ name: "x" type: kCSVInput
+          store_conf {{ path: "x.csv" has_label: false shape: 1 batchsize: 4 }} }}
+  layer {{ name: "y" type: kCSVInput
+          store_conf {{ path: "y.csv" has_label: false shape: 1 batchsize: 4 }} }}
   layer {{ name: "first" type: kInnerProduct srclayers: "x"
           innerproduct_conf {{ num_output: 2 bias_term: false }}
           param {{ name: "w1" init {{ type: kConstant value: {first} }} }} }}

@@ -103,7 +103,7 @@ class JobLimits(JobTest):
         self.refused(net("layer { type: kResize resize_conf { scale: 1e30 } }"), "1 to 1,048,576")
         for layer in (f"kImagePreprocess rgbimage_conf {{ pad: {most} }}",
                       f"kConvolution convolution_conf {{ num_filters: 1 pad: {most} }}",
-                      f"kTransposedConvolution convolution_conf {{ num_filters: 1 stride: 999999 }}",
+                      "kTransposedConvolution convolution_conf { num_filters: 1 stride: 999999 }",
                       f"kReshape reshape_conf {{ shape: [{most}, {most}, -1] }}"):
             self.refused(net(f"layer {{ type: {layer} }}"), "limit")
 

@@ -7,7 +7,7 @@ import time
 import unittest
 
 from disturbed import FIVE_PIECES, SEPARATE, DisturbedTest, kill, once, recovery
-from harness import DEVICE, JobTest
+from harness import DEVICE, JobTest, write_idx
 
 CLIPPED = ["--set", "updater { clip_norm: 0.5 }"]
 
@@ -25,7 +25,8 @@ class Recovery(DisturbedTest):
                     process.send(number)
 
                 fault = once("push", 7, strike)
-                said = self.disturb(number.name, [*SEPARATE, *recovery("freeze_seconds: 0.2")], fault)
+                options = [*SEPARATE, *recovery("freeze_seconds: 0.2")]
+                said = self.disturb(number.name, options, fault)
                 self.assertRegex(said, rf"worker \d \(pid {fault.struck[0]}\) {how}")
                 self.assertIn("going on from step 7\n", said)
                 replaced = [old["pid"] for old, new in
@@ -71,12 +72,11 @@ class Recovery(DisturbedTest):
         seen = self.ledger()
         for name, topology in [("separate", SEPARATE), ("hosted", ["--workers", 2, *FIVE_PIECES])]:
             with self.subTest(name):
-                def saved_first(point, name=name):
-                    if point.step == 9 and point.place == "update" and not fault.struck:
-                        self.wait_until(lambda: 6 in self.checkpoint_steps(name) or self.serve())
+                def kill_once_saved(process, name=name):
+                    self.wait_until(lambda: 6 in self.checkpoint_steps(name) or self.serve())
+                    kill(process)
 
-                fault = once("update", 9, kill)
-                said = self.disturb(name, [*topology, *options], saved_first, fault)
+                said = self.disturb(name, [*topology, *options], once("update", 9, kill_once_saved))
                 self.assertIn("going on from step 6\n", said)
                 self.assertEqual(self.checkpoint(name), calm)
                 self.assertEqual(self.checkpoint_steps(name), [0, 6, 12, 18, 20])
@@ -183,18 +183,21 @@ class SameBits(JobTest):
         moves = {name: [b - a for a, b in zip(start[name], free[name], strict=True)]
                  for name in start if name not in averages}
         norm = sum(move**2 for moved in moves.values() for move in moved) ** 0.5
-        split = ["--workers", 2, "--set", "neuralnet { partition_dim: 1 } cluster { batch_shards: 1 }"]
-        for name, limit, topology in [("lone", norm / 4, []), ("served", norm / 4, ["--servers", 2]),
-                                      ("split", norm / 4, split), ("loose", norm * 2, [])]:
-            state = self.train(name, *step, 1, *topology, "--set", f"updater {{ clip_norm: {limit} }}")
+        split = ["--workers", 2, "--set",
+                 "neuralnet { partition_dim: 1 } cluster { batch_shards: 1 }"]
+        for name, limit, topology in [("lone", norm / 4, []), ("split", norm / 4, split),
+                                      ("served", norm / 4, ["--servers", 2]),
+                                      ("loose", norm * 2, [])]:
+            clip = ["--set", f"updater {{ clip_norm: {limit} }}"]
+            state = self.train(name, *step, 1, *topology, *clip)
             for tensor, moved in moves.items():
                 for before, move, after in zip(start[tensor], moved, state[tensor], strict=True):
                     self.assertAlmostEqual(after, before + move * min(1, limit / norm), delta=2e-6)
 
     def test_each_updater_resumes_on_other_servers_and_leaves_the_workers_alike(self):
         self.edit_job('  layer { name: "loss"',
-                      '  layer { name: "out" type: kRecordOutput srclayers: "scores" include: kTest '
-                      'store_conf { path: "scores.bin" } }\n  layer { name: "loss"')
+                      '  layer { name: "out" type: kRecordOutput srclayers: "scores" '
+                      'include: kTest store_conf { path: "scores.bin" } }\n  layer { name: "loss"')
         for name in ["kSGD momentum: 0.9", "kNesterov momentum: 0.9", "kAdaGrad", "kAdaDelta",
                      "kRMSProp rmsprop_conf { rho: 0.9 }", "kAdam", "kAdamMax", "kAdamW"]:
             with self.subTest(name):
@@ -207,11 +210,10 @@ class SameBits(JobTest):
                 self.assertEqual((self.folder / "scores.bin").read_bytes(), scores)
 
     def test_running_statistics_are_those_of_all_workers(self):
-        (self.folder / "train-labels").write_bytes(
-            (self.folder / "train-labels").read_bytes()[:8] + bytes(i * 3 // 101 for i in range(101)))
-        (self.folder / "train-images").write_bytes(
-            (self.folder / "train-images").read_bytes()[:16]
-            + bytes(80 * (i * 3 // 101) + j for i in range(101) for j in range(64)))
+        labels = [i * 3 // 101 for i in range(101)]  # Each worker sees one class, of its own mean.
+        write_idx(self.folder / "train-labels", [101], labels)
+        write_idx(self.folder / "train-images", [101, 8, 8],
+                  [80 * label + j for label in labels for j in range(64)])
         self.edit_job("shuffle: true", "")
         self.train("run", "--workers", 3, "--batch", 99)
         line = self.succeed("test", "job.conf", "--workspace", "run").stdout

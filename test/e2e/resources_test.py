@@ -39,9 +39,9 @@ class Resources(JobTest):
 
     @unittest.skipUnless(os.environ.get("LIONET_LARGE_TESTS"), "it takes a minute or two")
     def test_memory_is_flat_over_100000_steps(self):
-        _, processes = self.start_endless("run", "--workers", 2, "--servers", 1, "--set",
-                                          "checkpoint_freq: 10000 checkpoint_seconds: 1 disp_freq: 500 "
-                                          "test_freq: 1000 updater { clip_norm: 1 }")
+        busy = ("checkpoint_freq: 10000 checkpoint_seconds: 1 disp_freq: 500 test_freq: 1000 "
+                "updater { clip_norm: 1 }")
+        _, processes = self.start_endless("run", "--workers", 2, "--servers", 1, "--set", busy)
         sizes = []
         for step in (10000, 110000):
             self.wait_until(lambda step=step: step in self.checkpoint_steps("run"))
