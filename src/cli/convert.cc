@@ -157,7 +157,10 @@ void WriteRecords(const Dataset& dataset, const StoreProto& store, const File& f
       record.mutable_data()->Add(values.begin(), values.end());
     }
     pending += KvfileEntry(fmt::format("{:08}", index), record.SerializeAsString());
-    if (pending.size() >= kWriteBytes) file.Write(std::exchange(pending, {}));
+    if (pending.size() >= kWriteBytes) {
+      file.Write(pending);
+      pending.clear();
+    }
   }
   file.Write(pending);
 }

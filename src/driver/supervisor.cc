@@ -319,6 +319,7 @@ void Supervisor::Record(const MetricsLine& line) {
   if (line.phase == "train") reported_step_ = line.step;
   if (line.phase == "val") checkpointer_.value().OnValidation(line);
   DespiteTheDisk([&] { workspace_.AppendMetrics(line); });
+  dashboard_.Add(line, *model_);
 }
 
 // It warns once for each run of failures.
@@ -331,7 +332,6 @@ void Supervisor::DespiteTheDisk(const std::function<void()>& write) {
       Say(fmt::format("Warning: {}. Training goes on, and tries again", error.what()));
     }
   }
-  dashboard_.Add(line, *model_);
 }
 
 void Supervisor::ListProcesses() {
