@@ -55,7 +55,9 @@ std::string Jpeg(int width, int height, const Pixels& pixels, TJPF format = TJPF
 }
 
 std::string OrientationTag(char orientation) {
-  return "MM\0*\0\0\0\x08\0\1\x01\x12\0\3\0\0\0\1\0"s + orientation + "\0\0\0\0\0\0"s;
+  std::string tag = "MM\0*\0\0\0\x08\0\1\x01\x12\0\3\0\0\0\1\0?\0\0\0\0\0\0"s;
+  tag[tag.find('?')] = orientation;
+  return tag;
 }
 
 Image Decode(const std::string& file, int channels = 1, int least_side = 1000) {
