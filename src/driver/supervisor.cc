@@ -158,9 +158,10 @@ TrainResult Supervisor::Attempt() {
 
 // The servers' state will do unless workers hold a part of it too, or a state that the job
 // schedules, or an output layer's rows, have been lost on their way.
-std::optional<int64_t> Supervisor::ServersStep() {
+int64_t Supervisor::StepToBeginAt() {
+  const int64_t gathered = checkpointer_.value().newest_step();
   if (model_->buckets().empty() || model_->partitioned() || model_->has_outer_step()) {
-    return std::nullopt;
+    return gathered;
   }
   const Range held = cluster_.CommittedSteps();
   int64_t step = std::min(held.end - 1, outputs_.FirstMissingStep());
@@ -170,10 +171,9 @@ std::optional<int64_t> Supervisor::ServersStep() {
       (step == last_step() || Fires(step - 1, job.disp_freq(), job.disp_after()))) {
     --step;
   }
-  const int64_t gathered = checkpointer_.value().newest_step();
   const bool will_do = step >= held.first && step > gathered && step <= last_step() &&
                        !StateDueBetween(*model_, gathered, step);
-  return will_do ? std::optional(step) : std::nullopt;
+  return will_do ? step : gathered;
 }
 
 std::optional<int64_t> Supervisor::OpenGeneration() {
@@ -187,13 +187,14 @@ std::optional<int64_t> Supervisor::OpenGeneration() {
     cluster_.Halt();
   }
   forget();
-  std::optional<int64_t> kept = again ? ServersStep() : std::nullopt;
+  const int64_t step = again ? StepToBeginAt() : checkpointer.newest_step();
+  const bool on_servers = step > checkpointer.newest_step();
   const bool stops = StopSignals::Received() != 0;
   // Workers that NCCL has left waiting for a dead one never read their mail again.
   const bool deals = cluster_.NeedsDeal() || (again && model_->all_reduces());
-  if (kept && (stops || deals || StateDue(*model_, *kept))) {
-    cluster_.Order(cluster_.Servers(), OrderOf(wire::Order::kSaveAt, *kept));
-    while (checkpointer.newest_step() < *kept) Attend();
+  if (on_servers && (stops || deals || StateDue(*model_, step))) {
+    cluster_.Order(cluster_.Servers(), OrderOf(wire::Order::kSaveAt, step));
+    while (checkpointer.newest_step() < step) Attend();
   }
   if (stops) return std::nullopt;
   if (deals) {
@@ -203,11 +204,9 @@ std::optional<int64_t> Supervisor::OpenGeneration() {
     }
     Deal();
     forget();
-    kept.reset();
   }
 
-  const int64_t step = kept.value_or(checkpointer.newest_step());
-  if (kept) {
+  if (on_servers && !deals) {
     cluster_.Assemble();
     cluster_.Begin(step, workspace_.LogDir());
   } else {

@@ -46,7 +46,8 @@ class Supervisor {
   TrainResult Attempt();
   // Returns the step at which all have begun, or nothing if a signal has come.
   std::optional<int64_t> OpenGeneration();
-  std::optional<int64_t> ServersStep();
+  // The newest whose state is whole: on the servers, or else here.
+  int64_t StepToBeginAt();
   // Until the last step, or an earlier one if a signal comes or hosts change. Gathers its state.
   void TrainFrom(int64_t step);
   void Steer();
