@@ -91,7 +91,8 @@ void Checkpointer::Start(const Task& task) {
         Checkpoint checkpoint = ToCheckpoint(*task.snapshot->model, task.snapshot->state);
         checkpoint.metadata = metadata;
         try {
-          if (task.kind != Kind::kBest) MarkTimed(root, step, task.kind == Kind::kTimed);
+          task.kind == Kind::kBest ? MarkBest(root)
+                                   : MarkTimed(root, step, task.kind == Kind::kTimed);
           WriteCheckpoint(path, checkpoint);
           if (task.kind == Kind::kTimed) PruneTimed(root, kept);
         } catch (const Error& error) {

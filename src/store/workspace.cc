@@ -29,6 +29,8 @@ fs::path TimedMark(const fs::path& workspace, int64_t step) {
   return workspace / kCheckpointDir / fmt::format(".step{}.timed", step);
 }
 
+fs::path BestMark(const fs::path& workspace) { return workspace / kCheckpointDir / ".best"; }
+
 // Empty if there is no such folder.
 std::vector<std::string> FileNames(const fs::path& folder) {
   std::error_code error;
@@ -111,6 +113,10 @@ void MarkTimed(const fs::path& workspace, int64_t step, bool timed) {
   const File mark(TimedMark(workspace, step), O_WRONLY | O_CREAT);
 }
 
+void MarkBest(const fs::path& workspace) {
+  const File mark(BestMark(workspace), O_WRONLY | O_CREAT);
+}
+
 void PruneTimed(const fs::path& workspace, int kept) {
   std::vector<int64_t> timed = CheckpointSteps(workspace);
   std::error_code unknown;
@@ -169,7 +175,8 @@ void Workspace::Clear() {
       MarkTimed(root_, step, false);
     }
   }
-  Remove(BestCheckpointPath());
+  if (fs::exists(BestMark(root_))) Remove(BestCheckpointPath());
+  Remove(BestMark(root_));
   for (const std::string& name : FileNames(LogDir())) {
     if (IsOwnLog(name)) Remove(LogDir() / name);
   }

@@ -42,6 +42,8 @@ std::vector<int64_t> CheckpointSteps(const std::filesystem::path& workspace);
 // which is to be said before it is written. Pruning removes all but the newest `kept` of them.
 void MarkTimed(const std::filesystem::path& workspace, int64_t step, bool timed);
 void PruneTimed(const std::filesystem::path& workspace, int kept);
+// Says that best.safetensors is Lionet's own, and not a copy to which a user has given that name.
+void MarkBest(const std::filesystem::path& workspace);
 
 // The right to write a workspace, which one driver has at a time. The kernel drops the lock when
 // its holder dies, and child processes do not inherit it.

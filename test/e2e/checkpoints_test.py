@@ -126,6 +126,8 @@ class Checkpoints(DisturbedTest):
         self.assertEqual(self.checkpoint_steps("run"), [9, 12])
         self.assertEqual(read_checkpoint(self.folder / "run/checkpoint/best.safetensors"),
                          self.train("six", "--steps", 6, *options))
+        self.train("run", "--overwrite")
+        self.assertEqual(os.listdir(self.folder / "run/checkpoint"), ["step12.safetensors"])
 
     def test_keep_best_names_what_it_lacks(self):
         self.refuse(["train", "job.conf", "--set", 'keep_best: "loss"'], "keep_best", "kVal")

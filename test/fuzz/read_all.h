@@ -27,7 +27,7 @@ inline void ReadAll(const Dataset& dataset, int64_t record_size, int targets = 0
 // The file is its own `label_path`, if the layer has one.
 inline void SurveyAndRead(const std::string& backend, std::string_view bytes,
                           LayerProto layer = {}) {
-  const std::filesystem::path path = FuzzFile("data", bytes);
+  std::filesystem::path path = FuzzFile("data", bytes);
   ReaderRequest request = {layer, path, 0, true, [&](const std::string&) { return path; }};
   Survey survey{*layer.mutable_store_conf(), RandomStream(0), true, {}};
   (*Registry<Surveyor>::Find(backend))(request, survey);

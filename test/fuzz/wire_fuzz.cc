@@ -56,15 +56,15 @@ Mailbox& Loop() {
   return mailbox;
 }
 
-// As in a process or the driver, any exception is an error that is reported.
+// As in a process or the driver, any exception is an error that is reported, or a halt.
 template <typename Take>
 void Survive(const Take& take) {
   try {
     take();
   } catch (const std::bad_alloc&) {
     throw;
-  } catch (const std::exception&) {
-  } catch (const Roles::Halted&) {
+  } catch (...) {
+    return;
   }
 }
 
