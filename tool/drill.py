@@ -134,6 +134,8 @@ class Run:
                 entry[1]()
             if self.drill.hosts and now - looked > 0.1:
                 looked = now
+                if not self.later:  # nsenter stops itself when its command is stopped.
+                    driver.send_signal(signal.SIGCONT)
                 self.join_hosts(points)
         return driver.returncode
 

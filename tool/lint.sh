@@ -57,7 +57,7 @@ tidy() (
   {
     make -s --no-print-directory generated >/dev/null || exit
     built=" $(make_variable '$(SOURCES)') "
-    read -ra flags <<<"$(make_variable '$(test_lionet_test_CPPFLAGS) $(CUDNN_CFLAGS) $(CPPFLAGS)')"
+    read -ra flags <<<"$(make_variable '$(test_lionet_test_CPPFLAGS) $(CUDNN_CFLAGS) $(PYBIND11_CFLAGS) $(CPPFLAGS)')"
     TOP=$(make_variable '$(srcdir)')
   }
   sources=()

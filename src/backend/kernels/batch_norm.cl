@@ -2,13 +2,19 @@
 // reduce.cl, and then one element-wise pass.
 
 #ifdef STATISTICS
-// Moments about the first sample rather than about 0, so that a large mean does not cancel the
-// variance's digits, and one pass is enough.
+// Moments about a pivot rather than about 0, so that a large mean does not cancel the variance's
+// digits, and one pass is enough. It is the median of three scattered samples, as any one, such as
+// an image's corner, may lie far from the mean.
+#define WITNESS(part, of) (x + (Index)(SAMPLES / (of) * (part)) * CHANNELS + column)
+#define MEDIAN(a, b, c) fmax(fmin(a, b), fmin(fmax(a, b), c))
+
 FUNCTION void add_terms(float sums[SUMS][WIDTH], Index row, Index column, OPERANDS) {
   LOAD(value, x + row * CHANNELS + column);
-  LOAD(pivot, x + column);
+  LOAD(early, WITNESS(2, 13));
+  LOAD(middle, WITNESS(5, 11));
+  LOAD(late, WITNESS(6, 7));
   EACH(lane, WIDTH) {
-    const float distance = value[lane] - pivot[lane];
+    const float distance = value[lane] - MEDIAN(early[lane], middle[lane], late[lane]);
     sums[0][lane] += distance;
     sums[1][lane] += distance * distance;
   }
@@ -17,7 +23,8 @@ FUNCTION void add_terms(float sums[SUMS][WIDTH], Index row, Index column, OPERAN
 FUNCTION void finish(const float* sums, Index column, OPERANDS) {
   const float drift = sums[0] / (float)SAMPLES;
   const float spread = sums[1] / (float)SAMPLES - drift * drift;
-  mean[column] = GET(x + column) + drift;
+  const float early = GET(WITNESS(2, 13)), middle = GET(WITNESS(5, 11)), late = GET(WITNESS(6, 7));
+  mean[column] = MEDIAN(early, middle, late) + drift;
   variance[column] = spread < 0.0f ? 0.0f : spread;
 }
 #endif

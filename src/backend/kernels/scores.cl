@@ -3,12 +3,28 @@
 #define SCORE(c) GET(scores + row * LENGTH + (c))
 #define EACH_CLASS(c) OVERLAPPED for (Index c = lane; c < LENGTH; c += LANES)
 
+// Adds up a thread's terms. A long chain, as in a small work group, carries its rounding errors along.
+#if LENGTH / LANES > 256
+#define ADD_EACH_CLASS(sum, term)            \
+  {                                          \
+    float lost = 0.0f;                       \
+    EACH_CLASS(c) {                          \
+      const float addend = (term) - lost;    \
+      const float next = sum + addend;       \
+      lost = (next - sum) - addend;          \
+      sum = next;                            \
+    }                                        \
+  }
+#else
+#define ADD_EACH_CLASS(sum, term) EACH_CLASS(c) sum += (term)
+#endif
+
 // Declares the row's greatest score and the sum of exp(score - top).
 #define FIND_TOP_AND_TOTAL                    \
   float top = MINUS_INFINITY, total = 0.0f;   \
   EACH_CLASS(c) top = fmax(top, SCORE(c));    \
   top = combine(top, true, cells);            \
-  EACH_CLASS(c) total += exp(SCORE(c) - top); \
+  ADD_EACH_CLASS(total, exp(SCORE(c) - top)); \
   total = combine(total, false, cells)
 
 #ifdef ENTRY_softmax
@@ -31,7 +47,7 @@ KERNEL(softmax_loss) {
   float below = top - SCORE(labels[row]);
 #ifdef SMOOTHING
   float all_below = 0.0f;
-  EACH_CLASS(c) all_below += top - SCORE(c);
+  ADD_EACH_CLASS(all_below, top - SCORE(c));
   all_below = combine(all_below, false, cells);
   below = (1.0f - SMOOTHING) * below + SMOOTHING * (all_below / (float)LENGTH);
 #endif
