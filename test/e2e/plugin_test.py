@@ -57,7 +57,7 @@ class Plugin(JobTest):
                                       flags=re.M))
         os.environ["PKG_CONFIG_PATH"] = os.pathsep.join(
             [str(description.parent), os.environ.get("PKG_CONFIG_PATH", "")])
-        (program,) = (path for path in root.rglob("lionet") if path.is_file())
+        (program,) = root.rglob("bin/lionet")
         cls.enterClassContext(mock.patch.object(harness, "LIONET", str(program)))
 
         (installed,) = root.rglob("examples/plugin")
