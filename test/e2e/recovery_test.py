@@ -112,7 +112,7 @@ class Recovery(DisturbedTest):
             with self.subTest(name):
                 options = ["--steps", 90, "--set", f"checkpoint_freq: 20 cluster {{ {cluster} }}"]
                 said = self.disturb(name, options, once("step", 30, kill), once("update", 70, kill))
-                self.assertEqual(said.count("Recovered"), 2, said)
+                self.assertEqual(said.count("Recovering"), 2, said)
                 self.assertEqual(self.checkpoint_steps(name), [0, 20, 40, 60, 80, 90])
                 self.assertGreater(self.metrics(name, "test")[0]["accuracy"], 0.9)
 
