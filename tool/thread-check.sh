@@ -22,7 +22,7 @@ done
 g++ "${sanitize[@]}" threads/*.o -o threads/test .libs/liblionet.so "-Wl,-rpath,$PWD/.libs" \
   "${libraries[@]}"
 
-# ZeroMQ hands messages between its threads through atomics that are not instrumented, so the
-# library's own calls to malloc and memcpy would look like races. Lionet's accesses are all checked.
-echo 'called_from_lib:libzmq.so' >threads/suppressions
+# ZeroMQ hands messages between its threads through atomics that are not instrumented, so its own
+# calls to malloc and memcpy, and its cipher's, would look like races. Lionet's are all checked.
+printf 'called_from_lib:%s.so\n' libzmq libsodium >threads/suppressions
 TSAN_OPTIONS="suppressions=threads/suppressions halt_on_error=1" setarch -R threads/test --gtest_brief=1

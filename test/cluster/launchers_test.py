@@ -7,12 +7,14 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "test/e2e"), str(ROOT / "tool")]
 
+from fault_points import FaultPoints  # noqa: E402
 from harness import LIONET, PATIENCE, JobTest, skip_script  # noqa: E402
 from hosts import Hosts, why_unavailable  # noqa: E402
 
@@ -201,20 +203,33 @@ class Launchers(JobTest):
         (self.site / "lionet").symlink_to(self.program)
         sbatch = ["sbatch", "--parsable", "--output=out", ROOT / "conf/train.sbatch", *TRAIN[2:],
                   *ENDLESS, "--set", "checkpoint_seconds: 0"]
+        points = self.enterContext(FaultPoints())
+        self.env.update(points.env)
         job = self.run_on_host0(["sh", "-c", 'PATH=$0:$PATH exec "$@"', self.site, *sbatch])
         self.addCleanup(self.kill_what_is_left)
         number, out = job.stdout.strip(), self.folder / "out"
-        self.wait_until((self.folder / "run/metrics.jsonl").exists)
+        delays = [3]  # The first state takes long to leave, as a large one would.
+
+        def serve_until(holds):
+            def serve():
+                for point in points.arrivals(0):
+                    if point.place == "save" and delays:
+                        time.sleep(delays.pop())
+                    point.process.release()
+                return holds()
+            self.wait_until(serve)
+
+        serve_until((self.folder / "run/metrics.jsonl").exists)
         self.run_on_host0(["scontrol", "requeue", number])
         state = ["squeue", "--noheader", "--format=%T", f"--jobs={number}"]
-        self.wait_until(lambda: self.run_on_host0(state).stdout.strip() == "PENDING")
+        serve_until(lambda: self.run_on_host0(state).stdout.strip() == "PENDING")
         (saved,) = self.checkpoint_steps("run")
         self.assertGreater(saved, 0, out.read_text())
-        # Slurm would hold it back for two minutes.
-        self.run_on_host0(["scontrol", "update", f"JobId={number}", "StartTime=now"])
-        self.wait_until(lambda: f"Resuming at step {saved} " in out.read_text())
+        # Slurm would hold it back for two minutes, and refuses it in the second of its end.
+        self.run_on_host0(["scontrol", "update", f"JobId={number}", "StartTime=now+3"])
+        serve_until(lambda: f"Resuming at step {saved} " in out.read_text())
         self.run_on_host0(["scancel", number])
-        self.wait_until(lambda: not any(map(self.alive, self.hosts.names)))
+        serve_until(lambda: not any(map(self.alive, self.hosts.names)))
         steps = ["--steps", self.checkpoint_steps("run")[-1]]
         self.assertEqual(self.checkpoint("run"), self.train("local", *steps, *THREE_PIECES))
 
