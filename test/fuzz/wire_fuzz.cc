@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "base/fail.h"
 #include "driver/job_state.h"
@@ -41,19 +42,6 @@ wire::Setup TwoWorkers() {
   setup.set_device("cpu");
   setup.set_threads(1);
   return setup;
-}
-
-// All that it sends comes back to itself.
-Mailbox& Loop() {
-  static Mailbox mailbox((wire::Ticket()));
-  static const wire::Address kAddress = [] {
-    const wire::Address address = mailbox.Listen();
-    for (const int process : {kDriver, 0, 1}) mailbox.Connect(process, address);
-    return address;
-  }();
-  while (mailbox.Receive({})) {
-  }
-  return mailbox;
 }
 
 // As in a process or the driver, any exception is an error that is reported, or a halt.
@@ -92,7 +80,11 @@ void Fuzz(std::string_view bytes) {
   static const Job kParsed(JobSource{"job", kJob, {}, {}, {}, {}});
   static const Model kModel(kParsed, {Task::kBench, {.workers = 2, .batch_shards = 2}});
   const google::protobuf::LogSilencer quiet;
-  Roles roles(0, TwoWorkers(), 0, Loop());
+  std::optional<Roles> roles;  // It outlives the mailbox, whose frames may borrow its memory.
+  Mailbox mailbox((wire::Ticket()));
+  const wire::Address address = mailbox.Listen();  // All that it sends comes back to itself.
+  for (const int process : {kDriver, 0, 1}) mailbox.Connect(process, address);
+  roles.emplace(0, TwoWorkers(), 0, mailbox);
   StateCollector collector(kModel, 0);
   Reports reports(kModel);
   OutputFiles outputs(kModel);
@@ -108,7 +100,7 @@ void Fuzz(std::string_view bytes) {
       continue;
     }
     header.set_sender(header.sender() & 1);  // A Mailbox lets no other name through.
-    Survive([&] { roles.Dispatch(letter); });
+    Survive([&] { roles->Dispatch(letter); });
     if (header.has_state()) Survive([&] { collector.Add(letter); });
     if (header.has_report()) Survive([&] { reports.Add(letter); });
     if (header.has_progress()) Survive([&] { reports.AddProgress(header.progress()); });
