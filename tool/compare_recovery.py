@@ -27,7 +27,7 @@ STEPS_BETWEEN = 30
 
 
 def lionet_seconds(program: str, folder: str, place: str) -> float:
-    """It strikes whoever is at `place`: a worker at "push", the server at "update"."""
+    """It strikes whoever is at `place`: a worker at "step", the server at "update"."""
     command = [program, "train", str(JOB), "--workspace", f"{folder}/{place}", "--device", "cpu",
                "--workers", "2", "--servers", "1", "--threads", "1", "--steps", "1000000"]
     times: list[float] = []
@@ -57,10 +57,11 @@ def torch_seconds(python: str, folder: str) -> float:
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True,
                               stderr=subprocess.DEVNULL) as launcher:
             assert launcher.stdout is not None
-            victim = int([next(launcher.stdout) for _ in range(STEPS_BETWEEN)][-1])
+            pids = (int(line) for line in launcher.stdout if line.strip().isdigit())  # Gloo chats.
+            victim = [next(pids) for _ in range(STEPS_BETWEEN)][-1]
             struck = time.monotonic()
             os.kill(victim, signal.SIGKILL)
-            next(line for line in launcher.stdout if int(line) != victim)
+            next(pid for pid in pids if pid != victim)
             times.append(time.monotonic() - struck)
             launcher.terminate()
     return statistics.median(times)
@@ -103,7 +104,7 @@ def main() -> None:
     if arguments.as_torch_worker:
         torch_worker()
     with tempfile.TemporaryDirectory() as folder:
-        seconds = {"lionet_worker": lionet_seconds(arguments.lionet, folder, "push"),
+        seconds = {"lionet_worker": lionet_seconds(arguments.lionet, folder, "step"),
                    "lionet_server": lionet_seconds(arguments.lionet, folder, "update"),
                    "torchrun_worker": torch_seconds(arguments.python, folder)}
     print(json.dumps({name: round(value, 2) for name, value in seconds.items()}))

@@ -20,6 +20,7 @@ import itertools
 import json
 import os
 import random
+import re
 import signal
 import struct
 import subprocess
@@ -235,6 +236,9 @@ class Drill:
                         self.draw.random())
 
     def check(self, run: Run, expected: dict[int, str]) -> None:
+        crash = r"\(pid \d+\) (exited with|was killed by signal (?!9 )).*"
+        if crashed := re.search(crash, run.log.read_text()):
+            raise DrillFailed(f"a process failed of itself: {crashed[0]}")
         found = digests(run.workspace)
         lasting = {step for step in expected
                    if not (self.folder / f"calm/checkpoint/.step{step}.timed").exists()}

@@ -11,6 +11,8 @@ liblionet_la_SOURCES += \
   src/graph/graph.cc \
   src/graph/images.cc \
   src/graph/op.cc \
+  src/graph/precision.cc \
+  src/graph/precision.h \
   src/graph/prune.cc \
   src/graph/resample.cc \
   src/graph/value.cc \

@@ -1,6 +1,4 @@
 liblionet_la_SOURCES += \
-  src/graph/precision.cc \
-  src/graph/precision.h \
   src/runtime/backend.cc \
   src/runtime/device.cc \
   src/runtime/devices.cc \

@@ -129,6 +129,7 @@ class JobTest(unittest.TestCase):
     def run_as_given(self, *arguments, env=None):
         run = lionet(*arguments, cwd=self.folder, env=env)
         self.assertEqual(run.returncode, 0, run.stderr)
+        self.assertNotIn("Recovering", run.stderr)  # Recovery must not hide a crash.
         return run
 
     def refuse(self, arguments, *texts, status=2, env=None):
