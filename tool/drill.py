@@ -290,7 +290,7 @@ def main() -> int:
     if os.sep in arguments.lionet:
         arguments.lionet = os.path.abspath(arguments.lionet)
     cuts = not arguments.no_cuts and can_make_hosts()
-    if not cuts:
+    if not cuts and not arguments.no_cuts:
         print("No link will be cut: that takes root, and iproute2.")
     with tempfile.TemporaryDirectory(prefix="drill-") as folder, \
             (Hosts(3) if cuts else contextlib.nullcontext()) as hosts:
