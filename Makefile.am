@@ -12,8 +12,9 @@ AM_CXXFLAGS = $(LIONET_CXXFLAGS)
 COMMON_LIBS = $(PROTOBUF_LIBS) $(ZEROMQ_LIBS) $(GLOG_LIBS) $(FMT_LIBS) $(ZLIB_LIBS) $(XXHASH_LIBS)
 
 BUILT_SOURCES = $(PROTO_H)
-EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh conf docs pyproject.toml test/e2e tool \
-  $(PROTO_FILES) $(filter-out test/lionet_test,$(TESTS))
+# A folder named here is packed whole, so it must be one where the build writes nothing.
+EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh conf docs pyproject.toml $(PROTO_FILES) \
+  $(wildcard $(srcdir)/tool/*.*)
 dist_noinst_DATA =
 noinst_LTLIBRARIES =
 pkginclude_HEADERS =
@@ -147,9 +148,6 @@ gen/precompiled.h.gch: src/precompiled.h config.h $(PUBLIC_PROTO_H)
 	$(AM_V_GEN)cp -f $(srcdir)/src/precompiled.h gen && \
 	  $(CXXCOMPILE) -fPIC -DPIC -x c++-header -c gen/precompiled.h -o $@
 
-dist-hook:
-	find $(distdir) \( -name __pycache__ -o -name '*.log' -o -name '*.trs' \) -prune -exec rm -rf {} +
-
 clean-local:
 	rm -rf gen
 
@@ -184,4 +182,13 @@ uninstall-local:
 	  if cmp -s $(srcdir)/conf/$$file "$(DESTDIR)$(sysconfdir)/lionet/$$file"; then \
 	    rm "$(DESTDIR)$(sysconfdir)/lionet/$$file"; \
 	  fi; \
+	done
+
+# Automake leaves all folders behind. These are Lionet's alone.
+OWN_FOLDERS = $(foreach dir,pkgincludedir pkgdatadir $(if $(pypackagedir),pypackagedir),"$(DESTDIR)$($(dir))") \
+  "$(DESTDIR)$(sysconfdir)/lionet"
+uninstall-hook:
+	for folder in $(OWN_FOLDERS); do \
+	  test ! -d "$$folder" || \
+	    find "$$folder" -depth \( -path '*/__pycache__/*.pyc' -o -type d -empty \) -delete || exit; \
 	done

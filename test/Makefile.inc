@@ -14,7 +14,9 @@ check-local:
 	@exit 1
 endif
 
-EXTRA_DIST += test/fuzz
+# Every script goes into the tarball, whichever of them this build runs.
+EXTRA_DIST += test/fuzz \
+  $(wildcard $(foreach dir,test test/* test/*/*,$(srcdir)/$(dir)/*.py $(srcdir)/$(dir)/*.sh))
 
 # A script passes with status 0 and is skipped with 77. It starts in the build folder.
 TESTS += test/layering.sh

@@ -76,7 +76,7 @@ tidy() (
   export TIDY TOP PASSED TIDY_IDENTITY
   export -f tidy_one
   ((${#sources[@]} == 0)) || printf '%s\n' "${sources[@]}" |
-    xargs -P "${JOBS:-$(nproc)}" -I{} bash -c 'tidy_one "$@"' tidy {} -std=c++20 -fopenmp \
+    xargs -P "$JOBS" -I{} bash -c 'tidy_one "$@"' tidy {} -std=c++20 -fopenmp \
       -idirafter "$(dirname "$(find /usr/lib/llvm-* -name omp.h -print -quit)")" "${flags[@]}"
 )
 

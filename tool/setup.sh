@@ -4,6 +4,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 ROOT=$PWD
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/lionet-dev
+JOBS=${JOBS:-$(nproc)}
 
 TOOL_PACKAGES=(g++ make autoconf automake libtool pkg-config protobuf-compiler)
 LIBRARY_PACKAGES=(libprotobuf-dev libzmq3-dev cppzmq-dev libgoogle-glog-dev libopenblas-dev
@@ -111,7 +112,7 @@ configure_in() {
 
 # make_in FOLDER [TARGET...]
 make_in() {
-  make --no-print-directory -j"$(nproc)" -C "$@"
+  make --no-print-directory -j"$JOBS" -C "$@"
 }
 
 # ccache, where present, shares objects between build folders and between checkouts.

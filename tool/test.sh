@@ -19,7 +19,7 @@ if [[ -n ${LIONET_CLUSTER_TESTS:-} ]]; then
   install_cluster_packages
 fi
 
-packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist python3-opencv graphviz)
+packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist python3-opencv graphviz groff-base)
 if [[ " $* " == *" --enable-opencl "* ]]; then
   packages+=(ocl-icd-opencl-dev pocl-opencl-icd oclgrind)
 fi

@@ -30,5 +30,4 @@ liblionet_la_SOURCES += \
   src/net/layers/channelwise.cc
 lionet_SOURCES += src/cli/export.cc src/cli/import.cc
 
-dist_noinst_DATA += test/formats/caffe_models.py test/formats/peers.py
 TESTS += test/formats/caffe_test.py test/formats/dot_test.py test/formats/onnx_test.py

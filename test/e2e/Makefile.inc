@@ -1,4 +1,4 @@
-dist_noinst_DATA += test/e2e/disturbed.py test/e2e/harness.py test/e2e/plugin_parts.cc test/e2e/sample_data.py
+EXTRA_DIST += test/e2e/format1 test/e2e/plugin_parts.cc
 TESTS += \
   test/e2e/bad_input_test.py \
   test/e2e/checkpoints_test.py \

@@ -1,5 +1,6 @@
 TESTS += \
+  test/ecosystem/dist_test.sh \
+  test/ecosystem/install_test.sh \
   test/ecosystem/manual_test.py \
-  test/ecosystem/pip_test.sh \
   test/ecosystem/python_test.py \
   test/ecosystem/tensorboard_test.py

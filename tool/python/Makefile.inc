@@ -1,4 +1,5 @@
 # The package `lionet`, and beside it `_lionet`, which binds the library.
+EXTRA_DIST += tool/python/_lionet.pyi tool/python/lionet_build.py
 if HAVE_PYTHON
 pymoduledir = $(PYTHON_DIR)
 pymodule_LTLIBRARIES = _lionet.la
@@ -13,7 +14,7 @@ EXTRA__lionet_la_DEPENDENCIES = liblionet.la
 $(_lionet_la_OBJECTS): | generated
 
 pypackagedir = $(PYTHON_DIR)/lionet
-pypackage_DATA = \
+dist_pypackage_DATA = \
   tool/python/lionet/__init__.py \
   tool/python/lionet/__main__.py \
   tool/python/lionet/errors.py \
