@@ -32,6 +32,9 @@ AC_DEFUN([LIONET_TOOLCHAIN], [
 
   dnl Without -ffp-contract=off, a*b+c would round differently wherever the compiler fused it.
   LIONET_CXXFLAGS="-Wall -Wextra -Wno-psabi -fopenmp -pthread -ffp-contract=off -fno-semantic-interposition"
+  dnl `omp simd` only permits vectorising; Clang warns wherever it then does not.
+  AC_COMPILE_IFELSE([AC_LANG_PROGRAM([], [[return __clang__;]])],
+                    [LIONET_CXXFLAGS="$LIONET_CXXFLAGS -Wno-pass-failed"])
   AS_IF([test "$enable_debug" = yes], [
     LIONET_CXXFLAGS="$LIONET_CXXFLAGS -O0 -g"
     AC_DEFINE([LIONET_DEBUG], [1], [Back ends wait for the device after each kernel.])
