@@ -4,7 +4,7 @@
 #   distcheck  `make distcheck`
 #   tarball    installs from the tarball, deletes the sources, and trains the demo's job
 #   clone      the same after ./autogen.sh in a clone
-#   pip        `pip install` of a checkout and of a git URL
+#   pip        `pip install` of a checkout, of a configured one, and of a git URL
 #   clang      builds with Clang and warnings as errors, and runs the unit tests
 #   debian     tool/demo.sh and tool/test.sh in a new Debian 12, fetched from $MIRROR or else from
 #              where this machine's apt gets Debian. It needs root, and takes no flags.
@@ -93,16 +93,20 @@ check_clone() {
 check_pip() {
   install_packages python3-dev python3-venv pybind11-dev
   export LIONET_CONFIGURE_FLAGS="${flags[*]@Q}"
-  local way
-  for way in checkout url; do
+  local way requirement
+  for way in checkout configured url; do
     mkdir "$work/$way"
     cd "$work/$way"
     clone_into source
     # shellcheck disable=SC2016 # The backquotes are Markdown's.
     sed -n '/^```python$/,/^```$/{/^```/!p}' source/docs/python.md >guide.py
-    local -A requirement=([checkout]=./source [url]="git+file://$PWD/source")
+    requirement=./source
+    case $way in
+      configured) (cd source && step autogen ./autogen.sh && step configure ./configure) ;;
+      url) requirement=git+file://$PWD/source ;;
+    esac
     python3 -m venv venv
-    step "$way-install" venv/bin/pip install --no-cache-dir "${requirement[$way]}"
+    step "$way-install" venv/bin/pip install --no-cache-dir "$requirement"
     rm -rf source
     step "$way-guide" venv/bin/python guide.py
     venv/bin/lionet --version | grep 'Python: *yes'

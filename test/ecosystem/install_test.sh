@@ -4,7 +4,7 @@ set -euo pipefail
 trap 'echo "line $LINENO failed: $BASH_COMMAND"' ERR
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
-stage="$folder/a stage"
+stage=$folder/stage
 
 staged_make() { MAKEFLAGS='' make --silent "$1" DESTDIR="$stage"; }
 # staged VARIABLE: where that folder of the Makefile's is under DESTDIR.

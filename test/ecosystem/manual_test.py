@@ -1,4 +1,4 @@
-"""The parts of the manual that are made from the code: reference, man page and completion."""
+"""The parts of the manual that are made from the code: reference, help, man page, completion."""
 
 import os
 import re
@@ -35,6 +35,14 @@ class ManualTest(unittest.TestCase):
         self.assertIn("| `checkpoint_seconds` | float | `60` | Seconds between timed", made)
         anchors = {name.replace(".", "").lower() for name in re.findall(r"(?m)^## (.*)", made)}
         self.assertEqual(set(re.findall(r"\]\(#(\w+)\)", made)), anchors)
+
+    def test_each_command_has_an_example_with_its_own_options(self):
+        for name, options in options_by_command().items():
+            with self.subTest(name):
+                example = lionet(name, "--help", cwd=".").stdout.partition("Example:")[2]
+                self.assertRegex(example, rf"\blionet {name}\b")
+                for words in re.findall(rf"lionet {name}\b(.*)", example):
+                    self.assertLessEqual(set(re.findall(r" (--[\w-]+)", words)), options)
 
     def test_bash_completes_commands_and_their_options(self):
         script = lionet("manual", "bash", cwd=".").stdout

@@ -1,6 +1,7 @@
 """What `pip install` runs: configure and make, with all that they install put into the wheel.
 
-LIONET_CONFIGURE_FLAGS may hold further flags, such as --enable-cuda.
+LIONET_CONFIGURE_FLAGS may hold further flags, such as --enable-cuda, and JOBS the number of
+compilers to run at once.
 """
 
 import os
@@ -23,18 +24,27 @@ WHEEL_ROOT = "/usr/local/lib"
 LEFT_OUT = shutil.ignore_patterns("*.la", "pkgconfig", "liblionet.so", "liblionet.so.*.*")
 
 
+def run_in(folder: Path, *command: str) -> None:
+    subprocess.run(command, cwd=folder, check=True)
+
+
 class Build(build_ext):
     def run(self) -> None:
-        folder = ROOT / "build" / "pip"
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (ROOT / "configure").exists():
-            subprocess.run(["./autogen.sh"], cwd=ROOT, check=True)
-        flags = shlex.split(os.environ.get("LIONET_CONFIGURE_FLAGS", ""))
-        subprocess.run(["../../configure", "--enable-python", f"PYTHON={sys.executable}",
-                        f"PYTHON_DIR={WHEEL_ROOT}", f"--exec-prefix={WHEEL_ROOT}/lionet/native",
-                        *flags], cwd=folder, check=True)
-        make = ["make", f"-j{len(os.sched_getaffinity(0))}"]
-        subprocess.run(make, cwd=folder, check=True)
-        with tempfile.TemporaryDirectory() as stage:
-            subprocess.run(["make", "install", f"DESTDIR={stage}"], cwd=folder, check=True)
-            shutil.copytree(stage + WHEEL_ROOT, self.build_lib, ignore=LEFT_OUT, dirs_exist_ok=True)
+        # Always anew: make would keep objects that were compiled for another Python.
+        (ROOT / "build").mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="pip-", dir=ROOT / "build") as name:
+            folder = Path(name)
+            if (ROOT / "config.status").exists():  # Such sources serve no other build folder.
+                run_in(ROOT, "make", "distdir", f"distdir=build/{folder.name}")
+                folder = folder / "build" / "pip"
+                folder.mkdir(parents=True)
+            elif not (ROOT / "configure").exists():
+                run_in(ROOT, "./autogen.sh")
+            run_in(folder, "../../configure", "--enable-python", f"PYTHON={sys.executable}",
+                   f"PYTHON_DIR={WHEEL_ROOT}", f"--exec-prefix={WHEEL_ROOT}/lionet/native",
+                   *shlex.split(os.environ.get("LIONET_CONFIGURE_FLAGS", "")))
+            run_in(folder, "make", f"-j{os.environ.get('JOBS') or len(os.sched_getaffinity(0))}")
+            with tempfile.TemporaryDirectory() as stage:
+                run_in(folder, "make", "install", f"DESTDIR={stage}")
+                shutil.copytree(stage + WHEEL_ROOT, self.build_lib, ignore=LEFT_OUT,
+                                dirs_exist_ok=True)
