@@ -11,9 +11,11 @@
 #include "driver/load_job.h"
 #include "driver/origin.h"
 #include "driver/plan.h"
+#include "driver/weights.h"
 #include "formats/dot.h"
 #include "graph/passes.h"
 #include "job/phases.h"
+#include "predict/question.h"
 #include "train/batches.h"
 #include "train/fit.h"
 #include "train/tree_sum.h"
@@ -21,17 +23,21 @@
 namespace lionet {
 namespace {
 
-// Of one training step, forward and backward, over the workers of a group: by layer.
-std::map<std::string, int64_t> StepFlops(const Model& model) {
-  std::map<std::string, int64_t> flops;
+using FlopsByLayer = std::map<std::string, int64_t>;
+
+void AddFlops(const Graph& graph, FlopsByLayer& flops) {
+  for (const Node& node : graph.nodes) {
+    if (const Op* op = node.As<Op>())
+      flops[node.scope.layer] += Flops(*op, graph.Types(node.inputs));
+  }
+}
+
+// Of one training step, forward and backward, over the workers of a group.
+FlopsByLayer StepFlops(const Model& model) {
+  FlopsByLayer flops;
   for (int worker = 0; worker < model.active_per_group(); ++worker) {
     for (const Pass& pass : model.Passes(kTrain, worker)) {
-      const Graph graph = Cut(Prune(pass.net->graph), pass.part);
-      for (const Node& node : graph.nodes) {
-        if (const Op* op = node.As<Op>()) {
-          flops[node.scope.layer] += Flops(*op, graph.Types(node.inputs));
-        }
-      }
+      AddFlops(Cut(Prune(pass.net->graph), pass.part), flops);
     }
   }
   return flops;
@@ -63,26 +69,29 @@ uint64_t StepBytes(const Model& model) {
   return bytes;
 }
 
-void PrintNet(const Model& model, Precision precision) {
-  std::map<std::string, int64_t> flops = StepFlops(model);
+// `unit` is what the arithmetic is of, as "a step".
+void PrintLayers(const Net& net, const ParameterTable& table, FlopsByLayer flops,
+                 const std::string& unit) {
   size_t name_width = 16;
-  for (const LayerSummary& layer : model.AnyNet(kTrain).layers) {
-    name_width = std::max(name_width, layer.name.size());
-  }
+  for (const LayerSummary& layer : net.layers) name_width = std::max(name_width, layer.name.size());
   constexpr std::string_view kRow = "{:<{}} {:<22} {:<18} {:>12} {:>14}\n";
-  fmt::print(kRow, "layer", name_width, "type", "sample shape", "parameters", "MFLOP a step");
+  fmt::print(kRow, "layer", name_width, "type", "sample shape", "parameters", "MFLOP " + unit);
   int64_t total = 0;
-  for (const LayerSummary& layer : model.AnyNet(kTrain).layers) {
+  for (const LayerSummary& layer : net.layers) {
     const std::string steps = layer.steps > 1 ? fmt::format(", {} steps", layer.steps) : "";
     fmt::print(kRow, layer.name, name_width, layer.type, ToString(layer.shape) + steps,
                layer.parameters, fmt::format("{:.1f}", flops[layer.name] / 1e6));
     total += flops[layer.name];
   }
+  fmt::print("\nparameters  {}\n", table.WeightCount());
+  fmt::print("arithmetic  {:.3f} GFLOP {}, in products and convolutions\n", total / 1e9, unit);
+}
+
+void PrintTraining(const Model& model, Precision precision) {
   const MemoryNeed memory = WorkerMemory(model, 0, std::numeric_limits<uint64_t>::max(), precision);
-  fmt::print("\nparameters  {}\n", model.table().WeightCount());
+  PrintLayers(model.AnyNet(kTrain), model.table(), StepFlops(model), "a step");
   fmt::print("batch       {}, in {}\n", model.BatchSize(kTrain),
              Counted(model.topology().batch_shards, "piece"));
-  fmt::print("arithmetic  {:.3f} GFLOP a step, in products and convolutions\n", total / 1e9);
   fmt::print("memory      {} a worker: {} for parameters, {} for the batch\n",
              FormatBytes(memory.total()), FormatBytes(memory.parameter_bytes),
              FormatBytes(memory.batch_bytes));
@@ -105,6 +114,35 @@ void CheckData(const Model& model) {
   }
 }
 
+void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
+  const Topology topology = ChooseTopology(job, run, Task::kTrain);
+  if (dot) {
+    fmt::print("{}", DrawNet(Model(job, {Task::kTrain, topology})));
+    return;
+  }
+  PrintTraining(Model(job, {Task::kTrain, topology}), ChoosePrecision(run));
+  const Model model(job, {Task::kTrain, topology, FileStatistics(job)});
+  CheckData(model);
+  if (!job.proto().checkpoint_path().empty()) FreshState(model);
+}
+
+// A job that is only to be used, such as a deployed net of Caffe's.
+void CheckPredicting(const Job& job, const RunOptions& run, bool dot) {
+  const Phase phase = PhaseToRun(job);
+  ParameterTable table(0);
+  const Net net = BuildPredictingNet(job, phase, table, dot ? nullptr : FileStatistics(job));
+  if (dot) {
+    fmt::print("{}", DrawNet(job, phase, net, table));
+    return;
+  }
+  FlopsByLayer flops;
+  AddFlops(net.graph, flops);
+  PrintLayers(net, table, flops, "a batch");
+  fmt::print("batch       {}\n", PhaseBatchSize(job, phase));
+  fmt::print("training    none, as the job has no `updater`\n");
+  if (!job.proto().checkpoint_path().empty()) LoadTrained(job, run, table);
+}
+
 std::function<int()> Define(Options& options) {
   const auto run = std::make_shared<RunOptions>();
   options.RequiredText("JOB", run->job, "The job file");
@@ -113,15 +151,8 @@ std::function<int()> Define(Options& options) {
   AddJobOptions(options, *run);
   return [run, dot] {
     const Job job = LoadJob(*run);
-    const Topology topology = ChooseTopology(job, *run, Task::kTrain);
-    if (*dot) {
-      fmt::print("{}", DrawNet(Model(job, {Task::kTrain, topology})));
-      return 0;
-    }
-    PrintNet(Model(job, {Task::kTrain, topology}), ChoosePrecision(*run));
-    const Model model(job, {Task::kTrain, topology, FileStatistics(job)});
-    CheckData(model);
-    if (!job.proto().checkpoint_path().empty()) FreshState(model);
+    const bool trains = job.proto().has_updater() || job.proto().train_steps() > 0;
+    trains ? CheckTraining(job, *run, *dot) : CheckPredicting(job, *run, *dot);
     return 0;
   };
 }

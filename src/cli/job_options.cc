@@ -38,13 +38,17 @@ void AddJobOptions(Options& options, RunOptions& run) {
 }
 
 void AddModelOptions(Options& options, RunOptions& run) {
+  options.RequiredText("JOB", run.job, "The job file that trained the model");
   options.Text("--checkpoint", run.checkpoint, "The weights (default: the workspace's newest)");
   options.Text("--workspace", run.workspace, "The folder that holds the checkpoints");
+  options.Repeated("--set", run.set, "Job text to merge over the file, as in training");
+  options.Repeated("--plugin", run.plugins, "A shared library of your own layers or readers");
+}
+
+void AddDeviceOptions(Options& options, RunOptions& run) {
   options.Text("--device", run.device, "cpu, cuda[:N], opencl[:N] or auto");
   options.Text("--precision", run.precision, kPrecisionHelp);
   options.Integer("--threads", run.threads, 1, 1024, "CPU threads");
-  options.Repeated("--set", run.set, "Job text to merge over the file, as in training");
-  options.Repeated("--plugin", run.plugins, "A shared library of your own layers or readers");
 }
 
 }  // namespace lionet

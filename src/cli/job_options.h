@@ -9,7 +9,10 @@ namespace lionet {
 // All but the job itself, which a command may or may not require.
 void AddJobOptions(Options& options, RunOptions& run);
 
-// For a command that uses a trained model in its own process.
+// The job and the weights of a trained model.
 void AddModelOptions(Options& options, RunOptions& run);
+
+// For a command that computes in its own process.
+void AddDeviceOptions(Options& options, RunOptions& run);
 
 }  // namespace lionet

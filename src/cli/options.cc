@@ -90,12 +90,17 @@ std::vector<CommandHelp> DescribeCommands() {
 std::function<int()> ParseCommandLine(std::vector<std::string> arguments) {
   const std::vector<std::string> names = Registry<Command>::Names();
   if (arguments.empty()) arguments = {"--help"};
+  if (arguments[0] == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
   if (!arguments[0].starts_with('-') && Registry<Command>::Find(arguments[0]) == nullptr) {
     throw BadInput("there is no command '{}'.{} See `lionet --help`.", arguments[0],
                    Suggestion(arguments[0], names));
   }
   CLI::App app("Lionet trains the neural net that a job file describes.", "lionet");
   app.set_version_flag("--version", BuildSummary().substr(0, BuildSummary().size() - 1));
+  app.footer("`lionet COMMAND --help` gives a command's options, and an example.");
   app.require_subcommand(1);
   std::map<std::string, std::function<int()>> actions;
   for (const std::string& name : names) {

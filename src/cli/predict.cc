@@ -13,13 +13,13 @@ namespace {
 std::function<int()> Define(Options& options) {
   constexpr int kAny = std::numeric_limits<int>::max();
   const auto given = std::make_shared<PredictOptions>();
-  options.RequiredText("JOB", given->run.job, "The job file that trained the model");
   options.RequiredText("--input", given->input, "An image, a folder of them, a .csv or a .npy");
   options.Text("--layer", given->layer, "Write this layer's features, in place of the answer");
   options.Text("--output", given->output, "A .csv or .npy file (default: CSV on standard output)");
   options.Integer("--top", given->top, 1, kAny, "The likeliest classes to list (default: 3)");
   options.Integer("--batch", given->run.batch, 1, kAny, "Samples at a time (default: the job's)");
   AddModelOptions(options, given->run);
+  AddDeviceOptions(options, given->run);
   return [given] {
     Predict(*given);
     return 0;

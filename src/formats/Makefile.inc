@@ -11,6 +11,10 @@ liblionet_la_SOURCES += \
   src/formats/caffe_net.h \
   src/formats/caffe_phase.h \
   src/formats/caffe_solver.cc \
+  src/formats/caffe_weights.cc \
+  src/formats/caffe_weights.h \
+  src/formats/convert.cc \
+  src/formats/convert.h \
   src/formats/dot.cc \
   src/formats/dot.h \
   src/formats/export.cc \
@@ -25,9 +29,6 @@ liblionet_la_SOURCES += \
   src/formats/onnx_values.cc \
   src/formats/onnx_values.h \
   src/formats/onnx_writer.cc \
-  src/formats/onnx_writer.h \
-  src/formats/output_file.h \
-  src/net/layers/channelwise.cc
-lionet_SOURCES += src/cli/export.cc src/cli/import.cc
+  src/formats/onnx_writer.h
 
 TESTS += test/formats/caffe_test.py test/formats/dot_test.py test/formats/onnx_test.py

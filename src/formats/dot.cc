@@ -32,8 +32,14 @@ std::string Escaped(const std::string& name) {
 
 class Drawing {
  public:
-  explicit Drawing(const Model& model) : model_(model), net_(model.AnyNet(kTrain)) {
-    for (int worker = 0; worker < model.active_per_group(); ++worker) CountRows(worker);
+  Drawing(const Job& job, Phase phase, const Net& net, const ParameterTable& table)
+      : job_(job), phase_(phase), net_(net), weights_(table.WeightCount()) {}
+
+  explicit Drawing(const Model& model)
+      : Drawing(model.job(), kTrain, model.AnyNet(kTrain), model.table()) {
+    groups_ = model.topology().worker_groups;
+    workers_ = model.active_per_group();
+    for (int worker = 0; worker < workers_; ++worker) CountRows(model, worker);
     if (!model.partitioned()) return;
     const Graph graph = Prune(net_.graph);
     const std::vector<int> producers = graph.Producers();
@@ -58,7 +64,7 @@ class Drawing {
       text += fmt::format("  n{} [label=<{}>]\n", numbers.size(), Box(layer));
       numbers.emplace(layer.name, numbers.size());
     }
-    for (const LayerProto* layer : model_.job().Layers(kTrain)) {
+    for (const LayerProto* layer : job_.Layers(phase_)) {
       for (const std::string& source : layer->srclayers()) {
         text += fmt::format("  n{} -> n{}\n", numbers.at(source), numbers.at(layer->name()));
       }
@@ -67,8 +73,8 @@ class Drawing {
   }
 
  private:
-  void CountRows(int worker) {
-    for (const Pass& pass : model_.Passes(kTrain, worker)) {
+  void CountRows(const Model& model, int worker) {
+    for (const Pass& pass : model.Passes(kTrain, worker)) {
       for (const Piece& piece : pass.net->pieces) {
         if (piece.worker == pass.part) rows_[worker] += piece.rows;
       }
@@ -76,14 +82,10 @@ class Drawing {
   }
 
   std::string Title() const {
-    const Topology& topology = model_.topology();
-    const std::string groups = topology.worker_groups > 1
-                                   ? fmt::format(" in each of {} groups", topology.worker_groups)
-                                   : "";
+    const std::string groups = groups_ > 1 ? fmt::format(" in each of {} groups", groups_) : "";
     return fmt::format("<b>{}</b><br/>{}; a batch of {} on {}{}<br/> ",
-                       Escaped(model_.job().proto().name() + " "),
-                       Counted(model_.table().WeightCount(), "parameter"), model_.BatchSize(kTrain),
-                       Counted(model_.active_per_group(), "worker"), groups);
+                       Escaped(job_.proto().name() + " "), Counted(weights_, "parameter"),
+                       PhaseBatchSize(job_, phase_), Counted(workers_, "worker"), groups);
   }
 
   // What each worker has of a layer: "16 rows", or "250 features".
@@ -93,13 +95,13 @@ class Drawing {
     const int64_t own = first.size() < 2 ? 0 : layer.channels_last ? first.back() : first[1];
     if (own > 0 && own < layer.shape[0]) {
       // The first worker's share is the smallest.
-      const int64_t count = std::min<int64_t>(model_.topology().workers, layer.shape[0] / own);
+      const int64_t count = std::min<int64_t>(workers_, layer.shape[0] / own);
       for (int worker = 0; worker < count; ++worker) {
         shares[worker] = (worker == 0 || own * count == layer.shape[0] ? "" : "at least ") +
                          Counted(own, "feature");
       }
     }
-    if (!shares.empty() || rows_.size() == 1) return shares;
+    if (!shares.empty() || workers_ == 1) return shares;
     for (const auto& [worker, rows] : rows_) shares[worker] = Counted(rows, "row");
     return shares;
   }
@@ -130,8 +132,12 @@ class Drawing {
         Escaped(layer.type), facts, cells.empty() ? "" : "<tr>" + cells + "</tr>");
   }
 
-  const Model& model_;
+  const Job& job_;
+  Phase phase_;
   const Net& net_;
+  int64_t weights_;
+  int groups_ = 1;
+  int workers_ = 1;                          // Those of a group that have work.
   std::map<int, int64_t> rows_;              // Of the batch, by worker.
   std::map<std::string, uint64_t> traffic_;  // Forward and backward, by layer.
 };
@@ -139,5 +145,9 @@ class Drawing {
 }  // namespace
 
 std::string DrawNet(const Model& model) { return Drawing(model).Text(); }
+
+std::string DrawNet(const Job& job, Phase phase, const Net& net, const ParameterTable& table) {
+  return Drawing(job, phase, net, table).Text();
+}
 
 }  // namespace lionet

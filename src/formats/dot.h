@@ -1,4 +1,4 @@
-// A drawing of a job's training net, in Graphviz's language.
+// A drawing of a job's net, in Graphviz's language.
 #pragma once
 
 #include <string>
@@ -9,5 +9,7 @@ namespace lionet {
 
 // A box a layer, with its shape, its parameters and, among several workers, who computes what.
 std::string DrawNet(const Model& model);
+// Of a net that is not being trained.
+std::string DrawNet(const Job& job, Phase phase, const Net& net, const ParameterTable& table);
 
 }  // namespace lionet

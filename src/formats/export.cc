@@ -10,9 +10,9 @@
 #include "driver/load_job.h"
 #include "driver/weights.h"
 #include "formats/onnx_graph.h"
-#include "formats/output_file.h"
 #include "graph/passes.h"
 #include "launch/console.h"
+#include "predict/output_file.h"
 #include "predict/question.h"
 #include "store/file.h"
 #include "store/safetensors.h"
@@ -26,27 +26,20 @@ namespace {
 constexpr int64_t kBatch = 53;
 constexpr int64_t kTwinBatch = 59;
 
-const DataFactsProto& Facts(const Question& question) {
-  return question.answers == nullptr ? DataFactsProto::default_instance()
-                                     : question.answers->store_conf().facts();
-}
-
 // From a layer's output [rows, ...] to what a Predictor makes of it on the host.
 Value Answer(Value output, const Question& question) {
-  const DataFactsProto& facts = Facts(question);
   const Value flat = Reshape(output, {output.size(0), -1});
   const int64_t width = flat.size(1);
   if (question.meaning == Meaning::kClassScores) return Softmax(flat);
   if (question.meaning == Meaning::kClassProbabilities) return flat;
   if (question.meaning == Meaning::kYesScores) {
     const Value yes = Sigmoid(flat);
-    const bool binary = width == 1 && facts.class_name_size() == 2;
-    return binary ? Concat({1 - yes, yes}, 1) : Reshape(yes, output.shape());
+    return question.IsBinary(width) ? Concat({1 - yes, yes}, 1) : Reshape(yes, output.shape());
   }
-  if (question.meaning != Meaning::kTargets || facts.target_size() != width) return output;
+  if (!question.Rescales(width)) return output;
   std::vector<float> scales;
   std::vector<float> offsets;
-  for (const ColumnFactsProto& target : facts.target()) {
+  for (const ColumnFactsProto& target : question.facts().target()) {
     scales.push_back(static_cast<float>(target.scale()));
     offsets.push_back(static_cast<float>(target.offset()));
   }
@@ -82,8 +75,8 @@ void AddNames(const Inference& inference, const Question& question, const Traine
       lists["columns"].push_back(column.name() + "=" + category);
     }
   }
-  for (const std::string& name : Facts(question).class_name()) lists["classes"].push_back(name);
-  for (const auto& target : Facts(question).target()) lists["targets"].push_back(target.name());
+  for (const std::string& name : question.facts().class_name()) lists["classes"].push_back(name);
+  for (const auto& target : question.facts().target()) lists["targets"].push_back(target.name());
   for (const unsigned char byte : trained.vocabulary) {
     lists["vocabulary"].push_back(std::to_string(byte));
   }
@@ -109,12 +102,8 @@ void WriteOnnx(const Job& job, const ExportOptions& options) {
 
 void WriteWeights(const Job& job, const ExportOptions& options) {
   if (options.layer) throw BadInput("--layer is for ONNX; a .safetensors file has all the weights");
-  const Phase phase = PhaseToRun(job);
-  const int64_t batch = PhaseBatchSize(job, phase);
-  NetPlan plan{phase, batch, {{batch, 0}}, 1, nullptr};
-  plan.inference = true;
   ParameterTable table(0);
-  BuildNet(job, plan, table);
+  BuildPredictingNet(job, PhaseToRun(job), table);
   const Trained trained = LoadTrained(job, options.run, table);
   std::map<std::string, StoredTensor> tensors;
   for (const Parameter& parameter : table.parameters()) {

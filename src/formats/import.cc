@@ -9,14 +9,14 @@
 #include "base/text.h"
 #include "data/array_file.h"
 #include "data/survey.h"
-#include "driver/weights.h"
 #include "formats/caffe_net.h"
+#include "formats/caffe_weights.h"
 #include "formats/job_text.h"
-#include "formats/output_file.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 #include "launch/console.h"
-#include "net/net.h"
+#include "predict/output_file.h"
+#include "predict/question.h"
 #include "store/file.h"
 
 namespace lionet {
@@ -51,25 +51,6 @@ Shape ParseShape(std::string text) {
     throw BadInput("--shape is an image's channels, height and width, such as 1x28x28");
   }
   return shape;
-}
-
-// The middle of each channel, as Caffe takes it outside training. Under `bgr`, in RGB order.
-std::vector<float> MeanFor(const StoredTensor& mean, const Shape& shape, bool bgr) {
-  const Shape& own = mean.shape;
-  if (shape.size() != 3 || shape[0] != own[0] || shape[1] > own[1] || shape[2] > own[2]) {
-    throw BadInput("the mean is {}, and does not cover the net's input of {}", ToString(own),
-                   ToString(shape));
-  }
-  std::vector<float> values;
-  for (int64_t channel = 0; channel < shape[0]; ++channel) {
-    for (int64_t y = 0; y < shape[1]; ++y) {
-      const int64_t row =
-          (bgr ? own[0] - 1 - channel : channel) * own[1] + (own[1] - shape[1]) / 2 + y;
-      const auto first = mean.values.begin() + row * own[2] + (own[2] - shape[2]) / 2;
-      values.insert(values.end(), first, first + shape[2]);
-    }
-  }
-  return values;
 }
 
 // What only shapes can tell: whether a layer would compute something else than Caffe's.
@@ -122,7 +103,7 @@ class Importer {
                     Excerpt(fs::path(net_.path).filename().string()), JobText(job_));
     const Shape shape = InputShape();
     const std::vector<float> values =
-        mean ? MeanFor(*mean, shape, options_.bgr) : std::vector<float>();
+        mean ? FitMean(*mean, shape, options_.bgr) : std::vector<float>();
     const Checkpoint checkpoint = Verify(text);
     if (mean) {
       const std::string header = NpyHeader({1, shape[0], shape[1], shape[2]});
@@ -200,12 +181,10 @@ class Importer {
     if (mean && data.shape.empty() && inputs("Input") == 0) data.shape = mean->shape;
 
     const bool apart = solver_.has_test_net() && !options_.net;
-    ImportedNet imported =
-        ImportNet(net_, apart ? ReadNetOf(options_, solver_.test_net()) : net_, data);
+    imported_ = ImportNet(net_, apart ? ReadNetOf(options_, solver_.test_net()) : net_, data);
     if (options_.solver) job_ = ImportSolver(solver_, *options_.solver, notes_);
-    *job_.mutable_neuralnet() = std::move(imported.net);
-    sources_ = std::move(imported.weights);
-    notes_.merge(imported.notes);
+    *job_.mutable_neuralnet() = imported_.net;
+    notes_.merge(imported_.notes);
     if (inputs("Input") > 0) return;
     if (!options_.data) {
       notes_.insert(
@@ -228,7 +207,8 @@ class Importer {
       source.text = text;
       const Job job = Surveyed(Job(source), {.phases = {kTrain, kTest}, .only_shapes = true});
       for (const Phase phase : {kTrain, kTest}) Build(job, phase, table);
-      return options_.weights ? FitWeights(*options_.weights, table) : Checkpoint();
+      return options_.weights ? FitWeights(*options_.weights, net_.path, imported_, table, notes_)
+                              : Checkpoint();
     } catch (const Error& error) {
       std::string_view message = error.what();
       if (!message.starts_with(mark) && !message.starts_with("layer '")) throw;
@@ -260,11 +240,8 @@ class Importer {
           "Lionet reads images as RGB. If these weights learnt from BGR, as Caffe's "
           "ImageNet models did, import with --bgr");
     }
-    const int64_t batch = PhaseBatchSize(job, phase);
-    NetPlan plan{phase, batch, {{batch, 0}}, 1, nullptr};
-    plan.inference = true;
     std::map<std::string, Shape> shapes;
-    for (const LayerSummary& layer : BuildNet(job, plan, table).layers) {
+    for (const LayerSummary& layer : BuildPredictingNet(job, phase, table).layers) {
       shapes[layer.name] = layer.shape;
     }
     for (const LayerProto* layer : layers) {
@@ -273,61 +250,11 @@ class Importer {
     }
   }
 
-  // As in Caffe, layers are matched by name, and one that the file lacks starts afresh.
-  Checkpoint FitWeights(const std::string& path, const ParameterTable& table) {
-    const CaffeWeights weights = ReadCaffeWeights(path);
-    Checkpoint checkpoint;
-    std::set<std::string> absent;
-    std::map<std::string, int> used;
-    for (const Parameter& parameter : table.parameters()) {
-      const WeightSource& source = sources_.at(parameter.name);
-      const Shape& shape = parameter.spec.shape;
-      const auto found = weights.find(source.layer);
-      if (found == weights.end()) {
-        absent.insert(Excerpt(source.layer));
-        continue;
-      }
-      const std::vector<StoredTensor>& blobs = found->second;
-      const int needed = source.is_sum ? 3 : source.blob + 1;
-      used[source.layer] = std::max(used[source.layer], needed);
-      if (std::ssize(blobs) < needed) continue;
-      if (!FitsShape(blobs[source.blob].shape, shape)) {
-        throw BadInput(
-            "{}: blob {} of layer '{}' is {}, but the net needs {}. To start that layer "
-            "afresh, rename it in the net.",
-            path, source.blob, Excerpt(source.layer), Excerpt(ToString(blobs[source.blob].shape)),
-            ToString(shape));
-      }
-      StoredTensor& tensor =
-          checkpoint.tensors[parameter.name] = {shape, blobs[source.blob].values};
-      if (source.fill) std::ranges::fill(tensor.values, *source.fill);
-      if (!source.is_sum) continue;
-      const float total = blobs[2].values[0];
-      for (float& value : tensor.values) value = total == 0 ? 0 : value / total;
-    }
-    if (used.empty()) throw BadInput("{}: it has weights for no layer of {}", path, net_.path);
-    for (const auto& [layer, count] : used) {
-      const auto conf = std::ranges::find(job_.neuralnet().layer(), layer, &LayerProto::name);
-      const bool shares = conf != job_.neuralnet().layer().end() &&
-                          std::ranges::any_of(conf->param(), &ParamProto::has_share_from);
-      const auto stored = std::ssize(weights.at(layer));
-      if (stored == count || (stored > count && shares)) continue;
-      throw BadInput("{}: layer '{}' has {} there, and {} in the net", path, Excerpt(layer),
-                     Counted(stored, "blob"), count);
-    }
-    if (!absent.empty()) {
-      notes_.insert(fmt::format("{} has no weights for these layers, which start afresh: {}", path,
-                                SomeNames({absent.begin(), absent.end()})));
-    }
-    return checkpoint;
-  }
-
   const ImportOptions& options_;
   const caffe::Solver solver_;
   const CaffeNet net_;
+  ImportedNet imported_;
   JobProto job_;
-  std::map<std::string, WeightSource> sources_;
-
   std::set<std::string> notes_;
 };
 

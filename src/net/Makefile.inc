@@ -10,6 +10,7 @@ liblionet_la_SOURCES += \
   src/net/layers/attention.cc \
   src/net/layers/axes.cc \
   src/net/layers/batch_norm.cc \
+  src/net/layers/channelwise.cc \
   src/net/layers/char_rnn.cc \
   src/net/layers/connection.cc \
   src/net/layers/convolution.cc \

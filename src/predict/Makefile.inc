@@ -1,6 +1,9 @@
 pkginclude_HEADERS += include/lionet/predict.h
 
 liblionet_la_SOURCES += \
+  src/predict/generate.cc \
+  src/predict/generate.h \
+  src/predict/output_file.h \
   src/predict/predict.cc \
   src/predict/predictor.cc \
   src/predict/question.cc \

@@ -13,12 +13,11 @@
 #include "data/file_kind.h"
 #include "driver/weights.h"
 #include "launch/console.h"
+#include "predict/output_file.h"
 #include "store/file.h"
 
 namespace lionet {
 namespace {
-
-namespace fs = std::filesystem;
 
 // A spreadsheet would run a cell that starts as a formula does, even in quotes. A leading
 // apostrophe makes it text.
@@ -87,26 +86,13 @@ std::string NpyBytes(const Prediction& one) {
   return bytes.append(reinterpret_cast<const char*>(one.values.data()), one.values.size_bytes());
 }
 
-void CheckOutput(const PredictOptions& options, const fs::path& output) {
-  std::error_code absent;
-  if (output.empty() || (fs::exists(output, absent) && !fs::is_regular_file(output, absent))) {
-    throw BadInput("--output: cannot write '{}': name a plain file", output.string());
-  }
-  if (!fs::is_directory(fs::absolute(output).parent_path(), absent)) {
-    throw BadInput("--output: cannot write {}: its folder does not exist", output.string());
-  }
-  for (const std::string& read :
-       {options.input, options.run.job, options.run.checkpoint.value_or("")}) {
-    if (fs::equivalent(output, read, absent)) {
-      throw BadInput("--output: {} is being read; name another file", output.string());
-    }
-  }
-}
-
 }  // namespace
 
 void Predict(const PredictOptions& options) {
-  if (options.output) CheckOutput(options, *options.output);
+  if (options.output) {
+    CheckOutputFile(*options.output,
+                    {options.input, options.run.job, options.run.checkpoint.value_or("")});
+  }
   const bool as_npy = Lowered(options.output.value_or("")).ends_with(".npy");
   Predictor model(options.run, options.layer);
   if (options.top && (!model.classifies() || as_npy || *options.top < 1)) {

@@ -39,9 +39,7 @@ class Predictor::Loaded {
       : job_(LoadJob(WithoutBatch(options), Task::kGenerate)),
         phase_(PhaseToRun(job_)),
         question_(Ask(job_, phase_, layer)),
-        facts_((question_.answers == nullptr ? LayerProto::default_instance() : *question_.answers)
-                   .store_conf()
-                   .facts()),
+        facts_(question_.facts()),
         whole_(job_, phase_, question_.layer, options.batch.value_or(PhaseBatchSize(job_, phase_)),
                table_),
         device_(OpenOwnDevice(job_, options)) {
@@ -111,11 +109,7 @@ class Predictor::Loaded {
 
  private:
   int64_t width() const { return ElementCount(whole_.output_shape()) / whole_.steps(); }
-  // One score that decides between two classes becomes the probability of each.
-  bool is_binary() const {
-    return question_.meaning == Meaning::kYesScores && width() == 1 &&
-           facts_.class_name_size() == 2;
-  }
+  bool is_binary() const { return question_.IsBinary(width()); }
 
   void Describe() {
     const Meaning meaning = question_.meaning;
@@ -152,7 +146,7 @@ class Predictor::Loaded {
 
   std::vector<float> Interpret(std::vector<float> outputs) const {
     const auto size = static_cast<size_t>(width());
-    const bool rescales = question_.meaning == Meaning::kTargets && facts_.target_size() == width();
+    const bool rescales = question_.Rescales(width());
     for (size_t i = 0; i < outputs.size(); ++i) {
       float& output = outputs[i];
       if (question_.meaning == Meaning::kYesScores) output = 1 / (1 + std::exp(-output));

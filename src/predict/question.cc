@@ -26,6 +26,14 @@ Phase PhaseToRun(const Job& job) {
   return kTrain;
 }
 
+Net BuildPredictingNet(const Job& job, Phase phase, ParameterTable& table,
+                       const StatisticReader& read_statistic) {
+  const int64_t batch = PhaseBatchSize(job, phase);
+  NetPlan plan{phase, batch, {{batch, 0}}, 1, read_statistic};
+  plan.inference = true;
+  return BuildNet(job, plan, table);
+}
+
 Question Ask(const Job& job, Phase phase, const std::optional<std::string>& name) {
   const std::vector<const LayerProto*> layers = job.Layers(phase);
   for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {

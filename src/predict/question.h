@@ -5,6 +5,7 @@
 #include <string>
 
 #include "job/job.h"
+#include "net/net.h"
 
 namespace lionet {
 
@@ -15,10 +16,28 @@ struct Question {
   std::string layer;
   Meaning meaning = Meaning::kFeatures;
   const LayerProto* answers = nullptr;  // The input that has the labels or targets, if any.
+
+  // What the training data told of the classes or targets.
+  const DataFactsProto& facts() const {
+    return (answers == nullptr ? LayerProto::default_instance() : *answers).store_conf().facts();
+  }
+  // Whether an output of `width` values is one score that decides between two classes. It then
+  // becomes the probability of each.
+  bool IsBinary(int64_t width) const {
+    return meaning == Meaning::kYesScores && width == 1 && facts().class_name_size() == 2;
+  }
+  // Whether it is a table's targets, which go back into their columns' units.
+  bool Rescales(int64_t width) const {
+    return meaning == Meaning::kTargets && facts().target_size() == width;
+  }
 };
 
 // The phase whose layers see new data: kTest, else kVal, else kTrain.
 Phase PhaseToRun(const Job& job);
+
+// The phase's whole net as new data meets it, for its shapes and parameters.
+Net BuildPredictingNet(const Job& job, Phase phase, ParameterTable& table,
+                       const StatisticReader& read_statistic = nullptr);
 
 // The layer of that name, by default the last loss or else the last layer. A loss stands for what
 // it judges.

@@ -109,6 +109,19 @@ class Import(PeerTest):
         self.compare(net.text, net.sample, "--mean", "large.binaryproto", "--bgr", devices=["cpu"],
                      prepare=lambda x: x[:, ::-1] - mean[:, :, 2:14, 2:14])
 
+    def test_check_describes_a_deployed_net_and_reads_its_weights(self):
+        net = models.Net([2, 5, 5])
+        net.classify(net.conv("data", 3, 3), 4)
+        self.write("net.prototxt", net.text)
+        self.write("net.caffemodel", models.caffemodel(models.random_weights(net.text, net.sample)))
+        self.imported("net.prototxt", "--weights", "net.caffemodel")
+        report = self.succeed("check", "net.conf").stdout
+        self.assertRegex(report, r"kConvolution +3x\dx\d +57 ")
+        self.assertIn("training    none", report)
+        self.assertIn("kSoftmax", self.succeed("check", "net.conf", "--dot").stdout)
+        (self.folder / "net.safetensors").unlink()
+        self.refuse(["check", "net.conf"], "net.safetensors")
+
     def test_the_forms_of_2014(self):
         net = models.Net([2, 5, 5])
         net.classify(net.pool(net.conv("data", 3, 3)), 4)
