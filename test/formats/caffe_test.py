@@ -81,7 +81,7 @@ class Import(PeerTest):
             if FULL_SIZE and family is not models.oddities:
                 with self.subTest(family=family.__name__, size="full"):
                     net = family(True)
-                    self.compare(net.text, net.sample, devices=["cpu"])
+                    self.compare(net.text, net.sample, devices=DEVICES)
 
     @unittest.skipUnless(CAFFE.exists(), "there is no ../shared/caffe")
     def test_caffes_own_nets_match_opencv(self):
@@ -100,7 +100,7 @@ class Import(PeerTest):
         with self.subTest(net="alexnet"):
             text = (CAFFE / "alexnet_deploy.prototxt").read_text()
             self.compare(text if FULL_SIZE else text.replace("4096", "32"), [3, 227, 227], old=True,
-                         devices=["cpu"])
+                         devices=devices)
 
     def test_a_larger_mean_is_cut_and_bgr_is_made_from_rgb(self):
         net = models.mobilenet(False)

@@ -7,9 +7,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
+import harness
 from harness import JobTest, lionet, skip_script
 
 FULL_SIZE = bool(os.environ.get("LIONET_FULL_SIZE"))
+if FULL_SIZE:
+    harness.PATIENCE *= 10  # PoCL compiles a large net's kernels for minutes.
 
 
 def need(modules, variable, advice, default=None):
