@@ -6,14 +6,15 @@
 #   clone      the same after ./autogen.sh in a clone
 #   pip        `pip install` of a checkout, of a configured one, and of a git URL
 #   clang      builds with Clang and warnings as errors, and runs the unit tests
-#   debian     tool/demo.sh and tool/test.sh in a new Debian 12, fetched from $MIRROR or else from
-#              where this machine's apt gets Debian. It needs root, and takes no flags.
+#   demo       tool/demo.sh in a new Debian 12, fetched from $MIRROR or else from where this
+#              machine's apt gets Debian. It needs root, and takes no flags.
+#   test       tool/test.sh likewise
 # A check works in a temporary folder, which stays if it fails.
 set -euo pipefail
 # shellcheck source=tool/setup.sh
 source "$(dirname "$0")/setup.sh"
 
-ALL_CHECKS=(distcheck tarball clone pip clang debian)
+ALL_CHECKS=(distcheck tarball clone pip clang demo test)
 checks=() flags=()
 for argument; do
   if [[ $argument == -* || $argument == *=* ]]; then
@@ -123,8 +124,9 @@ check_clang() {
   grep -E '^\[ +PASSED' test/lionet_test.log
 }
 
-check_debian() {
-  ((EUID == 0)) || fail "debian makes a chroot, which takes root"
+# in_new_debian SCRIPT: as an ordinary user who has sudo.
+in_new_debian() {
+  ((EUID == 0)) || fail "$check makes a chroot, which takes root"
   install_packages debootstrap
   # shellcheck disable=SC2016 # A field of apt's.
   : "${MIRROR:=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)}"
@@ -142,17 +144,18 @@ check_debian() {
   chroot system chown -R user: /home/user
 
   # The mounts and the processes end with their namespaces.
-  local script
-  for script in demo test; do
-    say "$check: tool/$script.sh"
-    quietly "$script.log" unshare --mount --pid --fork --kill-child --root=system sh -ec "
-      mount -t proc proc /proc; mount -t sysfs -o ro sysfs /sys; mount -t tmpfs tmpfs /dev/shm
-      cd /home/user/lionet
-      env -i HOME=/home/user PATH=/usr/bin:/bin JOBS=$JOBS \
-        setpriv --reuid=user --regid=user --init-groups tool/$script.sh"
-    tail -n 14 "$script.log"
-  done
+  say "$check: $1"
+  quietly script.log unshare --mount --pid --fork --kill-child --root=system sh -ec "
+    mount -t proc proc /proc; mount -t sysfs -o ro sysfs /sys; mount -t tmpfs tmpfs /dev/shm
+    cd /home/user/lionet
+    env -i HOME=/home/user PATH=/usr/bin:/bin JOBS=$JOBS \
+      setpriv --reuid=user --regid=user --init-groups $1"
+  grep -E '^(==>|SKIP:|# )' script.log
+  tail -n 4 script.log
 }
+
+check_demo() { in_new_debian tool/demo.sh; }
+check_test() { in_new_debian tool/test.sh; }
 
 install_build_packages git python3 libgtest-dev libgmock-dev dataset-fashion-mnist
 commit=$(git rev-parse HEAD)
