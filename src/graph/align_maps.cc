@@ -52,16 +52,14 @@ class Aligner {
  public:
   explicit Aligner(Graph& graph)
       : graph_(graph),
+        roots_(graph.Roots()),
         nodes_(std::exchange(graph.nodes, {})),
-        roots_(graph.types.size()),
         makers_(graph.types.size(), -1),
         groups_(nodes_.size()),
         demands_(nodes_.size()) {
-    std::iota(roots_.begin(), roots_.end(), 0);
     std::iota(groups_.begin(), groups_.end(), 0);
     for (int position = 0; position < std::ssize(nodes_); ++position) {
       const Node& node = nodes_[position];
-      if (node.As<node::View>() != nullptr) roots_[node.outputs[0]] = roots_[node.inputs[0]];
       if (node.AsMap() == nullptr) continue;
       for (const ValueId output : node.outputs) makers_[output] = position;
       demands_[position] = DemandsOf(node);
@@ -214,10 +212,10 @@ class Aligner {
   }
 
   Graph& graph_;
-  std::vector<Node> nodes_;     // As they were.
-  std::vector<ValueId> roots_;  // The value whose memory a view shares; else the value itself.
-  std::vector<int> makers_;     // By value: the position of the Map that gives it, or -1.
-  std::vector<int> groups_;     // By position: a forest, whose roots stand for their groups.
+  std::vector<ValueId> roots_;
+  std::vector<Node> nodes_;  // As they were.
+  std::vector<int> makers_;  // By value: the position of the Map that gives it, or -1.
+  std::vector<int> groups_;  // By position: a forest, whose roots stand for their groups.
   std::vector<Demands> demands_;
   std::map<ValueId, ValueId> renamed_;
   std::map<std::pair<ValueId, Shape>, ValueId> views_;

@@ -28,11 +28,6 @@ std::vector<bool> Dependents(const Graph& graph, const std::vector<ValueId>& var
   return depends;
 }
 
-template <typename Kind>
-const Kind* OpOf(const Node& node) {
-  return std::get_if<Kind>(node.As<Op>());
-}
-
 class BackwardWalk {
  public:
   BackwardWalk(Graph& graph, const std::vector<ValueId>& variables)
@@ -74,7 +69,7 @@ class BackwardWalk {
   const Scope& Home(ValueId value) const { return forward_[producers_[value]].scope; }
 
   bool MultipliesRowsByOwnMatrix(const Node& node) const {
-    const auto* product = OpOf<op::MatMul>(node);
+    const auto* product = node.AsOp<op::MatMul>();
     if (product == nullptr || product->transpose_a) return false;
     const Scope& home = Home(node.inputs[1]);
     return graph_.types[node.inputs[1]].shape.size() == 2 && home.layer == node.scope.layer &&
@@ -96,10 +91,10 @@ class BackwardWalk {
       const ValueId input = node.inputs[i];
       if (!depends_[input]) continue;
       graph_.scope = node.scope;
-      if (const auto* slice = OpOf<op::Slice>(node); slice != nullptr && dy) {
+      if (const auto* slice = node.AsOp<op::Slice>(); slice != nullptr && dy) {
         slices_[input].emplace(slice->start, *dy);
       } else if (i == 1 && dy && MultipliesRowsByOwnMatrix(node) && product_counts_[input] > 1) {
-        Products& products = products_[input][OpOf<op::MatMul>(node)->transpose_b];
+        Products& products = products_[input][node.AsOp<op::MatMul>()->transpose_b];
         products.rows.emplace_back(graph_, node.inputs[0]);
         products.gradients.push_back(*dy);
       } else if (const Gradient dx = rule(i)) {

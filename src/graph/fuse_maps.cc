@@ -3,85 +3,16 @@
 // later become further outputs. A constant or a single number is cheaper to compute again than to
 // load, so such a producer is copied instead.
 #include <algorithm>
-#include <cmath>
-#include <map>
 #include <optional>
 #include <set>
 #include <utility>
 
 #include "graph/align_maps.h"
+#include "graph/map_merger.h"
 #include "graph/passes.h"
 
 namespace lionet {
 namespace {
-
-// Within what a GPU kernel can take as arguments and hold in registers.
-constexpr size_t kMaxTensors = 16;
-constexpr size_t kMaxInstructions = 128;
-
-// Builds one Map from several, with each distinct instruction once.
-class MapMerger {
- public:
-  // Appends a Map's code. Where `known` has an instruction for an input, that is used in place of
-  // a load. Returns the instruction for each result.
-  std::vector<int> Append(const Node& node, const std::map<ValueId, int>& known) {
-    const Expression& source = node.AsMap()->expression;
-    std::vector<int> moved;
-    for (Instruction instruction : source.code) {
-      if (instruction.op == Operator::kLoad) {
-        const ValueId input = node.inputs[instruction.index];
-        if (const auto found = known.find(input); found != known.end()) {
-          moved.push_back(found->second);
-          continue;
-        }
-        instruction.index = Intern(inputs_, input);
-      } else if (instruction.op == Operator::kUniform) {
-        Draw draw = source.draws[instruction.index];
-        draw.counter = Intern(inputs_, node.inputs[draw.counter]);
-        instruction.index = Intern(expression_.draws, draw);
-      }
-      // Keeps -0 apart from 0, which it equals.
-      if (instruction.op == Operator::kConstant)
-        instruction.index = std::signbit(instruction.constant) ? 1 : 0;
-      for (int i = 0; i < Arity(instruction.op); ++i) {
-        instruction.operands[i] = moved[instruction.operands[i]];
-      }
-      moved.push_back(Intern(expression_.code, instruction));
-    }
-    std::vector<int> results;
-    results.reserve(source.results.size());
-    for (const int result : source.results) results.push_back(moved[result]);
-    return results;
-  }
-
-  void AddOutput(ValueId value, int instruction) {
-    outputs_.push_back(value);
-    expression_.results.push_back(instruction);
-  }
-
-  // Appends the consumer, whose shape and scope the merged node has; nothing if that is too large.
-  std::optional<Node> Finish(const Node& consumer, const std::map<ValueId, int>& known) {
-    const std::vector<int> results = Append(consumer, known);
-    for (size_t i = 0; i < results.size(); ++i) AddOutput(consumer.outputs[i], results[i]);
-    if (inputs_.size() + outputs_.size() > kMaxTensors ||
-        expression_.code.size() > kMaxInstructions) {
-      return std::nullopt;
-    }
-    return Node{op::Map{consumer.AsMap()->shape, expression_}, inputs_, outputs_, consumer.scope};
-  }
-
- private:
-  template <typename T>
-  static int Intern(std::vector<T>& list, const T& item) {
-    const auto position = std::ranges::find(list, item) - list.begin();
-    if (position == std::ssize(list)) list.push_back(item);
-    return static_cast<int>(position);
-  }
-
-  Expression expression_;
-  std::vector<ValueId> inputs_;
-  std::vector<ValueId> outputs_;
-};
 
 class Fuser {
  public:
@@ -121,16 +52,17 @@ class Fuser {
     }
     if (HoldsMoreMemoryLater(position, consumer)) return false;
     MapMerger merger;
-    const std::vector<int> results = merger.Append(producer, {});
-    std::map<ValueId, int> known;
-    for (size_t i = 0; i < results.size(); ++i) {
-      const std::set<int>& readers = readers_[producer.outputs[i]];
-      known[producer.outputs[i]] = results[i];
+    MapMerger::Known known;
+    for (size_t i = 0; i < producer.outputs.size(); ++i) {
+      const ValueId output = producer.outputs[i];
+      const std::set<int>& readers = readers_[output];
       if (readers.empty()) continue;
       if (*readers.begin() < consumer) return false;
-      if (*readers.rbegin() > consumer) merger.AddOutput(producer.outputs[i], results[i]);
+      known[output] = merger.Compute(producer, i);
+      if (*readers.rbegin() > consumer) merger.Store(output, known[output]);
     }
-    const std::optional<Node> merged = merger.Finish(graph_.nodes[consumer], known);
+    merger.TakeAll(graph_.nodes[consumer], known);
+    const std::optional<Node> merged = merger.Finish(graph_.nodes[consumer]);
     if (!merged) return false;
     Replace(position, {node::View{}, {}, {}, {}});  // With no outputs, Prune drops it.
     Replace(consumer, *merged);
@@ -164,8 +96,8 @@ class Fuser {
       return false;
     }
     MapMerger merger;
-    const int result = merger.Append(producer, {})[0];
-    const std::optional<Node> merged = merger.Finish(graph_.nodes[consumer], {{input, result}});
+    merger.TakeAll(graph_.nodes[consumer], {{input, merger.Compute(producer, 0)}});
+    const std::optional<Node> merged = merger.Finish(graph_.nodes[consumer]);
     if (merged) Replace(consumer, *merged);
     return merged.has_value();
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "graph/norms.h"
 #include "graph/resample.h"
 
 namespace lionet {
@@ -108,6 +109,10 @@ class GradientRule {
   }
 
   Gradient Of(const op::Map& map, int input) {
+    if (map.is_batch_norm) {
+      if (joint_.empty()) joint_ = BatchNormGradients(x_, dy());
+      return joint_.at(input);
+    }
     const std::vector<Instruction>& code = map.expression.code;
     if (code.size() == 1) return SumToShape(dy(), x_[input].shape());
     // A single operator may use its stored result. Several are computed again from the inputs.
@@ -203,16 +208,8 @@ class GradientRule {
 
   Gradient Of(const op::Lrn& lrn, int /*input*/) { return Add(op::LrnGrad{lrn}, {dy(), x_[0]}); }
 
-  Gradient Of(const op::BatchNorm& norm, int input) {
-    return OfNorm(op::BatchNormGrad{norm}, input);
-  }
-
   Gradient Of(const op::LayerNorm& /*norm*/, int input) {
-    return OfNorm(op::LayerNormGrad{}, input);
-  }
-
-  Gradient OfNorm(Op grad, int input) {
-    if (joint_.empty()) joint_ = graph_.AddOp(std::move(grad), {dy(), x_[0], x_[1], y_[1], y_[2]});
+    if (joint_.empty()) joint_ = LayerNormGradients(x_, y_, dy());
     return joint_[input];
   }
 
@@ -230,7 +227,9 @@ class GradientRule {
   Gradient Of(const op::SoftmaxLoss& loss, int /*input*/) {
     const auto column = [](Value rows) { return Reshape(rows, {-1, 1}); };
     const int64_t classes = x_[0].size(1);
-    const Value p = Exp(x_[0] - column(y_[1])) / column(y_[2]);
+    // A GPU thread then divides once for all of its elements.
+    const Value share = 1 / Broadcast(column(y_[2]), x_[0].shape());
+    const Value p = Exp(x_[0] - column(y_[1])) * share;
     Value target = OneHot(x_[1], classes);
     if (loss.smoothing > 0) {
       target = target * (1 - loss.smoothing) + loss.smoothing / static_cast<float>(classes);
@@ -242,7 +241,7 @@ class GradientRule {
   std::vector<Value> x_;
   std::vector<Value> y_;
   std::vector<Gradient> dy_;
-  std::vector<Value> joint_;  // The outputs of a gradient op that serves all inputs at once.
+  std::vector<Value> joint_;  // Where one formula gives the gradients of all inputs at once.
 };
 
 }  // namespace

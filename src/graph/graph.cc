@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include <numeric>
 #include <utility>
 
 namespace lionet {
@@ -49,6 +50,15 @@ std::vector<int> Graph::Producers() const {
     }
   }
   return producers;
+}
+
+std::vector<ValueId> Graph::Roots() const {
+  std::vector<ValueId> roots(types.size());
+  std::iota(roots.begin(), roots.end(), 0);
+  for (const Node& node : nodes) {
+    if (node.As<node::View>() != nullptr) roots[node.outputs[0]] = roots[node.inputs[0]];
+  }
+  return roots;
 }
 
 }  // namespace lionet

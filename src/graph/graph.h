@@ -61,7 +61,11 @@ struct Node {
   const Kind* As() const {
     return std::get_if<Kind>(&kind);
   }
-  const op::Map* AsMap() const { return std::get_if<op::Map>(As<Op>()); }
+  template <typename Kind>
+  const Kind* AsOp() const {
+    return std::get_if<Kind>(As<Op>());
+  }
+  const op::Map* AsMap() const { return AsOp<op::Map>(); }
 };
 
 // A value that a run leaves in memory. It may overwrite an Input, which is read as it was before.
@@ -81,6 +85,8 @@ class Graph {
   std::vector<TensorType> Types(const std::vector<ValueId>& values) const;
   // For each value, the position of the node that gives it, or -1 if a pass has removed it.
   std::vector<int> Producers() const;
+  // For each view, the value whose memory it shares; for any other value, itself.
+  std::vector<ValueId> Roots() const;
 
   std::vector<Node> nodes;
   std::deque<TensorType> types;  // By ValueId. A deque, so that Value::type() stays valid.

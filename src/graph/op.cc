@@ -21,6 +21,11 @@ class ShapeRule {
     for (const Instruction& instruction : expression.code) {
       if (instruction.op != Operator::kLoad) continue;
       const Shape& shape = in_.at(instruction.index).shape;
+      if (const auto slice = map.slices.find(instruction.index); slice != map.slices.end()) {
+        const int64_t elements = ElementCount(Sliced(slice->second, instruction.index));
+        Require(elements == 1 || elements == ElementCount(map.shape), "slices of its own size");
+        continue;
+      }
       const auto fits = [](int64_t size, int64_t whole) { return size == 1 || size == whole; };
       Require(ElementCount(shape) == 1 || std::ranges::equal(shape, map.shape, fits),
               "inputs that broadcast to " + ToString(map.shape));
@@ -30,7 +35,10 @@ class ShapeRule {
                   draw.element_strides.size() == map.shape.size(),
               "a counter of three integers and a stride an axis");
     }
-    return Types(expression.results.size(), {map.shape});
+    Require(ElementCount(map.shape) % map.columns == 0, "whole rows to sum");
+    Types outputs(map.stored(), {map.shape});
+    outputs.resize(expression.results.size(), {{1, map.columns}});
+    return outputs;
   }
 
   Types operator()(const op::Sum& /*sum*/) const {
@@ -48,12 +56,7 @@ class ShapeRule {
     return {{y}};
   }
 
-  Types operator()(const op::Slice& slice) const {
-    const Shape& x = Input(0, 3);
-    Require(slice.start >= 0 && slice.size > 0 && slice.start + slice.size <= x[1],
-            fmt::format("{} entries from {} on to lie inside its axis", slice.size, slice.start));
-    return {{{x[0], slice.size, x[2]}}};
-  }
+  Types operator()(const op::Slice& slice) const { return {{Sliced(slice, 0)}}; }
 
   Types operator()(const op::Concat& /*concat*/) const {
     Shape y = Input(0, 3);
@@ -149,23 +152,20 @@ class ShapeRule {
     return (*this)(grad.lrn);
   }
 
-  Types operator()(const op::BatchNorm& /*norm*/) const { return PerChannel(1, 3); }
-
-  Types operator()(const op::BatchNormGrad& /*grad*/) const {
-    RequireGradientOf(Input(1, 2));
-    return PerChannel(2, 5);
-  }
+  Types operator()(const op::Moments& /*moments*/) const { return Types(3, {{1, Input(0, 2)[1]}}); }
 
   Types operator()(const op::LayerNorm& /*norm*/) const {
-    const TensorType x = PerChannel(1, 3)[0];
-    return {x, {{x.shape[0]}}, {{x.shape[0]}}};
+    const Shape& x = Input(0, 2);
+    Require(Input(1, 1)[0] == x[1] && Input(2, 1)[0] == x[1], "one value a channel");
+    return {{x}, {{x[0]}}, {{x[0]}}};
   }
 
   Types operator()(const op::LayerNormGrad& /*grad*/) const {
     const Shape& x = Input(1, 2);
     RequireGradientOf(x);
+    Require(Input(2, 1)[0] == x[1], "one value a channel");
     Require(Input(3, 1)[0] == x[0] && Input(4, 1)[0] == x[0], "one mean and gain a row");
-    return PerChannel(2, 3);
+    return Types(2, {{x[0], 1}});
   }
 
   Types operator()(const op::Attention& attention) const { return Attend(attention, 0); }
@@ -231,11 +231,11 @@ class ShapeRule {
     Require(Input(0, y.size()) == y, "a gradient of shape " + ToString(y));
   }
 
-  // Inputs [first, end) hold one value a channel; so do the two outputs after the first.
-  Types PerChannel(size_t first, size_t end) const {
-    const Shape& x = Input(0, 2);
-    for (size_t i = first; i < end; ++i) Require(Input(i, 1)[0] == x[1], "one value a channel");
-    return {{x}, {{x[1]}}, {{x[1]}}};
+  Shape Sliced(const op::Slice& slice, size_t input) const {
+    const Shape& x = Input(input, 3);
+    Require(slice.start >= 0 && slice.size > 0 && slice.start + slice.size <= x[1],
+            fmt::format("{} entries from {} on to lie inside its axis", slice.size, slice.start));
+    return {x[0], slice.size, x[2]};
   }
 
   // The attention's own inputs begin at `next`.

@@ -8,6 +8,7 @@
 // which tensors are stored narrower is for the precision pass to say.
 #pragma once
 
+#include <map>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -18,13 +19,32 @@
 
 namespace lionet::op {
 
+// x [outer, count, inner] -> y [outer, size, inner] = x[:, start : start + size, :].
+struct Slice {
+  static constexpr std::string_view kName = "Slice";
+  int64_t start = 0;
+  int64_t size = 0;
+};
+
 // Element-wise. Each output has `shape`. An input has the same rank, with each size equal or 1
 // (broadcast), or else holds one element; it may be int32. An output may be the very buffer of an
-// input that is not broadcast, so an element's inputs are all read before its outputs are written.
+// input that is neither broadcast nor sliced, so an element's inputs are all read before its
+// outputs are written.
 struct Map {
   static constexpr std::string_view kName = "Map";
   Shape shape;
   Expression expression;
+  // The last `sums` results are not stored. Each is taken as a matrix of `columns`, and summed down
+  // to an output [1, columns]. Such a Map shares no memory between inputs and outputs.
+  int sums = 0;
+  int64_t columns = 1;
+  // Inputs [outer, count, inner] that stand for a slice of themselves, which has one element or as
+  // many as `shape`.
+  std::map<int, Slice> slices = {};
+  // For differentiation alone: see graph/norms.h.
+  bool is_batch_norm = false;
+
+  size_t stored() const { return expression.results.size() - sums; }
 };
 
 // x [outer, count, inner] -> y [outer, inner], summed over the middle axis.
@@ -36,13 +56,6 @@ struct Sum {
 struct Transpose {
   static constexpr std::string_view kName = "Transpose";
   std::vector<int> order;
-};
-
-// x [outer, count, inner] -> y [outer, size, inner] = x[:, start : start + size, :].
-struct Slice {
-  static constexpr std::string_view kName = "Slice";
-  int64_t start = 0;
-  int64_t size = 0;
 };
 
 // Any number of x_i [outer, count_i, inner] -> y [outer, sum of count_i, inner].
@@ -139,17 +152,11 @@ struct LrnGrad {
   Lrn lrn;
 };
 
-// x [R, C], scale [C], shift [C] -> y [R, C], mean [C], variance [C] (over R, divided by R):
-//   y = (x - mean) / sqrt(variance + epsilon) * scale + shift
-struct BatchNorm {
-  static constexpr std::string_view kName = "BatchNorm";
+// x [R, C] -> mean [1, C], variance [1, C] (over R, divided by R), and gain [1, C], which is
+// 1 / sqrt(variance + epsilon). The rest of a batch norm, and its gradient, are Maps.
+struct Moments {
+  static constexpr std::string_view kName = "Moments";
   float epsilon = 1e-5F;
-};
-
-// dy, x, scale, mean, variance -> dx, dscale, dshift.
-struct BatchNormGrad {
-  static constexpr std::string_view kName = "BatchNormGrad";
-  BatchNorm norm;
 };
 
 // x [R, C], scale [C], shift [C] -> y [R, C], mean [R], gain [R], with each row's own statistics:
@@ -159,9 +166,8 @@ struct LayerNorm {
   float epsilon = 1e-5F;
 };
 
-// dy, x, scale, mean, gain -> dx, dscale, dshift. With z = (x - mean) * gain and g = dy * scale:
-//   dx = gain * (g - the row's mean of g - z * the row's mean of g z)
-//   dscale = sum over the rows of dy z;  dshift = sum over the rows of dy
+// dy, x, scale, mean, gain -> level [R, 1], slope [R, 1]: each row's means of g and of g z, where
+// g = dy * scale and z = (x - mean) * gain. The rest of the gradient is a Map.
 struct LayerNormGrad {
   static constexpr std::string_view kName = "LayerNormGrad";
 };
@@ -226,12 +232,11 @@ struct TopK {
 
 namespace lionet {
 
-using Op =
-    std::variant<op::Map, op::Sum, op::Transpose, op::Slice, op::Concat, op::Gather, op::GatherGrad,
-                 op::Crop, op::Resample, op::MatMul, op::Conv, op::ConvGradInput,
-                 op::ConvGradWeight, op::Pool, op::PoolGrad, op::Lrn, op::LrnGrad, op::BatchNorm,
-                 op::BatchNormGrad, op::LayerNorm, op::LayerNormGrad, op::Attention,
-                 op::AttentionGrad, op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK>;
+using Op = std::variant<op::Map, op::Sum, op::Transpose, op::Slice, op::Concat, op::Gather,
+                        op::GatherGrad, op::Crop, op::Resample, op::MatMul, op::Conv,
+                        op::ConvGradInput, op::ConvGradWeight, op::Pool, op::PoolGrad, op::Lrn,
+                        op::LrnGrad, op::Moments, op::LayerNorm, op::LayerNormGrad, op::Attention,
+                        op::AttentionGrad, op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK>;
 
 std::string_view OpName(const Op& op);
 

@@ -1,4 +1,4 @@
-// Graph-to-graph functions. Values keep their ids, and outputs keep their bits.
+// Graph-to-graph functions. Values keep their ids. In float32, outputs keep their bits.
 #pragma once
 
 #include "graph/graph.h"
@@ -14,5 +14,20 @@ Graph Cut(const Graph& whole, int worker);
 
 // Merges chains of element-wise ops, so that their inner values never reach memory.
 Graph FuseMaps(Graph graph);
+
+// The rest are the last passes, which a Program runs itself, in this order.
+
+// For bfloat16: adds zeros to the operands of large products, until each of their rows is a
+// multiple of 16 bytes, and slices them off the results.
+Graph PadProducts(const Graph& graph);
+
+// Makes each sum down columns part of a Map that passes over the same memory.
+Graph FoldSums(Graph graph);
+
+// Has a Map compute a cheap value again where that moves fewer bytes than loading it.
+Graph Recompute(Graph graph);
+
+// Has Maps read slices where they lie.
+Graph FoldSlices(Graph graph);
 
 }  // namespace lionet

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "graph/passes.h"
@@ -30,11 +29,7 @@ struct Demand {
 class Narrower {
  public:
   explicit Narrower(const Graph& graph)
-      : old_(graph), roots_(graph.types.size()), demands_(graph.types.size()) {
-    std::iota(roots_.begin(), roots_.end(), 0);
-    for (const Node& node : graph.nodes) {
-      if (node.As<node::View>() != nullptr) roots_[node.outputs[0]] = roots_[node.inputs[0]];
-    }
+      : old_(graph), roots_(graph.Roots()), demands_(graph.types.size()) {
     for (const Output& output : graph.outputs) demands_[roots_[output.value]].wide = true;
     std::for_each(graph.nodes.rbegin(), graph.nodes.rend(), [&](const Node& node) { Note(node); });
   }
@@ -174,14 +169,16 @@ Storage InputStorage(const Op& op, size_t input) {
   if (Is<op::Attention>(op)) return input == 0 ? Storage::kNarrow : Storage::kWide;
   if (Is<op::AttentionGrad>(op)) return input < 2 || input == 3 ? Storage::kNarrow : Storage::kWide;
   if (Is<op::Map, op::Concat, op::PoolGrad>(op)) return Storage::kEither;
-  const size_t data = Is<op::LrnGrad, op::BatchNormGrad, op::LayerNormGrad>(op) ? 2 : 1;
+  const size_t data = Is<op::LrnGrad, op::LayerNormGrad>(op) ? 2 : 1;
   return input < data ? Storage::kEither : Storage::kWide;
 }
 
 Storage OutputStorage(const Op& op, size_t output) {
-  if (Is<op::Map>(op)) return Storage::kEither;
-  if (output > 0 ||
-      Is<op::Sum, op::GatherGrad, op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK>(op)) {
+  if (const auto* map = std::get_if<op::Map>(&op)) {
+    return output < map->stored() ? Storage::kEither : Storage::kWide;
+  }
+  if (output > 0 || Is<op::Sum, op::GatherGrad, op::Moments, op::LayerNormGrad, op::Softmax,
+                       op::SoftmaxLoss, op::LabelRank, op::TopK>(op)) {
     return Storage::kWide;
   }
   // cuDNN writes the type that it reads, whereas cuBLASLt can write float32.

@@ -24,11 +24,10 @@ Storage OutputStorage(const Op& op, size_t output);
 // Gives every product bfloat16 operands, and narrows the values that lie between products:
 //  - A value from which no product follows, such as a loss or a parameter's gradient, stays wide.
 //  - Any other op's result is narrow if all of its full-sized inputs are. So a sum that starts
-//  wide,
-//    such as a transformer's residual stream, stays so.
+//    wide, such as a transformer's residual stream, stays so.
 //  - A value that only products read is written narrow in the first place.
 // Inputs, outputs and the values that cross between workers stay float32 and keep their ids. A
-// graph with no product is unchanged. This is the last pass.
+// graph with no product is unchanged.
 Graph NarrowToBf16(const Graph& graph);
 
 // To nearest, with ties to even, as the kernels round.

@@ -199,16 +199,6 @@ Value LocalResponseNorm(Value x, int64_t size, float alpha, float beta, float k)
   return Reshape(Apply(op::Lrn{size, alpha, beta, k}, {AsRows(x)}), x.shape());
 }
 
-Normalized BatchNorm(Value x, Value scale, Value shift, float epsilon) {
-  const std::vector<Value> out = x.graph().AddOp(op::BatchNorm{epsilon}, {AsRows(x), scale, shift});
-  return {Reshape(out[0], x.shape()), StopGradient(out[1]), StopGradient(out[2])};
-}
-
-Value LayerNorm(Value x, Value scale, std::optional<Value> shift, float epsilon) {
-  if (!shift) shift = Constant(x.graph(), {x.size(-1)}, std::vector<float>(x.size(-1)));
-  return Reshape(Apply(op::LayerNorm{epsilon}, {AsRows(x), scale, *shift}), x.shape());
-}
-
 Value Attention(Value qkv, int64_t heads, const AttentionOptions& options) {
   if (qkv.rank() != 3 || heads < 1 || qkv.size(2) % (3 * heads) != 0) {
     throw BadInput("{} is not steps x sequences x the queries, keys and values of {} equal heads",

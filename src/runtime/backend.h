@@ -16,6 +16,7 @@ namespace lionet {
 
 // Every allocation starts on a multiple of this many bytes.
 inline constexpr uint64_t kAlignment = 256;
+inline constexpr int64_t kGrain = kAlignment / sizeof(float);  // The same, in floats.
 
 // A view of device memory. Only the back end that made `handle` knows what it is.
 struct Buffer {

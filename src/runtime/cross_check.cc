@@ -35,10 +35,11 @@ int InnerRoundings(const Signature& signature, std::string_view implementation) 
   return signature.inputs.size() == 3 ? 2 : 0;
 }
 
-Tolerance ToleranceOf(const Op& op, const HostTensor& expected, DType stored, int inner_roundings) {
+Tolerance ToleranceOf(bool elementwise, const HostTensor& expected, DType stored,
+                      int inner_roundings) {
   const auto is_whole = [](double x) { return x == std::floor(x); };
   Tolerance tolerance;
-  if (std::holds_alternative<op::Map>(op)) {
+  if (elementwise) {
     tolerance = {kElementwiseTolerance, 0};
   } else if (!std::ranges::all_of(expected.values, is_whole)) {
     tolerance = {kSumTolerance, kSumTolerance};
@@ -129,8 +130,9 @@ void CrossCheck(const OpCase& op_case, Backend& device, Backend& cpu, Precision 
   const std::vector<HostTensor> actual = runner.Run(CaseRunner::Launch::kCaptured);
   const int roundings = InnerRoundings(signature, runner.implementation());
   for (size_t i = 0; i < expected.size(); ++i) {
-    const Tolerance tolerance =
-        ToleranceOf(checked.op, expected[i], actual[i].type.dtype, roundings);
+    const auto* map = std::get_if<op::Map>(&checked.op);
+    const Tolerance tolerance = ToleranceOf(map != nullptr && i < map->stored(), expected[i],
+                                            actual[i].type.dtype, roundings);
     const std::string fault = Disagreement(actual[i].values, expected[i].values, tolerance);
     if (!fault.empty()) throw RunFailed("output {} of '{}' {}", i, runner.implementation(), fault);
   }

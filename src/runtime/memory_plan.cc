@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -39,17 +38,13 @@ uint64_t LowestGap(const std::vector<Lease>& placed, const Lease& lease) {
 MemoryPlan::MemoryPlan(const Graph& graph)
     : graph_(graph),
       producers_(graph.Producers()),
-      roots_(graph.types.size()),
+      roots_(graph.Roots()),
       last_reads_(producers_),
       addresses_(graph.types.size() + graph.nodes.size()) {
-  std::iota(roots_.begin(), roots_.end(), 0);
   const int end = static_cast<int>(graph.nodes.size());
   for (int position = 0; position < end; ++position) {
     const Node& node = graph.nodes[position];
-    if (node.As<node::View>() != nullptr) {
-      roots_[node.outputs[0]] = roots_[node.inputs[0]];
-      continue;
-    }
+    if (node.As<node::View>() != nullptr) continue;
     for (const ValueId input : node.inputs) last_reads_[roots_[input]] = position;
     if (const auto* input = node.As<node::Input>()) {
       const Location& location = input->location;
@@ -89,7 +84,12 @@ bool MemoryPlan::CanWriteInPlace(const Output& output) const {
 
 bool MemoryPlan::CanOverwrite(int position, ValueId input, ValueId output) const {
   const Node& node = graph_.nodes[position];
-  return node.AsMap() != nullptr && last_reads_[input] == position &&
+  const op::Map* map = node.AsMap();
+  const auto is_input = [&](const auto& slice) {
+    return roots_[node.inputs[slice.first]] == input;
+  };
+  return map != nullptr && map->sums == 0 && std::ranges::none_of(map->slices, is_input) &&
+         last_reads_[input] == position &&
          graph_.types[input].dtype == graph_.types[output].dtype &&
          graph_.types[input].bytes() == graph_.types[output].bytes();
 }

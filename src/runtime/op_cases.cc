@@ -116,6 +116,7 @@ class Table {
   Table() {
     AddOperators();
     AddMaps();
+    AddSumsAndSlices();
     AddCopies();
     AddResamplings();
     AddProducts();
@@ -204,6 +205,36 @@ class Table {
         {counter});
   }
 
+  void AddSumsAndSlices() {
+    // As a norm's gradient has it: one result is stored, and it and its product with x are summed.
+    const auto add_sums = [&](const std::string& name, Form form, const Shape& x, int64_t columns) {
+      Code code;
+      const int g = code.Apply(Operator::kMultiply, code.Load(0), code.Load(2));
+      const int centred = code.Apply(Operator::kSubtract, code.Load(1), code.Load(3));
+      op::Map map = code.Map(x, {g, g, code.Apply(Operator::kMultiply, g, centred)});
+      map.sums = 2;
+      map.columns = columns;
+      Add(name, form, map, {Floats(x), Floats(x), Floats({x[0], 1}), Floats({1, x[1]})});
+    };
+    add_sums("sums", kTinyUnaligned, {19, 5}, 5);
+    add_sums("sums_of_many_rows", kLarge, {9001, 24}, 24);
+    add_sums("sums_of_long_rows", kLarge, {67, 2052}, 2052);
+    add_sums("sums_of_several_rows_at_once", kLargeHalfAligned, {306, 20}, 60);
+    Add("many_rows_of_channels", kLarge, MultiplyAdd({20011, 48}, 3),
+        {Floats({20011, 48}), Floats({1, 48}), Floats({1, 48})}, {{0, 0}});
+
+    // As a recurrent cell has it: a time step, a gate, a gate that starts anywhere, and one number.
+    const auto add_slices = [&](const std::string& name, Form form, int64_t rows, int64_t width) {
+      op::Map map = MultiplyAdd({rows, width}, 4);
+      map.slices = {{0, {2, 1}}, {1, {1, 1}}, {2, {3, width}}, {3, {4, 1}}};
+      Add(name, form, map,
+          {Floats({1, 3, rows * width}), Floats({rows, 3, width}), Floats({rows, width + 5, 1}),
+           Floats({1, 6, 1})});
+    };
+    add_slices("slices", kTinyUnaligned, 3, 5);
+    add_slices("slices_of_long_rows", kLarge, 131, 520);
+  }
+
   void AddCopies() {
     Add("odd", kTinyUnaligned, op::Sum{}, {Floats({3, 37, 5})});
     Add("of_one", kLarge, op::Sum{}, {Floats({7, 1, 12})});
@@ -229,6 +260,7 @@ class Table {
     Add("embedding", kLarge, op::Gather{}, {Floats({101, 128}), Integers({1009}, 0, 101)});
     Add("outside_the_table", kTinyUnaligned, op::GatherGrad{11},
         {Floats({23, 3}), Integers({23}, -2, 13)});
+    Add("words", kLarge, op::GatherGrad{5003}, {Floats({307, 12}), Integers({307}, 4900, 5010)});
     Add("embedding", kLarge, op::GatherGrad{101}, {Floats({1009, 128}), Integers({1009}, 0, 97)});
 
     const CaseInput computed = WholeInput({{13}}, ++seed_, -1, 6);
@@ -361,16 +393,6 @@ class Table {
     Add(name, form, op::LrnGrad{lrn}, {Floats(x), Floats(x, -3, 3)});
   }
 
-  void AddBatchNorm(const std::string& name, Form form, const CaseInput& x, float epsilon) {
-    const Shape channels = {x.type.shape[1]};
-    const CaseInput mean = {{channels}, [=](int64_t c) { return Moment(x, c, 0, 1); }};
-    const CaseInput variance = {{channels},
-                                [=](int64_t c) { return Moment(x, c, mean.value(c), 2); }};
-    Add(name, form, op::BatchNorm{epsilon}, {x, Floats(channels, -2, 2), Floats(channels)});
-    Add(name, form, op::BatchNormGrad{{epsilon}},
-        {Floats(x.type.shape), x, Floats(channels, -2, 2), mean, variance});
-  }
-
   void AddLayerNorm(const std::string& name, Form form, const CaseInput& x, float epsilon) {
     const int64_t rows = x.type.shape[0];
     const int64_t width = x.type.shape[1];
@@ -390,16 +412,16 @@ class Table {
     AddLrn("odd", kTinyUnaligned, {5, 7}, {5, 0.8F, 0.6F, 2});
     AddLrn("three_quarters", kLarge, {2003, 32}, {3, 0.5F, 0.75F, 1});
     AddLrn("window_past_both_ends", kLarge, {301, 3}, {9, 2, 1, 0.5F});
-    AddBatchNorm("odd", kTinyUnaligned, Floats({19, 5}, -1, 3), 0.1F);
-    AddBatchNorm("one_row", kLarge, Floats({1, 130}), 1e-2F);
+    Add("odd", kTinyUnaligned, op::Moments{0.1F}, {Floats({19, 5}, -1, 3)});
+    Add("one_row", kLarge, op::Moments{1e-2F}, {Floats({1, 130})});
     // The mean of x^2 less the square of the mean would lose the whole variance in float32.
-    AddBatchNorm("large_mean", kLarge, Floats({4099, 24}, 998, 1002), 1e-5F);
+    Add("large_mean", kLarge, op::Moments{1e-5F}, {Floats({4099, 24}, 998, 1002)});
     // As the corners of images are: any one of them is a poor guess at the mean.
     CaseInput corners = Floats({4096, 20});
     corners.value = [noise = corners.value](int64_t i) {
       return noise(i) + (i / 20 % 128 == 0 ? 50 : 0);
     };
-    AddBatchNorm("regular_outliers", kLarge, corners, 1e-5F);
+    Add("regular_outliers", kLarge, op::Moments{1e-5F}, {corners});
     AddLayerNorm("odd", kTinyUnaligned, Floats({5, 19}, -1, 3), 0.1F);
     AddLayerNorm("one_feature", kLarge, Floats({130, 1}), 1e-2F);
     AddLayerNorm("many_rows", kLarge, Floats({515, 96}, -3, 3), 1e-5F);

@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "base/stopwatch.h"
+#include "graph/passes.h"
 #include "graph/precision.h"
 
 namespace lionet {
@@ -32,10 +33,6 @@ std::unique_ptr<Kernel> PrepareKernel(Device& device, const Signature& signature
   }
 }
 
-Graph InPrecision(const Graph& graph, Precision precision) {
-  return precision == Precision::kBf16 ? NarrowToBf16(graph) : graph;
-}
-
 // Seconds a call, from enough calls in one capture to hide the cost of launching and waiting.
 double TimeRepeated(Backend& backend, const std::function<void()>& enqueue) {
   const auto time = [&](int repeats) {
@@ -49,14 +46,19 @@ double TimeRepeated(Backend& backend, const std::function<void()>& enqueue) {
     backend.Finish();
     return watch.seconds() / repeats;
   };
-  constexpr double kSeconds = 0.01;
+  constexpr double kSeconds = 0.003;
   return time(static_cast<int>(std::clamp(kSeconds / time(1), 1.0, 100.0)));
 }
 
 }  // namespace
 
+Graph Lower(const Graph& graph, Precision precision) {
+  return FoldSlices(Recompute(
+      FoldSums(precision == Precision::kBf16 ? NarrowToBf16(PadProducts(graph)) : graph)));
+}
+
 Program::Program(Device& device, const Graph& graph) : device_(device) {
-  Compile(InPrecision(graph, device.backend().precision()));
+  Compile(Lower(graph, device.backend().precision()));
 }
 
 void Program::Compile(const Graph& graph) {
@@ -229,7 +231,7 @@ std::function<void()> Capture(Device& device, Program& program, const Blocks& bl
 }
 
 uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation, Precision precision) {
-  const Graph planned = InPrecision(graph, precision);
+  const Graph planned = Lower(graph, precision);
   MemoryPlan plan(planned);
   plan.PlanArenas(std::vector<uint64_t>(planned.nodes.size()), largest_allocation);
   return std::accumulate(plan.arena_bytes().begin(), plan.arena_bytes().end(),

@@ -24,6 +24,10 @@ struct KernelTime {
   double seconds = 0;
 };
 
+// The graph as a Program runs it, after the last passes. Under bf16 it is narrowed, but its inputs,
+// its outputs and its transfers stay float32.
+Graph Lower(const Graph& graph, Precision precision);
+
 class Program {
  public:
   // A value that leaves for, or comes from, another worker just before instruction `position`.
@@ -41,8 +45,6 @@ class Program {
     size_t end = 0;
   };
 
-  // On a device that was opened for bf16, the graph is narrowed first. Its inputs, its outputs and
-  // its transfers stay float32.
   Program(Device& device, const Graph& graph);
 
   size_t size() const { return steps_.size(); }

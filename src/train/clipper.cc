@@ -9,8 +9,6 @@
 namespace lionet {
 namespace {
 
-constexpr int64_t kGrain = kAlignment / sizeof(float);
-
 // For each grain of the part: 0 where the block holds a running average's sample, else 1.
 std::vector<float> GradientMask(const ParameterTable& table, const NormPart& part) {
   std::vector<float> mask(part.floats.size() / kGrain, 1);

@@ -5,8 +5,6 @@
 namespace lionet {
 namespace {
 
-constexpr int64_t kGrain = kAlignment / sizeof(float);
-
 // Block 0 is the state, and the watched buffers follow. A sum is finite only if its terms are.
 Graph LatchGraph(const std::vector<Buffer>& watched) {
   Graph graph;

@@ -139,7 +139,6 @@ std::vector<Pass> Model::Passes(Phase phase, int worker) const {
 // Under a clipped norm the cuts are part of the arithmetic, so there they follow from the size
 // alone.
 void Model::CutBuckets() {
-  constexpr int64_t kGrain = kAlignment / sizeof(float);
   constexpr int kNormCuts = 8;
   const bool clips = rule_ && rule_->clips_norm();
   const int servers = topology_.servers_per_group();

@@ -163,13 +163,17 @@ class Evaluator {
   Outputs operator()(const op::Map& map) const {
     const Expression& expression = map.expression;
     Outputs outputs(expression.results.size());
-    for (int64_t i = 0; i < size_; ++i) {
-      const Shape at = Coordinates(i, shape_);
+    for (int64_t i = 0; i < ElementCount(map.shape); ++i) {
       Values values;
       for (const Instruction& step : expression.code)
-        values.push_back(Execute(expression, step, values, at));
+        values.push_back(Execute(map, step, values, i));
       for (size_t k = 0; k < outputs.size(); ++k)
         outputs[k].push_back(values[expression.results[k]]);
+    }
+    for (size_t k = map.stored(); k < outputs.size(); ++k) {
+      std::vector<Total> sums(map.columns);
+      for (size_t i = 0; i < outputs[k].size(); ++i) sums[i % sums.size()].Add(outputs[k][i]);
+      outputs[k] = Totals(sums);
     }
     return outputs;
   }
@@ -335,35 +339,15 @@ class Evaluator {
     });
   }
 
-  Outputs operator()(const op::BatchNorm& norm) const {
-    Outputs outputs = {Values(size_), {}, {}};
+  Outputs operator()(const op::Moments& moments) const {
+    Outputs outputs(3);
     for (int64_t c = 0; c < shape_[1]; ++c) {
       const Estimate mean = Column(c, [&](int64_t i) { return In(0, i); }).Mean();
       const Estimate variance =
           Column(c, [&](int64_t i) { return (In(0, i) - mean) * (In(0, i) - mean); }).Mean();
-      const Estimate gain = Pow(variance + Estimate{norm.epsilon}, -0.5) * In(1, c);
-      for (int64_t i = c; i < size_; i += shape_[1])
-        outputs[0][i] = (In(0, i) - mean) * gain + In(2, c);
-      outputs[1].push_back(mean);
-      outputs[2].push_back(variance);
-    }
-    return outputs;
-  }
-
-  // With z = (x - mean) / deviation: dx = scale / deviation * (dy - mean of dy - z * mean of dy z)
-  Outputs operator()(const op::BatchNormGrad& grad) const {
-    Outputs outputs = {Values(size_), {}, {}};
-    for (int64_t c = 0; c < shape_[1]; ++c) {
-      const Estimate inverse = Pow(In(4, c) + Estimate{grad.norm.epsilon}, -0.5);
-      // The mean that is given has itself been rounded.
-      const auto z = [&](int64_t i) { return (In(1, i) - Rounded(In(3, c).value, 0)) * inverse; };
-      const Total dscale = Column(c, [&](int64_t i) { return In(0, i) * z(i); });
-      const Total dshift = Column(c, [&](int64_t i) { return In(0, i); });
-      for (int64_t i = c; i < size_; i += shape_[1]) {
-        outputs[0][i] = In(2, c) * inverse * (In(0, i) - dshift.Mean() - z(i) * dscale.Mean());
-      }
-      outputs[1].push_back(dscale.Get());
-      outputs[2].push_back(dshift.Get());
+      outputs[0].push_back(mean);
+      outputs[1].push_back(variance);
+      outputs[2].push_back(Pow(variance + Estimate{moments.epsilon}, -0.5));
     }
     return outputs;
   }
@@ -385,22 +369,15 @@ class Evaluator {
   }
 
   Outputs operator()(const op::LayerNormGrad& /*grad*/) const {
-    const int64_t width = shape_[1];
+    const int64_t width = Count(2);
     const auto z = [&](int64_t i) {
       return (In(1, i) - Rounded(In(3, i / width).value, 0)) * In(4, i / width);
     };
     const auto g = [&](int64_t i) { return In(0, i) * In(2, i % width); };
-    Outputs outputs(3);
+    Outputs outputs(2);
     for (int64_t row = 0; row < shape_[0]; ++row) {
-      const Estimate offset = Row(row, g).Mean();
-      const Estimate slope = Row(row, [&](int64_t i) { return g(i) * z(i); }).Mean();
-      for (int64_t i = row * width; i < (row + 1) * width; ++i) {
-        outputs[0].push_back(In(4, row) * (g(i) - offset - z(i) * slope));
-      }
-    }
-    for (int64_t c = 0; c < width; ++c) {
-      outputs[1].push_back(Column(c, [&](int64_t i) { return In(0, i) * z(i); }).Get());
-      outputs[2].push_back(Column(c, [&](int64_t i) { return In(0, i); }).Get());
+      outputs[0].push_back(Row(row, g).Mean());
+      outputs[1].push_back(Row(row, [&](int64_t i) { return g(i) * z(i); }).Mean());
     }
     return outputs;
   }
@@ -469,8 +446,16 @@ class Evaluator {
     return {y};
   }
 
-  Estimate Execute(const Expression& expression, const Instruction& step, const Values& earlier,
-                   const Shape& at) const {
+  Estimate Execute(const op::Map& map, const Instruction& step, const Values& earlier,
+                   int64_t i) const {
+    const Expression& expression = map.expression;
+    const Shape at = Coordinates(i, map.shape);
+    if (step.op == Operator::kLoad && map.slices.contains(step.index)) {
+      const op::Slice& slice = map.slices.at(step.index);
+      const Shape& x = in_[step.index].type.shape;
+      const Shape part = Coordinates(i, {x[0], slice.size, x[2]});
+      return At(step.index, {part[0], slice.start + part[1], part[2]});
+    }
     if (step.op == Operator::kLoad) return {static_cast<float>(At(step.index, at).value)};
     if (step.op == Operator::kConstant) return {step.constant};
     if (step.op == Operator::kUniform) return {Uniform(expression.draws[step.index], at)};
@@ -505,7 +490,7 @@ class Evaluator {
 
   Total Column(int64_t column, const std::function<Estimate(int64_t)>& term) const {
     Total total;
-    for (int64_t i = column; i < size_; i += shape_[1]) total.Add(term(i));
+    for (int64_t i = column; i < Count(0); i += shape_[1]) total.Add(term(i));
     return total;
   }
 

@@ -219,20 +219,12 @@ void ExpectGradients(const Op& forward, std::vector<HostTensor> inputs, const Ho
 }
 
 // The reference's other gradients share their terms with the forward op.
-TEST(OpReferenceTest, TheGradientsOfNormsAndAttentionMatchFiniteDifferences) {
+TEST(OpReferenceTest, TheGradientsOfLrnAndAttentionMatchFiniteDifferences) {
   for (const OpCase& op_case : OpCases()) {
     if (!op_case.tiny) continue;
     const std::vector<HostTensor> in = op_case.MakeInputs();
     if (const auto* grad = std::get_if<op::LrnGrad>(&op_case.op)) {
       ExpectGradients(grad->lrn, {in[1]}, in[0], Reference(*grad, in));
-    }
-    if (const auto* grad = std::get_if<op::BatchNormGrad>(&op_case.op)) {
-      ExpectGradients(grad->norm, {in[1], in[2], in[2]}, in[0], Reference(*grad, in));
-    }
-    if (const auto* grad = std::get_if<op::LayerNormGrad>(&op_case.op)) {
-      const auto forward =
-          std::ranges::find(OpCases(), "LayerNorm " + op_case.name, &OpCase::Title);
-      ExpectGradients(forward->op, {in[1], in[2], in[2]}, in[0], Reference(*grad, in));
     }
     if (const auto* grad = std::get_if<op::AttentionGrad>(&op_case.op)) {
       ExpectGradients(grad->attention, {in.begin() + 3, in.end()}, in[0], Reference(*grad, in));

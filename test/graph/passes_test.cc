@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
+#include <string>
 
 #include "graph/differentiate.h"
 #include "graph/graph_runner.h"
@@ -89,6 +91,10 @@ TEST(PassesTest, EachKeepsTheBitsOfRandomGraphs) {
     const std::vector<uint32_t> expected = Bits(Interpret(graph, inputs));
     ASSERT_EQ(Bits(Interpret(Prune(graph), inputs)), expected) << "pruned";
     ASSERT_EQ(Bits(Interpret(fused, inputs)), expected) << "fused";
+    for (const auto pass : {FoldSums, Recompute, FoldSlices}) {
+      ExpectWellTyped(pass(fused));
+      ASSERT_EQ(Bits(Interpret(pass(fused), inputs)), expected) << "after one of the last passes";
+    }
     ASSERT_EQ(Bits(RunGraph(graph, inputs)), expected) << "with planned memory";
     ASSERT_EQ(Bits(RunGraph(fused, inputs)), expected) << "with all of them";
   }
@@ -134,6 +140,82 @@ TEST(FuseMapsTest, SplitsAChainThatIsTooLargeForOneKernel) {
   const Graph fused = FuseMaps(graph);
   EXPECT_EQ(Count<Op>(fused), 3);
   EXPECT_THAT(RunGraph(fused, inputs)[40], ElementsAre(40, 780));
+}
+
+// The gradients of a net on an input [64, 16] and parameters [16], and each node's large tensors.
+template <typename Net>
+std::vector<std::string> PassesOverMemory(const Net& net) {
+  Graph graph;
+  const Value matrix = graph.AddInput({{16, 16}}, {0, 0});
+  const Value x = graph.AddInput({{64, 16}}, {1, 0});
+  const Value scale = graph.AddInput({{16}}, {2, 0});
+  const Value shift = graph.AddInput({{16}}, {3, 0});
+  const Value y = MatMul(net(x, scale, shift), matrix);
+  int block = 4;
+  graph.AddOutput(y, {block++, 0});
+  for (const auto& gradient : Differentiate(graph, {{y.id()}}, {x.id(), scale.id(), shift.id()})) {
+    graph.AddOutput(gradient.value(), {block++, 0});
+  }
+  const Graph lowered = Lower(FuseMaps(graph), Precision::kFp32);
+  const auto large = [&](const std::vector<ValueId>& values) {
+    return std::ranges::count(lowered.Types(values), 64 * 16, &TensorType::elements);
+  };
+  std::vector<std::string> passes;
+  for (const Node& node : lowered.nodes) {
+    if (node.As<Op>() == nullptr || node.AsOp<op::MatMul>() != nullptr || node.inputs.empty())
+      continue;
+    passes.push_back(std::string(OpName(*node.As<Op>())) + " " +
+                     std::to_string(large(node.inputs)) + " -> " +
+                     std::to_string(large(node.outputs)));
+  }
+  return passes;
+}
+
+TEST(LastPassesTest, AReluAfterABatchNormMovesNoMemoryOfItsOwn) {
+  EXPECT_THAT(PassesOverMemory([](Value x, Value scale, Value shift) {
+                return Relu(BatchNorm(x, scale, shift, 0.1F).output);
+              }),
+              ElementsAre("Moments 1 -> 0", "Map 1 -> 1", "Map 2 -> 0", "Map 2 -> 1"));
+}
+
+TEST(LastPassesTest, ALayerNormsGradientsAndItsResidualShareOnePass) {
+  EXPECT_THAT(PassesOverMemory([](Value x, Value scale, Value shift) {
+                return x + LayerNorm(x, scale, shift, 0.1F);
+              }),
+              ElementsAre("LayerNorm 1 -> 1", "Map 2 -> 1", "LayerNormGrad 2 -> 0", "Map 2 -> 1"));
+}
+
+TEST(FoldSlicesTest, GatesAreReadInPlaceButAFewRowsDoNotKeepALargeTensorAlive) {
+  Graph graph;
+  const std::vector<Value> gates = Split(Exp(graph.AddInput({{100, 30}}, {0, 0})), 1, 3);
+  graph.AddOutput(gates[0] * gates[1] + gates[2], {1, 0});
+  EXPECT_EQ(Count<Op>(FoldSlices(FuseMaps(graph))), 2);
+  graph.AddOutput(-Slice(Exp(graph.AddInput({{100, 30}}, {2, 0})), 0, 7, 2), {3, 0});
+  EXPECT_EQ(Count<Op>(FoldSlices(FuseMaps(graph))), 5);
+}
+
+TEST(PadProductsTest, LargeProductsGetWholePiecesAndKeepTheirResults) {
+  for (const auto& [transpose_a, transpose_b] :
+       {std::pair(false, false), {false, true}, {true, false}, {true, true}}) {
+    Graph graph;
+    const Value a = graph.AddInput({transpose_a ? Shape{501, 403} : Shape{403, 501}}, {0, 0});
+    const Value b = graph.AddInput({transpose_b ? Shape{502, 501} : Shape{501, 502}}, {1, 0});
+    graph.AddOutput(MatMul(a, b, {transpose_a, transpose_b, graph.AddInput({{502}}, {2, 0})}),
+                    {3, 0});
+    const Graph padded = PadProducts(graph);
+    ExpectWellTyped(padded);
+    for (const Node& node : padded.nodes) {
+      if (node.AsOp<op::MatMul>() == nullptr) continue;
+      for (const TensorType& type : padded.Types(node.inputs)) EXPECT_EQ(type.shape.back() % 8, 0);
+    }
+    // Whole numbers, which add up exactly in any order.
+    Floats2d inputs = {UniformFloats(403 * 501, 1), UniformFloats(501 * 502, 2),
+                       UniformFloats(502, 3)};
+    for (std::vector<float>& numbers : inputs) {
+      for (float& number : numbers) number = std::floor(4 * number);
+    }
+    EXPECT_TRUE(RunGraph(padded, inputs) == RunGraph(graph, inputs));
+  }
 }
 
 TEST(PruneTest, KeepsOnlyWhatOutputsNeed) {

@@ -144,8 +144,9 @@ TEST(NarrowToBf16Test, ActivationsAreNarrowButNotStatisticsOrAResidualStream) {
   TestNet images;
   const Graph wide = Residual(images);
   const Graph residual = NarrowToBf16(wide);
-  EXPECT_EQ(DTypes(residual, First<op::BatchNorm>(residual).outputs),
-            (std::vector{kNarrow, kWide, kWide}));
+  const Node& moments = First<op::Moments>(residual);
+  EXPECT_EQ(DTypes(residual, moments.inputs), std::vector{kNarrow});
+  EXPECT_EQ(DTypes(residual, moments.outputs), (std::vector{kWide, kWide, kWide}));
   EXPECT_LT(PlannedBytes(wide, 1 << 30, Precision::kBf16), PlannedBytes(wide, 1 << 30));
 
   TestNet text;
@@ -202,7 +203,7 @@ class Bf16DeviceTest : public EachDeviceTest {
     }
     Device device(Open(deterministic));
     const Blocks blocks = UploadBlocks(device, contents);
-    Program program(device, IsCuda() ? graph : NarrowToBf16(graph));
+    Program program(device, IsCuda() ? graph : NarrowToBf16(PadProducts(graph)));
     program.Enqueue(blocks);
     for (size_t i = 0; i < blocks.size(); ++i) contents[i] = device.Read(blocks[i]);
     return contents;

@@ -66,11 +66,12 @@ void ExpectSound(const Graph& graph, const MemoryPlan& plan, uint64_t scratch_by
     const Node& node = graph.nodes[position];
     if (node.As<node::View>() != nullptr) roots[node.outputs[0]] = roots.at(node.inputs[0]);
     if (node.As<Op>() == nullptr) continue;
-    // Only a Map has read its inputs by the time that it writes.
-    if (node.AsMap() == nullptr) std::ranges::for_each(node.outputs, write);
+    // Only a Map that sums nothing has read its inputs by the time that it writes.
+    const bool reads_first = node.AsMap() != nullptr && node.AsMap()->sums == 0;
+    if (!reads_first) std::ranges::for_each(node.outputs, write);
     memory.Write(plan.scratch(position), scratch_bytes, Tenancy::kScratch);
     ASSERT_TRUE(std::ranges::all_of(node.inputs, intact)) << "node " << position;
-    if (node.AsMap() != nullptr) std::ranges::for_each(node.outputs, write);
+    if (reads_first) std::ranges::for_each(node.outputs, write);
     memory.Write(plan.scratch(position), scratch_bytes, Tenancy::kScratch);
     ASSERT_TRUE(std::ranges::all_of(node.outputs, intact)) << "node " << position;
   }
@@ -88,7 +89,8 @@ TEST(MemoryPlanTest, NoLiveValueOfARandomGraphIsOverwritten) {
   size_t most_arenas = 0;
   for (uint64_t seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
-    for (const Graph& graph : {RandomGraph(seed), FuseMaps(RandomGraph(seed))}) {
+    for (const Graph& graph :
+         {RandomGraph(seed), Lower(FuseMaps(RandomGraph(seed)), Precision::kFp32)}) {
       for (const uint64_t largest : {kUnlimited, 3 * kAlignment}) {
         const MemoryPlan plan = Planned(graph, largest, kScratchBytes);
         ExpectSound(graph, plan, kScratchBytes);

@@ -1,10 +1,8 @@
 // LayerNorm and its gradient, a row at a time, so that only the first pass over a row leaves L1.
 #include "backend/cpu/targets.h"
 
-#include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/panel.h"
 #include "backend/cpu/routine.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -42,17 +40,12 @@ void NormalizeRows(const Arguments& arguments, Share rows, int64_t width, float 
   }
 }
 
-// Also sums these rows' terms of dscale and dshift.
-void DifferentiateRows(const Arguments& arguments, Share rows, int64_t width, float* dscale,
-                       float* dshift) {
+void DifferentiateRows(const Arguments& arguments, Share rows, int64_t width) {
   const float* scale = Input(arguments, 2);
   const auto count = static_cast<float>(width);
-  std::fill_n(dscale, width, 0.0F);
-  std::fill_n(dshift, width, 0.0F);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* dy = Input(arguments, 0) + row * width;
     const float* x = Input(arguments, 1) + row * width;
-    float* dx = Output(arguments, 0) + row * width;
     const Vec mean = Splat(Input(arguments, 3)[row]);
     const Vec gain = Splat(Input(arguments, 4)[row]);
     const auto z = [&](int64_t c, int64_t n)
@@ -60,15 +53,8 @@ void DifferentiateRows(const Arguments& arguments, Share rows, int64_t width, fl
     const auto g = [&](int64_t c, int64_t n)
                        HWY_ATTR { return hn::Mul(Load(dy + c, n), Load(scale + c, n)); };
     const auto gz = [&](int64_t c, int64_t n) HWY_ATTR { return hn::Mul(g(c, n), z(c, n)); };
-    const Vec offset = Splat(SumOverRow(width, g) / count);
-    const Vec slope = Splat(SumOverRow(width, gz) / count);
-    ForVectors(width, [&](int64_t c, int64_t n) HWY_ATTR {
-      const Vec normal = z(c, n);
-      const Vec gradient = Load(dy + c, n);
-      Store(hn::Mul(gain, hn::Sub(g(c, n), hn::MulAdd(normal, slope, offset))), dx + c, n);
-      Store(hn::MulAdd(gradient, normal, Load(dscale + c, n)), dscale + c, n);
-      Store(hn::Add(gradient, Load(dshift + c, n)), dshift + c, n);
-    });
+    Output(arguments, 0)[row] = SumOverRow(width, g) / count;
+    Output(arguments, 1)[row] = SumOverRow(width, gz) / count;
   }
 }
 
@@ -89,30 +75,12 @@ Routine Plan(const op::LayerNorm& norm, const Signature& signature, Team team) {
   }};
 }
 
-// The rows are summed in parts that follow from the shape alone, and then the parts in order.
 Routine Plan(const op::LayerNormGrad& /*grad*/, const Signature& signature, Team team) {
-  constexpr int64_t kPartRows = 64;
-  constexpr int64_t kMostParts = 256;
-  const int64_t rows = signature.inputs[0].shape[0];
-  const int64_t width = signature.inputs[0].shape[1];
-  const int64_t pitch = RoundUp(width, kLine);
-  const auto parts = static_cast<int>(std::min(CeilDiv(rows, kPartRows), kMostParts));
-  const auto run = [=](const Arguments& arguments) {
-    const auto sums = [&](int64_t part, int which) {
-      return part == 0 ? Output(arguments, 1 + which)
-                       : Data(arguments.scratch) + (2 * (part - 1) + which) * pitch;
-    };
-    team.For(parts, 3 * (rows / parts) * width, [&](Share share) {
-      for (int64_t part = share.begin; part < share.end; ++part) {
-        HWY_DYNAMIC_DISPATCH(DifferentiateRows)
-        (arguments, Cut(rows, parts, static_cast<int>(part)), width, sums(part, 0), sums(part, 1));
-      }
+  return {[=, x = signature.inputs[0].shape](const Arguments& arguments) {
+    team.For(x[0], 2 * x[1], [&](Share rows) {
+      HWY_DYNAMIC_DISPATCH(DifferentiateRows)(arguments, rows, x[1]);
     });
-    for (int part = 1; part < parts; ++part) {
-      for (const int which : {0, 1}) AddTo(sums(part, which), width, sums(0, which));
-    }
-  };
-  return {run, 2 * pitch * (parts - 1)};
+  }};
 }
 
 }  // namespace lionet::cpu

@@ -1,4 +1,4 @@
-// The ops that sum down columns: Sum, BatchNorm and BatchNormGrad.
+// The ops that sum down columns: Sum and Moments.
 //
 // A long sum goes in three levels, which keeps its rounding error small: blocks of rows in
 // registers, the blocks of a part, then the parts. The cuts follow from the shape alone.
@@ -124,25 +124,6 @@ float SumRun(const float* x, int64_t count) {
   return SumOf(sum);
 }
 
-// y [rows, channels] = value(offset, channel, lanes).
-template <typename Value>
-void FillRows(Team team, int64_t rows, int64_t channels, float* y, const Value& value) {
-  team.For(rows, 2 * channels, [&](Share share) HWY_ATTR {
-    // Copies, which the stores cannot alias.
-    const Value formula = value;
-    const int64_t width = channels;
-    float* const to = y;
-    for (int64_t row = share.begin * width; row < share.end * width; row += width) {
-      ForVectors(width, [&](int64_t c, int64_t n)
-                            HWY_ATTR { Store(formula(row + c, c, n), to + row + c, n); });
-    }
-  });
-}
-
-HWY_INLINE Vec Deviation(const float* variance, int64_t n, float epsilon) {
-  return Root(hn::Add(Load(variance, n), Splat(epsilon)));
-}
-
 }  // namespace
 
 Routine PlanSum(const Shape& shape, Team team) {
@@ -166,18 +147,15 @@ Routine PlanSum(const Shape& shape, Team team) {
 
 // E[x^2] - mean^2 cancels when the mean is large, so both moments are taken about a first guess at
 // the mean, from a few rows spread over x.
-Routine PlanBatchNorm(int64_t rows, int64_t channels, float epsilon, Team team) {
+Routine PlanMoments(int64_t rows, int64_t channels, float epsilon, Team team) {
   const ColumnSums sums(1, rows, channels, team);
   const int64_t padded = RoundUp(channels, kLine);
   const auto run = [=](const Arguments& arguments) HWY_ATTR {
     const float* x = Input(arguments, 0);
-    const float* scale = Input(arguments, 1);
-    const float* shift = Input(arguments, 2);
-    float* mean = Output(arguments, 1);
-    float* variance = Output(arguments, 2);
+    float* mean = Output(arguments, 0);
+    float* variance = Output(arguments, 1);
     float* scratch = Data(arguments.scratch);
-    float* gain = scratch + 2 * sums.scratch_floats();
-    float* guess = gain + padded;
+    float* guess = scratch + 2 * sums.scratch_floats();
     const int64_t samples = std::min<int64_t>(rows, 32);
     ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
       Vec sum = Splat(0);
@@ -201,54 +179,11 @@ Routine PlanBatchNorm(int64_t rows, int64_t channels, float epsilon, Team team) 
       const Vec spread = hn::NegMulAdd(miss, miss, Quotient(Load(variance + c, n), count));
       Store(hn::Add(Load(guess + c), miss), mean + c, n);
       Store(hn::IfThenZeroElse(hn::Lt(spread, Splat(0)), spread), variance + c, n);
-      Store(Quotient(Load(scale + c, n), Deviation(variance + c, n, epsilon)), gain + c);
+      const Vec deviation = Root(hn::Add(Load(variance + c, n), Splat(epsilon)));
+      Store(Quotient(Splat(1), deviation), Output(arguments, 2) + c, n);
     });
-    FillRows(team, rows, channels, Output(arguments, 0),
-             [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
-               const Vec centred = hn::Sub(Load(x + i, n), Load(mean + c, n));
-               return hn::MulAdd(centred, Load(gain + c), Load(shift + c, n));
-             });
   };
-  return {run, 2 * (sums.scratch_floats() + padded)};
-}
-
-// With d = sqrt(variance + epsilon) and z = (x - mean) / d:
-//   dshift = sum of dy      dscale = sum of dy z      dx = scale / d (dy - (dshift + z dscale) / R)
-Routine PlanBatchNormGrad(int64_t rows, int64_t channels, float epsilon, Team team) {
-  const ColumnSums sums(1, rows, channels, team);
-  const int64_t padded = RoundUp(channels, kLine);
-  const auto run = [=](const Arguments& arguments) HWY_ATTR {
-    const float* dy = Input(arguments, 0);
-    const float* x = Input(arguments, 1);
-    const float* mean = Input(arguments, 3);
-    float* dscale = Output(arguments, 1);
-    float* dshift = Output(arguments, 2);
-    float* scratch = Data(arguments.scratch);
-    float* gain = scratch + 2 * sums.scratch_floats();
-    float* slope = gain + padded;
-    const auto centred = [=](int64_t i, int64_t c, int64_t n)
-                             HWY_ATTR { return hn::Sub(Load(x + i, n), Load(mean + c, n)); };
-    sums.Run(
-        scratch, {dshift, dscale},
-        [read = sums.Reader(dy)](int64_t i, int64_t /*c*/, int64_t n)
-            HWY_ATTR { return read(i, n); },
-        [dy, mean, read = sums.Reader(x)](int64_t i, int64_t c, int64_t n)
-            HWY_ATTR { return hn::Mul(Load(dy + i, n), hn::Sub(read(i, n), Load(mean + c, n))); });
-    ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
-      const Vec deviation = Deviation(Input(arguments, 4) + c, n, epsilon);
-      const Vec sum = Quotient(Load(dscale + c, n), deviation);
-      Store(sum, dscale + c, n);
-      Store(Quotient(sum, deviation), slope + c);
-      Store(Quotient(Load(Input(arguments, 2) + c, n), deviation), gain + c);
-    });
-    const float each = 1 / static_cast<float>(rows);
-    FillRows(
-        team, rows, channels, Output(arguments, 0), [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
-          const Vec shared = hn::MulAdd(centred(i, c, n), Load(slope + c), Load(dshift + c, n));
-          return hn::Mul(Load(gain + c), hn::NegMulAdd(shared, Splat(each), Load(dy + i, n)));
-        });
-  };
-  return {run, 2 * (sums.scratch_floats() + padded)};
+  return {run, 2 * sums.scratch_floats() + padded};
 }
 
 }  // namespace lionet::cpu::HWY_NAMESPACE
@@ -258,21 +193,18 @@ HWY_AFTER_NAMESPACE();
 namespace lionet::cpu {
 
 HWY_EXPORT(PlanSum);
-HWY_EXPORT(PlanBatchNorm);
-HWY_EXPORT(PlanBatchNormGrad);
+HWY_EXPORT(PlanMoments);
 
 Routine Plan(const op::Sum& /*sum*/, const Signature& signature, Team team) {
-  return HWY_DYNAMIC_DISPATCH(PlanSum)(signature.inputs[0].shape, team);
+  const Shape& x = signature.inputs[0].shape;
+  if (x[0] > 1 || x[2] == 1) return HWY_DYNAMIC_DISPATCH(PlanSum)(x, team);
+  // Such a sum may be folded into a Map, and has the same bits if it is not.
+  return Plan(op::Map{x, {{{.op = Operator::kLoad}}, {}, {0}}, 1, x[2]}, signature, team);
 }
 
-Routine Plan(const op::BatchNorm& norm, const Signature& signature, Team team) {
+Routine Plan(const op::Moments& moments, const Signature& signature, Team team) {
   const Shape& x = signature.inputs[0].shape;
-  return HWY_DYNAMIC_DISPATCH(PlanBatchNorm)(x[0], x[1], norm.epsilon, team);
-}
-
-Routine Plan(const op::BatchNormGrad& grad, const Signature& signature, Team team) {
-  const Shape& x = signature.inputs[0].shape;
-  return HWY_DYNAMIC_DISPATCH(PlanBatchNormGrad)(x[0], x[1], grad.norm.epsilon, team);
+  return HWY_DYNAMIC_DISPATCH(PlanMoments)(x[0], x[1], moments.epsilon, team);
 }
 
 }  // namespace lionet::cpu

@@ -75,8 +75,7 @@ Routine Plan(const op::LrnGrad& grad, const Signature& signature, Team team);
 
 // reduce.cc
 Routine Plan(const op::Sum& sum, const Signature& signature, Team team);
-Routine Plan(const op::BatchNorm& norm, const Signature& signature, Team team);
-Routine Plan(const op::BatchNormGrad& grad, const Signature& signature, Team team);
+Routine Plan(const op::Moments& moments, const Signature& signature, Team team);
 
 // layer_norm.cc
 Routine Plan(const op::LayerNorm& norm, const Signature& signature, Team team);

@@ -17,6 +17,7 @@ class SideStream {
  public:
   explicit SideStream(cudaStream_t main) : main_(main) {}
 
+  cudaStream_t get() const { return side_.get(); }
   // The side stream, whose next work comes after all that the main one has so far.
   cudaStream_t Fork() { return Order(main_, side_.get()); }
   // The reverse.

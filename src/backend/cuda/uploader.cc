@@ -13,11 +13,20 @@ void Uploader::Upload(std::span<const std::byte> from, Buffer to) {
   for (size_t done = 0; done < from.size();) {
     if (used_ == kChunkBytes) NextChunk();
     const size_t bytes = std::min(from.size() - done, kChunkBytes - used_);
-    std::byte* staged = chunks_.back().memory.get() + used_;
+    const Chunk& chunk = chunks_.back();
+    std::byte* staged = chunk.memory.get() + used_;
     std::memcpy(staged, from.data() + done, bytes);
-    Check(cudaMemcpyAsync(Address(to.View(done, bytes)), staged, bytes, cudaMemcpyHostToDevice,
-                          stream_),
-          "copy to the device");
+    const auto copy = [&](Buffer target, const void* source, cudaMemcpyKind kind, cudaStream_t on) {
+      Check(cudaMemcpyAsync(Address(target), source, bytes, kind, on), "copy to the device");
+    };
+    if (bytes < kLeastAhead || chunk.mirror.size == 0) {
+      copy(to.View(done, bytes), staged, cudaMemcpyHostToDevice, stream_);
+    } else {
+      const Buffer mirrored = chunk.mirror.buffer().View(used_, bytes);
+      copy(mirrored, staged, cudaMemcpyHostToDevice, bus_.get());
+      bus_.Join();
+      copy(to.View(done, bytes), Address(mirrored), cudaMemcpyDeviceToDevice, stream_);
+    }
     used_ = RoundUp(used_ + bytes, kAlignment);
     done += bytes;
   }
@@ -27,7 +36,7 @@ void Uploader::NextChunk() {
   if (!chunks_.empty()) Check(cudaEventRecord(chunks_.back().copied.get(), stream_), "mark a copy");
   if (chunks_.empty() || (chunks_.size() < max_chunks_ &&
                           cudaEventQuery(chunks_.front().copied.get()) == cudaErrorNotReady)) {
-    Chunk chunk = {nullptr, MakeEvent(cudaEventDisableTiming)};
+    Chunk chunk = {nullptr, TryAllocate(kChunkBytes), MakeEvent(cudaEventDisableTiming)};
     void* memory = nullptr;
     Check(cudaMallocHost(&memory, kChunkBytes), "pin host memory");
     chunk.memory.reset(static_cast<std::byte*>(memory));

@@ -23,7 +23,6 @@ liblionet_kernels_la_LIBADD = $(FMT_LIBS) $(XXHASH_LIBS)
 KERNEL_FILES = \
   src/backend/kernels/attention.cl \
   src/backend/kernels/attention_setup.cl \
-  src/backend/kernels/batch_norm.cl \
   src/backend/kernels/conv.cl \
   src/backend/kernels/depthwise.cl \
   src/backend/kernels/fold.cl \
@@ -32,6 +31,7 @@ KERNEL_FILES = \
   src/backend/kernels/lrn.cl \
   src/backend/kernels/map.cl \
   src/backend/kernels/matmul.cl \
+  src/backend/kernels/moments.cl \
   src/backend/kernels/movement.cl \
   src/backend/kernels/pool.cl \
   src/backend/kernels/prelude.cl \

@@ -1,4 +1,6 @@
 // The plans of the kernels of movement.cl.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -9,27 +11,29 @@
 namespace lionet::kernels {
 namespace {
 
-Source Copy(const Shape& shape, const Shape& from_strides, const Shape& to_strides) {
+// To a dense tensor of `shape`.
+Source Copy(const Shape& shape, const Shape& from_strides) {
   return Source("copy", {"movement"})
-      .DefineText("SOURCE(i)", Strides(shape, from_strides).Offset("i"))
-      .DefineText("TARGET(i)", Strides(shape, to_strides).Offset("i"));
+      .DefineText("SOURCE(i)", Strides(shape, from_strides).Offset("i"));
 }
 
-// Copies a block of `shape` between two tensors [outer, any, inner]. Where it starts is no part of
-// the source, so the steps of a sequence share one program.
-void AddBlockCopy(const Shape& shape, int input, int64_t from, int64_t to, Planner& planner) {
-  const Shape from_strides = DenseStrides(planner.input(input));
-  const Shape to_strides = DenseStrides(planner.output(0));
-  const int64_t inner = shape[2];
-  const int64_t count = ElementCount(shape);
-  int64_t run = shape[1] * inner;
-  for (const int64_t step : {from_strides[0], to_strides[0], from * inner, to * inner}) {
-    run = std::gcd(run, step);
+// Inputs [begin, end) of a Concat, which go `start` elements into each row of its output.
+void AddConcatLaunch(int begin, int end, int64_t start, Planner& planner) {
+  const Shape& y = planner.output(0);
+  Source source("concat", {"movement"});
+  std::string parts;
+  int64_t span = 0;
+  int64_t run = std::gcd(start, y[1] * y[2]);
+  for (int i = begin; i < end; ++i) {
+    const int64_t length = planner.input(i)[1] * y[2];
+    source.Input(fmt::format("x{}", i - begin), i);
+    parts += fmt::format("PART(x{}, {}, {}) ", i - begin, span, length);
+    span += length;
+    run = std::gcd(run, length);
   }
-  planner.AddElementwise(Copy(shape, from_strides, to_strides)
-                             .Input("x", input, from * inner)
-                             .Output("y", 0, to * inner),
-                         count, planner.Width(run, count));
+  source.DefineText("PARTS", parts).Define("SPAN", span).Define("PITCH", y[1] * y[2]);
+  planner.AddElementwise(source.Output("y", 0, start), y[0] * span,
+                         planner.Width(run, y[0] * span));
 }
 
 }  // namespace
@@ -60,7 +64,7 @@ void PlanOp(const op::Transpose& transpose, Planner& planner) {
                      planner.limits().local_memory >= sizeof(float) * kTile * (kTile + 1);
   if (!tiled) {
     const int64_t count = ElementCount(shape);
-    planner.AddElementwise(Copy(shape, from, to).Input("x", 0).Output("y", 0), count,
+    planner.AddElementwise(Copy(shape, from).Input("x", 0).Output("y", 0), count,
                            planner.Width(Strides(shape, from).run(), count));
     return;
   }
@@ -81,15 +85,25 @@ void PlanOp(const op::Transpose& transpose, Planner& planner) {
       planner.GroupSize());
 }
 
+// Where it starts is no part of the source, so the steps of a sequence share one program.
 void PlanOp(const op::Slice& slice, Planner& planner) {
-  AddBlockCopy(planner.output(0), 0, slice.start, 0, planner);
+  const Shape& y = planner.output(0);
+  const Shape from = DenseStrides(planner.input(0));
+  const int64_t start = slice.start * y[2];
+  const int64_t count = ElementCount(y);
+  planner.AddElementwise(Copy(y, from).Input("x", 0, start).Output("y", 0), count,
+                         planner.Width(std::gcd(std::gcd(y[1] * y[2], from[0]), start), count));
 }
 
 void PlanOp(const op::Concat& /*concat*/, Planner& planner) {
+  // OpenCL promises 1,024 bytes of arguments, and an operand takes 16.
+  constexpr int kInputsALaunch = 32;
+  const auto inputs = static_cast<int>(planner.signature().inputs.size());
   int64_t start = 0;
-  for (int i = 0; i < std::ssize(planner.signature().inputs); ++i) {
-    AddBlockCopy(planner.input(i), i, 0, start, planner);
-    start += planner.input(i)[1];
+  for (int i = 0; i < inputs; ++i) {
+    if (i % kInputsALaunch == 0)
+      AddConcatLaunch(i, std::min(i + kInputsALaunch, inputs), start, planner);
+    start += planner.input(i)[1] * planner.input(i)[2];
   }
 }
 
@@ -113,8 +127,12 @@ void PlanOp(const op::GatherGrad& grad, Planner& planner) {
   // has a long chain of terms. Then the indices are cut into parts, which a second launch adds up.
   constexpr int64_t kGroupsAUnit = 16;
   constexpr int64_t kShortestPart = 256;
-  const int64_t wanted = std::min({kGroupsAUnit * planner.limits().compute_units / grad.rows,
-                                   dy[0] / kShortestPart, kMostScratchFloats / elements});
+  const int64_t enough = kGroupsAUnit * planner.limits().compute_units;
+  // Each group searches all of its part, so a large table, such as one of words, has fewer groups
+  // than rows.
+  const int64_t groups = std::min(grad.rows, enough);
+  const int64_t wanted =
+      std::min({enough / groups, dy[0] / kShortestPart, kMostScratchFloats / elements});
   const int64_t part = CeilDiv(dy[0], std::max<int64_t>(wanted, 1));
   const int64_t parts = CeilDiv(dy[0], part);
   const auto group =
@@ -123,14 +141,15 @@ void PlanOp(const op::GatherGrad& grad, Planner& planner) {
   Source source = Source("gather_grad", {"movement"})
                       .Define("N", dy[0])
                       .Define("ROWS", grad.rows)
+                      .Define("GROUPS", groups)
                       .Define("PART", part)
                       .Define("LENGTH", dy[1])
                       .Define("WIDTH", width)
                       .Input("dy", 0)
                       .Input("indices", 1);
-  if (parts == 1) return planner.AddGroups(source.Output("dtable", 0), grad.rows, group);
+  if (parts == 1) return planner.AddGroups(source.Output("dtable", 0), groups, group);
   const int64_t partials = planner.ReserveScratch(parts * elements);
-  planner.AddGroups(source.Scratch("dtable", partials), parts * grad.rows, group);
+  planner.AddGroups(source.Scratch("dtable", partials), parts * groups, group);
   AddReduction(Source("reduce", {"sum", "reduce"})
                    .Define("TERMS", parts)
                    .Define("INNER", elements)

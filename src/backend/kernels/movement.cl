@@ -1,12 +1,27 @@
 // Ops that move elements about, and at most add them up.
 
 #ifdef ENTRY_copy
-// Element i goes from x[SOURCE(i)] to y[TARGET(i)]; runs of WIDTH stay together.
+// Element i comes from x[SOURCE(i)]; runs of WIDTH stay together.
 KERNEL(copy) {
   BIND_OPERANDS;
   TAKE_ELEMENTS;
   LOAD(run, x + SOURCE(first));
-  store(y + TARGET(first), run, WIDTH);
+  store(y + first, run, WIDTH);
+}
+#endif
+
+#ifdef ENTRY_concat
+// Fills the first SPAN elements of y's rows, which are PITCH apart. PARTS has a PART for each input.
+#define PART(x, start, length) \
+  if (WITHIN(place - start, length)) load(run, x + row * length + (place - start), WIDTH);
+
+KERNEL(concat) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  const Index row = DIV(first, SPAN), place = MOD(first, SPAN);
+  float run[WIDTH];
+  PARTS;
+  store(y + row * PITCH + place, run, WIDTH);
 }
 #endif
 
@@ -51,30 +66,35 @@ KERNEL(gather) {
 
 #ifdef ENTRY_gather_grad
 // dy [N, LENGTH], indices [N] -> dtable [parts, ROWS, LENGTH], each part from PART of the indices.
-// A group makes one row, in a fixed order and with no atomics. Thread t searches indices t, t +
-// GROUP, ... and notes the span that holds its matches; then all threads walk those spans, each
-// adding up its own columns.
+// Of a part's GROUPS groups, each makes the rows with one remainder, in a fixed order and with no
+// atomics. Thread t searches indices t, t + GROUP, ... and notes the span that holds its matches;
+// then all threads walk those spans, each adding up its own columns.
+#define MATCHES(n) (indices[n] >= 0 && indices[n] < ROWS && MOD((Index)indices[n], GROUPS) == own)
+
 KERNEL(gather_grad) {
   BIND_OPERANDS;
   SHARED(Index, spans[GROUP][2]);
-  const Index row = MOD(GROUP_ID, ROWS), start = DIV(GROUP_ID, ROWS) * PART;
+  const Index own = MOD(GROUP_ID, GROUPS), part = DIV(GROUP_ID, GROUPS);
   Index begin = N, end = 0;
-  for (Index n = start + LOCAL_ID; n < LESSER(start + PART, N); n += GROUP) {
-    if (indices[n] == row) begin = LESSER(begin, n), end = n + 1;
+  for (Index n = part * PART + LOCAL_ID; n < LESSER((part + 1) * PART, N); n += GROUP) {
+    if (MATCHES(n)) begin = LESSER(begin, n), end = n + 1;
   }
   spans[LOCAL_ID][0] = begin, spans[LOCAL_ID][1] = end;
   BARRIER;
   for (Index column = LOCAL_ID * WIDTH; column < LENGTH; column += GROUP * WIDTH) {
-    float sum[WIDTH] = {0.0f};
+    GLOBAL float* const sums = dtable + part * ROWS * LENGTH + column;
+    const float zeros[WIDTH] = {0.0f};
+    for (Index row = own; row < ROWS; row += GROUPS) store(sums + row * LENGTH, zeros, WIDTH);
 #pragma unroll 1
     for (int t = 0; t < GROUP; ++t) {
       for (Index n = spans[t][0]; n < spans[t][1]; n += GROUP) {
-        if (indices[n] != row) continue;
+        if (!MATCHES(n)) continue;
         LOAD(term, dy + n * LENGTH + column);
+        LOAD(sum, sums + (Index)indices[n] * LENGTH);
         EACH(lane, WIDTH) sum[lane] += term[lane];
+        store(sums + (Index)indices[n] * LENGTH, sum, WIDTH);
       }
     }
-    store(dtable + GROUP_ID * LENGTH + column, sum, WIDTH);
   }
 }
 #endif

@@ -19,8 +19,7 @@ void PlanOp(const op::Resample& resample, Planner& planner);
 
 // reduce.cc
 void PlanOp(const op::Sum& sum, Planner& planner);
-void PlanOp(const op::BatchNorm& norm, Planner& planner);
-void PlanOp(const op::BatchNormGrad& grad, Planner& planner);
+void PlanOp(const op::Moments& moments, Planner& planner);
 
 // What reduce.cl adds up.
 struct Reduction {
@@ -28,6 +27,7 @@ struct Reduction {
   int64_t columns = 1;
   int64_t run = 1;  // How many columns in a row lie side by side.
   int sums = 1;
+  int unroll = 8;  // How many rows a thread loads together.
 };
 // `terms` ends with reduce.cl, and its entry is "reduce".
 void AddReduction(const Source& terms, const Reduction& reduction, Planner& planner);

@@ -188,6 +188,8 @@ std::string Strides::Offset(std::string_view index) const {
 
 int64_t Strides::run() const { return !axes_.empty() && axes_[0].stride == 1 ? axes_[0].size : 1; }
 
+int64_t Strides::stay() const { return !axes_.empty() && axes_[0].stride == 0 ? axes_[0].size : 1; }
+
 int64_t FloorPowerOfTwo(int64_t value) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
 }

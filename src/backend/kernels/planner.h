@@ -90,6 +90,8 @@ class Strides {
   std::string Offset(std::string_view index) const;
   // The length of the runs of elements that lie side by side.
   int64_t run() const;
+  // The length of the runs of elements that are all the same one.
+  int64_t stay() const;
 
  private:
   struct Axis {

@@ -45,7 +45,9 @@ KERNEL(pool) {
 #if MODE >= AVERAGE
   EACH(lane, WIDTH) result[lane] *= share(pixel);
 #elif MODE == FIRST_MAXIMUM
-  EACH(lane, WIDTH) taps[first + lane] = winner[lane];
+  float bits[WIDTH];  // Moved as floats, in whole runs.
+  EACH(lane, WIDTH) bits[lane] = FLOAT_BITS((uint)winner[lane]);
+  store_floats((GLOBAL float*)taps + first, bits, WIDTH);
 #endif
   store(y + first, result, WIDTH);
 }
@@ -64,9 +66,13 @@ KERNEL(pool_grad) {
     if (!real) output = 0;
     const Index at = output * CHANNELS + channel;
     LOAD(gradient, dy + at);
+#if MODE == FIRST_MAXIMUM
+    float winner[WIDTH];
+    load_floats(winner, (GLOBAL const float*)taps + at, WIDTH);
+#endif
     EACH(lane, WIDTH) {
 #if MODE == FIRST_MAXIMUM
-      const float term = taps[at + lane] == tap ? gradient[lane] : 0.0f;
+      const float term = BITS_OF(winner[lane]) == (uint)tap ? gradient[lane] : 0.0f;
 #elif MODE == ALL_MAXIMA
       const float term = GET(x + first + lane) == GET(y + at + lane) ? gradient[lane] : 0.0f;
 #else

@@ -90,11 +90,13 @@ typedef uint UIndex;
 
 // Leads a loop whose loads should be in flight together. A CPU overlaps them unasked, and its
 // compiler takes much longer over unrolled code.
+#define PRAGMA(words) _Pragma(#words)
 #if IS_GPU
-#define OVERLAPPED _Pragma("unroll 8")
+#define UNROLLED(times) PRAGMA(unroll times)
 #else
-#define OVERLAPPED _Pragma("unroll 1")
+#define UNROLLED(times) PRAGMA(unroll 1)
 #endif
+#define OVERLAPPED UNROLLED(8)
 
 // Moves 1, 2, 4 or 8 floats between registers and memory that is aligned to as many, or to 4.
 #define DEFINE_MOVES(space, read, write)                                                        \
@@ -141,6 +143,17 @@ FUNCTION uint narrow(float number) {
   return number != number ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
+// Two of them in one word, which is one instruction from compute capability 8.0 on.
+FUNCTION uint narrow_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return narrow(low) | narrow(high) << 16;
+#endif
+}
+
 FUNCTION float widen(uint bits) { return FLOAT_BITS(bits << 16); }
 
 // Moves 1, 2, 4 or 8 of them, aligned to as many, in one access.
@@ -162,7 +175,7 @@ FUNCTION void load_narrow(float* to, GLOBAL const ushort* from, int width) {
 
 FUNCTION void store_narrow(GLOBAL ushort* to, const float* from, int width) {
   uint pairs[4];
-  EACH(i, width / 2) pairs[i] = narrow(from[2 * i]) | narrow(from[2 * i + 1]) << 16;
+  EACH(i, width / 2) pairs[i] = narrow_pair(from[2 * i], from[2 * i + 1]);
   if (width == 8) {
     uint4 v;
     v.x = pairs[0], v.y = pairs[1], v.z = pairs[2], v.w = pairs[3];

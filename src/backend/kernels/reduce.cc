@@ -8,7 +8,7 @@ namespace lionet::kernels {
 namespace {
 
 // Enough threads on a compute unit to keep its share of the memory system busy.
-constexpr int64_t kThreadsAUnit = 1024;
+const int64_t kThreadsAUnit = getenv("KNOB_T") ? atoi(getenv("KNOB_T")) : 1024;
 // A second launch takes about as long as a thread needs for this many terms.
 constexpr int64_t kTermsALaunch = 32;
 // Fewer terms are not worth a thread of their own.
@@ -46,6 +46,7 @@ void AddStage(const Source& terms, const Reduction& reduction, int64_t partials,
   }
 
   Source source = terms;
+  source.Define("UNROLL", reduction.unroll);
   source.Define("ROWS", rows)
       .Define("COLUMNS", reduction.columns)
       .Define("SUMS", reduction.sums)
@@ -59,14 +60,6 @@ void AddStage(const Source& terms, const Reduction& reduction, int64_t partials,
   if (splits > 1) {
     AddStage(terms, {splits, reduction.columns, reduction.run, reduction.sums}, partials, planner);
   }
-}
-
-Source NormSource(std::string_view entry, std::vector<std::string_view> files,
-                  const op::BatchNorm& norm, const Shape& x) {
-  return Source(entry, std::move(files))
-      .Define("SAMPLES", x[0])
-      .Define("CHANNELS", x[1])
-      .DefineFloat("EPSILON", norm.epsilon);
 }
 
 }  // namespace
@@ -85,42 +78,17 @@ void PlanOp(const op::Sum& /*sum*/, Planner& planner) {
                {x[1], x[0] * x[2], x[2]}, planner);
 }
 
-void PlanOp(const op::BatchNorm& norm, Planner& planner) {
+void PlanOp(const op::Moments& moments, Planner& planner) {
   const Shape& x = planner.input(0);
-  planner.set_implementation("batch_norm");
-  AddReduction(NormSource("reduce", {"batch_norm", "reduce"}, norm, x)
-                   .Define("STATISTICS")
+  AddReduction(Source("reduce", {"moments", "reduce"})
+                   .Define("SAMPLES", x[0])
+                   .Define("CHANNELS", x[1])
+                   .DefineFloat("EPSILON", moments.epsilon)
                    .Input("x", 0)
-                   .Output("mean", 1)
-                   .Output("variance", 2),
+                   .Output("mean", 0)
+                   .Output("variance", 1)
+                   .Output("gain", 2),
                {x[0], x[1], x[1], 2}, planner);
-  planner.AddElementwise(NormSource("batch_norm", {"batch_norm"}, norm, x)
-                             .Input("x", 0)
-                             .Input("scale", 1)
-                             .Input("shift", 2)
-                             .Output("y", 0)
-                             .Output("mean", 1)
-                             .Output("variance", 2),
-                         x[0] * x[1], planner.Width(x[1], x[0] * x[1]));
-}
-
-void PlanOp(const op::BatchNormGrad& grad, Planner& planner) {
-  const Shape& x = planner.input(0);
-  const auto source = [&](std::string_view entry, std::vector<std::string_view> files) {
-    return NormSource(entry, std::move(files), grad.norm, x)
-        .Input("dy", 0)
-        .Input("x", 1)
-        .Input("mean", 3)
-        .Input("variance", 4)
-        .Output("dscale", 1)
-        .Output("dshift", 2);
-  };
-  planner.set_implementation("batch_norm_grad");
-  AddReduction(source("reduce", {"batch_norm", "reduce"}).Define("PARAMETER_GRADIENTS"),
-               {x[0], x[1], x[1], 2}, planner);
-  planner.AddElementwise(
-      source("batch_norm_grad", {"batch_norm"}).Input("scale", 2).Output("dx", 0), x[0] * x[1],
-      planner.Width(x[1], x[0] * x[1]));
 }
 
 }  // namespace lionet::kernels

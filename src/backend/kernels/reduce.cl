@@ -20,7 +20,7 @@ KERNEL(reduce) {
   float sums[SUMS][WIDTH];
   EACH(s, SUMS) EACH(lane, WIDTH) sums[s][lane] = 0.0f;
   if (left + place < COLUMNS) {
-    OVERLAPPED for (Index row = split * SLOTS + slot; row < ROWS; row += SPLITS * SLOTS) {
+    UNROLLED(UNROLL) for (Index row = split * SLOTS + slot; row < ROWS; row += SPLITS * SLOTS) {
 #if FROM_PARTIALS
       EACH(s, SUMS) {
         LOAD(term, partials + (row * SUMS + s) * COLUMNS + left + place);

@@ -16,18 +16,22 @@ void AddRowKernel(Source source, Planner& planner) {
   // A thread reads length / lanes elements, and then one value from each lane.
   const int64_t most = planner.GroupSize(sizeof(float));
   const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(length)));
-  const int64_t lanes = std::min(most, FloorPowerOfTwo(root * 2));
+  // Many rows fill the device with few lanes each.
+  constexpr int64_t kThreadsAUnit = 8192;
+  const int64_t enough =
+      std::max<int64_t>(64, kThreadsAUnit * planner.limits().compute_units / rows);
+  const int64_t lanes = std::min(most, FloorPowerOfTwo(std::min(root * 2, enough)));
   const int64_t group_rows = std::max<int64_t>(std::min<int64_t>(most, 64) / lanes, 1);
-  source.Define("ROWS", rows).Define("LENGTH", length).Define("LANES", lanes);
+  source.Define("ROWS", rows)
+      .Define("LENGTH", length)
+      .Define("LANES", lanes)
+      .Define("WIDTH",
+              std::min<int64_t>(planner.Widest(length), FloorPowerOfTwo(CeilDiv(length, lanes))));
   planner.AddGroups(source, CeilDiv(rows, group_rows), static_cast<int>(group_rows * lanes));
 }
 
 Source ScoreSource(std::string_view entry) {
   return Source(entry, {"rows", "scores"}).Input("scores", 0);
-}
-
-Source LayerNormSource(std::string_view entry, const Planner& planner) {
-  return Source(entry, {"rows", "layer_norm"}).Define("WIDTH", planner.Width(planner.input(0)[1]));
 }
 
 void AddLrnKernel(Source source, const op::Lrn& lrn, Planner& planner) {
@@ -62,7 +66,7 @@ void PlanOp(const op::TopK& top, Planner& planner) {
 }
 
 void PlanOp(const op::LayerNorm& norm, Planner& planner) {
-  AddRowKernel(LayerNormSource("layer_norm", planner)
+  AddRowKernel(Source("layer_norm", {"rows", "layer_norm"})
                    .DefineFloat("EPSILON", norm.epsilon)
                    .Input("x", 0)
                    .Input("scale", 1)
@@ -74,18 +78,15 @@ void PlanOp(const op::LayerNorm& norm, Planner& planner) {
 }
 
 void PlanOp(const op::LayerNormGrad& /*grad*/, Planner& planner) {
-  const Shape& x = planner.input(0);
-  const auto reading = [](Source source) {
-    return source.Input("dy", 0).Input("x", 1).Input("mean", 3).Input("gain", 4);
-  };
-  AddRowKernel(
-      reading(LayerNormSource("layer_norm_grad", planner)).Input("scale", 2).Output("dx", 0),
-      planner);
-  AddReduction(reading(Source("reduce", {"layer_norm", "reduce"}))
-                   .Define("LENGTH", x[1])
-                   .Output("dscale", 1)
-                   .Output("dshift", 2),
-               {x[0], x[1], x[1], 2}, planner);
+  AddRowKernel(Source("layer_norm_grad", {"rows", "layer_norm"})
+                   .Input("dy", 0)
+                   .Input("x", 1)
+                   .Input("scale", 2)
+                   .Input("mean", 3)
+                   .Input("gain", 4)
+                   .Output("levels", 0)
+                   .Output("slopes", 1),
+               planner);
 }
 
 void PlanOp(const op::Lrn& lrn, Planner& planner) {

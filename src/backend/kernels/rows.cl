@@ -8,6 +8,9 @@
   const bool writes = dealt < ROWS;                                  \
   const Index row = writes ? dealt : ROWS - 1
 
+// A thread's runs of WIDTH elements along its row of LENGTH.
+#define EACH_RUN(c) OVERLAPPED for (Index c = lane * WIDTH; c < LENGTH; c += LANES * WIDTH)
+
 // The largest, or the sum, of the values of a row's threads; each of them gets it.
 FUNCTION float combine(float value, bool largest, LOCAL float* cells) {
 #if LANES > 1

@@ -2,39 +2,46 @@
 
 #define SCORE(c) GET(scores + row * LENGTH + (c))
 #define EACH_CLASS(c) OVERLAPPED for (Index c = lane; c < LENGTH; c += LANES)
+#define LOAD_SCORES(c) LOAD(score, scores + row * LENGTH + (c))
 
-// Adds up a thread's terms. A long chain, as in a small work group, carries its rounding errors along.
-#if LENGTH / LANES > 256
-#define ADD_EACH_CLASS(sum, term)            \
-  {                                          \
-    float lost = 0.0f;                       \
-    EACH_CLASS(c) {                          \
-      const float addend = (term) - lost;    \
-      const float next = sum + addend;       \
-      lost = (next - sum) - addend;          \
-      sum = next;                            \
-    }                                        \
+// Kahan's sum, which carries its rounding errors along: in a small work group the chains are long.
+FUNCTION void add_with_carry(float* sum, float* lost, float term) {
+  const float addend = term - *lost, next = *sum + addend;
+  *lost = (next - *sum) - addend;
+  *sum = next;
+}
+
+// Finds the row's greatest score and the sum of exp(score - top), in one pass: a vocabulary's rows
+// do not stay in the cache. A thread scales its sum down whenever it meets a greater score.
+FUNCTION void find_top_and_total(float* top, float* total, Index row, int lane, LOCAL float* cells,
+                                 OPERANDS) {
+  // The least finite number, so that a score of -infinity is a term of 0.
+  float peak = FLOAT_BITS(0xff7fffffu), sum = 0.0f, lost = 0.0f;
+  EACH_RUN(c) {
+    LOAD_SCORES(c);
+    float greatest = peak, terms = 0.0f;
+    EACH(i, WIDTH) greatest = fmax(greatest, score[i]);
+    EACH(i, WIDTH) terms += exp(score[i] - greatest);
+    const float factor = greatest > peak ? exp(peak - greatest) : 1.0f;
+    peak = greatest, sum *= factor, lost *= factor;
+    add_with_carry(&sum, &lost, terms);
   }
-#else
-#define ADD_EACH_CLASS(sum, term) EACH_CLASS(c) sum += (term)
-#endif
-
-// Declares the row's greatest score and the sum of exp(score - top).
-#define FIND_TOP_AND_TOTAL                    \
-  float top = MINUS_INFINITY, total = 0.0f;   \
-  EACH_CLASS(c) top = fmax(top, SCORE(c));    \
-  top = combine(top, true, cells);            \
-  ADD_EACH_CLASS(total, exp(SCORE(c) - top)); \
-  total = combine(total, false, cells)
+  *top = combine(peak, true, cells);
+  *total = combine(sum * exp(peak - *top), false, cells);
+}
 
 #ifdef ENTRY_softmax
 KERNEL(softmax) {
   BIND_OPERANDS;
   TAKE_ROW;
-  FIND_TOP_AND_TOTAL;
-  if (writes) {
-    const float share = 1.0f / total;
-    EACH_CLASS(c) p[row * LENGTH + c] = exp(SCORE(c) - top) * share;
+  float top, total;
+  find_top_and_total(&top, &total, row, lane, cells, PASS_OPERANDS);
+  if (!writes) return;
+  const float share = 1.0f / total;
+  EACH_RUN(c) {
+    LOAD_SCORES(c);
+    EACH(i, WIDTH) score[i] = exp(score[i] - top) * share;
+    store(p + row * LENGTH + c, score, WIDTH);
   }
 }
 #endif
@@ -43,11 +50,15 @@ KERNEL(softmax) {
 KERNEL(softmax_loss) {
   BIND_OPERANDS;
   TAKE_ROW;
-  FIND_TOP_AND_TOTAL;
+  float top, total;
+  find_top_and_total(&top, &total, row, lane, cells, PASS_OPERANDS);
   float below = top - SCORE(labels[row]);
 #ifdef SMOOTHING
-  float all_below = 0.0f;
-  ADD_EACH_CLASS(all_below, top - SCORE(c));
+  float all_below = 0.0f, lost = 0.0f;
+  EACH_RUN(c) {
+    LOAD_SCORES(c);
+    EACH(i, WIDTH) add_with_carry(&all_below, &lost, top - score[i]);
+  }
   all_below = combine(all_below, false, cells);
   below = (1.0f - SMOOTHING) * below + SMOOTHING * (all_below / (float)LENGTH);
 #endif
@@ -62,7 +73,10 @@ KERNEL(label_rank) {
   const Index label = labels[row];
   const float own = SCORE(label);
   Index ahead = 0;
-  EACH_CLASS(c) ahead += SCORE(c) > own || (SCORE(c) == own && c > label);
+  EACH_RUN(c) {
+    LOAD_SCORES(c);
+    EACH(i, WIDTH) ahead += score[i] > own || (score[i] == own && c + i > label);
+  }
   const float total = combine((float)ahead, false, cells);
   if (writes && lane == 0) rank[row] = total;
 }
