@@ -38,7 +38,7 @@ fi
 if venv=$(python_package tensorboard==2.22.0); then export TEST_PYTHON=$venv/bin/python; fi
 
 # Likewise ONNX Runtime, for exported models.
-if venv=$(python_package onnxruntime==1.32.0 onnx==1.24.0); then
+if venv=$(python_package onnxruntime==1.32.0 onnx==1.24.0 pillow); then
   export LIONET_ONNX_PYTHON=$venv/bin/python
 fi
 

@@ -29,4 +29,4 @@ lionet_SOURCES += \
   src/cli/train.cc
 
 test_lionet_test_SOURCES += src/cli/bench_blas.cc test/cli/bench_blas_test.cc
-TESTS += test/cli/selftest_test.sh
+TESTS += test/cli/selftest_test.sh test/manual/commands_test.py test/manual/references_test.py

@@ -31,4 +31,5 @@ liblionet_la_SOURCES += \
   src/formats/onnx_writer.cc \
   src/formats/onnx_writer.h
 
-TESTS += test/formats/caffe_test.py test/formats/dot_test.py test/formats/onnx_test.py
+TESTS += test/formats/caffe_test.py test/formats/debug_test.py test/formats/dot_test.py \
+  test/formats/onnx_test.py

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import struct
+import subprocess
 import unittest
 
 from peers import FULL_SIZE, PeerTest, need
@@ -16,6 +18,7 @@ import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
 from harness import SHARED_DIR, SOURCE_DIR  # noqa: E402
 from sample_data import write_inputs  # noqa: E402
+from uninstalled import pkg_config_environment  # noqa: E402
 
 EXAMPLES = SOURCE_DIR / "examples"
 PENGUINS = SHARED_DIR / "data/penguins.csv"
@@ -235,7 +238,7 @@ class Export(PeerTest):
         refuse("absent/net.onnx", "its folder does not exist")
         refuse("stripes/checkpoint/step12.safetensors", "is being read")
 
-    def prepare_example(self, job):
+    def prepare_example(self, job, *options):
         """Gives it made-up data, and trains it for two small steps from its initialisers."""
         text = re.sub(r"(?m)^checkpoint_path.*|^keep_best.*|^\w+_epochs.*|#.*", "", job.read_text())
         text = re.sub(r'(path: *")/', r"\1", text)
@@ -253,10 +256,18 @@ class Export(PeerTest):
         write_inputs(text, self.folder)
         gentle = "updater { type: kSGD momentum: 0 learning_rate { type: kFixed base_lr: 1e-7 } }"
         self.succeed("train", "job.conf", "--steps", 2, "--set", gentle,
-                     "--set", "test_steps: 0 validate_steps: 0")
+                     "--set", "test_steps: 0 validate_steps: 0", *options)
+
+    @unittest.skipUnless(FULL_SIZE, "it compiles a plug-in; set LIONET_FULL_SIZE=1")
+    def test_the_plugin_example_needs_no_code_for_onnx(self):
+        shutil.copytree(EXAMPLES / "plugin", self.folder / "plugin")
+        subprocess.run(["make", "-s", "-C", self.folder / "plugin", "example.so", "CXXFLAGS=-O0"],
+                       env=os.environ | pkg_config_environment(self.folder), check=True)
+        self.prepare_example(EXAMPLES / "plugin/job.conf", "--plugin", "plugin/example.so")
+        self.compare("--plugin", "plugin/example.so", scale=255)
 
     def test_examples(self):
-        # plugin/ needs its library built, and table/ has a test of its own.
+        # plugin/ and table/ have tests of their own.
         jobs = [job for job in sorted(EXAMPLES.glob("*/*.conf"))
                 if job.parent.name not in {"plugin", "table"}]
         for job in jobs if FULL_SIZE else [EXAMPLES / f"{name}.conf" for name in QUICK_EXAMPLES]:
