@@ -3,11 +3,13 @@
 
 Run it with a Python that has PyTorch. The two sides take turns, so that drift hits both alike,
 and each figure is the median of its rounds. PyTorch's is that of its fastest mode and layout.
-A ratio is PyTorch's time over Lionet's: above 1, Lionet is faster.
+A ratio is PyTorch's time over Lionet's: above 1, Lionet is faster. The floor is the time of a step's
+products, convolutions and attentions at the rate of PyTorch's large matrix product, measured here.
+Start-up runs from the command to the end of the first step, with the caches warm.
 
     tool/compare.py
     tool/compare.py --device cuda,opencl
-    tool/compare.py --device cuda --precision tf32 --compile resnet20
+    tool/compare.py --device cuda --precision bf16 --compile resnet20 resnet50:64
 """
 
 import argparse
@@ -17,6 +19,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +44,10 @@ class Row:
     peer_ms: float
     peer_setting: str
     device_name: str
+    flops: int
+    startup_s: float
+    lionet_bytes: int
+    peer_bytes: int
 
     @property
     def ratio(self) -> float:
@@ -62,16 +69,51 @@ def bench_lionet(model: str, device: str, batch: int, args: argparse.Namespace) 
     return result
 
 
-def compare(model: str, args: argparse.Namespace) -> dict[str, Row]:
+def peer_settings(layout: str, args: argparse.Namespace) -> argparse.Namespace:
+    return argparse.Namespace(device=args.peer_device, precision=args.precision, layout=layout,
+                              seconds=args.seconds)
+
+
+def product_rate(args: argparse.Namespace) -> float:
+    """Operations a second."""
+    size = 8192 if args.peer_device == "cuda" else 2048
+    dtype = torch.bfloat16 if args.precision == "bf16" else torch.float32
+    a, b, y = torch.randn(3, size, size, dtype=dtype, device=args.peer_device)
+
+    def multiply() -> None:
+        torch.mm(a, b, out=y)
+
+    return 2 * size**3 / torch_peer.seconds_per_step(multiply, peer_settings("", args))
+
+
+def eager_peak_bytes(model: str, batch: int, args: argparse.Namespace) -> int:
+    """What PyTorch's tensors take on the GPU, once cuDNN has tried out its workspaces."""
+    before = torch.cuda.memory_allocated()
+    step = torch_peer.make_step(model, batch, "eager", peer_settings("nhwc", args))
+    step()
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
+def loading_seconds(args: argparse.Namespace) -> float:
+    """What passes before `lionet bench` can start its own clock."""
+    start = time.perf_counter()
+    subprocess.run([args.lionet, "--version"], capture_output=True, check=True)
+    return time.perf_counter() - start
+
+
+def compare(model: str, batch: int, args: argparse.Namespace) -> dict[str, Row]:
     """A row for each device, all against one measurement of PyTorch."""
-    batch = torch_peer.usual_batch(model, args.peer_device)
-    modes = ["graph" if args.peer_device == "cuda" else "eager"] + ["compile"] * args.compile
+    on_gpu = args.peer_device == "cuda"
+    peer_bytes = eager_peak_bytes(model, batch, args) if on_gpu else 0
     has_images = len(torch_peer.MODELS[model][1]) == 3
     peers = {}
     for layout in ["nhwc", "nchw"] if has_images else [""]:
-        settings = argparse.Namespace(device=args.peer_device, precision=args.precision,
-                                      layout=layout, seconds=args.seconds)
-        for mode in modes:
+        settings = peer_settings(layout, args)
+        # The compiler chooses its own layout for convolutions.
+        compiled = ["compile"] if args.compile and layout != "nchw" else []
+        for mode in ["graph" if on_gpu else "eager", *compiled]:
             step = torch_peer.make_step(model, batch, mode, settings)
             peers[f"{mode} {layout}".strip()] = step, settings
 
@@ -86,20 +128,26 @@ def compare(model: str, args: argparse.Namespace) -> dict[str, Row]:
     best_ms, best = min((statistics.median(times), setting) for setting, times in peer_ms.items())
     return {
         device: Row(model, batch, statistics.median(run["ms_per_step"] for run in runs), best_ms,
-                    best, runs[0]["device"])
+                    best, runs[0]["device"], runs[0]["flops_per_step"],
+                    runs[-1]["startup_s"] + loading_seconds(args), runs[0]["peak_bytes"], peer_bytes)
         for device, runs in results.items()
     }
 
 
-def print_table(rows: list[Row], args: argparse.Namespace) -> None:
+def print_table(rows: list[Row], rate: float, args: argparse.Namespace) -> None:
     on_gpu = args.peer_device == "cuda"
     peer_name = torch.cuda.get_device_name() if on_gpu else f"{args.threads} CPU threads"
     print(f"\nLionet on {rows[0].device_name}")
     print(f"PyTorch {torch.__version__} on {peer_name}; {args.precision}, ms a step")
-    print(f"{'model':<10}{'batch':>6}{'Lionet':>10}{'PyTorch':>10}{'ratio':>8}  PyTorch's fastest")
+    print(f"The floor is at {rate / 1e9:,.0f} GFLOP/s")
+    print(f"{'model':<10}{'batch':>6}{'Lionet':>10}{'PyTorch':>10}{'ratio':>8}{'of floor':>10}"
+          f"{'start, s':>10}{'MB':>8}{'eager MB':>10}  PyTorch's fastest")
     for row in rows:
+        peer_memory = f"{row.peer_bytes / 1e6:.0f}" if on_gpu else ""
         print(f"{row.model:<10}{row.batch:>6}{row.lionet_ms:>10.3f}{row.peer_ms:>10.3f}"
-              f"{row.ratio:>8.2f}  {row.peer_setting}")
+              f"{row.ratio:>8.2f}{1e3 * row.flops / rate / row.lionet_ms:>10.0%}"
+              f"{row.startup_s:>10.2f}{row.lionet_bytes / 1e6:>8.0f}{peer_memory:>10}"
+              f"  {row.peer_setting}")
     print(f"{'geometric mean':<36}{statistics.geometric_mean(row.ratio for row in rows):>8.2f}")
     if on_gpu and peer_name not in rows[0].device_name:
         print("These are different devices, so the ratios do not compare the two programs.")
@@ -113,7 +161,8 @@ def find_lionet() -> str | None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", help="by default all, except gpt2 on the CPU")
+    parser.add_argument("models", nargs="*", metavar="MODEL[:BATCH]",
+                        help="by default all, except gpt2 on the CPU")
     parser.add_argument("--device", default=["cpu"], type=lambda text: text.split(","),
                         help="cpu, or a list of cuda[:N] and opencl[:N], which are all held "
                              "against PyTorch on CUDA")
@@ -134,8 +183,12 @@ def parse_arguments() -> argparse.Namespace:
     args.peer_device = "cpu" if on_cpu else "cuda"
     args.rounds = max(1, args.rounds or (3 if on_cpu else 2))
     args.seconds = args.seconds or (1.5 if on_cpu else 0.25)
-    if unknown := [model for model in args.models if model not in torch_peer.MODELS]:
-        parser.error(f"there is no model {unknown[0]}; there are {', '.join(torch_peer.MODELS)}")
+    args.models = [model.partition(":")[::2] for model in args.models]
+    for model, batch in args.models:
+        if model not in torch_peer.MODELS:
+            parser.error(f"there is no model {model}; there are {', '.join(torch_peer.MODELS)}")
+        if batch and not batch.isdecimal():
+            parser.error(f"the batch of {model} must be a whole number, not {batch}")
     if args.lionet is None or shutil.which(args.lionet) is None:
         parser.error("lionet was not found; build it, or give its path with --lionet")
     if on_cpu and len(args.device) > 1:
@@ -152,14 +205,16 @@ def main() -> None:
         if device.startswith("cuda:"):
             torch.cuda.set_device(device)
     measured = []
-    for model in args.models:
-        measured.append(compare(model, args))
+    rate = product_rate(args)
+    for model, batch in args.models:
+        size = int(batch or torch_peer.usual_batch(model, args.peer_device))
+        measured.append(compare(model, size, args))
         torch.cuda.empty_cache()
         for device, row in measured[-1].items():
             print(f"{model} on {device}: {row.lionet_ms:.3f} ms against {row.peer_ms:.3f}",
                   file=sys.stderr)
     for device in args.device:
-        print_table([rows[device] for rows in measured], args)
+        print_table([rows[device] for rows in measured], rate, args)
 
 
 if __name__ == "__main__":

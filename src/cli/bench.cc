@@ -45,6 +45,20 @@ void PrintProfile(const wire::Done& done, const std::string& device) {
   fmt::print("{} in {:.4f} ms\n", Counted(done.profile_size(), "kernel"), total * 1e3);
 }
 
+// Of the products, convolutions and attentions of one step, on all workers.
+int64_t StepFlops(const Model& model) {
+  int64_t flops = 0;
+  for (const int worker : model.ActiveWorkers()) {
+    for (const Pass& pass : model.Passes(kTrain, worker)) {
+      const Graph graph = WorkerGraph(*pass.net, pass.part);
+      for (const Node& node : graph.nodes) {
+        if (const Op* op = node.As<Op>()) flops += Flops(*op, graph.Types(node.inputs));
+      }
+    }
+  }
+  return flops;
+}
+
 // As the peer is timed: a warm-up, a short run to size the rounds, then the median of five rounds.
 void BenchJob(const Arguments& given) {
   const Stopwatch watch;
@@ -92,6 +106,7 @@ void BenchJob(const Arguments& given) {
       {"samples_per_s", rounded(model.BatchSize(kTrain) * model.topology().worker_groups / median)},
       {"batch", model.BatchSize(kTrain)},
       {"params", model.table().WeightCount()},
+      {"flops_per_step", StepFlops(model)},
       {"device", device},
       {"precision", run.precision.value_or("fp32")},
       {"workers", model.topology().workers},

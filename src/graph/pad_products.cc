@@ -1,8 +1,9 @@
-// The matrix units' fast kernels move rows in pieces of 16 bytes. On a matrix of 2,500 columns, or
-// an image of 3 channels, the libraries fall back to kernels that are several times slower.
-#include <algorithm>
-#include <cstdlib>
+// The matrix units' fast kernels move rows in pieces of 16 bytes. On a matrix of 2,500 columns,
+// cuBLASLt falls back to kernels that are 2 to 3 times slower. Padding an image's 3 channels gained
+// nothing in cuDNN.
 #include <map>
+#include <optional>
+#include <tuple>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -37,27 +38,18 @@ class Padder {
  private:
   // Nothing if the node stays as it is.
   std::optional<Value> Padded(const Node& node) {
-    const Op* op = node.As<Op>();
-    if (op == nullptr || Flops(*op, old_.Types(node.inputs)) < kLeastFlops) return std::nullopt;
+    const auto* product = node.AsOp<op::MatMul>();
+    if (product == nullptr || Flops(*product, old_.Types(node.inputs)) < kLeastFlops)
+      return std::nullopt;
     std::vector<Shape> shapes;
     for (const ValueId input : node.inputs) shapes.push_back(old_.types[input].shape);
     const std::vector<Shape> before = shapes;
-    const char* knob = std::getenv("KNOB_CONV");
-    const int64_t piece = knob ? std::atoi(knob) : 1;
-    if (const auto* product = node.AsOp<op::MatMul>()) {
-      Widen(*product, shapes);
-    } else if (const auto* conv = node.AsOp<op::Conv>(); conv != nullptr && conv->groups == 1) {
-      if (shapes[0].back() < 8)
-        shapes[0].back() = shapes[1].back() = RoundUp(shapes[0].back(), piece);
-    } else if (const auto* grad = node.AsOp<op::ConvGradWeight>();
-               grad != nullptr && grad->conv.groups == 1) {
-      if (shapes[1].back() < 8) shapes[1].back() = RoundUp(shapes[1].back(), piece);
-    }
+    Widen(*product, shapes);
     if (shapes == before) return std::nullopt;
 
     std::vector<Value> inputs;
     for (size_t i = 0; i < shapes.size(); ++i) inputs.push_back(Grown(node.inputs[i], shapes[i]));
-    Value result = new_.AddOp(*op, inputs)[0];
+    Value result = new_.AddOp(*product, inputs)[0];
     const Shape& wanted = old_.types[node.outputs[0]].shape;
     for (int axis = 0; axis < result.rank(); ++axis) result = Slice(result, axis, 0, wanted[axis]);
     return result;

@@ -9,6 +9,9 @@
 namespace lionet {
 namespace {
 
+// A draw is a function of its index, so threads may share them out in any way.
+constexpr size_t kWorthThreads = 1 << 17;
+
 struct Matrix {
   double rows;
   double columns;
@@ -34,7 +37,7 @@ Initializer Uniform(Factor factor) {
     const auto scale = static_cast<float>(conf.value() * factor(conf, shape));
     const float low = conf.low();
     const float width = conf.high() - low;
-#pragma omp simd
+#pragma omp parallel for simd if (parallel : values.size() > kWorthThreads)
     for (size_t i = 0; i < values.size(); ++i)
       values[i] = scale * (low + width * random.Uniform(i));
   };
@@ -45,6 +48,7 @@ Initializer Gaussian(Factor factor) {
   return [factor](const ParamGenProto& conf, const Shape& shape, const RandomStream& random,
                   std::span<float> values) {
     const auto scale = static_cast<float>(conf.value() * factor(conf, shape));
+#pragma omp parallel for if (values.size() > kWorthThreads)
     for (size_t i = 0; i < values.size(); ++i) {
       values[i] = scale * (conf.mean() + conf.std() * random.Normal(i));
     }

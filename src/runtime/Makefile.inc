@@ -16,6 +16,8 @@ liblionet_la_SOURCES += \
   src/runtime/op_cases.h \
   src/runtime/op_cases_forward.cc \
   src/runtime/op_cases_forward.h \
+  src/runtime/op_cases_list.h \
+  src/runtime/op_cases_maps.cc \
   src/runtime/op_cases_runner.cc \
   src/runtime/op_cases_runner.h
 test_lionet_test_SOURCES += \
@@ -27,6 +29,7 @@ test_lionet_test_SOURCES += \
   test/backend/op_reference.h \
   test/backend/op_reference_attention.h \
   test/backend/op_reference_estimate.h \
+  test/backend/op_reference_operators.h \
   test/backend/op_table_test.cc
 
 liblionet_la_SOURCES += src/runtime/cross_check.cc src/runtime/cross_check.h

@@ -2,107 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <numbers>
 #include <utility>
 
 #include "lionet/random.h"
 #include "runtime/op_cases_forward.h"
+#include "runtime/op_cases_list.h"
 
 namespace lionet {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
-// The size of a case, and how far its views lie from an aligned address.
-struct Form {
-  bool tiny;
-  uint64_t offset;
-};
-constexpr Form kTiny = {true, 0};
-constexpr Form kTinyUnaligned = {true, 4};
-constexpr Form kLarge = {false, 0};
-constexpr Form kLargeUnaligned = {false, 12};
-constexpr Form kLargeHalfAligned = {false, 16};
-
-// Writes an expression. Each method returns the position of the instruction that it adds.
-class Code {
- public:
-  int Load(int input) { return Append({.op = Operator::kLoad, .index = input}); }
-  int Constant(float value) { return Append({.op = Operator::kConstant, .constant = value}); }
-  int Uniform(const Draw& draw) {
-    expression_.draws.push_back(draw);
-    const int index = static_cast<int>(expression_.draws.size()) - 1;
-    return Append({.op = Operator::kUniform, .index = index});
-  }
-  int Apply(Operator op, int a, int b = 0, int c = 0) {
-    return Append({.op = op, .operands = {a, b, c}});
-  }
-  op::Map Map(const Shape& shape, const std::vector<int>& results) const {
-    return {shape, {expression_.code, expression_.draws, results}};
-  }
-
- private:
-  int Append(const Instruction& instruction) {
-    expression_.code.push_back(instruction);
-    return static_cast<int>(expression_.code.size()) - 1;
-  }
-
-  Expression expression_;
-};
-
-// One output for each of `operators`, applied to the inputs in order.
-op::Map EachOf(const Shape& shape, const std::vector<Operator>& operators) {
-  Code code;
-  std::array<int, 3> loads = {};
-  for (int i = 0; i < Arity(operators.front()); ++i) loads.at(i) = code.Load(i);
-  std::vector<int> results;
-  results.reserve(operators.size());
-  for (const Operator op : operators)
-    results.push_back(code.Apply(op, loads[0], loads[1], loads[2]));
-  return code.Map(shape, results);
-}
-
-// Input 0, times input 1, plus input 2, times input 3, and so on.
-op::Map MultiplyAdd(const Shape& shape, int inputs) {
-  Code code;
-  int y = code.Load(0);
-  for (int i = 1; i < inputs; ++i) {
-    y = code.Apply(i % 2 == 1 ? Operator::kMultiply : Operator::kAdd, y, code.Load(i));
-  }
-  return code.Map(shape, {y});
-}
-
-// Inputs gradient, weight, velocity, rate -> weight, velocity.
-op::Map Momentum(const Shape& shape) {
-  Code code;
-  const int weight = code.Load(1);
-  const int kept = code.Apply(Operator::kMultiply, code.Load(2), code.Constant(0.9F));
-  const int velocity = code.Apply(Operator::kAdd, kept, code.Load(0));
-  const int change = code.Apply(Operator::kMultiply, velocity, code.Load(3));
-  return code.Map(shape, {code.Apply(Operator::kSubtract, weight, change), velocity});
-}
-
-// Inputs x [N, H, W, C], counter -> x with elements dropped, the draw itself.
-op::Map Dropout(const Shape& x) {
-  Code code;
-  const int draw = code.Uniform({.counter = 1,
-                                 .stream = 0x9E3779B97F4A7C15,
-                                 .sample_offset = 5,
-                                 .element_offset = 11,
-                                 .element_strides = {0, x[2], 1, x[1] * x[2]}});
-  const int keep = code.Apply(Operator::kGreater, draw, code.Constant(0.3F));
-  return code.Map(x, {code.Apply(Operator::kSelect, keep, code.Load(0), code.Constant(0)), draw});
-}
-
-// Repeats each of `values` `run` times, and starts again at their end.
-CaseInput Listed(const TensorType& type, const std::vector<double>& values, int64_t run = 1) {
-  return {type, [=](int64_t i) { return values[static_cast<size_t>(i / run) % values.size()]; }};
-}
-
-// The first sample is 2^32 - 7, so the sums wrap.
-CaseInput Counter() { return Listed({{3}, DType::kInt32}, {-559038737, 1234567891, -7}); }
 
 // A member with one entry applies to every axis; `pad_end` is by default `pad`.
 Window MakeWindow(const Shape& size, const Shape& stride = {1}, const Shape& pad = {0},
@@ -111,12 +18,9 @@ Window MakeWindow(const Shape& size, const Shape& stride = {1}, const Shape& pad
   return {size, each(stride), each(pad), each(pad_end.empty() ? pad : pad_end), each(dilation)};
 }
 
-class Table {
+class OtherCases : public CaseList {
  public:
-  Table() {
-    AddOperators();
-    AddMaps();
-    AddSumsAndSlices();
+  OtherCases() {
     AddCopies();
     AddResamplings();
     AddProducts();
@@ -125,116 +29,9 @@ class Table {
     AddNorms();
     AddAttentions();
     AddScores();
-    std::ranges::stable_sort(cases_, {}, [](const OpCase& entry) { return entry.op.index(); });
   }
-
-  const std::vector<OpCase>& cases() const { return cases_; }
 
  private:
-  CaseInput Floats(const Shape& shape, double low = -1, double high = 1) {
-    return UniformInput(shape, ++seed_, low, high);
-  }
-  CaseInput Integers(const Shape& shape, int64_t low, int64_t high) {
-    return WholeInput({shape, DType::kInt32}, ++seed_, low, high);
-  }
-  // Mostly negative, so that padding would win a maximum if it counted as 0.
-  CaseInput Ties(const Shape& shape) { return WholeInput({shape}, ++seed_, -3, 1); }
-
-  void Add(const std::string& name, Form form, const Op& op, const std::vector<CaseInput>& inputs,
-           const std::map<int, int>& in_place = {}) {
-    cases_.push_back({name, op, inputs, form.offset, form.tiny, in_place});
-  }
-
-  void AddOperators() {
-    using enum Operator;
-    const double turn = 2 * std::numbers::pi - 1e-6;
-    Add("unary", kTinyUnaligned,
-        EachOf({211}, {kNegate, kAbs, kFloor, kExp, kErf, kCos, kTanh, kSigmoid, kRelu}),
-        {Floats({211}, -turn, turn)});
-    const std::vector<double> extremes = {
-        0,  1,   -1, 1e-3, -1e-5, 1e-20, 0.4, 10,   -10,  20,    -20,  50,        -50,
-        80, -80, 90, -110, 200,   -200,  1e4, -1e4, 1e30, -1e30, kNan, kInfinity, -kInfinity};
-    const Shape list = {std::ssize(extremes)};
-    Add("saturation", kTiny,
-        EachOf(list, {kAbs, kFloor, kSqrt, kExp, kLog, kLog1p, kErf, kTanh, kSigmoid, kRelu}),
-        {Listed({list}, extremes)});
-    Add("root_and_log", kLarge, EachOf({10007}, {kSqrt, kLog, kLog1p}), {Floats({10007}, 0, 50)});
-    Add("near_zero", kLarge, EachOf({10007}, {kLog1p, kErf, kExp, kTanh}), {Floats({10007})});
-    const std::vector<Operator> binary = {kAdd, kSubtract, kMultiply, kDivide,
-                                          kMin, kMax,      kGreater,  kEqual};
-    const std::vector<double> operands = {0, 1, -1, 0.1, -7.3, 1e15, kNan, kInfinity, -kInfinity};
-    Add("binary_on_every_pair", kTiny, EachOf({81}, binary),
-        {Listed({{81}}, operands), Listed({{81}}, operands, 9)});
-    Add("select_by_integers", kTinyUnaligned, EachOf({3, 7}, {kSelect}),
-        {Integers({3, 7}, -1, 2), Listed({{3, 7}}, operands), Integers({1, 7}, -99999, 99999)});
-    Add("activations", kLarge, EachOf({64, 1000}, {kExp, kErf, kTanh, kSigmoid, kRelu}),
-        {Floats({64, 1000}, -12, 12)});
-  }
-
-  void AddMaps() {
-    Code fill;
-    Add("no_inputs", kTinyUnaligned,
-        fill.Map({5, 3}, {fill.Constant(-1.5e-7F), fill.Constant(-INFINITY)}), {});
-    Add("scalar", kTiny, MultiplyAdd({}, 2), {Floats({}), Floats({1, 1})});
-    Add("broadcasts", kTinyUnaligned, MultiplyAdd({3, 1, 5, 7}, 6),
-        {Floats({3, 1, 5, 7}), Floats({1, 1, 1, 7}), Floats({3, 1, 1, 1}), Floats({1, 1, 5, 1}),
-         Floats({3, 1, 1, 7}), Floats({})});
-    Add("in_place", kTiny, Momentum({68}), {Floats({68}), Floats({68}), Floats({68}), Floats({1})},
-        {{0, 1}, {1, 2}});
-    Code swap;
-    Add("swap_in_place", kLargeUnaligned, swap.Map({4099}, {swap.Load(1), swap.Load(0)}),
-        {Floats({4099}), Floats({4099})}, {{0, 0}, {1, 1}});
-    const Shape block = {300007};
-    Add("update", kLarge, Momentum(block),
-        {Floats(block), Floats(block), Floats(block), Floats({})}, {{0, 1}, {1, 2}});
-    Add("rows_and_columns", kLargeHalfAligned, MultiplyAdd({1031, 100}, 3),
-        {Floats({1031, 100}), Floats({1031, 1}), Floats({1, 100})});
-    Add("few_channels", kLargeUnaligned, MultiplyAdd({37, 29, 31, 3}, 3),
-        {Floats({37, 1, 1, 3}), Floats({1, 29, 31, 1}), Integers({1, 1, 1, 3}, -9, 9)});
-
-    const CaseInput counter = Counter();
-    Add("dropout", kTiny, Dropout({3, 2, 5, 4}), {Floats({3, 2, 5, 4}), counter});
-    Add("dropout_of_images", kLargeUnaligned, Dropout({11, 13, 17, 23}),
-        {Floats({11, 13, 17, 23}), counter}, {{0, 0}});
-    Code noise;
-    Draw draw = {.stream = 1, .sample_axis = 1, .element_strides = {7, 0, 1}};
-    const int first = noise.Uniform(draw);
-    draw.stream = uint64_t{1} << 63;
-    draw.element_offset = 0xFFFFFFF8;
-    Add("two_draws_time_first", kTinyUnaligned, noise.Map({2, 9, 7}, {first, noise.Uniform(draw)}),
-        {counter});
-  }
-
-  void AddSumsAndSlices() {
-    // As a norm's gradient has it: one result is stored, and it and its product with x are summed.
-    const auto add_sums = [&](const std::string& name, Form form, const Shape& x, int64_t columns) {
-      Code code;
-      const int g = code.Apply(Operator::kMultiply, code.Load(0), code.Load(2));
-      const int centred = code.Apply(Operator::kSubtract, code.Load(1), code.Load(3));
-      op::Map map = code.Map(x, {g, g, code.Apply(Operator::kMultiply, g, centred)});
-      map.sums = 2;
-      map.columns = columns;
-      Add(name, form, map, {Floats(x), Floats(x), Floats({x[0], 1}), Floats({1, x[1]})});
-    };
-    add_sums("sums", kTinyUnaligned, {19, 5}, 5);
-    add_sums("sums_of_many_rows", kLarge, {9001, 24}, 24);
-    add_sums("sums_of_long_rows", kLarge, {67, 2052}, 2052);
-    add_sums("sums_of_several_rows_at_once", kLargeHalfAligned, {306, 20}, 60);
-    Add("many_rows_of_channels", kLarge, MultiplyAdd({20011, 48}, 3),
-        {Floats({20011, 48}), Floats({1, 48}), Floats({1, 48})}, {{0, 0}});
-
-    // As a recurrent cell has it: a time step, a gate, a gate that starts anywhere, and one number.
-    const auto add_slices = [&](const std::string& name, Form form, int64_t rows, int64_t width) {
-      op::Map map = MultiplyAdd({rows, width}, 4);
-      map.slices = {{0, {2, 1}}, {1, {1, 1}}, {2, {3, width}}, {3, {4, 1}}};
-      Add(name, form, map,
-          {Floats({1, 3, rows * width}), Floats({rows, 3, width}), Floats({rows, width + 5, 1}),
-           Floats({1, 6, 1})});
-    };
-    add_slices("slices", kTinyUnaligned, 3, 5);
-    add_slices("slices_of_long_rows", kLarge, 131, 520);
-  }
-
   void AddCopies() {
     Add("odd", kTinyUnaligned, op::Sum{}, {Floats({3, 37, 5})});
     Add("of_one", kLarge, op::Sum{}, {Floats({7, 1, 12})});
@@ -263,14 +60,14 @@ class Table {
     Add("words", kLarge, op::GatherGrad{5003}, {Floats({307, 12}), Integers({307}, 4900, 5010)});
     Add("embedding", kLarge, op::GatherGrad{101}, {Floats({1009, 128}), Integers({1009}, 0, 97)});
 
-    const CaseInput computed = WholeInput({{13}}, ++seed_, -1, 6);
+    const CaseInput computed = WholeInput({{13}}, NextSeed(), -1, 6);
     Add("float_indices", kTiny, op::Gather{}, {Floats({5, 4}), computed});
     Add("float_indices", kTiny, op::GatherGrad{5}, {Floats({13, 4}), computed});
 
     Add("corners", kTinyUnaligned, op::Crop{3, 5},
         {Floats({3, 2, 5, 8}), Listed({{3, 3}}, {0, 0, 0, 2, 3, 1, 1, 3, 0})});
     Add("images", kLarge, op::Crop{28, 28},
-        {Floats({33, 3, 32, 32}), WholeInput({{33, 3}}, ++seed_, 0, 5)});
+        {Floats({33, 3, 32, 32}), WholeInput({{33, 3}}, NextSeed(), 0, 5)});
   }
 
   void AddResamplings() {
@@ -280,9 +77,9 @@ class Table {
          Listed({{5}}, {0, 1, 3, 3, 0}),
          Listed({{5, 3}}, {0.25, 0.75, 0, 0.5, 0, -2, 1, 0, 0, 0, 0, 0, 0, 1, 0})});
     Add("enlarging", kLarge, op::Resample{},
-        {Floats({27, 14, 40}), WholeInput({{29}}, ++seed_, 0, 13), Floats({29, 2})});
+        {Floats({27, 14, 40}), WholeInput({{29}}, NextSeed(), 0, 13), Floats({29, 2})});
     Add("shrinking_colour", kLargeUnaligned, op::Resample{},
-        {Floats({300, 67, 3}), WholeInput({{11}}, ++seed_, 0, 61), Floats({11, 7})});
+        {Floats({300, 67, 3}), WholeInput({{11}}, NextSeed(), 0, 61), Floats({11, 7})});
   }
 
   // `sizes` is {M, K, N}, or {batch, M, K, N}; `transposed` is as in BLAS: "NT" transposes b.
@@ -437,7 +234,7 @@ class Table {
     if (attention.masked) inputs.push_back(Listed({{sizes[1]}}, lengths));
     if (attention.dropout > 0) inputs.push_back(Counter());
     Add(name, form, attention, inputs);
-    const std::array<CaseInput, 2> results = AttentionResults(cases_.back());
+    const std::array<CaseInput, 2> results = AttentionResults(cases().back());
     inputs.insert(inputs.begin(), {Floats(sizes), results[0], results[1]});
     Add(name, form, op::AttentionGrad{attention}, inputs);
   }
@@ -481,11 +278,8 @@ class Table {
     Add("long_rows", kLarge, op::LabelRank{}, {Ties({67, 1009}), Integers({67}, 0, 1009)});
     Add("every_class_with_ties", kTinyUnaligned, op::TopK{7},
         {Listed({{5, 7}}, {1, -kInfinity, 0, 1, -2, -kInfinity, 0, 3})});
-    Add("long_rows", kLarge, op::TopK{5}, {WholeInput({{67, 1009}}, ++seed_, -900, -300)});
+    Add("long_rows", kLarge, op::TopK{5}, {WholeInput({{67, 1009}}, NextSeed(), -900, -300)});
   }
-
-  uint64_t seed_ = 0;
-  std::vector<OpCase> cases_;
 };
 
 }  // namespace
@@ -528,8 +322,14 @@ std::vector<HostTensor> OpCase::MakeInputs() const {
 }
 
 const std::vector<OpCase>& OpCases() {
-  static const Table kTable;
-  return kTable.cases();
+  static const std::vector<OpCase> kCases = [] {
+    std::vector<OpCase> cases = MapCases();
+    const OtherCases others;
+    cases.insert(cases.end(), others.cases().begin(), others.cases().end());
+    std::ranges::stable_sort(cases, {}, [](const OpCase& entry) { return entry.op.index(); });
+    return cases;
+  }();
+  return kCases;
 }
 
 }  // namespace lionet

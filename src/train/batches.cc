@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <thread>
 
 #include "data/dataset.h"
 #include "data/parallel.h"
@@ -17,6 +18,7 @@ class RandomDataset final : public Dataset {
   RandomDataset(const NetInput& input, RandomStream random) : input_(input), random_(random) {}
 
   int64_t size() const override { return int64_t{1} << 30; }
+  int threads() const override { return static_cast<int>(std::thread::hardware_concurrency()); }
   void Read(int64_t index, std::span<float> values) const override {
     const RandomStream record = random_.Fork(index);
     for (size_t i = 0; i < values.size(); ++i) {
@@ -79,6 +81,16 @@ Batches::Batches(const Model& model, Phase phase)
     orders_.emplace_back(datasets_.back()->size(), shuffle, store.random_skip(),
                          random_.Fork("order"));
   }
+}
+
+// A reader of the user's own may be called from one thread alone, and an image folder spreads each
+// batch over threads itself.
+bool Batches::FillsSideBySide() const {
+  return std::ranges::all_of(model_.AnyNet(phase_).inputs, [&](const NetInput& input) {
+    if (!IsStoreInput(*input.layer)) return false;
+    const std::string backend = BackendOf(model_.job(), *input.layer);
+    return backend == "kvfile" || backend == "idx" || backend == "npy" || backend == "cifar10";
+  });
 }
 
 uint64_t Batches::fingerprint() const {

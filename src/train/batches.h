@@ -31,6 +31,9 @@ class Batches {
   // their values and labels, or a folder's names and sizes.
   uint64_t fingerprint() const;
 
+  // Whether Fill may run on several threads at once.
+  bool FillsSideBySide() const;
+
   // The rate and the counters, which take CounterOffset(pieces) bytes.
   void FillHeader(const Pass& pass, int64_t number, std::span<std::byte> feed) const;
   // The header and the data.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <thread>
 
 #include "base/arithmetic.h"
 #include "base/fault_point.h"
@@ -27,10 +28,17 @@ BatchPlace TrainingPlace(const Model& model, int worker, int64_t step) {
   return {number, {number * batch, (number + 1) * batch}};
 }
 
+// A GPU may take a small net's step faster than one thread can read its batch.
+int ReadingThreads(const Batches& batches, const DeviceInfo& device) {
+  const int spare = static_cast<int>(std::thread::hardware_concurrency()) / 4;
+  return device.is_gpu && batches.FillsSideBySide() ? std::clamp(spare, 1, 4) : 1;
+}
+
 // Gives each training pass its feed. A benchmark's data stays on the device, as the peer's does.
 class TrainingFeeder {
  public:
-  TrainingFeeder(const Model& model, int worker, PhaseRunner& runner, Range steps)
+  TrainingFeeder(const Model& model, int worker, PhaseRunner& runner, Range steps,
+                 const DeviceInfo& device)
       : model_(model), worker_(worker), runner_(runner) {
     const std::vector<Pass>& passes = runner.passes();
     const auto fill = [this, &passes, steps](int64_t item, std::span<std::byte> feed) {
@@ -38,7 +46,8 @@ class TrainingFeeder {
       runner_.batches().Fill(passes[item % std::ssize(passes)], Place(step), feed);
     };
     if (model.task() == Task::kTrain) {
-      ahead_.emplace(runner.feed_bytes(), steps.size() * std::ssize(passes), fill);
+      ahead_.emplace(runner.feed_bytes(), steps.size() * std::ssize(passes), fill,
+                     ReadingThreads(runner.batches(), device));
       return;
     }
     header_.resize(runner.feed_bytes());
@@ -108,7 +117,7 @@ void Worker::SaveState() {
 
 wire::Done Worker::Train(int64_t end_step) {
   PhaseRunner& runner = replica_.runner(kTrain);
-  TrainingFeeder feeder(model_, rank_, runner, {step_, end_step});
+  TrainingFeeder feeder(model_, rank_, runner, {step_, end_step}, device_.backend().info());
   const Stopwatch watch;
   since_report_ = {};
   const int64_t start = step_;

@@ -138,6 +138,18 @@ TEST(PrefetcherTest, RethrowsAtTheItemThatFailed) {
   EXPECT_BAD_INPUT(prefetcher.Next(), "item 2");
 }
 
+TEST(PrefetcherTest, SeveralThreadsDeliverInOrderUpToTheFirstFailure) {
+  Prefetcher prefetcher(
+      8, 1000,
+      [](int64_t item, std::span<std::byte> bytes) {
+        if (item >= 901) throw BadInput("item {}", item);
+        WriteItem(item, bytes);
+      },
+      3);
+  for (int64_t item = 0; item < 901; ++item) ASSERT_EQ(ReadItem(prefetcher.Next()), item);
+  EXPECT_BAD_INPUT(prefetcher.Next(), "item 901");
+}
+
 TEST(PrefetcherTest, FillsNothingOfAnEmptyRun) {
   int calls = 0;
   {

@@ -13,11 +13,7 @@
 namespace lionet::cuda {
 namespace {
 
-#ifdef LIONET_DEBUG
-constexpr bool kSyncAfterEachKernel = true;
-#else
-constexpr bool kSyncAfterEachKernel = false;
-#endif
+using kernels::kSyncAfterEachKernel;
 
 bool CudnnIsWanted() {
 #ifdef HAVE_CUDNN

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <memory>
 #include <string_view>
-#include <type_traits>
 
+#include "backend/kernels/driver.h"
 #include "base/fail.h"
 #include "runtime/backend.h"
 
@@ -21,14 +21,7 @@ inline void Check(cudaError_t status, std::string_view action) {
                   cudaGetErrorName(status));
 }
 
-template <auto Destroy>
-struct Destroyer {
-  void operator()(auto* handle) const { Destroy(handle); }
-};
-
-template <typename Handle, auto Destroy>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
-
+using kernels::Owned;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 
 inline Event MakeEvent(unsigned flags) {

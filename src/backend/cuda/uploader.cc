@@ -2,11 +2,27 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "base/arithmetic.h"
 
 namespace lionet::cuda {
+namespace {
+
+// One core copies a batch of CIFAR's size in about the time of a small net's whole step.
+void Stage(std::span<const std::byte> from, std::byte* to) {
+  constexpr size_t kBytesAThread = size_t{256} << 10;
+  static const size_t kSpareCores = std::thread::hardware_concurrency() / 4;
+  const size_t parts = std::clamp<size_t>(std::min(from.size() / kBytesAThread, kSpareCores), 1, 4);
+#pragma omp parallel for num_threads(parts)
+  for (size_t part = 0; part < parts; ++part) {
+    const size_t begin = from.size() * part / parts;
+    std::memcpy(to + begin, from.data() + begin, from.size() * (part + 1) / parts - begin);
+  }
+}
+
+}  // namespace
 
 void Uploader::Upload(std::span<const std::byte> from, Buffer to) {
   max_chunks_ = std::max(max_chunks_, 2 * CeilDiv(from.size(), kChunkBytes) + 1);
@@ -15,7 +31,7 @@ void Uploader::Upload(std::span<const std::byte> from, Buffer to) {
     const size_t bytes = std::min(from.size() - done, kChunkBytes - used_);
     const Chunk& chunk = chunks_.back();
     std::byte* staged = chunk.memory.get() + used_;
-    std::memcpy(staged, from.data() + done, bytes);
+    Stage(from.subspan(done, bytes), staged);
     const auto copy = [&](Buffer target, const void* source, cudaMemcpyKind kind, cudaStream_t on) {
       Check(cudaMemcpyAsync(Address(target), source, bytes, kind, on), "copy to the device");
     };

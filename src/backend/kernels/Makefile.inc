@@ -3,6 +3,7 @@ liblionet_kernels_la_SOURCES += \
   src/backend/kernels/attention.h \
   src/backend/kernels/binary_cache.cc \
   src/backend/kernels/binary_cache.h \
+  src/backend/kernels/driver.h \
   src/backend/kernels/gemm.cc \
   src/backend/kernels/gemm.h \
   src/backend/kernels/map.cc \

@@ -38,7 +38,7 @@ std::string_view Formula(Operator op) {
     case Operator::kTanh:
       return "tanh({0})";
     case Operator::kSigmoid:
-      return "1.0f / (1.0f + exp(-{0}))";
+      return "RECIPROCAL(1.0f + exp(-{0}))";
     case Operator::kRelu:
       return "{0} < 0.0f ? 0.0f : {0}";
     case Operator::kAdd:
@@ -98,8 +98,7 @@ class MapWriter {
     if (map_.sums > 0) {
       planner_.set_implementation("map and reduce");
       // About 128 bytes in flight for each thread, as more would cost too many registers.
-      const int kb = getenv("KNOB_U") ? atoi(getenv("KNOB_U")) : 8;
-      const int unroll = std::max(1, kb / std::max(1, runs_));
+      const int unroll = std::max(1, 8 / std::max(1, runs_));
       return AddReduction(source, {count_ / columns_, columns_, columns_, map_.sums, unroll},
                           planner_);
     }
@@ -116,9 +115,8 @@ class MapWriter {
     constexpr int64_t kThreadsAUnit = 384;
     if (column_loads_.empty()) return 1;
     const DeviceLimits& limits = planner_.limits();
-    const int kr = getenv("KNOB_R") ? atoi(getenv("KNOB_R")) : 4;
     return std::clamp<int64_t>(count_ / width_ / (kThreadsAUnit * limits.compute_units), 1,
-                               limits.is_gpu ? kr : 2);
+                               limits.is_gpu ? 4 : 2);
   }
 
   void DefineMacros(Source& source) {

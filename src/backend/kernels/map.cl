@@ -7,6 +7,14 @@
 //   STORE_RESULTS  writes them, after every read, as an output may be an input
 //   STORE_SUMS     writes one column's sums
 
+// For a sigmoid, where CUDA's rounded division would take longer than the trip through memory. This
+// one is within 2 units in the last place.
+#ifdef __CUDACC__
+#define RECIPROCAL(x) __fdividef(1.0f, x)
+#else
+#define RECIPROCAL(x) (1.0f / (x))
+#endif
+
 // The last run is short if WIDTH does not divide ELEMENTS.
 #define LEFT (ELEMENTS - first)
 #define IS_WHOLE (ELEMENTS % WIDTH == 0 || LEFT >= WIDTH)

@@ -8,7 +8,7 @@ namespace lionet::kernels {
 namespace {
 
 // Enough threads on a compute unit to keep its share of the memory system busy.
-const int64_t kThreadsAUnit = getenv("KNOB_T") ? atoi(getenv("KNOB_T")) : 1024;
+constexpr int64_t kThreadsAUnit = 2048;
 // A second launch takes about as long as a thread needs for this many terms.
 constexpr int64_t kTermsALaunch = 32;
 // Fewer terms are not worth a thread of their own.

@@ -3,10 +3,10 @@
 
 #include <CL/cl.h>
 
-#include <memory>
 #include <string>
 #include <string_view>
-#include <type_traits>
+
+#include "backend/kernels/driver.h"
 
 namespace lionet::opencl {
 
@@ -16,12 +16,7 @@ std::string DescribeStatus(cl_int status);
 // Throws, naming `call`, unless the status is CL_SUCCESS.
 void Check(cl_int status, std::string_view call);
 
-template <auto kRelease>
-struct Releaser {
-  void operator()(auto* object) const { kRelease(object); }
-};
-template <typename Pointer, auto kRelease>
-using Owned = std::unique_ptr<std::remove_pointer_t<Pointer>, Releaser<kRelease>>;
+using kernels::Owned;
 
 using Context = Owned<cl_context, clReleaseContext>;
 using Queue = Owned<cl_command_queue, clReleaseCommandQueue>;

@@ -15,12 +15,6 @@
 namespace lionet::opencl {
 namespace {
 
-#ifdef LIONET_DEBUG
-constexpr bool kWaitAfterEachKernel = true;
-#else
-constexpr bool kWaitAfterEachKernel = false;
-#endif
-
 cl_mem Handle(const Buffer& buffer) { return static_cast<cl_mem>(buffer.handle); }
 
 // No allocation is larger than a size_t, so neither is an offset or size within one.
@@ -53,7 +47,7 @@ class Stream {
     Submit([queue = queue_, own, kernel, local, global, &entry = compiled.entry] {
       Check(clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &global, &local, 0, nullptr, nullptr),
             entry);
-      if (kWaitAfterEachKernel) Check(clFinish(queue), entry);
+      if (kernels::kSyncAfterEachKernel) Check(clFinish(queue), entry);
     });
   }
 

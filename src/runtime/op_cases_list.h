@@ -1,0 +1,64 @@
+// What the files of the op table write their cases with.
+#pragma once
+
+#include <limits>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/op_cases.h"
+
+namespace lionet {
+
+class CaseList {
+ public:
+  const std::vector<OpCase>& cases() const { return cases_; }
+
+ protected:
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  static constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+  // The size of a case, and how far its views lie from an aligned address.
+  struct Form {
+    bool tiny;
+    uint64_t offset;
+  };
+  static constexpr Form kTiny = {true, 0};
+  static constexpr Form kTinyUnaligned = {true, 4};
+  static constexpr Form kLarge = {false, 0};
+  static constexpr Form kLargeUnaligned = {false, 12};
+  static constexpr Form kLargeHalfAligned = {false, 16};
+
+  // Repeats each of `values` `run` times, and starts again at their end.
+  static CaseInput Listed(const TensorType& type, const std::vector<double>& values,
+                          int64_t run = 1) {
+    return {type, [=](int64_t i) { return values[static_cast<size_t>(i / run) % values.size()]; }};
+  }
+
+  // The first sample is 2^32 - 7, so the sums wrap.
+  static CaseInput Counter() { return Listed({{3}, DType::kInt32}, {-559038737, 1234567891, -7}); }
+
+  uint64_t NextSeed() { return ++seed_; }
+  CaseInput Floats(const Shape& shape, double low = -1, double high = 1) {
+    return UniformInput(shape, NextSeed(), low, high);
+  }
+  CaseInput Integers(const Shape& shape, int64_t low, int64_t high) {
+    return WholeInput({shape, DType::kInt32}, NextSeed(), low, high);
+  }
+  // Mostly negative, so that padding would win a maximum if it counted as 0.
+  CaseInput Ties(const Shape& shape) { return WholeInput({shape}, NextSeed(), -3, 1); }
+
+  void Add(const std::string& name, Form form, const Op& op, const std::vector<CaseInput>& inputs,
+           const std::map<int, int>& in_place = {}) {
+    cases_.push_back({name, op, inputs, form.offset, form.tiny, in_place});
+  }
+
+ private:
+  uint64_t seed_ = 0;
+  std::vector<OpCase> cases_;
+};
+
+// op_cases_maps.cc
+std::vector<OpCase> MapCases();
+
+}  // namespace lionet
