@@ -8,6 +8,7 @@ nodist_liblionet_la_SOURCES += \
   gen/lionet/updater.pb.cc
 
 liblionet_la_SOURCES += \
+  src/job/block_syntax.cc \
   src/job/blocks.cc \
   src/job/connect.cc \
   src/job/document.cc \
@@ -20,6 +21,7 @@ liblionet_la_SOURCES += \
   src/job/syntax_error.cc \
   src/job/text_format.cc \
   src/job/validate.cc \
+  src/job/block_syntax.h \
   src/job/blocks.h \
   src/job/connect.h \
   src/job/document.h \

@@ -1,44 +1,25 @@
 #include "job/blocks.h"
 
 #include <algorithm>
-#include <array>
-#include <optional>
+#include <set>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "job/block_syntax.h"
 #include "job/excerpt.h"
 #include "job/formula.h"
-#include "job/lexer.h"
 #include "job/limits.h"
 
 namespace lionet {
 namespace {
 
-// What a use can say besides its arguments and `repeat`. All are fields of a layer.
-constexpr std::array<std::string_view, 7> kHeadingFields = {
-    "name", "srclayers", "include", "exclude", "frozen", "partition_dim", "unroll_len"};
+using Block = BlockSyntax::Block;
+using Setting = BlockSyntax::Setting;
+using Span = BlockSyntax::Span;
+
 // Tokens visited and bytes of values made: text that is never written out takes time too.
 constexpr size_t kMaxWork = 8 * kMaxTextBytes;
-
-// Tokens, from `first` up to `end`.
-struct Span {
-  size_t first = 0;
-  size_t end = 0;
-};
-
-// `name: value`, or a parameter without a default.
-struct Setting {
-  const Lexeme* name = nullptr;
-  std::optional<Span> value;
-};
-
-struct Block {
-  std::map<std::string_view, Setting> parameters;
-  std::vector<std::string_view> order;  // A default may use the parameters before it.
-  Span body;
-  bool in_use = false;
-};
 
 struct Scope {
   Bindings names;
@@ -47,8 +28,6 @@ struct Scope {
   int depth = 0;
   bool in_strings = false;  // Whether $ counts inside quotes. SINGA's files may have it in a path.
 };
-
-bool IsHeadingField(std::string_view name) { return std::ranges::count(kHeadingFields, name) > 0; }
 
 bool IsQuoted(std::string_view text) { return text.starts_with('"') || text.starts_with('\''); }
 
@@ -63,20 +42,10 @@ std::vector<std::string> Keys(const Map& map) {
 class Expander {
  public:
   Expander(const TextName& name, const std::string& text, const Bindings& overrides)
-      : name_(name), text_(PlainText(name, text)), tokens_(Lex(text_)), overrides_(overrides) {}
+      : name_(name), syntax_(name, text), tokens_(syntax_.tokens()), overrides_(overrides) {}
 
   Expansion Run() {
-    bool plain = true;
-    int layers = 0;
-    for (size_t at = 0; at + 1 < tokens_.size(); ++at) {
-      plain = plain && Keyword(at).empty() && tokens_[at].kind != Lexeme::kReference;
-      // Each costs protobuf's parser a kilobyte, so they are counted before it runs.
-      if (tokens_[at].text == "layer" && ++layers > kMaxLayers) {
-        Refuse(tokens_[at], kNoUse, "the net is past the limit of {} layers", kMaxLayers);
-      }
-      if (Keyword(at) == "block") at = Define(at) - 1;
-    }
-    if (plain) return {text_, {}, {}};
+    if (syntax_.plain()) return {syntax_.text(), {}, {}};
     Write({0, tokens_.size() - 1}, top_);
     StartLine(tokens_.back().line, kNoUse);
     return std::move(out_);
@@ -93,109 +62,11 @@ class Expander {
                    fmt::format(format, std::forward<Args>(args)...));
   }
 
-  // ---- Reading.
-
-  // None of these forms is protobuf's, unless the first word is a value.
-  std::string_view Keyword(size_t at) const {
-    const std::string_view word = tokens_[at].text;
-    if (tokens_[at].kind != Lexeme::kWord || (at > 0 && tokens_[at - 1].text == ":")) return {};
-    const Lexeme& next = tokens_[at + 1];
-    if (word == "if") return next.kind != Lexeme::kSign || next.text == "(" ? word : "";
-    const bool takes_name = word == "block" || word == "use" || word == "let";
-    return takes_name && next.kind == Lexeme::kWord ? word : "";
-  }
-
-  // What lies between the { or [ at `at` and its partner.
-  Span Inside(size_t at) {
-    const std::string_view opening = tokens_[at].text;
-    const std::string_view closing = opening == "[" ? "]" : "}";
-    int depth = 0;
-    for (size_t end = at; end < tokens_.size(); ++end) {
-      if (tokens_[end].text == opening) ++depth;
-      if (tokens_[end].text != closing || --depth > 0) continue;
-      Spend(end - at, tokens_[at]);
-      return {at + 1, end};
-    }
-    Refuse(tokens_[at], kNoUse, "this '{}' is never closed. Add the missing '{}'.", opening,
-           closing);
-  }
-
-  Span Braced(size_t at, std::string_view form) {
-    if (tokens_[at].text == "{") return Inside(at);
-    Refuse(tokens_[at - 1], kNoUse, "expected '{{', not '{}'. Write {}", Excerpt(tokens_[at].text),
-           form);
-  }
-
-  // Moves `at` past the setting, and past a comma after it.
-  Setting ReadSetting(size_t& at, bool needs_value) {
-    Setting setting{&tokens_[at], std::nullopt};
-    const std::string name = Excerpt(setting.name->text);
-    if (setting.name->kind != Lexeme::kWord) {
-      Refuse(*setting.name, kNoUse, "expected a name, not '{}'", name);
-    }
-    const bool colon = tokens_[++at].text == ":";
-    if (colon || tokens_[at].text == "{") {
-      const size_t first = colon ? at + 1 : at;
-      at = ValueEnd(first, name);
-      setting.value = {first, at};
-    } else if (needs_value || tokens_[at].text == "=") {
-      Refuse(*setting.name, kNoUse, "expected ':' after {0}. Write {0}: value", name);
-    }
-    if (tokens_[at].text == "," || tokens_[at].text == ";") ++at;
-    return setting;
-  }
-
-  size_t ValueEnd(size_t at, const std::string& name) {
-    if (tokens_[at].text == "{" || tokens_[at].text == "[") return Inside(at).end + 1;
-    if (tokens_[at].text == "-") ++at;
-    if (tokens_[at].kind == Lexeme::kWord) return at + 1;
-    const size_t first = at;
-    while (tokens_[at].kind == Lexeme::kString || tokens_[at].kind == Lexeme::kReference) ++at;
-    if (at == first) {
-      Refuse(tokens_[at - 1], kNoUse, "{} needs a value, not '{}'; text takes straight quotes (\")",
-             name, Excerpt(tokens_[at].text));
-    }
-    return at;
-  }
-
-  // Notes the block at `at`, and returns where it ends.
-  size_t Define(size_t at) {
-    const Lexeme& name = tokens_[at + 1];
-    if (!name_.is_file) Refuse(name, kNoUse, "only the job file can define a block");
-    if (blocks_.contains(name.text)) {
-      Refuse(name, kNoUse, "there is already a block '{}'", Excerpt(name.text));
-    }
-    Block& block = blocks_[name.text];
-    size_t next = at + 2;
-    if (tokens_[next].text == "(") {
-      for (++next; tokens_[next].text != ")";) AddParameter(block, ReadSetting(next, false));
-      ++next;
-    }
-    block.body = Braced(next, "block name(a, b: 1) { ... }");
-    return block.body.end + 1;
-  }
-
-  bool Defines(size_t at) const {
-    const auto found = blocks_.find(tokens_[at + 1].text);
-    return found != blocks_.end() && found->second.body.first > at;
-  }
-
-  void AddParameter(Block& block, const Setting& parameter) {
-    const std::string_view name = parameter.name->text;
-    if (IsHeadingField(name) || name == "repeat" || name == "index" || name == "input") {
-      Refuse(*parameter.name, kNoUse, "every use has its own '{}'; rename the argument", name);
-    }
-    if (!block.parameters.emplace(name, parameter).second) {
-      Refuse(*parameter.name, kNoUse, "the block has two arguments '{}'", Excerpt(name));
-    }
-    block.order.push_back(name);
-  }
-
   // ---- Values.
 
   void Spend(size_t work, const Lexeme& token) {
     work_ += work;
-    if (work_ > kMaxWork || out_.text.size() > kMaxTextBytes) {
+    if (work_ + syntax_.visited() > kMaxWork || out_.text.size() > kMaxTextBytes) {
       Refuse(token, kNoUse, "with its blocks written out, the job is past the limit of {}",
              FormatBytes(kMaxTextBytes));
     }
@@ -282,17 +153,17 @@ class Expander {
 
   void Write(Span span, Scope& scope) {
     for (size_t at = span.first; at < span.end;) {
-      const std::string_view keyword = Keyword(at);
+      const std::string_view keyword = syntax_.Keyword(at);
       if (keyword.empty()) {
         WriteToken(at++, scope);
       } else if (keyword == "let") {
-        Let(ReadSetting(++at, true), scope);
+        Let(syntax_.ReadSetting(++at, true), scope);
       } else if (keyword == "if") {
         at = WriteChoice(at, scope);
       } else if (keyword == "use") {
         at = WriteUse(at, scope);
-      } else if (scope.use == kNoUse && Defines(at)) {
-        at = blocks_.at(tokens_[at + 1].text).body.end + 1;
+      } else if (scope.use == kNoUse && syntax_.Defines(at)) {
+        at = syntax_.blocks().at(tokens_[at + 1].text).body.end + 1;
       } else {
         Refuse(tokens_[at], kNoUse, "a block cannot be defined inside another; is a '}}' missing?");
       }
@@ -301,7 +172,7 @@ class Expander {
 
   void WriteToken(size_t at, const Scope& scope) {
     const Lexeme& token = tokens_[at];
-    if (token.text == "layer" && !blocks_.empty()) CountLayer(at, scope);
+    if (token.text == "layer" && !syntax_.blocks().empty()) CountLayer(at, scope);
     const std::string text = Substitute(token, scope);
     if (out_.lines.empty() || out_.lines.back().line != token.line ||
         out_.lines.back().use != scope.use || after_heading_) {
@@ -346,9 +217,9 @@ class Expander {
     const Lexeme& condition = tokens_[at + 1];
     if (condition.kind != Lexeme::kReference) Refuse(condition, scope.use, "write {}", kForm);
     CheckDepth(condition, scope);
-    const Span yes = Braced(at + 2, kForm);
+    const Span yes = syntax_.Braced(at + 2, kForm);
     const bool has_else = tokens_[yes.end + 1].text == "else";
-    const Span no = has_else ? Braced(yes.end + 2, kForm) : Span{yes.end, yes.end};
+    const Span no = has_else ? syntax_.Braced(yes.end + 2, kForm) : Span{yes.end, yes.end};
     ++scope.depth;
     Write(Number(Substitute(condition, scope), tokens_[at], scope) != 0 ? yes : no, scope);
     --scope.depth;
@@ -367,14 +238,14 @@ class Expander {
     return use;
   }
 
-  Block& FindBlock(const Lexeme& name, const Scope& scope) {
+  const Block& FindBlock(const Lexeme& name, const Scope& scope) {
     if (!name_.is_file) Refuse(name, kNoUse, "only the job file can use a block");
-    const auto found = blocks_.find(name.text);
-    if (found == blocks_.end()) {
+    const auto found = syntax_.blocks().find(name.text);
+    if (found == syntax_.blocks().end()) {
       Refuse(name, scope.use, "there is no block '{}'.{}", Excerpt(name.text),
-             Suggestion(Excerpt(name.text), Keys(blocks_)));
+             Suggestion(Excerpt(name.text), Keys(syntax_.blocks())));
     }
-    if (found->second.in_use) {
+    if (in_use_.contains(&found->second)) {
       Refuse(name, scope.use, "block '{}' uses itself, which has no end; use `repeat` instead",
              Excerpt(name.text));
     }
@@ -384,14 +255,14 @@ class Expander {
   // use block { name: "x" repeat: 3 argument: value }
   size_t WriteUse(size_t at, const Scope& caller) {
     const Lexeme& name = tokens_[at + 1];
-    Block& block = FindBlock(name, caller);
+    const Block& block = FindBlock(name, caller);
     CheckDepth(name, caller);
-    const Span inside = Braced(at + 2, "use block { name: \"x\" argument: value }");
+    const Span inside = syntax_.Braced(at + 2, "use block { name: \"x\" argument: value }");
     Scope site{{}, &caller, caller.use, caller.depth, true};
     std::string heading;
     std::map<std::string_view, Setting> given;
     for (size_t next = inside.first; next < inside.end;) {
-      const Setting setting = ReadSetting(next, true);
+      const Setting setting = syntax_.ReadSetting(next, true);
       const std::string_view key = setting.name->text;
       if (IsHeadingField(key)) {
         heading += fmt::format(" {}: {}", key, ValueText(setting, site));
@@ -429,8 +300,8 @@ class Expander {
     return static_cast<int>(rounds);
   }
 
-  void WriteBody(Block& block, const Lexeme& name, const std::map<std::string_view, Setting>& given,
-                 const Scope& site, int use) {
+  void WriteBody(const Block& block, const Lexeme& name,
+                 const std::map<std::string_view, Setting>& given, const Scope& site, int use) {
     Scope scope{{}, &top_, use, site.depth + 1, true};
     scope.names["input"] = fmt::format("\"{}{}\"", kInputMark, use);
     const auto index = site.names.find("index");
@@ -445,16 +316,16 @@ class Expander {
       scope.names.emplace(parameter, argument == given.end() ? ValueText(fallback, scope)
                                                              : ValueText(argument->second, site));
     }
-    block.in_use = true;
+    in_use_.insert(&block);
     Write(block.body, scope);
-    block.in_use = false;
+    in_use_.erase(&block);
   }
 
   const TextName& name_;
-  std::string text_;
-  std::vector<Lexeme> tokens_;
+  BlockSyntax syntax_;
+  const std::vector<Lexeme>& tokens_;
   const Bindings& overrides_;
-  std::map<std::string_view, Block> blocks_;
+  std::set<const Block*> in_use_;
   Scope top_;
   Expansion out_;
   bool after_heading_ = false;
