@@ -11,6 +11,7 @@ liblionet_la_SOURCES += \
   src/train/layer_probe.cc \
   src/train/model.cc \
   src/train/phase_runner.cc \
+  src/train/probe_program.cc \
   src/train/process.cc \
   src/train/reconciler.cc \
   src/train/replica.cc \
@@ -31,6 +32,7 @@ liblionet_la_SOURCES += \
   src/train/layer_probe.h \
   src/train/model.h \
   src/train/phase_runner.h \
+  src/train/probe_program.h \
   src/train/process.h \
   src/train/reconciler.h \
   src/train/replica.h \

@@ -5,11 +5,10 @@
 #include <utility>
 
 #include "graph/passes.h"
+#include "train/probe_program.h"
 
 namespace lionet {
 namespace {
-
-constexpr int kProbes = NetBlock::kCount;  // The block of the probes' results.
 
 std::vector<bool> LeavesItsLayer(const Graph& graph) {
   std::vector<bool> leaves(graph.types.size());
@@ -43,8 +42,7 @@ Graph Probed(const Net& net, std::vector<wire::Finding>& findings) {
           node.As<node::Constant>() != nullptr) {
         continue;
       }
-      graph.AddOutput(Sum(Reshape(Value(graph, value) * 0, {-1}), 0),
-                      {kProbes, findings.size() * uint64_t{sizeof(float)}});
+      AddProbe(Sum(Reshape(Value(graph, value) * 0, {-1}), 0));
       wire::Finding& finding = findings.emplace_back();
       finding.set_position(std::ssize(findings));
       finding.set_layer(node.scope.layer);
@@ -63,23 +61,10 @@ std::optional<wire::Finding> Diagnose(Device& device, Exchange& exchange, Buffer
   for (const Pass& pass : passes) by_net[pass.net].push_back(pass);
   std::optional<wire::Finding> first;
   for (const auto& [net, its_passes] : by_net) {
-    const int part = its_passes[0].part;
     std::vector<wire::Finding> findings;
-    Program program(device, FuseMaps(Cut(Prune(Probed(*net, findings)), part)));
-    Blocks blocks(kProbes + 1);
-    blocks[NetBlock::kSharedValues] = exchange.values();
-    blocks[NetBlock::kOwnValues] = own_values;
-    blocks[NetBlock::kFeed] = device.Allocate(net->feed_bytes[part]);
-    blocks[NetBlock::kMetrics] = device.Allocate(net->metric_floats * sizeof(float));
-    blocks[kProbes] = device.Allocate(findings.size() * sizeof(float));
-    const std::function<void()> run =
-        Capture(device, program, blocks, exchange.TransferPauses(program, blocks));
-    std::vector<std::byte> feed(net->feed_bytes[part]);
+    ProbeProgram program(device, exchange, own_values, its_passes[0], Probed(*net, findings));
     for (const Pass& pass : its_passes) {
-      batches.Fill(pass, place, feed);
-      device.backend().Upload(feed, blocks[NetBlock::kFeed]);
-      run();
-      const std::vector<float> probes = device.Read(blocks[kProbes]);
+      const std::vector<float> probes = program.Run(batches, pass, place);
       const auto bad = std::ranges::find_if(probes, [](float probe) { return std::isnan(probe); });
       if (bad == probes.end()) continue;
       const wire::Finding& finding = findings[bad - probes.begin()];

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <string>
 
-#include "graph/passes.h"
+#include "graph/differentiate.h"
 
 namespace lionet {
 namespace {
-
-constexpr int kSizes = NetBlock::kCount;  // The block of the results.
 
 // Which values a parameter's gradient could pass through. What comes before those, such as the
 // cropping of images, need have no gradient.
@@ -57,8 +55,7 @@ Graph Probed(const Net& net, wire::LayerSizes& names) {
         const Value value(graph, id);
         const Value squares = Sum(Reshape(value * value, {-1}), 0);
         graph.scope.worker = 0;
-        graph.AddOutput(Sqrt(squares / static_cast<float>(ElementCount(value.shape()))),
-                        {kSizes, names.names_size() * uint64_t{sizeof(float)}});
+        AddProbe(Sqrt(squares / static_cast<float>(ElementCount(value.shape()))));
         names.add_names(probe->second);
       }
     }
@@ -74,24 +71,11 @@ bool LayerProbe::RunsOn(const Model& model, int worker) {
 }
 
 LayerProbe::LayerProbe(Device& device, Exchange& exchange, Buffer own_values, const Pass& pass)
-    : device_(device),
-      pass_(pass),
-      program_(device, FuseMaps(Cut(Prune(Probed(*pass.net, names_)), pass.part))),
-      blocks_(kSizes + 1) {
-  blocks_[NetBlock::kSharedValues] = exchange.values();
-  blocks_[NetBlock::kOwnValues] = own_values;
-  blocks_[NetBlock::kFeed] = device.Allocate(pass.net->feed_bytes[pass.part]);
-  blocks_[kSizes] = device.Allocate(names_.names_size() * sizeof(float));
-  run_ = Capture(device, program_, blocks_, exchange.TransferPauses(program_, blocks_));
-}
+    : pass_(pass), program_(device, exchange, own_values, pass, Probed(*pass.net, names_)) {}
 
 wire::LayerSizes LayerProbe::Run(const Batches& batches, const BatchPlace& place) {
-  std::vector<std::byte> feed(static_cast<size_t>(blocks_[NetBlock::kFeed].size));
-  batches.Fill(pass_, place, feed);
-  device_.backend().Upload(feed, blocks_[NetBlock::kFeed]);
-  run_();
   wire::LayerSizes sizes = names_;
-  for (const float size : device_.Read(blocks_[kSizes])) sizes.add_sizes(size);
+  for (const float size : program_.Run(batches, pass_, place)) sizes.add_sizes(size);
   return sizes;
 }
 

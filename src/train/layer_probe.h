@@ -4,11 +4,7 @@
 // So training keeps its fused kernels, and its bits.
 #pragma once
 
-#include <functional>
-#include <vector>
-
-#include "train/batches.h"
-#include "train/exchange.h"
+#include "train/probe_program.h"
 
 namespace lionet {
 
@@ -18,19 +14,14 @@ class LayerProbe {
   static bool RunsOn(const Model& model, int worker);
 
   LayerProbe(Device& device, Exchange& exchange, Buffer own_values, const Pass& pass);
-  LayerProbe(const LayerProbe&) = delete;
-  LayerProbe& operator=(const LayerProbe&) = delete;
 
   // With the parameters as they are now. Only worker 0 gets the sizes.
   wire::LayerSizes Run(const Batches& batches, const BatchPlace& place);
 
  private:
-  Device& device_;
   Pass pass_;
   wire::LayerSizes names_;
-  Program program_;
-  Blocks blocks_;
-  std::function<void()> run_;
+  ProbeProgram program_;
 };
 
 }  // namespace lionet

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "data/values.h"
 #include "job/phases.h"
 #include "job/validate.h"
 
@@ -80,7 +81,7 @@ void TextModel::Step(int32_t index) {
 }
 
 int32_t SampleIndex(std::span<const float> scores, double temperature, double uniform) {
-  if (!std::ranges::all_of(scores, [](float score) { return std::isfinite(score); })) {
+  if (!AllFinite(scores)) {
     throw RunFailed("the model's scores are NaN or infinite");
   }
   const auto best = std::ranges::max_element(scores);
