@@ -23,6 +23,7 @@ liblionet_la_SOURCES += \
   src/base/plugins.h \
   src/base/range.h \
   src/base/stopwatch.h \
-  src/base/text.h
+  src/base/text.h \
+  src/base/utf8.h
 
 test_lionet_test_SOURCES += test/base/base_test.cc

@@ -5,6 +5,7 @@ liblionet_la_SOURCES += \
   src/data/arrays.cc \
   src/data/cifar.cc \
   src/data/csv.cc \
+  src/data/csv_header.cc \
   src/data/csv_rows.cc \
   src/data/dataset.cc \
   src/data/file_kind.cc \
@@ -12,6 +13,7 @@ liblionet_la_SOURCES += \
   src/data/image.cc \
   src/data/image_cut.cc \
   src/data/image_folder.cc \
+  src/data/input_checks.cc \
   src/data/input_stream.cc \
   src/data/kvfile.cc \
   src/data/new_data.cc \
@@ -26,6 +28,7 @@ liblionet_la_SOURCES += \
   src/data/text.cc \
   src/data/windows.cc \
   src/data/array_file.h \
+  src/data/csv_header.h \
   src/data/csv_rows.h \
   src/data/dataset.h \
   src/data/file_kind.h \
@@ -33,6 +36,7 @@ liblionet_la_SOURCES += \
   src/data/hold_out.h \
   src/data/image.h \
   src/data/image_cut.h \
+  src/data/input_checks.h \
   src/data/input_stream.h \
   src/data/kvfile_entry.h \
   src/data/new_data.h \
@@ -46,7 +50,6 @@ liblionet_la_SOURCES += \
   src/data/table.h \
   src/data/table_file.h \
   src/data/text.h \
-  src/data/utf8.h \
   src/data/values.h \
   src/data/windows.h
 
@@ -54,6 +57,7 @@ test_lionet_test_SOURCES += \
   test/data/array_test.cc \
   test/data/dataset_test.cc \
   test/data/image_test.cc \
+  test/data/input_checks_test.cc \
   test/data/input_test.h \
   test/data/stream_test.cc \
   test/data/table_test.cc \

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "data/csv_rows.h"
+#include "base/text.h"
+#include "data/csv_header.h"
 #include "data/parsed_rows.h"
 #include "data/table.h"
 #include "data/values.h"
@@ -16,27 +17,6 @@
 
 namespace lionet {
 namespace {
-
-// A title, a note and the column names may stand above the first record.
-constexpr int kMaxHeadingRows = 8;
-
-bool IsMissing(std::string_view text) { return MarksMissing(text) || IsOneOf(text, {"none"}); }
-
-// True also of numbers that were split wrongly, or are written in another way: "1;0,5", "7%".
-bool LooksNumeric(std::string_view text) {
-  return ParseNumber(text) ||
-         (text.find_first_of("0123456789") < text.find_first_of("eE") &&
-          text.find_first_not_of("0123456789+-.eE,;|:%'\" \t") == std::string_view::npos);
-}
-
-bool IsHeading(const CsvRow& row) {
-  return std::ranges::none_of(row.fields, LooksNumeric) &&
-         !std::ranges::all_of(row.fields, IsMissing);
-}
-
-bool NamesLabel(std::string_view text) {
-  return IsOneOf(text, {"label", "labels", "class", "target"});
-}
 
 // Advice, if the row is separated by something that the job does not name.
 std::string SeparatorAdvice(const CsvRow& row, const std::string& separators) {
@@ -60,23 +40,6 @@ std::string SeparatorAdvice(const CsvRow& row, const std::string& separators) {
   return "";
 }
 
-// Spreadsheets also save with semicolons or tabs, which no number holds. If the job names no
-// separator, one of them in the first record settles the matter.
-std::string Separators(const ReaderRequest& request) {
-  std::string separators = request.layer.store_conf().separator();
-  if (request.layer.store_conf().has_separator()) return separators;
-  int headings = 0;
-  ForEachCsvRow(request.path, ",", 1, [&](const CsvRow& row) {
-    if (IsHeading(row)) return ++headings <= kMaxHeadingRows;
-    const std::string& first = row.fields.front();
-    if (const size_t at = first.find_first_of(";\t"); at != std::string::npos) {
-      separators = first[at];
-    }
-    return false;
-  });
-  return separators;
-}
-
 class CsvDataset final : public ParsedRows {
  public:
   explicit CsvDataset(const ReaderRequest& request)
@@ -87,19 +50,20 @@ class CsvDataset final : public ParsedRows {
         record_size_(static_cast<size_t>(request.record_size)),
         may_have_labels_(request.labelled),
         has_labels_(request.labelled && request.layer.store_conf().has_label()) {
-    int headings = 0;
+    std::vector<Heading> headings;
     std::string complaint;  // If what passed for headings turns out to be all there is.
-    ForEachCsvRow(request.path, separators_, columns() + 1, [&](const CsvRow& row) {
+    ForEachCsvRow(request.path, separators_, columns() + kMaxCsvColumns, [&](const CsvRow& row) {
       if (size() > 0 || !IsHeading(row)) {
+        if (size() == 0) layout_ = ChooseLayout(request, headings);
         AddRecord(row);
         return true;
       }
-      CheckLabelIsFirst(row);
+      headings.emplace_back(row);
       complaint = fmt::format("{}:{}: found '{}' where numbers were expected.{}", name_, row.line,
                               Excerpt(row.fields.front(), 40), SeparatorAdvice(row, separators_));
-      return ++headings <= kMaxHeadingRows;
+      return headings.size() <= kMaxHeadingRows;
     });
-    if (size() == 0 && headings > 1) throw BadInput("{}", complaint);
+    if (size() == 0 && headings.size() > 1) throw BadInput("{}", complaint);
   }
 
   void Read(int64_t index, std::span<float> values) const override { Copy(index, 0, values); }
@@ -108,18 +72,11 @@ class CsvDataset final : public ParsedRows {
  private:
   size_t columns() const { return record_size_ + (has_labels_ ? 1 : 0); }
 
-  // Otherwise a first column of small whole numbers would pass for the labels.
-  void CheckLabelIsFirst(const CsvRow& heading) const {
-    const auto label = std::ranges::find_if(heading.fields, NamesLabel);
-    if (has_labels_ && label != heading.fields.end() && label != heading.fields.begin()) {
-      throw BadInput(
-          "{}:{}: the header has '{}' in column {}, but the label is read from the "
-          "first. Set label_column: \"{}\", or rename that column if it is no label.",
-          name_, heading.line, *label, label - heading.fields.begin() + 1, *label);
-    }
-  }
-
   [[noreturn]] void RefuseWidth(const CsvRow& row) const {
+    if (layout_.width != columns()) {
+      throw BadInput("{}:{}: the line has {}, but the header has {}. Correct or remove the line.",
+                     name_, row.line, Counted(row.width, "value"), layout_.width);
+    }
     std::string advice = SeparatorAdvice(row, separators_);
     const auto values = static_cast<int64_t>(record_size_);
     if (advice.empty() && size() == 0) {
@@ -140,7 +97,7 @@ class CsvDataset final : public ParsedRows {
   [[noreturn]] void RefuseValue(const CsvRow& row, size_t column) const {
     const std::string& text = row.fields[column];
     const std::string where = fmt::format("{}:{}: column {}", name_, row.line, column + 1);
-    if (IsMissing(text)) {
+    if (IsMissingNumber(text)) {
       throw BadInput(
           "{} has a missing value ('{}'). Fill it in, remove the line, or set `label_column` and "
           "`missing`.",
@@ -153,7 +110,7 @@ class CsvDataset final : public ParsedRows {
       advice = " Write numbers with a decimal point, and without commas.";
     } else if (advice.empty() && size() == 0 && std::ranges::any_of(row.fields, NamesLabel)) {
       advice = " If the line is a header, remove it: it has numbers among its names.";
-    } else if (advice.empty() && has_labels_ && column == 0) {
+    } else if (advice.empty() && column == layout_.label) {
       advice = " Name the column as label_column, or write each label as the number of its class.";
     } else if (advice.empty()) {
       advice = " Write it as a plain number, such as -1.5 or 2e3.";
@@ -169,18 +126,19 @@ class CsvDataset final : public ParsedRows {
   }
 
   void AddRecord(const CsvRow& row) {
-    if (row.fields.size() < columns() || row.width > static_cast<int64_t>(columns())) {
+    if (row.fields.size() < layout_.width || row.width > static_cast<int64_t>(layout_.width)) {
       RefuseWidth(row);
     }
-    const std::optional<int32_t> label = has_labels_ ? ToLabel(NumberAt(row, 0)) : 0;
+    const size_t place = layout_.label.value_or(0);
+    const std::optional<int32_t> label = has_labels_ ? ToLabel(NumberAt(row, place)) : 0;
     if (!label) {
       throw BadInput(
           "{}:{}: the label {} is not a whole number of a class. The label comes "
           "first; if the file has none, set has_label: false.",
-          name_, row.line, Excerpt(row.fields.front(), 40));
+          name_, row.line, Excerpt(row.fields[place], 40));
     }
     values_.clear();
-    for (size_t column = has_labels_ ? 1 : 0; column < columns(); ++column) {
+    for (const size_t column : layout_.values) {
       values_.push_back(static_cast<float>(NumberAt(row, column)));
     }
     Add(row.line, *label, values_);
@@ -192,6 +150,7 @@ class CsvDataset final : public ParsedRows {
   size_t record_size_;
   bool may_have_labels_;
   bool has_labels_;
+  CsvLayout layout_;
   std::vector<float> values_;  // Of the row in hand.
 };
 
@@ -207,7 +166,7 @@ void SurveyCsv(const ReaderRequest& request, Survey& survey) {
     return;
   }
   int64_t width = 0;
-  int headings = 0;
+  size_t headings = 0;
   ForEachCsvRow(request.path, Separators(request), 2, [&](const CsvRow& row) {
     width = row.width;
     return IsHeading(row) && ++headings <= kMaxHeadingRows;

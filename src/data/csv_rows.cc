@@ -57,7 +57,17 @@ class Splitter {
   }
 
   void Finish() {
-    csv_fini(&parser_, OnField, OnRow, this);
+    // A quote that is still open has taken in all later rows. Only a strict parser says so.
+    const int64_t last_line = line_;
+    csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI);
+    if (csv_fini(&parser_, OnField, OnRow, this) != 0) {
+      csv_set_opts(&parser_, 0);
+      csv_fini(&parser_, OnField, OnRow, this);
+      if (stopped_) return;
+      throw BadInput(
+          "{}:{}: a quote is never closed. Close it; inside quotes, write a quote twice.", name_,
+          last_line);
+    }
     if (failure_) std::rethrow_exception(failure_);
   }
 
@@ -132,6 +142,15 @@ bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> lowe
   return std::ranges::any_of(lower_case_words, [&](std::string_view word) {
     return text.size() == word.size() && Lowered(text) == word;
   });
+}
+
+std::string FoldedName(const std::string& name) {
+  std::string folded;
+  for (const char letter : Lowered(name)) {
+    const bool blank = std::string_view(" \t\r\n_").find(letter) != std::string_view::npos;
+    if (!blank || !folded.ends_with(' ')) folded += blank ? ' ' : letter;
+  }
+  return folded;
 }
 
 bool MarksMissing(std::string_view text) {

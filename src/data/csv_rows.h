@@ -13,6 +13,8 @@
 namespace lionet {
 
 inline constexpr size_t kMaxCsvFieldBytes = size_t{1} << 16;
+// That are found by their names.
+inline constexpr size_t kMaxCsvColumns = size_t{1} << 16;
 
 struct CsvRow {
   int64_t line;                         // From 1.
@@ -26,6 +28,8 @@ std::optional<double> ParseNumber(std::string_view text);
 // In either case.
 bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> lower_case_words);
 
+// A column's name in lower case, with one space for each run of blanks, line ends and underscores.
+std::string FoldedName(const std::string& name);
 // Whether it is empty, or what spreadsheets, R and pandas write in place of a value.
 bool MarksMissing(std::string_view text);
 

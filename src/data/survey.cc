@@ -9,11 +9,13 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "base/utf8.h"
+#include "data/csv_header.h"
 #include "data/dataset.h"
+#include "data/input_checks.h"
 #include "data/input_stream.h"
 #include "data/table.h"
 #include "data/text.h"
-#include "data/utf8.h"
 #include "job/excerpt.h"
 #include "job/limits.h"
 #include "job/phases.h"
@@ -70,19 +72,6 @@ bool FitsTargetsBySquares(const Job& job, const LayerProto& input) {
     return layer.type() == kEuclideanLoss && layer.srclayers_size() == 2 &&
            layer.srclayers(1) == input.name();
   });
-}
-
-// A part that is held out and never read is surely not what was meant.
-void CheckHeldOutIsRead(const Job& job, const LayerProto& layer) {
-  if (layer.store_conf().hold_out() == 0 || InPhase(layer, kVal) || InPhase(layer, kTest)) return;
-  for (const LayerProto& other : job.proto().neuralnet().layer()) {
-    if (&other == &layer || other.store_conf().path() != layer.store_conf().path()) continue;
-    if (other.store_conf().hold_out() == layer.store_conf().hold_out()) return;
-  }
-  throw BadInput(
-      "{}: layer '{}' holds records out, and no input of kVal or kTest reads them; add `include: "
-      "kVal`, or give such an input the same `path` and `hold_out`",
-      job.Where(layer.store_conf(), "hold_out"), layer.name());
 }
 
 class Surveying {
@@ -153,6 +142,7 @@ class Surveying {
       const StoreProto& before = known->store_conf();
       *store.mutable_facts() = before.facts();
       store.mutable_facts()->clear_skipped();
+      if (IsTable(store) && !IsTable(before)) store.mutable_facts()->clear_feature();
       if (store.shape().empty()) *store.mutable_shape() = before.shape();
       if (backend.empty() && !before.backend().empty()) store.set_backend(before.backend());
     } else if (known != nullptr && store.class_name().empty() && !store.has_class_file()) {
@@ -171,7 +161,24 @@ class Surveying {
     const bool stands_in = InPhase(layer, kTrain) && known == nullptr && Exists(store.path()) &&
                            (store.facts().class_name().empty() || IsTable(store));
     if (surveys && store.has_path() && (needed || stands_in)) Read(layer, found);
+    if (backend == "textfile" && !IsTable(store) && !plan_.only_shapes) NameFeatures(layer, store);
     return found;
+  }
+
+  // For a CSV of numbers, as the header of the training file does.
+  void NameFeatures(const LayerProto& layer, StoreProto& store) {
+    if (store.facts().feature_size() > 0) return;
+    const LayerProto* known = Known(layer);
+    const std::filesystem::path path = job_.ResolveInput(store.path());
+    std::error_code absent;
+    if (known != nullptr && !IsTable(known->store_conf()) &&
+        known->store_conf().facts().feature_size() == ElementCount(RecordShape(store))) {
+      *store.mutable_facts()->mutable_feature() = known->store_conf().facts().feature();
+    } else if (InPhase(layer, kTrain) && std::filesystem::is_regular_file(path, absent)) {
+      for (const std::string& name : FeatureNames({layer, path, 0, true, nullptr})) {
+        store.mutable_facts()->add_feature()->set_name(name);
+      }
+    }
   }
 
   void Read(const LayerProto& layer, LayerProto& found) const {
@@ -223,7 +230,14 @@ double StepsInAnEpoch(const Job& job) {
 }  // namespace
 
 Job Surveyed(const Job& job, const SurveyPlan& plan) {
-  return Patched(job, Surveying(job, plan).Patch());
+  Job surveyed = Patched(job, Surveying(job, plan).Patch());
+  if (plan.only_shapes) return surveyed;
+  for (const Phase phase : plan.phases) {
+    for (const std::string& warning : CheckInputsAgree(surveyed, phase)) {
+      if (plan.say) plan.say("Warning: " + warning);
+    }
+  }
+  return surveyed;
 }
 
 Job WithEpochsAsSteps(Job job) {

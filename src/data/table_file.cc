@@ -8,27 +8,15 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/file_kind.h"
-#include "data/utf8.h"
+#include "base/utf8.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 
 namespace lionet {
 namespace {
 
-constexpr size_t kMaxColumns = size_t{1} << 16;
 // Rows that are not empty, among which the header must be.
 constexpr int kTopRows = 32;
-
-// In lower case, and with a single space for each run of blanks, line ends and underscores.
-std::string Folded(const std::string& name) {
-  std::string folded;
-  for (const char letter : Lowered(name)) {
-    const bool blank = std::string_view(" \t\r\n_").find(letter) != std::string_view::npos;
-    if (!blank || !folded.ends_with(' ')) folded += blank ? ' ' : letter;
-  }
-  return folded;
-}
 
 // With `mark` before the fraction, and `group` between the thousands, if anywhere.
 std::optional<double> ParseMarked(std::string text, char mark, char group) {
@@ -58,8 +46,8 @@ TableFile::TableFile(std::filesystem::path path, const StoreProto& store,
   }
   FindHeader(wanted);
   if (names_.empty()) throw BadInput("{}: the file is empty", path_.string());
-  if (names_.size() > kMaxColumns) {
-    throw BadInput("{}: it is past the limit of {} columns", path_.string(), kMaxColumns);
+  if (names_.size() > kMaxCsvColumns) {
+    throw BadInput("{}: it is past the limit of {} columns", path_.string(), kMaxCsvColumns);
   }
   const auto is_value = [](const std::string& name) {
     return MarksMissing(name) || ParseNumber(name).has_value();
@@ -75,20 +63,20 @@ TableFile::TableFile(std::filesystem::path path, const StoreProto& store,
       throw BadInput("{}:{}: the header is not UTF-8. Save the file as CSV in UTF-8.",
                      path_.string(), header_line_);
     }
-    by_folded_name_.emplace(Folded(names_[column]), column);
+    by_folded_name_.emplace(FoldedName(names_[column]), column);
   }
   if (!store.has_header()) header_line_ = 0;
   is_category_.resize(names_.size());
   // New data need not have a column that is no feature.
   for (const std::string& name : store.category_column()) {
-    if (by_folded_name_.contains(Folded(name))) is_category_[Find(name)] = true;
+    if (by_folded_name_.contains(FoldedName(name))) is_category_[Find(name)] = true;
   }
 }
 
 void TableFile::FindHeader(const std::vector<std::string>& wanted) {
   std::set<std::string> folded;
   for (const std::string& name : wanted) {
-    if (store_.has_header()) folded.insert(Folded(name));
+    if (store_.has_header()) folded.insert(FoldedName(name));
   }
   // Of equals the first wins. A comma is tried last, as it also stands inside numbers and words.
   std::vector<std::string> candidates = {";", "\t", "|", ","};
@@ -97,7 +85,9 @@ void TableFile::FindHeader(const std::vector<std::string>& wanted) {
   for (const std::string& separators : candidates) {
     int rows = 0;
     const auto consider = [&](const CsvRow& row) {
-      const auto is_wanted = [&](const std::string& name) { return folded.contains(Folded(name)); };
+      const auto is_wanted = [&](const std::string& name) {
+        return folded.contains(FoldedName(name));
+      };
       const std::pair<int64_t, int64_t> score = {std::ranges::count_if(row.fields, is_wanted),
                                                  row.width};
       // A later row is a better header only if it has more names, or the earlier is a mere title.
@@ -112,7 +102,7 @@ void TableFile::FindHeader(const std::vector<std::string>& wanted) {
       return ++rows < kTopRows;
     };
     try {
-      ForEachCsvRow(path_, separators, kMaxColumns + 1, consider);
+      ForEachCsvRow(path_, separators, kMaxCsvColumns + 1, consider);
     } catch (const Error&) {
       // Under a wrong separator, a long line is one value past the limit.
       if (separators == candidates.back() && best.second < 2) throw;
@@ -122,7 +112,7 @@ void TableFile::FindHeader(const std::vector<std::string>& wanted) {
 
 size_t TableFile::Find(const std::string& name) const {
   std::vector<size_t> found;
-  const auto alike = by_folded_name_.equal_range(Folded(name));
+  const auto alike = by_folded_name_.equal_range(FoldedName(name));
   for (auto entry = alike.first; entry != alike.second; ++entry) found.push_back(entry->second);
   const auto differs = [&](size_t column) { return names_[column] != name; };
   if (!std::ranges::all_of(found, differs)) std::erase_if(found, differs);

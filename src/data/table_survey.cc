@@ -9,11 +9,11 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "data/file_kind.h"
 #include "data/hold_out.h"
 #include "data/table.h"
 #include "data/table_file.h"
-#include "data/utf8.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 
@@ -83,14 +83,26 @@ class ColumnSurvey {
     if (!TakesWords()) CheckAreCategories();
   }
 
-  // Among words that recur, one that does not is likely a slip.
-  void NoteLoneWord(std::vector<std::string>& notes) const {
-    const auto lone =
-        std::ranges::find(words_, 1, [](const auto& word) { return word.second.rows; });
-    if (lone == words_.end() || values_ < 5 * std::ssize(words_)) return;
-    notes.emplace_back(Holds({lone->second.first_line, lone->first},
-                             "as no other row does. If it is misspelt, correct it.")
-                           .what());
+  // A word is likely a slip if a far commoner one is spelt nearly alike, or if it alone does not
+  // recur. It may also be a rare category, so it is only pointed out.
+  void NoteSlips(std::vector<std::string>& notes) const {
+    constexpr int kMostNamed = 5;
+    const bool words_recur = values_ >= 5 * std::ssize(words_);
+    int slips = 0;
+    for (const auto& [word, seen] : words_) {
+      const std::string guess = Commoner(word, seen.rows);
+      if (guess.empty() && !(seen.rows == 1 && words_recur)) continue;
+      if (++slips > kMostNamed) continue;
+      const std::string others = seen.rows == 1 ? "no other row does"
+                                                : "only " + Counted(seen.rows - 1, "other row") +
+                                                      (seen.rows == 2 ? " does" : " do");
+      const Error slip = Holds({seen.first_line, word}, "as " + others + "." + guess);
+      notes.push_back(fmt::format("Warning: {} It counts as a {} of its own.", slip.what(),
+                                  role_ == Role::kLabel ? "class" : "category"));
+    }
+    if (slips <= kMostNamed) return;
+    notes.push_back(fmt::format("Warning: column '{}' has {} more such",
+                                Excerpt(file_.names()[column_], 40), slips - kMostNamed));
   }
 
   // As numbers if all are, and otherwise by their bytes.
@@ -134,6 +146,22 @@ class ColumnSurvey {
 
   Error Holds(const Sighting& at, const std::string& rest) const {
     return file_.Fault(at.line, column_, fmt::format("holds '{}', {}", Excerpt(at.text, 40), rest));
+  }
+
+  // " Did you mean 'x'?", or "". Numbers and short codes differ by little anyway.
+  std::string Commoner(const std::string& word, int64_t rows) const {
+    constexpr size_t kMostWords = 1000;  // Each is compared with all.
+    constexpr size_t kLongest = 40;
+    if (words_.size() > kMostWords || word.size() < 3 || word.size() > kLongest ||
+        ParseNumber(word)) {
+      return "";
+    }
+    std::vector<std::string> common;
+    for (const auto& [other, seen] : words_) {
+      if (seen.rows >= (rows == 1 ? 3 : 20 * rows) && other.size() <= kLongest)
+        common.push_back(other);
+    }
+    return Suggestion(word, common);
   }
 
   void CheckWords() const {
@@ -267,7 +295,7 @@ void LearnColumns(const ReaderRequest& request, Survey& survey) {
   }
   for (const ColumnSurvey& column : surveys) {
     column.Check();
-    column.NoteLoneWord(survey.notes);
+    column.NoteSlips(survey.notes);
   }
 
   if (store.hold_out() > 0) {

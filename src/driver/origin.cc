@@ -13,6 +13,7 @@
 #include "data/dataset.h"
 #include "data/file_kind.h"
 #include "data/survey.h"
+#include "data/table.h"
 #include "driver/weights.h"
 #include "job/excerpt.h"
 #include "job/limits.h"
@@ -72,10 +73,11 @@ void CheckVocabulary(const Model& model, const Saved& saved) {
 }
 
 // The classes, then the columns with their categories, for comparing and for messages.
-std::string Numbering(const DataFactsProto& facts, bool with_classes) {
+std::string Numbering(const DataFactsProto& facts, bool with_classes, bool with_columns) {
   std::vector<std::string> parts;
   const auto list = [](const auto& names) { return Join({names.begin(), names.end()}); };
   if (with_classes) parts.push_back("classes " + list(facts.class_name()));
+  if (!with_columns) return Join(parts);
   for (const auto* columns : {&facts.feature(), &facts.target()}) {
     for (const ColumnFactsProto& column : *columns) {
       parts.push_back(Lowered(column.name()) +
@@ -95,8 +97,11 @@ void CheckClasses(const Job& job, const Saved& saved) {
     const DataFactsProto& now = layer->store_conf().facts();
     // Numbered classes may be given names later.
     const bool named = then.class_name_size() > 0 && now.class_name_size() > 0;
-    const std::string was = Numbering(then, named);
-    const std::string is = Numbering(now, named);
+    // And a CSV of numbers may gain or lose its header.
+    const bool columns = (then.feature_size() > 0 && now.feature_size() > 0) ||
+                         IsTable(earlier->store_conf()) || IsTable(layer->store_conf());
+    const std::string was = Numbering(then, named, columns);
+    const std::string is = Numbering(now, named, columns);
     if (was == is || was.empty() || is.empty()) continue;
     const auto same = static_cast<size_t>(std::ranges::mismatch(was, is).in1 - was.begin());
     const size_t from = same > 60 ? same - 30 : 0;
@@ -280,7 +285,8 @@ void CompareWithSaved(const Model& model, const Saved& saved, const RunFacts& fa
   for (std::string line; std::getline(lines, line);) {
     const bool is_fact = line.find("store_conf.facts") != std::string::npos;
     if (!is_fact) Say("In the job, " + line);
-    other_facts |= is_fact;
+    const bool names_columns = line.starts_with("added") && line.find("feature") != line.npos;
+    other_facts |= is_fact && !names_columns;
   }
   if (other_facts) Say("Changed: the data's column statistics, class names or skipped images");
 }

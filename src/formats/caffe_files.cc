@@ -7,8 +7,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "data/file_kind.h"
-#include "data/utf8.h"
 #include "data/values.h"
 #include "formats/caffe_net.h"
 #include "job/excerpt.h"

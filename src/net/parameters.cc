@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "lionet/updater.h"
 #include "net/lookup.h"
 #include "runtime/backend.h"
@@ -54,6 +55,9 @@ Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& co
   }
   if (name.starts_with("state/") || name == "__metadata__") {
     throw BadInput("checkpoints reserve the parameter name '{}'; choose another", name);
+  }
+  if (!IsUtf8(name)) {
+    throw BadInput("a checkpoint cannot hold its parameter's name; save the job file as UTF-8");
   }
   Parameter& parameter = parameters_.emplace_back(Parameter{name, &conf, spec, spec, {}});
   by_name_[name] = &parameter;

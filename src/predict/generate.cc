@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "data/dataset.h"
 #include "data/text.h"
-#include "data/utf8.h"
 #include "data/values.h"
 #include "data/windows.h"
 #include "driver/load_job.h"

@@ -4,10 +4,10 @@
 #include <fstream>
 #include <numeric>
 
+#include "base/utf8.h"
 #include "data/array_file.h"
 #include "data/input_test.h"
 #include "data/kvfile_entry.h"
-#include "data/utf8.h"
 #include "lionet/record.pb.h"
 
 namespace lionet {

@@ -81,6 +81,31 @@ TEST_F(TableTest, WhatIsAmbiguousIsNamed) {
   EXPECT_NE(notes_.find("d.csv:32: column 1 ('kind') holds 'dog.', as no other"), notes_.npos);
 }
 
+TEST_F(TableTest, EachLikelySlipIsPointedOutWithTheWordThatWasMeant) {
+  std::string text = "kind,coat\n";
+  for (int i = 0; i < 40; ++i) text += "dog,short\ncat,long\n";
+  Raw(text + "eel,none\neel,none\n");
+  EXPECT_EQ(notes_.find("Warning"), notes_.npos) << notes_;
+  Raw(text + "dog,shotr\ncat,shotr\ndgo,lnog\ndog.,long\n");
+  for (const char* note :
+       {"d.csv:82: column 2 ('coat') holds 'shotr', as only 1 other row does. Did you mean "
+        "'short'?",
+        "'lnog'", "'dgo'",
+        "'dog.', as no other row does. Did you mean 'dog'? It counts as a class"}) {
+    EXPECT_NE(notes_.find(note), notes_.npos) << note << " in " << notes_;
+  }
+  Raw("kind,kg\ndog,1\ndog,2\ndog,3\ndogs,4\ncat,5\n");
+  EXPECT_NE(notes_.find("Did you mean 'dog'?"), notes_.npos);
+}
+
+TEST_F(TableTest, AnOpenQuoteDoesNotSwallowTheRowsBelowIt) {
+  const std::string text = kPets + "\"cat,3,long\ndog,9,long\ncat,2,short\n"s;
+  EXPECT_BAD_INPUT(Raw(text), "d.csv:5", "quote is never closed");
+  EXPECT_BAD_INPUT(Raw(text, "missing: kSkip"), "d.csv:5", "quote is never closed");
+  EXPECT_EQ(Raw("\"kind\";\"kg\"\n\"dog\";1\n\"cat\";2"), Rows({{1, 1}, {0, 2}}));
+  EXPECT_EQ(Raw("kg,kind\n1,\"dog\"\n2,\"cat\""), Rows({{1, 1}, {0, 2}}));
+}
+
 TEST_F(TableTest, AMissingValueIsRefusedSkippedOrFilled) {
   const std::string text = kPets + "cat,NA,long\ncat,4.5,\n,1,long\nWeighed at home\n"s;
   EXPECT_BAD_INPUT(Raw(text), "d.csv:5: column 2 ('kg')", "missing", "kSkip");

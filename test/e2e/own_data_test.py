@@ -131,6 +131,21 @@ class Tables(OwnData):
         self.refuse([*predict, "new.csv", "--output", "out.csv"], "new.csv:3", "'area'")
         self.assertEqual((self.folder / "out.csv").read_text(), "an earlier result")
 
+    def test_new_numbers_are_matched_by_the_header_that_the_checkpoint_keeps(self):
+        self.job.write_text(RENT_JOB.replace('target_column: "rent"', "shape: 2").replace(
+            "kInnerProduct", "kInnerProduct innerproduct_conf { num_output: 2 }").replace(
+            "kEuclideanLoss", "kSoftmaxLoss"))
+        (self.folder / "rent.csv").write_text("dear,area,age\n0,1,4\n1,4,1\n")
+        self.train("rent", "--steps", 30)
+        (self.folder / "rent.csv").write_text("dear,age,area\n0,4,1\n1,1,4\n")
+        self.refuse(["train", "job.conf", "--resume"], "other classes or columns", "age; area")
+        (self.folder / "rent.csv").unlink()
+        for text in ("area,age\n4,1\n", "age,area\n1,4\n", "id,age,dear,area\nA,1,,4\n", "4,1\n"):
+            (self.folder / "new.csv").write_text(text)
+            self.assertEqual(self.predict("new.csv")[0]["class"], "1", text)
+        self.edit_job("num_output: 2", "num_output: 3")
+        self.refuse(["predict", "job.conf", "--input", "new.csv"], "'fit.weight' is 2x2", "3x2")
+
     def test_fewer_samples_than_workers(self):
         self.job.write_text(RENT_JOB.replace("batchsize: 20", "batchsize: 6 hold_out: 0.3"))
         (self.folder / "rent.csv").write_text("rent,area\n1,2\n3,4\n5,7\n")
