@@ -24,7 +24,11 @@ constexpr double kLongestRetrySeconds = 60;
 Checkpointer::Checkpointer(const Workspace& workspace, RunFacts facts, Snapshot first)
     : workspace_(workspace), facts_(std::move(facts)) {
   Take(std::move(first));
-  for (const double figure : workspace.History("val", job().keep_best(), newest_step())) {
+  // The validation of this very step is judged anew only if the run repeats it.
+  const int64_t step = newest_step();
+  const bool repeats = step >= job().train_steps() || BestAtStake(*newest_->model, step);
+  for (const double figure :
+       workspace.History("val", job().keep_best(), step + (repeats ? 0 : 1))) {
     if (Beats(figure)) best_ = figure;
   }
 }

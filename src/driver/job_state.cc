@@ -39,6 +39,20 @@ bool FitsShape(Shape stored, Shape wanted) {
   return stored == wanted;
 }
 
+const StoredTensor* FindTensor(const Checkpoint& checkpoint, const std::string& source,
+                               const std::string& name, const Shape& shape) {
+  const auto found = checkpoint.tensors.find(name);
+  if (found == checkpoint.tensors.end()) return nullptr;
+  const StoredTensor& tensor = found->second;
+  if (!FitsShape(tensor.shape, shape)) {
+    throw BadInput("{} is of another net: its '{}' is {}, but the job's is {}", source, name,
+                   ToString(tensor.shape), ToString(shape));
+  }
+  if (!AllFinite(tensor.values))
+    throw BadInput("{}: '{}' holds a NaN or an infinity", source, name);
+  return &tensor;
+}
+
 JobState::JobState(const Model& model, int64_t step) : step(step) {
   for (const auto& [holder, size] : model.table().block_sizes()) {
     for (int slot = 0; slot < model.saved_slots(); ++slot) blocks[holder].emplace_back(size);
@@ -51,17 +65,10 @@ std::set<std::string> LoadParameters(const Model& model, const Checkpoint& check
   std::set<std::string> loaded;
   for (const Parameter& parameter : model.table().parameters()) {
     for (int slot = 0; slot < (updater_state ? SavedSlots(model, parameter) : 1); ++slot) {
-      const auto found = checkpoint.tensors.find(TensorName(model, parameter, slot));
-      if (found == checkpoint.tensors.end()) continue;
-      const auto& [name, tensor] = *found;
-      if (!FitsShape(tensor.shape, parameter.spec.shape)) {
-        throw BadInput("{} is of another net: its '{}' is {}, but the job's is {}", source, name,
-                       ToString(tensor.shape), ToString(parameter.spec.shape));
-      }
-      if (!AllFinite(tensor.values)) {
-        throw BadInput("{}: '{}' holds a NaN or an infinity", source, name);
-      }
-      Scatter(parameter, tensor.values, slot, state);
+      const std::string name = TensorName(model, parameter, slot);
+      const StoredTensor* tensor = FindTensor(checkpoint, source, name, parameter.spec.shape);
+      if (tensor == nullptr) continue;
+      Scatter(parameter, tensor->values, slot, state);
       loaded.insert(name);
     }
   }

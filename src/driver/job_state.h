@@ -27,9 +27,12 @@ struct JobState {
 
 // Whether a stored tensor can be a parameter of the wanted shape.
 bool FitsShape(Shape stored, Shape wanted);
+// Null if the checkpoint lacks it. Throws, naming `source`, unless it fits and is finite.
+const StoredTensor* FindTensor(const Checkpoint& checkpoint, const std::string& source,
+                               const std::string& name, const Shape& shape);
 
 // Loads each parameter that the checkpoint has, and returns their names. With `updater_state`, that
-// is loaded too. Throws, naming `source`, if a shape does not fit.
+// is loaded too. Throws as FindTensor does.
 std::set<std::string> LoadParameters(const Model& model, const Checkpoint& checkpoint,
                                      const std::string& source, bool updater_state,
                                      JobState& state);

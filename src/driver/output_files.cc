@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -30,6 +31,18 @@ std::string FormatRow(const OutputRows& layout, std::span<const float> row, int6
   return KvfileEntry(std::to_string(number), record.SerializeAsString());
 }
 
+Error CannotWrite(const Job& job, const StoreProto& store) {
+  const char* reason = std::strerror(errno);
+  return BadInput("{}: cannot write {}: {}", job.Where(store, "path"), store.path(), reason);
+}
+
+// Without touching the file, whose first rows may be hours away.
+bool MayWrite(const std::filesystem::path& path) {
+  if (access(path.c_str(), W_OK) == 0) return true;
+  return errno == ENOENT &&
+         access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) == 0;
+}
+
 }  // namespace
 
 OutputFiles::OutputFiles(const Model& model) : model_(&model) {
@@ -53,6 +66,7 @@ OutputFiles::OutputFiles(const Model& model) : model_(&model) {
         throw BadInput("{}: layer '{}' would write over {}, which the job reads",
                        job.Where(store, "path"), rows.layer->name(), store.path());
       }
+      if (!MayWrite(store.path())) throw CannotWrite(job, store);
     }
   }
 }
@@ -124,10 +138,7 @@ void OutputFiles::Write(Output& output, const Letter& letter) {
     output.file << FormatRow(layout, std::span(floats).subspan(first, layout.width),
                              output.records++);
   }
-  if (!output.file.flush()) {
-    throw BadInput("{}: cannot write {}: {}", model_->job().Where(store, "path"), store.path(),
-                   std::strerror(errno));
-  }
+  if (!output.file.flush()) throw CannotWrite(model_->job(), store);
   const wire::Rows& rows = letter.header.rows();
   if (output.next_row < rows.total()) return;
   output.next_row = 0;

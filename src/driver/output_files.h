@@ -14,7 +14,7 @@ namespace lionet {
 
 class OutputFiles {
  public:
-  // Throws if a layer would write over one of the job's own files.
+  // Throws if a layer would write over one of the job's own files, or cannot write.
   explicit OutputFiles(const Model& model);
 
   // A file is emptied when its first rows come.

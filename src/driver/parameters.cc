@@ -1,11 +1,11 @@
 #include "lionet/parameters.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/fail.h"
 #include "base/logging.h"
 #include "base/text.h"
+#include "data/values.h"
 #include "driver/load_job.h"
 #include "driver/origin.h"
 #include "driver/plan.h"
@@ -57,7 +57,7 @@ void WriteParameters(const RunOptions& options, const NamedParameters& changes,
       throw BadInput("parameter '{}' is {}, but its new value is {}", name, ToString(tensor.shape),
                      ToString(change.shape));
     }
-    if (!std::ranges::all_of(change.values, [](float value) { return std::isfinite(value); })) {
+    if (!AllFinite(change.values)) {
       throw BadInput("the new value of '{}' holds a NaN or an infinity", name);
     }
     tensor.values = change.values;

@@ -61,6 +61,18 @@ void CheckKeepBest(const Model& model) {
   }
 }
 
+// As in SINGA, the bound that is left out is 0, and not infinite.
+void WarnOfOneSidedClip(const Job& job) {
+  const UpdaterProto& updater = job.proto().updater();
+  if (updater.has_clip_low() == updater.has_clip_high() ||
+      updater.clip_low() == updater.clip_high())
+    return;
+  const bool high = updater.has_clip_high();
+  Say(fmt::format("Warning: {}: without `{}`, every {} gradient is clipped to 0",
+                  job.Where(updater, high ? "clip_high" : "clip_low"),
+                  high ? "clip_low" : "clip_high", high ? "negative" : "positive"));
+}
+
 void RefuseToOverwrite(const Workspace& workspace) {
   const std::vector<int64_t> steps = workspace.CheckpointSteps();
   if (steps.empty()) return;
@@ -98,6 +110,7 @@ TrainResult Train(const RunOptions& options) {
   auto built =
       std::make_shared<Model>(job, Model::Options{Task::kTrain, topology, FileStatistics(job)});
   CheckKeepBest(*built);
+  WarnOfOneSidedClip(job);
   if (!workspace) workspace.emplace(job.workspace());
   if (!options.resume && !options.overwrite) RefuseToOverwrite(*workspace);
 
@@ -108,7 +121,7 @@ TrainResult Train(const RunOptions& options) {
   const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records(), Vocabulary(job)};
   JobState state = saved ? RestoredState(model, *saved) : FreshState(model);
   if (saved) CompareWithSaved(model, *saved, facts);
-  PrepareWorkspace(*workspace, options, saved ? saved->step : 0);
+  PrepareWorkspace(*workspace, options, saved ? saved->step : -1);
   Announce(model, cluster);
   if (saved) Say(fmt::format("Resuming at step {} from {}", state.step, saved->path.string()));
   const bool resumed = std::exchange(saved, std::nullopt).has_value();

@@ -6,7 +6,6 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/values.h"
 #include "driver/plan.h"
 #include "job/excerpt.h"
 #include "job/site.h"
@@ -14,26 +13,6 @@
 #include "runtime/devices.h"
 
 namespace lionet {
-namespace {
-
-// Adds the names of the parameters that it fills to `loaded`.
-void Fill(const ParameterTable& table, const Saved& saved, Trained& trained,
-          std::set<std::string>& loaded) {
-  for (const Parameter& parameter : table.parameters()) {
-    const auto found = saved.checkpoint.tensors.find(parameter.name);
-    if (found == saved.checkpoint.tensors.end()) continue;
-    const StoredTensor& tensor = found->second;
-    if (!FitsShape(tensor.shape, parameter.spec.shape)) continue;
-    if (!AllFinite(tensor.values)) {
-      throw BadInput("{}: '{}' holds a NaN or an infinity", saved.path.string(), parameter.name);
-    }
-    CopyToBlock(parameter, parameter.shards.at(0), tensor.values, trained.values);
-    loaded.insert(parameter.name);
-  }
-  if (!saved.Vocabulary().empty()) trained.vocabulary = saved.Vocabulary();
-}
-
-}  // namespace
 
 std::string SomeNames(std::vector<std::string> names) {
   constexpr size_t kMost = 12;
@@ -81,13 +60,24 @@ Trained LoadTrained(const Job& job, const RunOptions& options, const ParameterTa
   }
   Trained trained{std::vector<float>(static_cast<size_t>(table.BlockSize(0))), ""};
   std::set<std::string> loaded = unused;
+  const auto fill = [&](const Saved& saved) {
+    for (const Parameter& parameter : table.parameters()) {
+      if (unused.contains(parameter.name)) continue;
+      const StoredTensor* tensor =
+          FindTensor(saved.checkpoint, saved.path, parameter.name, parameter.spec.shape);
+      if (tensor == nullptr) continue;
+      CopyToBlock(parameter, parameter.shards.at(0), tensor->values, trained.values);
+      loaded.insert(parameter.name);
+    }
+    if (!saved.Vocabulary().empty()) trained.vocabulary = saved.Vocabulary();
+  };
   if (newest) {
-    Fill(table, *newest, trained, loaded);
+    fill(*newest);
   } else {
     for (const std::string& path : job.proto().checkpoint_path()) {
       Saved saved = OpenCheckpoint(job, path);
       KeepFitting(table, saved);
-      Fill(table, saved, trained, loaded);
+      fill(saved);
     }
   }
   std::vector<std::string> missing;

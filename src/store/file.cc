@@ -65,6 +65,9 @@ void ReplaceFile(const std::filesystem::path& path, const std::vector<std::strin
 
 void ReplaceFileBy(const std::filesystem::path& path,
                    const std::function<void(const File&)>& write) {
+  if (std::error_code absent; std::filesystem::is_other(path, absent) || path == "/dev/stdout") {
+    return write(File(path, O_WRONLY | O_APPEND));
+  }
   const std::string unfinished = fmt::format("{}.{}{}", path.string(), getpid(), kUnfinished);
   try {
     const File file(unfinished, O_WRONLY | O_CREAT | O_TRUNC);

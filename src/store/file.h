@@ -31,7 +31,8 @@ class File {
 };
 
 // Gives `path` the pieces, end to end, as its content: on disk before it has the name, and with the
-// name on disk before returning. On failure the old content stays.
+// name on disk before returning. On failure the old content stays. A pipe or a device is
+// written to, and stays what it is.
 void ReplaceFile(const std::filesystem::path& path, const std::vector<std::string_view>& pieces);
 // The same for a content too large to hold, which `write` writes bit by bit.
 void ReplaceFileBy(const std::filesystem::path& path,

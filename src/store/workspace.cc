@@ -110,6 +110,7 @@ std::vector<int64_t> CheckpointSteps(const fs::path& workspace) {
 
 void MarkTimed(const fs::path& workspace, int64_t step, bool timed) {
   if (!timed) return Remove(TimedMark(workspace, step));
+  if (std::error_code unknown; fs::exists(CheckpointPath(workspace, step), unknown)) return;
   const File mark(TimedMark(workspace, step), O_WRONLY | O_CREAT);
 }
 

@@ -39,7 +39,8 @@ std::filesystem::path CheckpointPath(const std::filesystem::path& workspace, int
 std::vector<int64_t> CheckpointSteps(const std::filesystem::path& workspace);
 
 // For the holder of the Workspace, on any thread. A timed checkpoint is one that may be pruned,
-// which is to be said before it is written. Pruning removes all but the newest `kept` of them.
+// which is to be said before it is written: one that is there already never becomes timed. Pruning
+// removes all but the newest `kept` of them.
 void MarkTimed(const std::filesystem::path& workspace, int64_t step, bool timed);
 void PruneTimed(const std::filesystem::path& workspace, int kept);
 // Says that best.safetensors is Lionet's own, and not a copy to which a user has given that name.
@@ -63,7 +64,7 @@ class Workspace {
   // Removes the files that Lionet wrote, and no others.
   void Clear();
 
-  // Starts the history again from `step`; call it with 0 before a fresh run. Later metrics are
+  // Starts the history again from `step`; call it with -1 before a fresh run. Later metrics are
   // dropped. Later checkpoints, whose steps are returned, move to SupersededDir(), so that none
   // is taken for the newest.
   std::vector<int64_t> RewindTo(int64_t step);

@@ -1,15 +1,17 @@
 """Timed and best checkpoints, a kill in mid-write, a full disk, and files of format 1."""
 
+import json
 import os
 import resource
 import shutil
 import signal
+import subprocess
 import time
 import unittest
 
 from disturbed import FIVE_PIECES, SEPARATE, DisturbedTest, kill, recovery
 from drill import digests
-from harness import SOURCE_DIR, largest_difference, read_checkpoint
+from harness import LIONET, PATIENCE, SOURCE_DIR, largest_difference, read_checkpoint
 
 VALIDATED = ["--set", "validate_freq: 3"]
 
@@ -129,6 +131,29 @@ class Checkpoints(DisturbedTest):
         self.train("run", "--overwrite")
         self.assertEqual(os.listdir(self.folder / "run/checkpoint"), ["step12.safetensors"])
 
+    def test_a_best_closing_validation_outlasts_a_longer_run(self):
+        self.validate_on_the_test_set()
+        options = ["--set", 'keep_best: "loss"']
+        best = self.train("run", *options)
+        self.train("run", "--resume", "--steps", 14, *options,
+                   "--set", "updater { learning_rate { base_lr: 3 } }")
+        first, second = self.metrics("run", "val")
+        self.assertLess(first["loss"], second["loss"])
+        self.assertEqual(read_checkpoint(self.folder / "run/checkpoint/best.safetensors"), best)
+
+    def test_a_fresh_start_keeps_no_figure_of_a_run_that_saved_nothing(self):
+        (self.folder / "run").mkdir()
+        (self.folder / "run/metrics.jsonl").write_text('{"phase":"val","step":0,"loss":1}\n')
+        self.train("run")
+        self.assertEqual(self.metrics("run", "val"), [])
+
+    def test_a_name_that_no_checkpoint_could_hold_is_refused_before_training(self):
+        self.job.write_bytes(self.job.read_text().replace('"conv"', '"größe"').encode("latin-1"))
+        run = subprocess.run([LIONET, "check", "job.conf"], cwd=self.folder, capture_output=True,
+                             timeout=PATIENCE, check=False)
+        self.assertEqual(run.returncode, 2)
+        self.assertRegex(run.stderr, rb"job.conf:\d+: layer .* save the job file as UTF-8")
+
     def test_keep_best_names_what_it_lacks(self):
         self.refuse(["train", "job.conf", "--set", 'keep_best: "loss"'], "keep_best", "kVal")
         self.validate_on_the_test_set()
@@ -141,6 +166,29 @@ class Checkpoints(DisturbedTest):
         self.assertEqual(self.train("run", "--resume", "--steps", 6), read_checkpoint(stored))
         self.train("run", "--resume", "--steps", 60)
         self.assertGreater(self.metrics("run", "test")[-1]["accuracy"], 0.9)
+
+    def test_a_released_workspace_is_used_and_resumed(self):
+        """Lionet 0.1.0 wrote all of it, in 8 steps of each job."""
+        shutil.copytree(SOURCE_DIR / "test/e2e/format1", self.folder / "old",
+                        copy_function=shutil.copyfile)
+        self.folder /= "old"
+        for folder, _, _ in os.walk(self.folder):
+            os.chmod(folder, 0o700)  # A distribution's sources may be read-only.
+        for name in ("table", "numbers"):
+            with self.subTest(name):
+                before = self.metrics(name, "train")
+                tested = json.loads(self.succeed("test", f"{name}.conf").stdout)
+                self.assertAlmostEqual(tested["loss"], self.metrics(name, "test")[0]["loss"], 5)
+                run = self.succeed("train", f"{name}.conf", "--resume", "--steps", 16)
+                self.assertIn("Resuming at step 8", run.stderr)
+                self.assertNotIn("Changed", run.stderr)
+                self.assertEqual(self.metrics(name, "train")[:len(before)], before)
+                self.succeed("train", f"{name}.conf", "--steps", 16, "--workspace", f"{name}-new")
+                self.assertLess(largest_difference(self.checkpoint(name),
+                                                   self.checkpoint(f"{name}-new")), 1e-5)
+                events = (self.folder / name / "tensorboard/train").iterdir()
+                self.assertEqual(sum(file.read_bytes().count(b"learning_rate") for file in events),
+                                 len(self.metrics(name, "train")))
 
     @unittest.skipUnless(os.environ.get("LIONET_LARGE_TESTS"), "it takes 20 GiB of memory")
     def test_a_parameter_of_over_2_gib_is_pushed_pulled_saved_and_loaded(self):

@@ -30,6 +30,12 @@ class Outputs(JobTest):
         self.assertEqual(len(seen), 60 * 13)
         self.assertRegex(seen[0], r"^[012](,-?\d\.\d{6}){64}$")
 
+    def test_a_file_that_cannot_be_written_is_refused_before_training(self):
+        self.add_layers('layer { name: "late" type: kCSVOutput srclayers: "scores" include: kTest '
+                        'store_conf { path: "absent/scores.csv" } }')
+        self.refuse(["train", "job.conf", "--workspace", "run"], "cannot write absent/scores.csv")
+        self.assertEqual(self.checkpoint_steps("run"), [])
+
     def test_records_can_be_read_back(self):
         self.add_layers('layer { name: "copy" type: kRecordOutput srclayers: "data" include: kTest '
                         'store_conf { backend: "kvfile" path: "copy.bin" } }')

@@ -1,6 +1,9 @@
 #include "store/workspace.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <optional>
@@ -88,6 +91,31 @@ TEST(WorkspaceTest, RewindingDropsLaterMetricsAndSetsLaterCheckpointsAside) {
   EXPECT_EQ(workspace.CheckpointSteps(), Steps{10});
   EXPECT_EQ(FileContents(workspace.SupersededDir() / "step30.safetensors"), "bytes");
   EXPECT_EQ(FileContents(dir / "metrics.jsonl"), Text({Line("train", 10)}));
+}
+
+TEST(WorkspaceTest, ALastingCheckpointNeverBecomesOneToPrune) {
+  const TempDir dir;
+  const Workspace workspace(dir.path());
+  dir.Write(workspace.CheckpointPath(10), "bytes");
+  for (const int64_t step : {10, 20, 20, 30}) {
+    MarkTimed(dir.path(), step, true);
+    dir.Write(workspace.CheckpointPath(step), "bytes");
+  }
+  PruneTimed(dir.path(), 1);
+  EXPECT_EQ(workspace.CheckpointSteps(), (Steps{10, 30}));
+}
+
+TEST(FileTest, APipeIsWrittenToAndNotReplaced) {
+  const TempDir dir;
+  const fs::path pipe = dir / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const int reader = open(pipe.c_str(), O_RDONLY | O_NONBLOCK);
+  ReplaceFile(pipe, {"one ", "two"});
+  std::string text(7, ' ');
+  EXPECT_EQ(read(reader, text.data(), text.size()), 7);
+  close(reader);
+  EXPECT_EQ(text, "one two");
+  EXPECT_TRUE(fs::is_fifo(pipe));
 }
 
 TEST(WorkspaceTest, AReplayedStepAppearsOnce) {
