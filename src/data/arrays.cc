@@ -31,8 +31,10 @@ std::vector<int32_t> ReadLabels(const std::filesystem::path& path, const char* f
     const double number = header.type->load(body.View(uint64_t{i} * bytes, bytes).data());
     const auto label = ToLabel(number);
     if (!label) {
-      throw BadInput("{}: record {}: the label {} is not a whole number of a class", file.name(),
-                     i + 1, number);
+      throw BadInput(
+          "{}: record {}: the label {} is not a whole number of a class; numbers to predict need "
+          "an input layer of their own, as the loss's second source",
+          file.name(), i + 1, number);
     }
     labels[i] = *label;
   }

@@ -195,6 +195,13 @@ class Surveying {
       survey.notes.push_back(fmt::format("{}: {} classes: {}", request.path.string(), names.size(),
                                          Excerpt(Join({names.begin(), names.end()}), 200)));
     }
+    const StoreProto& store = survey.store;
+    if (BackendOf(job_, layer) == "images" && InPhase(layer, kTrain) && Reads(kTrain) &&
+        !store.has_shuffle() && store.hold_out() == 0) {
+      survey.notes.push_back(
+          fmt::format("{}: without `shuffle: true`, training reads one class after the other",
+                      request.path.string()));
+    }
     for (const std::string& note : survey.notes) {
       if (plan_.say) plan_.say(note);
     }

@@ -22,6 +22,12 @@ int64_t Shift(const LayerProto& layer, int position) {
   return position < layer.shift_size() ? layer.shift(position) : 0;
 }
 
+// A kGather without indices takes a source's axis apart into its own time steps.
+bool GathersSteps(const LayerProto& layer) {
+  return IsType(layer, kGather) && layer.gather_conf().index().empty() &&
+         layer.srclayers_size() == 1;
+}
+
 }  // namespace
 
 std::optional<int64_t> StepMap::At(int64_t step) const {
@@ -151,7 +157,9 @@ std::vector<Wire> Wiring::Wires(const LayerProto& layer) const {
       throw BadInput("`shift` goes with kUnrollOneToOne, but it reads '{}' by {}", source.name(),
                      UnrollConnType_Name(connection));
     }
-    if (connection == kUnrollFirstToLast) {
+    if (GathersSteps(layer) && shift == 0 && Steps(source) == 1) {
+      wires.push_back({&source, position, {.stride = 0}});
+    } else if (connection == kUnrollFirstToLast) {
       add({0, 1}, Steps(source) - 1, 0);
     } else if (connection == kUnrollOneToAll) {
       if (std::ssize(wires) + Steps(source) > kMaxWires) {
@@ -162,8 +170,9 @@ std::vector<Wire> Wiring::Wires(const LayerProto& layer) const {
       add({std::min(shift, steps), steps}, 0, source.srclayers_size() == 0 ? 0 : 1);
     } else {
       throw BadInput(
-          "it has {}, but its source '{}' has {}; change an `unroll_len` or, to read the same "
-          "source at every step, set `unroll_conn_type: kUnrollOneToAll`",
+          "it has {}, but its source '{}' has {}; change an `unroll_len`, put a kGather between "
+          "them to make an axis into time steps or, to read the same source at every step, set "
+          "`unroll_conn_type: kUnrollOneToAll`",
           Counted(steps, "time step"), source.name(), DeclaredSteps(source));
     }
   }

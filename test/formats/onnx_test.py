@@ -103,6 +103,18 @@ neuralnet {
   layer { type: kSoftmaxLoss unroll_len: 1 }
 }"""
 
+# Classifies series of 2 channels and 5 steps.
+SERIES_JOB = """
+train_steps: 2 updater { type: kSGD learning_rate { type: kFixed } }
+neuralnet {
+  layer { name: "data" type: kInput store_conf { path: "x.npy" label_path: "y.npy" batchsize: 4 } }
+  layer { name: "steps" type: kGather unroll_len: 5 gather_conf { axis: 2 } }
+  layer { type: kGRU unroll_len: 5 gru_conf { dim_hidden: 6 } }
+  layer { type: kInnerProduct unroll_conn_type: kUnrollFirstToLast
+          innerproduct_conf { num_output: 3 } }
+  layer { type: kSoftmaxLoss }
+}"""
+
 TABLE_JOB = """
 train_steps: 2 updater { type: kSGD learning_rate { type: kFixed } }
 neuralnet {
@@ -156,6 +168,13 @@ class Export(PeerTest):
         self.train_on(SEQUENCE_JOB, self.draw.integers(7, size=[8, 5]))
         self.compare()
         self.compare("--layer", "mixed")
+
+    def test_a_series_of_numbers_enters_a_cell_step_by_step(self):
+        records = self.draw.random([8, 2, 5], np.float32)
+        self.train_on(SERIES_JOB, records)
+        np.testing.assert_array_equal(self.predict("job.conf", records, "--layer", "steps"),
+                                      records.transpose(0, 2, 1))
+        self.compare()
 
     def test_a_table_is_standardised_inside_and_its_columns_are_named(self):
         rows = [(1000 + 90 * i, "ab"[i % 2], 50 + i * i, ["no", "yes"][i > 3]) for i in range(8)]

@@ -3,7 +3,8 @@
 //   kTranspose  axis i of the output is axis `order`[i - 1] of the source
 //   kStack      its sources, all of one shape, along a new axis
 //   kGather     the entries of an axis at `index` or, with a second source [N, K], at each sample's
-//               own K indices, where one outside the axis gives zeros
+//               own K indices, where one outside the axis gives zeros; with neither, at time step t
+//               entry t, without that axis
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -86,13 +87,34 @@ Value GatherEachOwn(Value x, int axis, Value indices) {
                    swap);
 }
 
+// x [N, ..., T, ...] -> [T * N, ...].
+Value AxisAsSteps(LayerContext& layer, Value x, int axis) {
+  if (layer.steps() == 1 || x.size(0) != layer.rows()) {
+    throw BadInput(
+        "it needs an `index`, a second source with them, or an `unroll_len` and a source without "
+        "time steps");
+  }
+  if (x.size(axis) != layer.steps()) {
+    throw BadInput("it has {} time steps, but axis {} of its source has {} entries", layer.steps(),
+                   axis, x.size(axis));
+  }
+  std::vector<int> order = {axis, 0};
+  Shape shape = {layer.steps() * layer.rows()};
+  for (int other = 1; other < x.rank(); ++other) {
+    if (other == axis) continue;
+    order.push_back(other);
+    shape.push_back(x.size(other));
+  }
+  if (shape.size() == 1) shape.push_back(1);
+  return Reshape(Transpose(x, order), shape);
+}
+
 Tensor GatherEntries(LayerContext& layer) {
   const GatherProto& conf = layer.conf().gather_conf();
   const Value x = ChannelsFirst(layer.Source(0)).value;
   const int axis = SampleAxis(conf.axis(), x.rank(), "axis");
   if (conf.index().empty()) {
-    if (layer.source_count() < 2)
-      throw BadInput("it needs an `index`, or a second source with them");
+    if (layer.source_count() < 2) return {AxisAsSteps(layer, x, axis)};
     return {GatherEachOwn(x, axis, StopGradient(Flatten(layer.Source(1)).value))};
   }
   const auto [least, most] = std::ranges::minmax(conf.index());
