@@ -148,7 +148,8 @@ class ColumnSurvey {
     return file_.Fault(at.line, column_, fmt::format("holds '{}', {}", Excerpt(at.text, 40), rest));
   }
 
-  // " Did you mean 'x'?", or "". Numbers and short codes differ by little anyway.
+  // " Did you mean 'x'?", or "". Numbers and short codes differ by little anyway, and a slip is
+  // seldom in the first letter.
   std::string Commoner(const std::string& word, int64_t rows) const {
     constexpr size_t kMostWords = 1000;  // Each is compared with all.
     constexpr size_t kLongest = 40;
@@ -158,8 +159,8 @@ class ColumnSurvey {
     }
     std::vector<std::string> common;
     for (const auto& [other, seen] : words_) {
-      if (seen.rows >= (rows == 1 ? 3 : 20 * rows) && other.size() <= kLongest)
-        common.push_back(other);
+      const bool comparable = other.size() <= kLongest && other[0] == word[0];
+      if (comparable && seen.rows >= (rows == 1 ? 3 : 20 * rows)) common.push_back(other);
     }
     return Suggestion(word, common);
   }
