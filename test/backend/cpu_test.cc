@@ -3,11 +3,15 @@
 #include "backend/cpu/targets.h"
 
 #include <gtest/gtest.h>
+#include <omp.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <limits>
+#include <thread>
 
+#include "backend/cpu/team.h"
 #include "backend/op_check.h"
 #include "base/fail.h"
 #include "runtime/devices.h"
@@ -68,9 +72,13 @@ class CpuTargetTest : public testing::TestWithParam<int64_t> {
   void ExpectRight(const std::vector<OpCase>& cases, const std::string& implementation = "") {
     for (const OpCase& op_case : cases) {
       EXPECT_TRUE(MatchesReference(*backend_, op_case));
-      const std::string used = backend_->Prepare(op_case.MakeSignature())->implementation();
-      EXPECT_TRUE(used.ends_with(implementation)) << op_case.Title() << " ran on " << used;
+      EXPECT_TRUE(Runs(op_case, implementation))
+          << op_case.Title() << " did not run on " << implementation;
     }
+  }
+
+  bool Runs(const OpCase& op_case, const std::string& implementation) {
+    return backend_->Prepare(op_case.MakeSignature())->implementation().ends_with(implementation);
   }
 
  private:
@@ -93,6 +101,19 @@ TEST_P(CpuTargetTest, ProductsOfSeveralBlocksAndOfVectors) {
   }
 }
 
+// The first is cut along its depth, and the second into several pieces a thread.
+TEST_P(CpuTargetTest, AProductsBitsDoNotDependOnTheThreads) {
+  for (const Shape& size : {Shape{21, 35, 3301}, {701, 67, 97}}) {
+    for (const bool transposed : {false, true}) {
+      const OpCase product = ProductCase(size[0], size[1], size[2], transposed, !transposed);
+      ExpectRight({product});
+      if (Runs(product, "GEMM")) {
+        EXPECT_EQ(Result(1, product), Result(3, product));
+      }
+    }
+  }
+}
+
 TEST_P(CpuTargetTest, ConvolutionsOfSeveralChunksAndBlocks) {
   ExpectRight(ConvCases({13, 8, 9, 3}, 20, 5, 2), "implicit GEMM");
   ExpectRight(ConvCases({4, 37, 35, 2}, 5, 3, 0, 2), "implicit GEMM");
@@ -103,6 +124,18 @@ TEST_P(CpuTargetTest, PointwiseConvolutionsAsPlainProducts) {
   ExpectRight(ConvCases({2, 2, 3, 331}, 301, 1, 0));
   ExpectRight(ConvCases({3, 4, 5, 7}, 9, 1, 0));
   ExpectRight(ConvCases({3, 4, 5, 7}, 9, 1, 1), "implicit GEMM");
+}
+
+TEST_P(CpuTargetTest, ConvolutionsOfManyFiltersOnTheirPatches) {
+  ExpectRight(ConvCases({2, 6, 7, 17}, 131, 3, 1, 2), "on patches");
+  ExpectRight(ConvCases({3, 6, 5, 19}, 128, 1, 0, 2), "on patches");
+  ExpectRight(ConvCases({1, 2, 3, 16}, 129, 1, 1), "on patches");
+}
+
+TEST_P(CpuTargetTest, WinogradOfFewTilesAndManyWeights) {
+  ExpectRight(ConvCases({3, 7, 6, 77}, 75, 3, 1), "Winograd by weights");
+  ExpectRight(ConvCases({5, 11, 16, 47}, 31, 3, 1), "Winograd by weights");
+  ExpectRight(ConvCases({3, 8, 12, 32}, 31, 5, 2), "Winograd by weights");
 }
 
 TEST_P(CpuTargetTest, WinogradWithPartialTilesAndVectors) {
@@ -129,14 +162,14 @@ TEST_P(CpuTargetTest, AttentionOverSeveralStripsOnAnyNumberOfThreads) {
   }
 }
 
-TEST_P(CpuTargetTest, BroadcastsThatDoAndDoNotRepeatWithinATile) {
+TEST_P(CpuTargetTest, BroadcastsOfShortAndLongPeriods) {
   const std::vector<Instruction> code = {Load(0),
                                          Load(1),
                                          {Operator::kMultiply, {1, 1}},
                                          Load(2),
                                          {Operator::kAdd, {0, 2}},
                                          {Operator::kMultiply, {3, 4}}};
-  for (const int64_t channels : {3, 20, 50, 67, 1031}) {
+  for (const int64_t channels : {3, 20, 67, 1031, 8209}) {
     const int64_t rows = 50000 / channels;
     ExpectRight({MapCase({rows, channels}, code,
                          {UniformInput({rows, channels}, 1), UniformInput({1, channels}, 2),
@@ -177,16 +210,16 @@ TEST_P(CpuTargetTest, FusingExpressionsKeepsTheirBits) {
 }
 
 // The reference rounds after each operator, and allows these no error.
-TEST_P(CpuTargetTest, TwoOperatorsInOneLoopAreEachRounded) {
+TEST_P(CpuTargetTest, AnOperatorIsRoundedAndTakesTheOneBeforeItAsAnyOperand) {
   using enum Operator;
   const Shape shape = {601};
   const std::vector<CaseInput> inputs = {UniformInput(shape, 1), UniformInput({1}, 2),
                                          UniformInput(shape, 3)};
-  for (const Operator inner : {kAdd, kSubtract, kMultiply}) {
-    for (const Operator outer : {kAdd, kSubtract, kMultiply}) {
-      for (const Instruction& last : {Instruction{outer, {3, 2}}, Instruction{outer, {2, 3}}}) {
-        ExpectRight({MapCase(shape, {Load(0), Load(1), Load(2), {inner, {0, 1}}, last}, inputs)});
-      }
+  for (const Operator op :
+       {kAdd, kSubtract, kMultiply, kDivide, kMin, kMax, kGreater, kEqual, kSelect}) {
+    for (const Instruction& last : {Instruction{op, {3, 2, 0}}, Instruction{op, {2, 3, 0}},
+                                    Instruction{op, {3, 3, 0}}, Instruction{op, {0, 2, 3}}}) {
+      ExpectRight({MapCase(shape, {Load(0), Load(1), Load(2), {kMultiply, {0, 1}}, last}, inputs)});
     }
   }
 }
@@ -201,6 +234,22 @@ TEST(CpuTest, LongSumsAreRightAndDoNotDependOnTheThreads) {
     EXPECT_TRUE(MatchesReference(*OpenCpu(3), sum));
     EXPECT_EQ(Result(1, sum), Result(3, sum));
   }
+}
+
+// Whoever has the first piece is held until all the others are done.
+TEST(CpuTest, ADeckDealsEveryItemOnceThoughAThreadFallsBehind) {
+  const cpu::Deck deck(cpu::Team(3), 1001, cpu::Team::kLeastCost);
+  ASSERT_GT(deck.pieces(), 2 * deck.threads());
+  std::vector<std::atomic<int>> visits(deck.items());
+  std::atomic<int> done = 0;
+  deck.Deal([&](cpu::Share piece, int /*thread*/) {
+    while (piece.index == 0 && omp_get_num_threads() > 1 && done < deck.pieces() - 1) {
+      std::this_thread::yield();
+    }
+    for (int64_t item = piece.begin; item < piece.end; ++item) ++visits[item];
+    ++done;
+  });
+  EXPECT_EQ(std::count(visits.begin(), visits.end(), 1), deck.items());
 }
 
 TEST(CpuTest, DenormalsAreFlushedInEveryThreadButNotInTheCallerAfterwards) {

@@ -142,6 +142,7 @@ class TiledAttention {
   void Score(const float* head, const float* turned, const Strip& strip, float* scores) const {
     MultiplyPanel({.a = {head, head_rows_.data(), adjacent_.data()},
                    .b = turned,
+                   .b_pitch = kStrip,
                    .c = {scores, strip_rows_.data(), adjacent_.data()},
                    .rows = strip.keys,
                    .depth = width_,
@@ -152,6 +153,7 @@ class TiledAttention {
   void Mix(const float* head, const float* weights, const Strip& strip, float* turned) const {
     MultiplyPanel({.a = {head, adjacent_.data(), head_rows_.data()},
                    .b = weights,
+                   .b_pitch = kStrip,
                    .c = {turned, strip_rows_.data(), adjacent_.data()},
                    .rows = width_,
                    .depth = strip.keys,

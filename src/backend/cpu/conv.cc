@@ -3,6 +3,8 @@
 //   y = X w'      dw' = X' dy      X(dx) += dy w
 // The last adds overlapping patches into dx, so no stride or dilation makes it multiply zeros.
 // Threads take whole images, a few at a time, and pad them in a buffer that stays in cache.
+//
+// This way suits any convolution. `Choose`, at the end, first tries those that suit only some.
 #include <algorithm>
 #include <cstring>
 
@@ -10,6 +12,7 @@
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/packed.h"
 #include "backend/cpu/routine.h"
+#include "backend/cpu/unfolded.h"
 #include "backend/cpu/winograd.h"
 
 namespace lionet::cpu {
@@ -19,7 +22,6 @@ namespace {
 constexpr int64_t kChunkPositions = 256;
 // The positions that are summed into dw in one pass.
 constexpr int64_t kPositionBlock = 256;
-constexpr int64_t kWeightsAThread = 32768;
 
 // What the three directions share. Counts of filters and channels are those of one group.
 struct Geometry {
@@ -33,8 +35,8 @@ struct Geometry {
         patch(ElementCount(conv.window.size) * channels),
         image_floats(ElementCount(x) / images),
         image_cost(positions * y.back() / kProductsAFloat * patch + image_floats),
-        shares(team.Shares(images, image_cost)),
-        chunk(std::clamp<int64_t>(kChunkPositions / positions, 1, CeilDiv(images, shares))),
+        chunk(std::clamp<int64_t>(kChunkPositions / positions, 1,
+                                  CeilDiv<int64_t>(images, team.threads()))),
         line_floats(x[x.size() - 2] * x.back()) {
     const Window& window = conv.window;
     Shape padded_shape = x;
@@ -109,7 +111,6 @@ struct Geometry {
   int64_t patch;      // Taps times channels.
   int64_t image_floats;
   int64_t image_cost;
-  int shares;
   int64_t chunk;              // Images.
   int64_t line_floats;        // Along the last spatial axis.
   int64_t padded_floats = 0;  // Of a chunk; 0 if there is no padding.
@@ -160,13 +161,14 @@ class PackedFilters {
 
 Routine Forward(const Geometry& g) {
   const PackedFilters w(g, true);
+  const Deck deck(g.team, g.images, g.image_cost, g.chunk);
   const auto run = [=](const Arguments& arguments) {
     w.Pack(g, arguments);
     const float* bias = Input(arguments, 2);
-    g.team.For(g.images, g.image_cost, [&](Share share) {
-      float* buffer = Data(arguments.scratch) + w.floats() + share.index * Apart(g.padded_floats);
+    deck.Deal([&](Share piece, int thread) {
+      float* buffer = Data(arguments.scratch) + w.floats() + thread * Apart(g.padded_floats);
       std::fill_n(buffer, g.padded_floats, 0.0F);
-      g.ForChunks(share, [&](int64_t image, int64_t count) {
+      g.ForChunks(piece, [&](int64_t image, int64_t count) {
         const float* x = g.Pad(Input(arguments, 0) + image * g.image_floats, count, buffer);
         for (int64_t group = 0; group < g.groups; ++group) {
           Multiply(g.Patches(x, group), count * g.positions, w.Of(arguments, group),
@@ -176,16 +178,17 @@ Routine Forward(const Geometry& g) {
       });
     });
   };
-  return {run, w.floats() + g.shares * Apart(g.padded_floats)};
+  return {run, w.floats() + deck.threads() * Apart(g.padded_floats)};
 }
 
 Routine InputGradient(const Geometry& g) {
   const PackedFilters w(g, false);
+  const Deck deck(g.team, g.images, g.image_cost, g.chunk);
   const auto run = [=](const Arguments& arguments) {
     w.Pack(g, arguments);
-    g.team.For(g.images, g.image_cost, [&](Share share) {
-      float* buffer = Data(arguments.scratch) + w.floats() + share.index * Apart(g.padded_floats);
-      g.ForChunks(share, [&](int64_t image, int64_t count) {
+    deck.Deal([&](Share piece, int thread) {
+      float* buffer = Data(arguments.scratch) + w.floats() + thread * Apart(g.padded_floats);
+      g.ForChunks(piece, [&](int64_t image, int64_t count) {
         float* dx = Output(arguments, 0) + image * g.image_floats;
         float* sums = g.padded_floats > 0 ? buffer : dx;
         std::fill_n(sums, std::max(g.padded_floats, count * g.image_floats), 0.0F);
@@ -197,85 +200,73 @@ Routine InputGradient(const Geometry& g) {
       });
     });
   };
-  return {run, w.floats() + g.shares * Apart(g.padded_floats)};
+  return {run, w.floats() + deck.threads() * Apart(g.padded_floats)};
 }
 
-// Each share sums its images into a dw' of its own, and those are added in order.
+// Each piece of the images is summed into a dw' of its own, and those are added in order.
 Routine WeightGradient(const Geometry& g) {
   const std::vector<Panel> panels = CutPanels(g.filters, g.filters);
   const int64_t pitch = panels.back().end();
   const Offsets sum_rows = Enumerate({{g.patch, pitch}});
-  const int64_t sum_floats = RoundUp(g.groups * g.patch * pitch, kLine);
-  const int64_t share_floats = Apart(sum_floats + g.padded_floats + kPositionBlock * pitch);
+  const int64_t sum_floats = Apart(g.groups * g.patch * pitch);
+  const int64_t thread_floats = Apart(g.padded_floats + kPositionBlock * pitch);
+  const Deck deck(g.team, g.images, g.image_cost,
+                  std::max(g.chunk, CeilDiv(sum_floats, g.image_floats)));
+  const int64_t first_buffer = deck.pieces() * sum_floats;
 
-  const auto sum_images = [=](const Arguments& arguments, Share share) {
-    float* sums = Data(arguments.scratch) + share.index * share_floats;
-    float* buffer = sums + sum_floats;
-    std::fill_n(sums, sum_floats + g.padded_floats, 0.0F);
-    g.ForChunks(share, [&](int64_t image, int64_t count) {
+  const auto sum_images = [=](const Arguments& arguments, Share piece, int thread) {
+    float* sums = Data(arguments.scratch) + piece.index * sum_floats;
+    float* buffer = Data(arguments.scratch) + first_buffer + thread * thread_floats;
+    std::fill_n(buffer, g.padded_floats, 0.0F);
+    g.ForChunks(piece, [&](int64_t image, int64_t count) {
       const float* x = g.Pad(Input(arguments, 1) + image * g.image_floats, count, buffer);
       for (int64_t group = 0; group < g.groups; ++group) {
         const auto dy = g.Outputs(Input(arguments, 0), image, group);
         for (int64_t k = 0; k < count * g.positions; k += kPositionBlock) {
           const Packed packed{panels, std::min(kPositionBlock, count * g.positions - k),
                               buffer + g.padded_floats};
-          packed.Pack(dy.data + dy.rows[k], g.groups * g.filters, false);
+          const float* block = dy.data + dy.rows[k];
+          const int64_t dy_pitch = g.groups * g.filters;
+          packed.Pack(block, dy_pitch, false);
+          Lookahead ahead(g.patch * packed.depth * g.filters);
+          ahead.Add({block + packed.depth * dy_pitch, 0, 1, packed.depth * dy_pitch});
           Multiply(g.Patches(x, group).From(k, 0).Transposed(), g.patch, packed,
-                   {sums + group * g.patch * pitch, sum_rows.data(), g.y_columns.data()}, true);
+                   {sums + group * g.patch * pitch, sum_rows.data(), g.y_columns.data()},
+                   image > piece.begin || k > 0, nullptr, g.groups == 1 ? &ahead : nullptr);
         }
       }
     });
   };
   const int64_t strips = CeilDiv(g.patch, kLine);
   const auto run = [=](const Arguments& arguments) {
-    g.team.For(g.images, g.image_cost, [&](Share share) { sum_images(arguments, share); });
-    g.team.For(g.groups * strips, g.shares * kLine * pitch, [&](Share share) {
+    deck.Deal([&](Share piece, int thread) { sum_images(arguments, piece, thread); });
+    g.team.For(g.groups * strips, deck.pieces() * kLine * pitch, [&](Share share) {
       for (int64_t i = share.begin; i < share.end; ++i) {
         const int64_t group = i / strips;
         const int64_t row = i % strips * kLine;
         const int64_t rows = std::min(kLine, g.patch - row);
         float* total = Data(arguments.scratch) + (group * g.patch + row) * pitch;
-        for (int s = 1; s < g.shares; ++s) AddTo(total + s * share_floats, rows * pitch, total);
+        for (int piece = 1; piece < deck.pieces(); ++piece) {
+          AddTo(total + piece * sum_floats, rows * pitch, total);
+        }
         TransposeBlock(total, pitch, rows, g.filters,
                        Output(arguments, 0) + group * g.filters * g.patch + row, g.patch);
       }
     });
   };
-  return {run, g.shares * share_floats};
+  return {run, first_buffer + deck.threads() * thread_floats};
 }
 
-// A convolution whose patches are just the rows of x is a plain product.
-std::optional<Routine> PlanPointwise(const op::Conv& conv, const Shape& x, const Shape& y,
-                                     const Signature& signature, Team team) {
-  const int64_t rows = ElementCount(x) / x.back();
-  if (conv.groups != 1 || ElementCount(conv.window.size) != 1 ||
-      ElementCount(conv.window.stride) != 1 || ElementCount(y) != rows * y.back()) {
-    return {};
-  }
-  const TensorType in = {{rows, x.back()}};
-  const TensorType out = {{rows, y.back()}};
-  const TensorType w = {{y.back(), x.back()}};
-  const auto plan = [&](op::MatMul product, const TensorType& a, const TensorType& b,
-                        const TensorType& c) {
-    return Plan(product, {product, {a, b}, {c}}, team);
-  };
-  if (std::holds_alternative<op::Conv>(signature.op)) return plan({false, true}, in, w, out);
-  if (std::holds_alternative<op::ConvGradInput>(signature.op)) return plan({}, out, w, in);
-  // Threads share a product by its result. With few weights, they do better to share the images.
-  if (w.elements() < kWeightsAThread * team.threads()) return {};
-  return plan({true, false}, out, in, w);
-}
-
-// oneDNN gets what the kernels above do badly: groups too narrow to fill a vector, and batches with
-// too few images to go round the threads.
+// oneDNN gets what the others do badly: groups too narrow to fill a vector, and batches with too
+// few images to go round the threads.
 Routine Choose(const op::Conv& conv, const Shape& x, const Shape& y, const Signature& signature,
                Team team, Routine (*own)(const Geometry&)) {
-  if (auto routine = PlanPointwise(conv, x, y, signature, team)) return *routine;
+  if (auto routine = PlanWinograd(conv, x, y, signature, team)) return *routine;
+  if (auto routine = PlanUnfolded(conv, x, y, signature, team)) return *routine;
   const Target target = SimdTarget();
   if ((conv.groups > 1 && y.back() / conv.groups < target.lanes) || x[0] < team.threads()) {
     if (auto routine = PlanOneDnn(conv, x, y, signature, team)) return *routine;
   }
-  if (auto routine = PlanWinograd(conv, x, y, signature, team)) return *routine;
   Routine routine = own(Geometry(conv, x, y, team));
   routine.implementation = target.name + " implicit GEMM";
   return routine;

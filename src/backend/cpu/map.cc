@@ -1,42 +1,33 @@
-// Map: the expression is run over one tile of elements at a time, a SIMD loop an instruction.
+// Map: the expression is run over one tile of elements at a time, by the machine of map_loops.h.
 //
-// Each value lies in a slot of the thread's scratch, and slots are reused so that they stay in L1.
-// A cheap operator shares a loop with its only reader; the build forbids contracting the two.
+// Each value has a place. Inputs and outputs are used where they lie if the tile is whole and
+// unbroken there; everything else has a slot in the thread's scratch, which stays in L1.
 #include <algorithm>
-#include <cstring>
-#include <memory>
 #include <numeric>
+#include <optional>
 
 #include "backend/cpu/map_loops.h"
-#include "backend/cpu/panel.h"
+#include "backend/cpu/map_orders.h"
 #include "backend/cpu/routine.h"
+#include "backend/cpu/totals.h"
 
 namespace lionet::cpu {
 namespace {
 
-constexpr int64_t kTile = 256;
-constexpr int64_t kLongestTile = 1024;
+constexpr int64_t kLongestPeriod = 8192;
+// What a tile needs of a slot: Spread may write one vector more.
+constexpr int64_t kSlot = kTile + kLine;
 
-// How much of a value there is to compute. The first two are computed once, before the tiles.
-enum class Varies {
-  kNever,       // One vector: constants, one-element inputs, and all that follows from them.
-  kWithinTile,  // One tile: an input such as [1, C], where the tile is a multiple of C.
-  kAlways
-};
-
-struct Step {
+// A value that is put in its place before the orders run: a load, a constant or a draw.
+struct Leaf {
+  int value = 0;
   Instruction instruction;
-  int value = 0;  // Its position in the code.
-  Varies varies = Varies::kNever;
-  int64_t slot = 0;  // In floats from the start of the thread's scratch.
-  OperatorLoop loop = nullptr;
-  int arity = 0;          // How many of the instruction's operands the loop reads.
-  bool absorbed = false;  // Another step's loop computes it.
+  Varies varies = Varies::kAlways;
   // For a load:
-  Axes walk;
+  Axes walk = {};
   int64_t start = 0;  // Of the walk, in the input.
   DType dtype = DType::kFloat32;
-  bool in_place = false;  // Whole tiles are read where they lie.
+  bool in_place = false;  // It may be read where it lies.
 };
 
 Axes BroadcastWalk(const Shape& input, const Shape& whole) {
@@ -56,303 +47,204 @@ DrawWalks WalksOf(const Draw& draw, const Shape& shape) {
   return {Coalesce(walks.elements), Coalesce(walks.samples)};
 }
 
-// The sums of a Map. Its elements are cut into parts, and each part adds its terms up in a line of
-// whole rows. At the end the parts are added in order, and then the rows. All of that follows from
-// the counts of rows and columns, so a sum has the same bits whichever Map it is part of.
-class Totals {
- public:
-  Totals() = default;
-  explicit Totals(const op::Map& map)
-      : sums_(map.sums),
-        elements_(ElementCount(map.shape)),
-        columns_(map.columns),
-        line_(std::min(elements_, RoundUp(kLongestTile, columns_))),
-        parts_(static_cast<int>(
-            std::clamp<int64_t>(elements_ / (kLeastLines * line_), 1, kMostParts))) {}
+// Also makes `period` a multiple of the input's, if that leaves it short enough.
+Leaf DescribeLeaf(int value, const op::Map& map, const std::vector<TensorType>& inputs,
+                  int64_t& period) {
+  Leaf leaf{value, map.expression.code[value]};
+  if (leaf.instruction.op == Operator::kConstant) leaf.varies = Varies::kNever;
+  if (leaf.instruction.op != Operator::kLoad) return leaf;
 
-  int count() const { return sums_; }
-  int parts() const { return parts_; }
-  int64_t floats() const { return parts_ * part_floats(); }
-
-  Share Elements(int part) const {
-    const Share lines = Cut(CeilDiv(elements_, line_), parts_, part);
-    return {part, lines.begin * line_, std::min(lines.end * line_, elements_)};
+  const TensorType& input = inputs[leaf.instruction.index];
+  const Shape& x = input.shape;
+  leaf.dtype = input.dtype;
+  const auto slice = map.slices.find(leaf.instruction.index);
+  const bool is_sliced = slice != map.slices.end();
+  if (is_sliced) leaf.start = slice->second.start * x[2];
+  if ((is_sliced ? x[0] * slice->second.size * x[2] : input.elements()) == 1) {
+    leaf.varies = Varies::kNever;
+    leaf.walk = {{kTile, 0}};
+    return leaf;
   }
-
-  float* Begin(float* scratch, int64_t part) const {
-    std::fill_n(scratch + part * part_floats(), part_floats(), 0.0F);
-    return scratch + part * part_floats();
+  leaf.walk = is_sliced ? Axes{{x[0], x[1] * x[2]}, {slice->second.size * x[2], 1}}
+                        : BroadcastWalk(x, map.shape);
+  if (leaf.walk[0].stride == 0) {
+    const int64_t own = ElementCount(map.shape) / leaf.walk[0].size;
+    if (own <= kLongestPeriod && std::lcm(period, own) <= kLongestPeriod) {
+      period = std::lcm(period, own);
+      leaf.varies = Varies::kInPeriod;
+      return leaf;
+    }
   }
+  // An input that is also a result is copied, as writing another result may overwrite it.
+  leaf.in_place = input.dtype == DType::kFloat32 && leaf.walk.back().stride == 1 &&
+                  (map.sums > 0 || std::ranges::count(map.expression.results, value) == 0);
+  return leaf;
+}
 
-  // The terms of the elements from `start` on.
-  void Add(float* part, int sum, const float* terms, int64_t start, int64_t count) const {
-    const int64_t place = start % line_;
-    const int64_t head = std::min(count, line_ - place);
-    AddTo(terms, head, part + sum * line_ + place);
-    AddTo(terms + head, count - head, part + sum * line_);
-  }
-
-  void Finish(float* scratch, int sum, float* output) const {
-    float* line = scratch + sum * line_;
-    for (int part = 1; part < parts_; ++part) AddTo(line + part * part_floats(), line_, line);
-    std::copy_n(line, columns_, output);
-    for (int64_t row = columns_; row < line_; row += columns_) AddTo(line + row, columns_, output);
-  }
-
- private:
-  static constexpr int64_t kLeastLines = 16;
-  static constexpr int64_t kMostParts = 64;
-
-  int64_t part_floats() const { return RoundUp(sums_ * line_, kLine); }
-
-  int sums_ = 0;
-  int64_t elements_ = 0;
-  int64_t columns_ = 1;
-  int64_t line_ = 1;
-  int parts_ = 0;
-};
+// Memory would otherwise rest while a tile is computed. Unless it is inlined, GCC takes this
+// function to have no effect.
+[[gnu::always_inline]] inline void PrefetchLaterTile(const float* tile) {
+  for (int64_t i = 2 * kTile; i < 3 * kTile; i += kLine) __builtin_prefetch(tile + i);
+}
 
 class TiledMap {
  public:
   TiledMap(const op::Map& map, const Signature& signature, Team team)
-      : team_(team), expression_(map.expression), elements_(ElementCount(map.shape)) {
-    for (const Draw& draw : expression_.draws) draw_walks_.push_back(WalksOf(draw, map.shape));
-    std::vector<Step> steps;
-    steps.reserve(expression_.code.size());
-    for (const Instruction& instruction : expression_.code) {
-      steps.push_back(Describe(instruction, steps, map, signature.inputs));
+      : elements_(ElementCount(map.shape)),
+        values_(static_cast<int>(map.expression.code.size())),
+        stored_(static_cast<int>(map.stored())),
+        draws_(map.expression.draws),
+        totals_(map) {
+    for (const Draw& draw : draws_) draw_walks_.push_back(WalksOf(draw, map.shape));
+    std::vector<Varies> varies(values_, Varies::kNever);
+    for (int value = 0; value < values_; ++value) {
+      const Instruction& instruction = map.expression.code[value];
+      for (int i = 0; i < Arity(instruction.op); ++i) {
+        varies[value] = std::max(varies[value], varies[instruction.operands[i]]);
+      }
+      if (Arity(instruction.op) == 0) {
+        const Leaf leaf = DescribeLeaf(value, map, signature.inputs, period_);
+        varies[value] = leaf.varies;
+        leaves_[static_cast<int>(leaf.varies)].push_back(leaf);
+      }
+      if (varies[value] == Varies::kInPeriod) periodic_.push_back(value);
     }
-    tile_ = RoundUp(kTile, tile_);
-    PairSteps(steps);
-    AssignSlots(steps);
-    for (const Step& step : steps) {
-      if (!step.absorbed) (step.varies == Varies::kAlways ? body_ : hoisted_).push_back(step);
-    }
-    cost_ = tile_ * std::ssize(body_) / 2 + tile_;
+    orders_ = WriteOrders(map, varies);
 
-    if (map.sums > 0) totals_ = Totals(map);
-    const auto& results = expression_.results;
-    if (!body_.empty() && body_.back().loop != nullptr) {
-      direct_output_ = std::ranges::find(results, body_.back().value) - results.begin();
-    }
+    // The draws' spare slot comes first.
+    slots_.assign(values_ + map.expression.results.size(), kSlot);
+    for (const int value : periodic_) slots_[value] = RoundUp(period_, kTile) + kSlot;
+    slot_floats_ = std::accumulate(slots_.begin(), slots_.end(), kSlot);
+    std::exclusive_scan(slots_.begin(), slots_.end(), slots_.begin(), kSlot);
+
+    // The threads share out tiles, or the parts of the sums.
+    const int64_t items = map.sums > 0 ? totals_.parts() : tiles();
+    const int64_t tile_cost = kTile * (1 + std::ssize(orders_.back()) / 2);
+    deck_.emplace(team, items, tiles() / items * tile_cost,
+                  32 * CeilDiv(period_, kTile) * items / tiles());
   }
 
-  int64_t scratch_floats() const { return frames_floats() + totals_.floats(); }
+  int64_t scratch_floats() const { return deck_->threads() * thread_floats() + totals_.floats(); }
 
-  void operator()(const Arguments& arguments) {
-    float* totals = Data(arguments.scratch) + frames_floats();
-    team_.For(items(), item_cost(), [&](Share share) {
-      float* slots = Data(arguments.scratch) + share.index * share_floats();
-      auto* operands = reinterpret_cast<Operand*>(slots + slot_floats_);
-      std::uninitialized_default_construct_n(operands, expression_.code.size());
-      const Frame frame{arguments, slots, operands};
-      for (const Step& step : hoisted_) {
-        const bool uniform = step.varies == Varies::kNever;
-        Run(step, frame, 0, uniform ? kLine : std::min(tile_, elements_), frame.slots + step.slot);
-        frame.operands[step.value].mask = uniform ? 0 : -1;
-      }
-      for (int64_t item = share.begin; item < share.end; ++item) {
-        if (totals_.count() == 0) {
-          RunTile(frame, item * tile_, elements_, nullptr);
-          continue;
-        }
-        float* part = totals_.Begin(totals, item);
-        const Share own = totals_.Elements(static_cast<int>(item));
-        for (int64_t at = own.begin; at < own.end; at += tile_) RunTile(frame, at, own.end, part);
+  void operator()(const Arguments& arguments) const {
+    float* totals = Data(arguments.scratch) + deck_->threads() * thread_floats();
+    deck_->Deal([&](Share piece, int thread) {
+      float* slots = Data(arguments.scratch) + thread * thread_floats();
+      const Frame frame{arguments, slots, reinterpret_cast<float**>(slots + slot_floats_), totals};
+      Hoist(frame);
+      if (totals_.sums() == 0) return RunTiles(frame, piece);
+      for (auto part = static_cast<int>(piece.begin); part < piece.end; ++part) {
+        totals_.Clear(totals, part);
+        RunTiles(frame, Cut(tiles(), totals_.parts(), part));
       }
     });
-    for (int sum = 0; sum < totals_.count(); ++sum) {
-      totals_.Finish(totals, sum, Output(arguments, stored() + sum));
+    for (int sum = 0; sum < totals_.sums(); ++sum) {
+      totals_.Finish(totals, sum, Output(arguments, stored_ + sum));
     }
   }
 
  private:
-  // One thread's state, in its part of the scratch.
+  // One thread's state.
   struct Frame {
     const Arguments& arguments;
     float* slots;
-    Operand* operands;  // Where each value is now.
+    float** places;
+    float* totals;
   };
 
-  size_t stored() const { return expression_.results.size() - totals_.count(); }
-  int64_t tiles() const { return CeilDiv(elements_, tile_); }
-  // What the threads share out: tiles, or the parts of the sums.
-  int64_t items() const { return totals_.count() > 0 ? totals_.parts() : tiles(); }
-  int64_t item_cost() const { return tiles() / items() * cost_; }
-  int64_t frames_floats() const { return team_.Shares(items(), item_cost()) * share_floats(); }
-
-  int64_t share_floats() const {
-    return Apart(slot_floats_ +
-                 std::ssize(expression_.code) * int64_t{sizeof(Operand) / sizeof(float)});
+  int64_t tiles() const { return CeilDiv(elements_, kTile); }
+  int64_t thread_floats() const {
+    return Apart(slot_floats_ + 2 * std::ssize(slots_));  // A place takes two floats at most.
   }
 
-  // Also makes `tile_` a multiple of the input's period, if that leaves it short enough.
-  Step Describe(const Instruction& instruction, const std::vector<Step>& earlier,
-                const op::Map& map, const std::vector<TensorType>& inputs) {
-    const Shape& shape = map.shape;
-    Step step;
-    step.instruction = instruction;
-    step.value = static_cast<int>(earlier.size());
-    step.loop = LoopOf(instruction.op);
-    step.arity = Arity(instruction.op);
-    for (int i = 0; i < step.arity; ++i) {
-      step.varies = std::max(step.varies, earlier[instruction.operands[i]].varies);
-    }
-    if (instruction.op == Operator::kUniform) step.varies = Varies::kAlways;
-    if (instruction.op != Operator::kLoad) return step;
-
-    const TensorType& input = inputs[instruction.index];
-    step.dtype = input.dtype;
-    const auto slice = map.slices.find(instruction.index);
-    if (slice != map.slices.end()) {
-      const Shape& x = input.shape;
-      step.start = slice->second.start * x[2];
-      step.walk = {{x[0], x[1] * x[2]}, {slice->second.size * x[2], 1}};
-      if (x[0] * step.walk[1].size > 1) {
-        step.varies = Varies::kAlways;
-        return step;
-      }
-    }
-    if (input.elements() == 1 || slice != map.slices.end()) {
-      step.walk = {{kLine, 0}};
-      return step;
-    }
-    step.walk = BroadcastWalk(input.shape, shape);
-    const int64_t period = elements_ / step.walk[0].size;
-    const int64_t tile = std::lcm(tile_, period);
-    // The parts of a sum start on any row.
-    const bool periodic = step.walk[0].stride == 0 && tile <= kLongestTile &&
-                          (map.sums == 0 || map.columns % period == 0);
-    if (periodic) tile_ = tile;
-    step.varies = periodic ? Varies::kWithinTile : Varies::kAlways;
-    // An input that is also a result is copied, as writing another result may overwrite it.
-    step.in_place = input == TensorType{shape} &&
-                    (map.sums > 0 || std::ranges::count(expression_.results, step.value) == 0);
-    return step;
-  }
-
-  std::vector<int> CountUses(const std::vector<Step>& steps) const {
-    std::vector<int> uses(steps.size());
-    for (const int result : expression_.results) ++uses[result];
-    for (const Step& step : steps) {
-      for (int i = 0; i < step.arity; ++i) ++uses[step.instruction.operands[i]];
-    }
-    return uses;
-  }
-
-  void PairSteps(std::vector<Step>& steps) const {
-    const std::vector<int> uses = CountUses(steps);
-    for (Step& step : steps) {
-      auto& operands = step.instruction.operands;
-      for (int i = 0; i < 2 && step.arity == 2; ++i) {
-        Step& inner = steps[operands[i]];
-        if (inner.arity != 2 || inner.varies != Varies::kAlways || uses[inner.value] > 1) continue;
-        const OperatorLoop pair = LoopOfPair(step.instruction.op, inner.instruction.op, i == 1);
-        if (pair == nullptr) continue;
-        operands = {inner.instruction.operands[0], inner.instruction.operands[1], operands[1 - i]};
-        step.loop = pair;
-        step.arity = 3;
-        inner.arity = 0;
-        inner.absorbed = true;
-      }
+  void Hoist(const Frame& frame) const {
+    for (size_t i = 0; i < slots_.size(); ++i) frame.places[i] = frame.slots + slots_[i];
+    Compute(Varies::kNever, frame, 0, kTile);
+    const int64_t length = periodic_.empty() ? 0 : std::min(elements_, period_ + kTile);
+    for (int64_t start = 0; start < length; start += kTile) {
+      PlacePeriodic(frame, start);
+      Compute(Varies::kInPeriod, frame, start, std::min(kTile, length - start));
     }
   }
 
-  // The scratch starts with the spare slot of the draws. Each slot has a vector to spare.
-  void AssignSlots(std::vector<Step>& steps) {
-    std::vector<int> uses = CountUses(steps);
-    slot_floats_ = tile_ + kLine;
-    std::vector<int64_t> unused;
-    for (Step& step : steps) {
-      if (step.absorbed) continue;
-      for (int i = 0; i < step.arity; ++i) {
-        const Step& operand = steps[step.instruction.operands[i]];
-        if (--uses[operand.value] == 0 && operand.varies == Varies::kAlways) {
-          unused.push_back(operand.slot);
+  void PlacePeriodic(const Frame& frame, int64_t offset) const {
+    for (const int value : periodic_) frame.places[value] = frame.slots + slots_[value] + offset;
+  }
+
+  // The index of the tiles is their part of the sums.
+  void RunTiles(const Frame& frame, Share tiles) const {
+    const auto target = [&](int result, int64_t start) {
+      return result < stored_ ? Output(frame.arguments, result) + start
+                              : totals_.Place(frame.totals, tiles.index, result - stored_, start);
+    };
+    const int results = stored_ + totals_.sums();
+    float** const places = frame.places + values_;
+    for (int64_t start = tiles.begin * kTile; start < tiles.end * kTile; start += kTile) {
+      const int64_t count = std::min(kTile, elements_ - start);
+      if (!periodic_.empty()) PlacePeriodic(frame, start % period_);
+      for (int i = 0; i < results; ++i) {
+        places[i] = count == kTile ? target(i, start) : frame.slots + slots_[values_ + i];
+        if (count < kTile) {
+          std::fill_n(places[i], kTile, 0.0F);
+        } else if (i < stored_) {
+          PrefetchLaterTile(places[i]);
         }
       }
-      if (step.varies == Varies::kAlways && !unused.empty()) {
-        step.slot = unused.back();
-        unused.pop_back();
-      } else {
-        step.slot = slot_floats_;
-        slot_floats_ += (step.varies == Varies::kNever ? 0 : tile_) + kLine;
-      }
-    }
-  }
-
-  // Memory would otherwise rest while a tile is computed. Unless it is inlined, GCC takes this
-  // function to have no effect.
-  [[gnu::always_inline]] void PrefetchNextTile(const float* tile) const {
-    for (int64_t i = tile_; i < 2 * tile_; i += kLine) __builtin_prefetch(tile + i);
-  }
-
-  // Outputs are written last, when every input has been read.
-  void RunTile(const Frame& frame, int64_t start, int64_t end, float* totals) const {
-    const int64_t count = std::min(tile_, end - start);
-    const auto& results = expression_.results;
-    const bool direct = count == tile_ && direct_output_ < stored();
-    for (const Step& step : body_) {
-      if (step.in_place && count == tile_) {
-        const float* input = Input(frame.arguments, step.instruction.index) + start;
-        frame.operands[step.value].data = input;
-        PrefetchNextTile(input);
-      } else if (direct && &step == &body_.back()) {
-        Run(step, frame, start, count, Output(frame.arguments, direct_output_) + start);
-      } else {
-        Run(step, frame, start, count, frame.slots + step.slot);
-      }
-    }
-    for (size_t i = 0; i < results.size(); ++i) {
-      const Operand& result = frame.operands[results[i]];
-      if (i >= stored()) {
-        const int64_t run = result.mask == 0 ? kLine : count;
-        for (int64_t done = 0; done < count; done += run) {
-          totals_.Add(totals, static_cast<int>(i - stored()), result.data, start + done,
-                      std::min(run, count - done));
+      Compute(Varies::kAlways, frame, start, count);
+      for (int i = 0; i < results && count < kTile; ++i) {
+        if (i < stored_) {
+          std::copy_n(places[i], count, target(i, start));
+        } else {
+          AddTo(places[i], count, target(i, start));
         }
-        continue;
       }
-      float* output = Output(frame.arguments, i) + start;
-      PrefetchNextTile(output);
-      if (result.data == output) continue;
-      int64_t done = 0;
-      for (; result.mask == 0 && done + kLine <= count; done += kLine) {
-        std::memcpy(output + done, result.data, kLine * sizeof(float));
-      }
-      std::memcpy(output + done, result.data, (count - done) * sizeof(float));
     }
   }
 
-  void Run(const Step& step, const Frame& frame, int64_t start, int64_t count, float* out) const {
-    const Instruction& instruction = step.instruction;
-    if (step.loop != nullptr) {
-      const auto& [a, b, c] = instruction.operands;
-      step.loop(frame.operands[a], frame.operands[b], frame.operands[c], out, count);
-    } else if (instruction.op == Operator::kLoad) {
-      Spread(step.walk, Input(frame.arguments, instruction.index) + step.start, step.dtype, start,
-             count, out);
-    } else if (instruction.op == Operator::kConstant) {
-      std::fill_n(out, count, instruction.constant);
-    } else {
-      const Draw& draw = expression_.draws[instruction.index];
+  void Compute(Varies varies, const Frame& frame, int64_t start, int64_t count) const {
+    for (const Leaf& leaf : leaves_[static_cast<int>(varies)]) Provide(leaf, frame, start, count);
+    RunOrders(orders_[static_cast<int>(varies)], frame.places, count);
+  }
+
+  void Provide(const Leaf& leaf, const Frame& frame, int64_t start, int64_t count) const {
+    const Instruction& instruction = leaf.instruction;
+    float*& place = frame.places[leaf.value];
+    if (instruction.op == Operator::kConstant) {
+      std::fill_n(place, count, instruction.constant);
+      return;
+    }
+    if (instruction.op == Operator::kUniform) {
+      const Draw& draw = draws_[instruction.index];
       DrawUniform(draw, draw_walks_[instruction.index],
-                  Input<uint32_t>(frame.arguments, draw.counter), start, count, frame.slots, out);
+                  Input<uint32_t>(frame.arguments, draw.counter), start, count, frame.slots, place);
+      return;
     }
-    frame.operands[step.value].data = out;
+    float* input = Data(frame.arguments.inputs[instruction.index]) + leaf.start;
+    if (leaf.in_place) {
+      const bool is_dense = leaf.walk.size() == 1;
+      const int64_t run = leaf.walk.back().size;
+      if ((is_dense ? start : start % run) + kTile <= run) {
+        place = input + (is_dense ? start : OffsetAt(leaf.walk, start));
+        return PrefetchLaterTile(place);
+      }
+      place = frame.slots + slots_[leaf.value];
+    }
+    Spread(leaf.walk, input, leaf.dtype, start, count, place);
   }
 
-  Team team_;
-  Expression expression_;
   int64_t elements_;
-  int64_t tile_ = kLine;
-  int64_t cost_ = 0;  // Of a tile.
-  int64_t slot_floats_ = 0;
-  size_t direct_output_ = SIZE_MAX;  // The output that the last step writes with no copy.
-  Totals totals_;
+  int values_;
+  int stored_;  // The results that are not summed.
+  std::vector<Draw> draws_;
   std::vector<DrawWalks> draw_walks_;
-  std::vector<Step> hoisted_;
-  std::vector<Step> body_;
+  Totals totals_;
+  int64_t period_ = 1;
+  std::vector<int> periodic_;                 // The values that vary in the period.
+  std::array<std::vector<Leaf>, 3> leaves_;   // By Varies.
+  std::array<std::vector<Order>, 3> orders_;  // Likewise.
+  std::vector<int64_t> slots_;                // For each place, in the thread's scratch.
+  int64_t slot_floats_ = 0;
+  std::optional<Deck> deck_;
 };
 
 }  // namespace

@@ -46,43 +46,40 @@ HWY_INLINE Vec Apply(Vec a, Vec b, Vec c) {
   if constexpr (kOp == Operator::kSelect) return hn::IfThenElse(hn::Eq(a, zero), c, b);
 }
 
-template <int kOperands, Vec (*kFunction)(Vec, Vec, Vec)>
-void Loop(const Operand& first, const Operand& second, const Operand& third, float* out,
-          int64_t count) {
-  // Copies, which the stores cannot alias.
-  const Operand a = first;
-  const Operand b = kOperands > 1 ? second : a;
-  const Operand c = kOperands > 2 ? third : a;
+constexpr int kHeld = kRegisters / 2;
+using Accumulator = Vec[kHeld];
+
+// x = function(x, its offset), for each vector.
+template <typename Function>
+HWY_INLINE void Change(Accumulator& x, const Function& function) {
+  HWY_UNROLL(16)
+  for (int i = 0; i < kHeld; ++i) x[i] = function(x[i], i * kLanes);
+}
+
+template <Operator kOp, bool kSecond = false>
+HWY_INLINE void Combine(Accumulator& x, const float* a, const float* b) {
+  Change(x, [=](Vec held, int64_t i) HWY_ATTR {
+    const Vec other = Arity(kOp) > 1 ? Load(a + i) : held;
+    const Vec third = Arity(kOp) > 2 ? Load(b + i) : held;
+    return kSecond ? Apply<kOp>(other, held, third) : Apply<kOp>(held, other, third);
+  });
+}
+
+template <Operator kOp = Operator::kSigmoid>
+HWY_NOINLINE void ApplyApart(Operator op, const float* from, int64_t count, float* to) {
+  constexpr auto kBefore = static_cast<Operator>(static_cast<int>(kOp) - 1);
+  if constexpr (IsCostly(kBefore)) {
+    if (op != kOp) return ApplyApart<kBefore>(op, from, count, to);
+  }
   HWY_UNROLL(2)
-  for (std::ptrdiff_t i = 0; i < count; i += kLanes) {
-    Store(kFunction(Load(a.data + (i & a.mask)), Load(b.data + (i & b.mask)),
-                    Load(c.data + (i & c.mask))),
-          out + i);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec a = Load(from + i);
+    Store(Apply<kOp>(a, a, a), to + i);
   }
 }
 
-template <Operator kOuter, Operator kInner, bool kInnerSecond>
-HWY_INLINE Vec ApplyPair(Vec a, Vec b, Vec c) {
-  const Vec inner = Apply<kInner>(a, b, c);
-  return kInnerSecond ? Apply<kOuter>(c, inner, c) : Apply<kOuter>(inner, c, c);
-}
-
-template <Operator kOuter, bool kInnerSecond>
-OperatorLoop FindPair(Operator inner) {
-  using enum Operator;
-  if (inner == kAdd) return Loop<3, ApplyPair<kOuter, kAdd, kInnerSecond>>;
-  if (inner == kSubtract) return Loop<3, ApplyPair<kOuter, kSubtract, kInnerSecond>>;
-  return inner == kMultiply ? Loop<3, ApplyPair<kOuter, kMultiply, kInnerSecond>> : nullptr;
-}
-
-template <Operator kOp = Operator::kSelect>
-OperatorLoop FindLoop(Operator op) {
-  if constexpr (Arity(kOp) == 0) {
-    return nullptr;
-  } else {
-    return op == kOp ? Loop<Arity(kOp), Apply<kOp>>
-                     : FindLoop<static_cast<Operator>(static_cast<int>(kOp) - 1)>(op);
-  }
+constexpr int Key(Form form, Operator op = Operator::kLoad) {
+  return static_cast<int>(op) * 8 + static_cast<int>(form);
 }
 
 // Cuts the positions [start, start + count) into runs along the last axis, and calls
@@ -141,14 +138,59 @@ HWY_INLINE WordVec Threefry(uint32_t k0, uint32_t k1, WordVec x0, WordVec x1) {
 
 }  // namespace
 
-OperatorLoop LoopOf(Operator op) { return FindLoop(op); }
-
-OperatorLoop LoopOfPair(Operator outer, Operator inner, bool inner_second) {
+void RunOrders(std::span<const Order> orders, float* const* places, int64_t count) {
+  using enum Form;
   using enum Operator;
-  if (outer == kAdd) return FindPair<kAdd, false>(inner);
-  if (outer == kMultiply) return FindPair<kMultiply, false>(inner);
-  if (outer != kSubtract) return nullptr;
-  return inner_second ? FindPair<kSubtract, true>(inner) : FindPair<kSubtract, false>(inner);
+  const auto nothing = [](Vec /*held*/, int64_t /*i*/) HWY_ATTR { return Splat(0); };
+  Accumulator x;
+  HWY_UNROLL(16)
+  for (Vec& vector : x) vector = Splat(0);
+  for (int64_t start = 0; start < count; start += kHeld * kLanes) {
+    for (const Order& order : orders) {
+      float* const a = places[order.a] + start;
+      float* const b = places[order.b] + start;
+      // clang-format off
+      switch (Key(order.form, order.op)) {
+        case Key(kRead):
+          Change(x, [a](Vec /*held*/, int64_t i) HWY_ATTR { return Load(a + i); });
+          break;
+        case Key(kWrite):
+          Change(x, [a](Vec held, int64_t i) HWY_ATTR {
+            Store(held, a + i);
+            return held;
+          });
+          break;
+        case Key(kAddTo):
+          Change(x, [a](Vec held, int64_t i) HWY_ATTR {
+            Store(hn::Add(held, Load(a + i)), a + i);
+            return held;
+          });
+          break;
+        case Key(kFirst, kNegate):    Combine<kNegate>(x, a, b); break;
+        case Key(kFirst, kAbs):       Combine<kAbs>(x, a, b); break;
+        case Key(kFirst, kRelu):      Combine<kRelu>(x, a, b); break;
+        case Key(kFirst, kAdd):       Combine<kAdd>(x, a, b); break;
+        case Key(kFirst, kMultiply):  Combine<kMultiply>(x, a, b); break;
+        case Key(kFirst, kEqual):     Combine<kEqual>(x, a, b); break;
+        case Key(kFirst, kSubtract):  Combine<kSubtract>(x, a, b); break;
+        case Key(kSecond, kSubtract): Combine<kSubtract, true>(x, a, b); break;
+        case Key(kFirst, kDivide):    Combine<kDivide>(x, a, b); break;
+        case Key(kSecond, kDivide):   Combine<kDivide, true>(x, a, b); break;
+        case Key(kFirst, kMin):       Combine<kMin>(x, a, b); break;
+        case Key(kSecond, kMin):      Combine<kMin, true>(x, a, b); break;
+        case Key(kFirst, kMax):       Combine<kMax>(x, a, b); break;
+        case Key(kSecond, kMax):      Combine<kMax, true>(x, a, b); break;
+        case Key(kFirst, kGreater):   Combine<kGreater>(x, a, b); break;
+        case Key(kSecond, kGreater):  Combine<kGreater, true>(x, a, b); break;
+        case Key(kFirst, kSelect):    Combine<kSelect>(x, a, b); break;
+        case Key(kSecond, kSelect):   Combine<kSelect, true>(x, a, b); break;
+        default:
+          ApplyApart(order.op, a, kHeld * kLanes, b);
+          Change(x, nothing);  // Or it would be saved across the call.
+      }
+      // clang-format on
+    }
+  }
 }
 
 // Each run overwrites what the one before it wrote past its end.
@@ -194,15 +236,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lionet::cpu {
 
-HWY_EXPORT(LoopOf);
-HWY_EXPORT(LoopOfPair);
+HWY_EXPORT(RunOrders);
 HWY_EXPORT(Spread);
 HWY_EXPORT(DrawUniform);
 
-OperatorLoop LoopOf(Operator op) { return HWY_DYNAMIC_DISPATCH(LoopOf)(op); }
-
-OperatorLoop LoopOfPair(Operator outer, Operator inner, bool inner_second) {
-  return HWY_DYNAMIC_DISPATCH(LoopOfPair)(outer, inner, inner_second);
+void RunOrders(std::span<const Order> orders, float* const* places, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(RunOrders)(orders, places, count);
 }
 
 void Spread(const Axes& walk, const void* data, DType dtype, int64_t start, int64_t count,

@@ -1,30 +1,43 @@
-// The SIMD loops of a Map. Each writes `count` floats rounded up to whole vectors, so every element
-// goes through the same instructions wherever it lies.
+// The SIMD loops of a Map. Each writes `count` floats rounded up, so every element goes through the
+// same instructions wherever it lies.
+//
+// Arithmetic runs on a small machine whose accumulator is half of the vector registers. So a chain
+// of operators stores nothing on its way, and choosing each is paid for once in many vectors.
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "backend/cpu/axes.h"
 #include "graph/expression.h"
 
 namespace lionet::cpu {
 
-// Element i is data[i & mask]: a mask of 0 repeats one vector.
-struct Operand {
-  const float* data = nullptr;
-  std::ptrdiff_t mask = -1;
+// The floats of a place.
+inline constexpr int64_t kTile = 256;
+
+// What an order does with the accumulator x and its places a and b.
+enum class Form {
+  kRead,    // x = a
+  kWrite,   // a = x
+  kAddTo,   // a += x
+  kFirst,   // x = op(x, a, b)
+  kSecond,  // x = op(a, x, b), for an operator whose operands do not commute
+  kApart    // b = op(a), for a costly operator; x is lost
 };
 
-// `out` may be an operand. The operands that the operator does not have are not read.
-using OperatorLoop = void (*)(const Operand& a, const Operand& b, const Operand& c, float* out,
-                              int64_t count);
+struct Order {
+  Form form = Form::kRead;
+  Operator op = Operator::kLoad;
+  int a = 0;
+  int b = 0;
+};
 
-// For an operator that has operands.
-OperatorLoop LoopOf(Operator op);
+// These need the registers for themselves.
+constexpr bool IsCostly(Operator op) { return op >= Operator::kFloor && op <= Operator::kSigmoid; }
 
-// outer(inner(a, b), c), or outer(c, inner(a, b)) if `inner_second`, each rounded on its own. Null
-// unless both add, subtract or multiply: those take less time than a trip through memory.
-OperatorLoop LoopOfPair(Operator outer, Operator inner, bool inner_second);
+// On the first `count` floats of the places, and perhaps on the rest.
+void RunOrders(std::span<const Order> orders, float* const* places, int64_t count);
 
 // Reads the positions [start, start + count) of a walk through `data`, which is int32 or float32.
 // The last axis has stride 0 or 1. May write one vector more.

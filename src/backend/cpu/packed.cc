@@ -40,19 +40,21 @@ void Packed::Pack(const Panel& panel, const float* b, int64_t pitch, bool transp
 }
 
 void Multiply(Matrix<const float> a, int64_t rows, const Packed& b, Matrix<float> c,
-              bool accumulate, const float* bias) {
+              bool accumulate, const float* bias, Lookahead* ahead) {
   for (int64_t row = 0; row < rows; row += kRowBlock) {
     for (int64_t k = 0; k < b.depth; k += kDepthBlock) {
       const bool adds = accumulate || k > 0;
       for (const Panel& panel : b.panels) {
         MultiplyPanel({.a = a.From(row, k),
                        .b = b.Of(panel) + k * panel.pitch,
+                       .b_pitch = panel.pitch,
                        .c = c.From(row, panel.column),
                        .rows = std::min(kRowBlock, rows - row),
                        .depth = std::min(kDepthBlock, b.depth - k),
                        .width = panel.width,
                        .accumulate = adds,
-                       .bias = adds || bias == nullptr ? nullptr : bias + panel.column});
+                       .bias = adds || bias == nullptr ? nullptr : bias + panel.column,
+                       .ahead = ahead});
       }
     }
   }

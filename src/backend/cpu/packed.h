@@ -9,9 +9,6 @@
 
 namespace lionet::cpu {
 
-// A multiply-add costs about this fraction of moving a float.
-inline constexpr int64_t kProductsAFloat = 8;
-
 struct Panel {
   int64_t column = 0;
   int64_t width = 0;
@@ -42,6 +39,6 @@ struct Packed {
 // On this thread, the columns of c that b holds = a [rows, depth] b, plus c itself or else plus
 // `bias`, which may be null.
 void Multiply(Matrix<const float> a, int64_t rows, const Packed& b, Matrix<float> c,
-              bool accumulate, const float* bias = nullptr);
+              bool accumulate, const float* bias = nullptr, Lookahead* ahead = nullptr);
 
 }  // namespace lionet::cpu

@@ -2,13 +2,13 @@
 
 #include "backend/cpu/targets.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/panel.cc"
 #include <hwy/foreach_target.h>
-
-#include <hwy/cache_control.h>
 
 #include "backend/cpu/simd-inl.h"
 
@@ -16,58 +16,68 @@ HWY_BEFORE_NAMESPACE();
 namespace lionet::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 constexpr int kMostVectors = kRegisters == 32 ? 4 : 2;
 
 // Three quarters of the registers hold sums. Each row also takes a general register.
 constexpr int TileRows(int vectors) { return std::min(8, kRegisters * 3 / 4 / vectors); }
 
+// The lookahead has its turn once in so many steps of the depth.
+constexpr int64_t kStretch = 16;
+
 // kRows x kVectors sums stay in registers for the whole depth. A step loads one row of b and
 // broadcasts one element of each row of a.
 template <int kRows, int kVectors>
-HWY_INLINE void MultiplyTile(const PanelProduct& product, int64_t first_row) {
+HWY_INLINE void MultiplyTile(const PanelProduct& product, int64_t first_row, int pace) {
   std::array<const float*, kRows> a;
   Vec sums[kRows][kVectors];
   float* const c = product.c.data + product.c.columns[0];
   const std::ptrdiff_t* const c_rows = product.c.rows + first_row;
-  const int64_t last_lanes = product.width - (kVectors - 1) * kLanes;
-  const auto lanes = [&](int j) { return j + 1 < kVectors ? kLanes : last_lanes; };
-  HWY_UNROLL(4)
-  for (int j = 0; j < kVectors; ++j) {
-    const Vec bias = product.bias != nullptr ? Load(product.bias + j * kLanes, lanes(j)) : Splat(0);
-    HWY_UNROLL(8)
-    for (int i = 0; i < kRows; ++i) {
-      a[i] = product.a.data + product.a.rows[first_row + i];
-      sums[i][j] = bias;
-      hwy::Prefetch(c + c_rows[i] + j * kLanes);
+  HWY_UNROLL(8)
+  for (int i = 0; i < kRows; ++i) {
+    a[i] = product.a.data + product.a.rows[first_row + i];
+    HWY_UNROLL(4)
+    for (int j = 0; j < kVectors; ++j) {
+      sums[i][j] = Splat(0);
     }
   }
 
   const float* b = product.b;
+  const int64_t b_pitch = product.b_pitch;
   const std::ptrdiff_t* column = product.a.columns;
   const std::ptrdiff_t* const end = column + product.depth;
   do {
-    Vec row[kVectors];
-    HWY_UNROLL(4)
-    for (int j = 0; j < kVectors; ++j) row[j] = Load(b + j * kLanes);
-    HWY_UNROLL(8)
-    for (int i = 0; i < kRows; ++i) {
-      const Vec element = Splat(a[i][*column]);
-      HWY_UNROLL(4)
-      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(element, row[j], sums[i][j]);
+    const std::ptrdiff_t* pause = end;
+    if (pace > 0) {
+      product.ahead->Fetch(pace);
+      pause = column + std::min<std::ptrdiff_t>(kStretch, end - column);
     }
-    b += kVectors * kLanes;
-  } while (++column != end);
+    do {
+      Vec row[kVectors];
+      HWY_UNROLL(4)
+      for (int j = 0; j < kVectors; ++j) row[j] = Load(b + j * kLanes);
+      HWY_UNROLL(8)
+      for (int i = 0; i < kRows; ++i) {
+        const Vec element = Splat(a[i][*column]);
+        HWY_UNROLL(4)
+        for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(element, row[j], sums[i][j]);
+      }
+      b += b_pitch;
+    } while (++column != pause);
+  } while (column != end);
 
+  const int64_t last_lanes = product.width - (kVectors - 1) * kLanes;
   const bool accumulate = product.accumulate;
+  const float* const bias = product.bias;
   HWY_UNROLL(8)
   for (int i = 0; i < kRows; ++i) {
     float* const to = c + c_rows[i];
+    const float* const addend = accumulate ? to : bias;
     HWY_UNROLL(4)
     for (int j = 0; j < kVectors; ++j) {
-      const Vec sum =
-          accumulate ? hn::Add(sums[i][j], Load(to + j * kLanes, lanes(j))) : sums[i][j];
-      Store(sum, to + j * kLanes, lanes(j));
+      const int64_t n = j + 1 < kVectors ? kLanes : last_lanes;
+      const Vec sum = sums[i][j];
+      Store(addend == nullptr ? sum : hn::Add(sum, Load(addend + j * kLanes, n)), to + j * kLanes,
+            n);
     }
   }
 }
@@ -75,7 +85,11 @@ HWY_INLINE void MultiplyTile(const PanelProduct& product, int64_t first_row) {
 // Whole tiles from `row` on, then what is left in tiles of 4, 2 and 1 rows.
 template <int kVectors, int kRows = TileRows(kVectors)>
 HWY_NOINLINE void MultiplyRows(const PanelProduct& product, int64_t row) {
-  for (; row + kRows <= product.rows; row += kRows) MultiplyTile<kRows, kVectors>(product, row);
+  const int pace =
+      product.ahead == nullptr ? 0 : product.ahead->Pace(kStretch * kRows * kVectors * kLanes);
+  for (; row + kRows <= product.rows; row += kRows) {
+    MultiplyTile<kRows, kVectors>(product, row, pace);
+  }
   if constexpr (kRows > 1) {
     if (row < product.rows) MultiplyRows<kVectors, (kRows > 4 ? 4 : kRows / 2)>(product, row);
   }
@@ -121,8 +135,10 @@ HWY_INLINE void TransposeSquare(const float* from, int64_t from_pitch, int64_t r
 }  // namespace
 
 Target SimdTarget() {
+  // Most ARM systems do not tell.
+  static const int64_t cache_bytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10);
   return {HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET), kLanes,
-          kLanes * kMostVectors};
+          kLanes * kMostVectors, cache_bytes / int64_t{sizeof(float)}};
 }
 
 void MultiplyPanel(const PanelProduct& product) { MultiplyNarrowest(product); }

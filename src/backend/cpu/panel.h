@@ -5,13 +5,19 @@
 #include <cstdint>
 #include <string>
 
+#include "backend/cpu/lookahead.h"
+
 namespace lionet::cpu {
+
+// A multiply-add costs about this fraction of moving a float.
+inline constexpr int64_t kProductsAFloat = 8;
 
 // The instruction set that was chosen for this processor.
 struct Target {
   std::string name;
-  int64_t lanes = 1;        // The floats of a vector.
-  int64_t panel_width = 1;  // The most columns that MultiplyPanel takes.
+  int64_t lanes = 1;         // The floats of a vector.
+  int64_t panel_width = 1;   // The most columns that MultiplyPanel takes.
+  int64_t cache_floats = 0;  // What a core's L2 holds. Only speed may depend on it, never bits.
 };
 Target SimdTarget();
 
@@ -32,13 +38,15 @@ struct Matrix {
 // c [rows, width] = a [rows, depth] b [depth, width], plus c itself or else plus a bias.
 struct PanelProduct {
   Matrix<const float> a;
-  const float* b = nullptr;  // Dense, each row padded to whole vectors.
-  Matrix<float> c;           // Its columns are adjacent. If it accumulates, its rows may overlap.
+  const float* b = nullptr;  // Each row is read in whole vectors.
+  int64_t b_pitch = 0;
+  Matrix<float> c;  // Its columns are adjacent. If it accumulates, its rows may overlap.
   int64_t rows = 0;
   int64_t depth = 0;
   int64_t width = 0;
   bool accumulate = false;
   const float* bias = nullptr;  // [width], or null.
+  Lookahead* ahead = nullptr;   // Or null.
 };
 
 // Each element's products are added in order of depth, whatever the rows and the width.

@@ -2,8 +2,8 @@
 // from the cells that it is linked to, so the gradient needs no zeroing and its threads never meet.
 #include "backend/cpu/targets.h"
 
-#include "backend/cpu/pool_links.h"
 #include "backend/cpu/routine.h"
+#include "backend/cpu/window_links.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/pool.cc"
@@ -18,8 +18,8 @@ namespace {
 // Calls `body(links, from, to, lanes)` for each vector of a share of the cells of all images. `to`
 // is the vector's offset, and `from` that of the same channels in the first cell that can be read.
 template <typename Body>
-HWY_INLINE void ForCells(const PoolLinks& links, int64_t channels, int64_t read_floats, Share share,
-                         const Body& body) {
+HWY_INLINE void ForCells(const WindowLinks& links, int64_t channels, int64_t read_floats,
+                         Share share, const Body& body) {
   const int64_t cells = links.cells();
   int64_t cell = share.begin % cells;
   int64_t image = share.begin / cells * read_floats;
@@ -39,7 +39,7 @@ HWY_INLINE Vec TapOf(const Link& link) { return hn::BitCast(kFloats, hn::Set(kIn
 }  // namespace
 
 // `read_floats` is the size of an image of input 0.
-void PoolCells(const PoolLinks& links, PoolMode mode, bool backward, int64_t channels,
+void PoolCells(const WindowLinks& links, PoolMode mode, bool backward, int64_t channels,
                int64_t read_floats, const Arguments& arguments, Share share) {
   using Links = std::span<const Link>;
   const float* in = Input(arguments, 0);
@@ -109,14 +109,14 @@ Routine PlanPooling(const op::Pool& pool, const Shape& x, const Shape& y, bool b
   const int64_t images = x[0];
   const int64_t channels = x.back();
   const int64_t read_floats = ElementCount(backward ? y : x) / images;
-  return {
-      [=, mode = pool.mode, links = PoolLinks(pool, x, y, backward)](const Arguments& arguments) {
-        team.For(images * links.cells(), channels * (1 + links.size() / links.cells()),
-                 [&](Share share) {
-                   HWY_DYNAMIC_DISPATCH(PoolCells)
-                   (links, mode, backward, channels, read_floats, arguments, share);
-                 });
-      }};
+  return {[=, mode = pool.mode, links = WindowLinks(pool.window, x, y, backward, pool.mode)](
+              const Arguments& arguments) {
+    team.For(images * links.cells(), channels * (1 + links.size() / links.cells()),
+             [&](Share share) {
+               HWY_DYNAMIC_DISPATCH(PoolCells)
+               (links, mode, backward, channels, read_floats, arguments, share);
+             });
+  }};
 }
 
 }  // namespace

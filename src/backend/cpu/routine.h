@@ -8,14 +8,12 @@
 #include <functional>
 #include <string>
 
+#include "backend/cpu/lookahead.h"
 #include "backend/cpu/team.h"
 #include "base/arithmetic.h"
 #include "runtime/backend.h"
 
 namespace lionet::cpu {
-
-// The floats of a cache line, and of the widest vector.
-inline constexpr int64_t kLine = 16;
 
 // How far apart to put the threads' own parts of the scratch, each of `floats`. A core's
 // prefetchers run on past the end of its part, and without a gap they keep taking the lines that

@@ -1,8 +1,12 @@
 #include "backend/cpu/team.h"
 
+#include <atomic>
+
 #if defined(__SSE__)
 #include <xmmintrin.h>
 #endif
+
+#include "base/arithmetic.h"
 
 namespace lionet::cpu {
 namespace {
@@ -52,6 +56,36 @@ void Team::Fork(int64_t count, int shares, const void* body,
     const FlushDenormals flush;
     call(body, Cut(count, shares, index));
   }
+}
+
+// A half, a quarter, an eighth and two sixteenths, as far as those are large enough.
+Deck::Deck(Team team, int64_t items, int64_t cost, int64_t least) : team_(team) {
+  constexpr int kMostHalvings = 4;
+  const int threads = team.Shares(items, cost);
+  least = std::max(least, CeilDiv(4 * Team::kLeastCost, std::max<int64_t>(1, cost)));
+  for (int thread = 0; thread < threads; ++thread) {
+    firsts_.push_back(pieces());
+    Share rest = Cut(items, threads, thread);
+    for (int i = 0; i < kMostHalvings && threads > 1 && rest.size() >= 2 * least; ++i) {
+      pieces_.push_back({pieces(), rest.begin, rest.end - rest.size() / 2});
+      rest.begin = pieces_.back().end;
+    }
+    pieces_.push_back({pieces(), rest.begin, rest.end});
+  }
+  firsts_.push_back(pieces());
+}
+
+void Deck::Deal(const std::function<void(Share, int)>& body) const {
+  std::vector<std::atomic<int>> taken(threads());
+  team_.For(threads(), Team::kLeastCost, [&](Share own) {
+    for (int turn = 0; turn < threads(); ++turn) {
+      const int owner = (own.index + turn) % threads();
+      const auto take = [&] { return firsts_[owner] + taken[owner]++; };
+      for (int piece = take(); piece < firsts_[owner + 1]; piece = take()) {
+        body(pieces_[piece], own.index);
+      }
+    }
+  });
 }
 
 }  // namespace lionet::cpu

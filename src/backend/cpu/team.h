@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <vector>
 
 namespace lionet::cpu {
 
@@ -30,7 +32,12 @@ struct Share {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
+  // The first `count` items, or as many as there are; and the others.
+  Share First(int64_t count) const { return {index, begin, std::min(end, begin + count)}; }
+  Share From(int64_t count) const { return {index, First(count).end, end}; }
 };
+
+inline Share All(int64_t count) { return {0, 0, count}; }
 
 // Share `index` of `count` items cut evenly into `shares`.
 inline Share Cut(int64_t count, int shares, int index) {
@@ -40,6 +47,9 @@ inline Share Cut(int64_t count, int shares, int index) {
 // Runs loops on the OpenMP pool. How a loop is cut depends on its size and on `threads` alone.
 class Team {
  public:
+  // Less work than this is done before a second thread has started on it.
+  static constexpr int64_t kLeastCost = 16384;
+
   explicit Team(int threads) : threads_(threads) {}
 
   int threads() const { return threads_; }
@@ -54,18 +64,37 @@ class Team {
   template <typename Body>
   void For(int64_t count, int64_t cost, const Body& body) const {
     const int shares = Shares(count, cost);
-    if (shares == 1) return body(Share{0, 0, count});
+    if (shares == 1) return body(All(count));
     Fork(count, shares, &body,
          [](const void* erased, Share share) { (*static_cast<const Body*>(erased))(share); });
   }
 
  private:
-  // Less work than this is done before a second thread has started on it.
-  static constexpr int64_t kLeastCost = 16384;
-
   void Fork(int64_t count, int shares, const void* body, void (*call)(const void*, Share)) const;
 
   int threads_;
+};
+
+// A long loop, for cores that do not run alike: some are of a slower kind, or have a busy twin.
+// Each thread's share is cut into pieces of falling size, and a thread that has done its own takes
+// what is left of the others'. The pieces depend on the loop and on the team alone.
+class Deck {
+ public:
+  // `cost` is as for Team. A share is cut into no piece of fewer than `least` items.
+  Deck(Team team, int64_t items, int64_t cost, int64_t least = 1);
+
+  int64_t items() const { return pieces_.back().end; }
+  int pieces() const { return static_cast<int>(pieces_.size()); }
+  int threads() const { return static_cast<int>(firsts_.size()) - 1; }
+
+  // Calls `body(piece, thread)` for each piece, whose index is its place among them all. Which
+  // thread gets it is left to chance. `body` must not throw.
+  void Deal(const std::function<void(Share, int)>& body) const;
+
+ private:
+  Team team_;
+  std::vector<Share> pieces_;
+  std::vector<int> firsts_;  // Each thread's first piece, and then the end.
 };
 
 }  // namespace lionet::cpu

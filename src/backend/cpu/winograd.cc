@@ -1,225 +1,216 @@
 // In the 6 x 6 domain a convolution is 36 separate products, one a component. With V [tiles, C],
-// U [F, C] and M [tiles, F] for the transformed input, filters and output:
-//   M = V U'      dV = dM U      dU = dM' V
-// Threads take whole images, and pass their tiles through all stages in blocks that stay in L2.
+// U [C, F] and M [tiles, F] for the transformed input, filters and output:
+//   M = V U      dU' = dM' V
+// dx is itself a convolution, of dy with the filters turned half round. Or, where that would need
+// too much padding, it is the sum of the overlapping tiles dV = dM U'.
+//
+// The domain holds 2 to 4 times the floats, so of tiles and weights only the smaller kind is
+// transformed whole. The threads share out the other, and pass it through all stages in blocks that
+// stay in L2.
 #include "backend/cpu/winograd.h"
 
 #include <algorithm>
 
-#include "backend/cpu/axes.h"
-#include "backend/cpu/packed.h"
-#include "backend/cpu/winograd_transforms.h"
+#include "backend/cpu/winograd_tiles.h"
 
 namespace lionet::cpu {
 namespace {
 
-constexpr int64_t kComponents = int64_t{kWinogradTile} * kWinogradTile;
-constexpr int64_t kBlock = 48;  // Tiles.
+// A block when the tiles are shared out.
+constexpr int64_t kTiles = 48;
+// When the weights are: so many channels by a panel of filters, for a range of tiles; and for the
+// gradient, so many filters by a panel of channels.
+constexpr int64_t kChannels = 64;
+constexpr int64_t kLeastTiles = 24;
+constexpr int64_t kMostTiles = 128;
+constexpr int64_t kFilters = 48;
 
-// 36 matrices of [rows, columns], in the scratch.
-struct Stack {
-  Stack(int64_t rows, int64_t columns)
-      : columns(columns),
-        pitch(RoundUp(columns, kLine)),
-        // An odd number of lines apart, a tile's components fall into different sets of the cache.
-        stride((rows * pitch / kLine | 1) * kLine),
-        row_offsets(Enumerate({{rows, pitch}})),
-        column_offsets(Enumerate({{columns, 1}})) {}
-
-  int64_t floats() const { return kComponents * stride; }
-
-  template <typename T>
-  Cells<T> Row(T* data, int64_t row) const {
-    return {data, row * pitch, kWinogradTile * stride, stride};
-  }
-
-  template <typename T>
-  Matrix<T> Component(T* data, int64_t component) const {
-    return {data + component * stride, row_offsets.data(), column_offsets.data()};
-  }
-
-  int64_t columns;
-  int64_t pitch;
-  int64_t stride;
-  Offsets row_offsets;
-  Offsets column_offsets;
-};
-
-// x or y, cut into tiles.
-struct TiledMaps {
-  TiledMaps(const Shape& shape, const Shape& pad, const Shape& y, int64_t step,
-            TransformPair transforms)
-      : height(shape[1]),
-        width(shape[2]),
-        top(pad[0]),
-        left(pad[1]),
-        step(step),
-        across(CeilDiv(y[2], step)),
-        tiles(CeilDiv(y[1], step) * across),
-        transforms(transforms),
-        block(kBlock, shape[3]) {}
-
-  int64_t image_floats() const { return height * width * block.columns; }
-
-  // Tiles are numbered through all the images.
-  template <typename T>
-  Cells<T> Tile(T* data, int64_t tile) const {
-    const int64_t row = tile % tiles / across * step - top;
-    const int64_t column = tile % tiles % across * step - left;
-    const auto inside = [](int64_t first, int64_t size) {
-      const auto below = [](int64_t end) {
-        return (1U << std::clamp<int64_t>(end, 0, kWinogradTile)) - 1;
-      };
-      return below(size - first) & ~below(-first);
-    };
-    return {data,
-            tile / tiles * image_floats() + (row * width + column) * block.columns,
-            width * block.columns,
-            block.columns,
-            inside(row, height),
-            inside(column, width)};
-  }
-
-  void Enter(const float* maps, int64_t first_tile, int64_t count, float* to) const {
-    for (int64_t i = 0; i < count; ++i) {
-      transforms.enter(Tile(maps, first_tile + i), block.Row(to, i), block.columns, false, nullptr);
-    }
-  }
-
-  // Tiles that overlap are added up, into an image that the first of them clears.
-  void Leave(const float* from, int64_t first_tile, int64_t count, bool overlap, const float* bias,
-             float* maps) const {
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t tile = first_tile + i;
-      if (overlap && tile % tiles == 0) {
-        std::fill_n(maps + tile / tiles * image_floats(), image_floats(), 0.0F);
-      }
-      transforms.leave(block.Row(from, i), Tile(maps, tile), block.columns, overlap, bias);
-    }
-  }
-
-  int64_t height;
-  int64_t width;
-  int64_t top;
-  int64_t left;
-  int64_t step;
-  int64_t across;
-  int64_t tiles;  // Of one image.
-  TransformPair transforms;
-  Stack block;
-};
+constexpr int64_t kLeastTilesOfFive = 64;
 
 struct Problem {
-  // Calls `body(first tile, tiles)` for each block of a share of the images.
-  template <typename Body>
-  void ForBlocks(Share share, const Body& body) const {
-    for (int64_t tile = share.begin * x.tiles; tile < share.end * x.tiles; tile += kBlock) {
-      body(tile, std::min(kBlock, share.end * x.tiles - tile));
-    }
-  }
-
-  template <typename T>
-  Cells<T> Filter(T* w, int64_t filter) const {
-    return {w, filter * size * size * u.columns, size * u.columns, u.columns};
-  }
-
-  int64_t filters() const { return y.block.columns; }
-  int64_t image_cost() const { return x.tiles * u.floats() / kProductsAFloat; }
-  int shares() const { return team.Shares(images, image_cost()); }
+  int64_t tiles() const { return x.tiles(); }
+  int64_t weights() const { return x.channels() * y.channels(); }
+  int64_t tile_cost() const { return kComponents * weights() / kProductsAFloat; }
 
   Team team;
-  int64_t images;
-  int64_t size;  // Of a filter.
   TiledMaps x;
   TiledMaps y;
-  Stack u;
-  TransformPair filter_transforms;
+  Filters w;
+  bool overlaps = false;  // The tiles of y do, so a thread must have whole images.
 };
 
-// From x to y if `forward`, else from dy to dx. The scratch holds U packed, and then either U as it
-// leaves the transform or each share's two blocks.
-Routine Propagate(const Problem& p, bool forward) {
-  const int64_t depth = forward ? p.u.columns : p.filters();
-  const int64_t width = forward ? p.filters() : p.u.columns;
-  const std::vector<Panel> panels = CutPanels(width, width);
-  const int64_t packed_floats = RoundUp(depth * panels.back().end(), kLine);
-  const int64_t share_floats = Apart(p.x.block.floats() + p.y.block.floats());
-  const auto run = [=](const Arguments& arguments) {
-    const auto packed = [&](int64_t component) {
-      return Packed{panels, depth, Data(arguments.scratch) + component * packed_floats};
-    };
-    float* rest = packed(kComponents).data;
-    p.team.For(p.filters(), 2 * kComponents * p.u.pitch, [&](Share share) {
-      for (int64_t f = share.begin; f < share.end; ++f) {
-        p.filter_transforms.enter(p.Filter(Input(arguments, 1), f), p.u.Row(rest, f), p.u.columns,
-                                  false, nullptr);
-      }
-    });
-    p.team.For(kComponents, 2 * packed_floats, [&](Share share) {
-      for (int64_t i = share.begin; i < share.end; ++i) {
-        packed(i).Pack(rest + i * p.u.stride, p.u.pitch, forward);
-      }
-    });
-    const TiledMaps& from = forward ? p.x : p.y;
-    const TiledMaps& to = forward ? p.y : p.x;
-    p.team.For(p.images, p.image_cost(), [&](Share share) {
-      float* in = rest + share.index * share_floats;
-      float* out = in + from.block.floats();
-      p.ForBlocks(share, [&](int64_t tile, int64_t count) {
-        from.Enter(Input(arguments, 0), tile, count, in);
-        for (int64_t i = 0; i < kComponents; ++i) {
-          Multiply(from.block.Component<const float>(in, i), count, packed(i),
-                   to.block.Component(out, i), false);
-        }
-        to.Leave(out, tile, count, !forward, Input(arguments, 2), Output(arguments, 0));
-      });
-    });
-  };
-  return {run, kComponents * packed_floats + std::max(p.u.floats(), p.shares() * share_floats)};
+// Block `index` of `count` items in blocks of `size`.
+Share Block(int64_t count, int64_t size, int64_t index) {
+  return All(count).From(index * size).First(size);
 }
 
-// Each share sums its tiles into a dU of its own, and those are added in order.
-Routine WeightGradient(const Problem& p) {
-  const std::vector<Panel> panels = CutPanels(p.u.columns, p.u.columns);
-  const int64_t share_floats =
-      Apart(p.u.floats() + p.x.block.floats() + p.y.block.floats() + kBlock * p.u.pitch);
+// The scratch holds U, and then each thread's block of V and of M.
+Routine ConvolveByTiles(const Problem& p) {
+  const int64_t channels = p.x.channels();
+  const int64_t filters = p.y.channels();
+  const StackLayout u_layout(channels, filters);
+  const StackLayout v_layout(kTiles, channels);
+  const StackLayout m_layout(kTiles, filters);
+  const int64_t grain = p.overlaps ? p.tiles() / p.y.images() : 1;
+  const Deck deck(p.team, p.tiles() / grain, grain * p.tile_cost(), kTiles / 2 / grain);
+  const int64_t thread_floats =
+      Apart(std::max(v_layout.floats() + m_layout.floats(), p.w.spare_floats()));
   const auto run = [=](const Arguments& arguments) {
-    p.team.For(p.images, p.image_cost(), [&](Share share) {
-      float* du = Data(arguments.scratch) + share.index * share_floats;
-      float* v = du + p.u.floats();
-      float* dm = v + p.x.block.floats();
-      p.ForBlocks(share, [&](int64_t tile, int64_t count) {
-        p.x.Enter(Input(arguments, 1), tile, count, v);
-        p.y.Enter(Input(arguments, 0), tile, count, dm);
-        const Packed packed{panels, count, dm + p.y.block.floats()};
-        for (int64_t i = 0; i < kComponents; ++i) {
-          packed.Pack(v + i * p.x.block.stride, p.x.block.pitch, false);
-          Multiply(p.y.block.Component<const float>(dm, i).Transposed(), p.filters(), packed,
-                   p.u.Component(du, i), tile > share.begin * p.x.tiles);
-        }
-      });
+    const float* x = Input(arguments, 0);
+    float* y = Output(arguments, 0);
+    const Stack u{&u_layout, Data(arguments.scratch)};
+    const auto own = [&](int thread) {
+      return u.data + u_layout.floats() + thread * thread_floats;
+    };
+    p.team.For(channels, kComponents * filters, [&](Share rows) {
+      p.w.Enter(Input(arguments, 1), rows, All(filters), u.From(rows.begin, 0), own(rows.index));
     });
-    const int shares = p.shares();
-    p.team.For(p.filters(), (shares + 1) * kComponents * p.u.pitch, [&](Share share) {
-      float* du = Data(arguments.scratch);
-      for (int64_t f = share.begin; f < share.end; ++f) {
-        for (int64_t i = 0; i < kComponents; ++i) {
-          float* total = du + i * p.u.stride + f * p.u.pitch;
-          for (int s = 1; s < shares; ++s) AddTo(total + s * share_floats, p.u.columns, total);
-        }
-        p.filter_transforms.leave(p.u.Row<const float>(du, f), p.Filter(Output(arguments, 0), f),
-                                  p.u.columns, false, nullptr);
+    deck.Deal([&](Share piece, int thread) {
+      const Stack v{&v_layout, own(thread)};
+      const Stack m{&m_layout, v.data + v_layout.floats()};
+      Share left = {0, piece.begin * grain, piece.end * grain};
+      for (; left.size() > 0; left = left.From(kTiles)) {
+        const Share tiles = left.First(kTiles);
+        p.x.Enter(x, tiles, All(channels), v);
+        if (p.overlaps) p.y.Clear(tiles, y);
+        Multiply({v, u, m, tiles.size(), channels, filters}, p.y.Under(y, tiles),
+                 p.x.Under(x, {0, tiles.end, tiles.end + kTiles}));
+        p.y.Leave(m, tiles, All(filters), Input(arguments, 2), y);
       }
     });
   };
-  return {run, p.shares() * share_floats};
+  return {run, u_layout.floats() + p.team.threads() * thread_floats};
+}
+
+// Each piece of the tiles is summed into a dU' of its own, and those are added in order.
+Routine DifferentiateByTiles(const Problem& p) {
+  const int64_t channels = p.x.channels();
+  const int64_t filters = p.y.channels();
+  const StackLayout du_layout(filters, channels);
+  const StackLayout v_layout(kTiles, channels);
+  const StackLayout dm_layout(kTiles, filters);
+  const Deck deck(p.team, p.tiles(), p.tile_cost(), std::max(kTiles, 4 * filters));
+  const int64_t thread_floats = Apart(v_layout.floats() + dm_layout.floats());
+  const auto run = [=](const Arguments& arguments) {
+    const float* dy = Input(arguments, 0);
+    const float* x = Input(arguments, 1);
+    float* sums = Data(arguments.scratch) + deck.threads() * thread_floats;
+    deck.Deal([&](Share piece, int thread) {
+      const Stack v{&v_layout, Data(arguments.scratch) + thread * thread_floats};
+      const Stack dm{&dm_layout, v.data + v_layout.floats()};
+      const Stack du{&du_layout, sums + piece.index * du_layout.floats()};
+      for (Share left = piece; left.size() > 0; left = left.From(kTiles)) {
+        const Share tiles = left.First(kTiles);
+        const Share next = {0, tiles.end, tiles.end + kTiles};
+        p.x.Enter(x, tiles, All(channels), v);
+        p.y.Enter(dy, tiles, All(filters), dm);
+        Multiply({dm, v, du, filters, tiles.size(), channels, true, tiles.begin > piece.begin},
+                 p.x.Under(x, next), p.y.Under(dy, next));
+      }
+    });
+    p.team.For(kComponents, deck.pieces() * du_layout.stride, [&](Share components) {
+      float* total = sums + components.begin * du_layout.stride;
+      for (int piece = 1; piece < deck.pieces(); ++piece) {
+        AddTo(total + piece * du_layout.floats(), components.size() * du_layout.stride, total);
+      }
+    });
+    p.team.For(filters, kComponents * channels, [&](Share rows) {
+      p.w.Leave(Stack{&du_layout, sums}.From(rows.begin, 0), rows, All(channels),
+                Output(arguments, 0));
+    });
+  };
+  return {run, deck.threads() * thread_floats + deck.pieces() * du_layout.floats()};
+}
+
+void EnterWhole(const TiledMaps& maps, const float* from, Stack to, Team team) {
+  team.For(maps.tiles(), kComponents * maps.channels(), [&](Share tiles) {
+    maps.Enter(from, tiles, All(maps.channels()), to.From(tiles.begin, 0));
+  });
+}
+
+// The scratch holds V, and then each thread's block of U and of M. An item is a panel of the
+// filters, for a block of tiles; its U is made a few channels at a time, just before it is used.
+Routine ConvolveByWeights(const Problem& p) {
+  const int64_t channels = p.x.channels();
+  const int64_t filters = p.y.channels();
+  const int64_t width = SimdTarget().panel_width;
+  const int64_t panels = CeilDiv(filters, width);
+  const int64_t blocks =
+      std::max(CeilDiv(p.tiles(), kMostTiles),
+               std::min(p.tiles() / kLeastTiles, CeilDiv<int64_t>(p.team.threads(), panels)));
+  const int64_t block_tiles = CeilDiv(p.tiles(), blocks);
+  const StackLayout v_layout(p.tiles(), channels, kChannels);
+  const int64_t depth = v_layout.pitch;
+  const StackLayout u_layout(depth, width);
+  const StackLayout m_layout(block_tiles, width);
+  const Deck deck(p.team, CeilDiv(p.tiles(), block_tiles) * panels,
+                  block_tiles * p.tile_cost() / panels);
+  const int64_t thread_floats = Apart(u_layout.floats() + m_layout.floats() + p.w.spare_floats());
+  const auto run = [=](const Arguments& arguments) {
+    const float* w = Input(arguments, 1);
+    const Stack v{&v_layout, Data(arguments.scratch)};
+    EnterWhole(p.x, Input(arguments, 0), v, p.team);
+    deck.Deal([&](Share piece, int thread) {
+      const Stack u{&u_layout, v.data + v_layout.floats() + thread * thread_floats};
+      const Stack m{&m_layout, u.data + u_layout.floats()};
+      for (int64_t item = piece.begin; item < piece.end; ++item) {
+        const Share tiles = Block(p.tiles(), block_tiles, item / panels);
+        const Share columns = Block(filters, width, item % panels);
+        for (Share left = All(channels); left.size() > 0; left = left.From(depth)) {
+          const Share rows = left.First(depth);
+          const bool is_last = rows.end == channels;
+          const Share next_rows = (is_last ? All(channels) : left.From(depth)).First(depth);
+          const Share next_columns = is_last ? Block(filters, width, (item + 1) % panels) : columns;
+          p.w.Enter(w, rows, columns, u, m.data + m_layout.floats());
+          Multiply({v.From(tiles.begin, rows.begin), u, m, tiles.size(), rows.size(),
+                    columns.size(), false, rows.begin > 0},
+                   p.w.transposed ? p.w.Under(w, next_rows, next_columns)
+                                  : p.w.Under(w, next_columns, next_rows));
+        }
+        p.y.Leave(m, tiles, columns, Input(arguments, 2), Output(arguments, 0));
+      }
+    });
+  };
+  return {run, v_layout.floats() + deck.threads() * thread_floats};
+}
+
+// The scratch holds V and dM, and then each thread's block of dU', which is an item.
+Routine DifferentiateByWeights(const Problem& p) {
+  const int64_t channels = p.x.channels();
+  const int64_t filters = p.y.channels();
+  const StackLayout v_layout(p.tiles(), channels);
+  const StackLayout dm_layout(p.tiles(), filters, kFilters);
+  const StackLayout du_layout(dm_layout.pitch, v_layout.pitch);
+  const int64_t down = CeilDiv(filters, dm_layout.pitch);
+  const int64_t across = CeilDiv(channels, v_layout.pitch);
+  const Deck deck(p.team, down * across, p.tiles() * p.tile_cost() / (down * across));
+  const int64_t thread_floats = Apart(du_layout.floats());
+  const auto run = [=](const Arguments& arguments) {
+    float* dw = Output(arguments, 0);
+    const Stack v{&v_layout, Data(arguments.scratch)};
+    const Stack dm{&dm_layout, v.data + v_layout.floats()};
+    EnterWhole(p.x, Input(arguments, 1), v, p.team);
+    EnterWhole(p.y, Input(arguments, 0), dm, p.team);
+    deck.Deal([&](Share piece, int thread) {
+      const Stack du{&du_layout, dm.data + dm_layout.floats() + thread * thread_floats};
+      for (int64_t item = piece.begin; item < piece.end; ++item) {
+        const Share rows = Block(filters, dm_layout.pitch, item / across);
+        const Share columns = Block(channels, v_layout.pitch, item % across);
+        Multiply({dm.From(0, rows.begin), v.From(0, columns.begin), du, rows.size(), p.tiles(),
+                  columns.size(), true},
+                 p.w.Under(dw, rows, columns));
+        p.w.Leave(du, rows, columns, dw);
+      }
+    });
+  };
+  return {run, v_layout.floats() + dm_layout.floats() + deck.threads() * thread_floats};
 }
 
 // Compares the two methods' work, in multiply-adds. The factors are measured ones.
 bool Pays(int64_t size, const Shape& x, const Shape& y) {
-  constexpr double kShallowProduct = 1.2;   // Sums over channels alone are short.
-  constexpr double kTileTransform = 12;     // A component of a channel.
-  constexpr double kFilterTransform = 120;  // A component of a weight.
+  constexpr double kShallowProduct = 1.2;  // Sums over channels alone are short.
+  constexpr double kTileTransform = 12;    // A component of a channel.
+  constexpr double kFilterTransform = 12;  // A component of a weight.
   const int64_t step = kWinogradTile + 1 - size;
   const auto tiles = static_cast<double>(y[0] * CeilDiv(y[1], step) * CeilDiv(y[2], step));
   const auto channels = static_cast<double>(RoundUp(x[3], kLine));
@@ -237,26 +228,37 @@ std::optional<Routine> PlanWinograd(const op::Conv& conv, const Shape& x, const 
   const Window& window = conv.window;
   const int64_t size = window.size[0];
   if (conv.groups != 1 || (size != 3 && size != 5) || window.size != Shape{size, size} ||
-      window.stride != Shape{1, 1} || window.dilation != Shape{1, 1} || !Pays(size, x, y)) {
+      window.stride != Shape{1, 1} || window.dilation != Shape{1, 1}) {
     return {};
   }
   // An output takes on the rounding of its whole tile, which swamps one that lies mostly on
   // padding.
-  if (std::max({window.pad[0], window.pad[1], window.pad_end[0], window.pad_end[1]}) > size / 2)
+  if (std::max({window.pad[0], window.pad[1], window.pad_end[0], window.pad_end[1]}) > size / 2) {
     return {};
+  }
+  const bool backward = std::holds_alternative<op::ConvGradInput>(signature.op);
+  const bool turned = backward && window.pad == Shape(2, size / 2) && window.pad_end == window.pad;
+  if (!Pays(size, x, y)) return {};
+
   const int64_t step = kWinogradTile + 1 - size;
   const WinogradTransforms transforms = TransformsFor(size);
-  const Problem problem{.team = team,
-                        .images = x[0],
-                        .size = size,
-                        .x = {x, window.pad, y, step, transforms.input},
-                        .y = {y, {0, 0}, y, step, transforms.output},
-                        .u = {y[3], x[3]},
-                        .filter_transforms = transforms.filter};
-  Routine routine = std::holds_alternative<op::ConvGradWeight>(signature.op)
-                        ? WeightGradient(problem)
-                        : Propagate(problem, std::holds_alternative<op::Conv>(signature.op));
-  routine.implementation = SimdTarget().name + " Winograd";
+  Problem p{.team = team,
+            .x = {turned ? y : x, window.pad, y, step, transforms.input},
+            .y = {turned ? x : y, {0, 0}, y, step, transforms.output},
+            .w = {size, x[3], backward, turned, transforms.filter},
+            .overlaps = backward && !turned};
+  if (p.overlaps) std::swap(p.x, p.y);
+  // The transforms of 5 x 5 filters round more, which shows in a gradient of few terms.
+  if (size == 5 && p.tiles() < kLeastTilesOfFive) return {};
+  const bool by_weights =
+      !p.overlaps && p.tiles() / team.threads() * (x[3] + y[3]) < 2 * p.weights();
+  Routine routine;
+  if (std::holds_alternative<op::ConvGradWeight>(signature.op)) {
+    routine = by_weights ? DifferentiateByWeights(p) : DifferentiateByTiles(p);
+  } else {
+    routine = by_weights ? ConvolveByWeights(p) : ConvolveByTiles(p);
+  }
+  routine.implementation = SimdTarget().name + " Winograd" + (by_weights ? " by weights" : "");
   return routine;
 }
 

@@ -64,6 +64,7 @@ template <const Coefficients& kMatrix, bool kLeaves>
 struct Sandwich {
   static constexpr int kIn = kLeaves ? kTile : kMatrix.columns;
   static constexpr int kOut = kLeaves ? kMatrix.columns : kTile;
+  static constexpr bool kOverlaps = kOut == kTile;
   using Line = Vec[kIn];
 
   // Row i of T times a line. Once unrolled, the coefficients are constants and the zeros are gone.
@@ -85,7 +86,7 @@ struct Sandwich {
   }
 
   static void Apply(const Cells<const float>& source, const Cells<float>& target, int64_t channels,
-                    bool accumulate, const float* bias) {
+                    const float* bias) {
     const Cells<const float> from = source;  // Copies, which the stores cannot alias.
     const Cells<float> to = target;
     ForVectors(
@@ -97,7 +98,7 @@ struct Sandwich {
             Line line;
             HWY_UNROLL(6)
             for (int j = 0; j < kIn; ++j) {
-              line[j] = (present >> j & 1) != 0
+              line[j] = kLeaves || (present >> j & 1) != 0
                             ? Load(from.data + (start + j * from.column_pitch), n)
                             : Splat(0);
             }
@@ -114,7 +115,7 @@ struct Sandwich {
               if (kLeaves && (present >> i & 1) == 0) continue;
               float* cell = to.data + (start + i * to.row_pitch);
               const Vec value = Dot(i, line);
-              Store(kLeaves ? hn::Add(value, accumulate ? Load(cell, n) : offset) : value, cell, n);
+              Store(kLeaves ? hn::Add(value, kOverlaps ? Load(cell, n) : offset) : value, cell, n);
             }
           }
         });

@@ -22,10 +22,11 @@ struct Cells {
   uint32_t columns = ~0U;
 };
 
-// to = T from T' for one constant matrix T. One that leaves the 6 x 6 domain adds `to` itself if
-// `accumulate`, or else `bias` [channels], which may be null. One that enters writes every cell.
+// to = T from T' for one constant matrix T. One that leaves the 6 x 6 domain adds `bias`
+// [channels], which may be null; but the input's tiles overlap, so that one adds `to` itself. One
+// that enters writes every cell.
 using Transform = void (*)(const Cells<const float>& from, const Cells<float>& to, int64_t channels,
-                           bool accumulate, const float* bias);
+                           const float* bias);
 
 // One operand's way into the 6 x 6 domain, and the transpose of that, which leads back.
 struct TransformPair {

@@ -1,4 +1,4 @@
-#include "backend/cpu/pool_links.h"
+#include "backend/cpu/window_links.h"
 
 #include <numeric>
 
@@ -34,14 +34,15 @@ std::vector<Tap> RealTaps(const Window& window, const Shape& x, const Shape& y, 
 }  // namespace
 
 // A counting sort of the (output, tap) pairs by the cell that is written.
-PoolLinks::PoolLinks(const op::Pool& pool, const Shape& x, const Shape& y, bool backward) {
+WindowLinks::WindowLinks(const Window& window, const Shape& x, const Shape& y, bool backward,
+                         PoolMode mode) {
   const int64_t channels = x.back();
-  const int64_t outputs = ElementCount(y) / y[0] / channels;
+  const int64_t outputs = ElementCount(y) / y[0] / y.back();
   const auto for_each_link = [&](const auto& visit) {
     for (int64_t output = 0; output < outputs; ++output) {
-      const std::vector<Tap> taps = RealTaps(pool.window, x, y, output);
+      const std::vector<Tap> taps = RealTaps(window, x, y, output);
       const int64_t divisor =
-          pool.mode == PoolMode::kAverage ? std::ssize(taps) : ElementCount(pool.window.size);
+          mode == PoolMode::kAverage ? std::ssize(taps) : ElementCount(window.size);
       for (const Tap& tap : taps) {
         visit(backward ? tap.cell : output,
               Link{static_cast<std::ptrdiff_t>((backward ? output : tap.cell) * channels),

@@ -1,4 +1,4 @@
-// Which cells of an image each pooling window covers, worked out once so that the loops know
+// Which cells of an image each window covers, worked out once so that the loops know
 // nothing of axes, strides or padding.
 #pragma once
 
@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/op.h"
+#include "lionet/window.h"
 
 namespace lionet::cpu {
 
@@ -19,10 +19,12 @@ struct Link {
 };
 
 // For each cell of the map that a kernel writes, the cells that it reads, in row-major order.
-class PoolLinks {
+class WindowLinks {
  public:
   // From each output to its inputs or, if `backward`, from each input to its outputs.
-  PoolLinks(const op::Pool& pool, const Shape& x, const Shape& y, bool backward);
+  // Offsets count x's channels on both sides, and the weights are those of `mode`.
+  WindowLinks(const Window& window, const Shape& x, const Shape& y, bool backward,
+              PoolMode mode = PoolMode::kMax);
 
   int64_t cells() const { return std::ssize(starts_) - 1; }
   int64_t size() const { return std::ssize(links_); }
