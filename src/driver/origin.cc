@@ -285,7 +285,8 @@ void CompareWithSaved(const Model& model, const Saved& saved, const RunFacts& fa
   for (std::string line; std::getline(lines, line);) {
     const bool is_fact = line.find("store_conf.facts") != std::string::npos;
     if (!is_fact) Say("In the job, " + line);
-    const bool names_columns = line.starts_with("added") && line.find("feature") != line.npos;
+    const bool names_columns =
+        line.starts_with("added") && line.find("feature") != std::string::npos;
     other_facts |= is_fact && !names_columns;
   }
   if (other_facts) Say("Changed: the data's column statistics, class names or skipped images");
