@@ -12,6 +12,9 @@ def pkg_config_environment(folder):
     build = next(parent for parent in Path(LIONET).parents if (parent / "lionet.pc").exists())
     text = (build / "lionet.pc").read_text()
     text = re.sub("(?m)^libdir=.*", f"libdir={build}/.libs", text)
-    text = re.sub("(?m)^includedir=.*", f"includedir={build}/gen", text)
-    (folder / "lionet.pc").write_text(text.replace("Cflags:", f"Cflags: -I{SOURCE_DIR}/include"))
+    (folder / "protos").mkdir()
+    (folder / "protos/lionet").symlink_to(SOURCE_DIR / "src/job")
+    text = re.sub("(?m)^includedir=.*", f"includedir={folder}/protos", text)
+    text = text.replace("Cflags:", f"Cflags: -I{SOURCE_DIR}/include -I{build}/gen")
+    (folder / "lionet.pc").write_text(text)
     return {"PKG_CONFIG_PATH": f"{folder}:{os.environ.get('PKG_CONFIG_PATH', '')}"}
