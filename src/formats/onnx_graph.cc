@@ -120,7 +120,10 @@ class GraphTranslator {
       offsets.resize(end, number ? static_cast<float>(column.offset()) : 0);
       scales.resize(end, number ? static_cast<float>(column.scale()) : 1);
     }
-    if (offsets.empty()) return;
+    if (std::ranges::count(offsets, 0.0F) == std::ssize(offsets) &&
+        std::ranges::count(scales, 1.0F) == std::ssize(scales)) {
+      return;
+    }
     const std::string& layer = input_->layer->name();
     const Shape shape(records_.sizes.begin() + 1, records_.sizes.end());
     writer_.set_layer(layer);
