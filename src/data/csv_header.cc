@@ -162,13 +162,21 @@ CsvLayout ChooseLayout(const ReaderRequest& request, const std::vector<Heading>&
     });
   };
   const auto header = std::ranges::max_element(headings, {}, known_names);
-  if (std::ssize(features) == request.record_size && header != headings.end() &&
-      known_names(*header) > 0) {
+  const size_t labels = HasLabel(request) ? 1 : 0;
+  const auto count = static_cast<size_t>(request.record_size);
+  // Where no known name has moved, any others are the training file's columns under new names.
+  const auto in_order = [&](const Heading& heading) {
+    for (size_t column = 0; column < heading.names.size(); ++column) {
+      const auto known = features.find(FoldedName(heading.names[column]));
+      if (known != features.end() && labels + known->second != column) return false;
+    }
+    return heading.names.size() == labels + count;
+  };
+  if (features.size() == count && header != headings.end() && known_names(*header) > 0 &&
+      !in_order(*header)) {
     return LayoutByName(request, *header, features);
   }
   for (const Heading& heading : headings) CheckLabelIsFirst(request, heading);
-  const size_t labels = HasLabel(request) ? 1 : 0;
-  const auto count = static_cast<size_t>(request.record_size);
   CsvLayout layout{labels + count, std::nullopt, std::vector<size_t>(count)};
   if (labels > 0) layout.label = 0;
   std::iota(layout.values.begin(), layout.values.end(), labels);

@@ -42,7 +42,7 @@ struct CsvLayout {
   std::vector<size_t> values;
 };
 
-// By the layer's `facts.feature`, if a heading has any of their names. Otherwise any label comes
+// By the layer's `facts.feature`, if a heading has them in other places. Otherwise any label comes
 // first, and then the values. Throws if the headings contradict that.
 CsvLayout ChooseLayout(const ReaderRequest& request, const std::vector<Heading>& headings);
 

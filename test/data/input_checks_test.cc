@@ -26,10 +26,10 @@ class InputChecksTest : public InputTest {
 
 TEST_F(InputChecksTest, ACsvOfNumbersIsReadByTheTrainingFilesHeader) {
   for (const char* settings : {"", "shape: 2"}) {
-    for (const char* text :
-         {"kind,box width,height\n1,7,8\n", "kind,height,box width\n1,8,7\n",
-          "Box height, again\nHeight,Box_Width,sort\n8,7,1\n",
-          "id,height,label,box width\nA4,8,1,7\n", "y,a,b\n1,7,8\n", "1,7,8\n"}) {
+    for (const char* text : {"kind,box width,height\n1,7,8\n", "kind,height,box width\n1,8,7\n",
+                             "Box height, again\nHeight,Box_Width,sort\n8,7,1\n",
+                             "id,height,label,box width\nA4,8,1,7\n", "y,a,b\n1,7,8\n",
+                             "kind,box width,tall\n1,7,8\n", "1,7,8\n"}) {
       EXPECT_EQ(Tested(text, settings), Rows({{1, 7, 8}})) << text;
     }
   }
@@ -37,7 +37,7 @@ TEST_F(InputChecksTest, ACsvOfNumbersIsReadByTheTrainingFilesHeader) {
 }
 
 TEST_F(InputChecksTest, AHeaderThatCannotBeMatchedIsNamed) {
-  EXPECT_BAD_INPUT(Tested("kind,box width,depth\n1,7,8\n"), "t.csv:1", "no column 'height'");
+  EXPECT_BAD_INPUT(Tested("kind,depth,box width\n1,8,7\n"), "t.csv:1", "no column 'height'");
   EXPECT_BAD_INPUT(Tested("id,kind,box width,height\n0,1,7,8\n"), "t.csv:1", "id, kind", "label");
   EXPECT_BAD_INPUT(Tested("box width,height\n7,8\n"), "t.csv:1", "none is left for the label");
   EXPECT_BAD_INPUT(Tested("kind,height,box width,height\n1,7,8,9\n"), "columns 2 and 4");

@@ -36,6 +36,11 @@ class ManualTest(unittest.TestCase):
         anchors = {name.replace(".", "").lower() for name in re.findall(r"(?m)^## (.*)", made)}
         self.assertEqual(set(re.findall(r"\]\(#(\w+)\)", made)), anchors)
 
+    def test_the_chart_is_current(self):
+        made = output_of(sys.executable, SOURCE_DIR / "tool/speed_chart.py")
+        self.assertTrue(made == (SOURCE_DIR / "docs/speed.svg").read_text(),
+                        "run: tool/speed_chart.py >docs/speed.svg")
+
     def test_each_command_has_an_example_with_its_own_options(self):
         for name, options in options_by_command().items():
             with self.subTest(name):
