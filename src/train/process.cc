@@ -1,6 +1,7 @@
 #include "train/process.h"
 
 #include <glog/logging.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -17,6 +18,14 @@
 
 namespace lionet {
 namespace {
+
+// ZeroMQ allocates each frame that arrives. Left to itself, malloc gives that memory back to the
+// system, and faulting it in again takes a tenth of the step of a net with many weights.
+void KeepFreedFrames() {
+  constexpr int kFrameBytes = kFrameFloats * sizeof(float);
+  mallopt(M_MMAP_THRESHOLD, 2 * kFrameBytes);
+  mallopt(M_TRIM_THRESHOLD, 32 * kFrameBytes);
+}
 
 // A signal's handler has nowhere else to leave word.
 std::atomic<bool> terminated = false;
@@ -48,6 +57,7 @@ wire::Setup AwaitSetup(Mailbox& mailbox) {
 
 int RunProcess(const wire::Ticket& ticket) {
   LeaveSignalsToDriver();
+  KeepFreedFrames();
   std::optional<Roles> roles;  // It outlives the mailbox, whose frames may borrow its memory.
   Mailbox mailbox(ticket);
   mailbox.Connect(kDriver, ticket.driver());
