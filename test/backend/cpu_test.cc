@@ -135,7 +135,9 @@ TEST_P(CpuTargetTest, ConvolutionsOfManyFiltersOnTheirPatches) {
 TEST_P(CpuTargetTest, WinogradOfFewTilesAndManyWeights) {
   ExpectRight(ConvCases({3, 7, 6, 77}, 75, 3, 1), "Winograd by weights");
   ExpectRight(ConvCases({5, 11, 16, 47}, 31, 3, 1), "Winograd by weights");
-  ExpectRight(ConvCases({3, 8, 12, 32}, 31, 5, 2), "Winograd by weights");
+  const std::vector<OpCase> five = ConvCases({3, 8, 12, 32}, 31, 5, 2);
+  ExpectRight({five[0], five[1]}, "Winograd by weights");
+  ExpectRight({five[2]}, "implicit GEMM");  // Too few terms for the rounding of the transforms.
 }
 
 TEST_P(CpuTargetTest, WinogradWithPartialTilesAndVectors) {

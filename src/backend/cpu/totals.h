@@ -49,7 +49,7 @@ class Totals {
   }
 
  private:
-  static constexpr int64_t kLeastLines = 32;
+  static constexpr int64_t kLeastLines = 16;
   static constexpr int64_t kMostParts = 128;
 
   float* Line(float* scratch, int64_t part, int sum) const {

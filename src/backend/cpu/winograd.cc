@@ -25,8 +25,7 @@ constexpr int64_t kLeastTiles = 24;
 constexpr int64_t kMostTiles = 128;
 constexpr int64_t kFilters = 48;
 
-constexpr int64_t kLeastTilesOfFive = 64;
-
+// From x to y. For dx, those are dy and dx.
 struct Problem {
   int64_t tiles() const { return x.tiles(); }
   int64_t weights() const { return x.channels() * y.channels(); }
@@ -249,11 +248,13 @@ std::optional<Routine> PlanWinograd(const op::Conv& conv, const Shape& x, const 
             .overlaps = backward && !turned};
   if (p.overlaps) std::swap(p.x, p.y);
   // The transforms of 5 x 5 filters round more, which shows in a gradient of few terms.
-  if (size == 5 && p.tiles() < kLeastTilesOfFive) return {};
+  const bool of_weights = std::holds_alternative<op::ConvGradWeight>(signature.op);
+  if (of_weights && size == 5 && p.tiles() < 160) return {};
+  // Each thread would else pass over all of U for its share of the tiles.
   const bool by_weights =
       !p.overlaps && p.tiles() / team.threads() * (x[3] + y[3]) < 2 * p.weights();
   Routine routine;
-  if (std::holds_alternative<op::ConvGradWeight>(signature.op)) {
+  if (of_weights) {
     routine = by_weights ? DifferentiateByWeights(p) : DifferentiateByTiles(p);
   } else {
     routine = by_weights ? ConvolveByWeights(p) : ConvolveByTiles(p);
