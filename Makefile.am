@@ -107,19 +107,15 @@ PROTO_H = $(patsubst %.cc,%.h,$(filter %.pb.cc,$(nodist_liblionet_la_SOURCES)))
 PUBLIC_PROTO_H = $(filter gen/lionet/%,$(PROTO_H))
 PUBLIC_PROTO_FILES = $(PUBLIC_PROTO_H:gen/lionet/%.pb.h=src/job/%.proto)
 PROTO_FILES = $(PUBLIC_PROTO_FILES) \
-  $(patsubst gen/%.pb.h,src/%.proto,$(filter gen/comm/% gen/store/%,$(PROTO_H)))
+  $(patsubst gen/%.pb.h,src/%.proto,$(filter-out $(PUBLIC_PROTO_H),$(PROTO_H)))
 nodist_pkginclude_HEADERS = $(PUBLIC_PROTO_H) $(PUBLIC_PROTO_FILES)
-RUN_PROTOC = $(MKDIR_P) gen && \
-  $(PROTOC) -Ilionet=$(srcdir)/src/job -Icomm=$(srcdir)/src/comm --cpp_out=gen
+RUN_PROTOC = $(MKDIR_P) gen && $(PROTOC) -Ilionet=$(srcdir)/src/job -I$(srcdir)/src --cpp_out=gen
 
 gen/lionet/%.pb.cc gen/lionet/%.pb.h: src/job/%.proto
 	$(AM_V_GEN)$(RUN_PROTOC) lionet/$*.proto
 
-gen/comm/%.pb.cc gen/comm/%.pb.h: src/comm/%.proto
-	$(AM_V_GEN)$(RUN_PROTOC) comm/$*.proto
-
-gen/store/%.pb.cc gen/store/%.pb.h: src/store/%.proto
-	$(AM_V_GEN)$(RUN_PROTOC) -Istore=$(srcdir)/src/store store/$*.proto
+gen/%.pb.cc gen/%.pb.h: src/%.proto
+	$(AM_V_GEN)$(RUN_PROTOC) $*.proto
 
 # What configure learnt, for src/base/build_info.cc and test/support.
 BUILT_SOURCES += gen/build_facts.h

@@ -1,7 +1,4 @@
 nodist_liblionet_la_SOURCES += gen/formats/caffe.pb.cc gen/formats/onnx.pb.cc
-EXTRA_DIST += src/formats/caffe.proto src/formats/onnx.proto
-gen/formats/%.pb.cc gen/formats/%.pb.h: src/formats/%.proto
-	$(AM_V_GEN)$(RUN_PROTOC) -Iformats=$(srcdir)/src/formats formats/$*.proto
 
 liblionet_la_SOURCES += \
   src/formats/caffe_files.cc \
