@@ -3,8 +3,8 @@
 
 Run it with a Python that has PyTorch. The two sides take turns, so that drift hits both alike,
 and each figure is the median of its rounds. PyTorch's is that of its fastest mode and layout.
-A ratio is PyTorch's time over Lionet's: above 1, Lionet is faster. The floor is the time of a step's
-products, convolutions and attentions at the rate of PyTorch's large matrix product, measured here.
+A ratio is PyTorch's time over Lionet's: above 1, Lionet is faster. The floor is the time of a
+step's products, convolutions and attentions at the rate of PyTorch's large matrix product.
 Start-up runs from the command to the end of the first step, with the caches warm.
 
     tool/compare.py
@@ -129,7 +129,8 @@ def compare(model: str, batch: int, args: argparse.Namespace) -> dict[str, Row]:
     return {
         device: Row(model, batch, statistics.median(run["ms_per_step"] for run in runs), best_ms,
                     best, runs[0]["device"], runs[0]["flops_per_step"],
-                    runs[-1]["startup_s"] + loading_seconds(args), runs[0]["peak_bytes"], peer_bytes)
+                    runs[-1]["startup_s"] + loading_seconds(args), runs[0]["peak_bytes"],
+                    peer_bytes)
         for device, runs in results.items()
     }
 

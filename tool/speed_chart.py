@@ -11,6 +11,7 @@ PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
 # The page's headings, and what each one's table is held against.
 PANELS = {"CPU, float32": "eager, on 2 cores", "CUDA, bf16": "compiled, as a CUDA graph",
           "OpenCL, float32": "cuDNN, as a CUDA graph"}
+BLUE = 'fill="#2a78d6"'
 PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, TOP, PITCH = 290, 72, 175, 92, 22
 
 
@@ -34,7 +35,7 @@ def panel(left: int, heading: str, bars: dict[str, float], unit: float) -> list[
     for row, (model, ratio) in enumerate(models):
         y = TOP + PITCH * row
         parts += [text(zero - 6, y + 12, model, ' text-anchor="end"'),
-                  f'<rect x="{zero}" y="{y}" width="{ratio * unit:.0f}" height="15" fill="#2a78d6"/>',
+                  f'<rect x="{zero}" y="{y}" width="{ratio * unit:.0f}" height="15" {BLUE}/>',
                   text(zero + max(ratio, 1) * unit + 5, y + 12, f"{ratio:.2f}")]
     level = zero + unit
     return [*parts, f'<path d="M{level:.0f} {TOP - 5}V{bottom}" stroke="#1f2328"/>',

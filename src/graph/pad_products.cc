@@ -42,12 +42,14 @@ class Padder {
     if (product == nullptr || Flops(*product, old_.Types(node.inputs)) < kLeastFlops)
       return std::nullopt;
     std::vector<Shape> shapes;
+    shapes.reserve(node.inputs.size());
     for (const ValueId input : node.inputs) shapes.push_back(old_.types[input].shape);
     const std::vector<Shape> before = shapes;
     Widen(*product, shapes);
     if (shapes == before) return std::nullopt;
 
     std::vector<Value> inputs;
+    inputs.reserve(shapes.size());
     for (size_t i = 0; i < shapes.size(); ++i) inputs.push_back(Grown(node.inputs[i], shapes[i]));
     Value result = new_.AddOp(*product, inputs)[0];
     const Shape& wanted = old_.types[node.outputs[0]].shape;
