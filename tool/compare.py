@@ -5,7 +5,7 @@ Run it with a Python that has PyTorch. The two sides take turns, so that drift h
 and each figure is the median of its rounds. PyTorch's is that of its fastest mode and layout.
 A ratio is PyTorch's time over Lionet's: above 1, Lionet is faster. The floor is the time of a
 step's products, convolutions and attentions at the rate of PyTorch's large matrix product.
-Start-up runs from the command to the end of the first step, with the caches warm.
+The start is the time from the command until the first step begins, and ends, with the caches warm.
 
     tool/compare.py
     tool/compare.py --device cuda,opencl
@@ -45,7 +45,7 @@ class Row:
     peer_setting: str
     device_name: str
     flops: int
-    startup_s: float
+    start_s: list[float]
     lionet_bytes: int
     peer_bytes: int
 
@@ -125,12 +125,13 @@ def compare(model: str, batch: int, args: argparse.Namespace) -> dict[str, Row]:
         for device in args.device:
             results[device].append(bench_lionet(model, device, batch, args))
 
+    loading = loading_seconds(args)
     best_ms, best = min((statistics.median(times), setting) for setting, times in peer_ms.items())
     return {
         device: Row(model, batch, statistics.median(run["ms_per_step"] for run in runs), best_ms,
                     best, runs[0]["device"], runs[0]["flops_per_step"],
-                    runs[-1]["startup_s"] + loading_seconds(args), runs[0]["peak_bytes"],
-                    peer_bytes)
+                    [runs[-1][until] + loading for until in ("ready_s", "startup_s")],
+                    runs[0]["peak_bytes"], peer_bytes)
         for device, runs in results.items()
     }
 
@@ -142,12 +143,13 @@ def print_table(rows: list[Row], rate: float, args: argparse.Namespace) -> None:
     print(f"PyTorch {torch.__version__} on {peer_name}; {args.precision}, ms a step")
     print(f"The floor is at {rate / 1e9:,.0f} GFLOP/s")
     print(f"{'model':<10}{'batch':>6}{'Lionet':>10}{'PyTorch':>10}{'ratio':>8}{'of floor':>10}"
-          f"{'start, s':>10}{'MB':>8}{'eager MB':>10}  PyTorch's fastest")
+          f"{'start, s':>12}{'MB':>8}{'eager MB':>10}  PyTorch's fastest")
     for row in rows:
         peer_memory = f"{row.peer_bytes / 1e6:.0f}" if on_gpu else ""
         print(f"{row.model:<10}{row.batch:>6}{row.lionet_ms:>10.3f}{row.peer_ms:>10.3f}"
               f"{row.ratio:>8.2f}{1e3 * row.flops / rate / row.lionet_ms:>10.0%}"
-              f"{row.startup_s:>10.2f}{row.lionet_bytes / 1e6:>8.0f}{peer_memory:>10}"
+              f"{row.start_s[0]:>7.2f}{row.start_s[1]:>5.2f}"
+              f"{row.lionet_bytes / 1e6:>8.0f}{peer_memory:>10}"
               f"  {row.peer_setting}")
     print(f"{'geometric mean':<36}{statistics.geometric_mean(row.ratio for row in rows):>8.2f}")
     if on_gpu and peer_name not in rows[0].device_name:

@@ -86,7 +86,7 @@ void BenchJob(const Arguments& given) {
     }
     return seconds / steps;
   };
-  seconds_a_step(1);
+  const double first_step = seconds_a_step(1);
   const double startup = watch.seconds();
   seconds_a_step(2);
   constexpr int kRounds = 5;
@@ -112,6 +112,7 @@ void BenchJob(const Arguments& given) {
       {"workers", model.topology().workers},
       {"threads", cluster.threads(0)},
       {"peak_bytes", peak_bytes},
+      {"ready_s", rounded(startup - first_step)},
       {"startup_s", rounded(startup)},
       {"compile_s", rounded(cluster.ready(0).compile_seconds())}};
   for (const auto& [name, value] : TrafficFigures(model, traffic, steps))
