@@ -146,7 +146,8 @@ in_new_debian() {
   # The mounts and the processes end with their namespaces.
   say "$check: $1"
   quietly script.log unshare --mount --pid --fork --kill-child --root=system sh -ec "
-    mount -t proc proc /proc; mount -t sysfs -o ro sysfs /sys; mount -t tmpfs tmpfs /dev/shm
+    mount -t proc proc /proc; mount -t sysfs -o ro sysfs /sys
+    mount -t tmpfs tmpfs /dev/shm; mount -t devpts devpts /dev/pts
     cd /home/user/lionet
     env -i HOME=/home/user PATH=/usr/bin:/bin JOBS=$JOBS \
       setpriv --reuid=user --regid=user --init-groups $1"
