@@ -70,15 +70,15 @@ install_cluster_packages() {
   echo "$version" >"$daemons/unpacked"
 }
 
-# python_package NAME==VERSION [PIP-OPTION...]: prints a virtual environment that holds it.
+# python_package NAME==VERSION [PIP-ARGUMENT...]: prints a virtual environment that holds it.
 python_package() {
   local venv=$CACHE/${1/==/-}
-  if [[ ! -e $venv/installed ]]; then
+  if [[ $(cat "$venv/installed" 2>/dev/null) != "$*" ]]; then
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     say "Installing $1 into $venv"
-    { python3 -m venv --clear "$venv" && "$venv/bin/pip" install --quiet "$@"; } >&2 ||
-      fail "Could not install $1"
-    touch "$venv/installed"
+    [[ -e $venv/installed ]] || python3 -m venv --clear "$venv" >&2
+    "$venv/bin/pip" install --quiet "$@" >&2 || fail "Could not install $1"
+    echo "$*" >"$venv/installed"
   fi
   echo "$venv"
 }
