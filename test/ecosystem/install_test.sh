@@ -9,8 +9,7 @@ stage=$folder/stage
 staged_make() { MAKEFLAGS='' make --silent "$1" DESTDIR="$stage"; }
 # staged VARIABLE: where that folder of the Makefile's is under DESTDIR.
 staged() { MAKEFLAGS='' make --silent --eval "show: ; @echo '$stage\$($1)'" show; }
-# What is left, but for the folders that other packages share.
-leftovers() { find "$stage" -mindepth 1 \( -not -type d -o -name '*lionet*' \) -printf '%f\n'; }
+files_left() { find "$stage" -not -type d -printf '%f\n'; }
 program=$(staged bindir)/lionet
 settings=$(staged sysconfdir)/lionet/lionet.conf
 
@@ -30,7 +29,8 @@ if "$LIONET" --version | grep 'Python: *yes'; then
   python3 -m compileall -q "$(staged PYTHON_DIR)/lionet"
 fi
 staged_make uninstall
-diff /dev/null <(leftovers)
+diff /dev/null <(files_left)
+diff /dev/null <(find "$(staged prefix)" -mindepth 1 -name '*lionet*')
 
 # An edited file of settings survives both.
 staged_make install
@@ -38,4 +38,4 @@ echo '# Edited.' >>"$settings"
 staged_make install-data-local
 staged_make uninstall
 grep -x '# Edited.' "$settings"
-diff <(printf '%s\n' lionet lionet.conf) <(leftovers)
+diff <(echo lionet.conf) <(files_left)
