@@ -91,7 +91,7 @@ class ColumnSurvey {
     int slips = 0;
     for (const auto& [word, seen] : words_) {
       const std::string guess = Commoner(word, seen.rows);
-      if (guess.empty() && !(seen.rows == 1 && words_recur)) continue;
+      if (guess.empty() && (seen.rows != 1 || !words_recur)) continue;
       if (++slips > kMostNamed) continue;
       const std::string others = seen.rows == 1 ? "no other row does"
                                                 : "only " + Counted(seen.rows - 1, "other row") +

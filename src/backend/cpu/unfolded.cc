@@ -91,7 +91,7 @@ std::optional<Routine> PlanUnfolded(const op::Conv& conv, const Shape& x, const 
   const bool is_x = taps == 1 && ElementCount(conv.window.stride) == 1 && floats == ElementCount(x);
   const bool is_cheap = y.back() >= kLeastFilters && x.back() >= kLine && floats <= kMostFloats;
   if (conv.groups != 1 || !(is_x || is_cheap)) return {};
-  const Routine product = PlanProduct(signature.op, rows, taps * x.back(), y.back(), team);
+  Routine product = PlanProduct(signature.op, rows, taps * x.back(), y.back(), team);
   if (is_x) return product;
 
   const bool backward = std::holds_alternative<op::ConvGradInput>(signature.op);
