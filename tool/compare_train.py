@@ -22,7 +22,7 @@ from pathlib import Path
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 DEBIAN_FASHION = "/usr/share/datasets/fashion-mnist"
 JOBS = ["fashion-mnist/lenet.conf", "fashion-mnist/resnet-small.conf", "cifar10/convnet.conf"]
-REPORTS = 6  # The first covers the warm-up, and is left out.
+REPORTS = 6  # A warm-up, and then five to take the median of, as the benchmark does.
 
 
 def lionet(args: argparse.Namespace, folder: Path, *words: object) -> str:
@@ -51,7 +51,7 @@ def one_round(args: argparse.Namespace, job: Path) -> tuple[float, float]:
            "--workspace", "run", "--set", f"disp_freq: {steps} test_freq: 0 checkpoint_freq: 0")
     lines = map(json.loads, (job.parent / "run/metrics.jsonl").read_text().splitlines())
     rates = [line["samples_per_s"] for line in lines if line["phase"] == "train"]
-    return statistics.harmonic_mean(rates[1 - REPORTS:]), bench["samples_per_s"]
+    return statistics.median(rates[1 - REPORTS:]), bench["samples_per_s"]
 
 
 def main() -> None:
