@@ -14,7 +14,7 @@ import unittest
 from pathlib import Path
 
 LIONET = os.environ["LIONET"]
-SOURCE_DIR = Path(os.environ.get("SOURCE_DIR", Path(__file__).resolve().parents[2]))
+SOURCE_DIR = Path(os.environ.get("SOURCE_DIR", Path(__file__).resolve().parents[2])).resolve()
 SHARED_DIR = Path(os.environ.get("SHARED_DIR", SOURCE_DIR.parent / "shared"))
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")  # For jobs that name none.
 PATIENCE = 300  # Seconds before a hang is called one.

@@ -125,7 +125,9 @@ def prepare_any(desk, page):
     desk.write("job.conf", STRIPES_JOB)
     write_photos(desk.folder / "photos")
     if page.name.startswith("examples/"):
-        shutil.copytree(page.path.parent, desk.folder, dirs_exist_ok=True)
+        # Without their modes, as the sources may be read-only.
+        for source in filter(Path.is_file, page.path.parent.iterdir()):
+            shutil.copyfile(source, desk.folder / source.name)
         published = DOWNLOADS and "hf download" in page.path.read_text()
         for job in page.path.parent.glob("*.conf"):
             desk.example(f"{job.parent.name}/{job.name}", published=published)
