@@ -39,8 +39,10 @@ neuralnet {
 }
 """
 
-GPT_JOB = UPDATER + """\
-name: "gpt" train_steps: 120
+# Trained until its loss has settled, so that its text does not hang on rounding.
+GPT_JOB = """\
+name: "gpt" train_steps: 400
+updater { type: kAdamW learning_rate { type: kFixed base_lr: 0.01 } }
 neuralnet {
   unroll_len: 6
   layer { name: "data" type: kCharRNN char_rnn_conf {
