@@ -129,20 +129,24 @@ gen/build_facts.h: summary.txt config.status Makefile.am
 	} >$@
 
 # Automake makes BUILT_SOURCES first only for `all`, `check` and `install`.
-$(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS): | generated
+ALL_OBJECTS = $(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS)
+$(ALL_OBJECTS): | generated
 .PHONY: generated
 generated: config.h $(BUILT_SOURCES)
 
-# A precompiled header halves the time of a build. It serves only objects with its own flags, so the
-# programs' are made position-independent too. The folders that must see no protobuf do without it.
-EXTRA_DIST += src/precompiled.h
-PRECOMPILED_USERS = $(filter-out gen/% src/base/% src/graph/% src/runtime/% src/backend/%, \
-  $(liblionet_la_OBJECTS) $(lionet_OBJECTS) $(test_lionet_test_OBJECTS))
-$(PRECOMPILED_USERS): private USE_PRECOMPILED = -include gen/precompiled.h -fPIC -DPIC
-$(PRECOMPILED_USERS): gen/precompiled.h.gch
-gen/precompiled.h.gch: src/precompiled.h config.h $(PUBLIC_PROTO_H)
-	$(AM_V_GEN)cp -f $(srcdir)/src/precompiled.h gen && \
-	  $(CXXCOMPILE) -fPIC -DPIC -x c++-header -c gen/precompiled.h -o $@
+# Precompiled headers halve the time of a build. One serves only objects with its own flags, so the
+# programs' are made position-independent too.
+EXTRA_DIST += src/precompiled/graph.h src/precompiled/job.h
+GRAPH_OBJECTS = $(filter src/graph/% src/runtime/% src/backend/%,$(ALL_OBJECTS))
+JOB_OBJECTS = $(filter-out gen/% src/base/% $(GRAPH_OBJECTS),$(ALL_OBJECTS))
+$(GRAPH_OBJECTS): private USE_PRECOMPILED = -include gen/precompiled/graph.h -fPIC -DPIC
+$(GRAPH_OBJECTS): gen/precompiled/graph.h.gch
+$(JOB_OBJECTS): private USE_PRECOMPILED = -include gen/precompiled/job.h -fPIC -DPIC
+$(JOB_OBJECTS): gen/precompiled/job.h.gch
+gen/precompiled/%.h.gch: src/precompiled/%.h | generated
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && cp -f $< $(@D) && \
+	  $(CXXCOMPILE) -fPIC -DPIC -MD -MP -MF $@.d -x c++-header -c $(basename $@) -o $@
+-include $(wildcard gen/precompiled/*.d)
 
 clean-local:
 	rm -rf gen

@@ -100,7 +100,7 @@ void ParseBinary(const std::string& path, const char* what, google::protobuf::Me
   }
 }
 
-StoredTensor Tensor(const caffe::Blob& blob, const std::string& subject) {
+StoredTensor FromBlob(const caffe::Blob& blob, const std::string& subject) {
   StoredTensor tensor{{blob.shape().dim().begin(), blob.shape().dim().end()},
                       {blob.floats().begin(), blob.floats().end()}};
   if (blob.has_num()) tensor.shape = {blob.num(), blob.channels(), blob.height(), blob.width()};
@@ -174,8 +174,8 @@ CaffeWeights ReadCaffeWeights(const std::string& path) {
       std::vector<StoredTensor>& blobs = weights[layer.name()];
       blobs.clear();
       for (const caffe::Blob& blob : layer.blob()) {
-        blobs.push_back(Tensor(blob, fmt::format("{}: blob {} of layer '{}'", path, blobs.size(),
-                                                 Excerpt(layer.name()))));
+        blobs.push_back(FromBlob(blob, fmt::format("{}: blob {} of layer '{}'", path, blobs.size(),
+                                                   Excerpt(layer.name()))));
       }
     }
   };
@@ -188,7 +188,7 @@ CaffeWeights ReadCaffeWeights(const std::string& path) {
 StoredTensor ReadCaffeMean(const std::string& path) {
   caffe::Blob blob;
   ParseBinary(path, ".binaryproto", blob);
-  StoredTensor mean = Tensor(blob, path + ": the mean");
+  StoredTensor mean = FromBlob(blob, path + ": the mean");
   if (mean.shape.size() == 4 && mean.shape[0] == 1) mean.shape.erase(mean.shape.begin());
   if (mean.shape.size() != 3) {
     throw BadInput("{}: the mean is {}, and not one image", path, Excerpt(ToString(mean.shape)));

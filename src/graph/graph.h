@@ -97,6 +97,9 @@ class Graph {
   Value AddValue(TensorType type);
 };
 
+// [..., columns] -> [rows, columns].
+inline Value AsRows(Value x) { return Reshape(x, {-1, x.size(-1)}); }
+
 // One operator on broadcast operands, as a Map of its own. Differentiation relies on this form.
 Value Elementwise(Operator op, const std::vector<Operand>& operands);
 

@@ -5,8 +5,6 @@
 namespace lionet {
 namespace {
 
-Value AsRows(Value x) { return Reshape(x, {-1, x.size(-1)}); }
-
 // Inputs x, scale, shift, mean, gain -> (x - mean) * gain * scale + shift.
 Expression Normalization() {
   using enum Operator;

@@ -30,8 +30,6 @@ Shape WithSize(Value x, int axis, int64_t size) {
   return shape;
 }
 
-Value AsRows(Value x) { return Reshape(x, {-1, x.size(-1)}); }
-
 Value Apply(Op op, const std::vector<Value>& inputs) {
   return inputs[0].graph().AddOp(std::move(op), inputs)[0];
 }

@@ -156,7 +156,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
 }
 
 // One value of a field, repeated or not.
-struct Value {
+struct FieldValue {
   const Message& message;
   const FieldDescriptor& field;
   int index;
@@ -188,7 +188,7 @@ struct Value {
 };
 
 // Each Fault function returns what is wrong with the value, or "".
-std::string NumberFault(const Value& value) {
+std::string NumberFault(const FieldValue& value) {
   static const std::map<const FieldDescriptor*, Range> kRanges = MakeRanges();
   const double number = value.Number();
   const auto found = kRanges.find(&value.field);
@@ -200,7 +200,7 @@ std::string NumberFault(const Value& value) {
              : fmt::format("must be {}, not {}", range.words, static_cast<int64_t>(number));
 }
 
-std::string TextFault(const Value& value) {
+std::string TextFault(const FieldValue& value) {
   const std::string name(value.field.name());
   const std::string text = value.Text();
   if (name == "separator") {
@@ -233,7 +233,7 @@ void CheckRanges(const Job& job, const Message& message, const std::string& subj
     }
     const int count = field->is_repeated() ? message.GetReflection()->FieldSize(message, field) : 1;
     for (int index = 0; index < count; ++index) {
-      const Value value = {message, *field, index};
+      const FieldValue value = {message, *field, index};
       std::string fault;
       switch (field->cpp_type()) {
         case FieldDescriptor::CPPTYPE_MESSAGE:

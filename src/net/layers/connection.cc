@@ -20,7 +20,7 @@ Value ByStep(const LayerContext& layer, const Tensor& x) {
   return Reshape(x.value, shape);
 }
 
-Value AsRows(Value by_step) {
+Value StepsAsRows(Value by_step) {
   Shape shape(by_step.shape().begin() + 1, by_step.shape().end());
   shape[0] = -1;
   return Reshape(by_step, shape);
@@ -53,7 +53,7 @@ Tensor SliceForConsumers(LayerContext& layer) {
   }
   std::vector<Tensor> parts;
   for (const Value& part : Split(whole, axis, conf.num_slices())) {
-    parts.push_back(x.With(AsRows(part)));
+    parts.push_back(x.With(StepsAsRows(part)));
   }
   layer.HandOut(parts);
   return parts[0];
@@ -85,7 +85,7 @@ Tensor Concatenate(LayerContext& layer) {
     }
     parts.push_back(ByStep(layer, source));
   }
-  return sources[0].With(AsRows(Concat(parts, axis)));
+  return sources[0].With(StepsAsRows(Concat(parts, axis)));
 }
 
 Tensor Identity(LayerContext& layer) { return layer.SourceShare(0); }

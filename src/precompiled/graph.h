@@ -1,5 +1,6 @@
-// Headers that most sources from job/ on need, and that take longer to parse than those sources do.
-// The build compiles this once. No source includes it: each still names what it uses.
+// Headers that most sources need, and that take longer to parse than those sources do. The build
+// compiles this once, for the folders that see no protobuf. No source includes it: each still names
+// what it uses.
 
 // clang-format off
 #include "config.h"  // First, as the libraries read its macros.
@@ -29,4 +30,6 @@
 #include <variant>
 #include <vector>
 
-#include "lionet/job.pb.h"
+#include "base/fail.h"
+#include "graph/graph.h"
+#include "runtime/device.h"

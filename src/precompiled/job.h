@@ -1,0 +1,9 @@
+// As graph.h here, for the folders from job/ on and for the tests.
+
+// clang-format off
+#include "precompiled/graph.h"  // First, as it starts with config.h.
+// clang-format on
+
+#include "comm/mailbox.h"
+#include "lionet/layer.h"
+#include "train/model.h"
