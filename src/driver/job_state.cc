@@ -1,6 +1,7 @@
 #include "driver/job_state.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/fail.h"
@@ -26,6 +27,10 @@ void Scatter(const Parameter& parameter, std::span<const float> whole, int slot,
   for (const Shard& shard : parameter.shards) {
     CopyToBlock(parameter, shard, whole, state.blocks.at(shard.holder)[slot]);
   }
+}
+
+bool AllBitsZero(std::span<const float> floats) {
+  return std::ranges::all_of(floats, [](float x) { return std::bit_cast<uint32_t>(x) == 0; });
 }
 
 }  // namespace
@@ -111,8 +116,12 @@ void BeginFrom(const JobState& state, const Model& model, Cluster& cluster,
     for (int slot = 0; slot < model.saved_slots(); ++slot) {
       wire::Header header;
       *header.mutable_state() = FloatsAt(holder, slot, range.first, state.step);
-      const Frame frame =
-          ToFrame(std::span(state.blocks.at(holder)[slot]).subspan(range.first, range.size()));
+      const auto floats =
+          std::span(state.blocks.at(holder)[slot]).subspan(range.first, range.size());
+      // A new job's updater states are half or more of its floats.
+      const bool blank = slot < model.slots() && AllBitsZero(floats);
+      if (blank) header.mutable_state()->set_zeros(range.size());
+      const Frame frame = blank ? Frame() : ToFrame(floats);
       for (const int process : processes) cluster.Send(process, header, frame);
     }
   };

@@ -32,6 +32,7 @@ struct Buffer {
 struct Allocation {
   std::shared_ptr<void> handle;
   uint64_t size = 0;
+  bool zeroed = false;  // Otherwise it holds anything.
 
   Buffer buffer() const { return {handle.get(), 0, size}; }
 };

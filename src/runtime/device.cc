@@ -8,10 +8,10 @@ namespace lionet {
 
 Buffer Device::Allocate(uint64_t bytes) {
   if (bytes == 0) return {};
-  const Buffer buffer = allocations_.emplace_back(backend_->Allocate(bytes)).buffer();
+  const Allocation& allocation = allocations_.emplace_back(backend_->Allocate(bytes));
   allocated_bytes_ += bytes;
-  Zero(buffer);
-  return buffer;
+  if (!allocation.zeroed) Zero(allocation.buffer());
+  return allocation.buffer();
 }
 
 void Device::Anticipate(std::span<const Signature> signatures) {

@@ -104,15 +104,19 @@ void SendVersion(Mailbox& mailbox, Device& device, Buffer version, int holder, R
 void LoadIntoVersion(Device& device, const Letter& letter, Buffer version, Range range) {
   const wire::Floats& floats = letter.header.state();
   FaultPoint("load", floats.step());
-  const auto count = static_cast<int64_t>(letter.frame.bytes().size() / sizeof(float));
+  const int64_t count = floats.zeros() > 0
+                            ? floats.zeros()
+                            : static_cast<int64_t>(letter.frame.bytes().size() / sizeof(float));
   const auto slots =
       static_cast<int64_t>(version.size / sizeof(float)) / std::max<int64_t>(1, range.size());
   if (floats.slot() < 0 || floats.slot() >= slots || count == 0 || floats.first() < range.first ||
       floats.first() > range.end - count) {
     throw RunFailed("a state came for floats that this process does not hold");
   }
-  FromFrame(device, letter.frame,
-            Floats(version, floats.slot() * range.size() + floats.first() - range.first, count));
+  const Buffer to =
+      Floats(version, floats.slot() * range.size() + floats.first() - range.first, count);
+  if (floats.zeros() > 0) return device.Zero(to);
+  FromFrame(device, letter.frame, to);
 }
 
 }  // namespace lionet

@@ -84,6 +84,12 @@ class Recovery(DisturbedTest):
                                  [0, 4, 8, 12, 16, 19])
                 self.assertEqual(self.ledger(), seen)
 
+    def test_going_back_to_the_start_clears_the_surviving_servers_updater_state(self):
+        calm = self.train("calm", *FIVE_PIECES)
+        said = self.disturb("hosted", ["--workers", 2, *FIVE_PIECES], once("update", 5, kill))
+        self.assertIn("going on from step 0\n", said)
+        self.assertEqual(self.checkpoint("hosted"), calm)
+
     def serve(self):
         """Lets the others go on, while a callback keeps one process waiting."""
         for point in self.points.arrivals(0):

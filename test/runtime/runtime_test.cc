@@ -171,6 +171,16 @@ TEST(DeviceTest, AllocatesZeroedMemoryAndCountsIt) {
   EXPECT_EQ(device.allocated_bytes(), buffer.size + 40);
 }
 
+TEST(DeviceTest, ALargeBlockIsZeroEvenAfterAnotherWasFreed) {
+  constexpr int64_t kCount = (3 << 20) + 1;  // Several huge pages, and a part of one.
+  for (int round = 0; round < 3; ++round) {
+    Device device = OpenTestDevice();
+    const Buffer buffer = device.Allocate(kCount * sizeof(float));
+    EXPECT_EQ(std::ranges::count(device.Read(buffer), 0), kCount);
+    device.Write(std::vector<float>(kCount, 1), buffer);
+  }
+}
+
 TEST(DevicesTest, ParsesRequests) {
   EXPECT_EQ(ParseDeviceRequest("opencl:12").kind, "opencl");
   EXPECT_EQ(ParseDeviceRequest("opencl:12").index, 12);

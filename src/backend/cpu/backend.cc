@@ -12,6 +12,7 @@
 #include <cstring>
 #include <fstream>
 #include <limits>
+#include <memory>
 #include <thread>
 
 #include "backend/cpu/onednn.h"
@@ -27,6 +28,23 @@ namespace {
 
 constexpr uint64_t kHugePage = 2 << 20;
 constexpr uint64_t kAddressable = std::numeric_limits<std::ptrdiff_t>::max();
+
+Error Refused(uint64_t bytes) {
+  return RunFailed("out of memory: the system refused {}; try a smaller batch", FormatBytes(bytes));
+}
+
+// A product strides through many pages at once, so large blocks ask for huge ones. The system
+// zeroes each when it is first touched, so nothing need pass over them before the first step.
+Allocation MapHugePages(uint64_t bytes) {
+  const size_t mapped = bytes + kHugePage;
+  void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw Refused(bytes);
+  void* block = start;
+  size_t room = mapped;
+  std::align(kHugePage, bytes, block, room);
+  madvise(block, bytes, MADV_HUGEPAGE);
+  return {std::shared_ptr<void>(block, [=](void*) { munmap(start, mapped); }), bytes, true};
+}
 
 std::string ProcessorName() {
   std::ifstream cpuinfo("/proc/cpuinfo");
@@ -94,16 +112,11 @@ class CpuBackend : public Backend {
         std::visit([&](const auto& op) { return Plan(op, signature, team_); }, signature.op));
   }
 
-  // A product strides through many pages at once, so large blocks ask for huge ones.
   Allocation Allocate(uint64_t bytes) override {
     RequireRoom(bytes);
-    const bool huge = bytes >= kHugePage;
+    if (bytes >= kHugePage) return MapHugePages(bytes);
     void* block = nullptr;
-    if (posix_memalign(&block, huge ? kHugePage : kAlignment, bytes) != 0) {
-      throw RunFailed("out of memory: the system refused {}; try a smaller batch",
-                      FormatBytes(bytes));
-    }
-    if (huge) madvise(block, bytes, MADV_HUGEPAGE);
+    if (posix_memalign(&block, kAlignment, bytes) != 0) throw Refused(bytes);
     return {std::shared_ptr<void>(block, std::free), bytes};
   }
 
