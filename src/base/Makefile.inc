@@ -17,6 +17,7 @@ liblionet_la_SOURCES += \
   src/base/arithmetic.h \
   src/base/awake_watch.h \
   src/base/build_info.h \
+  src/base/cores.h \
   src/base/fail.h \
   src/base/fault_point.h \
   src/base/logging.h \

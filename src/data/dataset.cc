@@ -136,6 +136,13 @@ std::string BackendOf(const Job& job, const LayerProto& layer) {
   return layer.type() == kCSVInput || IsTable(store) ? "textfile" : by_name;
 }
 
+// A reader of the user's own may be called from one thread alone, and an image folder spreads each
+// batch over threads itself. A new virtual function of Dataset would break plug-ins already built.
+bool ReadsSideBySide(const Job& job, const LayerProto& layer) {
+  const std::string backend = BackendOf(job, layer);
+  return backend == "kvfile" || backend == "idx" || backend == "npy" || backend == "cifar10";
+}
+
 std::string CheckedBackend(const Job& job, const LayerProto& layer) {
   std::string backend = BackendOf(job, layer);
   const std::vector<std::string> names = Registry<Reader>::Names();

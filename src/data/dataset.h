@@ -14,6 +14,8 @@ namespace lionet {
 std::string BackendOf(const Job& job, const LayerProto& layer);
 // The same, which throws unless there is such a reader and it goes with the settings.
 std::string CheckedBackend(const Job& job, const LayerProto& layer);
+// Whether several threads may each read a batch of the layer's records at once.
+bool ReadsSideBySide(const Job& job, const LayerProto& layer);
 
 // The file that a layer's `field` names as `path`, which must exist.
 std::filesystem::path FindFile(const Job& job, const LayerProto& layer, const std::string& field,

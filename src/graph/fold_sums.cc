@@ -26,9 +26,8 @@ template <typename More>
 bool MoveInto(Editor& graph, int position, int host, const More& more) {
   const Node& map = graph.node(host);
   MapMerger merger;
-  for (size_t i = 0; i < map.outputs.size(); ++i) {
-    if (graph.readers(map.outputs[i]) != std::set{position}) merger.Take(map, i);
-  }
+  merger.TakeExcept(map,
+                    [&](ValueId output) { return graph.readers(output) == std::set{position}; });
   more(merger);
   std::optional<Node> merged = merger.Finish(map);
   if (!merged) return false;

@@ -82,6 +82,12 @@ void MapMerger::TakeAll(const Node& node, const Known& known) {
   for (size_t output = 0; output < node.outputs.size(); ++output) Take(node, output, known);
 }
 
+void MapMerger::TakeExcept(const Node& node, const std::function<bool(ValueId)>& dropped) {
+  for (size_t output = 0; output < node.outputs.size(); ++output) {
+    if (!dropped(node.outputs[output])) Take(node, output);
+  }
+}
+
 std::optional<Node> MapMerger::Finish(const Node& like) const {
   if (inputs_.size() + outputs_.size() > kMaxTensors ||
       expression_.code.size() > kMaxInstructions || columns_.size() > kMaxSums ||

@@ -1,6 +1,7 @@
 // Builds one Map from parts of several, with each distinct instruction and input once.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -24,6 +25,7 @@ class MapMerger {
   // Computes one output of a Map, and stores or sums it as that Map did.
   void Take(const Node& node, size_t output, const Known& known = {});
   void TakeAll(const Node& node, const Known& known = {});
+  void TakeExcept(const Node& node, const std::function<bool(ValueId output)>& dropped);
 
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<Instruction>& code() const { return expression_.code; }

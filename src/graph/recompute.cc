@@ -37,11 +37,9 @@ uint64_t FurtherBytes(const Editor& graph, const Node& reader, const std::vector
 void StopStoring(Editor& graph, ValueId value) {
   const int position = graph.producer(value);
   const Node& maker = graph.node(position);
-  MapMerger merger;
-  for (size_t i = 0; i < maker.outputs.size(); ++i) {
-    if (maker.outputs[i] != graph.root(value)) merger.Take(maker, i);
-  }
   if (maker.outputs.size() == 1) return graph.Remove(position);
+  MapMerger merger;
+  merger.TakeExcept(maker, [&](ValueId output) { return output == graph.root(value); });
   if (std::optional<Node> rest = merger.Finish(maker)) graph.Replace(position, *std::move(rest));
 }
 

@@ -194,7 +194,7 @@ void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
   const Range floats{net.output_floats, net.output_floats + table.type().elements()};
   graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * uint64_t{sizeof(float)}});
   net.output_rows.push_back({&conf_, piece_, table.size(1), labels.has_value(), floats});
-  net.output_floats = RoundUp(floats.end, kAlignment / sizeof(float));
+  net.output_floats = RoundUp(floats.end, kGrain);
 }
 
 void LayerCall::AddMetric(const std::string& name, Value per_sample) {
@@ -221,7 +221,7 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
   net.metrics.push_back({static_cast<int>(known - net.metric_names.begin()),
                          {net.metric_floats, net.metric_floats + count},
                          static_cast<double>(count) / piece_rows()});
-  net.metric_floats += RoundUp(count, kAlignment / sizeof(float));
+  net.metric_floats += RoundUp(count, kGrain);
 }
 
 }  // namespace lionet

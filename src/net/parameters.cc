@@ -67,7 +67,7 @@ Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& co
     shape[axis] = features.size();
     if (spec.filters) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
     parameter.shards.push_back({holder, features, shape, block_sizes_[holder]});
-    block_sizes_[holder] += RoundUp(ElementCount(shape), kAlignment / sizeof(float));
+    block_sizes_[holder] += RoundUp(ElementCount(shape), kGrain);
   };
   if (shares.empty()) add_shard(holder_, {0, spec.shape.at(axis)});
   for (int worker = 0; worker < std::ssize(shares); ++worker) add_shard(worker, shares[worker]);

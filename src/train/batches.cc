@@ -83,13 +83,9 @@ Batches::Batches(const Model& model, Phase phase)
   }
 }
 
-// A reader of the user's own may be called from one thread alone, and an image folder spreads each
-// batch over threads itself.
 bool Batches::FillsSideBySide() const {
   return std::ranges::all_of(model_.AnyNet(phase_).inputs, [&](const NetInput& input) {
-    if (!IsStoreInput(*input.layer)) return false;
-    const std::string backend = BackendOf(model_.job(), *input.layer);
-    return backend == "kvfile" || backend == "idx" || backend == "npy" || backend == "cifar10";
+    return IsStoreInput(*input.layer) && ReadsSideBySide(model_.job(), *input.layer);
   });
 }
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <optional>
-#include <thread>
 
 #include "base/arithmetic.h"
+#include "base/cores.h"
 #include "base/fault_point.h"
 #include "base/logging.h"
 #include "data/prefetcher.h"
@@ -30,8 +30,7 @@ BatchPlace TrainingPlace(const Model& model, int worker, int64_t step) {
 
 // A GPU may take a small net's step faster than one thread can read its batch.
 int ReadingThreads(const Batches& batches, const DeviceInfo& device) {
-  const int spare = static_cast<int>(std::thread::hardware_concurrency()) / 4;
-  return device.is_gpu && batches.FillsSideBySide() ? std::clamp(spare, 1, 4) : 1;
+  return device.is_gpu && batches.FillsSideBySide() ? FeedingThreads() : 1;
 }
 
 // Gives each training pass its feed. A benchmark's data stays on the device, as the peer's does.

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <thread>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/cores.h"
 
 namespace lionet::cuda {
 namespace {
@@ -13,8 +13,7 @@ namespace {
 // One core copies a batch of CIFAR's size in about the time of a small net's whole step.
 void Stage(std::span<const std::byte> from, std::byte* to) {
   constexpr size_t kBytesAThread = size_t{256} << 10;
-  static const size_t kSpareCores = std::thread::hardware_concurrency() / 4;
-  const size_t parts = std::clamp<size_t>(std::min(from.size() / kBytesAThread, kSpareCores), 1, 4);
+  const size_t parts = std::clamp<size_t>(from.size() / kBytesAThread, 1, FeedingThreads());
 #pragma omp parallel for num_threads(parts)
   for (size_t part = 0; part < parts; ++part) {
     const size_t begin = from.size() * part / parts;
