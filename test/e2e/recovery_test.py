@@ -5,6 +5,7 @@ import re
 import signal
 import time
 import unittest
+from unittest import mock
 
 from disturbed import FIVE_PIECES, SEPARATE, DisturbedTest, kill, once, recovery
 from harness import DEVICE, JobTest, write_idx
@@ -123,6 +124,7 @@ class Recovery(DisturbedTest):
                 self.assertGreater(self.metrics(name, "test")[0]["accuracy"], 0.9)
 
     @unittest.skipUnless(DEVICE == "cuda", "NCCL needs TEST_DEVICE=cuda")
+    @mock.patch.dict(os.environ, LIONET_NCCL_SHARE_GPU="1")
     def test_an_nccl_job_recovers_from_a_checkpoint(self):
         options = ["--workers", 2, "--set", "checkpoint_freq: 5 cluster { exchange: kNccl }"]
         self.disturb("run", options, once("step", 7, kill))

@@ -115,6 +115,8 @@ class Topologies(JobTest):
         pair = self.train("pair", "--workers", 2, *options, *cluster("exchange: kNccl"),
                           env={"LIONET_NCCL_SHARE_GPU": "1"})
         self.assertLess(largest_difference(pair, self.train("alone", *options)), 1e-5)
+        self.refuse(["train", "job.conf", "--workspace", "crowded", "--workers", 2, "--device",
+                     "cuda:0", *cluster("exchange: kNccl")], "a GPU for each worker")
 
 
 if __name__ == "__main__":

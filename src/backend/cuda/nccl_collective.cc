@@ -28,7 +28,12 @@ class NcclCollective final : public Collective {
  public:
   NcclCollective(const ncclUniqueId& id, int rank, int members, cudaStream_t main) : stream_(main) {
     ncclComm_t communicator = nullptr;
-    CheckNccl(ncclCommInitRank(&communicator, members, id, rank), "join the workers");
+    const ncclResult_t status = ncclCommInitRank(&communicator, members, id, rank);
+    if (status == ncclInvalidUsage) {  // A restart would meet the same refusal.
+      throw BadInput("`exchange: kNccl` takes a GPU for each worker, and NCCL refused these: {}",
+                     ncclGetLastError(nullptr));
+    }
+    CheckNccl(status, "join the workers");
     communicator_.reset(communicator);
   }
 
