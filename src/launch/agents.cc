@@ -157,11 +157,12 @@ std::optional<size_t> Agents::Admit(int agent, const wire::Join& join) {
     Dismiss(agent, "the job has no slot for this host now; try again once it trains");
     return std::nullopt;
   }
-  Host host{join.name(), gathered_ ? join.slots() : std::min(join.slots(), open_slots_)};
+  const int slots = gathered_ ? join.slots() : std::min(join.slots(), open_slots_);
+  members_.push_back({.host = {join.name(), slots}, .agent = agent, .join = join});
+  Host& host = members_.back().host;
   if (!join.devices().empty()) host.devices = join.devices();
   if (!gathered_) open_slots_ -= host.slots;
   Say(fmt::format("Host {} has joined with {}", host.name, Counted(host.slots, "slot")));
-  members_.push_back({.host = host, .agent = agent, .join = join});
   return size() - 1;
 }
 
