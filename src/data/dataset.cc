@@ -10,9 +10,9 @@
 #include "base/text.h"
 #include "data/file_kind.h"
 #include "data/hold_out.h"
-#include "data/table.h"
-#include "data/text.h"
-#include "data/windows.h"
+#include "data/table/table.h"
+#include "data/text/text.h"
+#include "data/text/windows.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "data/survey.h"
-#include "data/table.h"
+#include "data/table/table.h"
 #include "job/phases.h"
 
 namespace lionet {

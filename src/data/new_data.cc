@@ -1,10 +1,10 @@
 #include "data/new_data.h"
 
 #include "base/fail.h"
-#include "data/array_file.h"
+#include "data/array/array_file.h"
 #include "data/dataset.h"
 #include "data/file_kind.h"
-#include "data/table.h"
+#include "data/table/table.h"
 #include "job/phases.h"
 
 namespace lionet {

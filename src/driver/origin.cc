@@ -13,7 +13,7 @@
 #include "data/dataset.h"
 #include "data/file_kind.h"
 #include "data/survey.h"
-#include "data/table.h"
+#include "data/table/table.h"
 #include "driver/weights.h"
 #include "job/excerpt.h"
 #include "job/limits.h"

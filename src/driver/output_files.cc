@@ -10,7 +10,7 @@
 #include <limits>
 
 #include "base/fail.h"
-#include "data/kvfile_entry.h"
+#include "data/array/kvfile_entry.h"
 #include "job/phases.h"
 #include "lionet/record.pb.h"
 #include "train/frames.h"

@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/array_file.h"
+#include "data/array/array_file.h"
 #include "data/survey.h"
 #include "formats/caffe_net.h"
 #include "formats/caffe_weights.h"

@@ -8,9 +8,9 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/array_file.h"
-#include "data/csv_rows.h"
+#include "data/array/array_file.h"
 #include "data/file_kind.h"
+#include "data/table/csv_rows.h"
 #include "driver/weights.h"
 #include "launch/console.h"
 #include "predict/output_file.h"

@@ -10,7 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/half.h"
+#include "data/array/half.h"
 #include "store/file.h"
 
 namespace lionet {

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/utf8.h"
-#include "data/array_file.h"
+#include "data/array/array_file.h"
+#include "data/array/kvfile_entry.h"
 #include "data/input_test.h"
-#include "data/kvfile_entry.h"
 #include "lionet/record.pb.h"
 
 namespace lionet {

@@ -1,6 +1,6 @@
 // IDX and .npy files, as records and as their own labels.
-// Instruments: src/data/array_file.cc src/data/arrays.cc src/data/stored_bytes.cc
-#include "data/array_file.h"
+// Instruments: src/data/array/array_file.cc src/data/array/arrays.cc src/data/stored_bytes.cc
+#include "data/array/array_file.h"
 #include "fuzz/read_all.h"
 
 namespace lionet {

@@ -1,5 +1,5 @@
 // CIFAR-10's binary files.
-// Instruments: src/data/cifar.cc src/data/stored_bytes.cc
+// Instruments: src/data/array/cifar.cc src/data/stored_bytes.cc
 #include "fuzz/read_all.h"
 
 namespace lionet {

@@ -1,6 +1,6 @@
 // CSV, of numbers and as a table. The bits of the first byte choose the settings.
-// Instruments: src/data/csv.cc src/data/csv_rows.cc src/data/stored_bytes.cc
-// Instruments: src/data/table.cc src/data/table_file.cc src/data/table_survey.cc
+// Instruments: src/data/table/csv.cc src/data/table/csv_rows.cc src/data/stored_bytes.cc
+// Instruments: src/data/table/table.cc src/data/table/table_file.cc src/data/table/table_survey.cc
 #include "fuzz/read_all.h"
 
 namespace lionet {

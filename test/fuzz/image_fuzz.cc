@@ -1,6 +1,6 @@
 // What Lionet does round libjpeg, libpng and libexif, and its scaling of whatever they give.
-// Instruments: src/data/image.cc src/data/image_cut.cc
-#include "data/image_cut.h"
+// Instruments: src/data/image/image.cc src/data/image/image_cut.cc
+#include "data/image/image_cut.h"
 #include "fuzz/fuzz.h"
 
 namespace lionet {

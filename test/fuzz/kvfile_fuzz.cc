@@ -1,6 +1,6 @@
 // SINGA's record files.
-// Instruments: src/data/kvfile.cc src/data/stored_bytes.cc
-#include "data/kvfile_entry.h"
+// Instruments: src/data/array/kvfile.cc src/data/stored_bytes.cc
+#include "data/array/kvfile_entry.h"
 #include "fuzz/read_all.h"
 
 namespace lionet {

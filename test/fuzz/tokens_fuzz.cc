@@ -1,7 +1,8 @@
 // Texts and files of token ids. The bits of the first byte choose the settings.
-// Instruments: src/data/windows.cc src/data/text.cc src/data/array_file.cc src/data/stored_bytes.cc
-#include "data/text.h"
-#include "data/windows.h"
+// Instruments: src/data/text/windows.cc src/data/text/text.cc src/data/array/array_file.cc
+// src/data/stored_bytes.cc
+#include "data/text/text.h"
+#include "data/text/windows.h"
 #include "fuzz/read_all.h"
 
 namespace lionet {

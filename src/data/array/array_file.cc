@@ -1,4 +1,4 @@
-#include "data/array_file.h"
+#include "data/array/array_file.h"
 
 #include <algorithm>
 #include <array>
@@ -11,7 +11,7 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/half.h"
+#include "data/array/half.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/csv_rows.h"
+#include "data/table/csv_rows.h"
 #include "lionet/layer.pb.h"
 #include "lionet/reader.h"
 

@@ -9,9 +9,9 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/csv_header.h"
 #include "data/parsed_rows.h"
-#include "data/table.h"
+#include "data/table/csv_header.h"
+#include "data/table/table.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 

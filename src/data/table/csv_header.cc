@@ -1,4 +1,4 @@
-#include "data/csv_header.h"
+#include "data/table/csv_header.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "data/image_cut.h"
+#include "data/image/image_cut.h"
 
 #include <algorithm>
 #include <array>

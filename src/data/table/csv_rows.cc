@@ -1,4 +1,4 @@
-#include "data/csv_rows.h"
+#include "data/table/csv_rows.h"
 
 #include <csv.h>
 

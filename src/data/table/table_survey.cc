@@ -12,8 +12,8 @@
 #include "base/utf8.h"
 #include "data/file_kind.h"
 #include "data/hold_out.h"
-#include "data/table.h"
-#include "data/table_file.h"
+#include "data/table/table.h"
+#include "data/table/table_file.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 

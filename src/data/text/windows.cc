@@ -1,4 +1,4 @@
-#include "data/windows.h"
+#include "data/text/windows.h"
 
 #include <algorithm>
 #include <array>
@@ -8,9 +8,9 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/range.h"
-#include "data/array_file.h"
+#include "data/array/array_file.h"
 #include "data/file_kind.h"
-#include "data/text.h"
+#include "data/text/text.h"
 
 namespace lionet {
 namespace {

@@ -11,7 +11,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/file_kind.h"
-#include "data/image_cut.h"
+#include "data/image/image_cut.h"
 #include "data/parallel.h"
 #include "data/stored_bytes.h"
 #include "data/surveyor.h"

@@ -1,4 +1,4 @@
-#include "data/table.h"
+#include "data/table/table.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "data/file_kind.h"
 #include "data/parsed_rows.h"
-#include "data/table_file.h"
+#include "data/table/table_file.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 

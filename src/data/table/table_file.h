@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "data/csv_rows.h"
+#include "data/table/csv_rows.h"
 #include "lionet/error.h"
 #include "lionet/input.pb.h"
 

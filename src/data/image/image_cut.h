@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "data/image.h"
+#include "data/image/image.h"
 #include "lionet/input.pb.h"
 #include "lionet/random.h"
 

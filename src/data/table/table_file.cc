@@ -1,4 +1,4 @@
-#include "data/table_file.h"
+#include "data/table/table_file.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "data/array_file.h"
+#include "data/array/array_file.h"
 #include "data/surveyor.h"
 #include "data/values.h"
 

@@ -1,0 +1,10 @@
+liblionet_la_SOURCES += \
+  src/data/array/array_file.cc \
+  src/data/array/arrays.cc \
+  src/data/array/cifar.cc \
+  src/data/array/kvfile.cc \
+  src/data/array/array_file.h \
+  src/data/array/half.h \
+  src/data/array/kvfile_entry.h
+
+test_lionet_test_SOURCES += test/data/array_test.cc

@@ -1,0 +1,13 @@
+liblionet_la_SOURCES += \
+  src/data/table/csv.cc \
+  src/data/table/csv_header.cc \
+  src/data/table/csv_rows.cc \
+  src/data/table/table.cc \
+  src/data/table/table_file.cc \
+  src/data/table/table_survey.cc \
+  src/data/table/csv_header.h \
+  src/data/table/csv_rows.h \
+  src/data/table/table.h \
+  src/data/table/table_file.h
+
+test_lionet_test_SOURCES += test/data/table_test.cc
