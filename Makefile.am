@@ -7,7 +7,8 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = $(USE_PRECOMPILED) -include config.h -I. -I$(srcdir)/include -I$(srcdir)/src -isystem gen \
   $(PROTOBUF_CFLAGS) $(ZEROMQ_CFLAGS) $(CPPZMQ_CFLAGS) $(GLOG_CFLAGS) $(OPENBLAS_CFLAGS) \
   $(DNNL_CFLAGS) $(HIGHWAY_CFLAGS) $(CLI11_CFLAGS) $(FMT_CFLAGS) $(JSON_CFLAGS) $(ZLIB_CFLAGS) \
-  $(XXHASH_CFLAGS) $(LIBCSV_CFLAGS) $(LIBJPEG_CFLAGS) $(LIBPNG_CFLAGS) $(LIBEXIF_CFLAGS)
+  $(XXHASH_CFLAGS) $(LIBCSV_CFLAGS) $(LIBJPEG_CFLAGS) $(LIBPNG_CFLAGS) $(LIBEXIF_CFLAGS) \
+  $(LIBWEBP_CFLAGS) $(LIBTIFF_CFLAGS) $(STB_CFLAGS) $(LIBZIP_CFLAGS)
 AM_CXXFLAGS = $(LIONET_CXXFLAGS)
 COMMON_LIBS = $(PROTOBUF_LIBS) $(ZEROMQ_LIBS) $(GLOG_LIBS) $(FMT_LIBS) $(ZLIB_LIBS) $(XXHASH_LIBS)
 
@@ -26,7 +27,8 @@ lib_LTLIBRARIES = liblionet.la
 liblionet_la_SOURCES =
 nodist_liblionet_la_SOURCES =
 liblionet_la_LIBADD = $(COMMON_LIBS) $(OPENBLAS_LIBS) $(DNNL_LIBS) $(HIGHWAY_LIBS) $(LIBCSV_LIBS) \
-  $(LIBJPEG_LIBS) $(LIBPNG_LIBS) $(LIBEXIF_LIBS)
+  $(LIBJPEG_LIBS) $(LIBPNG_LIBS) $(LIBEXIF_LIBS) $(LIBWEBP_LIBS) $(LIBTIFF_LIBS) $(STB_LIBS) \
+  $(LIBZIP_LIBS)
 liblionet_la_LDFLAGS = -version-info 0:0:0 $(NO_UNDEFINED)
 
 # Libtool sets no run path for a folder of ld.so.conf, such as /usr/local/lib, and so needs ldconfig.
@@ -89,6 +91,7 @@ include src/data/Makefile.inc
 include src/store/Makefile.inc
 include src/comm/Makefile.inc
 include src/train/Makefile.inc
+include src/rules/Makefile.inc
 include src/launch/Makefile.inc
 include src/driver/Makefile.inc
 include src/predict/Makefile.inc

@@ -57,6 +57,14 @@ LIONET_LIBRARY([libpng], [LIBPNG], [libpng], [-lpng], [libpng-dev], [#include <p
   [png_access_version_number();])
 LIONET_LIBRARY([libexif], [LIBEXIF], [libexif], [-lexif], [libexif-dev],
   [#include <libexif/exif-data.h>], [exif_data_new();])
+LIONET_LIBRARY([libwebp], [LIBWEBP], [libwebpdemux], [-lwebpdemux -lwebp], [libwebp-dev],
+  [#include <webp/demux.h>], [WebPGetDemuxVersion(); WebPGetDecoderVersion();])
+LIONET_LIBRARY([libtiff], [LIBTIFF], [libtiff-4], [-ltiff], [libtiff-dev], [#include <tiffio.h>],
+  [TIFFGetVersion();])
+LIONET_LIBRARY([stb], [STB], [stb], [-lstb], [libstb-dev], [#include <stb/stb_image.h>],
+  [stbi_failure_reason();])
+LIONET_LIBRARY([libzip], [LIBZIP], [libzip], [-lzip], [libzip-dev], [#include <zip.h>],
+  [zip_libzip_version();])
 
 LIONET_OPTIONAL_LIBRARY([dnnl], [DNNL], [dnnl], [-ldnnl], [libdnnl-dev],
   [#include <oneapi/dnnl/dnnl.h>],

@@ -16,6 +16,7 @@
 #include "graph/passes.h"
 #include "job/phases.h"
 #include "predict/question.h"
+#include "rules/rules.h"
 #include "train/batches.h"
 #include "train/fit.h"
 #include "train/tree_sum.h"
@@ -122,6 +123,7 @@ void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
   }
   PrintTraining(Model(job, {Task::kTrain, topology}), ChoosePrecision(run));
   const Model model(job, {Task::kTrain, topology, FileStatistics(job)});
+  CheckRules(model);
   CheckData(model);
   if (!job.proto().checkpoint_path().empty()) FreshState(model);
 }

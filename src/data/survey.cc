@@ -28,7 +28,7 @@ Job Patched(const Job& job, const JobProto& patch) {
   JobSource source = job.source();
   std::string text;
   google::protobuf::TextFormat::PrintToString(patch, &text);
-  if (!text.empty()) source.patches.push_back(text);
+  if (!text.empty()) source.findings.push_back(text);
   return Job(std::move(source));
 }
 

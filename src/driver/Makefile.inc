@@ -15,6 +15,7 @@ liblionet_la_SOURCES += \
   src/driver/run.cc \
   src/driver/supervisor.cc \
   src/driver/weights.cc \
+  src/driver/workspace_setup.cc \
   src/driver/checkpointer.h \
   src/driver/cluster.h \
   src/driver/dashboard.h \
@@ -26,4 +27,5 @@ liblionet_la_SOURCES += \
   src/driver/reports.h \
   src/driver/restarts.h \
   src/driver/supervisor.h \
-  src/driver/weights.h
+  src/driver/weights.h \
+  src/driver/workspace_setup.h

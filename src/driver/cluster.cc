@@ -155,6 +155,7 @@ wire::Setup Cluster::SetupOf(int process) const {
   setup.set_job_path(source.path);
   setup.set_job_text(source.text);
   for (const std::string& patch : source.patches) setup.add_patches(patch);
+  for (const std::string& finding : source.findings) setup.add_findings(finding);
   if (source.steps) setup.set_steps(*source.steps);
   if (source.batch) setup.set_batch(*source.batch);
   if (source.workspace) setup.set_workspace(*source.workspace);

@@ -11,6 +11,8 @@
 #include "driver/origin.h"
 #include "driver/plan.h"
 #include "driver/supervisor.h"
+#include "driver/workspace_setup.h"
+#include "rules/rules.h"
 #include "train/batches.h"
 
 namespace lionet {
@@ -44,54 +46,6 @@ void CheckStart(const Job& job, const RunOptions& options) {
   }
 }
 
-void CheckKeepBest(const Model& model) {
-  const JobProto& job = model.job().proto();
-  if (!job.has_keep_best()) return;
-  const std::string where = model.job().Where(job, "keep_best");
-  if (!model.Has(kVal)) {
-    throw BadInput(
-        "{}: `keep_best` goes by validation, and the job has none; give it an input "
-        "with `include: kVal`, or a `hold_out`",
-        where);
-  }
-  const std::vector<std::string>& names = model.AnyNet(kVal).metric_names;
-  if (std::ranges::count(names, job.keep_best()) == 0) {
-    throw BadInput("{}: `keep_best` is '{}', but validation reports {}", where, job.keep_best(),
-                   Join(names, " and "));
-  }
-}
-
-// As in SINGA, the bound that is left out is 0, and not infinite.
-void WarnOfOneSidedClip(const Job& job) {
-  const UpdaterProto& updater = job.proto().updater();
-  if (updater.has_clip_low() == updater.has_clip_high() ||
-      updater.clip_low() == updater.clip_high())
-    return;
-  const bool high = updater.has_clip_high();
-  Say(fmt::format("Warning: {}: without `{}`, every {} gradient is clipped to 0",
-                  job.Where(updater, high ? "clip_high" : "clip_low"),
-                  high ? "clip_low" : "clip_high", high ? "negative" : "positive"));
-}
-
-void RefuseToOverwrite(const Workspace& workspace) {
-  const std::vector<int64_t> steps = workspace.CheckpointSteps();
-  if (steps.empty()) return;
-  throw BadInput(
-      "the workspace {} holds a checkpoint of step {}; give --resume to go on from it, --overwrite "
-      "to start again, or another --workspace",
-      workspace.root().string(), steps.back());
-}
-
-// Only now, with the job, the data and the devices known to be sound, is anything removed.
-void PrepareWorkspace(Workspace& workspace, const RunOptions& options, int64_t step) {
-  if (options.overwrite) workspace.Clear();
-  StartLog(workspace.LogDir() / "driver.log");
-  if (const std::vector<int64_t> moved = workspace.RewindTo(step); !moved.empty()) {
-    Say(fmt::format("Moved {} to {}", Counted(std::ssize(moved), "later checkpoint"),
-                    workspace.SupersededDir().string()));
-  }
-}
-
 }  // namespace
 
 TrainResult Train(const RunOptions& options) {
@@ -109,8 +63,7 @@ TrainResult Train(const RunOptions& options) {
       ChooseTopology(job, options, Task::kTrain, saved_number("batch_shards"));
   auto built =
       std::make_shared<Model>(job, Model::Options{Task::kTrain, topology, FileStatistics(job)});
-  CheckKeepBest(*built);
-  WarnOfOneSidedClip(job);
+  CheckRules(*built);
   if (!workspace) workspace.emplace(job.workspace());
   if (!options.resume && !options.overwrite) RefuseToOverwrite(*workspace);
 
@@ -121,7 +74,7 @@ TrainResult Train(const RunOptions& options) {
   const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records(), Vocabulary(job)};
   JobState state = saved ? RestoredState(model, *saved) : FreshState(model);
   if (saved) CompareWithSaved(model, *saved, facts);
-  PrepareWorkspace(*workspace, options, saved ? saved->step : -1);
+  PrepareWorkspace(*workspace, job, options, saved ? saved->step : -1);
   Announce(model, cluster);
   if (saved) Say(fmt::format("Resuming at step {} from {}", state.step, saved->path.string()));
   const bool resumed = std::exchange(saved, std::nullopt).has_value();
@@ -133,6 +86,7 @@ Metrics Test(const RunOptions& options, Weights weights) {
   const Job job = LoadJob(options, Task::kTest);
   const Model model(job,
                     {Task::kTest, ChooseTopology(job, options, Task::kTest), FileStatistics(job)});
+  CheckRules(model);
   const std::optional<Saved> saved =
       weights == Weights::kNewest ? FindCheckpoint(job, options) : std::nullopt;
   if (!saved && job.proto().checkpoint_path().empty()) {

@@ -148,6 +148,8 @@ void Document::Patch(const std::string& option, const std::string& text) {
   Read({option, false}, PlainText({option, false}, text));
 }
 
+void Document::AddFinding(const std::string& text) { Read({"--set", false}, text); }
+
 void Document::Read(const TextName& name, const std::string& text) {
   JobProto parsed;
   Lines lines;

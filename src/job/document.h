@@ -26,6 +26,9 @@ class Document {
   // repeated field is replaced.
   void Patch(const std::string& option, const std::string& text);
 
+  // The same for a patch that Lionet wrote, which may be of any length.
+  void AddFinding(const std::string& text);
+
   // Sets the batch size of the training phase's inputs.
   void SetBatch(const std::string& option, int batch);
 

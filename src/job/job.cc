@@ -2,6 +2,7 @@
 
 #include <google/protobuf/text_format.h>
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
@@ -45,6 +46,7 @@ Job::Job(JobSource source) : parsed_(std::make_unique<Parsed>(std::move(source))
   const JobSource& given = parsed_->source;
   Document& document = parsed_->document;
   for (const std::string& patch : parsed_->patches) document.Patch("--set", patch);
+  for (const std::string& finding : given.findings) document.AddFinding(finding);
   if (given.steps) document.Patch("--steps", fmt::format("train_steps: {}", *given.steps));
   if (given.batch) document.SetBatch("--batch", *given.batch);
   if (given.workspace) {
@@ -98,6 +100,12 @@ std::vector<const LayerProto*> Job::Layers(Phase phase) const {
     if (InPhase(layer, phase)) layers.push_back(&layer);
   }
   return layers;
+}
+
+void Job::RefuseUnlessAllowed(Allowance allowance, const std::string& mistake) const {
+  if (std::ranges::count(proto().allow(), allowance) > 0) return;
+  throw BadInput("{}. If it is meant, add `allow: {}` to the job", mistake,
+                 Allowance_Name(allowance));
 }
 
 }  // namespace lionet

@@ -20,6 +20,8 @@ struct JobSource {
   std::optional<int> steps;          // --steps
   std::optional<int> batch;          // --batch: the batch size of the training phase's inputs
   std::optional<std::string> workspace;
+  // Patches that Lionet wrote, with what the data and the checkpoint tell. They have no limit.
+  std::vector<std::string> findings{};
 };
 
 // A JobSource with `path` and `text` filled in.
@@ -49,6 +51,9 @@ class Job {
 
   // The layers that `include` and `exclude` leave in a phase, in file order.
   std::vector<const LayerProto*> Layers(Phase phase) const;
+
+  // Throws `mistake`, with the setting that would permit it, unless the job has that setting.
+  void RefuseUnlessAllowed(Allowance allowance, const std::string& mistake) const;
 
  private:
   struct Parsed;

@@ -21,7 +21,8 @@ JobSource SourceOf(const wire::Setup& setup) {
           {setup.patches().begin(), setup.patches().end()},
           OptionalIf(setup.has_steps(), setup.steps()),
           OptionalIf(setup.has_batch(), setup.batch()),
-          OptionalIf(setup.has_workspace(), setup.workspace())};
+          OptionalIf(setup.has_workspace(), setup.workspace()),
+          {setup.findings().begin(), setup.findings().end()}};
 }
 
 // A separate server reads no data, and its host need have none.

@@ -1,0 +1,3 @@
+liblionet_la_SOURCES += \
+  src/rules/rules.cc \
+  src/rules/rules.h
