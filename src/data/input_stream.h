@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,8 @@ namespace lionet {
 class InputStream {
  public:
   explicit InputStream(const std::filesystem::path& path);
+  // For a part of an archive. `source` does the work of Read.
+  InputStream(std::string name, std::function<size_t(void*, size_t)> source);
 
   // Returns the number of bytes read, which is below `bytes` only at the end. Throws if the
   // compressed data is damaged.
@@ -33,6 +36,7 @@ class InputStream {
  private:
   std::string name_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  std::function<size_t(void*, size_t)> source_;  // In place of `file_`.
   uint64_t offset_ = 0;
 };
 

@@ -8,6 +8,7 @@
 #include "data/array/array_file.h"
 #include "data/array/kvfile_entry.h"
 #include "data/input_test.h"
+#include "data/npz_bytes.h"
 #include "lionet/record.pb.h"
 
 namespace lionet {
@@ -87,6 +88,34 @@ TEST_F(ArrayTest, NpyRefusesWhatIsNoWholeArrayOfNumbers) {
   EXPECT_BAD_INPUT(Array("\x93NUMPY\2\0\xFF\xFF\xFF\xFF"s), "limit");
   EXPECT_BAD_INPUT(Array("PK\3\4"), ".npz");
   EXPECT_BAD_INPUT(Array(whole, "flip: true"), "kImagePreprocess");
+}
+
+TEST_F(ArrayTest, NpzGivesItsOnlyArrayOrTheLayersOwn) {
+  const std::string x = Npy("|u1", "2, 2", "\1\2\3\4");
+  const std::string y = Npy("|u1", "2,", "\7\6");
+  for (const bool deflated : {false, true}) {
+    EXPECT_EQ(Read(Array(NpzBytes({{"arr_0", x}}, deflated))), Rows({{1, 2}, {3, 4}}));
+    const std::string both = NpzBytes({{"a", y}, {"in", x}, {"labels", y}}, deflated);
+    EXPECT_EQ(Read(Array(both, "label_path: 'x.npy'")), Rows({{7, 1, 2}, {6, 3, 4}}));
+  }
+  EXPECT_BAD_INPUT(Array(NpzBytes({{"p", x}, {"q", x}}, false)), "p, q", "'in'");
+  EXPECT_BAD_INPUT(Array(NpzBytes({}, false)), "no array");
+}
+
+TEST_F(ArrayTest, ADamagedNpzIsRefusedOrReadRight) {
+  for (const bool deflated : {false, true}) {
+    const std::string whole = NpzBytes({{"x", Npy("|u1", "1, 2", "\1\2")}}, deflated);
+    for (size_t at = 0; at < whole.size(); ++at) {
+      EXPECT_BAD_INPUT(Read(Array(whole.substr(0, at))), "x.npy") << at;
+      std::string changed = whole;
+      changed[at] = static_cast<char>(~changed[at]);
+      try {
+        EXPECT_EQ(Read(Array(changed)), Rows({{1, 2}})) << at;
+      } catch (const Error& error) {
+        EXPECT_EQ(error.kind(), Error::Kind::kBadInput) << at;
+      }
+    }
+  }
 }
 
 TEST_F(ArrayTest, TokenFilesAreCutIntoWindows) {

@@ -12,6 +12,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/array/half.h"
+#include "data/array/npz.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 
@@ -162,16 +163,13 @@ double ArrayHeader::RecordSize() const {
   return product;
 }
 
-ArrayHeader ReadArrayHeader(InputStream& file, const char* expected) {
+ArrayHeader ReadArrayHeader(InputStream& file, const char* expected, const std::string& name) {
   static const std::map<char, std::string> kIdxTypes = {
       {0x08, ">u1"}, {0x09, ">i1"}, {0x0B, ">i2"}, {0x0C, ">i4"}, {0x0D, ">f4"}, {0x0E, ">f8"}};
+  if (IsNpz(file.name())) file = OpenNpzArray(file.name(), name);
   std::string magic(4, '\0');
   const bool whole = file.Read(magic.data(), magic.size()) == magic.size();
   if (magic == "\x93NUM") return ReadNpyHeader(file);
-  if (magic == "PK\3\4") {
-    throw BadInput("{}: this is a zip archive, as a .npz is. Unzip it, and name one .npy in it.",
-                   file.name());
-  }
   if (!whole || magic[0] != 0 || magic[1] != 0 || !kIdxTypes.contains(magic[2]) || magic[3] == 0) {
     throw BadInput("{}: this is not {} file. Check the path and store_conf's backend.", file.name(),
                    expected);
@@ -218,10 +216,10 @@ StoredBytes ReadArrayBody(InputStream& file, const ArrayHeader& header) {
   return ToRowMajor(body, header);
 }
 
-std::string NpyHeader(const Shape& shape) {
+std::string NpyHeader(const Shape& shape, const std::string& type) {
   constexpr std::string_view kMagic("\x93NUMPY\1\0", 8);
   constexpr size_t kPrefixBytes = kMagic.size() + 2;
-  std::string text = "{'descr': '<f4', 'fortran_order': False, 'shape': (";
+  std::string text = "{'descr': '" + type + "', 'fortran_order': False, 'shape': (";
   for (const int64_t size : shape) text += fmt::format("{}, ", size);
   text += ")}";
   text.resize(RoundUp(kPrefixBytes + text.size() + 1, 64) - kPrefixBytes, ' ');

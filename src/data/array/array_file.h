@@ -36,14 +36,15 @@ struct ArrayHeader {
   double RecordSize() const;
 };
 
-// Takes either format. `expected`, such as "an IDX", is for the message if it is neither.
-ArrayHeader ReadArrayHeader(InputStream& file, const char* expected);
+// Takes either format. `expected`, such as "an IDX", is for the message if it is neither. If the
+// file is a .npz, `file` becomes the stream of its array of that `name`, or of its only one.
+ArrayHeader ReadArrayHeader(InputStream& file, const char* expected, const std::string& name = "");
 
 // The elements that follow the header, in row-major order. Throws unless they are as many as it
 // says.
 StoredBytes ReadArrayBody(InputStream& file, const ArrayHeader& header);
 
-// What a .npy file of float32 starts with.
-std::string NpyHeader(const Shape& shape);
+// What a .npy file starts with. `type` is NumPy's name of its elements.
+std::string NpyHeader(const Shape& shape, const std::string& type = "<f4");
 
 }  // namespace lionet

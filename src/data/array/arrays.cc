@@ -1,10 +1,12 @@
-// The backends "idx" and "npy": an array of records, and a second one of their labels.
+// The backends "idx" and "npy": an array of records, and a second one of their labels. Of a
+// .npz of several arrays, a layer reads the one that has its name, and the labels from "labels".
 
 #include <algorithm>
 #include <vector>
 
 #include "base/fail.h"
 #include "data/array/array_file.h"
+#include "data/array/npz.h"
 #include "data/surveyor.h"
 #include "data/values.h"
 
@@ -14,7 +16,7 @@ namespace {
 std::vector<int32_t> ReadLabels(const std::filesystem::path& path, const char* format,
                                 const std::string& data_name, int64_t count) {
   InputStream file(path);
-  const ArrayHeader header = ReadArrayHeader(file, format);
+  const ArrayHeader header = ReadArrayHeader(file, format, kLabelsArray);
   if (header.RecordSize() != 1) {
     throw BadInput(
         "{}: each record has {} values, but label_path must name a file of single labels",
@@ -47,6 +49,25 @@ bool IsChannelsLast(const ArrayHeader& header, const Shape& wanted) {
          header.record == Shape{wanted[1], wanted[2], wanted[0]};
 }
 
+Shape LongAxes(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+// A mean image, or one sample to predict, may be saved without an axis that counts it. New data
+// must then be flat or have the record's axes: 2 rows of 10 values are no record of 20.
+bool IsOneRecord(const ArrayHeader& header, const ReaderRequest& request) {
+  if (request.labelled || header.records <= 1 ||
+      header.RecordSize() * static_cast<double>(header.records) !=
+          static_cast<double>(request.record_size)) {
+    return false;
+  }
+  Shape axes = LongAxes(header.record);
+  axes.push_back(header.records);
+  return !request.predicting || axes.size() == 1 ||
+         std::ranges::is_permutation(axes, LongAxes(RecordShape(request.layer.store_conf())));
+}
+
 void CheckShape(const std::string& name, const ArrayHeader& header, const ReaderRequest& request) {
   const Shape wanted = RecordShape(request.layer.store_conf());
   if (header.RecordSize() != static_cast<double>(request.record_size)) {
@@ -57,12 +78,15 @@ void CheckShape(const std::string& name, const ArrayHeader& header, const Reader
         ToString(wanted));
   }
   // 32x32x3 has as many values as 3x32x32, and would train on scrambled images.
-  Shape stored_axes = header.record;
-  Shape wanted_axes = wanted;
-  std::erase(stored_axes, 1);
-  std::erase(wanted_axes, 1);
-  if (stored_axes != wanted_axes && std::ranges::is_permutation(stored_axes, wanted_axes) &&
-      !IsChannelsLast(header, wanted)) {
+  const Shape stored_axes = LongAxes(header.record);
+  const Shape wanted_axes = LongAxes(wanted);
+  const bool permuted =
+      stored_axes != wanted_axes && std::ranges::is_permutation(stored_axes, wanted_axes);
+  // So has a list of pixels, 1024x3.
+  const bool lists_pixels = request.predicting && wanted_axes.size() == 3 &&
+                            stored_axes.size() == 2 && stored_axes[0] != wanted[0] &&
+                            stored_axes[1] == wanted[0] && stored_axes[1] != wanted[2];
+  if ((permuted || lists_pixels) && !IsChannelsLast(header, wanted)) {
     throw BadInput(
         "{}: each record is {}, but the shape of layer '{}' is {}. Save the file with "
         "its axes in that order: channels, height, width.",
@@ -72,14 +96,11 @@ void CheckShape(const std::string& name, const ArrayHeader& header, const Reader
 
 class ArrayDataset final : public Dataset {
  public:
-  ArrayDataset(InputStream& file, const char* format, const ReaderRequest& request)
-      : name_(file.name()), where_(name_) {
-    ArrayHeader header = ReadArrayHeader(file, format);
+  ArrayDataset(InputStream& file, const char* format, const ReaderRequest& request) {
+    ArrayHeader header = ReadArrayHeader(file, format, request.layer.name());
+    where_ = name_ = file.name();
     const ArrayHeader stored = header;
-    // A mean image, or one sample to predict, may be saved without an axis that counts it.
-    if (!request.labelled && header.records > 1 &&
-        header.RecordSize() * static_cast<double>(header.records) ==
-            static_cast<double>(request.record_size)) {
+    if (IsOneRecord(header, request)) {
       header.record.insert(header.record.begin(), header.records);
       header.records = 1;
     }
@@ -144,7 +165,7 @@ Reader ArrayReader(const char* format) {
 
 void SurveyArray(const ReaderRequest& request, Survey& survey) {
   InputStream file(request.path);
-  const ArrayHeader header = ReadArrayHeader(file, "an IDX or .npy");
+  const ArrayHeader header = ReadArrayHeader(file, "an IDX or .npy", request.layer.name());
   Shape shape = header.record.empty() ? Shape{1} : header.record;
   constexpr int64_t kMostChannels = 4;
   if (header.is_npy && shape.size() == 3 && shape[0] > kMostChannels && shape[2] <= kMostChannels) {
