@@ -1,6 +1,7 @@
 // lionet generate
 #include "predict/generate.h"
 
+#include <csignal>
 #include <limits>
 #include <memory>
 
@@ -23,6 +24,8 @@ std::function<int()> Define(Options& options) {
   AddModelOptions(options, given->run);
   AddDeviceOptions(options, given->run);
   return [given] {
+    // A closed pipe, as after `| head`, ends it in silence, even where the parent ignores that.
+    std::signal(SIGPIPE, SIG_DFL);
     Generate(*given);
     return 0;
   };

@@ -38,8 +38,8 @@ void AddJobOptions(Options& options, RunOptions& run) {
 }
 
 void AddModelOptions(Options& options, RunOptions& run) {
-  options.RequiredText("JOB", run.job, "The job file that trained the model");
-  options.Text("--checkpoint", run.checkpoint, "The weights (default: the workspace's newest)");
+  options.RequiredText("JOB", run.job, "The job file, its workspace or a checkpoint");
+  options.Text("--checkpoint", run.checkpoint, "The weights (default: the best, else the newest)");
   options.Text("--workspace", run.workspace, "The folder that holds the checkpoints");
   options.Repeated("--set", run.set, "Job text to merge over the file, as in training");
   options.Repeated("--plugin", run.plugins, "A shared library of your own layers or readers");

@@ -50,8 +50,9 @@ void Options::RequiredText(const std::string& name, std::string& target, const s
 
 // Not CLI11's own vectors, which would take "[a,b]" apart.
 void Options::Repeated(const std::string& name, std::vector<std::string>& target,
-                       const std::string& help) {
+                       const std::string& help, bool required) {
   Shown(command_.add_option(name)->description(help), help)
+      ->required(required)
       ->type_name("TEXT")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->each([&target](const std::string& value) { target.push_back(value); });

@@ -23,7 +23,8 @@ class Options {
   void Text(const std::string& name, std::optional<std::string>& target, const std::string& help);
   void RequiredText(const std::string& name, std::string& target, const std::string& help);
   // One value each time the option is given.
-  void Repeated(const std::string& name, std::vector<std::string>& target, const std::string& help);
+  void Repeated(const std::string& name, std::vector<std::string>& target, const std::string& help,
+                bool required = false);
   void Integer(const std::string& name, std::optional<int>& target, int least, int most,
                const std::string& help);
   void Number(const std::string& name, std::optional<double>& target, double least, double most,

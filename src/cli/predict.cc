@@ -1,26 +1,50 @@
 // lionet predict
 #include "lionet/predict.h"
 
+#include <csignal>
+#include <filesystem>
 #include <limits>
 #include <memory>
 
+#include "base/fail.h"
 #include "cli/command.h"
 #include "cli/job_options.h"
 
 namespace lionet {
 namespace {
 
+// A word is NAME=PATH, unless it is the path of a file, as "day=7/new.csv" may be.
+void AddInput(const std::string& word, PredictOptions& options) {
+  const size_t sign = word.find('=');
+  std::error_code absent;
+  if (sign == 0 || sign == std::string::npos || std::filesystem::exists(word, absent)) {
+    if (!options.input.empty()) {
+      throw BadInput("--input is given twice without a name; write each as NAME=PATH");
+    }
+    options.input = word;
+  } else if (!options.named_inputs.emplace(word.substr(0, sign), word.substr(sign + 1)).second) {
+    throw BadInput("--input names '{}' twice", word.substr(0, sign));
+  }
+}
+
 std::function<int()> Define(Options& options) {
   constexpr int kAny = std::numeric_limits<int>::max();
   const auto given = std::make_shared<PredictOptions>();
-  options.RequiredText("--input", given->input, "An image, a folder of them, a .csv or a .npy");
+  const auto inputs = std::make_shared<std::vector<std::string>>();
+  options.Repeated(
+      "--input", *inputs,
+      "An image, a folder of them, a .csv, .npy or .npz; NAME=PATH for each of several",
+      /*required=*/true);
   options.Text("--layer", given->layer, "Write this layer's features, in place of the answer");
   options.Text("--output", given->output, "A .csv or .npy file (default: CSV on standard output)");
   options.Integer("--top", given->top, 1, kAny, "The likeliest classes to list (default: 3)");
   options.Integer("--batch", given->run.batch, 1, kAny, "Samples at a time (default: the job's)");
   AddModelOptions(options, given->run);
   AddDeviceOptions(options, given->run);
-  return [given] {
+  return [given, inputs] {
+    for (const std::string& word : *inputs) AddInput(word, *given);
+    // A closed pipe, as after `| head`, ends it in silence, even where the parent ignores that.
+    if (!given->output) std::signal(SIGPIPE, SIG_DFL);
     Predict(*given);
     return 0;
   };

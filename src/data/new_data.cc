@@ -1,25 +1,77 @@
 #include "data/new_data.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/fail.h"
+#include "base/text.h"
 #include "data/array/array_file.h"
+#include "data/array/npz.h"
 #include "data/dataset.h"
 #include "data/file_kind.h"
 #include "data/table/table.h"
+#include "job/excerpt.h"
 #include "job/phases.h"
 
 namespace lionet {
 namespace {
 
-int32_t SequenceLength(const std::string& path, int64_t most) {
+namespace fs = std::filesystem;
+
+std::vector<std::string> InputNames(const Job& job) {
+  std::vector<std::string> names;
+  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    if (IsInput(layer) && std::ranges::count(names, layer.name()) == 0) {
+      names.push_back(layer.name());
+    }
+  }
+  return names;
+}
+
+void CheckIsInput(const std::string& where, const std::string& name,
+                  const std::vector<std::string>& inputs) {
+  if (std::ranges::count(inputs, name) > 0) return;
+  throw BadInput("{}: the net has no input '{}'.{} Its inputs are: {}.", where, Excerpt(name),
+                 Suggestion(Excerpt(name), inputs), Join(inputs));
+}
+
+// Throws unless the one file at `path` has data for all the `layers`.
+void CheckServes(const std::string& path, const std::vector<const LayerProto*>& layers,
+                 const std::vector<std::string>& inputs) {
+  if (!IsNpz(path)) {
+    const auto is_table = [](const LayerProto* layer) { return IsTable(layer->store_conf()); };
+    if (layers.size() == 1 || std::ranges::all_of(layers, is_table)) return;
+    std::vector<std::string> names;
+    names.reserve(layers.size());
+    for (const LayerProto* layer : layers) names.push_back(layer->name());
+    throw BadInput(
+        "{}: the answer needs the inputs {}. Give a .npz with an array of each name, or --input "
+        "NAME=PATH for each.",
+        path, Join(names));
+  }
+  const std::vector<std::string> arrays = NpzNames(path);
+  // A lone array serves a lone input under any name but another input's.
+  if (arrays.size() == 1 && layers.size() == 1 && std::ranges::count(inputs, arrays[0]) == 0)
+    return;
+  for (const LayerProto* layer : layers) {
+    if (std::ranges::count(arrays, layer->name()) > 0) continue;
+    throw BadInput("{}: the answer needs the input '{}', and no array has that name. It has: {}.",
+                   path, layer->name(), Excerpt(Join(arrays)));
+  }
+  for (const std::string& array : arrays) {
+    if (array != kLabelsArray) CheckIsInput(path, array, inputs);
+  }
+}
+
+int32_t SequenceLength(const std::string& path, const LayerProto& layer, int64_t most) {
   if (BackendByName(path) != "npy") {
     throw BadInput(
         "{}: a language model predicts from a .npy of token ids, [sequences, length]. To go on "
-        "from "
-        "a text, run `lionet generate`.",
+        "from a text, run `lionet generate`.",
         path);
   }
   InputStream file(path);
-  const ArrayHeader header = ReadArrayHeader(file, "a .npy");
+  const ArrayHeader header = ReadArrayHeader(file, "a .npy", layer.name());
   const double length =
       header.record.empty() ? static_cast<double>(header.records) : header.RecordSize();
   if (length < 1 || length > static_cast<double>(most)) {
@@ -29,30 +81,114 @@ int32_t SequenceLength(const std::string& path, int64_t most) {
   return static_cast<int32_t>(length);
 }
 
-}  // namespace
+// Whether an array starts with small fractions alone, as images do once they are divided by 255 or
+// standardised. Pixels from 0 to 255 do not.
+bool HoldsScaledPixels(const fs::path& path, const LayerProto& layer) {
+  constexpr size_t kSampled = size_t{1} << 18;
+  constexpr float kSmall = 4;
+  InputStream file(path);
+  const NumberType& type = *ReadArrayHeader(file, "a .npy", layer.name()).type;
+  std::vector<uint8_t> bytes(kSampled * type.bytes);
+  std::vector<float> values(file.Read(bytes.data(), bytes.size()) / type.bytes);
+  type.decode(bytes.data(), values);
+  return std::ranges::all_of(values, [](float x) { return std::abs(x) < kSmall; }) &&
+         std::ranges::any_of(values, [](float x) { return x != std::floor(x); });
+}
 
-NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
-                    const std::string& path, const std::function<void(const std::string&)>& say) {
-  if (std::error_code absent; !std::filesystem::exists(path, absent)) {
-    throw BadInput("--input: cannot read {}: there is no such file", path);
+// Images on another scale than training's would get answers that look sound, and mean nothing.
+void CheckPixelScale(const Job& job, const LayerProto& layer, const std::string& backend,
+                     const std::string& path) {
+  const StoreProto& store = layer.store_conf();
+  if (store.shape_size() < 2 || store.path().empty()) return;
+  const std::string own = BackendOf(job, layer);
+  const fs::path training = job.ResolveInput(store.path());
+  const auto trained_scaled = [&] {
+    std::error_code absent;
+    return own == "npy" && fs::is_regular_file(training, absent) &&
+           HoldsScaledPixels(training, layer);
+  };
+  const bool reads_bytes = own == "images" || own == "cifar10" || store.std_value() == 255;
+  if (backend == "npy" && reads_bytes && HoldsScaledPixels(path, layer) && !trained_scaled()) {
+    job.RefuseUnlessAllowed(
+        kOtherScaling,
+        fmt::format("{}: it holds small fractions, but layer '{}' reads pixels from 0 to 255, and "
+                    "scales them itself. Save the pixels unscaled",
+                    path, layer.name()));
   }
-  RefusePipe(path);
-  LayerProto reading = layer;
-  StoreProto& store = *reading.mutable_store_conf();
-  store.mutable_facts()->clear_skipped();
-  if (IsTextInput(layer)) store.add_shape(SequenceLength(path, ElementCount(shape)));
+  if (backend == "images" && trained_scaled()) {
+    job.RefuseUnlessAllowed(
+        kOtherScaling,
+        fmt::format("{}: images have pixels from 0 to 255, but layer '{}' was trained on the small "
+                    "fractions of {}. Give a .npy that is scaled alike",
+                    path, layer.name(), training.string()));
+  }
+}
+
+std::string BackendFor(const Job& job, const LayerProto& layer, const std::string& path) {
   std::string backend = BackendByName(path);
   const std::string own = BackendOf(job, layer);
   // A format of the user's own may have any name.
   if (backend.empty() || (!own.empty() && Registry<Surveyor>::Find(own) == nullptr)) backend = own;
-  if (IsTable(store) && backend != "textfile") {
+  if (IsTable(layer.store_conf()) && backend != "textfile") {
     throw BadInput("{}: the model reads named columns, so give it CSV", path);
   }
-  const Reader* reader = Registry<Reader>::Find(backend);
-  if (reader == nullptr) {
-    throw BadInput("{}: its name shows no format. Give JPEG or PNG images, a .csv or a .npy.",
-                   path);
+  if (Registry<Reader>::Find(backend) == nullptr) {
+    throw BadInput("{}: its name shows no format. Give images, a .csv, a .npy or a .npz.", path);
   }
+  return backend;
+}
+
+// `kept` has some of the records of `all`, in their order.
+std::vector<bool> Skipped(const Dataset& all, const Dataset& kept) {
+  std::vector<bool> skipped;
+  int64_t next = 0;
+  for (int64_t index = 0; index < all.size(); ++index) {
+    skipped.push_back(next == kept.size() || kept.Where(next) != all.Where(index));
+    if (!skipped.back()) ++next;
+  }
+  return skipped;
+}
+
+}  // namespace
+
+std::vector<std::string> AssignFiles(const Job& job, const std::vector<const LayerProto*>& needed,
+                                     const std::map<std::string, std::string>& given) {
+  const std::vector<std::string> inputs = InputNames(job);
+  for (const auto& [name, path] : given) {
+    if (!name.empty()) CheckIsInput(fmt::format("--input {}={}", name, path), name, inputs);
+    if (std::error_code absent; !fs::exists(path, absent)) {
+      throw BadInput("--input: cannot read {}: there is no such file", path);
+    }
+    RefusePipe(path);
+  }
+  std::vector<std::string> paths;
+  std::vector<const LayerProto*> others;
+  for (const LayerProto* layer : needed) {
+    const bool named = given.contains(layer->name());
+    if (!named && !given.contains("")) {
+      throw BadInput("the answer needs the input '{0}' too; add --input {0}=PATH", layer->name());
+    }
+    if (!named) others.push_back(layer);
+    paths.push_back(given.at(named ? layer->name() : ""));
+  }
+  if (!others.empty()) {
+    CheckServes(given.at(""), others, inputs);
+  } else if (given.contains("")) {
+    throw BadInput("--input {}: no input is left to read it, as each has a file by name",
+                   given.at(""));
+  }
+  return paths;
+}
+
+NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
+                    const std::string& path, const std::function<void(const std::string&)>& say) {
+  LayerProto reading = layer;
+  StoreProto& store = *reading.mutable_store_conf();
+  store.mutable_facts()->clear_skipped();
+  if (IsTextInput(layer)) store.add_shape(SequenceLength(path, layer, ElementCount(shape)));
+  const std::string backend = BackendFor(job, layer, path);
+  CheckPixelScale(job, layer, backend, path);
+  const Reader& reader = *Registry<Reader>::Find(backend);
   const auto resolve = [&](const std::string& further) {
     return FindFile(job, layer, "", further);
   };
@@ -68,8 +204,17 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
     (*Registry<Surveyor>::Find(backend))(request, survey);
     for (const std::string& note : survey.notes) say(note);
   }
-  NewData data = {(*reader)(request), request.record_size};
+  NewData data = {reader(request), request.record_size, {}};
   if (data.records->size() == 0) throw BadInput("{} holds no records", path);
+  data.skipped.resize(static_cast<size_t>(data.records->size()));
+  if (store.missing() != StoreProto::kSkip && store.facts().skipped().empty()) return data;
+
+  // Read again with nothing left out, the file shows where the skipped records lie.
+  const std::unique_ptr<Dataset> kept = std::move(data.records);
+  store.mutable_facts()->clear_skipped();
+  if (store.has_missing()) store.set_missing(StoreProto::kFill);
+  data.records = reader(request);
+  data.skipped = Skipped(*data.records, *kept);
   return data;
 }
 

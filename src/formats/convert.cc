@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "base/fail.h"
@@ -99,21 +100,20 @@ const LayerProto& ChooseLayer(const Job& job, const ConvertOptions& options) {
                  Join(names));
 }
 
-// No file that is read or written may be replaced, nor anything that is not a plain file.
-void CheckTargets(const Job& job, const StoreProto& store, const ConvertOptions& options) {
-  const auto resolved = [](const fs::path& path) {
-    return fs::weakly_canonical(fs::absolute(path));
-  };
-  std::vector<fs::path> taken = {resolved(options.input), resolved(job.ResolveInput(store.path()))};
-  if (store.has_label_path()) taken.push_back(resolved(job.ResolveInput(store.label_path())));
-  for (const auto& target : {options.output, options.mean, options.deviation}) {
-    if (!target) continue;
-    CheckOutputFile(*target);
-    const fs::path path = resolved(*target);
-    if (std::ranges::count(taken, path) > 0) {
-      throw BadInput("{} is named twice; each output needs a file of its own", *target);
+void CheckOutputs(const Job& job, const StoreProto& store, const ConvertOptions& options) {
+  std::set<fs::path> taken;
+  for (const auto& output : {options.output, options.mean, options.deviation}) {
+    if (!output) continue;
+    CheckOutputFile(*output, job, {.plugins = options.plugins});
+    if (!taken.insert(fs::weakly_canonical(fs::absolute(*output))).second) {
+      throw BadInput("{} is named twice; each output needs a file of its own", *output);
     }
-    taken.push_back(path);
+  }
+  if (options.output && store.target_column_size() > 0) {
+    throw BadInput(
+        "{}: a kvfile has no room for the numbers of `target_column`. Train on the table itself, "
+        "or name them as `ignore_column`.",
+        store.path());
   }
 }
 
@@ -194,7 +194,7 @@ void Convert(const ConvertOptions& options) {
   const Job job = Surveyed(LoadInput(options), {.phases = {phase}, .say = Say});
   const LayerProto& layer = ChooseLayer(job, options);
   const StoreProto& store = layer.store_conf();
-  CheckTargets(job, store, options);
+  CheckOutputs(job, store, options);
   const std::unique_ptr<Dataset> dataset = OpenDataset(job, layer, 0, phase);
   if (options.output) {
     ReplaceFileBy(*options.output, [&](const File& file) { WriteRecords(*dataset, store, file); });

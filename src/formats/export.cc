@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/logging.h"
 #include "base/text.h"
+#include "data/dataset.h"
 #include "data/file_kind.h"
 #include "driver/load_job.h"
 #include "driver/weights.h"
@@ -14,9 +15,9 @@
 #include "launch/console.h"
 #include "predict/output_file.h"
 #include "predict/question.h"
+#include "predict/units.h"
 #include "store/file.h"
 #include "store/safetensors.h"
-#include "store/workspace.h"
 #include "train/inference.h"
 
 namespace lionet {
@@ -26,7 +27,7 @@ namespace {
 constexpr int64_t kBatch = 53;
 constexpr int64_t kTwinBatch = 59;
 
-// From a layer's output [rows, ...] to what a Predictor makes of it on the host.
+// From a layer's output [rows, ...] to what a Predictor makes of it on the host, but for its units.
 Value Answer(Value output, const Question& question) {
   const Value flat = Reshape(output, {output.size(0), -1});
   const int64_t width = flat.size(1);
@@ -36,16 +37,7 @@ Value Answer(Value output, const Question& question) {
     const Value yes = Sigmoid(flat);
     return question.IsBinary(width) ? Concat({1 - yes, yes}, 1) : Reshape(yes, output.shape());
   }
-  if (!question.Rescales(width)) return output;
-  std::vector<float> scales;
-  std::vector<float> offsets;
-  for (const ColumnFactsProto& target : question.facts().target()) {
-    scales.push_back(static_cast<float>(target.scale()));
-    offsets.push_back(static_cast<float>(target.offset()));
-  }
-  Graph& graph = output.graph();
-  return Reshape(flat * Constant(graph, {width}, scales) + Constant(graph, {width}, offsets),
-                 output.shape());
+  return output;
 }
 
 // The net, pruned to its answer as [N, (T,) ...].
@@ -65,15 +57,43 @@ Net Answering(const Inference& inference, const Question& question) {
   return net;
 }
 
-// What the positions of the input and the output stand for, a line each.
-void AddNames(const Inference& inference, const Question& question, const Trained& trained,
-              OnnxWriter& writer) {
+// Declares the output, in the targets' `units`. `sample` is the shape that they fill.
+void AddOutput(const Held& answer, const std::vector<Unit>& units, const Shape& sample,
+               OnnxWriter& writer) {
+  const bool doubles = NeedDouble(units);
+  const auto stored = [&](const char* name, double Unit::*part) {
+    std::vector<double> numbers;
+    numbers.reserve(units.size());
+    for (const Unit& unit : units) numbers.push_back(unit.*part);
+    return doubles
+               ? writer.Doubles(name, sample, numbers)
+               : writer.Floats(name, sample, std::vector<float>(numbers.begin(), numbers.end()));
+  };
+  std::string x = doubles ? writer.Cast(answer.name, OnnxWriter::kDouble) : answer.name;
+  if (!units.empty()) {
+    x = writer.Call("Mul", {x, stored("targets.scale", &Unit::scale)});
+    x = writer.Call("Add", {x, stored("targets.offset", &Unit::offset)});
+  }
+  writer.Output(x, answer.sizes, doubles ? OnnxWriter::kDouble : OnnxWriter::kFloat);
+}
+
+// What the positions of the inputs and the output stand for, and how images are cut, a line each.
+void AddMetadata(const Job& job, const Inference& inference, const Question& question,
+                 const Trained& trained, OnnxWriter& writer) {
   std::map<std::string, std::vector<std::string>> lists;
-  for (const ColumnFactsProto& column : inference.input().layer->store_conf().facts().feature()) {
-    if (column.category().empty()) lists["columns"].push_back(column.name());
-    for (const std::string& category : column.category()) {
-      lists["columns"].push_back(column.name() + "=" + category);
+  for (const NetInput& input : inference.inputs()) {
+    const std::string whose = inference.inputs().size() == 1 ? "" : "." + input.layer->name();
+    const StoreProto& store = input.layer->store_conf();
+    for (const ColumnFactsProto& column : store.facts().feature()) {
+      if (column.category().empty()) lists["columns" + whose].push_back(column.name());
+      for (const std::string& category : column.category()) {
+        lists["columns" + whose].push_back(column.name() + "=" + category);
+      }
     }
+    if (BackendOf(job, *input.layer) != "images") continue;
+    const std::string side = store.has_resize() ? std::to_string(store.resize()) : "cover";
+    lists["images" + whose] = {"resize=" + (store.stretch() ? "stretch" : side),
+                               store.bicubic() ? "filter=bicubic" : "filter=bilinear"};
   }
   for (const std::string& name : question.facts().class_name()) lists["classes"].push_back(name);
   for (const auto& target : question.facts().target()) lists["targets"].push_back(target.name());
@@ -94,9 +114,12 @@ void WriteOnnx(const Job& job, const ExportOptions& options) {
   const Inference twin(job, phase, question.layer, kTwinBatch, table);
   const Trained trained = LoadTrained(job, options.run, table, inference.Unused(table));
   OnnxWriter writer(job.proto().name().empty() ? "net" : job.proto().name());
-  WriteOnnxGraph(job, Answering(inference, question), Answering(twin, question), table,
-                 trained.values, writer);
-  AddNames(inference, question, trained, writer);
+  const Held answer = WriteOnnxGraph(job, Answering(inference, question), Answering(twin, question),
+                                     table, trained.values, writer);
+  const Shape& output = inference.output_shape();
+  const Shape sample(output.begin() + (inference.steps() > 1 ? 1 : 0), output.end());
+  AddOutput(answer, TargetUnits(job, phase, question, ElementCount(sample)), sample, writer);
+  AddMetadata(job, inference, question, trained, writer);
   ReplaceFile(options.output, {writer.Serialized()});
 }
 
@@ -124,15 +147,7 @@ void Export(const ExportOptions& options) {
     throw BadInput("--output: the name '{}' must end in .onnx or .safetensors", options.output);
   }
   const Job job = LoadJob(options.run, Task::kGenerate);
-  // A checkpoint holds more than the export that would replace it.
-  std::vector<std::string> read = {options.run.job, options.run.checkpoint.value_or("")};
-  for (const std::string& path : job.proto().checkpoint_path()) {
-    read.push_back(job.ResolveInput(path));
-  }
-  for (const int64_t step : CheckpointSteps(job.workspace())) {
-    read.push_back(CheckpointPath(job.workspace(), step));
-  }
-  CheckOutputFile(options.output, read);
+  CheckOutputFile(options.output, job, options.run);
   ending == ".onnx" ? WriteOnnx(job, options) : WriteWeights(job, options);
   Say(fmt::format("Wrote {} to {}", FormatBytes(std::filesystem::file_size(options.output)),
                   options.output));

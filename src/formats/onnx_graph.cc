@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "base/fail.h"
-#include "formats/onnx_values.h"
 #include "job/phases.h"
 
 namespace lionet {
@@ -20,7 +19,7 @@ class GraphTranslator {
     for (const Parameter& parameter : table.parameters()) {
       parameters_[parameter.shards.at(0).offset * uint64_t{sizeof(float)}] = &parameter;
     }
-    AddInput();
+    AddInputs();
   }
 
   void Translate(size_t position) {
@@ -48,9 +47,9 @@ class GraphTranslator {
     }
   }
 
-  void Finish() {
+  Held Output() {
     const ValueId output = net_.graph.outputs[0].value;
-    writer_.Output(values_.AsFloats(output, values_.Plain(output)), values_.sizes(output));
+    return {values_.AsFloats(output, values_.Plain(output)), values_.sizes(output)};
   }
 
  private:
@@ -85,51 +84,65 @@ class GraphTranslator {
     return location.block != NetBlock::kFeed || feed == net_.feeds.end() ? nullptr : &*feed;
   }
 
-  // A net that reads only indices takes integers, and of a text only the tokens that it reads.
-  void AddInput() {
-    bool only_indices = true;
-    int64_t columns = 1;
+  // An input that is read only as indices takes integers, and of a text only the tokens that are.
+  void AddInputs() {
+    std::map<int, int64_t> columns;
     for (const Node& node : net_.graph.nodes) {
       const auto* input = node.As<node::Input>();
       const Feed* feed = input == nullptr ? nullptr : FeedAt(input->location);
       if (feed == nullptr) continue;
-      input_ = &net_.inputs[feed->input];
+      Held& records = records_[feed->input];
       if (feed->kind == Feed::Kind::kRecords) {
-        only_indices = false;
-        records_.sizes = net_.graph.types[node.outputs[0]].shape;
+        records.sizes = net_.graph.types[node.outputs[0]].shape;
       }
-      columns = std::max(columns, feed->columns.At(feed->columns.active.end - 1).value_or(0) + 1);
+      const int64_t last = feed->columns.At(feed->columns.active.end - 1).value_or(0);
+      columns[feed->input] = std::max(columns[feed->input], last + 1);
     }
-    if (only_indices) {
-      records_.sizes = {0, IsTextInput(*input_->layer) ? columns : input_->record_size};
+    for (auto& [index, records] : records_) {
+      const NetInput& input = net_.inputs[index];
+      records.integer = records.sizes.empty();
+      if (records.integer) {
+        records.sizes = {0, IsTextInput(*input.layer) ? columns[index] : input.record_size};
+      }
+      records.sizes[0] = -1;
+      records.name =
+          writer_.Input(records_.size() == 1 ? "input" : input.layer->name(), records.sizes,
+                        records.integer ? OnnxWriter::kInt64 : OnnxWriter::kFloat);
     }
-    records_.sizes[0] = -1;
-    records_.integer = only_indices;
-    records_.name =
-        writer_.Input(records_.sizes, only_indices ? OnnxWriter::kInt64 : OnnxWriter::kFloat);
-    if (!only_indices) Standardize();
+    for (auto& [index, records] : records_) {
+      if (!records.integer) PrepareColumns(*net_.inputs[index].layer, records);
+    }
   }
 
-  // A table's reader does this to its columns of numbers.
-  void Standardize() {
+  // What a table's reader does to its columns of numbers: it fills the missing ones, which are NaN
+  // here, and standardises.
+  void PrepareColumns(const LayerProto& layer, Held& records) {
+    const StoreProto& store = layer.store_conf();
+    std::vector<float> fillings;
     std::vector<float> offsets;
     std::vector<float> scales;
-    for (const ColumnFactsProto& column : input_->layer->store_conf().facts().feature()) {
+    for (const ColumnFactsProto& column : store.facts().feature()) {
       const bool number = column.category().empty();
       const size_t end = offsets.size() + (number ? 1 : column.category_size());
+      const double filling = store.has_fill_value() ? store.fill_value() : column.mean();
+      fillings.resize(end, number ? static_cast<float>(filling) : 0);
       offsets.resize(end, number ? static_cast<float>(column.offset()) : 0);
       scales.resize(end, number ? static_cast<float>(column.scale()) : 1);
     }
-    if (std::ranges::count(offsets, 0.0F) == std::ssize(offsets) &&
-        std::ranges::count(scales, 1.0F) == std::ssize(scales)) {
-      return;
+    const auto stored = [&](const char* name, const std::vector<float>& numbers) {
+      return writer_.Floats(layer.name() + name, {records.sizes.begin() + 1, records.sizes.end()},
+                            numbers);
+    };
+    std::string& x = records.name;
+    writer_.set_layer(layer.name());
+    if (store.missing() == StoreProto::kFill && !fillings.empty()) {
+      x = writer_.Call("Where", {writer_.Call("IsNaN", {x}), stored(".fill", fillings), x});
     }
-    const std::string& layer = input_->layer->name();
-    const Shape shape(records_.sizes.begin() + 1, records_.sizes.end());
-    writer_.set_layer(layer);
-    const std::string centred =
-        writer_.Call("Sub", {records_.name, writer_.Floats(layer + ".offset", shape, offsets)});
-    records_.name = writer_.Call("Div", {centred, writer_.Floats(layer + ".scale", shape, scales)});
+    if (std::ranges::count(offsets, 0.0F) < std::ssize(offsets) ||
+        std::ranges::count(scales, 1.0F) < std::ssize(scales)) {
+      x = writer_.Call("Sub", {x, stored(".offset", offsets)});
+      x = writer_.Call("Div", {x, stored(".scale", scales)});
+    }
   }
 
   Held Read(const Location& location, const Sizes& sizes) {
@@ -141,14 +154,16 @@ class GraphTranslator {
     }
     const Feed* feed = FeedAt(location);
     if (feed == nullptr) throw BadInput("it draws random numbers");
-    return feed->kind == Feed::Kind::kRecords ? records_ : Indices(feed->columns);
+    return feed->kind == Feed::Kind::kRecords ? records_.at(feed->input) : Indices(*feed);
   }
 
   // [steps, N].
-  Held Indices(const StepMap& map) {
-    std::string table = records_.name;
-    if (!records_.integer) {
-      table = writer_.Cast(writer_.Reshape(table, {-1, input_->record_size}), OnnxWriter::kInt64);
+  Held Indices(const Feed& feed) {
+    const NetInput& input = net_.inputs[feed.input];
+    const StepMap& map = feed.columns;
+    std::string table = records_.at(feed.input).name;
+    if (!records_.at(feed.input).integer) {
+      table = writer_.Cast(writer_.Reshape(table, {-1, input.record_size}), OnnxWriter::kInt64);
     }
     Shape columns;
     Shape reads;
@@ -164,7 +179,7 @@ class GraphTranslator {
     return {.name = writer_.Transpose(table, {1, 0}),
             .sizes = {map.steps, -1},
             .integer = true,
-            .limit = map.full() ? input_->index_limit : 0};
+            .limit = map.full() ? input.index_limit : 0};
   }
 
   Held Fixed(const Node& node, const std::vector<float>& numbers, const std::vector<float>& other) {
@@ -183,8 +198,7 @@ class GraphTranslator {
   OnnxWriter& writer_;
   OnnxValues values_;
   std::map<uint64_t, const Parameter*> parameters_;  // By their place in the block.
-  const NetInput* input_ = nullptr;
-  Held records_;
+  std::map<int, Held> records_;  // Of the inputs that are read, by their place in the net.
 };
 
 std::string Place(const Job& job, const std::string& name) {
@@ -195,7 +209,7 @@ std::string Place(const Job& job, const std::string& name) {
 
 }  // namespace
 
-void WriteOnnxGraph(const Job& job, const Net& net, const Net& twin, const ParameterTable& table,
+Held WriteOnnxGraph(const Job& job, const Net& net, const Net& twin, const ParameterTable& table,
                     std::span<const float> values, OnnxWriter& writer) {
   GraphTranslator translator(net, twin, table, values, writer);
   for (size_t position = 0; position < net.graph.nodes.size(); ++position) {
@@ -207,7 +221,7 @@ void WriteOnnxGraph(const Job& job, const Net& net, const Net& twin, const Param
                      Place(job, layer), layer, error.what());
     }
   }
-  translator.Finish();
+  return translator.Output();
 }
 
 }  // namespace lionet

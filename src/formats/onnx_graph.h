@@ -4,16 +4,17 @@
 
 #include <span>
 
-#include "formats/onnx_writer.h"
+#include "formats/onnx_values.h"
 #include "net/net.h"
 
 namespace lionet {
 
 // Graphs have static shapes, so `net` and `twin` are one net for two sizes of batch: what differs
-// between them is what follows the batch. Each is pruned to one output, with the batch first, and
-// reads one input. `values` is block 0 of `table`. Throws, naming the layer, on what has no ONNX
-// form.
-void WriteOnnxGraph(const Job& job, const Net& net, const Net& twin, const ParameterTable& table,
+// between them is what follows the batch. Each is pruned to one output, with the batch first.
+// `values` is block 0 of `table`. An input is named as its layer is, or "input" if it is the only
+// one. Returns the tensor of the output, which is left to declare. Throws, naming the layer, on
+// what has no ONNX form.
+Held WriteOnnxGraph(const Job& job, const Net& net, const Net& twin, const ParameterTable& table,
                     std::span<const float> values, OnnxWriter& writer);
 
 }  // namespace lionet

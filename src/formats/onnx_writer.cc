@@ -13,10 +13,10 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "ONNX's arrays are little-endian");
 
-constexpr const char* kInputName = "input";
 constexpr const char* kOutputName = "output";
 
-void Describe(onnx::Port& port, const char* name, const Sizes& sizes, OnnxWriter::Element element) {
+void Describe(onnx::Port& port, const std::string& name, const Sizes& sizes,
+              OnnxWriter::Element element) {
   port.set_name(name);
   onnx::Port::Dense& dense = *port.mutable_type()->mutable_dense();
   dense.set_element(static_cast<int32_t>(element));
@@ -29,7 +29,7 @@ void Describe(onnx::Port& port, const char* name, const Sizes& sizes, OnnxWriter
 }  // namespace
 
 OnnxWriter::OnnxWriter(const std::string& title)
-    : model_(std::make_unique<onnx::Model>()), names_{kInputName, kOutputName} {
+    : model_(std::make_unique<onnx::Model>()), names_{kOutputName} {
   model_->set_ir_version(8);
   model_->set_producer("lionet");
   onnx::Model::OperatorSet& operators = *model_->add_operator_set();
@@ -40,13 +40,14 @@ OnnxWriter::OnnxWriter(const std::string& title)
 
 OnnxWriter::~OnnxWriter() = default;
 
-std::string OnnxWriter::Input(const Sizes& sizes, Element element) {
-  Describe(*model_->mutable_graph()->add_input(), kInputName, sizes, element);
-  return kInputName;
+std::string OnnxWriter::Input(const std::string& name, const Sizes& sizes, Element element) {
+  std::string unique = Unique(name);
+  Describe(*model_->mutable_graph()->add_input(), unique, sizes, element);
+  return unique;
 }
 
-void OnnxWriter::Output(const std::string& x, const Sizes& sizes) {
-  Describe(*model_->mutable_graph()->add_output(), kOutputName, sizes, kFloat);
+void OnnxWriter::Output(const std::string& x, const Sizes& sizes, Element element) {
+  Describe(*model_->mutable_graph()->add_output(), kOutputName, sizes, element);
   onnx::Call& call = *model_->mutable_graph()->add_call();
   call.set_op("Identity");
   call.add_input(x);
@@ -125,13 +126,18 @@ std::string OnnxWriter::Actual(const Sizes& sizes) {
     per_sample.push_back(std::max<int64_t>(-size, 0));
   }
   if (fixed == sizes) return Integers(sizes);
-  const std::string batch = Call("Shape", {kInputName}, {{"end", int64_t{1}}});
+  const std::string batch = Call("Shape", {model_->graph().input(0).name()}, {{"end", int64_t{1}}});
   return Call("Add", {Call("Mul", {batch, Integers(per_sample)}), Integers(fixed)});
 }
 
 std::string OnnxWriter::Floats(const std::string& name, const Shape& shape,
                                std::span<const float> numbers) {
   return Store(name, shape, kFloat, std::as_bytes(numbers));
+}
+
+std::string OnnxWriter::Doubles(const std::string& name, const Shape& shape,
+                                std::span<const double> numbers) {
+  return Store(name, shape, kDouble, std::as_bytes(numbers));
 }
 
 std::string OnnxWriter::Float(float number) {

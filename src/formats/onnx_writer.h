@@ -23,7 +23,12 @@ using Sizes = Shape;
 
 class OnnxWriter {
  public:
-  enum Element : int64_t { kFloat = 1, kInt64 = 7, kBool = 9 };  // As ONNX numbers them.
+  enum Element : int64_t {
+    kFloat = 1,
+    kInt64 = 7,
+    kBool = 9,
+    kDouble = 11
+  };  // As ONNX numbers them.
   using Settings = std::vector<std::pair<std::string, std::variant<int64_t, float, Shape>>>;
 
   explicit OnnxWriter(const std::string& title);
@@ -32,9 +37,9 @@ class OnnxWriter {
   // Nodes are named after the layer that they come from.
   void set_layer(std::string layer) { layer_ = std::move(layer); }
 
-  // The one input, whose first axis is the batch, and the one output.
-  std::string Input(const Sizes& sizes, Element element);
-  void Output(const std::string& x, const Sizes& sizes);
+  // Each input's first axis is the batch. Inputs come before all else, so they get their names.
+  std::string Input(const std::string& name, const Sizes& sizes, Element element);
+  void Output(const std::string& x, const Sizes& sizes, Element element);
   void Property(const std::string& key, const std::string& value);
 
   // Returns the operator's last output, after `unused` others. The same call twice is one node.
@@ -50,6 +55,7 @@ class OnnxWriter {
 
   // Stored under `name`, or under a numbered form of it if that is taken.
   std::string Floats(const std::string& name, const Shape& shape, std::span<const float> numbers);
+  std::string Doubles(const std::string& name, const Shape& shape, std::span<const double> numbers);
   std::string Float(float number);
   std::string Integers(const Shape& numbers);
   std::string Integer(int64_t number);

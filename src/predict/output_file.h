@@ -1,30 +1,23 @@
-// The check of a file that a command is to write, before any work is done for it.
+// The checks of a file that a command is to write, before any work is done for it.
 #pragma once
 
 #include <filesystem>
 #include <string>
 #include <vector>
 
-#include "base/fail.h"
+#include "job/job.h"
+#include "lionet/run.h"
 
 namespace lionet {
 
 // Throws unless `path` can be a plain file, other than those that are being `read`.
-inline void CheckOutputFile(const std::filesystem::path& path,
-                            const std::vector<std::string>& read = {}) {
-  namespace fs = std::filesystem;
-  std::error_code absent;
-  if (!path.has_filename() || (fs::exists(path, absent) && !fs::is_regular_file(path, absent))) {
-    throw BadInput("cannot write '{}': name a plain file", path.string());
-  }
-  if (!fs::is_directory(fs::absolute(path).parent_path(), absent)) {
-    throw BadInput("cannot write {}: its folder does not exist", path.string());
-  }
-  for (const std::string& other : read) {
-    if (fs::equivalent(path, other, absent)) {
-      throw BadInput("cannot write {}: it is being read; name another file", path.string());
-    }
-  }
-}
+// Files are compared by identity, so no link or other spelling hides one.
+void CheckOutputFile(const std::filesystem::path& path, const std::vector<std::string>& read = {});
+
+// The same, which also spares the files that `options` names, any checkpoint of Lionet's, and all
+// that is the job's own: its file, what Lionet keeps in the workspace, `checkpoint_path`, each file
+// that a layer of any phase names, and each file inside a folder that one names.
+void CheckOutputFile(const std::filesystem::path& path, const Job& job, const RunOptions& options,
+                     std::vector<std::string> read = {});
 
 }  // namespace lionet

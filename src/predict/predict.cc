@@ -2,6 +2,7 @@
 #include "lionet/predict.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -14,6 +15,7 @@
 #include "driver/weights.h"
 #include "launch/console.h"
 #include "predict/output_file.h"
+#include "predict/trained_model.h"
 #include "store/file.h"
 
 namespace lionet {
@@ -35,20 +37,19 @@ std::string Cell(const std::string& text) {
 
 class CsvLines {
  public:
-  CsvLines(const Predictor& model, const PredictOptions& options)
+  CsvLines(const TrainedModel& model, const PredictOptions& options)
       : names_(model.output_names()),
         prefix_(options.layer.value_or("output")),
+        doubles_(model.needs_double()),
         top_(model.classifies() ? std::min<size_t>(options.top.value_or(kDefaultTop), names_.size())
                                 : 0) {}
 
   std::string operator()(const Prediction& one) const {
     std::string line = (one.index == 0 ? Header(one.values.size()) : "") + Cell(one.source);
+    if (one.skipped) return line.append(top_ > 0 ? 2 * top_ : one.values.size(), ',') + "\n";
     if (top_ == 0) {
-      for (const float value : one.values) line += fmt::format(",{}", value);
+      for (const double value : one.doubles) line += "," + Number(value);
       return line + "\n";
-    }
-    if (std::ranges::any_of(one.values, [](float value) { return std::isnan(value); })) {
-      throw RunFailed("{}: the model's scores are NaN or infinite", one.source);
     }
     std::vector<size_t> order(names_.size());
     std::iota(order.begin(), order.end(), 0);
@@ -63,6 +64,12 @@ class CsvLines {
  private:
   static constexpr int kDefaultTop = 3;
 
+  // With float32's digits, where those are enough. From 2^24 on it skips whole numbers.
+  std::string Number(double value) const {
+    return doubles_ || std::abs(value) >= 0x1p24 ? fmt::format("{}", value)
+                                                 : fmt::format("{}", static_cast<float>(value));
+  }
+
   std::string Header(size_t values) const {
     std::string line = top_ > 0 ? "input,class,probability" : "input";
     for (size_t rank = 2; rank <= top_; ++rank) {
@@ -76,25 +83,41 @@ class CsvLines {
 
   const std::vector<std::string>& names_;
   std::string prefix_;
+  bool doubles_;
   size_t top_;
 };
 
-std::string NpyBytes(const Prediction& one) {
+std::string NpyBytes(const Prediction& one, bool doubles) {
   Shape shape = one.shape;
   shape.insert(shape.begin(), one.count);
-  std::string bytes = one.index == 0 ? NpyHeader(shape) : "";
-  return bytes.append(reinterpret_cast<const char*>(one.values.data()), one.values.size_bytes());
+  std::string bytes = one.index == 0 ? NpyHeader(shape, doubles ? "<f8" : "<f4") : "";
+  const auto values = doubles ? std::as_bytes(one.doubles) : std::as_bytes(one.values);
+  return bytes.append(reinterpret_cast<const char*>(values.data()), values.size());
+}
+
+void CheckOutput(const std::string& path, const Job& job, const RunOptions& options,
+                 const std::map<std::string, std::string>& inputs) {
+  std::vector<std::string> read;
+  read.reserve(inputs.size());
+  for (const auto& input : inputs) read.push_back(input.second);
+  CheckOutputFile(path, job, options, read);
+  // NumPy and pandas go by the name, and would not read the CSV in such a file.
+  for (const char* ending : {".npz", ".gz"}) {
+    if (!Lowered(path).ends_with(ending)) continue;
+    throw BadInput("--output: predictions are written as .csv or .npy, and not as {}", ending);
+  }
 }
 
 }  // namespace
 
 void Predict(const PredictOptions& options) {
-  if (options.output) {
-    CheckOutputFile(*options.output,
-                    {options.input, options.run.job, options.run.checkpoint.value_or("")});
-  }
+  std::map<std::string, std::string> inputs = options.named_inputs;
+  if (!options.input.empty() || inputs.empty()) inputs[""] = options.input;
+  Job job = LoadTrainedJob(options.run);
+  if (options.output) CheckOutput(*options.output, job, options.run, inputs);
   const bool as_npy = Lowered(options.output.value_or("")).ends_with(".npy");
-  Predictor model(options.run, options.layer);
+  TrainedModel model(std::move(job), options.run, options.layer);
+  const bool doubles = model.needs_double();
   if (options.top && (!model.classifies() || as_npy || *options.top < 1)) {
     throw BadInput("--top is how many classes, from 1, to write as CSV; this output has none");
   }
@@ -102,11 +125,18 @@ void Predict(const PredictOptions& options) {
   int64_t count = 0;
   const auto write_all = [&](const std::function<void(std::string_view)>& write) {
     constexpr size_t kWriteBytes = size_t{1} << 16;
+    // A slow model's lines do not wait for a full buffer, so a pipe's reader sees them, or stops
+    // us.
+    constexpr std::chrono::milliseconds kLongestWait(100);
+    auto written = std::chrono::steady_clock::now();
     std::string pending;
-    model.RunFile(options.input, [&](const Prediction& one) {
-      pending += as_npy ? NpyBytes(one) : lines(one);
-      if (pending.size() >= kWriteBytes) write(std::exchange(pending, {}));
-      ++count;
+    model.RunFiles(inputs, [&](const Prediction& one) {
+      pending += as_npy ? NpyBytes(one, doubles) : lines(one);
+      if (!one.skipped) ++count;
+      const auto now = std::chrono::steady_clock::now();
+      if (pending.size() < kWriteBytes && now - written < kLongestWait) return;
+      write(std::exchange(pending, {}));
+      written = now;
     });
     write(pending);
   };

@@ -26,10 +26,6 @@ struct Question {
   bool IsBinary(int64_t width) const {
     return meaning == Meaning::kYesScores && width == 1 && facts().class_name_size() == 2;
   }
-  // Whether it is a table's targets, which go back into their columns' units.
-  bool Rescales(int64_t width) const {
-    return meaning == Meaning::kTargets && facts().target_size() == width;
-  }
 };
 
 // The phase whose layers see new data: kTest, else kVal, else kTrain.

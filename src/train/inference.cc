@@ -60,9 +60,12 @@ void Inference::FindFeeds(const std::string& layer) {
     feeds_.push_back(feed);
     inputs.insert(feed.input);
   }
-  if (inputs.size() != 1) {
-    throw BadInput("layer '{}' reads {}, and a prediction has one; name another as --layer", layer,
-                   Counted(std::ssize(inputs), "input"));
+  if (inputs.empty()) {
+    throw BadInput("layer '{}' reads no input; name another as --layer", layer);
+  }
+  for (const int input : inputs) inputs_.push_back(net_.inputs[input]);
+  for (Feed& feed : feeds_) {
+    feed.input = static_cast<int>(std::distance(inputs.begin(), inputs.find(feed.input)));
   }
 }
 
@@ -88,25 +91,28 @@ void Inference::Compile(Device& device, Buffer values) {
   run_ = Capture(device, *program_, blocks_, {});
 }
 
-void Inference::Run(std::span<const float> records, std::vector<float>& outputs) {
-  const auto size = static_cast<size_t>(input().record_size);
-  const auto count = static_cast<int64_t>(records.size() / size);
+std::vector<float> Inference::Run(const std::vector<std::span<const float>>& records) {
+  const int64_t count = std::ssize(records[0]) / inputs_[0].record_size;
   std::vector<std::byte> bytes(static_cast<size_t>(net_.feed_bytes[0]));
   for (const Feed& feed : feeds_) {
+    const auto size = static_cast<size_t>(inputs_[feed.input].record_size);
     for (int64_t row = 0; row < count; ++row) {
-      PutRecord(feed, row, rows(), records.subspan(static_cast<size_t>(row) * size, size), bytes);
+      PutRecord(feed, row, rows(),
+                records[feed.input].subspan(static_cast<size_t>(row) * size, size), bytes);
     }
   }
   device_->backend().Upload(bytes, blocks_[NetBlock::kFeed]);
   run_();
   const std::vector<float> by_step = device_->Read(blocks_[NetBlock::kRows]);
   const int64_t width = ElementCount(output_shape_) / steps_;
+  std::vector<float> outputs;
   for (int64_t row = 0; row < count; ++row) {
     for (int64_t step = 0; step < steps_; ++step) {
       const auto first = by_step.begin() + (step * rows() + row) * width;
       outputs.insert(outputs.end(), first, first + width);
     }
   }
+  return outputs;
 }
 
 }  // namespace lionet

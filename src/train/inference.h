@@ -16,13 +16,14 @@ namespace lionet {
 class Inference {
  public:
   // The part of the phase's net that leads to `layer`, for `rows` records at a time. Its parameters
-  // are added to `table`, whose holder is 0. Throws unless it reads one input, and no labels.
+  // are added to `table`, whose holder is 0. Throws unless it reads an input, and no labels.
   Inference(const Job& job, Phase phase, const std::string& layer, int64_t rows,
             ParameterTable& table);
 
   const Net& net() const { return net_; }
   int64_t rows() const { return net_.pieces[0].rows; }
-  const NetInput& input() const { return net_.inputs[feeds_[0].input]; }
+  // Those that lead to the layer, in the net's order.
+  const std::vector<NetInput>& inputs() const { return inputs_; }
   int64_t steps() const { return steps_; }
   // Of one sample: any time steps, then the layer's shape.
   const Shape& output_shape() const { return output_shape_; }
@@ -31,15 +32,17 @@ class Inference {
 
   // `values` is the table's block.
   void Compile(Device& device, Buffer values);
-  // Takes up to rows() records, and appends the output of each.
-  void Run(std::span<const float> records, std::vector<float>& outputs);
+  // Takes up to rows() records for each of inputs(), as many for each. Returns the samples'
+  // outputs.
+  std::vector<float> Run(const std::vector<std::span<const float>>& records);
 
  private:
   void FindFeeds(const std::string& layer);
 
   Net net_;
   Graph graph_;
-  std::vector<Feed> feeds_;  // Those that the graph reads.
+  std::vector<Feed> feeds_;  // Those that the graph reads, with `input` as a place in `inputs_`.
+  std::vector<NetInput> inputs_;
   int64_t steps_ = 1;
   Shape output_shape_;
 

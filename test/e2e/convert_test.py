@@ -111,6 +111,7 @@ class Convert(JobTest):
         folder, _ = self.write_cifar()
         (folder / "data_batch_4.bin").write_bytes(bytes(5000))
         (self.folder / "test_batch").write_bytes(b"\x80\x02}q" * 1000)
+        (self.folder / "priced.csv").write_text("area,price\n1,2\n3,4\n")
         (self.folder / "ragged.csv").write_text("1,2,3\n1,2\n")
         (self.folder / "out.bin").write_text("an earlier result")
         before = {file: file.read_bytes() for file in self.folder.iterdir() if file.is_file()}
@@ -128,7 +129,8 @@ class Convert(JobTest):
             (["job.conf", "--phase", "val", *out], "val phase has no input"),
             (["job.conf", "--layer", "conv", *out], "--layer", "data"),
             (["job.conf"], "--output"),
-            (["job.conf", "--output", "./train-labels"], "named twice"),
+            (["priced.csv", "--store", 'target_column: "price"', *out], "target_column"),
+            (["job.conf", "--output", "./train-labels"], "data of the job"),
             (["job.conf", "--mean", "out.bin", *out], "named twice"),
             (["job.conf", "--output", folder.name], "plain file"),
             (["job.conf", "--output", "absent/out.bin"], "folder does not exist"),

@@ -179,6 +179,7 @@ class Photos(OwnData):
         self.assertIn("3b.jpg", self.succeed("train", "job.conf").stderr)
         (self.folder / "photos-in").rename(self.folder / "new")
         rows = self.predict("new", "--top", 2)
+        self.assertEqual(list(rows.pop(4).values()), ["new/=1+1/3b.jpg", "", "", "", ""])
         self.assertEqual([row["class"] for row in rows], ["'=1+1"] * 8 + ['green, "bright"'] * 8)
         self.assertAlmostEqual(float(rows[0]["probability"]), 1 - float(rows[0]["probability_2"]),
                                5)

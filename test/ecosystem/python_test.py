@@ -88,6 +88,23 @@ class PythonTest(JobTest):
         np.testing.assert_allclose(job.predictor(**HERE).predict([[0, 0], [1, 1]]), [[1], [0]],
                                    atol=1e-3)
 
+    def test_several_inputs_go_by_name_and_targets_keep_their_units(self):
+        a, b = np.random.default_rng(0).normal(size=(2, 64, 1))
+        stores = {"y": {"path": 2 * a - 3 * b + 5000, "mean_value": 5000, "std_value": 2},
+                  "a": {"path": a}, "b": {"path": b}}
+        layers = [{"name": name, "type": "kInput", "store_conf": {"batchsize": [16], **store}}
+                  for name, store in stores.items()]
+        layers.append({"name": "data", "type": "kConcate", "srclayers": ["a", "b"],
+                       "concate_conf": {"concate_dim": 1}})
+        job = dense_job(layers, 1, {"type": "kEuclideanLoss", "srclayers": ["out", "y"]})
+        job.train(**RUN)
+        model = job.predictor(**HERE)
+        self.assertEqual(model.input_shapes, {"a": (1,), "b": (1,)})
+        answers = model.predict({"b": [[0], [1]], "a": [[1], [0]]})
+        self.assertEqual(answers.dtype, np.float64)
+        np.testing.assert_allclose(answers, [[5002], [4997]], atol=1e-2)
+        self.assertRaisesRegex(lionet.BadInput, "'b'", model.predict, {"a": [[1]]})
+
     def test_the_guide_runs(self):
         guide = (SOURCE_DIR / "docs/python.md").read_text()
         code = "".join(re.findall(r"(?s)```python\n(.*?)```", guide))

@@ -123,6 +123,20 @@ neuralnet {
   layer { type: %s }
 }"""
 
+SEVERAL_JOB = """
+train_steps: 2 updater { type: kSGD learning_rate { type: kFixed } }
+neuralnet {
+  layer { name: "y" type: kInput store_conf { path: "all.npz" batchsize: 4
+    mean_value: 10 std_value: 2 channel_mean: [1, 2] channel_std: [1, 3] } }
+  layer { name: "ids" type: kInput store_conf { path: "all.npz" batchsize: 4 } }
+  layer { name: "x" type: kInput store_conf { path: "all.npz" batchsize: 4 std_value: 2 } }
+  layer { name: "word" type: kEmbedding srclayers: "ids"
+          embedding_conf { vocab_size: 7 feature_dim: 2 } }
+  layer { type: kConcate srclayers: ["word", "x"] concate_conf { concate_dim: 1 } }
+  layer { name: "fit" type: kInnerProduct innerproduct_conf { num_output: 2 } }
+  layer { type: kEuclideanLoss srclayers: ["fit", "y"] }
+}"""
+
 
 class Export(PeerTest):
     def setUp(self):
@@ -196,6 +210,33 @@ class Export(PeerTest):
                 self.assertEqual(session.get_modelmeta().custom_metadata_map,
                                  {"columns": "mass\nkind=a\nkind=b", **names})
 
+    def test_several_inputs_go_by_name_and_targets_keep_their_units(self):
+        self.job.write_text(SEVERAL_JOB)
+        inputs = {"ids": self.draw.integers(7, size=[8, 1]),
+                  "x": self.draw.random([8, 3], np.float32)}
+        np.savez_compressed(self.folder / "all.npz", y=self.draw.random([8, 2]), **inputs)
+        self.succeed("train", "job.conf")
+        self.succeed("predict", "job.conf", "--input", "all.npz", "--output", "out.npy")
+        session = self.exported()
+        self.assertEqual([port.name for port in session.get_inputs()], ["ids", "x"])
+        (answer,) = session.run(None, inputs)
+        self.assert_agree(np.load(self.folder / "out.npy"), answer)
+        (scaled,) = self.exported("--layer", "fit").run(None, inputs)
+        self.assert_agree(answer, scaled * [2, 6] + [12, 14])
+        self.assertEqual([port.name for port in self.exported("--layer", "x").get_inputs()],
+                         ["input"])
+
+    def test_large_targets_are_doubles_and_missing_numbers_are_filled(self):
+        masses = [1, 2, np.nan, 9]
+        (self.folder / "table.csv").write_text("mass,time\n" + "".join(
+            f"{mass},{1_700_000_000 + 7 * row}\n" for row, mass in enumerate(masses)))
+        self.job.write_text(TABLE_JOB % ('target_column: "time" missing: kFill', "kEuclideanLoss"))
+        self.succeed("train", "job.conf")
+        self.succeed("predict", "job.conf", "--input", "table.csv", "--output", "out.npy")
+        (answer,) = self.exported().run(None, {"input": np.float32(masses)[:, None]})
+        self.assertEqual(answer.dtype, np.float64)
+        self.assert_agree(np.load(self.folder / "out.npy"), answer)
+
     @unittest.skipUnless(PENGUINS.exists(), "there is no ../shared/data/penguins.csv")
     def test_the_table_example_is_fed_by_its_named_columns(self):
         shutil.copy(EXAMPLES / "table/penguins.conf", self.job)
@@ -255,7 +296,7 @@ class Export(PeerTest):
         self.succeed("train", "job.conf")
         refuse("net.pt", ".onnx or .safetensors")
         refuse("absent/net.onnx", "its folder does not exist")
-        refuse("stripes/checkpoint/step12.safetensors", "is being read")
+        refuse("stripes/checkpoint/step12.safetensors", "checkpoint")
 
     def prepare_example(self, job, *options):
         """Gives it made-up data, and trains it for two small steps from its initialisers."""
@@ -294,7 +335,7 @@ class Export(PeerTest):
             self.setUp()
             with self.subTest(str(job.relative_to(EXAMPLES))):
                 self.prepare_example(job)
-                normalised = re.search("std_value|mean_file", job.read_text())
+                normalised = re.search("std_value|mean_file|channel_std", job.read_text())
                 self.compare(scale=255 if normalised else 1, tokens=28)
 
 

@@ -74,23 +74,27 @@ ParameterValues MakeArray(const Shape& shape, std::string_view bytes) {
   return array;
 }
 
-// The outputs as one array, and where each sample came from.
-py::tuple PredictFile(Predictor& predictor, const std::string& path) {
-  ParameterValues outputs;
+// The bytes of the outputs, as float32 or as the doubles that the model needs; their shape; and
+// where each sample came from.
+py::tuple PredictFiles(Predictor& predictor, const std::map<std::string, std::string>& paths) {
+  const bool doubles = predictor.needs_double();
+  std::string outputs;
+  Shape shape;
   py::list sources;
   const auto visit = [&](const Prediction& one) {
-    outputs.shape = one.shape;
-    outputs.shape.insert(outputs.shape.begin(), one.count);
-    outputs.values.insert(outputs.values.end(), one.values.begin(), one.values.end());
+    shape = one.shape;
+    shape.insert(shape.begin(), one.count);
+    const auto bytes = doubles ? std::as_bytes(one.doubles) : std::as_bytes(one.values);
+    outputs.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     const py::gil_scoped_acquire lock;
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     sources.append(Decoded(one.source));
   };
   {
     const py::gil_scoped_release unlock;
-    predictor.RunFile(path, visit);
+    predictor.RunFiles(paths, visit);
   }
-  return py::make_tuple(std::move(outputs), sources);
+  return py::make_tuple(py::bytearray(outputs), shape, sources);
 }
 
 py::list OutputNames(const Predictor& predictor) {
@@ -140,10 +144,12 @@ void Define(py::module_& module) {
       });
   py::class_<Predictor>(module, "Predictor")
       .def(py::init<const RunOptions&, const std::optional<std::string>&>())
-      .def("input_shape", &Predictor::input_shape)
+      .def("input_names", &Predictor::input_names)
+      .def("input_shapes", &Predictor::input_shapes)
+      .def("needs_double", &Predictor::needs_double)
       .def("output_shape", &Predictor::output_shape)
       .def("output_names", OutputNames)
-      .def("run_file", PredictFile);
+      .def("run_files", PredictFiles);
   module.def("version", Version);
   module.def("program", [] { return InstalledProgram().string(); });
   module.def("job_text", JobText);

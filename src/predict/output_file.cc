@@ -1,0 +1,141 @@
+#include "predict/output_file.h"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <functional>
+#include <set>
+
+#include "base/fail.h"
+#include "data/file_kind.h"
+#include "store/safetensors.h"
+
+namespace lionet {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void Refuse(const fs::path& path, const std::string& reason) {
+  throw BadInput("cannot write {}: {}; name another file", path.string(), reason);
+}
+
+bool IsSame(const fs::path& one, const fs::path& other) {
+  std::error_code absent;
+  return fs::equivalent(one, other, absent);
+}
+
+// Whether `file` is `place` or, if that is a folder, one of its files at any depth, through any
+// links. `counts` may pass over some of them.
+bool IsAt(const fs::path& file, const fs::path& place,
+          const std::function<bool(const fs::path&)>& counts = nullptr) {
+  std::error_code unreadable;
+  if (!fs::exists(file, unreadable)) return false;
+  std::set<fs::path> seen;
+  for (std::vector<fs::path> waiting = {place}; !waiting.empty();) {
+    const fs::path next = std::move(waiting.back());
+    waiting.pop_back();
+    if (!fs::is_directory(next, unreadable)) {
+      if (IsSame(file, next) && (next == place || !counts || counts(next))) return true;
+    } else if (seen.insert(fs::canonical(next, unreadable)).second) {
+      for (const auto& entry : fs::directory_iterator(next, unreadable)) {
+        waiting.push_back(entry.path());
+      }
+    }
+  }
+  return false;
+}
+
+// By its metadata, which an export lacks. Only the header is read, so a damaged one counts too.
+bool IsCheckpoint(const fs::path& path) {
+  constexpr size_t kMostHeaderBytes = size_t{1} << 27;
+  std::ifstream file(path, std::ios::binary);
+  if (!file || !StartsAsSafetensors(file)) return false;
+  std::array<char, 8> word{};
+  file.read(word.data(), word.size());
+  uint64_t length = 0;
+  for (size_t i = word.size(); i-- > 0;) length = length << 8 | static_cast<uint8_t>(word[i]);
+  std::string header(static_cast<size_t>(std::min<uint64_t>(length, kMostHeaderBytes)), '\0');
+  file.read(header.data(), std::ssize(header));
+  return header.find("\"lionet.format\"") != std::string::npos;
+}
+
+// Whether the name may be that of a command's earlier output, which a user can keep anywhere.
+bool IsOutputName(const fs::path& path) {
+  const std::string ending = Lowered(path.extension().string());
+  return ending == ".csv" || ending == ".npy" || ending == ".onnx" || ending == ".safetensors";
+}
+
+// Whether Lionet would take a file of this name, in its folder of checkpoints, for one of them.
+bool IsCheckpointName(const fs::path& path) {
+  const std::string name = path.filename().string();
+  if (!name.starts_with("step")) return name == "best.safetensors";
+  const std::string rest =
+      name.substr(std::min(name.find_first_not_of("0123456789", 4), name.size()));
+  return rest == ".safetensors" || rest.starts_with("-worker");
+}
+
+void CheckWorkspace(const fs::path& path, const fs::path& workspace) {
+  const auto is_own = [](const fs::path& file) {
+    return IsCheckpointName(file) || !IsOutputName(file);
+  };
+  for (const char* part :
+       {"checkpoint", "log", "tensorboard", "metrics.jsonl", "processes.json", ".lock"}) {
+    if (IsAt(path, workspace / part, is_own)) {
+      Refuse(path, fmt::format("it belongs to the workspace {}", workspace.string()));
+    }
+  }
+  if (IsCheckpointName(path) &&
+      IsSame(fs::absolute(path).parent_path(), workspace / "checkpoint")) {
+    Refuse(path, "it would be taken for a checkpoint of the workspace");
+  }
+}
+
+}  // namespace
+
+void CheckOutputFile(const fs::path& path, const std::vector<std::string>& read) {
+  std::error_code absent;
+  if (!path.has_filename() || (fs::exists(path, absent) && !fs::is_regular_file(path, absent))) {
+    throw BadInput("cannot write '{}': name a plain file", path.string());
+  }
+  if (!fs::is_directory(fs::absolute(path).parent_path(), absent)) {
+    throw BadInput("cannot write {}: its folder does not exist", path.string());
+  }
+  for (const std::string& other : read) {
+    if (IsAt(path, other, std::not_fn(IsOutputName))) Refuse(path, "it is being read");
+  }
+}
+
+void CheckOutputFile(const fs::path& path, const Job& job, const RunOptions& options,
+                     std::vector<std::string> read) {
+  read.insert(read.end(), options.plugins.begin(), options.plugins.end());
+  read.insert(read.end(), {options.job, job.source().path, options.checkpoint.value_or("")});
+  // A workspace in place of the job has its own check.
+  std::erase_if(read, [&](const std::string& other) { return IsSame(other, job.workspace()); });
+  CheckOutputFile(path, read);
+  if (IsCheckpoint(path)) Refuse(path, "it is a checkpoint");
+  // Given a workspace or a checkpoint, a command may not know where the job file now is.
+  if (std::error_code absent; path.extension() == ".conf" && fs::exists(path, absent)) {
+    Refuse(path, "it is a job file");
+  }
+  CheckWorkspace(path, job.workspace());
+
+  // A job's path may be meant from the working directory, or from the job file's folder.
+  const fs::path beside = fs::path(job.source().path).parent_path();
+  const auto spare = [&](const std::string& named, const std::string& owner) {
+    if (!named.empty() && (IsAt(path, named) || IsAt(path, beside / named))) {
+      Refuse(path, fmt::format("it is data of the job, as {} ({})", owner, named));
+    }
+  };
+  for (const std::string& named : job.proto().checkpoint_path()) spare(named, "`checkpoint_path`");
+  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    const StoreProto& store = layer.store_conf();
+    const CharRNNProto& text = layer.char_rnn_conf();
+    for (const std::string& named :
+         {store.path(), store.label_path(), store.mean_file(), store.std_file(), store.class_file(),
+          text.path(), text.vocab_path()}) {
+      spare(named, fmt::format("a file of layer '{}'", layer.name()));
+    }
+  }
+}
+
+}  // namespace lionet

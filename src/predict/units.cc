@@ -1,0 +1,139 @@
+#include "predict/units.h"
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+
+#include "base/fail.h"
+#include "data/dataset.h"
+#include "job/phases.h"
+
+namespace lionet {
+namespace {
+
+using Units = std::vector<Unit>;
+
+bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types) {
+  return std::ranges::any_of(types, [&](LayerType type) { return IsType(layer, type); });
+}
+
+bool AllAlike(const Units& units) {
+  return std::ranges::count(units, units.front()) == std::ssize(units);
+}
+
+const LayerProto* FindLayer(const Job& job, Phase phase, const std::string& name) {
+  const std::vector<const LayerProto*> layers = job.Layers(phase);
+  const auto found = std::ranges::find(layers, name, &LayerProto::name);
+  return found == layers.end() ? nullptr : *found;
+}
+
+// A category takes a value for each of its words, and those are not scaled.
+Units ColumnUnits(const google::protobuf::RepeatedPtrField<ColumnFactsProto>& columns) {
+  Units units;
+  for (const ColumnFactsProto& column : columns) {
+    units.insert(units.end(), std::max(1, column.category_size()),
+                 {column.scale(), column.offset()});
+  }
+  return units;
+}
+
+// The input's steps, in their order: the table's standardising, the mean and the deviation, and
+// then each channel's.
+Units RecordUnits(const Job& job, const LayerProto& input) {
+  const StoreProto& store = input.store_conf();
+  Units units = ColumnUnits(store.facts().feature());
+  units.resize(static_cast<size_t>(ElementCount(RecordShape(store))));
+  // Each of the `numbers` stands for an equal run of the record's values.
+  const auto undo = [&](const auto& numbers, bool divided) {
+    for (size_t i = 0; i < units.size() && !numbers.empty(); ++i) {
+      const double number = numbers[i / (units.size() / numbers.size())];
+      Unit& unit = units[i];
+      unit = divided ? Unit{unit.scale * number, unit.offset}
+                     : Unit{unit.scale, unit.offset + unit.scale * number};
+    }
+  };
+  undo(store.has_mean_file() ? ReadMeanFile(job, input) : std::vector{store.mean_value()}, false);
+  if (store.has_std_file()) {
+    undo(ReadStdFile(job, input), true);
+  } else if (store.has_std_value()) {
+    undo(std::vector{store.std_value()}, true);
+  }
+  undo(store.channel_mean(), false);
+  undo(store.channel_std(), true);
+  return units;
+}
+
+// Follows the targets back from a loss to the inputs that read them.
+class TargetTrace {
+ public:
+  TargetTrace(const Job& job, Phase phase, const Question& question)
+      : job_(job), phase_(phase), question_(question) {}
+
+  // Of each value of the layer's output, in order; only one, if a layer has picked among them; and
+  // none, if they are computed.
+  Units Of(const LayerProto& layer) const {
+    if (IsStoreInput(layer) && !layer.has_user_type()) return RecordUnits(job_, AsTrained(layer));
+    const bool preprocesses = IsType(layer, kImagePreprocess);
+    const bool joins = IsAnyOf(layer, {kConcate, kStack});
+    const bool keeps_order = IsAnyOf(layer, {kReshape, kSplit, kBridgeSrc, kBridgeDst}) ||
+                             (preprocesses && layer.rgbimage_conf().cropsize() == 0) ||
+                             (joins && layer.concate_conf().concate_dim() == 1);
+    const bool picks = IsAnyOf(layer, {kSlice, kGather, kTranspose, kResize, kMaxPool});
+    if (!preprocesses && !joins && !keeps_order && !picks) return {};
+    Units units;
+    for (int i = 0; i < (joins ? layer.srclayers_size() : 1); ++i) {
+      const Units part = Of(*FindLayer(job_, phase_, layer.srclayers(i)));
+      if (part.empty()) return {};
+      units.insert(units.end(), part.begin(), part.end());
+    }
+    for (Unit& unit : units) unit.scale /= preprocesses ? layer.rgbimage_conf().scale() : 1;
+    return keeps_order ? units : Units{Common(units, layer)};
+  }
+
+  // The unit of values whose places `layer` has changed.
+  Unit Common(const Units& units, const LayerProto& layer) const {
+    if (AllAlike(units)) return units.front();
+    throw BadInput(
+        "{}: the targets come through layer '{}', which rearranges values of different means or "
+        "deviations, so their units are lost. Give the targets an input layer of their own, or "
+        "take the scaled answer with --layer {}.",
+        job_.Where(layer), layer.name(), question_.layer);
+  }
+
+ private:
+  // The net has learnt the scale of training's input, whatever an evaluation's is.
+  const LayerProto& AsTrained(const LayerProto& input) const {
+    const LayerProto* trained = FindLayer(job_, kTrain, input.name());
+    const bool alike =
+        trained != nullptr && RecordShape(trained->store_conf()) == RecordShape(input.store_conf());
+    return alike ? *trained : input;
+  }
+
+  const Job& job_;
+  Phase phase_;
+  const Question& question_;
+};
+
+}  // namespace
+
+Units TargetUnits(const Job& job, Phase phase, const Question& question, int64_t width) {
+  if (question.meaning != Meaning::kTargets) return {};
+  const TargetTrace trace(job, phase, question);
+  const LayerProto& source = *question.answers;
+  Units units = source.store_conf().target_column().empty()
+                    ? trace.Of(source)
+                    : ColumnUnits(question.facts().target());
+  if (std::ranges::count(units, Unit{}) == std::ssize(units)) return {};
+  if (std::ssize(units) == width) return units;
+  return Units(static_cast<size_t>(width), trace.Common(units, source));
+}
+
+bool NeedDouble(const Units& units) {
+  // Beyond this ratio, float32's steps are above about 1e-4 deviations.
+  constexpr double kMostDeviations = 1024;
+  return std::ranges::any_of(units, [](const Unit& unit) {
+    return std::abs(unit.offset) > kMostDeviations * std::abs(unit.scale);
+  });
+}
+
+}  // namespace lionet
