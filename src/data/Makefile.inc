@@ -19,7 +19,6 @@ liblionet_la_SOURCES += \
   src/data/input_stream.h \
   src/data/new_data.h \
   src/data/parallel.h \
-  src/data/parsed_rows.h \
   src/data/prefetcher.h \
   src/data/sample_order.h \
   src/data/stored_bytes.h \

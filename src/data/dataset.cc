@@ -12,6 +12,7 @@
 #include "data/hold_out.h"
 #include "data/table/table.h"
 #include "data/text/text.h"
+#include "data/text/token_width.h"
 #include "data/text/windows.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
@@ -208,6 +209,9 @@ std::unique_ptr<Dataset> OpenText(const Job& job, const LayerProto& layer, Phase
       .resolve = [&](const std::string& further) { return FindFile(job, layer, "", further); },
       .training = phase == kTrain,
       .vocabulary = conf.vocab_path().empty() ? Vocabulary(job) : OwnVocabulary(job, layer)};
+  if (const std::string mistake = TokenWidthMistake(request); !mistake.empty()) {
+    job.RefuseUnlessAllowed(kTokenWidth, mistake);
+  }
   if (HoldsTokens(conf)) return OpenTokenWindows(request, index_limit);
   if (const int64_t size = std::ssize(request.vocabulary); index_limit > 0 && size > index_limit) {
     throw BadInput(

@@ -250,6 +250,9 @@ TEST_F(DatasetTest, CsvReadsFilesAsPeopleSaveThem) {
            "y;a;b\n3;0.5;-2\n0;1000;7\n"s,
            "\"3\";\"0.5\";\"-2\"\n0;1000;7\n"s,
            "3\t0.5\t-2\n0\t1000\t7\n"s,
+           "y a b\n  3   0.5 -2 \n0\t1000  7\n"s,
+           "3;0,5;-2\n0;1.000;7\n"s,
+           "y,a,b\n3,0.5,-2\ny,a,b\n0,\"1,000\",7\n"s,
            Gzipped("3,0.5,-2\n0,1000,7\n"),
        }) {
     EXPECT_EQ(Csv(text), expected) << text;
@@ -268,8 +271,8 @@ TEST_F(DatasetTest, CsvCountsLinesAsAnEditorDoes) {
 
 TEST_F(DatasetTest, CsvNamesTheLineTheValueAndTheFix) {
   EXPECT_BAD_INPUT(Csv("1;2;3\n", "separator: ','"), "d.csv:1:", "separator: \";\"");
-  EXPECT_BAD_INPUT(Csv("y a b\n1 2 3\n"), "d.csv:2:", "separator: \" \"");
-  EXPECT_BAD_INPUT(Csv("1;2,5;3,5\n"), "d.csv:1: column 2", "'2,5'", "point");
+  EXPECT_BAD_INPUT(Csv("y a b\n1 2 3\n4 5\n"), "d.csv:2:", "separator: \" \"");
+  EXPECT_BAD_INPUT(Csv("1;2,500;3\n"), "d.csv:1: column 2", "'2,500'", "decimal_mark");
   EXPECT_BAD_INPUT(Csv("1,2,3\n1,,3\n"), "d.csv:2: column 2", "missing");
   EXPECT_BAD_INPUT(Csv("1,2,3\n1,2,\n"), "d.csv:2: column 3", "missing");
   EXPECT_BAD_INPUT(Csv("1,2,NaN\n"), "d.csv:1: column 3", "missing", "NaN");
@@ -280,7 +283,7 @@ TEST_F(DatasetTest, CsvNamesTheLineTheValueAndTheFix) {
   EXPECT_BAD_INPUT(Csv("1.5,2,3\n"), "d.csv:1:", "1.5", "has_label: false");
   EXPECT_BAD_INPUT(Csv("2,3\n"), "d.csv:1:", "has 2 values", "has_label: false");
   EXPECT_BAD_INPUT(Csv("1,2,3\n1,2,3,4,5,6\n"), "d.csv:2:", "has 6 values", "needs 3");
-  EXPECT_BAD_INPUT(Csv("1,2,3\ny,a,b\n"), "d.csv:2:", "'y'");
+  EXPECT_BAD_INPUT(Csv("1,2,3\ny,a,b\n"), "d.csv:2:", "'a'");
   EXPECT_BAD_INPUT(Csv("a,b,Label\n1,2,3\n"), "d.csv:1:", "'Label' in column 3");
   EXPECT_BAD_INPUT(Csv("y,a,b\n"), "holds no records");
   EXPECT_BAD_INPUT(Csv("\xFF\xFE"s + "1\0,\0"s), "UTF-16");

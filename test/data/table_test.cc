@@ -1,3 +1,6 @@
+#include <gmock/gmock.h>
+
+#include <map>
 #include <set>
 
 #include "data/input_test.h"
@@ -6,6 +9,8 @@ namespace lionet {
 namespace {
 
 using namespace std::string_literals;
+using testing::HasSubstr;
+using testing::Not;
 
 constexpr const char* kPets = "kind,kg,coat\ndog,12.5,short\ncat,4,long\ndog,1500,long\n";
 
@@ -18,10 +23,10 @@ class TableTest : public InputTest {
   Rows Raw(const std::string& text, const std::string& settings = "") {
     return Read(TableJob(text, "label_column: 'kind' standardize: false " + settings));
   }
-  // Trained on kPets.
-  Rows Tested(const std::string& text, const std::string& settings = "") {
+  Rows Tested(const std::string& text, const std::string& settings = "",
+              const std::string& trained = kPets) {
     folder_.Write("t.csv", text);
-    return Read(TableJob(kPets, "label_column: 'kind' standardize: false",
+    return Read(TableJob(trained, "label_column: 'kind' standardize: false",
                          TestInput("path: 't.csv' label_column: 'kind' " + settings)),
                 kTest);
   }
@@ -39,21 +44,124 @@ TEST_F(TableTest, EachFormThatPeopleSaveReadsAsTheCleanFile) {
           "Pets by kind, 2024\nkind\n\nkind,kg,coat\ndog,12.5,short\n,,\ncat,4,long\ndog,1500,long\n"s,
           "\"Kind\", KG ,coat,,\n\"dog\",\"12.5\",short\xC2\xA0,,\ncat,4e0,long\ndog,1500,long\n"s,
           ",kg,coat,kind\n0,12.5,short,dog\n1,4,long,cat\n2,1500,long,dog\n"s,
+          "kind;kg;coat\ndog;12,5;short\ncat;4;long\ndog;1.500;long\n"s,
+          "Pets by kind, 2024\nkind    kg  coat\ndog   12.5  short\n cat \t 4  long \ndog 1500 long\n"s,
+          "\"kind\" \"kg\" \"coat\"\n\"1\" dog 12.5 short\n\"2\" cat 4 long\n\"3\" dog 1500 long\n"s,
+          "# kind kg coat\ndog 12,5 short\ncat 4 long\ndog 1500 long\n"s,
           "kind,kg,coat\ndog,12.5,short\nkind,kg,coat\ncat,4,long\ndog,1500,long\n"s,
       }) {
     EXPECT_EQ(Raw(text), expected) << text;
   }
-  EXPECT_EQ(Raw("kind;kg;coat\ndog;12,5;short\ncat;4;long\ndog;1.500;long\n", "decimal_mark: ','"),
-            expected);
-  EXPECT_EQ(Read(TableJob("12.5,short,dog\n4,long,cat\n1500,long,dog\n",
-                          "has_header: false label_column: '3' standardize: false")),
-            expected);
+  for (const char* text : {"12.5,short,dog\n4,long,cat\n1500,long,dog\n",
+                           "12,5;short;dog\n4;long;cat\n1500;long;dog\n",
+                           " 12.5 short dog\n    4  long cat\n 1500  long dog\n"}) {
+    EXPECT_EQ(Read(TableJob(text, "has_header: false label_column: '3' standardize: false")),
+              expected);
+  }
+}
+
+TEST_F(TableTest, BlanksSeparateOnlyWhereNothingElseDoes) {
+  EXPECT_EQ(Raw("kind,body mass\nbig dog,1\nsmall cat,2\n"), Rows({{0, 1}, {1, 2}}));
+  const std::string gap = "kind kg age\ndog 1 2\ncat   3\ncat 4 5\n";
+  EXPECT_BAD_INPUT(Raw(gap, "missing: kFill"), "d.csv:3", "2 values");
+  EXPECT_EQ(Raw(gap, "missing: kSkip"), Rows({{1, 1, 2}, {0, 4, 5}}));
+}
+
+TEST_F(TableTest, TheColumnSettlesTheDecimalMarkOrElseTheFile) {
+  EXPECT_EQ(Raw("kind;x\na;1,250\nb;0,500\n"), Rows({{0, 1.25}, {1, 0.5}}));
+  EXPECT_EQ(Raw("kind;x\na;1,250\nb;0.5\n"), Rows({{0, 1250}, {1, 0.5}}));
+  EXPECT_EQ(Raw("kind;x\na;1.250\nb;1.250.000\n"), Rows({{0, 1250}, {1, 1250000}}));
+  EXPECT_EQ(Raw("kind;x;z\na;1,250;1.250\nb;0,5;0.5\n"), Rows({{0, 1.25, 1.25}, {1, 0.5, 0.5}}));
+  EXPECT_EQ(Raw("kind;x;z\na;1,250;1.250\nb;0,5;7\n"), Rows({{0, 1.25, 1250}, {1, 0.5, 7}}));
+  EXPECT_EQ(Raw("kind;x\na;1.250\nb;7\n"), Rows({{0, 1.25}, {1, 7}}));
+  EXPECT_EQ(Raw("kind;x\na;1.250\nb;7\n", "decimal_mark: ','"), Rows({{0, 1250}, {1, 7}}));
+  EXPECT_EQ(Read(TableJob("0,5;1,5\n1,5;0,5\n", "has_header: false standardize: false")),
+            Rows({{0.5, 1.5}, {1.5, 0.5}}));
+}
+
+TEST_F(TableTest, AnotherFileFallsBackOnTheMarksOfTraining) {
+  const auto read = [&](const std::string& trained, const std::string& cell) {
+    return Tested("kind;x\na;" + cell + "\n", "", "kind;x\nb;1\na;" + trained + "\n")[0][1];
+  };
+  EXPECT_EQ(read("0,5", "1,250"), 1.25);
+  EXPECT_EQ(read("0,5", "1.250"), 1.25);
+  EXPECT_EQ(read("1.000,5", "1.250"), 1250);
+  EXPECT_EQ(read("1,000.5", "1,250"), 1250);
+  EXPECT_EQ(read("1,000.5", "0,250"), 0.25);
+  EXPECT_BAD_INPUT(read("0.5", "1,250"), "t.csv:2", "decimal_mark");
+}
+
+TEST_F(TableTest, CodesKeepTheirSpelling) {
+  using Words = std::vector<std::string>;
+  const auto text = [](const Words& cells) {
+    std::string rows = "c,x\n";
+    for (const std::string& cell : cells) rows += cell + ",1\n";
+    return rows;
+  };
+  const auto categories = [&](const Words& cells, const std::string& settings = "") {
+    const Job job = TableJob(text(cells), "column: 'c' " + settings);
+    const auto& names = Store(job).facts().feature(0).category();
+    return Words(names.begin(), names.end());
+  };
+  for (const Words& codes :
+       {Words{"003", "3"}, Words{"007", "012"}, Words{"038.9", "38.9"}, Words{"250.0", "250.00"}}) {
+    EXPECT_EQ(categories(codes, "category_column: 'c'"), codes);
+    EXPECT_EQ(categories(codes), codes[0] == "250.0" ? Words() : codes);
+    EXPECT_EQ(Classes(TableJob(text(codes), "label_column: 'c'")), codes);
+    EXPECT_EQ(Read(TableJob(text(codes), "label_column: 'c'")), Rows({{0, 0}, {1, 0}}));
+  }
+  EXPECT_EQ(categories({"3", "3.0"}, "category_column: 'c'"), Words({"3", "3.0"}));
+  EXPECT_EQ(categories({"07.5", "12.5"}), Words());
+  EXPECT_EQ(Read(TableJob(text({"1", "1.0", "2.0"}), "label_column: 'c'")),
+            Rows({{0, 0}, {0, 0}, {1, 0}}));
+}
+
+TEST_F(TableTest, ACodeThatAnotherProgramRespeltIsFoundIfItFitsOnlyOne) {
+  const auto label = [&](const std::string& cell) {
+    return Tested("kind,x\n" + cell + ",1\n", "", "kind,x\n003,1\n3,1\n007,1\n9,1\n")[0][0];
+  };
+  EXPECT_EQ(label("3"), 1);
+  EXPECT_EQ(label("7"), 2);
+  EXPECT_EQ(label("9.0"), 3);
+  EXPECT_EQ(label("009"), 3);  // Checkpoints may hold only plain spellings.
+  EXPECT_BAD_INPUT(label("03"), "'03'", "none of the training classes");
+  EXPECT_BAD_INPUT(label("07"), "'07'", "none of the training classes");
+}
+
+TEST_F(TableTest, AMarkOfMissingValuesIsAWordWhereTheColumnShowsIt) {
+  EXPECT_EQ(Raw("kind,strand\n+,-\n-,+\nNA,+\n", "missing: kSkip"), Rows({{0, 0, 1}, {1, 1, 0}}));
+  EXPECT_EQ(Raw("kind,x\n.,1\n?,2\n!,3\n"), Rows({{1, 1}, {2, 2}, {0, 3}}));
+  EXPECT_EQ(Raw("kind,x\nEU,1\nNA,2\nAS,3\n"), Rows({{1, 1}, {2, 2}, {0, 3}}));
+  EXPECT_EQ(Raw("kind,x\nspam,1\n-,2\n"), Rows({{1, 1}, {0, 2}}));
+  const std::string votes = "kind,x\nno,1\n?,2\nyes,3\n";
+  EXPECT_BAD_INPUT(Raw(votes), "d.csv:3", "category_column", "kSkip");
+  EXPECT_EQ(Raw(votes, "missing: kSkip"), Rows({{0, 1}, {1, 3}}));
+  EXPECT_EQ(Raw(votes, "category_column: 'kind'"), Rows({{1, 1}, {0, 2}, {2, 3}}));
+  EXPECT_EQ(Raw(votes, "class_name: ['no', 'yes', '?']"), Rows({{0, 1}, {2, 2}, {1, 3}}));
+  EXPECT_EQ(Tested("kind,x\n-,5\n", "", "kind,x\n+,1\n-,2\n"), Rows({{1, 5}}));
+}
+
+TEST_F(TableTest, AnEncodingIsConvertedAndNeverGuessed) {
+  const std::string latin = "kind,kg\nK\xE4tze,1\n\x80,2\n";
+  std::string wide = "\xFF\xFE";
+  for (const char letter : "kind\tkg\r\nK\xE4tze\t1\r\nZ\t2\r\n"s) wide += {letter, '\0'};
+  EXPECT_EQ(Classes(TableJob(latin, "label_column: 'kind' encoding: 'windows-1252'")),
+            std::vector<std::string>({"Kätze", "€"}));
+  EXPECT_EQ(Raw(wide, "encoding: 'utf-16' class_name: ['Z', 'Kätze']"), Rows({{1, 1}, {0, 2}}));
+  EXPECT_BAD_INPUT(Raw(latin), "d.csv:2", "`encoding`", "windows-1252");
+  EXPECT_BAD_INPUT(Raw("kind,Gr\xF6\xDF\na,1\n"), "d.csv:1", "`encoding`", "windows-1252");
+  EXPECT_BAD_INPUT(Tested("kind,kg,coat\ncat,7,l\xF6ng\n", "missing: kFill"), "`encoding`");
+  EXPECT_BAD_INPUT(Raw(wide), "encoding: \"utf-16\"");
+  EXPECT_BAD_INPUT(Raw(wide.substr(2)), "encoding: \"utf-16le\"");
+  EXPECT_BAD_INPUT(Raw(latin, "encoding: 'utf-8'"), "d.csv:2", "not valid");
+  EXPECT_BAD_INPUT(Raw(wide + "x", "encoding: 'utf-16'"), "d.csv:4", "not valid");
+  EXPECT_BAD_INPUT(Raw(latin, "encoding: 'excel'"), "no `encoding` \"excel\"");
 }
 
 TEST_F(TableTest, WhatIsAmbiguousIsNamed) {
-  EXPECT_BAD_INPUT(Raw("kind;kg\ndog;1,500\n"), "d.csv:2: column 2 ('kg')", "1500 or 1.5",
+  EXPECT_BAD_INPUT(Raw("kind;kg\ndog;1,500\n"), "d.csv:2: column 2 ('kg')", "'1,500'",
                    "decimal_mark");
-  EXPECT_BAD_INPUT(Raw("kind;kg\ndog;1.500\ncat;4,5\n"), "d.csv:2", "line 3", "decimal_mark");
+  EXPECT_BAD_INPUT(Raw("kind;kg\ndog;1.500\ncat;4,5\ncat;4.5\n"), "d.csv:2", "decimal_mark");
   EXPECT_BAD_INPUT(Raw("kind,kg\ndog,1\ncat,4 kg\n"), "d.csv:3", "'4 kg'", "category_column");
   EXPECT_BAD_INPUT(Raw("kind,kg\ndog,1\nDog,4\n"), "'Dog'", "'dog'", "alike");
   EXPECT_BAD_INPUT(Raw("kind,kg\ndog,1\ncat,4\nTotal,5\n"), "d.csv:4", "total");
@@ -77,25 +185,31 @@ TEST_F(TableTest, WhatIsAmbiguousIsNamed) {
   EXPECT_BAD_INPUT(Raw(names), "30 different words", "ignore_column");
   EXPECT_BAD_INPUT(Raw(shares), "'0%'", "plain number");
   EXPECT_EQ(Raw(shares, "category_column: 'share'")[0].size(), 13);
-  Raw(names + "dog.,Rex\n", "column: 'name' category_column: 'name'");
-  EXPECT_NE(notes_.find("d.csv:32: column 1 ('kind') holds 'dog.', as no other"), notes_.npos);
 }
 
-TEST_F(TableTest, EachLikelySlipIsPointedOutWithTheWordThatWasMeant) {
-  std::string text = "kind,coat\n";
-  for (int i = 0; i < 40; ++i) text += "dog,short\ncat,long\n";
-  Raw(text + "eel,none\neel,none\n");
-  EXPECT_EQ(notes_.find("Warning"), notes_.npos) << notes_;
-  Raw(text + "dog,shotr\ncat,shotr\ndgo,lnog\ndog.,long\n");
-  for (const char* note :
-       {"d.csv:82: column 2 ('coat') holds 'shotr', as only 1 other row does. Did you mean "
-        "'short'?",
-        "'lnog'", "'dgo'",
-        "'dog.', as no other row does. Did you mean 'dog'? It counts as a class"}) {
-    EXPECT_NE(notes_.find(note), notes_.npos) << note << " in " << notes_;
+TEST_F(TableTest, OnlyASlipOfACommonWordIsPointedOut) {
+  const auto notes = [&](const std::string& common, const std::string& rare,
+                         const std::string& settings = "") {
+    std::string text = "kind,coat\n";
+    for (int i = 0; i < 20; ++i) text += "dog," + common + "\ncat," + common + "\n";
+    Raw(text + "dog," + rare + "\n", settings);
+    return notes_;
+  };
+  for (const char* slip : {"shotr", "shot", "shoort", "shart", "short."}) {
+    EXPECT_THAT(notes("short", slip),
+                HasSubstr("d.csv:42: column 2 ('coat') holds '"s + slip +
+                          "', which only this row has. Did you mean 'short'?"));
   }
-  Raw("kind,kg\ndog,1\ndog,2\ndog,3\ndogs,4\ncat,5\n");
-  EXPECT_NE(notes_.find("Did you mean 'dog'?"), notes_.npos);
+  for (const auto& [common, rare] : std::map<std::string, std::string>{{"short", "wiry"},
+                                                                       {"A201", "A202"},
+                                                                       {"Iran", "Iraq"},
+                                                                       {"ATG", "AGT"},
+                                                                       {"type_a", "type_b"},
+                                                                       {"grade B", "grade B+"},
+                                                                       {"male", "female"}}) {
+    EXPECT_THAT(notes(common, rare), Not(HasSubstr("Warning")));
+  }
+  EXPECT_THAT(notes("short", "shot", "category_column: 'coat'"), Not(HasSubstr("Warning")));
 }
 
 TEST_F(TableTest, AnOpenQuoteDoesNotSwallowTheRowsBelowIt) {
@@ -148,6 +262,9 @@ TEST_F(TableTest, TargetsAreStandardisedOnlyForASquaredError) {
   };
   EXPECT_EQ(under("kEuclideanLoss"), Rows({{-1, 0, -1}, {1, 0, 1}}));
   EXPECT_EQ(under("kSigmoidLoss"), Rows({{-1, 0, 10}, {1, 0, 30}}));
+  EXPECT_EQ(Read(TableJob("x,y\n1,1700000001\n3,1700000003\n", "target_column: 'y'",
+                          "layer { name: 'f' type: kReLU } layer { type: kEuclideanLoss }")),
+            Rows({{-1, -1}, {1, 1}}));
   EXPECT_BAD_INPUT(TableJob(kPets, "target_column: 'kind'"), "'dog'", "label_column");
 }
 

@@ -1,13 +1,15 @@
 // CSV, of numbers and as a table. The bits of the first byte choose the settings.
-// Instruments: src/data/table/csv.cc src/data/table/csv_rows.cc src/data/stored_bytes.cc
-// Instruments: src/data/table/table.cc src/data/table/table_file.cc src/data/table/table_survey.cc
+// Instruments: src/data/table/csv_header.cc src/data/table/csv_rows.cc src/data/stored_bytes.cc
+// Instruments: src/data/table/table.cc src/data/table/table_file.cc src/data/table/schema.cc
+// Instruments: src/data/table/numbers.cc src/data/text/text_stream.cc
 #include "fuzz/read_all.h"
 
 namespace lionet {
 
 std::vector<std::string> FuzzSeeds() {
   return {"@title\r\nlabel,a\r\n1,\"2.5\"\r\n0,1e3\r\n", "Ay,a,b\ncat,1.5,x\ndog,\"1,000.5\",z\n",
-          "Nt\n\ny;a;b\n1;2,5;x\n2;NA;\n3;1.000,5;z\n4;1e38;x\n", "a1\t2\t3\n4\t5\t6\n"};
+          "Nt\n\ny;a;b\n1;2,5;x\n2;NA;\n3;1.000,5;z\n4;1e38;x\n", "a1\t2\t3\n4\t5\t6\n",
+          "A# y  a b\n+ 007 1,250\n- 7 0,5\n"};
 }
 
 void Fuzz(std::string_view bytes) {
@@ -22,6 +24,7 @@ void Fuzz(std::string_view bytes) {
   if (bit(4)) store.set_decimal_mark(",");
   if (bit(5)) store.set_has_header(false);
   if (bit(7)) store.add_category_column("b");
+  if (bit(6) && bit(4)) store.set_encoding(bit(3) ? "utf-16" : "windows-1252");
   SurveyAndRead("textfile", bytes.substr(1), layer);
 }
 

@@ -1,7 +1,8 @@
 // Texts and files of token ids. The bits of the first byte choose the settings.
 // Instruments: src/data/text/windows.cc src/data/text/text.cc src/data/array/array_file.cc
-// src/data/stored_bytes.cc
+// Instruments: src/data/stored_bytes.cc src/data/text/text_stream.cc src/data/text/token_width.cc
 #include "data/text/text.h"
+#include "data/text/token_width.h"
 #include "data/text/windows.h"
 #include "fuzz/read_all.h"
 
@@ -22,11 +23,13 @@ void Fuzz(std::string_view bytes) {
   conf.set_batchsize(1 + settings / 4 % 2);
   conf.set_shuffle(settings / 8 % 2 == 1);
   conf.set_hold_out(settings / 16 % 2 == 1 ? 0.4F : 0);
+  if (settings / 128 == 1) conf.set_encoding("utf-16");
   ReaderRequest request = {
       layer,   FuzzFile(settings % 4 == 3 ? "data.npy" : "data", bytes.substr(1)),
       4,       false,
       nullptr, settings / 32 % 2 == 0};
-  if (settings % 4 == 0) request.vocabulary = DistinctBytes(request.path);
+  TokenWidthMistake(request);
+  if (settings % 4 == 0) request.vocabulary = DistinctBytes(request.path, conf.encoding());
   ReadAll(settings % 4 == 0 ? *OpenTextWindows(request) : *OpenTokenWindows(request, 30000), 4);
 }
 

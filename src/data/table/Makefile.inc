@@ -1,12 +1,13 @@
 liblionet_la_SOURCES += \
-  src/data/table/csv.cc \
   src/data/table/csv_header.cc \
   src/data/table/csv_rows.cc \
+  src/data/table/numbers.cc \
+  src/data/table/schema.cc \
   src/data/table/table.cc \
   src/data/table/table_file.cc \
-  src/data/table/table_survey.cc \
   src/data/table/csv_header.h \
   src/data/table/csv_rows.h \
+  src/data/table/numbers.h \
   src/data/table/table.h \
   src/data/table/table_file.h
 

@@ -1,186 +1,182 @@
 #include "data/table/csv_header.h"
 
 #include <algorithm>
-#include <map>
-#include <numeric>
+#include <exception>
 #include <set>
+#include <tuple>
 
 #include "base/fail.h"
-#include "base/text.h"
-#include "job/excerpt.h"
+#include "data/input_stream.h"
 
 namespace lionet {
 namespace {
 
-// The names travel with the job's text, which has a limit of its own.
-constexpr size_t kMaxNames = 10000;
-constexpr size_t kMaxNameBytes = size_t{256} << 10;
+// How many rows that are not empty may stand above a table's records, and above a file's numbers.
+constexpr size_t kTopRows = 32;
+constexpr ptrdiff_t kMaxHeadings = 8;
 
-bool HasLabel(const ReaderRequest& request) {
-  return request.labelled && request.layer.store_conf().has_label();
-}
+struct TopRow {
+  int64_t line = 0;
+  std::vector<std::string> cells;
+  size_t width = 0;
+  int64_t wanted = 0;  // How many of its cells are wanted names.
+};
 
-std::string Where(const ReaderRequest& request, const Heading& heading) {
-  return fmt::format("{}:{}", request.path.string(), heading.line);
-}
+// The file under one separator.
+struct Candidate {
+  CsvHeader header;
+  int64_t wanted = 0;
+  int64_t numbers = 0;  // In the row that gave the width, if that is a record.
+  bool even = true;     // Whether the row below that one is as wide.
 
-// Otherwise a first column of small whole numbers would pass for the labels.
-void CheckLabelIsFirst(const ReaderRequest& request, const Heading& heading) {
-  const auto label = std::ranges::find_if(heading.names, NamesLabel);
-  if (!HasLabel(request) || label == heading.names.end() || label == heading.names.begin()) return;
-  throw BadInput(
-      "{0}: the header has '{1}' in column {2}, but the label is read from the first. Set "
-      "label_column: \"{1}\", or rename that column if it is no label.",
-      Where(request, heading), *label, label - heading.names.begin() + 1);
-}
-
-// The one column that is no feature or, of several, the one that is named as labels are.
-size_t LabelAmong(std::vector<size_t> others, const ReaderRequest& request,
-                  const Heading& heading) {
-  if (others.empty()) {
-    throw BadInput("{}: every column is a feature, so none is left for the label. Add it.",
-                   Where(request, heading));
+  // Decimal commas split 0,5;1,5 into more cells than semicolons do, but not into more numbers.
+  auto Rank() const {
+    return std::tuple(wanted, header.width > 1, numbers, numbers > 0 ? 0 : header.width);
   }
-  if (others.size() == 1) return others.front();
-  std::vector<std::string> names;
-  names.reserve(others.size());
-  for (const size_t column : others) names.push_back(heading.names[column]);
-  std::erase_if(others, [&](size_t column) { return !NamesLabel(heading.names[column]); });
-  if (others.size() == 1) return others.front();
-  throw BadInput(
-      "{}: any of the columns {} may be the label. Name that one 'label', or remove the others.",
-      Where(request, heading), Excerpt(Join(names)));
+};
+
+// True also of numbers that were split wrongly, or are written in another way: "1;0,5", "7%".
+bool LooksNumeric(const std::string& text) {
+  return ParseNumber(text) ||
+         (text.find_first_of("0123456789") < text.find_first_of("eE") &&
+          text.find_first_not_of("0123456789+-.eE,;|:%'\" \t") == std::string::npos);
 }
 
-// `features` has the place in a record of each folded name.
-CsvLayout LayoutByName(const ReaderRequest& request, const Heading& heading,
-                       const std::map<std::string, size_t>& features) {
-  const size_t width = heading.names.size();
-  CsvLayout layout{width, std::nullopt, std::vector<size_t>(features.size(), width)};
-  std::vector<size_t> others;
-  for (size_t column = 0; column < width; ++column) {
-    const auto feature = features.find(FoldedName(heading.names[column]));
-    if (feature == features.end()) {
-      others.push_back(column);
-      continue;
+bool IsNumber(std::string text) {
+  std::erase(text, ',');
+  return ParseNumber(text).has_value();
+}
+
+bool IsHeading(const TopRow& row) {
+  const auto is_gap = [](const std::string& text) {
+    return MarksMissing(text) || IsOneOf(text, {"none"});
+  };
+  return std::ranges::none_of(row.cells, LooksNumeric) && !std::ranges::all_of(row.cells, is_gap);
+}
+
+std::set<std::string> FoldedNames(const std::vector<std::string>& names) {
+  std::set<std::string> folded;
+  for (const std::string& name : names) folded.insert(FoldedName(name));
+  return folded;
+}
+
+// Up to the row below the first record of a file of numbers, or below a header with all names.
+std::vector<TopRow> ReadTop(const CsvFormat& format, const std::set<std::string>& wanted,
+                            bool positional) {
+  std::vector<TopRow> rows;
+  bool found = false;
+  ForEachCsvRow(format, kMaxCsvColumns + 1, [&](const CsvRow& row) {
+    TopRow& top = rows.emplace_back(
+        TopRow{row.line, {row.fields.begin(), row.fields.end()}, static_cast<size_t>(row.width)});
+    if (found) return false;
+    for (const std::string& cell : top.cells) {
+      top.wanted += !wanted.empty() && !cell.empty() && wanted.contains(FoldedName(cell)) ? 1 : 0;
     }
-    size_t& place = layout.values[feature->second];
-    if (place < width) {
-      throw BadInput("{}: columns {} and {} are both named '{}'. Rename one.",
-                     Where(request, heading), place + 1, column + 1,
-                     Excerpt(heading.names[column]));
-    }
-    place = column;
+    found = positional ? !IsHeading(top) || std::ssize(rows) > kMaxHeadings
+                       : top.width > 1 && top.wanted >= std::max<int64_t>(1, std::ssize(wanted));
+    return rows.size() < kTopRows;
+  });
+  return rows;
+}
+
+Candidate AboveNumbers(const CsvFormat& format, std::vector<TopRow> rows) {
+  auto record = std::ranges::find_if_not(rows, IsHeading);
+  // If there are only words, the reader refuses the second row.
+  if (record == rows.end() || record - rows.begin() > kMaxHeadings) record = rows.begin() + 1;
+  if (record == rows.end()) return {{format, {}, 1, rows.front().line + 1, 0}};
+  Candidate found = {{format, {}, 1, record->line, record->width}};
+  found.numbers = std::ranges::count_if(record->cells, IsNumber);
+  found.even = record + 1 == rows.end() || record[1].width == record->width;
+  std::tuple<int64_t, bool, bool> best;
+  for (TopRow& row : std::span(rows.begin(), record)) {
+    row.cells.resize(std::min(row.cells.size(), row.width));
+    const std::tuple rank(row.wanted, std::ranges::any_of(row.cells, NamesLabel),
+                          row.width == record->width && FoldedNames(row.cells).size() == row.width);
+    // Of two rows that may name the columns, either may be a title, or the units.
+    if (rank == best && rank == std::tuple(0, false, true)) found.header.names.clear();
+    if (rank <= best) continue;
+    best = rank;
+    found.header.names = row.cells;
+    found.header.line = row.line;
   }
-  if (const auto absent = std::ranges::find(layout.values, width); absent != layout.values.end()) {
-    const auto index = static_cast<int>(absent - layout.values.begin());
-    throw BadInput(
-        "{}: there is no column '{}', as the training file has. Name it so, or remove the header "
-        "to have the columns read in their order.",
-        Where(request, heading), Excerpt(request.layer.store_conf().facts().feature(index).name()));
+  return found;
+}
+
+Candidate OfTable(const CsvFormat& format, const std::vector<TopRow>& rows, bool has_header) {
+  auto best = rows.begin();
+  for (auto row = rows.begin(); row != rows.end(); ++row) {
+    // A later row is a better header only if it has more names, or the earlier is a mere title.
+    const bool widens = row->width > best->width && (best->wanted == 0 || best->width == 1);
+    if (row->wanted > best->wanted || (row->wanted == best->wanted && widens)) best = row;
   }
-  if (HasLabel(request)) layout.label = LabelAmong(others, request, heading);
-  return layout;
+  Candidate found = {
+      {format, best->cells, best->line, has_header ? best->line + 1 : 1, best->width},
+      best->wanted,
+      has_header ? 0 : std::ranges::count_if(best->cells, IsNumber)};
+  const auto below = best + 1;
+  if (below == rows.end() || !format.has_blanks()) return found;
+  // Between blanks, R and pandas leave no place for the name of their row numbers, and NumPy starts
+  // the header with a #.
+  std::vector<std::string>& names = found.header.names;
+  if (has_header && below->width == names.size() + 1 && IsOneOf(below->cells[0], {"0", "1"})) {
+    names.insert(names.begin(), "");
+  } else if (below->width + 1 == names.size() && names[0] == "#") {
+    names.erase(names.begin());
+  }
+  found.even = below->width == names.size();
+  return found;
 }
 
 }  // namespace
 
-bool IsMissingNumber(std::string_view text) {
-  return MarksMissing(text) || IsOneOf(text, {"none"});
-}
+CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string>& wanted,
+                     bool positional) {
+  RefusePipe(request.path);
+  const StoreProto& store = request.layer.store_conf();
+  const bool has_header = !positional && store.has_header();
+  const auto folded = positional || has_header ? FoldedNames(wanted) : std::set<std::string>();
+  const auto under = [&](const std::string& separators) -> Candidate {
+    const CsvFormat format = {request.path, store.encoding(), separators};
+    const std::vector<TopRow> rows = ReadTop(format, folded, positional);
+    if (rows.empty()) return {{format, {}}};
+    return positional ? AboveNumbers(format, rows) : OfTable(format, rows, has_header);
+  };
+  if (store.has_separator()) return under(store.separator()).header;
 
-bool LooksNumeric(std::string_view text) {
-  return ParseNumber(text) ||
-         (text.find_first_of("0123456789") < text.find_first_of("eE") &&
-          text.find_first_not_of("0123456789+-.eE,;|:%'\" \t") == std::string_view::npos);
-}
-
-bool IsHeading(const CsvRow& row) {
-  return std::ranges::none_of(row.fields, LooksNumeric) &&
-         !std::ranges::all_of(row.fields, IsMissingNumber);
+  // Of equals the first wins. Commas and blanks come last, as they also stand inside values.
+  std::optional<Candidate> best;
+  std::exception_ptr failure;
+  for (const std::string separators : {";", "\t", "|", ",", " \t"}) {
+    try {
+      Candidate next = under(separators);
+      if (next.header.format.has_blanks()) {
+        const bool needed = !best || best->header.width < 2 || next.wanted > best->wanted;
+        if (!needed || !next.even) continue;
+      }
+      if (!best || next.Rank() > best->Rank()) best = std::move(next);
+    } catch (const Error&) {
+      // Under a wrong separator, a long line is one value past the limit.
+      if (separators == ",") failure = std::current_exception();
+    }
+  }
+  if (failure && (!best || best->header.width < 2)) std::rethrow_exception(failure);
+  // In one column of numbers, a later "2,3" is a line too long.
+  if (positional && best->header.width < 2) best->header.format.separators = ",";
+  return best->header;
 }
 
 bool NamesLabel(std::string_view text) {
   return IsOneOf(text, {"label", "labels", "class", "target"});
 }
 
-// Spreadsheets also save with semicolons or tabs, which no number holds.
-std::string Separators(const ReaderRequest& request) {
-  std::string separators = request.layer.store_conf().separator();
-  if (request.layer.store_conf().has_separator()) return separators;
-  size_t headings = 0;
-  ForEachCsvRow(request.path, ",", 1, [&](const CsvRow& row) {
-    if (IsHeading(row)) return ++headings <= kMaxHeadingRows;
-    const std::string& first = row.fields.front();
-    if (const size_t at = first.find_first_of(";\t"); at != std::string::npos) {
-      separators = first[at];
-    }
-    return false;
-  });
-  return separators;
-}
-
-Heading::Heading(const CsvRow& row) : line(row.line), names(row.fields.begin(), row.fields.end()) {
-  if (std::ssize(names) > row.width) names.resize(static_cast<size_t>(row.width));
-}
-
 std::vector<std::string> FeatureNames(const ReaderRequest& request) {
-  const ptrdiff_t labels = HasLabel(request) ? 1 : 0;
-  std::vector<Heading> headings;
-  int64_t width = 0;
-  ForEachCsvRow(request.path, Separators(request), kMaxNames + labels, [&](const CsvRow& row) {
-    width = row.width;
-    if (!IsHeading(row)) return false;
-    headings.emplace_back(row);
-    return headings.size() <= kMaxHeadingRows;
-  });
-  std::vector<std::string> found;
-  for (const Heading& heading : headings) {
-    CheckLabelIsFirst(request, heading);
-    if (std::ssize(heading.names) != width) continue;
-    std::set<std::string> distinct;
-    size_t bytes = 0;
-    for (const std::string& name : heading.names) {
-      distinct.insert(FoldedName(name));
-      bytes += name.size();
-    }
-    if (std::ssize(distinct) < width || bytes > kMaxNameBytes) continue;
-    if (!found.empty()) return {};  // Either may be a title, or a row of units.
-    found.assign(heading.names.begin() + labels, heading.names.end());
+  const CsvHeader header = FindHeader(request, {}, true);
+  const std::vector<std::string>& names = header.names;
+  if (names.empty() || names.size() != header.width || names.size() > kMaxCsvColumns ||
+      FoldedNames(names).size() != names.size()) {
+    return {};
   }
-  return found;
-}
-
-CsvLayout ChooseLayout(const ReaderRequest& request, const std::vector<Heading>& headings) {
-  std::map<std::string, size_t> features;
-  for (const ColumnFactsProto& feature : request.layer.store_conf().facts().feature()) {
-    features.emplace(FoldedName(feature.name()), features.size());
-  }
-  const auto known_names = [&](const Heading& heading) {
-    return std::ranges::count_if(heading.names, [&](const std::string& name) {
-      return !name.empty() && features.contains(FoldedName(name));
-    });
-  };
-  const auto header = std::ranges::max_element(headings, {}, known_names);
-  const size_t labels = HasLabel(request) ? 1 : 0;
-  const auto count = static_cast<size_t>(request.record_size);
-  // Where no known name has moved, any others are the training file's columns under new names.
-  const auto in_order = [&](const Heading& heading) {
-    for (size_t column = 0; column < heading.names.size(); ++column) {
-      const auto known = features.find(FoldedName(heading.names[column]));
-      if (known != features.end() && labels + known->second != column) return false;
-    }
-    return heading.names.size() == labels + count;
-  };
-  if (features.size() == count && header != headings.end() && known_names(*header) > 0 &&
-      !in_order(*header)) {
-    return LayoutByName(request, *header, features);
-  }
-  for (const Heading& heading : headings) CheckLabelIsFirst(request, heading);
-  CsvLayout layout{labels + count, std::nullopt, std::vector<size_t>(count)};
-  if (labels > 0) layout.label = 0;
-  std::iota(layout.values.begin(), layout.values.end(), labels);
-  return layout;
+  return {names.begin() + (request.layer.store_conf().has_label() ? 1 : 0), names.end()};
 }
 
 }  // namespace lionet

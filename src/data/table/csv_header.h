@@ -1,8 +1,6 @@
-// What stands above the records in a CSV of numbers. If the training file names its columns, every
-// other file that does so is read by those names.
+// What the first rows of a CSV file show: its separator, its header and where its records start.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,37 +11,23 @@
 
 namespace lionet {
 
-// A title, a note and the column names may stand above the first record.
-inline constexpr size_t kMaxHeadingRows = 8;
+struct CsvHeader {
+  CsvFormat format;
+  std::vector<std::string> names;  // None if the file has no header.
+  int64_t line = 1;                // Of the names.
+  int64_t first_line = 1;          // Where the records start.
+  size_t width = 0;                // Of the header or, in a file of numbers, of the first record.
+};
 
-bool IsMissingNumber(std::string_view text);
-// True also of numbers that were split wrongly, or are written in another way: "1;0,5", "7%".
-bool LooksNumeric(std::string_view text);
-bool IsHeading(const CsvRow& row);
+// A table's header is the row near the top that has the most of the `wanted` names. In a file of
+// numbers (`positional`), it is one of the rows without numbers above the first record, if any.
+CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string>& wanted,
+                     bool positional);
+
+// Whether a column of this name usually holds the labels.
 bool NamesLabel(std::string_view text);
 
-// The job's `separator` or, if it names none, what the first record shows.
-std::string Separators(const ReaderRequest& request);
-
-struct Heading {
-  explicit Heading(const CsvRow& row);
-
-  int64_t line;
-  std::vector<std::string> names;
-};
-
-// The names of a training file's features, in order. None unless one heading gives each its own.
+// The names of the features in a file of numbers, in order. None unless each has its own.
 std::vector<std::string> FeatureNames(const ReaderRequest& request);
-
-// The places in a row of what a record holds.
-struct CsvLayout {
-  size_t width = 0;
-  std::optional<size_t> label;
-  std::vector<size_t> values;
-};
-
-// By the layer's `facts.feature`, if a heading has them in other places. Otherwise any label comes
-// first, and then the values. Throws if the headings contradict that.
-CsvLayout ChooseLayout(const ReaderRequest& request, const std::vector<Heading>& headings);
 
 }  // namespace lionet

@@ -11,12 +11,14 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/file_kind.h"
-#include "data/input_stream.h"
+#include "data/text/text_stream.h"
 
 namespace lionet {
 namespace {
 
 std::string_view Trim(std::string_view text) {
+  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+  if (text.empty() || (is_visible(text.front()) && is_visible(text.back()))) return text;
   for (size_t before = 0; before != text.size();) {
     before = text.size();
     // The last is the no-break space.
@@ -30,14 +32,14 @@ std::string_view Trim(std::string_view text) {
 
 class Splitter {
  public:
-  Splitter(std::string name, const std::string& separators, size_t kept_fields,
+  Splitter(const CsvFormat& format, size_t kept_fields,
            const std::function<bool(const CsvRow&)>& visit)
-      : name_(std::move(name)),
-        drops_empty_(separators.find(' ') != std::string::npos),
+      : name_(format.path.string()),
+        drops_empty_(format.has_blanks()),
         kept_fields_(kept_fields),
         visit_(visit) {
     csv_init(&parser_, CSV_REPALL_NL);
-    csv_set_delim(&parser_, static_cast<unsigned char>(separators.front()));
+    csv_set_delim(&parser_, static_cast<unsigned char>(format.separators.front()));
     csv_set_blk_size(&parser_, kMaxCsvFieldBytes);
   }
   Splitter(const Splitter&) = delete;
@@ -71,7 +73,6 @@ class Splitter {
     if (failure_) std::rethrow_exception(failure_);
   }
 
-  int64_t line() const { return line_; }
   bool stopped() const { return stopped_; }
 
  private:
@@ -153,37 +154,24 @@ std::string FoldedName(const std::string& name) {
   return folded;
 }
 
-bool MarksMissing(std::string_view text) {
-  if (text.empty()) return true;
-  if (text.back() >= '0' && text.back() <= '9') return false;
-  return IsOneOf(text, {"na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "?", "-", "--"});
-}
-
-void ForEachCsvRow(const std::filesystem::path& path, const std::string& separators,
-                   size_t kept_fields, const std::function<bool(const CsvRow&)>& visit) {
-  InputStream file(path);
-  Splitter splitter(file.name(), separators, kept_fields, visit);
-  std::string chunk(kMaxCsvFieldBytes, '\0');
-  for (bool first = true;; first = false) {
-    std::string_view text(chunk.data(), file.Read(chunk.data(), chunk.size()));
-    if (text.empty()) break;
-    if (first && text.find('\0') != std::string_view::npos) {
-      throw BadInput(
-          "{}: this is UTF-16 or binary, not plain text. Save it as CSV in UTF-8, or "
-          "check store_conf's backend.",
-          file.name());
-    }
-    if (first && text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-    // libcsv knows one delimiter.
-    for (const char other : separators.substr(1)) {
-      std::ranges::replace(chunk, other, separators.front());
-    }
-    splitter.Feed(text);
-    if (splitter.stopped()) return;
+void ForEachCsvRow(const CsvFormat& format, size_t kept_fields,
+                   const std::function<bool(const CsvRow&)>& visit) {
+  TextStream file(format.path, format.encoding);
+  Splitter splitter(format, kept_fields, visit);
+  std::string block = file.Next();
+  if (block.find('\0') != std::string::npos) {
+    throw BadInput(
+        R"({}: this is UTF-16 or binary, not plain text. Set `encoding: "utf-16le"`, save it as )"
+        "CSV in UTF-8, or check store_conf's backend.",
+        format.path.string());
   }
-  if (file.cut_short()) {
-    throw BadInput("{}:{}: the gzip file is truncated. Fetch or compress it again.", file.name(),
-                   splitter.line());
+  for (; !block.empty(); block = file.Next()) {
+    // libcsv knows one delimiter.
+    for (const char other : format.separators.substr(1)) {
+      std::ranges::replace(block, other, format.separators.front());
+    }
+    splitter.Feed(block);
+    if (splitter.stopped()) return;
   }
   splitter.Finish();
 }

@@ -16,6 +16,15 @@ inline constexpr size_t kMaxCsvFieldBytes = size_t{1} << 16;
 // That are found by their names.
 inline constexpr size_t kMaxCsvColumns = size_t{1} << 16;
 
+struct CsvFormat {
+  // If a space is one of the separators, a run of them counts once.
+  bool has_blanks() const { return separators.find(' ') != std::string::npos; }
+
+  std::filesystem::path path;
+  std::string encoding;
+  std::string separators;  // Each of these characters separates fields.
+};
+
 struct CsvRow {
   int64_t line;                         // From 1.
   std::span<const std::string> fields;  // Without quotes or surrounding blanks; the first few only.
@@ -31,12 +40,14 @@ bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> lowe
 // A column's name in lower case, with one space for each run of blanks, line ends and underscores.
 std::string FoldedName(const std::string& name);
 // Whether it is empty, or what spreadsheets, R and pandas write in place of a value.
-bool MarksMissing(std::string_view text);
+inline bool MarksMissing(std::string_view text) {
+  if (!text.empty() && text.back() >= '0' && text.back() <= '9') return false;
+  return IsOneOf(text, {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "?", "-", "--"});
+}
 
 // Calls `visit`, until it returns false, on each row that has a field which is not empty. At most
-// `kept_fields` of a row are kept. Every character of `separators` separates fields; if a space is
-// one of them, a run counts once.
-void ForEachCsvRow(const std::filesystem::path& path, const std::string& separators,
-                   size_t kept_fields, const std::function<bool(const CsvRow&)>& visit);
+// `kept_fields` of a row are kept.
+void ForEachCsvRow(const CsvFormat& format, size_t kept_fields,
+                   const std::function<bool(const CsvRow&)>& visit);
 
 }  // namespace lionet

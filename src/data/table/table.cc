@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <cstring>
 #include <map>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "data/file_kind.h"
-#include "data/parsed_rows.h"
+#include "data/stored_bytes.h"
 #include "data/table/table_file.h"
 #include "data/values.h"
 #include "job/excerpt.h"
@@ -16,70 +17,84 @@
 namespace lionet {
 namespace {
 
-using Names = google::protobuf::RepeatedPtrField<std::string>;
-
-// Finds a name's place in a list: as it is or else, since a spreadsheet may save True as TRUE, in
-// any case.
-class Places {
+// The classes, or a column's categories.
+class Categories {
  public:
-  explicit Places(const Names& names) : names_(names.begin(), names.end()) {
-    for (int i = 0; i < names.size(); ++i) places_.emplace(CategoryName(names[i]), i);
-    for (int i = 0; i < names.size(); ++i) lowered_.emplace(Lowered(names[i]), i);
+  explicit Categories(const google::protobuf::RepeatedPtrField<std::string>& names)
+      : names_(names.begin(), names.end()) {
+    for (int i = 0; i < names.size(); ++i) {
+      exact_.emplace(names[i], i);
+      alike_.emplace(Lowered(PlainSpelling(names[i])), i);
+    }
   }
 
+  // A name's place. Other programs save True as TRUE, 007 as 7 and 3 as 3.0, so such a spelling
+  // will do if it fits only one. Two codes such as 250.0 and 250.00 never match.
   std::optional<int32_t> Find(const std::string& text) const {
-    if (const auto found = places_.find(CategoryName(text)); found != places_.end()) {
-      return found->second;
-    }
-    const std::string lowered = Lowered(text);
-    return lowered_.count(lowered) == 1 ? std::optional(lowered_.find(lowered)->second)
-                                        : std::nullopt;
+    if (const auto found = exact_.find(text); found != exact_.end()) return found->second;
+    const std::string plain = PlainSpelling(text);
+    if (alike_.count(Lowered(plain)) != 1) return std::nullopt;
+    const int32_t place = alike_.find(Lowered(plain))->second;
+    return text == plain || names_[place] == plain ? std::optional(place) : std::nullopt;
   }
 
   std::string Unknown(const std::string& text, const char* what) const {
-    return fmt::format("holds '{}', which is none of the training {} ({}).{}", Excerpt(text, 40),
-                       what, Excerpt(Join(names_)), Suggestion(Excerpt(text), names_));
+    return fmt::format("which is none of the training {} ({}).{}", what, Excerpt(Join(names_)),
+                       Suggestion(Excerpt(text), names_));
   }
 
  private:
   std::vector<std::string> names_;
-  std::map<std::string, int32_t> places_;
-  std::multimap<std::string, int32_t> lowered_;
+  std::map<std::string, int32_t> exact_;
+  std::multimap<std::string, int32_t> alike_;
 };
 
-// Keeps one number for each column, then each target: for a category its place, or -1.
-class Table final : public ParsedRows {
+// The values that a record holds for the features of these facts.
+int64_t FeatureWidth(const DataFactsProto& facts) {
+  int64_t width = 0;
+  for (const ColumnFactsProto& feature : facts.feature()) {
+    width += std::max(1, feature.category_size());
+  }
+  return width;
+}
+
+// Parses the file once. A stored row is a Head, a float for each feature, which for a category is
+// its place or -1, and a float for each target.
+class Table final : public Dataset {
  public:
-  Table(const ReaderRequest& request, std::vector<std::string>* notes)
-      : ParsedRows(request.path.string(), request.layer.store_conf().facts().feature_size() +
-                                              request.layer.store_conf().facts().target_size()),
+  // `notes` gets what was skipped and filled in.
+  Table(const ReaderRequest& request, bool positional, std::vector<std::string>* notes = nullptr)
+      : name_(request.path.string()),
         store_(request.layer.store_conf()),
         facts_(store_.facts()),
-        classes_(facts_.class_name()),
-        has_labels_(request.labelled && store_.has_label_column()) {
+        positional_(positional),
+        classes_(facts_.class_name()) {
     std::vector<std::string> wanted;
     for (const ColumnFactsProto& feature : facts_.feature()) wanted.push_back(feature.name());
-    TableFile file(request.path, store_, wanted);
-    for (const ColumnFactsProto& feature : facts_.feature()) {
-      columns_.features.push_back(file.Find(feature.name()));
-      categories_.emplace_back(feature.category());
-    }
-    for (const ColumnFactsProto& target : facts_.target()) {
-      if (request.labelled) columns_.targets.push_back(file.Find(target.name()));
-    }
-    if (has_labels_) columns_.label = file.Find(store_.label_column());
-    std::vector<float> numbers(facts_.feature_size() + facts_.target_size());
-    file.ForEachRow(columns_, [&](const CsvRow& row) {
+    TableFile file(request, wanted, positional);
+    columns_ = positional ? file.PositionalColumns(wanted) : NamedColumns(file, request);
+    std::vector<float> numbers(columns_.features.size() + columns_.targets.size());
+    row_bytes_ = sizeof(Head) + numbers.size() * sizeof(float);
+    const auto add = [&](const CsvRow& row) {
       if (!Parse(file, row, numbers)) return;
-      Add(row.line, columns_.label ? LabelOf(file, row, *columns_.label) : 0, numbers);
-    });
+      const Head head = {row.line, columns_.label ? LabelOf(file, row, *columns_.label) : 0};
+      rows_.Append({reinterpret_cast<const uint8_t*>(&head), sizeof head});
+      rows_.Append({reinterpret_cast<const uint8_t*>(numbers.data()), row_bytes_ - sizeof head});
+    };
+    file.ForEachKeptRow(columns_, add);
+    if (file.SettleDecimalMarks()) {
+      rows_ = StoredBytes();
+      file.ForEachKeptRow(columns_, add);
+    }
     if (notes != nullptr) *notes = file.Notes();
   }
 
+  int64_t size() const override { return static_cast<int64_t>(rows_.size() / row_bytes_); }
   void Read(int64_t index, std::span<float> values) const override {
+    if (categories_.empty()) return Copy(index, sizeof(Head), values);
     thread_local std::vector<float> kept;
     kept.resize(columns_.features.size());
-    Copy(index, 0, kept);
+    Copy(index, sizeof(Head), std::span(kept));
     auto value = values.begin();
     for (int i = 0; i < facts_.feature_size(); ++i) {
       const int categories = facts_.feature(i).category_size();
@@ -90,39 +105,95 @@ class Table final : public ParsedRows {
     }
   }
   void ReadTargets(int64_t index, std::span<float> targets) const override {
-    Copy(index, columns_.features.size(), targets);
+    Copy(index, sizeof(Head) + columns_.features.size() * sizeof(float), targets);
   }
-  bool has_labels() const override { return has_labels_; }
+  bool has_labels() const override { return columns_.label.has_value(); }
+  int32_t Label(int64_t index) const override { return static_cast<int32_t>(HeadOf(index).label); }
+  std::string Where(int64_t index) const override {
+    return fmt::format("{}:{}", name_, HeadOf(index).line);
+  }
+  bool streams() const override { return rows_.on_disk(); }
 
  private:
+  struct Head {
+    int64_t line;
+    int64_t label;
+  };
+
+  template <typename T>
+  void Copy(int64_t index, size_t offset, std::span<T> to) const {
+    const uint64_t start = static_cast<uint64_t>(index) * row_bytes_ + offset;
+    std::memcpy(to.data(), rows_.View(start, to.size_bytes()).data(), to.size_bytes());
+  }
+  Head HeadOf(int64_t index) const {
+    Head head{};
+    Copy(index, 0, std::span(&head, 1));
+    return head;
+  }
+
+  TableColumns NamedColumns(TableFile& file, const ReaderRequest& request) {
+    if (facts_.feature_size() == 0) {
+      throw BadInput("{}: neither the training data nor a checkpoint is there to tell its columns",
+                     name_);
+    }
+    if (facts_.target_size() != store_.target_column_size()) {
+      throw BadInput("{}: layer '{}' names {}, but training has {}", name_, request.layer.name(),
+                     Counted(store_.target_column_size(), "target_column"), facts_.target_size());
+    }
+    if (FeatureWidth(facts_) != ElementCount(RecordShape(store_))) {
+      throw BadInput(
+          "{}: its columns make {}, with one for each category, but the shape of layer '{}' is {}. "
+          "Leave `shape` out, or choose the columns.",
+          name_, Counted(FeatureWidth(facts_), "value"), request.layer.name(),
+          ToString(RecordShape(store_)));
+    }
+    TableColumns columns;
+    for (const ColumnFactsProto& feature : facts_.feature()) {
+      const size_t column = columns.features.emplace_back(file.Find(feature.name()));
+      if (feature.category().empty()) continue;
+      categories_.emplace(column, feature.category());
+      for (const std::string& word : feature.category()) file.AddWord(column, word);
+    }
+    if (!request.labelled) return columns;
+    for (const auto& target : facts_.target()) columns.targets.push_back(file.Find(target.name()));
+    if (!store_.has_label_column()) return columns;
+    columns.label = file.Find(store_.label_column());
+    for (const std::string& word : facts_.class_name()) file.AddWord(*columns.label, word);
+    return columns;
+  }
+
+  // Standardises in double precision, so that 1700000001 and 1700000003 stay apart as floats.
   float NumberOf(TableFile& file, const CsvRow& row, size_t column,
                  const ColumnFactsProto& facts) const {
     const double filling = store_.has_fill_value() ? store_.fill_value() : facts.mean();
-    const std::optional<double> number =
-        file.IsMissing(row, column) ? filling : file.Number(row, column);
-    const double scaled = number ? (*number - facts.offset()) / facts.scale() : NAN;
-    if (std::abs(scaled) <= std::numeric_limits<float>::max()) return static_cast<float>(scaled);
-    throw file.Fault(row.line, column,
-                     fmt::format("holds '{}', which is not a usable number. Write it as a plain "
-                                 "number, such as -1.5 or 2e3.",
-                                 Excerpt(TableFile::Text(row, column), 40)));
+    const double number =
+        !positional_ && file.IsMissing(row, column) ? filling : file.Number(row, column);
+    const auto scaled = static_cast<float>((number - facts.offset()) / facts.scale());
+    if (std::isfinite(scaled)) return scaled;
+    throw file.Holds(row.line, column, TableFile::Text(row, column),
+                     "which is not a usable number. Write it as a plain number, such as -1.5 or "
+                     "2e3.");
   }
 
   // False if the row is skipped. A category that training has not seen counts as missing.
   bool Parse(TableFile& file, const CsvRow& row, std::vector<float>& numbers) const {
-    for (int i = 0; i < facts_.feature_size(); ++i) {
+    const ColumnFactsProto& as_it_is = ColumnFactsProto::default_instance();
+    auto number = numbers.begin();
+    for (int i = 0; i < std::ssize(columns_.features); ++i) {
       const size_t column = columns_.features[i];
-      if (facts_.feature(i).category_size() == 0) {
-        numbers[i] = NumberOf(file, row, column, facts_.feature(i));
+      const ColumnFactsProto& facts = positional_ ? as_it_is : facts_.feature(i);
+      if (facts.category().empty()) {
+        *number++ = NumberOf(file, row, column, facts);
         continue;
       }
       const std::string& text = TableFile::Text(row, column);
-      const std::optional<int32_t> place = categories_[i].Find(text);
-      numbers[i] = static_cast<float>(place.value_or(-1));
+      const Categories& categories = categories_.at(column);
+      const std::optional<int32_t> place = categories.Find(text);
+      *number++ = static_cast<float>(place.value_or(-1));
       if (place || file.IsMissing(row, column)) continue;
-      if (store_.missing() == StoreProto::kRefuse) {
-        throw file.Fault(row.line, column,
-                         categories_[i].Unknown(text, "categories") +
+      if (store_.missing() == StoreProto::kRefuse || !IsUtf8(text)) {
+        throw file.Holds(row.line, column, text,
+                         categories.Unknown(text, "categories") +
                              " Correct it, or set `missing` to take it for a missing value.");
       }
       if (store_.missing() == StoreProto::kSkip) {
@@ -132,30 +203,62 @@ class Table final : public ParsedRows {
       file.CountFilled();
     }
     for (int i = 0; i < std::ssize(columns_.targets); ++i) {
-      numbers[facts_.feature_size() + i] =
-          NumberOf(file, row, columns_.targets[i], facts_.target(i));
+      *number++ = NumberOf(file, row, columns_.targets[i], facts_.target(i));
     }
     return true;
   }
 
-  // Where the job names the classes, the file may number them.
-  int32_t LabelOf(const TableFile& file, const CsvRow& row, size_t column) const {
+  int32_t LabelOf(TableFile& file, const CsvRow& row, size_t column) const {
     const std::string& text = TableFile::Text(row, column);
+    if (positional_) {
+      if (const auto label = ToLabel(file.Number(row, column))) return *label;
+      throw file.Holds(row.line, column, text,
+                       "which is read as the label. Write the number of its class, or name the "
+                       "labels' column as label_column. If the file has no labels, set has_label: "
+                       "false. If the line is a header with numbers in it, remove it.");
+    }
     std::optional<int32_t> label = classes_.Find(text);
+    // Where the job names the classes, the file may number them.
     if (!label && (store_.class_name_size() > 0 || store_.has_class_file())) {
       label = ToLabel(ParseNumber(text).value_or(-1));
     }
     if (label && *label >= 0 && *label < facts_.class_name_size()) return *label;
-    throw file.Fault(row.line, column, classes_.Unknown(text, "classes"));
+    throw file.Holds(row.line, column, text, classes_.Unknown(text, "classes"));
   }
 
+  std::string name_;
   const StoreProto store_;
   const DataFactsProto& facts_;
-  Places classes_;
-  std::vector<Places> categories_;
-  bool has_labels_;
+  bool positional_;
+  Categories classes_;
+  std::map<size_t, Categories> categories_;  // By column.
   TableColumns columns_;
+  size_t row_bytes_ = 0;
+  StoredBytes rows_;
 };
+
+std::unique_ptr<Dataset> OpenTable(const ReaderRequest& request) {
+  const bool is_statistic = !request.labelled && !request.predicting;  // A mean or std file.
+  return std::make_unique<Table>(request, is_statistic || !IsTable(request.layer.store_conf()));
+}
+
+void CompleteLayer(const ReaderRequest& request, Survey& survey) {
+  StoreProto& store = survey.store;
+  if (!IsTable(store)) {
+    // What is wrong with a file that has no values is left for the reader to say.
+    const auto width = static_cast<int64_t>(FindHeader(request, {}, true).width);
+    OfferShape(request, {std::max<int64_t>(1, width - (store.has_label() ? 1 : 0))}, store);
+    return;
+  }
+  const bool known = store.facts().feature_size() > 0;
+  if (!known && !request.predicting) InferSchema(request, survey);
+  OfferShape(request, {std::max<int64_t>(1, FeatureWidth(store.facts()))}, store);
+  store.set_has_label(store.has_label_column());
+  if (known) const Table checked(request, false, &survey.notes);
+}
+
+const Registration<Reader> kReader({"textfile"}, OpenTable);
+const Registration<Surveyor> kInference({"textfile"}, CompleteLayer);
 
 }  // namespace
 
@@ -164,36 +267,6 @@ bool IsTable(const StoreProto& store) {
                     store.category_column_size();
   return named > 0 || store.has_label_column() || store.has_missing() || store.standardize() ||
          store.has_has_header() || store.has_decimal_mark();
-}
-
-int64_t FeatureWidth(const DataFactsProto& facts) {
-  int64_t width = 0;
-  for (const ColumnFactsProto& feature : facts.feature()) {
-    width += std::max(1, feature.category_size());
-  }
-  return width;
-}
-
-std::unique_ptr<Dataset> OpenTable(const ReaderRequest& request, std::vector<std::string>* notes) {
-  const StoreProto& store = request.layer.store_conf();
-  const DataFactsProto& facts = store.facts();
-  if (facts.feature_size() == 0) {
-    throw BadInput("{}: neither the training data nor a checkpoint is there to tell its columns",
-                   request.path.string());
-  }
-  if (facts.target_size() != store.target_column_size()) {
-    throw BadInput("{}: layer '{}' names {}, but training has {}", request.path.string(),
-                   request.layer.name(), Counted(store.target_column_size(), "target_column"),
-                   facts.target_size());
-  }
-  if (FeatureWidth(facts) != ElementCount(RecordShape(store))) {
-    throw BadInput(
-        "{}: its columns make {}, with one for each category, but the shape of layer '{}' is {}. "
-        "Leave `shape` out, or choose the columns.",
-        request.path.string(), Counted(FeatureWidth(facts), "value"), request.layer.name(),
-        ToString(RecordShape(store)));
-  }
-  return std::make_unique<Table>(request, notes);
 }
 
 }  // namespace lionet

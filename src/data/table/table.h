@@ -1,25 +1,16 @@
-// A CSV file as a spreadsheet holds it: named columns of numbers and of words. A survey of the
-// training file finds the classes, categories and statistics, by which every file is then read.
+// The "textfile" backend: a CSV file as a table. Where the job names columns, schema inference on
+// the training file finds the classes, categories and statistics, by which every file is then read.
+// Otherwise the columns are positional, as in SINGA: a label, and then numbers.
 #pragma once
-
-#include <memory>
-#include <string>
-#include <vector>
 
 #include "data/surveyor.h"
 
 namespace lionet {
 
-// Whether the settings speak of named columns, or of anything else that only a table has.
+// Whether the settings speak of named columns, or of anything else that needs schema inference.
 bool IsTable(const StoreProto& store);
 
-// The values that a record holds for the features of these facts.
-int64_t FeatureWidth(const DataFactsProto& facts);
-
-// By the layer's facts. `notes` gets what was skipped and filled in.
-std::unique_ptr<Dataset> OpenTable(const ReaderRequest& request,
-                                   std::vector<std::string>* notes = nullptr);
-
-void SurveyTable(const ReaderRequest& request, Survey& survey);
+// Adds the features, the targets and any classes that it lacks to the layer's facts.
+void InferSchema(const ReaderRequest& request, Survey& survey);
 
 }  // namespace lionet

@@ -2,111 +2,62 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <set>
-#include <utility>
+#include <numeric>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "data/text/text_stream.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 
 namespace lionet {
 namespace {
 
-// Rows that are not empty, among which the header must be.
-constexpr int kTopRows = 32;
-
-// With `mark` before the fraction, and `group` between the thousands, if anywhere.
-std::optional<double> ParseMarked(std::string text, char mark, char group) {
-  const size_t first = std::min(text.find_first_not_of("+-"), text.size());
-  const size_t end = std::min(text.find(mark), text.size());
-  if (text.find(group) != std::string::npos) {
-    if (text.find(group, end) != std::string::npos || text[first] == '0' || text[first] == group) {
-      return std::nullopt;
-    }
-    for (size_t i = first; i < end; ++i) {
-      const bool fits = (end - i) % 4 == 0 ? text[i] == group : text[i] >= '0' && text[i] <= '9';
-      if (!fits) return std::nullopt;
-    }
-    std::erase(text, group);
-  }
-  std::ranges::replace(text, mark, '.');
-  return ParseNumber(text);
+// For a row that is a single value.
+std::string SeparatorAdvice(const std::string& text) {
+  const size_t at = text.find_first_of(";\t|, ");
+  if (at == std::string::npos) return "";
+  return fmt::format(R"( If "{0}" separates the values, set separator: "{0}" in store_conf.)",
+                     text[at] == '\t' ? "\\t" : text.substr(at, 1));
 }
 
 }  // namespace
 
-TableFile::TableFile(std::filesystem::path path, const StoreProto& store,
-                     const std::vector<std::string>& wanted)
-    : path_(std::move(path)), store_(store) {
-  if (store.has_decimal_mark() && store.decimal_mark() != "." && store.decimal_mark() != ",") {
-    throw BadInput(R"(decimal_mark is "." or ",", and not "{}")", Excerpt(store.decimal_mark()));
+TableFile::TableFile(const ReaderRequest& request, const std::vector<std::string>& wanted,
+                     bool positional)
+    : request_(request),
+      store_(request.layer.store_conf()),
+      positional_(positional),
+      numbers_(store_),
+      header_(FindHeader(request, wanted, positional)),
+      width_(header_.names.size()),
+      width_reason_(fmt::format("the header has {}. Correct the line, and put quotes round a value "
+                                "that holds the separator.",
+                                width_)) {
+  std::vector<std::string>& names = header_.names;
+  for (size_t column = 0; column < names.size(); ++column) {
+    if (!positional && !store_.has_header()) names[column] = std::to_string(column + 1);
+    by_folded_name_.emplace(FoldedName(names[column]), column);
   }
-  FindHeader(wanted);
-  if (names_.empty()) throw BadInput("{}: the file is empty", path_.string());
-  if (names_.size() > kMaxCsvColumns) {
-    throw BadInput("{}: it is past the limit of {} columns", path_.string(), kMaxCsvColumns);
+  if (positional) return;
+  if (names.empty()) throw BadInput("{}: the file is empty", request.path.string());
+  if (names.size() > kMaxCsvColumns) {
+    throw BadInput("{}: it is past the limit of {} columns", request.path.string(), kMaxCsvColumns);
   }
   const auto is_value = [](const std::string& name) {
     return MarksMissing(name) || ParseNumber(name).has_value();
   };
-  if (!store.has_has_header() && std::ranges::all_of(names_, is_value)) {
-    throw BadInput(
-        "{}:{}: the line holds only numbers. Say by `has_header` whether they are names.",
-        path_.string(), header_line_);
+  if (!store_.has_has_header() && std::ranges::all_of(names, is_value)) {
+    throw BadInput("{}: the line holds only numbers. Say by `has_header` whether they are names.",
+                   Where(header_.line));
   }
-  for (size_t column = 0; column < names_.size(); ++column) {
-    if (!store.has_header()) names_[column] = std::to_string(column + 1);
-    if (!IsUtf8(names_[column])) {
-      throw BadInput("{}:{}: the header is not UTF-8. Save the file as CSV in UTF-8.",
-                     path_.string(), header_line_);
-    }
-    by_folded_name_.emplace(FoldedName(names_[column]), column);
+  if (!std::ranges::all_of(names, IsUtf8)) {
+    throw BadInput("{}: the header is not UTF-8. {}", Where(header_.line), kEncodingAdvice);
   }
-  if (!store.has_header()) header_line_ = 0;
-  is_category_.resize(names_.size());
   // New data need not have a column that is no feature.
-  for (const std::string& name : store.category_column()) {
-    if (by_folded_name_.contains(FoldedName(name))) is_category_[Find(name)] = true;
-  }
-}
-
-void TableFile::FindHeader(const std::vector<std::string>& wanted) {
-  std::set<std::string> folded;
-  for (const std::string& name : wanted) {
-    if (store_.has_header()) folded.insert(FoldedName(name));
-  }
-  // Of equals the first wins. A comma is tried last, as it also stands inside numbers and words.
-  std::vector<std::string> candidates = {";", "\t", "|", ","};
-  if (store_.has_separator()) candidates = {store_.separator()};
-  std::pair<int64_t, int64_t> best = {0, 0};
-  for (const std::string& separators : candidates) {
-    int rows = 0;
-    const auto consider = [&](const CsvRow& row) {
-      const auto is_wanted = [&](const std::string& name) {
-        return folded.contains(FoldedName(name));
-      };
-      const std::pair<int64_t, int64_t> score = {std::ranges::count_if(row.fields, is_wanted),
-                                                 row.width};
-      // A later row is a better header only if it has more names, or the earlier is a mere title.
-      const bool rival = separators != separators_ || folded.empty() || best.first == 0 ||
-                         best.second == 1 || score.first > best.first;
-      if (score > best && rival) {
-        best = score;
-        separators_ = separators;
-        header_line_ = row.line;
-        names_.assign(row.fields.begin(), row.fields.end());
-      }
-      return ++rows < kTopRows;
-    };
-    try {
-      ForEachCsvRow(path_, separators, kMaxCsvColumns + 1, consider);
-    } catch (const Error&) {
-      // Under a wrong separator, a long line is one value past the limit.
-      if (separators == candidates.back() && best.second < 2) throw;
-    }
+  for (const std::string& name : store_.category_column()) {
+    if (by_folded_name_.contains(FoldedName(name))) categories_.insert(Find(name));
   }
 }
 
@@ -114,46 +65,123 @@ size_t TableFile::Find(const std::string& name) const {
   std::vector<size_t> found;
   const auto alike = by_folded_name_.equal_range(FoldedName(name));
   for (auto entry = alike.first; entry != alike.second; ++entry) found.push_back(entry->second);
-  const auto differs = [&](size_t column) { return names_[column] != name; };
+  const auto differs = [&](size_t column) { return names()[column] != name; };
   if (!std::ranges::all_of(found, differs)) std::erase_if(found, differs);
   if (found.size() == 1) return found.front();
-  const std::string where =
-      fmt::format("{}:{}", path_.string(), std::max<int64_t>(header_line_, 1));
   if (found.size() > 1) {
-    throw BadInput("{}: columns {} and {} are both named '{}'. Rename one.", where, found[0] + 1,
-                   found[1] + 1, Excerpt(name));
+    throw BadInput("{}: columns {} and {} are both named '{}'. Rename one.", Where(header_.line),
+                   found[0] + 1, found[1] + 1, Excerpt(name));
   }
-  throw BadInput("{}: there is no column '{}'.{} The columns are: {}.{}", where, Excerpt(name),
-                 Suggestion(name, names_), Excerpt(Join(names_), 300),
-                 store_.has_header() ? " If the file has no header, set `has_header: false`." : "");
+  const char* advice = store_.has_header() ? " If it has no header, set `has_header: false`." : "";
+  if (positional_) advice = " Without a header, they would be read in their order.";
+  throw BadInput("{}: there is no column '{}'.{} The file's columns are: {}.{}",
+                 Where(header_.line), Excerpt(name), Suggestion(name, names()),
+                 Excerpt(Join(names()), 300), advice);
 }
 
-const std::string& TableFile::Text(const CsvRow& row, size_t column) {
-  static const std::string kEmpty;
-  return column < row.fields.size() ? row.fields[column] : kEmpty;
+TableColumns TableFile::PositionalColumns(const std::vector<std::string>& wanted) {
+  const size_t labels = request_.labelled && store_.has_label() ? 1 : 0;
+  const auto values = static_cast<size_t>(request_.record_size);
+  // Where no known name has moved, any others are the training file's columns under new names.
+  bool moved = false;
+  for (size_t i = 0; i < values && wanted.size() == values; ++i) {
+    if (wanted[i].empty() || !by_folded_name_.contains(FoldedName(wanted[i]))) continue;
+    moved |= Find(wanted[i]) != labels + i || width_ != labels + values;
+  }
+  TableColumns columns;
+  if (moved) {
+    for (const std::string& name : wanted) columns.features.push_back(Find(name));
+    if (labels > 0) columns.label = LabelBeside(columns.features);
+    return columns;
+  }
+  // Otherwise a first column of small whole numbers would pass for the labels.
+  const auto label = std::ranges::find_if(names(), NamesLabel);
+  if (labels > 0 && label != names().end() && label != names().begin()) {
+    throw BadInput(
+        "{0}: the header has '{1}' in column {2}, but the label is read from the first. Set "
+        "label_column: \"{1}\", or rename that column if it is no label.",
+        Where(header_.line), *label, label - names().begin() + 1);
+  }
+  width_ = labels + values;
+  const char* advice = "Change the shape or the file; only rows without numbers count as a header.";
+  if (header_.width == width_) {
+    advice = "Correct or remove the line.";
+  } else if (header_.width == values) {
+    advice = "If the file has no labels, set has_label: false.";
+  } else if (header_.width == values + 1 && request_.labelled) {
+    advice = "If the first is a label, set has_label: true.";
+  }
+  width_reason_ = fmt::format("layer '{}' needs {}{}. {}", request_.layer.name(), width_,
+                              labels > 0 ? ", with the label" : "", advice);
+  if (labels > 0) columns.label = 0;
+  columns.features.resize(values);
+  std::iota(columns.features.begin(), columns.features.end(), labels);
+  return columns;
 }
 
-// Where the job says that a column holds categories, "NA" may be one.
-bool TableFile::IsMissing(const CsvRow& row, size_t column) const {
-  return IsCategory(column) ? Text(row, column).empty() : MarksMissing(Text(row, column));
+// The one column that is no feature or, of several, the one that is named as labels are.
+size_t TableFile::LabelBeside(const std::vector<size_t>& features) const {
+  std::set<size_t> others;
+  for (size_t column = 0; column < width_; ++column) others.insert(column);
+  for (const size_t column : features) others.erase(column);
+  if (others.empty()) {
+    throw BadInput("{}: every column is a feature, so none is left for the label. Add it.",
+                   Where(header_.line));
+  }
+  std::vector<std::string> listed;
+  listed.reserve(others.size());
+  for (const size_t column : others) listed.push_back(names()[column]);
+  if (others.size() > 1) std::erase_if(others, [&](size_t at) { return !NamesLabel(names()[at]); });
+  if (others.size() == 1) return *others.begin();
+  throw BadInput(
+      "{}: any of the columns {} may be the label. Name that one 'label', or remove the others.",
+      Where(header_.line), Excerpt(Join(listed)));
+}
+
+void TableFile::ForEachRow(const Visitor& visit) const {
+  ForEachCsvRow(header_.format, width_, [&](const CsvRow& row) {
+    if (row.line < header_.first_line) return true;
+    // The header again, where files were joined.
+    if (header_.first_line > 1 && std::ranges::equal(row.fields, names())) return true;
+    // Between blanks, a short row does not show which of its values is missing.
+    const bool shifted = header_.format.has_blanks() && row.width > 1;
+    const bool is_short = row.fields.size() < width_ && (positional_ || shifted);
+    if (is_short && !positional_ && store_.missing() == StoreProto::kSkip) {
+      visit({row.line, {}, 0});
+    } else if (is_short || static_cast<size_t>(row.width) > width_) {
+      throw BadInput("{}: the line has {}, but {}{}", Where(row.line), Counted(row.width, "value"),
+                     width_reason_, row.width == 1 ? SeparatorAdvice(row.fields.front()) : "");
+    } else {
+      visit(row);
+    }
+    return true;
+  });
+}
+
+void TableFile::RefuseMissing(const CsvRow& row, size_t column) const {
+  const std::string& text = Text(row, column);
+  std::string advice =
+      fmt::format("Fill it in, or set {}`missing` to kSkip or kFill in store_conf.",
+                  positional_ ? "`label_column`, and " : "");
+  if (!text.empty() && !positional_)
+    advice += " If it is a class or a category, name the column as category_column.";
+  throw Fault(row.line, column, fmt::format("has a missing value ('{}'). {}", text, advice));
 }
 
 bool TableFile::Keeps(const CsvRow& row, const TableColumns& columns) {
   int64_t gaps = 0;
-  const auto has = [&](size_t column) {
-    if (!IsMissing(row, column)) return true;
-    if (store_.missing() == StoreProto::kRefuse) {
-      throw Fault(row.line, column,
-                  fmt::format("has a missing value ('{}'). Fill it in, or set `missing: kSkip` or "
-                              "`missing: kFill` in store_conf.",
-                              Text(row, column)));
-    }
+  const auto count_gap = [&](size_t column) {
+    if (positional_ || store_.missing() == StoreProto::kRefuse) RefuseMissing(row, column);
     ++gaps;
-    return false;
   };
-  const bool has_answers =
-      (!columns.label || has(*columns.label)) && std::ranges::all_of(columns.targets, has);
-  for (const size_t column : columns.features) has(column);
+  if (columns.label && IsMissing(row, *columns.label)) count_gap(*columns.label);
+  for (const size_t column : columns.targets) {
+    if (IsMissing(row, column)) count_gap(column);
+  }
+  const bool has_answers = gaps == 0;
+  for (const size_t column : columns.features) {
+    if (IsMissing(row, column)) count_gap(column);
+  }
   // A lone first cell is a note under the table, or between its parts.
   const bool fills = store_.missing() == StoreProto::kFill && row.width > 1;
   if (!has_answers || (gaps > 0 && !fills)) {
@@ -164,78 +192,52 @@ bool TableFile::Keeps(const CsvRow& row, const TableColumns& columns) {
   return true;
 }
 
-void TableFile::ForEachRow(const TableColumns& columns,
-                           const std::function<void(const CsvRow&)>& visit) {
+void TableFile::ForEachKeptRow(const TableColumns& columns, const Visitor& visit) {
   skipped_ = filled_ = 0;
   int64_t totals = 0;
   int64_t total_line = 0;  // If the last row so far is one.
-  ForEachCsvRow(path_, separators_, names_.size(), [&](const CsvRow& row) {
-    if (row.line <= header_line_) return true;
-    if (row.width > std::ssize(names_)) {
-      throw BadInput(
-          "{}:{}: the line has {} values, but there are {} columns. Put quotes round a value that "
-          "holds the separator.",
-          path_.string(), row.line, row.width, names_.size());
-    }
-    if (header_line_ > 0 && std::ranges::equal(row.fields, names_)) return true;  // Files, joined.
+  ForEachRow([&](const CsvRow& row) {
     const bool kept = Keeps(row, columns);
     const bool is_total = IsOneOf(Text(row, 0), {"total", "totals", "grand total", "sum"});
     totals += is_total ? 1 : 0;
     total_line = is_total && kept ? row.line : 0;
     if (kept) visit(row);
-    return true;
   });
   if (totals == 1 && total_line > 0) {
-    throw BadInput("{}:{}: the last line is a total, and no sample. Remove it.", path_.string(),
-                   total_line);
+    throw BadInput("{}: the last line is a total, and no sample. Remove it.", Where(total_line));
   }
 }
 
-std::optional<double> TableFile::Number(const CsvRow& row, size_t column) {
-  const std::string& text = Text(row, column);
-  std::optional<double> number;
-  if (store_.has_decimal_mark()) {
-    number =
-        store_.decimal_mark() == "," ? ParseMarked(text, ',', '.') : ParseMarked(text, '.', ',');
-  } else if (text.find(',') == std::string::npos) {
-    number = ParseNumber(text);
-    if (number && doubtful_line_ == 0 && text.size() > 4 && text[text.size() - 4] == '.' &&
-        ParseMarked(text, ',', '.')) {
-      doubtful_line_ = row.line;
-    }
-  } else {
-    const std::optional<double> by_comma = ParseMarked(text, ',', '.');
-    number = ParseMarked(text, '.', ',');
-    if (number && by_comma) {
-      throw Fault(row.line, column,
-                  fmt::format("holds '{}', which may be {} or {}. Set `decimal_mark` to \".\" or "
-                              "\",\" in store_conf.",
-                              text, *number, *by_comma));
-    }
-    if (by_comma) number = by_comma;
-    if (by_comma && comma_line_ == 0) comma_line_ = row.line;
-  }
-  CheckMarksAgree();
-  if (number && !(std::abs(*number) <= std::numeric_limits<float>::max())) {
-    throw Fault(
-        row.line, column,
-        fmt::format("holds '{}', which is outside the range of a float.", Excerpt(text, 40)));
-  }
-  return number;
+double TableFile::Number(const CsvRow& row, size_t column) {
+  const double number = numbers_.Read(Text(row, column), row.line, column);
+  if (!std::isinf(static_cast<float>(number))) return number;
+  throw Holds(row.line, column, Text(row, column), "which is outside the range of a float.");
 }
 
-void TableFile::CheckMarksAgree() const {
-  if (comma_line_ == 0 || doubtful_line_ == 0) return;
-  throw BadInput(
-      "{}:{}: a number has a point before its last three digits, and line {} has a decimal comma. "
-      "If "
-      "points group thousands, set `decimal_mark: \",\"` in store_conf.",
-      path_.string(), doubtful_line_, comma_line_);
+bool TableFile::SettleDecimalMarks() {
+  const std::optional<NumberReader::Cell> open = numbers_.Settle();
+  if (!open) return numbers_.changed();
+  throw Holds(
+      open->line, open->column, open->text,
+      fmt::format(R"(whose mark may start a fraction or group thousands. Set {}`decimal_mark` )"
+                  R"(to "." or "," in store_conf.)",
+                  positional_ ? "`label_column`, and " : ""));
+}
+
+std::string TableFile::Where(int64_t line) const {
+  return fmt::format("{}:{}", request_.path.string(), line);
 }
 
 Error TableFile::Fault(int64_t line, size_t column, const std::string& rest) const {
-  return BadInput("{}:{}: column {} ('{}') {}", path_.string(), line, column + 1,
-                  Excerpt(names_[column], 40), rest);
+  const std::string name =
+      column < names().size() ? fmt::format(" ('{}')", Excerpt(names()[column], 40)) : "";
+  return BadInput("{}: column {}{} {}", Where(line), column + 1, name, rest);
+}
+
+Error TableFile::Holds(int64_t line, size_t column, const std::string& text,
+                       const std::string& rest) const {
+  if (!IsUtf8(text)) return Fault(line, column, fmt::format("is not UTF-8. {}", kEncodingAdvice));
+  return Fault(line, column, fmt::format("holds '{}', {}", Excerpt(text, 40), rest));
 }
 
 void TableFile::CountSkipped(const CsvRow& row) {
@@ -243,21 +245,20 @@ void TableFile::CountSkipped(const CsvRow& row) {
 }
 
 std::vector<std::string> TableFile::Notes() const {
+  const std::string path = request_.path.string();
   std::vector<std::string> notes;
   if (skipped_ > 0) {
-    notes.push_back(fmt::format("{}: skipped {} with a missing value, the first on line {}",
-                                path_.string(), Counted(skipped_, "row"), first_skipped_line_));
+    notes.push_back(fmt::format("{}: skipped {} with a missing value, the first on line {}", path,
+                                Counted(skipped_, "row"), first_skipped_line_));
   }
   if (filled_ > 0) {
-    notes.push_back(
-        fmt::format("{}: filled in {}", path_.string(), Counted(filled_, "missing value")));
+    notes.push_back(fmt::format("{}: filled in {}", path, Counted(filled_, "missing value")));
   }
   return notes;
 }
 
-std::string CategoryName(const std::string& text) {
-  const std::optional<double> number = ParseNumber(text);
-  const std::optional<int32_t> whole = number ? ToLabel(*number) : std::nullopt;
+std::string PlainSpelling(const std::string& text) {
+  const std::optional<int32_t> whole = ToLabel(ParseNumber(text).value_or(NAN));
   return whole ? std::to_string(*whole) : text;
 }
 

@@ -1,16 +1,17 @@
-// A CSV file whose columns have names: where its header is, and what each cell holds.
+// A CSV file as columns: which of them a job reads, which rows it keeps, and what a cell holds.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "data/table/csv_rows.h"
+#include "data/table/csv_header.h"
+#include "data/table/numbers.h"
 #include "lionet/error.h"
-#include "lionet/input.pb.h"
 
 namespace lionet {
 
@@ -23,55 +24,77 @@ struct TableColumns {
 
 class TableFile {
  public:
-  // The header is the row near the top that has the most of the `wanted` names.
-  TableFile(std::filesystem::path path, const StoreProto& store,
-            const std::vector<std::string>& wanted);
+  using Visitor = std::function<void(const CsvRow&)>;
 
-  const std::vector<std::string>& names() const { return names_; }
+  // `wanted` and `positional` are as for FindHeader.
+  TableFile(const ReaderRequest& request, const std::vector<std::string>& wanted, bool positional);
+
+  const std::vector<std::string>& names() const { return header_.names; }
   // In any case and spacing, if that leaves one. Throws if there is none, or several.
   size_t Find(const std::string& name) const;
+  // For a file of numbers: any label first, and then the values. If the header has the `wanted`
+  // names in other places, those places.
+  TableColumns PositionalColumns(const std::vector<std::string>& wanted);
 
-  // Visits the rows below the header that `missing` does not skip, and throws on one that it
-  // refuses.
-  void ForEachRow(const TableColumns& columns, const std::function<void(const CsvRow&)>& visit);
+  // Visits the rows below the header. Throws on one of the wrong length.
+  void ForEachRow(const Visitor& visit) const;
+  // Visits those that `missing` does not skip, and throws on one that it refuses.
+  void ForEachKeptRow(const TableColumns& columns, const Visitor& visit);
 
   // Empty beyond the end of a short row.
-  static const std::string& Text(const CsvRow& row, size_t column);
-  bool IsMissing(const CsvRow& row, size_t column) const;
-  bool IsCategory(size_t column) const { return is_category_[column]; }
-  // Nothing for a word. Throws if it is too large, or its commas and points can be read two ways.
-  std::optional<double> Number(const CsvRow& row, size_t column);
+  static const std::string& Text(const CsvRow& row, size_t column) {
+    static const std::string kEmpty;
+    return column < row.fields.size() ? row.fields[column] : kEmpty;
+  }
+  bool IsMissing(const CsvRow& row, size_t column) const {
+    const std::string& text = Text(row, column);
+    return MarksMissing(text) &&
+           (text.empty() || (!IsCategory(column) && !words_.contains({column, text})));
+  }
+  // Makes a word such as "NA" or "-" a value of that column, and not a missing one.
+  void AddWord(size_t column, const std::string& word) { words_.emplace(column, word); }
+  // Whether the job names it as a `category_column`.
+  bool IsCategory(size_t column) const { return categories_.contains(column); }
+
+  // NaN for a word. Throws if it is too large for a float.
+  double Number(const CsvRow& row, size_t column);
+  NumberReader& numbers() { return numbers_; }
+  // After a pass over all numbers. Returns whether they must be read again, with a decimal comma.
+  bool SettleDecimalMarks();
 
   // "penguins.csv:5: column 3 ('bill_length_mm') " and the rest.
   Error Fault(int64_t line, size_t column, const std::string& rest) const;
+  // The same, with "holds 'text', " before the rest.
+  Error Holds(int64_t line, size_t column, const std::string& text, const std::string& rest) const;
 
   void CountSkipped(const CsvRow& row);
   void CountFilled() { ++filled_; }
-  // What the last ForEachRow skipped and filled in.
+  // What the last ForEachKeptRow skipped and filled in.
   std::vector<std::string> Notes() const;
 
  private:
-  void FindHeader(const std::vector<std::string>& wanted);
+  std::string Where(int64_t line) const;
+  size_t LabelBeside(const std::vector<size_t>& features) const;
+  [[noreturn]] void RefuseMissing(const CsvRow& row, size_t column) const;
   bool Keeps(const CsvRow& row, const TableColumns& columns);
-  void CheckMarksAgree() const;
 
-  std::filesystem::path path_;
+  const ReaderRequest& request_;
   const StoreProto& store_;
-  std::string separators_;
-  int64_t header_line_ = 0;
-  std::vector<std::string> names_;
+  bool positional_;
+  NumberReader numbers_;
+  CsvHeader header_;
+  size_t width_ = 0;
+  std::string width_reason_;  // Ends the sentence "the line has 3 values, but ...".
   std::multimap<std::string, size_t> by_folded_name_;
-  std::vector<bool> is_category_;
+  std::set<size_t> categories_;
+  std::set<std::pair<size_t, std::string>> words_;
 
   int64_t skipped_ = 0;
   int64_t first_skipped_line_ = 0;
   int64_t filled_ = 0;
-  // The first lines with a decimal comma, and with a point that may group thousands.
-  int64_t comma_line_ = 0;
-  int64_t doubtful_line_ = 0;
 };
 
-// A class or category by which it is known: "3" for "3.0", and otherwise the text itself.
-std::string CategoryName(const std::string& text);
+// "3" for "3.0" or "003", and the text itself unless it is a whole number.
+std::string PlainSpelling(const std::string& text);
 
 }  // namespace lionet

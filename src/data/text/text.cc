@@ -4,38 +4,19 @@
 #include <array>
 
 #include "base/fail.h"
-#include "data/input_stream.h"
+#include "data/text/text_stream.h"
 
 namespace lionet {
-namespace {
-
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-std::string ReadBlock(InputStream& stream, size_t bytes) {
-  std::string block(bytes, '\0');
-  const bool first = stream.offset() == 0;
-  block.resize(stream.Read(block.data(), block.size()));
-  if (block.size() < bytes && stream.cut_short()) {
-    throw BadInput("{}: the gzip file is cut short", stream.name());
-  }
-  if (first && block.starts_with(kByteOrderMark)) block.erase(0, kByteOrderMark.size());
-  return block;
-}
-
-}  // namespace
 
 void ForEachTextBlock(const std::filesystem::path& path,
-                      const std::function<void(std::string_view)>& visit) {
-  constexpr size_t kBlockBytes = size_t{1} << 16;
+                      const std::function<void(std::string_view)>& visit,
+                      const std::string& encoding) {
   RefusePipe(path);
-  InputStream stream(path);
-  std::string block = ReadBlock(stream, kBlockBytes);
+  TextStream stream(path, encoding);
+  std::string block = stream.Next();
   if (block.empty()) throw BadInput("{}: the text is empty", path.string());
-  if (block.starts_with("\xFF\xFE") || block.starts_with("\xFE\xFF")) {
-    throw BadInput("{}: the text is UTF-16; save it as UTF-8", path.string());
-  }
   while (!block.empty()) {
-    std::string next = ReadBlock(stream, kBlockBytes);
+    std::string next = stream.Next();
     size_t kept = 0;
     for (size_t i = 0; i < block.size(); ++i) {
       if (block[i] != '\r' || (i + 1 < block.size() ? block[i + 1] : next[0]) != '\n') {
@@ -47,11 +28,12 @@ void ForEachTextBlock(const std::filesystem::path& path,
   }
 }
 
-std::string DistinctBytes(const std::filesystem::path& path) {
+std::string DistinctBytes(const std::filesystem::path& path, const std::string& encoding) {
   std::array<bool, 256> seen{};
-  ForEachTextBlock(path, [&](std::string_view block) {
+  const auto note = [&](std::string_view block) {
     for (const unsigned char byte : block) seen[byte] = true;
-  });
+  };
+  ForEachTextBlock(path, note, encoding);
   std::string bytes;
   for (size_t byte = 0; byte < seen.size(); ++byte) {
     if (seen[byte]) bytes.push_back(static_cast<char>(byte));
@@ -61,9 +43,8 @@ std::string DistinctBytes(const std::filesystem::path& path) {
 
 std::string ReadVocabulary(const std::filesystem::path& path) {
   constexpr size_t kTooMany = 1024;
-  InputStream stream(path);
-  std::string bytes = ReadBlock(stream, kTooMany);
-  if (stream.offset() == kTooMany) {
+  std::string bytes = TextStream(path, "").Next();
+  if (bytes.size() >= kTooMany) {
     throw BadInput("{}: a vocabulary lists each byte once, so at most 256", path.string());
   }
   // The line end that an editor adds.

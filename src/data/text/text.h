@@ -9,12 +9,13 @@
 namespace lionet {
 
 // Visits a text file, gzipped or not, block by block: without a byte-order mark, and with CRLF as
-// LF.
+// LF. With an `encoding`, the text is converted from it to UTF-8.
 void ForEachTextBlock(const std::filesystem::path& path,
-                      const std::function<void(std::string_view)>& visit);
+                      const std::function<void(std::string_view)>& visit,
+                      const std::string& encoding = "");
 
 // The distinct bytes of a text file, in rising order.
-std::string DistinctBytes(const std::filesystem::path& path);
+std::string DistinctBytes(const std::filesystem::path& path, const std::string& encoding = "");
 
 // The bytes of a vocabulary file, which must be distinct.
 std::string ReadVocabulary(const std::filesystem::path& path);

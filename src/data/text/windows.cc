@@ -22,7 +22,9 @@ class TextWindows final : public WindowedText {
       const size_t place = request.vocabulary.find(static_cast<char>(byte));
       numbers_[byte] = place == std::string::npos ? -1.0F : static_cast<float>(place);
     }
-    ForEachTextBlock(request.path, [&](std::string_view block) { Append(block); });
+    ForEachTextBlock(
+        request.path, [&](std::string_view block) { Append(block); },
+        request.layer.char_rnn_conf().encoding());
     Lay(request, static_cast<int64_t>(text_.size()), "bytes");
   }
 
