@@ -51,8 +51,9 @@ struct RunOptions {
   // library.
   std::optional<std::string> program{};
 
-  // Train calls it with each report, and again if a recovery replays the step. The driver waits for
-  // it. It must not throw; to stop the job with a checkpoint, it raises SIGTERM.
+  // Train calls it with each report, on the caller's thread, and again if a recovery replays the
+  // step. Training does not wait for a slow call. An exception, or raising SIGTERM, stops the job
+  // with a checkpoint; Train then throws that exception.
   std::function<void(const Metrics&)> on_metrics{};
 };
 
@@ -60,10 +61,11 @@ struct TrainResult {
   int64_t step = 0;  // How many updates the last checkpoint holds.
   std::string checkpoint;
   std::optional<Metrics> test;  // If the job has a test phase, and ran to its end.
-  int signal = 0;               // SIGINT, SIGTERM or SIGHUP, if one stopped the job early.
+  int signal = 0;               // The one that stopped the job early, if any.
 };
 
-// While these run, they handle those three signals. Except in mid-training, one throws Interrupted.
+// While these run, they handle SIGINT, SIGTERM and SIGHUP, and those of SIGQUIT, SIGUSR1, SIGUSR2,
+// SIGXCPU and SIGALRM that would kill the program. Except in mid-training, one throws Interrupted.
 TrainResult Train(const RunOptions& options);
 
 enum class Weights {

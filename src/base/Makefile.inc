@@ -23,6 +23,7 @@ liblionet_la_SOURCES += \
   src/base/logging.h \
   src/base/plugins.h \
   src/base/range.h \
+  src/base/signals.h \
   src/base/stopwatch.h \
   src/base/text.h \
   src/base/utf8.h

@@ -29,6 +29,7 @@ void InitLogging() {
 
 void StartLog(const std::string& path) {
   LogPath() = path;
+  google::SetLogDestination(google::GLOG_INFO, "");  // Only another name closes the file.
   google::SetLogDestination(google::GLOG_INFO, path.c_str());
 }
 
@@ -36,7 +37,6 @@ void Log(const std::string& line) {
   std::error_code absent;
   if (std::filesystem::file_size(LogPath(), absent) > kMaxLogBytes && !absent) {
     std::filesystem::rename(LogPath(), LogPath() + ".1", absent);
-    google::SetLogDestination(google::GLOG_INFO, "");  // Only another name closes the file.
     StartLog(LogPath());
   }
   LOG(INFO) << line;

@@ -1,4 +1,7 @@
 // The `lionet` program: runs one command, and turns an error into one message and an exit status.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
@@ -8,6 +11,7 @@
 #include "base/fail.h"
 #include "base/logging.h"
 #include "cli/options.h"
+#include "launch/console.h"
 #include "lionet/run.h"
 
 namespace {
@@ -32,9 +36,17 @@ std::vector<std::string> TranslateSingaFlags(const std::vector<std::string>& giv
   return arguments;
 }
 
+// If one of these were left closed, a checkpoint or a socket would get its number, and our lines.
+void FillClosedStreams() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  FillClosedStreams();
   try {
     lionet::InitLogging();
     std::signal(SIGXFSZ, SIG_IGN);  // A file past its limit is then an error like a full disk.
@@ -44,7 +56,8 @@ int main(int argc, char** argv) {
   } catch (...) {
     const lionet::Error error = lionet::CurrentError();
     std::fflush(stdout);
-    std::fprintf(stderr, "lionet: %s\n", error.what());
+    lionet::FlushConsole();
+    lionet::PrintTo(STDERR_FILENO, fmt::format("lionet: {}\n", error.what()));
     return static_cast<int>(error.kind());
   }
 }

@@ -1,9 +1,11 @@
 // lionet train
-#include <cstdio>
+#include <unistd.h>
+
 #include <memory>
 
 #include "cli/command.h"
 #include "cli/job_options.h"
+#include "launch/console.h"
 
 namespace lionet {
 namespace {
@@ -17,7 +19,7 @@ std::function<int()> Define(Options& options) {
   AddJobOptions(options, *run);
   return [run] {
     const TrainResult result = Train(*run);
-    if (result.test) std::puts(ToJson(*result.test).c_str());
+    if (result.test) PrintTo(STDOUT_FILENO, ToJson(*result.test) + "\n");
     return result.signal == 0 ? 0 : 128 + result.signal;
   };
 }

@@ -1,12 +1,14 @@
 pkginclude_HEADERS += include/lionet/parameters.h include/lionet/run.h
 
 liblionet_la_SOURCES += \
+  src/driver/best_checkpoint.cc \
   src/driver/checkpointer.cc \
   src/driver/cluster.cc \
   src/driver/cluster_watch.cc \
   src/driver/dashboard.cc \
   src/driver/job_state.cc \
   src/driver/load_job.cc \
+  src/driver/metrics_callback.cc \
   src/driver/origin.cc \
   src/driver/output_files.cc \
   src/driver/parameters.cc \
@@ -16,11 +18,13 @@ liblionet_la_SOURCES += \
   src/driver/supervisor.cc \
   src/driver/weights.cc \
   src/driver/workspace_setup.cc \
+  src/driver/best_checkpoint.h \
   src/driver/checkpointer.h \
   src/driver/cluster.h \
   src/driver/dashboard.h \
   src/driver/job_state.h \
   src/driver/load_job.h \
+  src/driver/metrics_callback.h \
   src/driver/origin.h \
   src/driver/output_files.h \
   src/driver/plan.h \
@@ -29,3 +33,5 @@ liblionet_la_SOURCES += \
   src/driver/supervisor.h \
   src/driver/weights.h \
   src/driver/workspace_setup.h
+
+test_lionet_test_SOURCES += test/driver/metrics_callback_test.cc

@@ -1,14 +1,15 @@
 #include "driver/checkpointer.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <csignal>
 #include <thread>
 
 #include "base/fail.h"
 #include "comm/network.h"
+#include "driver/best_checkpoint.h"
 #include "launch/console.h"
 #include "launch/stop_signals.h"
 
@@ -21,15 +22,15 @@ constexpr double kLongestRetrySeconds = 60;
 
 }  // namespace
 
-Checkpointer::Checkpointer(const Workspace& workspace, RunFacts facts, Snapshot first)
+Checkpointer::Checkpointer(Workspace& workspace, RunFacts facts, Snapshot first)
     : workspace_(workspace), facts_(std::move(facts)) {
   Take(std::move(first));
-  // The validation of this very step is judged anew only if the run repeats it.
-  const int64_t step = newest_step();
-  const bool repeats = step >= job().train_steps() || BestAtStake(*newest_->model, step);
-  for (const double figure :
-       workspace.History("val", job().keep_best(), step + (repeats ? 0 : 1))) {
-    if (Beats(figure)) best_ = figure;
+  if (!job().has_keep_best()) return;
+  const std::filesystem::path path = workspace.BestCheckpointPath();
+  if (const std::optional<BestRecord> record = ReadBestRecord(path, workspace)) {
+    SetBestValidation(record->validation);
+    best_needs_validation_ = !best_;
+    may_replace_best_ = record->metric == job().keep_best() && !std::filesystem::is_symlink(path);
   }
 }
 
@@ -45,30 +46,34 @@ void Checkpointer::Write(Kind kind) {
   if (newest_written_ && *newest_written_ >= kind) return;
   newest_written_ = kind;
   since_checkpoint_ = {};
+  wants_newer_ = false;
   queue_.push_back({newest_, kind});
 }
 
-bool Checkpointer::Beats(double figure) const {
-  if (!std::isfinite(figure)) return false;
-  return !best_ || (job().keep_best() == "loss" ? figure < *best_ : figure > *best_);
+void Checkpointer::WriteAgain() {
+  Write(std::exchange(newest_written_, std::nullopt).value_or(Kind::kTimed));
+  wants_newer_ = true;
+  retry_seconds_ = 0;
+}
+
+void Checkpointer::SetBestValidation(const std::optional<MetricsLine>& line) {
+  best_ = line;
+  best_needs_validation_ = false;
 }
 
 void Checkpointer::OnValidation(const MetricsLine& line) {
-  for (const auto& [name, figure] : line.values) {
-    if (name != job().keep_best()) continue;
-    const bool beats = Beats(figure);
-    if (beats) best_ = figure;
-    verdicts_[line.step] = verdicts_[line.step] || beats;
-    if (line.step == newest_step()) candidates_[line.step] = newest_;
-    MatchBest();
-  }
+  if (!job().has_keep_best()) return;
+  std::optional<MetricsLine>& verdict = verdicts_[line.step];
+  if (Beats(job().keep_best(), line, best_)) verdict = best_ = line;
+  if (line.step == newest_step()) candidates_[line.step] = newest_;
+  MatchBest();
 }
 
 void Checkpointer::MatchBest() {
   for (const auto& [step, snapshot] : std::map(candidates_)) {
     const auto verdict = verdicts_.find(step);
     if (verdict == verdicts_.end()) continue;
-    if (verdict->second) queue_.push_back({snapshot, Kind::kBest});
+    if (verdict->second) queue_.push_back({snapshot, Kind::kBest, *verdict->second});
     candidates_.erase(candidates_.begin(), candidates_.upper_bound(step));
     verdicts_.erase(verdicts_.begin(), std::next(verdict));
   }
@@ -76,8 +81,9 @@ void Checkpointer::MatchBest() {
 
 bool Checkpointer::TimedDue() const {
   const double interval = job().checkpoint_seconds();
-  return interval > 0 && (queue_.empty() || retry_seconds_ > 0) &&
-         since_checkpoint_.seconds() > std::max(interval, cost_seconds_ / kLargestShare);
+  return wants_newer_ ||
+         (interval > 0 && (queue_.empty() || retry_seconds_ > 0) &&
+          since_checkpoint_.seconds() > std::max(interval, cost_seconds_ / kLargestShare));
 }
 
 std::filesystem::path Checkpointer::PathOf(const Task& task) const {
@@ -86,24 +92,41 @@ std::filesystem::path Checkpointer::PathOf(const Task& task) const {
 }
 
 // The thread is detached, and owns what it writes, so that a disk which hangs can be left behind.
-void Checkpointer::Start(const Task& task) {
+void Checkpointer::Start() {
+  const Task task = queue_.front();
   const int64_t step = task.snapshot->state.step;
+  const bool best = task.kind == Kind::kBest;
+  try {
+    workspace_.Restore();
+    if (best && IsThere(PathOf(task)) && !(may_replace_best_ && workspace_.HasHad(PathOf(task)))) {
+      Say("Moved the earlier best checkpoint to " + workspace_.SetAside({PathOf(task)}).string());
+    }
+    may_replace_best_ = may_replace_best_ || best;
+  } catch (const Error& error) {
+    return OnOutcome({error.what()});
+  }
   std::packaged_task<Outcome()> write(
-      [root = workspace_.root(), task, step, path = PathOf(task), kept = job().timed_checkpoints(),
+      [root = workspace_.root(), task, step, best, path = PathOf(task),
+       kept = job().timed_checkpoints(), metric = job().keep_best(),
        metadata = CheckpointMetadata(*task.snapshot->model, step, facts_)]() -> Outcome {
         const Stopwatch watch;
         Checkpoint checkpoint = ToCheckpoint(*task.snapshot->model, task.snapshot->state);
         checkpoint.metadata = metadata;
+        checkpoint.metadata.insert(task.snapshot->metadata.begin(), task.snapshot->metadata.end());
+        if (best) AddBestRecord(metric, task.validation, checkpoint);
         try {
-          task.kind == Kind::kBest ? MarkBest(root)
-                                   : MarkTimed(root, step, task.kind == Kind::kTimed);
-          WriteCheckpoint(path, checkpoint);
+          best ? MarkBest(root) : MarkTimed(root, step, task.kind == Kind::kTimed);
+          // A step's file that is there already holds this very state, and the job that made it.
+          if (std::error_code absent; best || !std::filesystem::is_regular_file(path, absent)) {
+            WriteCheckpoint(path, checkpoint);
+          }
+          File file(path, O_RDONLY);
           if (task.kind == Kind::kTimed) PruneTimed(root, kept);
+          return {"", watch.seconds(), std::move(file)};
         } catch (const Error& error) {
           if (error.kind() == Error::Kind::kBadInput) throw;
           return {error.what()};
         }
-        return {"", watch.seconds()};
       });
   writing_ = write.get_future();
   since_write_ = {};
@@ -123,9 +146,10 @@ Checkpointer::~Checkpointer() {
   while (IsWriting() && !IsOverdue()) usleep(1000);
 }
 
-void Checkpointer::OnOutcome(const Outcome& outcome) {
+void Checkpointer::OnOutcome(Outcome outcome) {
   error_ = outcome.error;
   if (error_.empty()) {
+    workspace_.NoteCheckpoint(PathOf(queue_.front()), std::move(outcome.file.value()));
     Say("Saved " + PathOf(queue_.front()).string());
     queue_.pop_front();
     cost_seconds_ = gathering_seconds_ + outcome.seconds;
@@ -152,7 +176,7 @@ void Checkpointer::Attend() {
     if (outdated && task->kind == Kind::kLasting) Say("Gave up on " + PathOf(*task).string());
     task = outdated ? queue_.erase(task) : std::next(task);
   }
-  if (!queue_.empty() && since_error_.seconds() >= retry_seconds_) Start(queue_.front());
+  if (!queue_.empty() && since_error_.seconds() >= retry_seconds_) Start();
 }
 
 void Checkpointer::Finish(double patience_seconds) {

@@ -19,6 +19,7 @@ namespace lionet {
 struct Snapshot {
   std::shared_ptr<const Model> model;
   JobState state;
+  std::map<std::string, std::string> metadata{};  // Beyond that of CheckpointMetadata.
 };
 
 class Checkpointer {
@@ -29,7 +30,7 @@ class Checkpointer {
     kBest,
   };
 
-  Checkpointer(const Workspace& workspace, RunFacts facts, Snapshot first);
+  Checkpointer(Workspace& workspace, RunFacts facts, Snapshot first);
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
   // Waits for the write in hand.
@@ -42,6 +43,12 @@ class Checkpointer {
   void Take(Snapshot snapshot, double seconds = 0);
   // Has the newest state written, unless it has been as that kind or a more lasting one.
   void Write(Kind kind);
+  // For a workspace that has lost its files: writes the newest state again, and asks for a newer.
+  void WriteAgain();
+
+  // Whether best.safetensors has no known figure, so that nothing can be compared with it.
+  bool BestNeedsValidation() const { return best_needs_validation_; }
+  void SetBestValidation(const std::optional<MetricsLine>& line);
   // Under `keep_best`. The state of its step may come before or after it.
   void OnValidation(const MetricsLine& line);
 
@@ -60,31 +67,37 @@ class Checkpointer {
   struct Task {
     std::shared_ptr<const Snapshot> snapshot;
     Kind kind;
+    MetricsLine validation{};  // For the best.
   };
   struct Outcome {
     std::string error;  // Empty if the file is written.
     double seconds = 0;
+    std::optional<File> file{};
   };
 
   const JobProto& job() const { return newest_->model->job().proto(); }
   std::filesystem::path PathOf(const Task& task) const;
-  void Start(const Task& task);
+  void Start();
   bool IsWriting();
   bool IsOverdue();
-  void OnOutcome(const Outcome& outcome);
-  bool Beats(double figure) const;
+  void OnOutcome(Outcome outcome);
   void MatchBest();
 
-  const Workspace& workspace_;
+  Workspace& workspace_;
   RunFacts facts_;
   std::shared_ptr<const Snapshot> newest_;
   std::optional<Kind> newest_written_;
   double gathering_seconds_ = 0;
   double cost_seconds_ = 0;  // Of the last checkpoint.
   Stopwatch since_checkpoint_;
+  bool wants_newer_ = false;
 
-  std::optional<double> best_;
-  std::map<int64_t, bool> verdicts_;  // Whether a step's validation was the best so far.
+  std::optional<MetricsLine> best_;
+  bool best_needs_validation_ = false;
+  // Whether the file there now was chosen by the job's `keep_best`. Any other is set aside.
+  bool may_replace_best_ = false;
+  // Each step's validation, if that was the best so far.
+  std::map<int64_t, std::optional<MetricsLine>> verdicts_;
   std::map<int64_t, std::shared_ptr<const Snapshot>> candidates_;
 
   std::deque<Task> queue_;  // The first is the one being written.

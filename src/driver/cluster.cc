@@ -121,6 +121,7 @@ void Cluster::Assemble() {
   std::vector<int> missing = All();
   std::erase_if(missing,
                 [&](int process) { return std::exchange(members_[process].running, true); });
+  for (const int process : missing) members_[process].begun = false;
   wire::Ticket common;
   *common.mutable_driver() = address_;
   common.set_plain_tensors(!model_->job().proto().cluster().encrypt_tensors());
@@ -195,23 +196,51 @@ void Cluster::Halt() {
     Member& member = members_[process];
     member.committed.reset();
     member.ready.reset();
-    if (member.address) Order({process}, OrderOf(wire::Order::kHalt));
+    if (member.address || (ending_ && member.begun)) Order({process}, OrderOf(wire::Order::kHalt));
   }
+}
+
+Range Cluster::CommonSteps(const std::vector<int>& holders) {
+  Range steps{0, std::numeric_limits<int64_t>::max()};
+  for (const int holder : holders) {
+    const Member& member = members_[holder];
+    while (member.begun && !member.committed) Poll();
+    if (!member.committed) return {};
+    steps.first = std::max(steps.first, member.committed->first());
+    steps.end = std::min(steps.end, member.committed->end());
+  }
+  return steps;
 }
 
 Range Cluster::CommittedSteps() {
   const std::vector<int> servers = Servers();
-  int64_t first = 0;
-  int64_t end = std::numeric_limits<int64_t>::max();
-  if (std::ranges::any_of(servers, [&](int server) { return !members_[server].address; })) {
-    return {};
+  const auto is_there = [&](int server) { return members_[server].address.has_value(); };
+  return std::ranges::all_of(servers, is_there) ? CommonSteps(servers) : Range{};
+}
+
+Cluster::Holdings Cluster::HaltForGood() {
+  ending_ = true;
+  Halt();
+  const std::vector<int> workers = model_->ActiveWorkers();
+  // Under NCCL every worker has all of it, but one that waits in a sum never answers.
+  while (model_->all_reduces()) {
+    bool may_answer = false;
+    for (const int worker : workers) {
+      const Member& member = members_[worker];
+      if (member.committed && member.committed->end() > 0) return {CommonSteps({worker}), {worker}};
+      may_answer = may_answer || (member.begun && !member.committed);
+    }
+    if (!may_answer) return {};
+    Poll();
   }
-  for (const int server : servers) {
-    while (!members_[server].committed) Poll();
-    first = std::max(first, members_[server].committed.value().first());
-    end = std::min(end, members_[server].committed.value().end());
+  std::set<int> holders;
+  if (!model_->buckets().empty())
+    std::ranges::copy(Servers(), std::inserter(holders, holders.end()));
+  for (const int worker : workers) {
+    if (model_->table().BlockSize(worker) > 0) holders.insert(worker);
   }
-  return {first, end};
+  const std::vector<int> list(holders.begin(), holders.end());
+  return {CommonSteps(list), list};
 }
 
 std::vector<int> Cluster::All() const { return Numbers(0, static_cast<int>(members_.size())); }
@@ -242,23 +271,26 @@ std::vector<ProcessRecord> Cluster::Processes() const {
 
 // All must have begun before any trains, or a letter might find its reader unprepared.
 void Cluster::Begin(int64_t step, const std::filesystem::path& log_dir) {
-  const std::vector<ProcessRecord> records = Processes();
-  for (const int process : All()) {
-    const ProcessRecord& record = records[process + 1];
-    wire::Order order = OrderOf(wire::Order::kBegin, step);
-    if (!log_dir.empty())
-      order.set_log_path(log_dir / fmt::format("{}{}.log", record.role, record.rank));
-    Order({process}, order);
-  }
+  Order(All(), OrderOf(wire::Order::kBegin, step), log_dir);
+  for (Member& member : members_) member.begun = true;
   for (size_t begun = 0; begun < members_.size();) {
     if (const std::optional<Letter> letter = Poll()) begun += letter->header.has_done() ? 1 : 0;
   }
 }
 
-void Cluster::Order(const std::vector<int>& processes, const wire::Order& order) {
+void Cluster::Order(const std::vector<int>& processes, wire::Order order,
+                    const std::filesystem::path& log_dir) {
+  const int workers = model_->topology().workers;
   wire::Header header;
-  *header.mutable_order() = order;
-  for (const int process : processes) Send(process, header, Frame());
+  *header.mutable_order() = std::move(order);
+  for (const int process : processes) {
+    if (!log_dir.empty()) {
+      header.mutable_order()->set_log_path(
+          log_dir / (process < workers ? fmt::format("worker{}.log", process)
+                                       : fmt::format("server{}.log", process - workers)));
+    }
+    Send(process, header, Frame());
+  }
   since_letter_ = {};
 }
 

@@ -60,6 +60,13 @@ class Cluster {
   void Halt();
   // After Halt: the steps whose state the servers hold whole. None unless all are alive.
   Range CommittedSteps();
+  // For a job that is ending. Halts it, and returns the steps whose whole state its processes still
+  // hold, with those that are to send it. From then on no wait is long.
+  struct Holdings {
+    Range steps;
+    std::vector<int> holders;
+  };
+  Holdings HaltForGood();
 
   // How many workers suit the hosts that there are now; 0 if there is none for them.
   int FittingWorkers() const;
@@ -85,7 +92,9 @@ class Cluster {
   // a `log_dir`, each process starts its log there.
   void Begin(int64_t step, const std::filesystem::path& log_dir = {});
 
-  void Order(const std::vector<int>& processes, const wire::Order& order);
+  // With a `log_dir`, as for Begin.
+  void Order(const std::vector<int>& processes, wire::Order order,
+             const std::filesystem::path& log_dir = {});
   std::vector<int> All() const;
   std::vector<int> Servers() const;
 
@@ -105,6 +114,7 @@ class Cluster {
  private:
   struct Member {
     bool running = false;  // From its start until it fails.
+    bool begun = false;    // From Begin for as long as it may answer, also after it has failed.
     std::optional<wire::Address> address{};
     std::optional<Stopwatch> terminated{};
     int threads = 1;
@@ -117,6 +127,7 @@ class Cluster {
   void ChooseThreads();
   wire::Setup SetupOf(int process) const;
   void CompareData(int process);
+  Range CommonSteps(const std::vector<int>& holders);
   // Returns when `holds` of every one of the processes.
   void AwaitEach(const std::vector<int>& processes, bool (*holds)(const Member&));
 
@@ -126,7 +137,9 @@ class Cluster {
   bool Absorb(const wire::Header& header);
   [[noreturn]] void OnError(int process, const Error& error);
   [[noreturn]] void OnStall();
+  // The second is for a process that has died or cannot be reached.
   [[noreturn]] void Fail(int process, const std::string& message, bool reported = false);
+  [[noreturn]] void Lose(int process, const std::string& message, bool reported = false);
   // "worker 1", with its host if the job has several.
   std::string Name(int process) const;
   const RecoveryProto& recovery() const { return model_->job().proto().cluster().recovery(); }
@@ -143,6 +156,7 @@ class Cluster {
   std::map<int, std::pair<uint64_t, std::string>> data_;  // By phase: a fingerprint, and whose.
   std::function<void()> on_start_;
   AwakeWatch since_letter_;
+  bool ending_ = false;
 };
 
 wire::Order OrderOf(wire::Order::Kind kind, int64_t step = 0);

@@ -13,6 +13,8 @@ namespace {
 constexpr double kSignalSkewSeconds = 1;
 // How long a process that is waiting for others may take to say so.
 constexpr double kRollCallSeconds = 3;
+// How long a job that is ending waits for a process that holds a part of its state.
+constexpr double kEndingSeconds = 60;
 
 Error Described(const wire::Divergence& news) {
   if (!news.has_finding()) return Diverged(news.step(), "the loss, a gradient or a parameter");
@@ -32,8 +34,13 @@ std::string Cluster::Name(int process) const {
 }
 
 void Cluster::Fail(int process, const std::string& message, bool reported) {
-  members_[process] = {.threads = members_[process].threads};
+  members_[process] = {.begun = members_[process].begun, .threads = members_[process].threads};
   throw Disruption(ProcessName(model_->topology(), process), message, reported);
+}
+
+void Cluster::Lose(int process, const std::string& message, bool reported) {
+  members_[process].begun = false;
+  Fail(process, message, reported);
 }
 
 std::optional<Letter> Cluster::Poll() {
@@ -46,8 +53,10 @@ std::optional<Letter> Cluster::Poll() {
     }
   }
   std::optional<Letter> letter = Receive();
-  if (!letter && since_letter_.Seconds() > recovery().wait_seconds()) OnStall();
-  return letter;
+  if (letter) return letter;
+  const double silence = since_letter_.Seconds();
+  if (silence > recovery().wait_seconds() || (ending_ && silence > kEndingSeconds)) OnStall();
+  return std::nullopt;
 }
 
 void Cluster::WatchHosts() {
@@ -58,6 +67,7 @@ void Cluster::WatchHosts() {
         if (on_start_) on_start_();
         break;
       case Hosts::Event::Kind::kEnded:
+        members_[subject].begun = false;
         if (!members_[subject].running) break;
         Fail(subject, fmt::format("{} (pid {}) {}", Name(subject), hosts_.seats()[subject].pid,
                                   event->ended.how()));
@@ -90,7 +100,7 @@ std::optional<Letter> Cluster::Receive() {
   try {
     letter = mailbox_.value().Receive(std::chrono::milliseconds(20));
   } catch (const LinkFailed& failure) {
-    Fail(failure.process(), fmt::format("{}: {}", Name(failure.process()), failure.what()), true);
+    Lose(failure.process(), fmt::format("{}: {}", Name(failure.process()), failure.what()), true);
   }
   if (!letter) return std::nullopt;
   since_letter_ = {};
@@ -143,12 +153,14 @@ void Cluster::OnStall() {
       fmt::format("for {:g} s, the job's `wait_seconds`", recovery().wait_seconds());
   Halt();
   const auto first_silent = [&] {
-    return std::ranges::find_if(members_, [](const Member& member) { return !member.committed; });
+    return std::ranges::find_if(members_, [](const Member& member) {
+      return !member.committed && (member.running || member.begun);
+    });
   };
   for (AwakeWatch watch; first_silent() != members_.end(); Receive()) {
     if (watch.Seconds() < kRollCallSeconds) continue;
     const auto process = static_cast<int>(first_silent() - members_.begin());
-    Fail(process, fmt::format("{} on host {} has kept the job waiting {}",
+    Lose(process, fmt::format("{} on host {} has kept the job waiting {}",
                               ProcessName(model_->topology(), process),
                               hosts_.seats()[process].host_name, wait));
   }

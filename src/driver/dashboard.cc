@@ -9,9 +9,7 @@
 
 namespace lionet {
 
-Dashboard::Dashboard(const std::filesystem::path& workspace,
-                     std::function<void(const Metrics&)> on_metrics)
-    : on_metrics_(std::move(on_metrics)) {
+Dashboard::Dashboard(const std::filesystem::path& workspace) {
   for (const char* run : {"train", "val", "test", "layers"}) {
     runs_.emplace(run, workspace / "tensorboard" / run);
   }
@@ -29,7 +27,6 @@ void Dashboard::Add(const MetricsLine& line, const Model& model) {
   }
   runs_.at(line.phase).Add(line.step, figures);
   Flush();
-  if (on_metrics_) on_metrics_(ToMetrics(line));
 }
 
 void Dashboard::Add(const wire::LayerSizes& sizes) {

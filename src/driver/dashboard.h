@@ -1,14 +1,12 @@
-// Hands a job's figures to those who watch it: TensorBoard, and the calling program.
+// Hands a job's figures to TensorBoard.
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 
 #include "comm/messages.pb.h"
-#include "lionet/run.h"
 #include "store/event_file.h"
 #include "store/workspace.h"
 #include "train/model.h"
@@ -18,7 +16,7 @@ namespace lionet {
 // A file that cannot be written costs a warning, and never the job.
 class Dashboard {
  public:
-  Dashboard(const std::filesystem::path& workspace, std::function<void(const Metrics&)> on_metrics);
+  explicit Dashboard(const std::filesystem::path& workspace);
 
   // Drops what earlier runs wrote after the step that this one resumes at; without one, all of it.
   void Begin(std::optional<int64_t> resumed_step);
@@ -28,7 +26,6 @@ class Dashboard {
  private:
   void Flush();
 
-  std::function<void(const Metrics&)> on_metrics_;
   std::map<std::string, EventFile> runs_;
   bool warned_ = false;
 };

@@ -1,6 +1,8 @@
-// The files of a job's output layers, put together in order from the rows that the workers send.
+// The files of a job's output layers, put together in order from the rows that the workers send. A
+// round is the rows of one training step, or of one evaluation.
 #pragma once
 
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <optional>
@@ -14,33 +16,48 @@ namespace lionet {
 
 class OutputFiles {
  public:
-  // Throws if a layer would write over one of the job's own files, or cannot write.
+  using Metadata = std::map<std::string, std::string>;
+
+  // Throws if a layer cannot write, or would write over a checkpoint, one of the job's own files
+  // or, in a test, the rows of the training run.
   explicit OutputFiles(const Model& model);
 
-  // A file is emptied when its first rows come.
+  // Goes on with the files as they were at the checkpoint. One that has been changed since is
+  // renamed, and starts anew.
+  void ResumeFrom(const std::filesystem::path& checkpoint);
+  // Otherwise a file is emptied when its first rows come.
   void Add(const Letter& letter);
 
   // For a new generation: takes back the rows from `step` on, and any round that is not whole.
   void RewindTo(const Model& model, int64_t step);
-  // The first training step whose rows are not all written, if any layer writes in training.
+  // The first step whose rows, of its training or its evaluations, are not all written.
   int64_t FirstMissingStep() const;
-  // No generation will begin before `step`.
-  void Settle(int64_t step);
+  // No generation will begin before `step`. Syncs the files, and returns what a checkpoint of that
+  // step must record of them.
+  Metadata Settle(int64_t step);
 
  private:
   // A step's evaluations come before its training.
   using Round = std::tuple<int64_t, bool, int>;
+  // How far a file has come.
+  struct Extent {
+    int64_t bytes = 0;
+    int64_t records = 0;
+    uint64_t crc = 0;  // CRC-32 of those bytes.
+  };
   struct Output {
     std::ofstream file;
+    Extent end;
     std::map<std::pair<Round, int64_t>, Letter> waiting;  // By round and first row.
     Round round;                                          // The one being written.
     int64_t next_row = 0;
-    int64_t records = 0;
-    std::optional<int64_t> next_training_step;
-    // The bytes and records that the file had before each round that may yet be taken back.
-    std::map<Round, std::pair<std::streamoff, int64_t>> starts;
+    std::map<Phase, int64_t> next_steps;  // Of the next round of each phase that writes here.
+    std::map<Round, Extent> starts;       // Of each round that may yet be taken back.
   };
 
+  static std::optional<Extent> RecordedExtent(const Metadata& metadata, const std::string& path);
+  static bool BeginsWith(const std::filesystem::path& path, const Extent& extent);
+  void RefuseToEmptyTrainingRows(const LayerProto& layer) const;
   const OutputRows& Layout(const wire::Rows& rows) const;
   void Write(Output& output, const Letter& letter);
 

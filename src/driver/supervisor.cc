@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "base/logging.h"
 #include "base/text.h"
 #include "driver/plan.h"
 #include "train/batches.h"
@@ -15,6 +16,8 @@ using Kind = Checkpointer::Kind;
 
 // How long the last checkpoint waits for room on a full disk.
 constexpr double kLastWriteSeconds = 60;
+// How soon the loss of the workspace is noticed while nothing is written to it.
+constexpr double kWorkspaceSeconds = 0.25;
 
 // Whether the job schedules a state strictly between the two steps.
 bool StateDueBetween(const Model& model, int64_t after, int64_t before) {
@@ -28,18 +31,22 @@ bool StateDueBetween(const Model& model, int64_t after, int64_t before) {
          due(job.validate_freq(), job.validate_after());
 }
 
-}  // namespace
-
-MetricsLine Evaluate(Phase phase, const Model& model, Cluster& cluster, OutputFiles& outputs) {
+MetricsLine RunEvaluation(Phase phase, const Model& model, Cluster& cluster, OutputFiles* outputs) {
   Reports reports(model);
   std::optional<MetricsLine> line;
   wire::Order order = OrderOf(wire::Order::kEvaluate);
   order.set_phase(phase);
   cluster.Run(order, [&](const Letter& letter) {
     if (letter.header.has_report()) line = reports.Add(letter);
-    if (letter.header.has_rows()) outputs.Add(letter);
+    if (letter.header.has_rows() && outputs != nullptr) outputs->Add(letter);
   });
   return line.value();
+}
+
+}  // namespace
+
+MetricsLine Evaluate(Phase phase, const Model& model, Cluster& cluster, OutputFiles& outputs) {
+  return RunEvaluation(phase, model, cluster, &outputs);
 }
 
 Supervisor::Supervisor(std::shared_ptr<const Model> model, const RunOptions& options,
@@ -50,7 +57,15 @@ Supervisor::Supervisor(std::shared_ptr<const Model> model, const RunOptions& opt
       cluster_(*model_, options, saved_threads),
       listing_(model_->job().proto().name(), workspace.root(), model_->job().proto().train_steps()),
       restarts_(model_->job().proto().cluster().recovery().forget_seconds()),
-      dashboard_(workspace.root(), options.on_metrics) {}
+      dashboard_(workspace.root()),
+      callback_(options.on_metrics),
+      named_checkpoint_(options.checkpoint ? model_->job().ResolveInput(*options.checkpoint) : "") {
+}
+
+Supervisor::~Supervisor() {
+  ClearProgress();
+  FlushConsole();
+}
 
 int64_t Supervisor::last_step() const {
   return std::max<int64_t>(first_step_, model_->job().proto().train_steps());
@@ -84,7 +99,8 @@ void Supervisor::Deal() {
     next =
         std::make_shared<Model>(job, Model::Options{Task::kTrain, topology, FileStatistics(job)});
     if (checkpointer_) {
-      checkpointer_->Take({next, LaidOutAnew(checkpointer_->newest().state, *model_, *next)});
+      const Snapshot& newest = checkpointer_->newest();
+      checkpointer_->Take({next, LaidOutAnew(newest.state, *model_, *next), newest.metadata});
     }
     Say("Going on with " + Describe(topology));
   }
@@ -110,50 +126,127 @@ void Supervisor::Assemble() {
 
 TrainResult Supervisor::Train(JobState first, RunFacts facts, bool resumed) {
   first_step_ = known_step_ = first.step;
-  checkpointer_.emplace(workspace_, std::move(facts), Snapshot{model_, std::move(first)});
+  if (resumed) {
+    outputs_.ResumeFrom(std::filesystem::is_regular_file(named_checkpoint_)
+                            ? named_checkpoint_
+                            : workspace_.CheckpointPath(first_step_));
+  }
+  checkpointer_.emplace(workspace_, std::move(facts),
+                        Snapshot{model_, std::move(first), outputs_.Settle(first_step_)});
   if (!resumed && CheckpointDue(*model_, first_step_)) checkpointer_->Write(Kind::kLasting);
   dashboard_.Begin(resumed ? std::optional(first_step_) : std::nullopt);
+  workspace_.Watch([this] { OnWorkspaceRestored(); });
   workspace_.WriteProcesses(cluster_.Processes());
   cluster_.OnStart([this] { ListProcesses(); });
   since_start_ = {};
+  return callback_.DeliverDuring([this] { return Supervise(); });
+}
+
+TrainResult Supervisor::Supervise() {
   try {
     for (;;) {
       try {
         return Attempt();
       } catch (const Disruption& disruption) {
         Forgive(disruption);
-      } catch (const Divergence& divergence) {
-        Diagnose(divergence);
-      } catch (const Interrupted&) {  // The next attempt saves what there is.
-        if (StopSignals::Insistent()) throw;
       }
     }
   } catch (const Interrupted&) {
-    throw;
-  } catch (const Error&) {
-    try {
-      checkpointer_->Finish(0);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to report.
-    }
+    if (StopSignals::Insistent()) throw;
+    GatherGoodSteps();
+    SaveNewest();
+    cluster_.Abandon();
+    return Conclude();
+  } catch (const Divergence& divergence) {
+    SaveGoodSteps(divergence.news().step());
+    Diagnose(divergence);
+  } catch (...) {
+    SaveGoodSteps();
     throw;
   }
 }
 
 TrainResult Supervisor::Attempt() {
-  Checkpointer& checkpointer = checkpointer_.value();
-  bool running = false;  // Whether the processes are all there, and at the newest state.
-  while (const std::optional<int64_t> step = OpenGeneration()) {
-    TrainFrom(*step);
-    running = StopSignals::Received() != 0 || checkpointer.newest_step() == last_step();
-    if (running) break;
-  }
-  checkpointer.Write(Kind::kLasting);
-  checkpointer.Finish(std::min<double>(kLastWriteSeconds,
-                                       model_->job().proto().cluster().recovery().wait_seconds()));
+  if (checkpointer_.value().BestNeedsValidation()) ValidateBest();
+  do {
+    TrainFrom(OpenGeneration());
+  } while (StopSignals::Received() == 0 && checkpointer_.value().newest_step() < last_step());
+  SaveNewest();
   const TrainResult result = Conclude();
   const bool left_in_a_sum = model_->all_reduces() && result.signal != 0;
-  running && !left_in_a_sum ? cluster_.Exit() : cluster_.Abandon();
+  left_in_a_sum ? cluster_.Abandon() : cluster_.Exit();
   return result;
+}
+
+// Another process may fail meanwhile, most often of the same cause, so it takes several tries.
+void Supervisor::GatherGoodSteps(int64_t at_most) {
+  Checkpointer& checkpointer = checkpointer_.value();
+  for (int tries = model_->topology().processes() + 2; tries > 0 && !trained_; --tries) {
+    try {
+      ReadWhatHasCome();
+    } catch (const Error& error) {
+      Log(error.what());
+    }
+    try {
+      const auto [held, holders] = cluster_.HaltForGood();
+      ForgetGeneration();
+      const int64_t newest = std::min({held.end - 1, at_most, last_step()});
+      const int64_t step = std::max(std::min(newest, outputs_.FirstMissingStep()), held.first);
+      if (step > newest || step <= checkpointer.newest_step()) return;
+      cluster_.Order(holders, OrderOf(wire::Order::kSaveAt, step));
+      std::deque<JobState>& states = now_.value().states;
+      while (checkpointer.newest_step() < step && states.empty()) Attend();
+      if (states.empty()) return;
+      Say(fmt::format("Warning: the output layers' rows are missing from step {} on",
+                      outputs_.FirstMissingStep()));
+      return checkpointer.Take({model_, std::move(states.back())});
+    } catch (const Interrupted&) {
+      throw;
+    } catch (const Error& error) {
+      Log(error.what());
+    }
+  }
+}
+
+void Supervisor::SaveNewest() {
+  Checkpointer& checkpointer = checkpointer_.value();
+  const double patience_seconds = std::min<double>(
+      kLastWriteSeconds, model_->job().proto().cluster().recovery().wait_seconds());
+  trained_ = true;
+  checkpointer.Write(Kind::kLasting);
+  checkpointer.Finish(patience_seconds);
+  DespiteTheDisk([&] { workspace_.Restore(); });  // If it acts, there is more to write.
+  checkpointer.Finish(patience_seconds);
+}
+
+// A job that fails before its first step leaves nothing that would stand in the way of the next.
+void Supervisor::SaveGoodSteps(int64_t at_most) {
+  bool unsaved = false;
+  try {
+    GatherGoodSteps(at_most);
+    unsaved = !trained_ && checkpointer_.value().newest_step() > first_step_;
+    unsaved ? SaveNewest() : checkpointer_.value().Finish(0);
+  } catch (const Error& error) {
+    if (unsaved) Say(fmt::format("Could not save the last steps: {}", error.what()));
+  }
+}
+
+// The state is sent as that of the first step, so that no recovery takes it for a newer one.
+void Supervisor::ValidateBest() {
+  Checkpointer& checkpointer = checkpointer_.value();
+  checkpointer.SetBestValidation(std::nullopt);
+  const std::filesystem::path path = workspace_.BestCheckpointPath();
+  JobState state(*model_, first_step_);
+  try {
+    const size_t loaded = LoadParameters(*model_, ReadCheckpoint(path), path, false, state).size();
+    if (loaded < model_->table().parameters().size()) return;
+  } catch (const Error&) {  // It is of another net, and will be set aside.
+    return;
+  }
+  Say(fmt::format("Validating {}, whose figures are not on record", path.string()));
+  begun_ = true;
+  BeginFrom(state, *model_, cluster_);
+  checkpointer.SetBestValidation(RunEvaluation(kVal, *model_, cluster_, nullptr));
 }
 
 // The servers' state will do unless workers hold a part of it too, or a state that the job
@@ -176,34 +269,34 @@ int64_t Supervisor::StepToBeginAt() {
   return will_do ? step : gathered;
 }
 
-std::optional<int64_t> Supervisor::OpenGeneration() {
+void Supervisor::ForgetGeneration() {
+  now_.emplace(Generation{Reports(*model_), {*model_, checkpointer_.value().newest_step()}});
+}
+
+int64_t Supervisor::OpenGeneration() {
   Checkpointer& checkpointer = checkpointer_.value();
-  const auto forget = [&] {
-    now_.emplace(Generation{Reports(*model_), {*model_, checkpointer.newest_step()}});
-  };
+  if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
   const bool again = std::exchange(begun_, true);
   if (again) {
     ReadWhatHasCome();
     cluster_.Halt();
   }
-  forget();
+  ForgetGeneration();
   const int64_t step = again ? StepToBeginAt() : checkpointer.newest_step();
   const bool on_servers = step > checkpointer.newest_step();
-  const bool stops = StopSignals::Received() != 0;
   // Workers that NCCL has left waiting for a dead one never read their mail again.
   const bool deals = cluster_.NeedsDeal() || (again && model_->all_reduces());
-  if (on_servers && (stops || deals || StateDue(*model_, step))) {
+  if (on_servers && (deals || StateDue(*model_, step))) {
     cluster_.Order(cluster_.Servers(), OrderOf(wire::Order::kSaveAt, step));
     while (checkpointer.newest_step() < step) Attend();
   }
-  if (stops) return std::nullopt;
   if (deals) {
     if (cluster_.FittingWorkers() == 0) {  // The wait for a host may be long.
       checkpointer.Write(Kind::kTimed);
       checkpointer.Attend();
     }
     Deal();
-    forget();
+    ForgetGeneration();
   }
 
   if (on_servers && !deals) {
@@ -213,7 +306,7 @@ std::optional<int64_t> Supervisor::OpenGeneration() {
     BeginFrom(checkpointer.newest().state, *model_, cluster_, workspace_.LogDir());
   }
   outputs_.RewindTo(*model_, step);
-  if (again) DespiteTheDisk([&] { workspace_.RewindTo(step); });
+  if (again) DespiteTheDisk([&] { workspace_.DropMetricsAfter(step); });
   known_step_ = step;
   if (const std::optional<Stopwatch> watch = std::exchange(since_failure_, std::nullopt)) {
     Say(fmt::format("Recovered in {:.2f} s; going on from step {}", watch->seconds(), step));
@@ -229,7 +322,10 @@ void Supervisor::TrainFrom(int64_t step) {
   const auto awaited = [&] {
     return (now.end_step < last_step() ? Leaders() : model_->ActiveWorkers()).size();
   };
-  for (; now.done < awaited() || now.held; Attend()) Steer();
+  for (; now.done < awaited() || now.held; Attend()) {
+    if (now.evaluating_at_length) throw Interrupted(StopSignals::Received());
+    Steer();
+  }
   known_step_ = std::max(step, now.end_step);
   if (checkpointer_.value().newest_step() >= now.end_step) return;
   cluster_.Order(model_->all_reduces() ? Leaders() : cluster_.All(), OrderOf(wire::Order::kSave));
@@ -265,7 +361,7 @@ void Supervisor::Steer() {
   wire::Order order = OrderOf(wire::Order::kGoOn, now.end_step);
   // The state of the last step is asked for when all have finished.
   if (now.timed_step < now.end_step) order.set_timed_step(now.timed_step);
-  cluster_.Order(Leaders(), order);
+  cluster_.Order(Leaders(), order, std::exchange(logs_restored_, false) ? workspace_.LogDir() : "");
 }
 
 // What processes sent before a failure is still true, and a new generation would refuse it. Groups
@@ -278,19 +374,37 @@ void Supervisor::ReadWhatHasCome() {
 
 bool Supervisor::Attend() {
   Generation& now = now_.value();
+  if (since_look_at_workspace_.seconds() > kWorkspaceSeconds) {
+    DespiteTheDisk([&] { workspace_.Restore(); });
+    since_look_at_workspace_ = {};
+  }
   checkpointer_.value().Attend();
   const std::optional<Letter> letter = cluster_.Poll();
   if (!letter) return false;
   const wire::Header& header = letter->header;
+  if (header.has_progress() && header.progress().phase() != kTrain) {
+    now.evaluating_at_length = StopSignals::Received() != 0;
+    return true;
+  }
   if (header.has_done() &&
       (now.end_step == last_step() || header.sender() == 0 || !model_->all_reduces()))
     ++now.done;
   if (header.has_rows()) outputs_.Add(*letter);
-  if (header.has_layer_sizes()) dashboard_.Add(header.layer_sizes());
+  if (header.has_layer_sizes()) {
+    DespiteTheDisk([&] { workspace_.Restore(); });
+    dashboard_.Add(header.layer_sizes());
+  }
   if (header.has_held() && now.held) now.held->push_back(header.held().step());
   if (header.has_progress()) ShowProgress(now.reports.AddProgress(header.progress()));
   if (header.has_state()) {
-    if (std::optional<JobState> state = now.collector.Add(*letter)) OnState(std::move(*state));
+    if (std::optional<JobState> state = now.collector.Add(*letter)) {
+      now.states.push_back(std::move(*state));
+    }
+  }
+  while (!now.states.empty() && now.states.front().step <= outputs_.FirstMissingStep()) {
+    JobState state = std::move(now.states.front());
+    now.states.pop_front();
+    OnState(std::move(state));
   }
   if (header.has_report()) {
     if (const std::optional<MetricsLine> line = now.reports.Add(*letter)) Record(*line);
@@ -306,11 +420,21 @@ bool Supervisor::Attend() {
 void Supervisor::OnState(JobState state) {
   Checkpointer& checkpointer = checkpointer_.value();
   const int64_t step = state.step;
-  checkpointer.Take({model_, std::move(state)}, now_.value().collector.gathering_seconds());
-  outputs_.Settle(step);
+  checkpointer.Take({model_, std::move(state), outputs_.Settle(step)},
+                    now_.value().collector.gathering_seconds());
   if (CheckpointDue(*model_, step)) checkpointer.Write(Kind::kLasting);
   if (step == now_.value().timed_step && step < now_.value().end_step)
     checkpointer.Write(Kind::kTimed);
+}
+
+void Supervisor::OnWorkspaceRestored() {
+  StartLog(workspace_.LogDir() / "driver.log");
+  Say("The workspace was removed, moved or replaced; the job goes on in " +
+      workspace_.root().string());
+  dashboard_ = Dashboard(workspace_.root());
+  listing_.NoteWorkspace(workspace_.root());
+  logs_restored_ = true;
+  checkpointer_.value().WriteAgain();
 }
 
 void Supervisor::Record(const MetricsLine& line) {
@@ -319,6 +443,7 @@ void Supervisor::Record(const MetricsLine& line) {
   if (line.phase == "val") checkpointer_.value().OnValidation(line);
   DespiteTheDisk([&] { workspace_.AppendMetrics(line); });
   dashboard_.Add(line, *model_);
+  callback_.Post(ToMetrics(line));
 }
 
 // It warns once for each run of failures.
@@ -359,7 +484,8 @@ TrainResult Supervisor::Conclude() {
     Record(line);
     if (phase == kTest) result.test = ToMetrics(line);
   }
-  checkpointer.Finish(kLastWriteSeconds);
+  SaveNewest();
+  result.checkpoint = workspace_.CheckpointPath(result.step);
   return result;
 }
 

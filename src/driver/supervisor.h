@@ -4,14 +4,20 @@
 // all processes begin again from the newest whole state: the servers' own if all of them are alive,
 // else the last that the driver gathered. Starting, resuming, replacing a process and changing the
 // number of workers all take that way.
+//
+// Ending early is one mechanism too. Whatever the cause, the supervisor halts the job, gathers the
+// newest state that is still whole, and writes it.
 #pragma once
 
+#include <deque>
+#include <limits>
 #include <memory>
 #include <optional>
 
 #include "driver/checkpointer.h"
 #include "driver/cluster.h"
 #include "driver/dashboard.h"
+#include "driver/metrics_callback.h"
 #include "driver/output_files.h"
 #include "driver/reports.h"
 #include "driver/restarts.h"
@@ -28,7 +34,7 @@ class Supervisor {
              std::optional<int> saved_threads);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
-  ~Supervisor() { ClearProgress(); }
+  ~Supervisor();
 
   // Returns when every process is ready. The model may have another topology by then.
   void Assemble();
@@ -43,9 +49,13 @@ class Supervisor {
   void Deal();
   [[noreturn]] void Diagnose(const Divergence& divergence);
 
+  TrainResult Supervise();
   TrainResult Attempt();
-  // Returns the step at which all have begun, or nothing if a signal has come.
-  std::optional<int64_t> OpenGeneration();
+  void ValidateBest();
+  // Returns the step at which all have begun.
+  int64_t OpenGeneration();
+  // Drops what was on its way in the last generation.
+  void ForgetGeneration();
   // The newest whose state is whole: on the servers, or else here.
   int64_t StepToBeginAt();
   // Until the last step, or an earlier one if a signal comes or hosts change. Gathers its state.
@@ -53,10 +63,17 @@ class Supervisor {
   void Steer();
   TrainResult Conclude();
 
+  // Makes the newest whole state that the processes hold, up to that step, the checkpointer's.
+  void GatherGoodSteps(int64_t at_most = std::numeric_limits<int64_t>::max());
+  void SaveNewest();
+  // Both, for a job that has failed. It throws nothing, as the failure is what must be reported.
+  void SaveGoodSteps(int64_t at_most = std::numeric_limits<int64_t>::max());
+
   // False if no letter came.
   bool Attend();
   void ReadWhatHasCome();
   void OnState(JobState state);
+  void OnWorkspaceRestored();
   void Record(const MetricsLine& line);
   void DespiteTheDisk(const std::function<void()>& write);
   void ListProcesses();
@@ -71,6 +88,8 @@ class Supervisor {
   JobListing listing_;
   Restarts restarts_;
   Dashboard dashboard_;
+  MetricsCallback callback_;
+  std::filesystem::path named_checkpoint_;  // By --checkpoint.
   std::optional<Checkpointer> checkpointer_;
   int64_t first_step_ = 0;
   int64_t known_step_ = 0;  // The latest that the job is known to have reached.
@@ -79,6 +98,9 @@ class Supervisor {
   std::optional<Stopwatch> since_failure_;
   Stopwatch since_progress_;
   Stopwatch since_start_;
+  Stopwatch since_look_at_workspace_;
+  bool logs_restored_ = false;  // Whether the workers have yet to open theirs again.
+  bool trained_ = false;        // Whether the last state is here, so that no newer will come.
   bool concluding_ = false;
   bool disk_warned_ = false;
 
@@ -90,6 +112,8 @@ class Supervisor {
     int64_t timed_step = 0;  // Of the timed checkpoint that is on its way, if that is not yet here.
     size_t done = 0;
     bool stopping = false;
+    bool evaluating_at_length = false;  // Since a signal came.
+    std::deque<JobState> states{};      // They wait here for the output layers' earlier rows.
     std::optional<std::vector<int64_t>> held{};  // The answers so far, while the workers are held.
   };
   std::optional<Generation> now_;

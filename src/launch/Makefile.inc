@@ -8,6 +8,7 @@ liblionet_la_SOURCES += \
   src/launch/hosts.cc \
   src/launch/job_list.cc \
   src/launch/launchers.cc \
+  src/launch/print_queue.cc \
   src/launch/stop_signals.cc \
   src/launch/agent.h \
   src/launch/agents.h \
@@ -18,6 +19,7 @@ liblionet_la_SOURCES += \
   src/launch/hosts.h \
   src/launch/job_list.h \
   src/launch/launchers.h \
+  src/launch/print_queue.h \
   src/launch/stop_signals.h
 
-test_lionet_test_SOURCES += test/launch/launch_test.cc
+test_lionet_test_SOURCES += test/launch/launch_test.cc test/launch/print_queue_test.cc

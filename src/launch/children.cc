@@ -1,6 +1,7 @@
 #include "launch/children.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +13,8 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/signals.h"
+#include "launch/console.h"
 
 namespace lionet {
 namespace {
@@ -55,15 +58,16 @@ std::vector<char*> Pointers(std::vector<std::string>& texts) {
   return pointers;
 }
 
-// Not posix_spawn, which cannot ask for a signal at the parent's death. `output` < 0: not detached.
-pid_t Start(std::vector<std::string> arguments, const std::string& input, int output) {
-  std::vector<std::string> environment = Environment(output < 0);
+// Not posix_spawn, which cannot ask for a signal at the parent's death.
+pid_t Start(std::vector<std::string> arguments, const std::string& input, int output, int errors,
+            bool detached) {
+  std::vector<std::string> environment = Environment(!detached);
   const std::vector<char*> argv = Pointers(arguments);
   const std::vector<char*> envp = Pointers(environment);
   sigset_t blocked;
   sigemptyset(&blocked);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    if (output < 0) sigaddset(&blocked, signal);
+  for (const int signal : kStopSignals) {
+    if (!detached) sigaddset(&blocked, signal);
   }
   const int reader = FilledPipe(input);
   // For the reason why exec failed. Not shared memory, as qemu-user makes a fork of vfork.
@@ -77,14 +81,14 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
   pthread_sigmask(SIG_SETMASK, &all, &before);
   const pid_t pid = vfork();  // NOLINT(bugprone-unsafe-functions): see above.
   if (pid == 0) {
-    prctl(PR_SET_PDEATHSIG, output < 0 ? SIGKILL : SIGTERM);
+    prctl(PR_SET_PDEATHSIG, detached ? SIGTERM : SIGKILL);
     if (getppid() != parent) _exit(1);  // It died before that call.
     dup2(reader, STDIN_FILENO);
     fcntl(STDIN_FILENO, F_SETFD, 0);  // In case the two are one, as when the parent has none.
-    if (output >= 0) {
+    dup2(output, STDOUT_FILENO);
+    dup2(errors, STDERR_FILENO);
+    if (detached) {
       setsid();
-      dup2(output, STDOUT_FILENO);
-      dup2(output, STDERR_FILENO);
       signal(SIGTERM, SIG_DFL);
     }
     sigprocmask(SIG_SETMASK, &blocked, nullptr);
@@ -112,18 +116,35 @@ Children::~Children() {
   for (const Stopwatch watch; !AllEnded() && watch.seconds() < kPatienceSeconds;) {
     if (!Reap()) usleep(1000);
   }
+  for (const auto& entry : pipes_) std::ranges::for_each(entry.second, close);
 }
 
 pid_t Children::Spawn(const std::vector<std::string>& arguments, const std::string& input) {
-  return living_.try_emplace(Start(arguments, input, -1), Child{}).first->first;
+  for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (!pipes_.contains(descriptor)) pipes_[descriptor] = MakePipe();
+  }
+  const pid_t pid =
+      Start(arguments, input, pipes_[STDOUT_FILENO][1], pipes_[STDERR_FILENO][1], false);
+  return living_.try_emplace(pid, Child{}).first->first;
 }
 
 pid_t Children::SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
                               int output) {
-  return living_.try_emplace(Start(arguments, input, output), Child{}).first->first;
+  return living_.try_emplace(Start(arguments, input, output, output, true), Child{}).first->first;
+}
+
+void Children::ForwardOutput() const {
+  for (const auto& [descriptor, ends] : pipes_) {
+    int bytes = 0;
+    if (ioctl(ends[0], FIONREAD, &bytes) != 0 || bytes == 0) continue;
+    std::string text(bytes, '\0');
+    text.resize(std::max<ssize_t>(0, read(ends[0], text.data(), text.size())));
+    PrintTo(descriptor, std::move(text));
+  }
 }
 
 std::optional<Children::Ending> Children::Reap(double freeze_seconds) {
+  ForwardOutput();
   for (auto& [pid, child] : living_) {
     int status = 0;
     if (waitpid(pid, &status, WNOHANG | WUNTRACED | WCONTINUED) == 0) {
@@ -143,6 +164,7 @@ std::optional<Children::Ending> Children::Reap(double freeze_seconds) {
       }
       if (child.frozen) ending.how = fmt::format("was frozen for {:g} s", freeze_seconds);
       living_.erase(ending.pid);
+      ForwardOutput();
       return ending;
     }
   }

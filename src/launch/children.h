@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <limits>
 #include <map>
 #include <optional>
@@ -31,7 +32,8 @@ class Children {
 
   // By exec, never a bare fork: ZeroMQ's, OpenMP's and CUDA's threads would not survive one.
   // `input` is all of its standard input, which is how secrets reach it. A terminal sends Ctrl-C to
-  // children too, so it starts with the signals that stop a job blocked.
+  // children too, so it starts with the signals that stop a job blocked. What it prints passes
+  // through Reap to this process's console, so a stalled or closed stream cannot hold or kill it.
   pid_t Spawn(const std::vector<std::string>& arguments, const std::string& input);
 
   // For another's program, such as ssh. It gets no terminal to prompt on or to be interrupted from,
@@ -51,7 +53,10 @@ class Children {
     bool frozen = false;  // Whether it was killed for that.
   };
 
+  void ForwardOutput() const;
+
   std::map<pid_t, Child> living_;
+  std::map<int, std::array<int, 2>> pipes_;  // By the standard descriptor that each stands for.
 };
 
 }  // namespace lionet

@@ -2,13 +2,17 @@
 
 #include <fmt/core.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
+#include <cstdlib>
+#include <utility>
 
 #include "base/logging.h"
+#include "launch/print_queue.h"
+#include "launch/stop_signals.h"
 
 namespace lionet {
 namespace {
@@ -16,8 +20,22 @@ namespace {
 // Goes back to the start of the line, and erases it.
 const char* EraseLine() { return isatty(STDERR_FILENO) != 0 ? "\r\033[K" : ""; }
 
-// Not fmt::print, which throws: a terminal that has hung up must not cost the last checkpoint.
-void Write(const std::string& text) { std::fputs(text.c_str(), stderr); }
+// As after 2>&1. One queue then serves both, which keeps their order.
+bool StreamsAreOne() {
+  struct stat output {};
+  struct stat error {};
+  return fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &error) == 0 &&
+         output.st_dev == error.st_dev && output.st_ino == error.st_ino;
+}
+
+PrintQueue& QueueOf(int descriptor) {
+  static PrintQueue output(STDOUT_FILENO);
+  static PrintQueue error(STDERR_FILENO);
+  [[maybe_unused]] static const int kRegistered = std::atexit(FlushConsole);
+  return descriptor == STDOUT_FILENO && !StreamsAreOne() ? output : error;
+}
+
+void Write(std::string text) { PrintTo(STDERR_FILENO, std::move(text)); }
 
 std::string Clock(double seconds) {
   const int64_t whole = std::llround(seconds);
@@ -30,6 +48,16 @@ std::string Clock(double seconds) {
 void Say(const std::string& line) {
   Write(EraseLine() + line + "\n");
   Log(line);
+}
+
+void PrintTo(int descriptor, std::string text) { QueueOf(descriptor).Add(std::move(text)); }
+
+// Whoever has sent a signal is waiting for the end.
+void FlushConsole() {
+  const double patience_seconds = StopSignals::Received() != 0 ? 2 : 5;
+  for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
+    QueueOf(descriptor).Flush(patience_seconds);
+  }
 }
 
 std::string ProgressBar(const Progress& progress, int columns) {
@@ -46,7 +74,7 @@ std::string ProgressBar(const Progress& progress, int columns) {
 
 void ShowProgress(const Progress& progress) {
   winsize size{};
-  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return;
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || !QueueOf(STDERR_FILENO).empty()) return;
   // The last column is left free, or the terminal would wrap.
   Write(EraseLine() + ProgressBar(progress, (size.ws_col > 0 ? size.ws_col : 80) - 1));
 }

@@ -1,4 +1,5 @@
 // What the driver shows on standard error: plain lines and, on a terminal, a bar below them.
+// Nothing here waits for a reader, but FlushConsole.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +10,11 @@ namespace lionet {
 
 // One line, in place of the bar if there is one.
 void Say(const std::string& line);
+
+// Text as it is, for STDOUT_FILENO or STDERR_FILENO.
+void PrintTo(int descriptor, std::string text);
+// Waits for all that has been printed, as long as its reader goes on reading. It also runs at exit.
+void FlushConsole();
 
 struct Progress {
   int64_t step = 0;

@@ -30,6 +30,9 @@ class JobListing {
 
   // It reaches the list at most once a second.
   void NoteStep(int64_t step);
+  void NoteWorkspace(const std::filesystem::path& workspace) {
+    job_.workspace = std::filesystem::absolute(workspace);
+  }
 
  private:
   void Write();

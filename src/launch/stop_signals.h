@@ -1,4 +1,4 @@
-// Notes SIGINT, SIGTERM and SIGHUP for the driver's loop, in place of dying of them.
+// Notes the signals that stop a job for the driver's loop, in place of dying of them.
 #pragma once
 
 #include <csignal>
@@ -6,7 +6,9 @@
 
 namespace lionet {
 
-// Restores the handlers from before when it is destroyed. Under nohup, SIGHUP stays ignored.
+// Restores the handlers from before when it is destroyed. It takes SIGINT and SIGTERM, SIGHUP
+// unless that is ignored, as under nohup, and the rest of kStopSignals where they would kill. While
+// it lives, writing to a closed pipe is an error like any other.
 class StopSignals {
  public:
   StopSignals();

@@ -3,6 +3,7 @@ liblionet_la_SOURCES += \
   src/store/event_file.cc src/store/event_file.h \
   src/store/file.cc src/store/file.h \
   src/store/safetensors.cc src/store/safetensors.h \
+  src/store/workspace_recovery.cc \
   src/store/workspace.cc src/store/workspace.h
 nodist_liblionet_la_SOURCES += gen/store/event.pb.cc
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -16,6 +17,35 @@ namespace {
 
 constexpr std::string_view kUnfinished = ".lionet-unfinished";
 
+// Such a path is a link to whatever the shell has opened, which must not be replaced.
+bool IsDescriptor(const std::filesystem::path& path) {
+  return path == "/dev/stdout" || path == "/dev/stderr" || path.parent_path() == "/dev/fd" ||
+         path.parent_path() == "/proc/self/fd";
+}
+
+// Where a chain of symbolic links ends, whether or not there is a file.
+std::filesystem::path LinkTarget(std::filesystem::path path) {
+  constexpr int kMostLinks = 40;  // As in the kernel.
+  std::error_code absent;
+  for (int links = 0; std::filesystem::is_symlink(path, absent); ++links) {
+    if (links == kMostLinks) throw RunFailed("cannot write {}: too many links", path.string());
+    path = path.parent_path() / std::filesystem::read_symlink(path, absent);
+  }
+  return path;
+}
+
+// Before any content is written, so that a private file is never open to others. A file system that
+// has no owners or modes refuses, which is no harm.
+void CopyOwnerAndMode(const std::filesystem::path& from, const File& to) {
+  struct stat status {};
+  if (stat(from.c_str(), &status) != 0) return;
+  const std::filesystem::path path = to.OpenPath();
+  for (const uid_t owner : {status.st_uid, static_cast<uid_t>(-1)}) {
+    if (chown(path.c_str(), owner, status.st_gid) == 0) break;
+  }
+  chmod(path.c_str(), status.st_mode & ACCESSPERMS);
+}
+
 }  // namespace
 
 File::File(std::filesystem::path path, int flags)
@@ -25,6 +55,12 @@ File::File(std::filesystem::path path, int flags)
 
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -52,6 +88,31 @@ bool File::TryLock() const {
   return false;
 }
 
+bool File::IsAt(const std::filesystem::path& path) const {
+  struct stat own {};
+  struct stat named {};
+  return fstat(descriptor_, &own) == 0 && stat(path.c_str(), &named) == 0 &&
+         own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+}
+
+std::filesystem::path File::OpenPath() const {
+  return fmt::format("/proc/self/fd/{}", descriptor_);
+}
+
+void File::CopyTo(const std::filesystem::path& path) const {
+  ReplaceFileBy(path, [&](const File& copy) {
+    CopyOwnerAndMode(OpenPath(), copy);
+    std::string block(size_t{1} << 20, '\0');
+    for (off_t done = 0;;) {
+      const ssize_t bytes = pread(descriptor_, block.data(), block.size(), done);
+      if (bytes < 0) Fail("read");
+      if (bytes == 0) return;
+      copy.Write(std::string_view(block).substr(0, bytes));
+      done += bytes;
+    }
+  });
+}
+
 void File::Fail(std::string_view action) const {
   const char* reason = std::strerror(errno);
   throw RunFailed("cannot {} {}: {}", action, path_.string(), reason);
@@ -65,17 +126,19 @@ void ReplaceFile(const std::filesystem::path& path, const std::vector<std::strin
 
 void ReplaceFileBy(const std::filesystem::path& path,
                    const std::function<void(const File&)>& write) {
-  if (std::error_code absent; std::filesystem::is_other(path, absent) || path == "/dev/stdout") {
+  if (std::error_code absent; std::filesystem::is_other(path, absent) || IsDescriptor(path)) {
     return write(File(path, O_WRONLY | O_APPEND));
   }
-  const std::string unfinished = fmt::format("{}.{}{}", path.string(), getpid(), kUnfinished);
+  const std::filesystem::path target = LinkTarget(path);
+  const std::string unfinished = fmt::format("{}.{}{}", target.string(), getpid(), kUnfinished);
   try {
     const File file(unfinished, O_WRONLY | O_CREAT | O_TRUNC);
+    CopyOwnerAndMode(target, file);
     write(file);
     FaultPoint("write " + path.filename().string());
     file.Sync();
     FaultPoint("rename " + path.filename().string());
-    if (rename(unfinished.c_str(), path.c_str()) != 0) {
+    if (rename(unfinished.c_str(), target.c_str()) != 0) {
       const char* reason = std::strerror(errno);
       throw RunFailed("cannot replace {}: {}", path.string(), reason);
     }
@@ -83,7 +146,18 @@ void ReplaceFileBy(const std::filesystem::path& path,
     unlink(unfinished.c_str());
     throw;
   }
-  File(std::filesystem::absolute(path).parent_path(), O_RDONLY | O_DIRECTORY).Sync();
+  File(std::filesystem::absolute(target).parent_path(), O_RDONLY | O_DIRECTORY).Sync();
+}
+
+bool IsThere(const std::filesystem::path& path) {
+  std::error_code absent;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
+}
+
+void CreateFolder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) throw RunFailed("cannot create {}: {}", path.string(), error.message());
 }
 
 void RemoveUnfinishedFiles(const std::filesystem::path& folder) {

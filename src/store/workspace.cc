@@ -1,11 +1,13 @@
 #include "store/workspace.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "base/fail.h"
 
@@ -16,8 +18,9 @@ namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kCheckpointDir = "checkpoint";
-constexpr std::string_view kMetrics = "metrics.jsonl";
-constexpr std::string_view kProcesses = "processes.json";
+constexpr std::string_view kSupersededDir = "superseded";
+constexpr std::string_view kBest = "best.safetensors";
+constexpr std::string_view kBestMark = ".best";
 
 std::string Dump(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
@@ -28,8 +31,6 @@ std::string CheckpointName(int64_t step) { return fmt::format("step{}.safetensor
 fs::path TimedMark(const fs::path& workspace, int64_t step) {
   return workspace / kCheckpointDir / fmt::format(".step{}.timed", step);
 }
-
-fs::path BestMark(const fs::path& workspace) { return workspace / kCheckpointDir / ".best"; }
 
 // Empty if there is no such folder.
 std::vector<std::string> FileNames(const fs::path& folder) {
@@ -57,9 +58,34 @@ std::vector<int64_t> StepsIn(const fs::path& folder) {
   return steps;
 }
 
-bool IsOwnLog(std::string_view name) {
-  return (name.starts_with("driver") || name.starts_with("worker") || name.starts_with("server")) &&
-         name.find(".log") != std::string_view::npos;
+// superseded/ itself is the first.
+fs::path SupersededDir(const fs::path& workspace, int number) {
+  const fs::path folder = workspace / kCheckpointDir / kSupersededDir;
+  return number == 1 ? folder : folder / std::to_string(number);
+}
+
+// The numbers of those that there are, the highest first.
+std::vector<int> SupersededNumbers(const fs::path& workspace) {
+  std::vector<int> numbers;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(SupersededDir(workspace, 1), absent)) {
+    const std::string name = entry.path().filename();
+    int number = 0;
+    std::from_chars(name.data(), name.data() + name.size(), number);
+    if (number > 1 && name == std::to_string(number) && entry.is_directory(absent)) {
+      numbers.push_back(number);
+    }
+  }
+  if (IsThere(SupersededDir(workspace, 1))) numbers.push_back(1);
+  std::ranges::sort(numbers, std::greater());
+  return numbers;
+}
+
+// Whether a crash or a full disk may have left this of one of Lionet's lines. Zeros may follow it.
+bool IsStump(const std::string& text) {
+  constexpr std::string_view kOpening = R"({"phase":")";
+  return kOpening.starts_with(text.substr(0, std::min(text.find('\0'), kOpening.size()))) &&
+         !Json::accept(text);
 }
 
 void Remove(const fs::path& path) {
@@ -68,28 +94,10 @@ void Remove(const fs::path& path) {
   if (error) throw RunFailed("cannot remove {}: {}", path.string(), error.message());
 }
 
-void CreateFolder(const fs::path& path) {
+void Move(const fs::path& from, const fs::path& folder) {
   std::error_code error;
-  fs::create_directories(path, error);
-  if (error) throw RunFailed("cannot create {}: {}", path.string(), error.message());
-}
-
-// The lock is on a file, and one open for writing, because NFS locks nothing else. The file is
-// never removed: two drivers could then each lock a file of that name.
-File CreateAndLock(const fs::path& root) {
-  try {
-    CreateFolder(root);
-    File lock(root / ".lock", O_RDWR | O_CREAT);
-    if (!lock.TryLock()) {
-      throw RunFailed("another `lionet train` is using {}; its processes are listed in {}",
-                      root.string(), kProcesses);
-    }
-    CreateFolder(root / kCheckpointDir);
-    CreateFolder(root / "log");
-    return lock;
-  } catch (const Error& error) {
-    throw BadInput("{}. Choose another workspace with --workspace.", error.what());
-  }
+  fs::rename(from, folder / from.filename(), error);
+  if (error) throw RunFailed("cannot move {}: {}", from.string(), error.message());
 }
 
 }  // namespace
@@ -98,6 +106,24 @@ std::string ToJson(const MetricsLine& line) {
   Json json = {{"phase", line.phase}, {"step", line.step}, {"samples", line.samples}};
   for (const auto& [name, value] : line.values) json[name] = value;
   return Dump(json);
+}
+
+std::optional<MetricsLine> ParseMetricsLine(const std::string& text) {
+  Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object() || !json["phase"].is_string() || !json["step"].is_number_integer()) {
+    return std::nullopt;
+  }
+  MetricsLine line{json["phase"].get<std::string>(), json["step"].get<int64_t>(), 0, {}};
+  if (json["samples"].is_number_integer()) line.samples = json["samples"].get<int64_t>();
+  for (const auto& [name, value] : json.items()) {
+    if (name == "step" || name == "samples" || !value.is_number()) continue;
+    line.values.emplace_back(name, value.get<double>());
+  }
+  return line;
+}
+
+fs::path BestCheckpointPath(const fs::path& workspace) {
+  return workspace / kCheckpointDir / kBest;
 }
 
 fs::path CheckpointPath(const fs::path& workspace, int64_t step) {
@@ -115,7 +141,11 @@ void MarkTimed(const fs::path& workspace, int64_t step, bool timed) {
 }
 
 void MarkBest(const fs::path& workspace) {
-  const File mark(BestMark(workspace), O_WRONLY | O_CREAT);
+  const File mark(workspace / kCheckpointDir / kBestMark, O_WRONLY | O_CREAT);
+}
+
+bool IsBestMarked(const fs::path& workspace) {
+  return IsThere(workspace / kCheckpointDir / kBestMark);
 }
 
 void PruneTimed(const fs::path& workspace, int kept) {
@@ -129,32 +159,49 @@ void PruneTimed(const fs::path& workspace, int kept) {
   }
 }
 
-// Also drops any line that a crash or a full disk cut short.
+// Also drops any line that was cut short. Lines that Lionet did not write stay.
 template <typename Predicate>
 void Workspace::KeepMetricsIf(Predicate keep) {
   last_step_.clear();
-  std::ifstream file(root_ / kMetrics);
+  std::ifstream file(MetricsPath());
   std::string kept;
   bool changed = false;
   for (std::string text; std::getline(file, text);) {
-    Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-    const bool whole = line.is_object() && line["phase"].is_string() && line["step"].is_number();
-    if (whole && keep(line["phase"].get<std::string>(), line["step"].get<int64_t>())) {
-      int64_t& last = last_step_[line["phase"].get<std::string>()];
-      last = std::max(last, line["step"].get<int64_t>());
-      kept += text + '\n';
-      changed = changed || file.eof();
-    } else {
+    const std::optional<MetricsLine> line = ParseMetricsLine(text);
+    if (line ? !keep(*line) : IsStump(text)) {
       changed = true;
+      continue;
     }
+    if (line) last_step_[line->phase] = std::max(last_step_[line->phase], line->step);
+    kept += text + '\n';
+    changed = changed || file.eof();
   }
-  if (changed) ReplaceFile(root_ / kMetrics, {kept});
+  if (!changed) return;
+  ReplaceFile(MetricsPath(), {kept});
+  if (on_restored_) KeepOpen(MetricsPath());
 }
 
-Workspace::Workspace(const fs::path& root) : root_(root), lock_(CreateAndLock(root)) {
+Workspace::Workspace(fs::path root) : root_(std::move(root)) {
+  try {
+    if (!TryToLock(root_)) {
+      throw RunFailed("another `lionet train` is using {}; its processes are listed in {}",
+                      root_.string(), ProcessesPath().filename().string());
+    }
+  } catch (const Error& error) {
+    throw BadInput("{}. Choose another workspace with --workspace.", error.what());
+  }
+  first_root_ = (fs::absolute(root_) / "").lexically_normal().parent_path();
   RemoveUnfinishedFiles(root_);
-  RemoveUnfinishedFiles(root_ / kCheckpointDir);
-  KeepMetricsIf([](const std::string& /*phase*/, int64_t /*step*/) { return true; });
+  RemoveUnfinishedFiles(CheckpointDir());
+  // A mark without its file would have a later file of that name pruned.
+  const std::regex mark(R"(\.step(\d{1,18})\.timed)");
+  for (const std::string& name : FileNames(CheckpointDir())) {
+    std::smatch step;
+    if (!std::regex_match(name, step, mark)) continue;
+    if (!IsThere(CheckpointPath(std::stoll(step[1])))) Remove(CheckpointDir() / name);
+  }
+  NotePresentCheckpoints();
+  KeepMetricsIf([](const MetricsLine& /*line*/) { return true; });
 }
 
 fs::path Workspace::CheckpointPath(int64_t step) const {
@@ -163,74 +210,87 @@ fs::path Workspace::CheckpointPath(int64_t step) const {
 
 std::vector<int64_t> Workspace::CheckpointSteps() const { return lionet::CheckpointSteps(root_); }
 
-fs::path Workspace::BestCheckpointPath() const {
-  return root_ / kCheckpointDir / "best.safetensors";
+fs::path Workspace::BestCheckpointPath() const { return lionet::BestCheckpointPath(root_); }
+
+std::vector<fs::path> Workspace::OwnLogs() const {
+  static const std::regex kName(R"((driver|(worker|server)\d+)\.log(\.1)?)");
+  std::vector<fs::path> logs;
+  for (const std::string& name : FileNames(LogDir())) {
+    if (std::regex_match(name, kName)) logs.push_back(LogDir() / name);
+  }
+  return logs;
 }
 
-fs::path Workspace::SupersededDir() const { return root_ / kCheckpointDir / "superseded"; }
+std::vector<fs::path> Workspace::OwnFiles() const {
+  std::vector<fs::path> files = OwnLogs();
+  std::vector<fs::path> folders = {CheckpointDir()};
+  for (const int number : SupersededNumbers(root_)) folders.push_back(SupersededDir(root_, number));
+  for (const fs::path& folder : folders) {
+    for (const int64_t step : StepsIn(folder)) files.push_back(folder / CheckpointName(step));
+    if (IsThere(folder / kBestMark))
+      files.insert(files.end(), {folder / kBest, folder / kBestMark});
+  }
+  files.push_back(ProcessesPath());
+  return files;
+}
 
 void Workspace::Clear() {
-  for (const fs::path& folder : {SupersededDir(), root_ / kCheckpointDir}) {
-    for (const int64_t step : StepsIn(folder)) {
-      Remove(folder / CheckpointName(step));
-      MarkTimed(root_, step, false);
-    }
-  }
-  if (fs::exists(BestMark(root_))) Remove(BestCheckpointPath());
-  Remove(BestMark(root_));
-  for (const std::string& name : FileNames(LogDir())) {
-    if (IsOwnLog(name)) Remove(LogDir() / name);
-  }
-  Remove(root_ / kMetrics);
-  Remove(root_ / kProcesses);
-  last_step_.clear();
+  for (const int64_t step : CheckpointSteps()) MarkTimed(root_, step, false);
+  std::ranges::for_each(OwnFiles(), Remove);
+  // Each of these goes only if it is empty.
+  for (const int number : SupersededNumbers(root_)) rmdir(SupersededDir(root_, number).c_str());
+  DropMetricsAfter(-1);
+  if (std::error_code absent; fs::is_empty(MetricsPath(), absent)) Remove(MetricsPath());
 }
 
-std::vector<int64_t> Workspace::RewindTo(int64_t step) {
-  std::vector<int64_t> later = CheckpointSteps();
-  std::erase_if(later, [&](int64_t other) { return other <= step; });
-  for (const int64_t other : later) {
-    CreateFolder(SupersededDir());
-    std::error_code error;
-    fs::rename(CheckpointPath(other), SupersededDir() / CheckpointName(other), error);
-    if (error)
-      throw RunFailed("cannot move {}: {}", CheckpointPath(other).string(), error.message());
+fs::path Workspace::SetAside(const std::vector<fs::path>& checkpoints) {
+  const std::vector<int> numbers = SupersededNumbers(root_);
+  fs::path folder = SupersededDir(root_, numbers.empty() ? 1 : numbers[0] + 1);
+  CreateFolder(folder);
+  for (const fs::path& file : checkpoints) {
+    Move(file, folder);
+    kept_open_.erase(file.lexically_relative(root_));
+    if (file.filename() == kBest && IsBestMarked(root_)) Move(CheckpointDir() / kBestMark, folder);
   }
+  for (const int64_t step : StepsIn(folder)) MarkTimed(root_, step, false);
+  return folder;
+}
+
+void Workspace::DropMetricsAfter(int64_t step) {
   std::erase_if(unwritten_, [&](const MetricsLine& line) { return line.step > step; });
-  KeepMetricsIf([&](const std::string& /*phase*/, int64_t other) { return other <= step; });
-  return later;
+  Restore();
+  KeepMetricsIf([&](const MetricsLine& line) { return line.step <= step; });
 }
 
 void Workspace::AppendMetrics(const MetricsLine& line) {
   bool cut_short = !unwritten_.empty();
-  for (unwritten_.push_back(line); !unwritten_.empty(); unwritten_.pop_front()) {
+  unwritten_.push_back(line);
+  for (Restore(); !unwritten_.empty(); unwritten_.pop_front()) {
     const MetricsLine& next = unwritten_.front();
     if (std::exchange(cut_short, false) ||
         (last_step_.contains(next.phase) && next.step <= last_step_[next.phase])) {
-      KeepMetricsIf([&](const std::string& phase, int64_t step) {
-        return phase != next.phase || step != next.step;
+      KeepMetricsIf([&](const MetricsLine& other) {
+        return other.phase != next.phase || other.step != next.step;
       });
     }
-    File(root_ / kMetrics, O_WRONLY | O_CREAT | O_APPEND).Write(ToJson(next) + '\n');
+    File(MetricsPath(), O_WRONLY | O_CREAT | O_APPEND).Write(ToJson(next) + '\n');
     last_step_[next.phase] = std::max(last_step_[next.phase], next.step);
   }
+  if (on_restored_ && !kept_open_.contains(MetricsPath().filename())) KeepOpen(MetricsPath());
 }
 
-std::vector<double> Workspace::History(const std::string& phase, const std::string& name,
-                                       int64_t step) const {
-  std::vector<double> figures;
-  std::ifstream file(root_ / kMetrics);
+std::map<int64_t, MetricsLine> Workspace::History(const std::string& phase) const {
+  std::map<int64_t, MetricsLine> lines;
+  std::ifstream file(MetricsPath());
   for (std::string text; std::getline(file, text);) {
-    Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-    if (line.is_object() && line["phase"] == phase && line["step"] < step &&
-        line[name].is_number()) {
-      figures.push_back(line[name].get<double>());
-    }
+    const std::optional<MetricsLine> line = ParseMetricsLine(text);
+    if (line && line->phase == phase) lines[line->step] = *line;
   }
-  return figures;
+  return lines;
 }
 
-void Workspace::WriteProcesses(const std::vector<ProcessRecord>& processes) const {
+void Workspace::WriteProcesses(const std::vector<ProcessRecord>& processes) {
+  Restore();
   Json list = Json::array();
   for (const ProcessRecord& process : processes) {
     list.push_back({{"role", process.role},
@@ -238,7 +298,8 @@ void Workspace::WriteProcesses(const std::vector<ProcessRecord>& processes) cons
                     {"host", process.host},
                     {"pid", process.pid}});
   }
-  ReplaceFile(root_ / kProcesses, {Dump(list, 2), "\n"});
+  ReplaceFile(ProcessesPath(), {Dump(list, 2), "\n"});
+  if (on_restored_) KeepOpen(ProcessesPath());
 }
 
 }  // namespace lionet

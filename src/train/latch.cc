@@ -43,6 +43,10 @@ void Latch::Reset(int64_t step) {
   device_.Write(state, state_);
 }
 
+int64_t Latch::HealthyUntil() {
+  return first_step_ + static_cast<int64_t>(device_.Read(state_)[kGrain]);
+}
+
 std::optional<int64_t> Latch::DroppedAt() {
   constexpr float kMany = 1 << 20;
   const std::vector<float> state = device_.Read(state_);

@@ -26,6 +26,8 @@ class Latch {
   // The step at which it dropped, if it has. It waits for the device, and must be called at least
   // once in 2^24 steps.
   std::optional<int64_t> DroppedAt();
+  // The step after the last healthy one. It waits for the device.
+  int64_t HealthyUntil();
 
   std::vector<KernelTime> Profile() { return program_.Profile(blocks_); }
 

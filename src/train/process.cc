@@ -6,13 +6,15 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 #include <optional>
-#include <thread>
 
 #include "base/fail.h"
 #include "base/fault_point.h"
 #include "base/logging.h"
 #include "base/plugins.h"
+#include "base/signals.h"
+#include "base/stopwatch.h"
 #include "job/site.h"
 #include "train/roles.h"
 
@@ -29,17 +31,29 @@ void KeepFreedFrames() {
 
 // A signal's handler has nowhere else to leave word.
 std::atomic<bool> terminated = false;
+std::atomic<pid_t> parent = 0;
 
 // A terminal or a scheduler signals all of a job's processes at once, and they must live to save a
-// checkpoint. So the driver decides: SIGTERM to one process alone has it replaced.
+// checkpoint. So the driver decides: SIGTERM to one process alone has it replaced. A limit on CPU
+// time strikes only the process that computes, which passes that signal on.
 void LeaveSignalsToDriver() {
-  std::signal(SIGINT, SIG_IGN);
-  std::signal(SIGHUP, SIG_IGN);
+  parent = getppid();
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int signal : kStopSignals) {
+    sigaddset(&blocked, signal);
+    if (signal != SIGTERM && signal != SIGXCPU) std::signal(signal, SIG_IGN);
+  }
   std::signal(SIGTERM, [](int /*signal*/) { terminated = true; });
-  sigset_t terminate;
-  sigemptyset(&terminate);
-  sigaddset(&terminate, SIGTERM);
-  sigprocmask(SIG_UNBLOCK, &terminate, nullptr);
+  std::signal(SIGXCPU, [](int signal) { kill(parent, signal); });
+  sigprocmask(SIG_UNBLOCK, &blocked, nullptr);
+}
+
+// For a process that has no roles, and so holds no state.
+void AnswerHalt(Mailbox& mailbox) {
+  wire::Header header;
+  header.mutable_committed();
+  mailbox.Send(kDriver, header);
 }
 
 wire::Setup AwaitSetup(Mailbox& mailbox) {
@@ -47,9 +61,21 @@ wire::Setup AwaitSetup(Mailbox& mailbox) {
     const std::optional<Letter> letter = mailbox.Receive(std::chrono::seconds(1));
     if (!letter) continue;
     if (letter->header.control().has_setup()) return letter->header.control().setup();
-    wire::Header header;  // The letter can only be an order to halt.
-    header.mutable_committed();
-    mailbox.Send(kDriver, header);
+    AnswerHalt(mailbox);  // The letter can be nothing else.
+  }
+}
+
+// To exit at once could lose the message of a failure. The driver ends this process once it has
+// that.
+void AwaitEnd(Mailbox& mailbox) {
+  constexpr double kGraceSeconds = 10;
+  for (const Stopwatch watch; watch.seconds() < kGraceSeconds;) {
+    try {
+      const std::optional<Letter> letter = mailbox.Receive(std::chrono::milliseconds(100));
+      if (letter && letter->header.order().kind() == wire::Order::kHalt) AnswerHalt(mailbox);
+    } catch (const LinkFailed& failure) {
+      LOG(ERROR) << failure.what();
+    }
   }
 }
 
@@ -58,12 +84,19 @@ wire::Setup AwaitSetup(Mailbox& mailbox) {
 int RunProcess(const wire::Ticket& ticket) {
   LeaveSignalsToDriver();
   KeepFreedFrames();
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // It is a pipe, and a plug-in may print to it.
   std::optional<Roles> roles;  // It outlives the mailbox, whose frames may borrow its memory.
   Mailbox mailbox(ticket);
   mailbox.Connect(kDriver, ticket.driver());
   wire::Header header;
   wire::Control& control = *header.mutable_control();
   control.set_incarnation(ticket.incarnation());
+  const auto report = [&](const Error& error) {
+    LOG(ERROR) << error.what();
+    control.mutable_failure()->set_kind(static_cast<int>(error.kind()));
+    control.mutable_failure()->set_message(error.what());
+    mailbox.Send(kDriver, header);
+  };
   try {
     FaultPoint("start");
     *control.mutable_hello()->mutable_address() = mailbox.Listen();
@@ -75,19 +108,13 @@ int RunProcess(const wire::Ticket& ticket) {
       control.set_terminated(true);
       mailbox.Send(kDriver, header);
     });
-    roles->Run(setup);
+    roles->Run(setup, report);
     return 0;
   } catch (...) {
-    const Error error = CurrentError();
-    LOG(ERROR) << error.what();
-    control.mutable_failure()->set_kind(static_cast<int>(error.kind()));
-    control.mutable_failure()->set_message(error.what());
     mailbox.OpenGeneration(mailbox.generation());  // A fresh link, in case that one is the trouble.
-    mailbox.Send(kDriver, header);
+    report(CurrentError());
   }
-  // To exit now could lose the message. The driver ends this process once it has that.
-  constexpr std::chrono::seconds kGrace(10);
-  std::this_thread::sleep_for(kGrace);
+  AwaitEnd(mailbox);
   return 1;
 }
 

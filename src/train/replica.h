@@ -26,6 +26,10 @@ class Replica {
   // The first step whose loss, or gradient of the worker's own parameters, was not finite. Those
   // parameters are still as they were before it. It waits for the device.
   std::optional<int64_t> DivergedAt() { return latch_ ? latch_->DroppedAt() : std::nullopt; }
+  // The step that the worker's own parameters have reached, if it trains. It waits for the device.
+  std::optional<int64_t> UpdatedUntil() {
+    return latch_ ? std::optional(latch_->HealthyUntil()) : std::nullopt;
+  }
 
   // Runs a pass that has been fed. In training, the first pass waits for each bucket of `step` at
   // its first use; the last sends each bucket's gradient after its last use, and updates the

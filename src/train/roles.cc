@@ -1,5 +1,8 @@
 #include "train/roles.h"
 
+#include <algorithm>
+#include <limits>
+
 #include "base/fail.h"
 #include "base/fault_point.h"
 #include "base/logging.h"
@@ -75,14 +78,19 @@ void Roles::SetUp(const wire::Setup& setup) {
   mailbox_.Send(kDriver, header);
 }
 
-void Roles::Run(const wire::Setup& setup) {
+void Roles::Run(const wire::Setup& setup, const std::function<void(const Error&)>& report) {
   SetUp(setup);
   for (;;) {
     try {
       for (;; orders_.pop_front()) {
         while (orders_.empty()) ServeMail(true);
         if (orders_.front().kind() == wire::Order::kExit) return FaultPoint("exit");
-        Obey(orders_.front());
+        try {
+          Obey(orders_.front());
+        } catch (const Worker::UnreadableData& error) {
+          report(error);
+          for (;;) ServeMail(true);
+        }
       }
     } catch (const Halted&) {
       Halt();
@@ -98,9 +106,14 @@ void Roles::Halt() {
   clocks_.Forget();
   clipper_.Forget();
   station_.timed_step = 0;
-  if (worker_) worker_->exchange().Forget();
+  Range steps{0, std::numeric_limits<int64_t>::max()};
+  if (worker_) steps = worker_->Halt();
   wire::Header header;
-  *header.mutable_committed() = server_ ? server_->Halt() : wire::Committed();
+  wire::Committed& committed = *header.mutable_committed();
+  committed.set_end(steps.end);
+  if (server_) committed = server_->Halt();
+  committed.set_first(std::max(committed.first(), steps.first));
+  committed.set_end(std::min(committed.end(), steps.end));
   mailbox_.Send(kDriver, header);
 }
 
@@ -169,7 +182,9 @@ void Roles::Accept(const wire::Order& order) {
       return mailbox_.Send(kDriver, header);
     }
     case wire::Order::kSaveAt:
-      return server_.value().SaveAt(order.step());
+      if (worker_) worker_->SendOwnState();
+      if (server_) server_->SaveAt(order.step());
+      return;
     case wire::Order::kSave:
       if (worker_) worker_->SaveState();
       if (server_) server_->SaveLastState();
@@ -180,6 +195,7 @@ void Roles::Accept(const wire::Order& order) {
       return mailbox_.Send(kDriver, header);
     }
     case wire::Order::kGoOn:
+      if (!order.log_path().empty()) StartProcessLog(order.log_path());
       station_.timed_step = std::max(station_.timed_step, order.timed_step());
       return worker_.value().GoOnUntil(order.step());
     default:

@@ -22,8 +22,9 @@ class Roles {
   Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox,
         std::function<void()> while_serving = {});
 
-  // Answers the driver's set-up, and obeys it until it says to exit.
-  void Run(const wire::Setup& setup);
+  // Answers the driver's set-up, and obeys it until it says to exit. Data that cannot be read goes
+  // to `report`, and the process stays, as the driver may want its state.
+  void Run(const wire::Setup& setup, const std::function<void(const Error&)>& report);
 
   // Acts on one letter at once. A long order is only noted.
   void Dispatch(const Letter& letter);

@@ -7,9 +7,9 @@
 
 #include "base/arithmetic.h"
 #include "base/cores.h"
+#include "base/fail.h"
 #include "base/fault_point.h"
 #include "base/logging.h"
-#include "data/prefetcher.h"
 #include "job/phases.h"
 #include "train/diagnosis.h"
 #include "train/frames.h"
@@ -18,6 +18,8 @@ namespace lionet {
 namespace {
 
 constexpr double kProgressSeconds = 0.2;
+// A job that is told to stop waits about this long for an evaluation to end.
+constexpr double kShortEvaluationSeconds = 1;
 // Few enough for a float to add up a metric of one row with little loss.
 constexpr int64_t kStepsBetweenDrains = 1024;
 
@@ -57,9 +59,11 @@ class TrainingFeeder {
     header_.resize(CounterOffset(passes[0].first_rows.size()));
   }
 
-  void Feed(const Pass& pass, int64_t step) {
+  // `next` takes a feed from the Prefetcher.
+  template <typename Next>
+  void Feed(const Pass& pass, int64_t step, const Next& next) {
     if (!ahead_) runner_.batches().FillHeader(pass, Place(step).number, header_);
-    runner_.Feed(pass, ahead_ ? ahead_->Next() : header_, model_.BatchSize(kTrain));
+    runner_.Feed(pass, ahead_ ? next(*ahead_) : header_, model_.BatchSize(kTrain));
   }
 
  private:
@@ -101,17 +105,43 @@ void Worker::Begin(int64_t step) {
   first_step_ = reported_step_ = step_ = step;
   stop_step_ = std::numeric_limits<int64_t>::max();
   in_step_ = held_ = false;
+  holds_state_ = true;
   evaluation_seconds_ = 0;
   replica_.Begin(step);
 }
 
+// Only the device knows whether the update of the step in flight has been made.
+Range Worker::Halt() {
+  exchange_.Forget();
+  if (OwnFloats().size() == 0) return {0, std::numeric_limits<int64_t>::max()};
+  if (!holds_state_) return {};
+  step_ = replica_.UpdatedUntil().value_or(step_);
+  return {step_, step_ + 1};
+}
+
 void Worker::LoadState(const Letter& letter) {
+  holds_state_ = false;
   LoadIntoVersion(device_, letter, replica_.own_version(), OwnFloats());
 }
 
+void Worker::SendOwnState() {
+  SendVersion(mailbox_, device_, replica_.own_version(), model_.OwnBlock(rank_), OwnFloats(),
+              step_);
+}
+
 void Worker::SaveState() {
-  if (model_.OwnBlock(rank_) != rank_) return;  // It holds a copy of another's.
-  SendVersion(mailbox_, device_, replica_.own_version(), rank_, OwnFloats(), step_);
+  if (model_.OwnBlock(rank_) == rank_) SendOwnState();
+}
+
+// The failure waits until the step before is whole on every server, so that it can be saved.
+std::span<const std::byte> Worker::NextFeed(Prefetcher& ahead) {
+  try {
+    return ahead.Next();
+  } catch (...) {
+    exchange_.AwaitAllValues(step_);
+    CheckHealth();
+    throw UnreadableData(CurrentError());
+  }
 }
 
 wire::Done Worker::Train(int64_t end_step) {
@@ -130,7 +160,8 @@ wire::Done Worker::Train(int64_t end_step) {
     AwaitTurn();
     if (model_.task() == Task::kTrain) RunScheduledEvents();
     for (size_t pass = 0; pass < runner.passes().size(); ++pass) {
-      feeder.Feed(runner.passes()[pass], step_);
+      feeder.Feed(runner.passes()[pass], step_,
+                  [this](Prefetcher& ahead) { return NextFeed(ahead); });
       // The servers keep the last step's values only until this one's gradients come. By the time
       // that the first bucket is here, the device is idle, so looking at it costs nothing.
       if (pass == 0 && !model_.buckets().empty()) {
@@ -203,6 +234,15 @@ void Worker::ShowLife() {
   }
   wire::Header header;
   header.set_busy(true);
+  mailbox_.Send(kDriver, header);
+  since_progress_ = {};
+}
+
+void Worker::ShowLongEvaluation(Phase phase) {
+  if (since_progress_.seconds() < kProgressSeconds) return;
+  wire::Header header;
+  header.mutable_progress()->set_phase(phase);
+  header.mutable_progress()->set_step(step_);
   mailbox_.Send(kDriver, header);
   since_progress_ = {};
 }
@@ -314,14 +354,14 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
     runner.batches().Fill(pass, place(item), feed);
   });
   for (int64_t item = 0; item < own.size(); ++item) {
-    runner.Feed(pass, ahead.Next(), place(item).positions.size());
+    runner.Feed(pass, NextFeed(ahead), place(item).positions.size());
     replica_.Run(phase, 0, step_);
     const Range done = place(item).positions;
     SendRows(phase, pass, {done.first - positions.first, done.end - positions.first},
              positions.size());
     if ((item + 1) % kStepsBetweenDrains == 0) runner.Drain();
     FaultPoint("evaluate", step_);
-    ShowLife();
+    watch.seconds() < kShortEvaluationSeconds ? ShowLife() : ShowLongEvaluation(phase);
     station_.serve_mail(false);  // Other groups go on, and may need this process's server.
   }
   wire::Header header;

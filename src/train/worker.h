@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/stopwatch.h"
+#include "data/prefetcher.h"
 #include "train/clocks.h"
 #include "train/layer_probe.h"
 #include "train/replica.h"
@@ -15,6 +16,12 @@ namespace lionet {
 
 class Worker {
  public:
+  // What Train and Evaluate throw in place of a reader's exception. No state is harmed by it.
+  class UnreadableData : public Error {
+   public:
+    explicit UnreadableData(const Error& error) : Error(error) {}
+  };
+
   // `server` is the one in this process, if any.
   Worker(Station& station, Clocks& clocks, Clipper& clipper, Server* server);
 
@@ -24,6 +31,11 @@ class Worker {
 
   void LoadState(const Letter& letter);
   void Begin(int64_t step);
+  // For a new generation: drops the step in flight. Returns the one step of which it has its own
+  // parameters or, if it has no such parameters, all steps.
+  Range Halt();
+  void SendOwnState();
+  // The same, unless they are a copy of another worker's.
   void SaveState();
 
   wire::Done Train(int64_t end_step);
@@ -43,7 +55,9 @@ class Worker {
   void AwaitTurn();
   // Does not return if a step has diverged.
   void CheckHealth();
+  std::span<const std::byte> NextFeed(Prefetcher& ahead);
   void ShowLife();
+  void ShowLongEvaluation(Phase phase);
   void RunScheduledEvents();
   void ProbeLayers();
   // Sends the driver the output layers' rows of a pass that has just run. `batch` is where its real
@@ -64,6 +78,7 @@ class Worker {
   int64_t reported_step_ = 0;
   int64_t step_ = 0;  // How many updates have been made.
   int64_t stop_step_ = std::numeric_limits<int64_t>::max();
+  bool holds_state_ = false;  // False from the first frame of a state until Begin.
   bool in_step_ = false;
   bool held_ = false;
   Stopwatch since_report_;

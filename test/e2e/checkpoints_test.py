@@ -102,7 +102,7 @@ class Checkpoints(DisturbedTest):
         for step in (3, 101):  # In the second epoch, and where an epoch ends.
             self.train(f"run{step}", "--steps", step, *options)
             self.train(f"run{step}", "--resume", "--steps", step + 2, "--workers", 2, *options)
-            self.assertEqual(self.ledger(), whole[step * 51:][:102])
+            self.assertEqual(self.ledger(), whole[:(step + 2) * 51])
 
     def test_local_sgd_keeps_its_outer_momentum(self):
         options = ["--set", "cluster { nworker_groups: 2 local_sgd { steps: 3 } } "
@@ -163,7 +163,8 @@ class Checkpoints(DisturbedTest):
         stored = SOURCE_DIR / "test/e2e/format1/step6.safetensors"
         (self.folder / "run/checkpoint").mkdir(parents=True)
         shutil.copy(stored, self.folder / "run/checkpoint")
-        self.assertEqual(self.train("run", "--resume", "--steps", 6), read_checkpoint(stored))
+        self.assertEqual(self.train("copy", "--resume", "--checkpoint", stored, "--steps", 6),
+                         read_checkpoint(stored))
         self.train("run", "--resume", "--steps", 60)
         self.assertGreater(self.metrics("run", "test")[-1]["accuracy"], 0.9)
 

@@ -9,7 +9,7 @@ from harness import JobTest
 JOB = """\
 name: "line"
 train_steps: 5000
-checkpoint_freq: 7
+checkpoint_freq: 5
 updater {{ type: kSGD learning_rate {{ type: kFixed base_lr: {rate} }} }}
 neuralnet {{
   layer {{ name: "x" type: kCSVInput
@@ -38,19 +38,22 @@ class Divergence(JobTest):
         for name, values in [("x", xs), ("y", ys)]:
             (self.folder / f"{name}.csv").write_text("".join(f"{value}\n" for value in values))
 
-    def expect(self, x, y, first, second, where):
+    def expect(self, x, y, first, second, where, on_all_workers=True):
         self.write_line([1] * 29 + [x] + [1] * 10, [1] * 29 + [y] + [1] * 10, first, second)
         for name, options in TOPOLOGIES.items():
             with self.subTest(name):
                 self.refuse(["train", "job.conf", "--workspace", name, *options],
                             f"{where} is NaN or infinite at step 7;", status=1)
-                self.assertLessEqual(max(self.checkpoint_steps(name)), 7)
+                # A worker that has its own features and sees nothing amiss may update them.
+                exact = on_all_workers or name != "split"
+                self.assertIn(self.checkpoint_steps(name),
+                              [[0, 5, 7]] if exact else [[0, 5], [0, 5, 7]])
 
     def test_an_output_that_overflows(self):
         self.expect(1e30, 1, 1, 1e9, "the output of layer 'second'")
 
     def test_an_infinite_loss_with_finite_gradients(self):
-        self.expect(1, 3e19, 1e-9, 1e-9, "the output of layer 'loss'")
+        self.expect(1, 3e19, 1e-9, 1e-9, "the output of layer 'loss'", on_all_workers=False)
 
     def test_a_gradient_that_overflows_under_a_finite_loss(self):
         self.expect(1e30, 1e10, 1e-30, 1, "the gradient of layer 'first'")
@@ -59,13 +62,12 @@ class Divergence(JobTest):
         wild = "updater { type: kSGD weight_decay: 1 learning_rate { base_lr: 1e20 } } disp_freq: 0"
         for workers in (1, 2):
             run = ["train", "job.conf", "--workers", workers, "--set", wild]
-            self.refuse(run, "diverged", status=1)
-            self.assertEqual(self.checkpoint_steps("stripes"), [])
-            self.refuse([*run, "--set", "checkpoint_freq: 1", "--workspace", f"each{workers}"],
-                        "diverged", status=1)
-            for step in self.checkpoint_steps(f"each{workers}"):
-                for values in self.checkpoint(f"each{workers}", step).values():
-                    self.assertTrue(all(map(math.isfinite, values)))
+            for name, schedule in [(f"end{workers}", 0), (f"each{workers}", 1)]:
+                self.refuse([*run, "--set", f"checkpoint_freq: {schedule}", "--workspace", name],
+                            "diverged", status=1)
+                for step in self.checkpoint_steps(name):
+                    for values in self.checkpoint(name, step).values():
+                        self.assertTrue(all(map(math.isfinite, values)))
 
     def test_huge_and_tiny_gradients_are_summed_in_float32(self):
         # Each of 4 workers sends -y / 4 for w1, as bfloat16. Only a sum in float32 keeps the last.

@@ -68,11 +68,19 @@ TEST(WorkspaceTest, ClearRemovesOnlyLionetsFiles) {
   const std::vector<fs::path> ours = {"checkpoint/step1.safetensors",
                                       "checkpoint/superseded/step2.safetensors",
                                       "checkpoint/step3.safetensors.41.lionet-unfinished",
+                                      "checkpoint/superseded/2/step2.safetensors",
+                                      "checkpoint/superseded/2/best.safetensors",
+                                      "checkpoint/superseded/2/.best",
                                       "metrics.jsonl",
                                       "processes.json",
                                       "log/worker0.log"};
-  const std::vector<fs::path> theirs = {"job.conf", "checkpoint/best.safetensors",
-                                        "checkpoint/step1-worker0", "log/notes.log"};
+  const std::vector<fs::path> theirs = {"job.conf",
+                                        "checkpoint/best.safetensors",
+                                        "checkpoint/step1-worker0",
+                                        "log/notes.log",
+                                        "log/server-setup.log",
+                                        "log/worker0.log.txt",
+                                        "checkpoint/superseded/best.safetensors"};
   for (const fs::path& name : ours) dir.Write(name, "");
   for (const fs::path& name : theirs) dir.Write(name, "");
   Workspace(dir.path()).Clear();
@@ -80,17 +88,110 @@ TEST(WorkspaceTest, ClearRemovesOnlyLionetsFiles) {
   for (const fs::path& name : theirs) EXPECT_TRUE(fs::exists(dir / name)) << name;
 }
 
-TEST(WorkspaceTest, RewindingDropsLaterMetricsAndSetsLaterCheckpointsAside) {
+TEST(WorkspaceTest, DropsLaterMetricsButNoLineOfAnothers) {
+  const TempDir dir;
+  const std::string theirs = "{\"epoch\": 30}\nnotes\n";
+  dir.Write("metrics.jsonl", theirs);
+  Workspace workspace(dir.path());
+  for (const int64_t step : {10, 20, 30}) workspace.AppendMetrics(Line("train", step));
+  workspace.DropMetricsAfter(10);
+  EXPECT_EQ(FileContents(dir / "metrics.jsonl"), theirs + Text({Line("train", 10)}));
+  workspace.Clear();
+  EXPECT_EQ(FileContents(dir / "metrics.jsonl"), theirs);
+}
+
+TEST(WorkspaceTest, SettingAsideNeverReplaces) {
   const TempDir dir;
   Workspace workspace(dir.path());
-  for (const int64_t step : {10, 20, 30}) {
-    workspace.AppendMetrics(Line("train", step));
-    dir.Write(workspace.CheckpointPath(step), "bytes");
+  for (const std::string bytes : {"one", "two", "three"}) {
+    workspace.SetAside({dir.Write(workspace.CheckpointPath(30), bytes)});
   }
-  EXPECT_EQ(workspace.RewindTo(10), (Steps{20, 30}));
-  EXPECT_EQ(workspace.CheckpointSteps(), Steps{10});
-  EXPECT_EQ(FileContents(workspace.SupersededDir() / "step30.safetensors"), "bytes");
-  EXPECT_EQ(FileContents(dir / "metrics.jsonl"), Text({Line("train", 10)}));
+  EXPECT_EQ(workspace.CheckpointSteps(), Steps{});
+  EXPECT_EQ(FileContents(dir / "checkpoint/superseded/step30.safetensors"), "one");
+  EXPECT_EQ(FileContents(dir / "checkpoint/superseded/2/step30.safetensors"), "two");
+  EXPECT_EQ(FileContents(dir / "checkpoint/superseded/3/step30.safetensors"), "three");
+}
+
+TEST(WorkspaceTest, AMarkThatOutlivedItsFileHasNoOtherPruned) {
+  const TempDir dir;
+  dir.Write("checkpoint/.step10.timed", "");
+  const Workspace workspace(dir.path());
+  dir.Write(workspace.CheckpointPath(10), "the user's");
+  MarkTimed(dir.path(), 20, true);
+  dir.Write(workspace.CheckpointPath(20), "bytes");
+  PruneTimed(dir.path(), 1);
+  EXPECT_EQ(workspace.CheckpointSteps(), (Steps{10, 20}));
+}
+
+// A watched workspace, "run", with a line of metrics, a log and a best checkpoint.
+class RestoreTest : public testing::Test {
+ protected:
+  RestoreTest() {
+    dir_.Write("run/checkpoint/best.safetensors", "the best weights");
+    dir_.Write("run/log/driver.log", "began\n");
+    workspace_.Watch([this] { ++restorations_; });
+    workspace_.AppendMetrics(Line("train", 10));
+  }
+
+  void ExpectToGoOnIn(const std::string& name) {
+    workspace_.AppendMetrics(Line("train", 20));
+    workspace_.Restore();
+    EXPECT_EQ(restorations_, 1);
+    EXPECT_EQ(workspace_.root(), dir_ / name);
+    EXPECT_EQ(FileContents(workspace_.MetricsPath()), Text({Line("train", 10), Line("train", 20)}));
+    EXPECT_EQ(FileContents(workspace_.BestCheckpointPath()), "the best weights");
+    EXPECT_EQ(FileContents(workspace_.LogDir() / "driver.log"), "began\n");
+    EXPECT_BAD_INPUT(Workspace{dir_ / name}, "another `lionet train`");
+  }
+
+  const TempDir& dir() const { return dir_; }
+
+ private:
+  TempDir dir_;
+  Workspace workspace_{dir_ / "run"};
+  int restorations_ = 0;
+};
+
+TEST_F(RestoreTest, AfterRemoval) {
+  fs::remove_all(dir() / "run");
+  ExpectToGoOnIn("run");
+}
+
+TEST_F(RestoreTest, AfterTheCheckpointFolderIsMoved) {
+  fs::rename(dir() / "run/checkpoint", dir() / "elsewhere");
+  ExpectToGoOnIn("run");
+}
+
+TEST_F(RestoreTest, InACopyOfItself) {
+  fs::rename(dir() / "run", dir() / "old");
+  fs::copy(dir() / "old", dir() / "run", fs::copy_options::recursive);
+  ExpectToGoOnIn("run");
+}
+
+TEST_F(RestoreTest, BesideARunningJob) {
+  fs::remove_all(dir() / "run");
+  const Workspace other(dir() / "run");
+  ExpectToGoOnIn("run-2");
+  EXPECT_FALSE(fs::exists(other.MetricsPath()));
+}
+
+TEST_F(RestoreTest, BesideFinishedJobs) {
+  fs::remove_all(dir() / "run");
+  dir().Write("run/checkpoint/step5.safetensors", "another job's weights");
+  dir().Write("run-2/metrics.jsonl", Text({Line("train", 3)}));
+  ExpectToGoOnIn("run-3");
+  EXPECT_FALSE(fs::exists(dir() / "run/metrics.jsonl"));
+}
+
+TEST(FileTest, AReplacedFileKeepsItsModeAndALinkStaysOne) {
+  const TempDir dir;
+  const fs::perms mode = fs::perms::owner_all | fs::perms::group_read;
+  fs::permissions(dir.Write("store/file", "old"), mode);
+  fs::create_symlink("store/file", dir / "link");
+  ReplaceFile(dir / "link", {"new"});
+  EXPECT_TRUE(fs::is_symlink(dir / "link"));
+  EXPECT_EQ(FileContents(dir / "store/file"), "new");
+  EXPECT_EQ(fs::status(dir / "store/file").permissions(), mode);
 }
 
 TEST(WorkspaceTest, ALastingCheckpointNeverBecomesOneToPrune) {
@@ -143,7 +244,7 @@ TEST(WorkspaceTest, MendsMetricsThatACrashCutShort) {
 
 TEST(WorkspaceTest, ReplacesTheProcessList) {
   const TempDir dir;
-  const Workspace workspace(dir.path());
+  Workspace workspace(dir.path());
   workspace.WriteProcesses({{"driver", 0, "a", 1}, {"server", 0, "a", 2}});
   workspace.WriteProcesses({{"worker", 1, "b", 77}});
   std::string text = FileContents(dir / "processes.json");

@@ -1,0 +1,55 @@
+#include "driver/best_checkpoint.h"
+
+#include <cmath>
+#include <sstream>
+
+#include "lionet/error.h"
+
+namespace lionet {
+namespace {
+
+constexpr const char* kMetricKey = "keep_best";
+constexpr const char* kValidationKey = "validation";
+
+std::optional<double> FiniteFigure(const MetricsLine& line, const std::string& metric) {
+  for (const auto& [name, figure] : line.values) {
+    if (name == metric && std::isfinite(figure)) return figure;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<BestRecord> ReadBestRecord(const std::filesystem::path& path,
+                                         const Workspace& workspace) {
+  if (!IsThere(path)) return std::nullopt;
+  std::map<std::string, std::string> metadata;
+  try {
+    metadata = ReadCheckpoint(path).metadata;
+  } catch (const Error&) {
+    return BestRecord{};
+  }
+  BestRecord record{std::nullopt, metadata[kMetricKey], ParseMetricsLine(metadata[kValidationKey])};
+  if (int64_t step = 0; std::istringstream(metadata["step"]) >> step) record.step = step;
+  if (!record.validation && record.step && path == workspace.BestCheckpointPath()) {
+    const std::map<int64_t, MetricsLine> history = workspace.History("val");
+    if (history.contains(*record.step)) record.validation = history.at(*record.step);
+  }
+  return record;
+}
+
+void AddBestRecord(const std::string& metric, const MetricsLine& validation,
+                   Checkpoint& checkpoint) {
+  checkpoint.metadata[kMetricKey] = metric;
+  checkpoint.metadata[kValidationKey] = ToJson(validation);
+}
+
+bool Beats(const std::string& metric, const MetricsLine& line,
+           const std::optional<MetricsLine>& other) {
+  const std::optional<double> figure = FiniteFigure(line, metric);
+  const std::optional<double> bar = other ? FiniteFigure(*other, metric) : std::nullopt;
+  if (!figure || !bar) return figure.has_value();
+  return metric == "loss" ? *figure < *bar : *figure > *bar;
+}
+
+}  // namespace lionet

@@ -1,0 +1,173 @@
+// How a Workspace is locked, and how it comes back when it is taken from under a running job.
+#include <fcntl.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/fail.h"
+#include "store/workspace.h"
+
+namespace lionet {
+namespace {
+
+namespace fs = std::filesystem;
+
+// It stands for the whole file, as the header holds every tensor's checksum.
+uint64_t HeaderHash(const fs::path& checkpoint) {
+  constexpr uint64_t kMostBytes = 32 << 20;
+  std::ifstream file(checkpoint, std::ios::binary);
+  uint64_t bytes = 0;
+  file.read(reinterpret_cast<char*>(&bytes), sizeof bytes);
+  std::string header(std::min(bytes, kMostBytes), '\0');
+  file.read(header.data(), std::ssize(header));
+  return XXH3_64bits(header.data(), header.size());
+}
+
+std::string FirstLine(const fs::path& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+std::vector<fs::path> Checkpoints(const fs::path& root) {
+  std::vector<fs::path> files;
+  for (const int64_t step : CheckpointSteps(root)) files.push_back(CheckpointPath(root, step));
+  if (IsThere(BestCheckpointPath(root))) files.push_back(BestCheckpointPath(root));
+  return files;
+}
+
+}  // namespace
+
+// The lock is on a file, and one open for writing, because NFS locks nothing else. The file is
+// never removed: two drivers could then each lock a file of that name.
+bool Workspace::TryToLock(const fs::path& root) {
+  CreateFolder(root);
+  if (!lock_ || !lock_->IsAt(root / ".lock")) {
+    File lock(root / ".lock", O_RDWR | O_CREAT);
+    if (!lock.TryLock()) return false;
+    lock_.emplace(std::move(lock));
+  }
+  root_ = root;
+  CreateFolder(CheckpointDir());
+  CreateFolder(LogDir());
+  checkpoint_dir_.emplace(CheckpointDir(), O_RDONLY | O_DIRECTORY);
+  return true;
+}
+
+// A folder that holds only this job's checkpoints and metrics, such as a copy of its own, will do.
+bool Workspace::TryToSettleIn(const fs::path& root) {
+  if (lock_.value().IsAt(root / ".lock") && checkpoint_dir_ &&
+      checkpoint_dir_->IsAt(lionet::CheckpointPath(root, 0).parent_path())) {
+    return TryToLock(root);
+  }
+  const auto metrics = kept_open_.find(MetricsPath().filename());
+  const std::string line = FirstLine(root / MetricsPath().filename());
+  const bool own_metrics = line.empty() || (metrics != kept_open_.end() &&
+                                            line == FirstLine(metrics->second.OpenPath()));
+  const auto is_own = [this](const fs::path& checkpoint) { return HasHad(checkpoint); };
+  return own_metrics && std::ranges::all_of(Checkpoints(root), is_own) && TryToLock(root);
+}
+
+void Workspace::NotePresentCheckpoints() {
+  for (const fs::path& file : Checkpoints(root_)) header_hashes_.insert(HeaderHash(file));
+}
+
+bool Workspace::HasHad(const fs::path& checkpoint) const {
+  return header_hashes_.contains(HeaderHash(checkpoint));
+}
+
+void Workspace::NoteCheckpoint(const fs::path& path, File file) {
+  header_hashes_.insert(HeaderHash(file.OpenPath()));
+  restoring_ = restoring_ || !file.IsAt(path);
+  if (path.filename() != BestCheckpointPath().filename()) {
+    newest_name_ = path.filename();
+    return;
+  }
+  const fs::path name = lionet::BestCheckpointPath("");
+  kept_open_.erase(name);
+  kept_open_.emplace(name, std::move(file));
+}
+
+void Workspace::KeepOpen(const fs::path& path) {
+  const fs::path name = path.lexically_relative(root_);
+  const auto kept = kept_open_.find(name);
+  if (access(path.c_str(), R_OK) != 0 || (kept != kept_open_.end() && kept->second.IsAt(path))) {
+    return;
+  }
+  File file(path, O_RDONLY);
+  kept_open_.erase(name);
+  kept_open_.emplace(name, std::move(file));
+}
+
+void Workspace::KeepRecordsOpen() {
+  since_opening_ = {};
+  for (const fs::path& log : OwnLogs()) KeepOpen(log);
+  for (const char* name : {"join.key", "join.address"}) KeepOpen(root_ / name);
+  // TensorBoard's files follow each other, and only the one that is not empty counts.
+  std::erase_if(kept_open_, [](const auto& entry) {
+    return entry.first.extension() == ".lionet" && fs::is_empty(entry.second.OpenPath());
+  });
+  std::error_code absent;
+  for (const auto& entry : fs::recursive_directory_iterator(root_ / "tensorboard", absent)) {
+    if (entry.path().extension() == ".lionet" && entry.file_size(absent) > 0) KeepOpen(entry);
+  }
+}
+
+void Workspace::Watch(std::function<void()> on_restored) {
+  on_restored_ = std::move(on_restored);
+  KeepOpen(MetricsPath());
+  KeepOpen(BestCheckpointPath());
+  if (IsThere(BestCheckpointPath())) header_hashes_.insert(HeaderHash(BestCheckpointPath()));
+  if (const std::vector<int64_t> steps = CheckpointSteps(); !steps.empty()) {
+    newest_name_ = CheckpointPath(steps.back()).filename();
+  }
+  KeepRecordsOpen();
+}
+
+bool Workspace::IsIntact() const {
+  const auto is_missing = [&](const fs::path& path) {
+    return kept_open_.contains(path.lexically_relative(root_)) && !IsThere(path);
+  };
+  return lock_.value().IsAt(root_ / ".lock") && checkpoint_dir_ &&
+         checkpoint_dir_->IsAt(CheckpointDir()) && IsThere(CheckpointDir() / newest_name_) &&
+         !is_missing(MetricsPath()) && !is_missing(BestCheckpointPath());
+}
+
+void Workspace::Restore() try {
+  constexpr int kMostNames = 100;
+  if (!on_restored_) return;
+  if (!restoring_ && IsIntact()) {
+    if (since_opening_.seconds() > 1) KeepRecordsOpen();
+    return;
+  }
+  // An `rm -r` that is still at work would fail on the new files.
+  if (!std::exchange(restoring_, true)) usleep(200'000);
+  for (int number = 0;; ++number) {
+    try {
+      const std::string suffix = number < 2 ? "" : fmt::format("-{}", number);
+      if (TryToSettleIn(number == 0 ? root_ : fs::path(first_root_.string() + suffix))) break;
+      throw RunFailed("another job has taken the workspace {}", root_.string());
+    } catch (const Error&) {
+      if (number == kMostNames) throw;
+    }
+  }
+  for (auto& [name, file] : kept_open_) {
+    if (file.IsAt(root_ / name)) continue;
+    CreateFolder((root_ / name).parent_path());
+    if (root_ / name == BestCheckpointPath()) {
+      if (IsThere(root_ / name) && !HasHad(root_ / name)) continue;  // The user has put it there.
+      MarkBest(root_);
+    }
+    file.CopyTo(root_ / name);
+    file = File(root_ / name, O_RDONLY);
+  }
+  newest_name_.clear();
+  restoring_ = false;
+  on_restored_();
+} catch (const fs::filesystem_error& error) {
+  throw RunFailed("cannot read {}: {}", error.path1().string(), error.code().message());
+}
+
+}  // namespace lionet
