@@ -51,8 +51,9 @@ LIONET_LIBRARY([zlib], [ZLIB], [zlib], [-lz], [zlib1g-dev], [#include <zlib.h>],
 LIONET_LIBRARY([xxhash], [XXHASH], [libxxhash], [-lxxhash], [libxxhash-dev],
   [#include <xxhash.h>], [return XXH3_64bits("", 0) == 0;])
 LIONET_LIBRARY([libcsv], [LIBCSV], [], [-lcsv], [libcsv-dev], [#include <csv.h>], [csv_init(0, 0);])
-LIONET_LIBRARY([libjpeg], [LIBJPEG], [libturbojpeg], [-lturbojpeg], [libturbojpeg0-dev],
-  [#include <turbojpeg.h>], [tjInitDecompress();])
+LIONET_LIBRARY([libjpeg], [LIBJPEG], [libjpeg], [-ljpeg], [libjpeg-dev],
+  [#include <stdio.h>
+#include <jpeglib.h>], [jpeg_mem_src(nullptr, nullptr, 0);])
 LIONET_LIBRARY([libpng], [LIBPNG], [libpng], [-lpng], [libpng-dev], [#include <png.h>],
   [png_access_version_number();])
 LIONET_LIBRARY([libexif], [LIBEXIF], [libexif], [-lexif], [libexif-dev],
@@ -60,7 +61,7 @@ LIONET_LIBRARY([libexif], [LIBEXIF], [libexif], [-lexif], [libexif-dev],
 LIONET_LIBRARY([libwebp], [LIBWEBP], [libwebpdemux], [-lwebpdemux -lwebp], [libwebp-dev],
   [#include <webp/demux.h>], [WebPGetDemuxVersion(); WebPGetDecoderVersion();])
 LIONET_LIBRARY([libtiff], [LIBTIFF], [libtiff-4], [-ltiff], [libtiff-dev], [#include <tiffio.h>],
-  [TIFFGetVersion();])
+  [TIFFOpenOptionsAlloc();])
 LIONET_LIBRARY([stb], [STB], [stb], [-lstb], [libstb-dev], [#include <stb/stb_image.h>],
   [stbi_failure_reason();])
 LIONET_LIBRARY([libzip], [LIBZIP], [libzip], [-lzip], [libzip-dev], [#include <zip.h>],

@@ -1,9 +1,17 @@
 liblionet_la_SOURCES += \
+  src/data/image/bmp.cc \
   src/data/image/image.cc \
   src/data/image/image_cut.cc \
   src/data/image/image_folder.cc \
+  src/data/image/jpeg.cc \
+  src/data/image/listing.cc \
+  src/data/image/png.cc \
+  src/data/image/tiff.cc \
+  src/data/image/webp.cc \
+  src/data/image/decoders.h \
   src/data/image/image.h \
-  src/data/image/image_cut.h
+  src/data/image/image_cut.h \
+  src/data/image/listing.h
 
 test_lionet_test_SOURCES += test/data/image_test.cc
-test_lionet_test_LDADD += $(LIBJPEG_LIBS)
+test_lionet_test_LDADD += $(LIBJPEG_LIBS) $(LIBTIFF_LIBS)

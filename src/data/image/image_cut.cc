@@ -3,21 +3,27 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <type_traits>
 #include <vector>
 
 #include "base/fail.h"
+#include "data/image/decoders.h"
 #include "data/surveyor.h"
 
 namespace lionet {
 namespace {
 
 // Sums are in fixed point, so that every host gets the same pixels. 22 bits leave room for a byte,
-// a sign and the cubic's overshoot.
+// a sign and the cubic's overshoot in 32; deeper samples are summed in 64.
 constexpr int kFractionBits = 22;
 constexpr int32_t kHalf = 1 << (kFractionBits - 1);
 
-uint8_t ToByte(int32_t sum) {
-  return static_cast<uint8_t>(std::clamp(sum >> kFractionBits, 0, 255));
+template <typename Sample>
+using Sum = std::conditional_t<sizeof(Sample) == 1, int32_t, int64_t>;
+
+template <typename Sample>
+Sample ToSample(Sum<Sample> sum) {
+  return static_cast<Sample>(std::clamp<Sum<Sample>>(sum >> kFractionBits, 0, kWhite<Sample>));
 }
 
 // A triangle, or Keys's cubic with a = -1/2.
@@ -60,38 +66,44 @@ std::vector<Taps> Filter(double start, double length, int inputs, int outputs, b
 }
 
 // One row [inputs, channels] -> [channels, outputs].
-template <size_t kChannels>
-void FilterRow(const uint8_t* row, const std::vector<Taps>& filter, uint8_t* out) {
+template <size_t kChannels, typename Sample>
+void FilterRow(const Sample* row, const std::vector<Taps>& filter, Sample* out) {
   for (size_t x = 0; x < filter.size(); ++x) {
-    std::array<int32_t, kChannels> sums{};
-    const uint8_t* pixel = row + filter[x].first * kChannels;
-    for (const int32_t weight : filter[x].weights) {
+    std::array<Sum<Sample>, kChannels> sums{};
+    const Sample* pixel = row + filter[x].first * kChannels;
+    for (const Sum<Sample> weight : filter[x].weights) {
 #pragma GCC unroll 3
       for (size_t c = 0; c < kChannels; ++c) sums[c] += weight * pixel[c];
       pixel += kChannels;
     }
 #pragma GCC unroll 3
-    for (size_t c = 0; c < kChannels; ++c) out[c * filter.size() + x] = ToByte(sums[c] + kHalf);
+    for (size_t c = 0; c < kChannels; ++c)
+      out[c * filter.size() + x] = ToSample<Sample>(sums[c] + kHalf);
   }
 }
 
-void Resample(const Image& image, const std::vector<Taps>& across, const std::vector<Taps>& down,
+template <typename Sample>
+void Resample(const Image& image, const std::vector<Sample>& pixels,
+              const std::vector<Taps>& across, const std::vector<Taps>& down,
               std::span<float> values) {
+  constexpr float kStep =
+      kWhite<Sample> / 255.0F;  // Of the samples, for each of the 255 of the values.
   const size_t width = across.size();
   const auto channels = static_cast<size_t>(image.channels);
   const size_t top = down.front().first;
   const size_t bottom = down.back().first + down.back().weights.size();
-  std::vector<uint8_t> narrowed((bottom - top) * channels * width);
+  std::vector<Sample> narrowed((bottom - top) * channels * width);
   for (size_t y = top; y < bottom; ++y) {
-    (channels == 3 ? FilterRow<3> : FilterRow<1>)(&image.pixels[y * image.width * channels], across,
-                                                  &narrowed[(y - top) * channels * width]);
+    (channels == 3 ? FilterRow<3, Sample>
+                   : FilterRow<1, Sample>)(&pixels[y * image.width * channels], across,
+                                           &narrowed[(y - top) * channels * width]);
   }
-  std::vector<int32_t> row_sums(channels * width);
-  int32_t* sums = row_sums.data();
+  std::vector<Sum<Sample>> row_sums(channels * width);
+  Sum<Sample>* sums = row_sums.data();
   for (size_t y = 0; y < down.size(); ++y) {
     std::ranges::fill(row_sums, kHalf);
-    const uint8_t* row = &narrowed[(down[y].first - top) * channels * width];
-    for (const int32_t weight : down[y].weights) {
+    const Sample* row = &narrowed[(down[y].first - top) * channels * width];
+    for (const Sum<Sample> weight : down[y].weights) {
 #pragma omp simd
       for (size_t i = 0; i < channels * width; ++i) sums[i] += weight * row[i];
       row += channels * width;
@@ -99,7 +111,7 @@ void Resample(const Image& image, const std::vector<Taps>& across, const std::ve
     for (size_t c = 0; c < channels; ++c) {
       float* out = &values[(c * down.size() + y) * width];
 #pragma omp simd
-      for (size_t x = 0; x < width; ++x) out[x] = ToByte(sums[c * width + x]);
+      for (size_t x = 0; x < width; ++x) out[x] = ToSample<Sample>(sums[c * width + x]) / kStep;
     }
   }
 }
@@ -185,8 +197,10 @@ void ImageCutter::Cut(const Image& image, std::optional<RandomStream> random,
   if (random && store_.flip() && random->Fork("flip").Uniform(0) < 0.5F) {
     std::ranges::reverse(across);
   }
-  Resample(image, across, Filter(box.down.start, box.down.length, image.height, height_, cubic),
-           values);
+  const std::vector<Taps> down =
+      Filter(box.down.start, box.down.length, image.height, height_, cubic);
+  std::visit([&](const auto& pixels) { Resample(image, pixels, across, down, values); },
+             image.pixels);
 }
 
 }  // namespace lionet

@@ -19,7 +19,8 @@ class ImageCutter {
   // A picture loses nothing that shows if it is decoded with sides as short as this.
   int least_side() const;
 
-  // Fills [channels, height, width] with numbers from 0 to 255. Only training has `random`.
+  // Fills [channels, height, width] with numbers from 0 to 255, which are whole for an image of 8
+  // bits. Only training has `random`.
   void Cut(const Image& image, std::optional<RandomStream> random, std::span<float> values) const;
 
  private:
