@@ -18,7 +18,7 @@ std::function<int()> Define(Options& options) {
   options.Text("--mean", given->mean, "A .binaryproto (default: the net's mean_file)");
   options.Text("--data", given->data,
                "Training data that Lionet reads, in place of Caffe's database");
-  options.Text("--labels", given->labels, "Its labels, if they are a file of their own");
+  options.Text("--labels", given->labels, "Its labels or targets, if they are a file of their own");
   options.Text("--test-data", given->test_data, "Likewise for tests");
   options.Text("--test-labels", given->test_labels, "Their labels");
   options.Text("--shape", given->shape,

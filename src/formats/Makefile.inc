@@ -3,9 +3,12 @@ nodist_liblionet_la_SOURCES += gen/formats/caffe.pb.cc gen/formats/onnx.pb.cc
 liblionet_la_SOURCES += \
   src/formats/caffe_files.cc \
   src/formats/caffe_files.h \
+  src/formats/caffe_inputs.cc \
   src/formats/caffe_layers.cc \
+  src/formats/caffe_losses.cc \
   src/formats/caffe_net.cc \
   src/formats/caffe_net.h \
+  src/formats/caffe_phase.cc \
   src/formats/caffe_phase.h \
   src/formats/caffe_solver.cc \
   src/formats/caffe_weights.cc \

@@ -1,37 +1,22 @@
-// What each of Caffe's types of layer is in a job.
+// What each of Caffe's types of layer is in a job. Inputs and losses have files of their own.
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "formats/caffe_phase.h"
 #include "job/excerpt.h"
 
 namespace lionet {
 namespace {
 
-// Refuses a value of `field` other than the one that is imported.
-void Expect(const char* field, int value, int wanted) {
-  if (value == wanted) return;
-  throw BadInput("Lionet imports only `{0}: {1}`, and not `{0}: {2}`", field, wanted, value);
-}
-
 void ExpectImages(const CaffePhase& phase, bool or_features = false) {
   const int rank = phase.Bottom(0).rank;
   if (rank == 4 || (rank == 2 && or_features)) return;
   throw BadInput("it is imported for blobs of N x C x H x W, and its bottom has {} axes", rank);
-}
-
-// "name: value ", unless that is the default.
-template <typename Number>
-std::string Unless(Number usual, const char* name, Number value) {
-  return value == usual ? "" : fmt::format("{}: {} ", name, value);
-}
-
-// "name { settings }", unless there are none.
-std::string Block(const char* name, const std::string& settings) {
-  return settings.empty() ? "" : fmt::format(" {} {{ {} }}", name, settings);
 }
 
 // An `init`, or "" for the layer's own. Without a filler Caffe starts even weights at 0, from which
@@ -69,92 +54,6 @@ void AddWeightAndBias(CaffePhase& phase, LayerProto& layer, const Conf& conf) {
   if (conf.bias_term()) {
     phase.AddParameter(layer, "bias", phase.conf(), 1, Init(conf.bias_filler(), 0));
   }
-}
-
-// ---- Inputs.
-
-// Lionet's inputs give (x - mean) / std, and Caffe's (x - mean) * scale.
-void Normalize(const CaffeData& data, const caffe::Transform& transform, StoreProto& store) {
-  if (transform.scale() == 0) throw BadInput("its `scale` is 0");
-  const float divisor = 1 / transform.scale();
-  const auto& means = transform.mean_value();
-  if (!data.mean_file.empty()) {
-    store.set_mean_file(data.mean_file);
-  } else if (means.size() == 1) {
-    store.set_mean_value(means[0]);
-  } else {
-    *store.mutable_channel_mean() = means;
-    if (data.bgr) std::ranges::reverse(*store.mutable_channel_mean());
-  }
-  if (divisor == 1) return;
-  if (store.channel_mean().empty()) {
-    store.set_std_value(divisor);
-  } else {
-    store.mutable_channel_std()->Resize(means.size(), divisor);
-  }
-}
-
-// Returns the layer that gives the net its images.
-std::string AddRecords(CaffePhase& phase, LayerProto& input, const caffe::Transform& transform) {
-  const CaffeData& data = phase.data();
-  const CaffeData::Files& files = phase.is_test() && phase.has_loss() ? data.test : data.train;
-  StoreProto& store = *input.mutable_store_conf();
-  if (files.path) store.set_path(*files.path);
-  if (files.labels) store.set_label_path(*files.labels);
-  Normalize(data, transform, store);
-
-  const std::string name = input.name();
-  std::string last = name;
-  const auto append = [&](const char* suffix, const std::string& settings) {
-    LayerProto& layer = phase.Add(name + suffix, settings);
-    layer.add_srclayers(last);
-    last = layer.name();
-  };
-  if (data.bgr) append("/bgr", "type: kGather gather_conf { index: [2, 1, 0] }");
-  const std::string cut =
-      Unless(0, "cropsize", transform.crop_size()) + Unless(false, "mirror", transform.mirror());
-  if (!cut.empty()) append("/crop", "type: kImagePreprocess" + Block("rgbimage_conf", cut));
-  return last;
-}
-
-std::string ShapeSettings(const Shape& shape) {
-  std::string settings;
-  for (const int64_t size : shape) settings += fmt::format("shape: {} ", size);
-  return settings;
-}
-
-void Data(CaffePhase& phase) {
-  const caffe::Layer& conf = phase.conf();
-  const caffe::Data& data = conf.type() == "Data" ? conf.data_param() : conf.image_data_param();
-  Shape shape = phase.data().shape;
-  if (shape.empty() && data.new_height() > 0) {
-    shape = {data.is_color() ? 3 : 1, data.new_height(), data.new_width()};
-  }
-  const int64_t batch =
-      int64_t{data.batch_size()} * (phase.is_test() ? 1 : phase.data().accumulated);
-  // Caffe's databases are shuffled when they are made, and the files that Lionet reads are not.
-  const std::string store = fmt::format("batchsize: {} ", batch) + ShapeSettings(shape) +
-                            Unless(0, "random_skip", data.rand_skip()) +
-                            Unless(false, "shuffle", !phase.is_test());
-  LayerProto& input = phase.Add(conf.name(), "type: kInput" + Block("store_conf", store));
-  phase.Write(1, {input.name(), 1, true});
-  phase.Write(0, {AddRecords(phase, input, TransformOf(conf))});
-}
-
-void Input(CaffePhase& phase) {
-  const caffe::Layer& conf = phase.conf();
-  const auto& shapes = conf.input_param().shape();
-  if (conf.top_size() != 1 || shapes.size() != 1 || shapes[0].dim_size() < 2) {
-    throw BadInput(
-        "it is imported with one top and one `shape`, of the batch and a sample's sizes");
-  }
-  const auto& sizes = shapes[0].dim();
-  const Shape& given = phase.data().shape;
-  const Shape shape = given.empty() ? Shape(sizes.begin() + 1, sizes.end()) : given;
-  LayerProto& input = phase.Add(
-      conf.name(), "type: kInput" + Block("store_conf", fmt::format("batchsize: {} ", sizes[0]) +
-                                                            ShapeSettings(shape)));
-  phase.Write(0, {AddRecords(phase, input, {}), static_cast<int>(shape.size()) + 1});
 }
 
 // ---- Windows.
@@ -319,7 +218,7 @@ void Flatten(CaffePhase& phase) {
   const caffe::Flatten& conf = phase.conf().flatten_param();
   Expect("axis", phase.Axis(conf.axis()), 1);
   Expect("end_axis", phase.Axis(conf.end_axis()) - phase.Bottom(0).rank, -1);
-  phase.Emit("type: kReshape reshape_conf { shape: -1 }", 1, 2);
+  phase.Emit(kFlattenSettings, 1, 2);
 }
 
 void Reshape(CaffePhase& phase) {
@@ -338,16 +237,41 @@ void Softmax(CaffePhase& phase) {
   phase.Emit("type: kSoftmax" + Block("softmax_conf", flat ? "" : fmt::format("axis: {}", axis)));
 }
 
-void SoftmaxWithLoss(CaffePhase& phase) {
-  const caffe::Layer& conf = phase.conf();
-  Expect("axis", phase.Axis(conf.softmax_param().axis()), 1);
-  const float weight = conf.loss_weight().empty() ? 1 : conf.loss_weight(0);
-  phase.Emit("type: kSoftmaxLoss" + Block("softmaxloss_conf", Unless(1.0F, "scale", weight)), 2);
-}
-
-void Accuracy(CaffePhase& phase) {
-  const int top = phase.conf().accuracy_param().top_k();
-  phase.Emit("type: kAccuracy" + Block("argsort_conf", Unless(1, "topk", top)), 2);
+// Each top is a run of the bottom's entries along the axis.
+void Slice(CaffePhase& phase) {
+  const caffe::Slice& conf = phase.conf().slice_param();
+  const int parts = phase.conf().top_size();
+  const std::string source = phase.Values(0);
+  const Shape sample = phase.SampleShape(0);
+  const int rank = static_cast<int>(sample.size()) + 1;
+  int axis = conf.has_slice_dim() ? conf.slice_dim() : conf.axis();
+  if (axis < 0) axis += rank;
+  if (axis < 1 || axis >= rank) {
+    throw BadInput("it is imported along the axes 1 to {} of a sample, and not along {}", rank - 1,
+                   axis);
+  }
+  const int64_t size = sample[axis - 1];
+  std::vector<int64_t> ends(conf.slice_point().begin(), conf.slice_point().end());
+  if (ends.empty() && parts > 0 && size % parts == 0) {
+    for (int i = 1; i < parts; ++i) ends.push_back(i * size / parts);
+  }
+  ends.push_back(size);
+  if (std::ssize(ends) != parts || ends[0] < 1 ||
+      std::ranges::adjacent_find(ends, std::greater_equal()) != ends.end()) {
+    throw BadInput(
+        "it cannot cut {} entries into {}: give one `slice_point` fewer than tops, rising and "
+        "within the axis",
+        size, Counted(parts, "top"));
+  }
+  for (int i = 0; i < parts; ++i) {
+    LayerProto& part =
+        phase.Add(phase.conf().name() + "/" + phase.conf().top(i), "type: kGather", {source});
+    GatherProto& gather = *part.mutable_gather_conf();
+    if (axis != 1) gather.set_axis(axis);
+    for (int64_t index = i == 0 ? 0 : ends[i - 1]; index < ends[i]; ++index)
+      gather.add_index(index);
+    phase.Write(i, {part.name(), rank});
+  }
 }
 
 // Any number of a job's layers can read one.
@@ -358,38 +282,34 @@ void Split(CaffePhase& phase) {
 
 }  // namespace
 
-caffe::Transform TransformOf(const caffe::Layer& layer) {
-  caffe::Transform transform;
-  transform.ParseFromString(
-      (layer.type() == "Data" ? layer.data_param() : layer.image_data_param()).SerializeAsString());
-  transform.MergeFrom(layer.transform_param());
-  return transform;
-}
-
 const std::map<std::string, CaffeRule>& CaffeRules() {
   static const std::map<std::string, CaffeRule> kRules = {
-      {"Accuracy", Accuracy},
+      {"Accuracy", ImportAccuracy},
       {"BatchNorm", BatchNorm},
       {"Concat", Concat},
       {"Convolution", Convolution},
-      {"Data", Data},
+      {"Data", ImportData},
       {"Deconvolution", Convolution},
       {"DepthwiseConvolution", Convolution},
       {"Dropout", Dropout},
       {"Eltwise", Eltwise},
+      {"EuclideanLoss", ImportEuclideanLoss},
       {"Flatten", Flatten},
-      {"ImageData", Data},
+      {"HDF5Data", ImportData},
+      {"ImageData", ImportData},
       {"InnerProduct", InnerProduct},
-      {"Input", Input},
+      {"Input", ImportInput},
       {"LRN", Lrn},
       {"Pooling", Pooling},
       {"ReLU", Relu},
       {"Reshape", Reshape},
       {"Scale", Scale},
       {"Sigmoid", [](CaffePhase& phase) { phase.Emit("type: kSigmoid"); }},
+      {"SigmoidCrossEntropyLoss", ImportSigmoidLoss},
       {"Silence", [](CaffePhase& /*phase*/) {}},
+      {"Slice", Slice},
       {"Softmax", Softmax},
-      {"SoftmaxWithLoss", SoftmaxWithLoss},
+      {"SoftmaxWithLoss", ImportSoftmaxLoss},
       {"Split", Split},
       {"TanH", [](CaffePhase& phase) { phase.Emit("type: kTanh"); }},
   };

@@ -38,6 +38,8 @@ struct WeightSource {
 
 struct ImportedNet {
   NetProto net;
+  std::string input;                            // The first layer that gives the net its records.
+  bool trains = false;                          // Whether it has a loss.
   std::map<std::string, WeightSource> weights;  // By parameter.
   std::set<std::string> notes;                  // Where the job departs from Caffe.
   std::set<std::string> frozen_norms;           // Those that train with their running averages.
@@ -49,7 +51,7 @@ ImportedNet ImportNet(const CaffeNet& train, const CaffeNet& test, const CaffeDa
 // The types of layer that ImportNet takes.
 std::vector<std::string> CaffeLayerTypes();
 
-// The transform of a Data or ImageData layer, wherever the file has it.
+// The transform of an input layer, wherever the file has it.
 caffe::Transform TransformOf(const caffe::Layer& layer);
 
 // All of a job but its net. Throws, naming `path`, on what Lionet cannot do.

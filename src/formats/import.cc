@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <sstream>
 
 #include "base/arithmetic.h"
@@ -24,6 +25,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kHeading = "# Imported from Caffe's";
+
 // Caffe's files name others from the folder that Caffe ran in; they are often beside them instead.
 std::optional<std::string> FindNamed(const std::string& name, const std::string& by) {
   const fs::path folder = fs::path(by).parent_path();
@@ -31,6 +34,12 @@ std::optional<std::string> FindNamed(const std::string& name, const std::string&
     if (std::error_code absent; fs::is_regular_file(path, absent)) return path.string();
   }
   return std::nullopt;
+}
+
+// Also by a link that leads nowhere.
+bool IsTaken(const fs::path& path) {
+  std::error_code absent;
+  return fs::exists(fs::symlink_status(path, absent));
 }
 
 CaffeNet ReadNetOf(const ImportOptions& options, const std::string& name) {
@@ -55,7 +64,8 @@ Shape ParseShape(std::string text) {
 
 // What only shapes can tell: whether a layer would compute something else than Caffe's.
 void CheckAgainstCaffe(const LayerProto& layer, const Shape& source, const Shape& output) {
-  if (ReadsLabels(layer) && ElementCount(source) != source[0]) {
+  if ((layer.type() == kSoftmaxLoss || layer.type() == kAccuracy) &&
+      ElementCount(source) != source[0]) {
     throw BadInput("layer '{}': it is imported for one label a sample, and its scores are {}",
                    Excerpt(layer.name()), ToString(source));
   }
@@ -91,17 +101,16 @@ class Importer {
     const fs::path mean_file = fs::path(output).replace_extension(".mean.npy");
     if (output == weights_file) throw BadInput("--output is the job file, such as net.conf");
     const std::optional<StoredTensor> mean = ReadMean();
-    CheckOutput(output);
-    if (options_.weights) CheckOutput(weights_file);
-    if (mean) CheckOutput(mean_file);
-
     Translate(mean, mean ? mean_file.filename().string() : "");
+    CheckOutput(output);
+    if (options_.weights) CheckSideFile(weights_file);
+    if (mean) CheckSideFile(mean_file);
+
     job_.set_name(output.stem().string());
     if (options_.weights) job_.add_checkpoint_path(weights_file.filename().string());
-    const std::string text =
-        fmt::format("# Imported from Caffe's {}.\n{}",
-                    Excerpt(fs::path(net_.path).filename().string()), JobText(job_));
-    const Shape shape = InputShape();
+    const std::string text = fmt::format(
+        "{} {}.\n{}", kHeading, Excerpt(fs::path(net_.path).filename().string()), JobText(job_));
+    const Shape shape = InputShape(job_);
     const std::vector<float> values =
         mean ? FitMean(*mean, shape, options_.bgr) : std::vector<float>();
     const Checkpoint checkpoint = Verify(text);
@@ -125,18 +134,35 @@ class Importer {
 
  private:
   void CheckOutput(const fs::path& path) const {
-    CheckOutputFile(path, {net_.path, options_.solver.value_or(""), options_.weights.value_or(""),
-                           options_.mean.value_or(""), options_.data.value_or("")});
-    if (std::error_code absent; fs::exists(path, absent) && !options_.overwrite) {
+    std::vector<std::string> read = found_files_;
+    for (const auto& file : {options_.solver, options_.weights, options_.mean, options_.data,
+                             options_.labels, options_.test_data, options_.test_labels}) {
+      if (file) read.push_back(*file);
+    }
+    CheckOutputFile(path, read);
+    if (IsTaken(path) && !options_.overwrite) {
       throw BadInput("{} exists; name another --output, or add --overwrite", path.string());
     }
   }
 
+  // The user has not named it, so --overwrite covers it only if it is the earlier import's.
+  void CheckSideFile(const fs::path& path) const {
+    std::stringstream earlier;
+    earlier << std::ifstream(options_.output).rdbuf();
+    const std::string job = earlier.str();
+    if (IsTaken(path) && (job.find(kHeading) == std::string::npos ||
+                          job.find('"' + path.filename().string() + '"') == std::string::npos)) {
+      throw BadInput(
+          "{} exists, and no earlier import to {} wrote it; move it away, or name another --output",
+          path.string(), options_.output);
+    }
+    CheckOutput(path);
+  }
+
   // Empty if only the data can tell.
-  Shape InputShape() const {
-    const auto& layers = job_.neuralnet().layer();
-    const auto input = std::ranges::find_if(layers, IsInput);
-    if (input == layers.end()) return {};
+  Shape InputShape(const JobProto& job) const {
+    const auto input =
+        std::ranges::find(job.neuralnet().layer(), imported_.input, &LayerProto::name);
     return {input->store_conf().shape().begin(), input->store_conf().shape().end()};
   }
 
@@ -145,7 +171,9 @@ class Importer {
     for (const CaffeLayer& layer : net_.layers) {
       const std::string name = TransformOf(layer.conf).mean_file();
       if (name.empty()) continue;
-      if (const auto path = FindNamed(name, net_.path)) return ReadCaffeMean(*path);
+      if (const auto path = FindNamed(name, net_.path)) {
+        return ReadCaffeMean(found_files_.emplace_back(*path));
+      }
       if (options_.weights) {
         throw BadInput("{}: the weights need its mean_file '{}', which is not there; give --mean",
                        layer.place, Excerpt(name));
@@ -170,22 +198,18 @@ class Importer {
                    .mean_file = mean_file,
                    .bgr = options_.bgr,
                    .accumulated = std::max(1, solver_.iter_size())};
-    const auto inputs = [&](const char* type) {
-      return std::ranges::count_if(
-          net_.layers, [&](const CaffeLayer& layer) { return layer.conf.type() == type; });
-    };
-    if (inputs("Input") > 1 && (mean || options_.shape || options_.data || options_.bgr)) {
-      throw BadInput("{}: it has several inputs, so set their data, shapes and means in the job",
-                     net_.path);
-    }
-    if (mean && data.shape.empty() && inputs("Input") == 0) data.shape = mean->shape;
+    const auto is_input = [](const CaffeLayer& layer) { return layer.conf.type() == "Input"; };
+    if (mean && data.shape.empty() && std::ranges::none_of(net_.layers, is_input))
+      data.shape = mean->shape;
 
     const bool apart = solver_.has_test_net() && !options_.net;
-    imported_ = ImportNet(net_, apart ? ReadNetOf(options_, solver_.test_net()) : net_, data);
+    const CaffeNet test_net = apart ? ReadNetOf(options_, solver_.test_net()) : net_;
+    found_files_.insert(found_files_.end(), {net_.path, test_net.path});
+    imported_ = ImportNet(net_, test_net, data);
     if (options_.solver) job_ = ImportSolver(solver_, *options_.solver, notes_);
     *job_.mutable_neuralnet() = imported_.net;
     notes_.merge(imported_.notes);
-    if (inputs("Input") > 0) return;
+    if (!imported_.trains) return;
     if (!options_.data) {
       notes_.insert(
           "Lionet does not read Caffe's databases: set the `path` of each input in the "
@@ -221,18 +245,16 @@ class Importer {
 
   void Build(const Job& job, Phase phase, ParameterTable& table) {
     const std::vector<const LayerProto*> layers = job.Layers(phase);
-    const auto input = std::ranges::find_if(layers, [](auto* layer) { return IsInput(*layer); });
-    if (input == layers.end()) return;
-    const auto& sizes = (*input)->store_conf().shape();
-    if (sizes.empty()) {
-      if (phase == kTest) return;
-      if (options_.weights) {
-        throw BadInput(
-            "{}: it does not say how large its images are; give --shape, such as 1x28x28",
-            net_.path);
-      }
-      return;
+    for (const LayerProto* layer : layers) {
+      if (!IsInput(*layer) || layer->store_conf().shape_size() > 0) continue;
+      if (phase == kTest || !options_.weights) return;
+      throw BadInput(
+          "{}: it does not say how large a sample of '{}' is; give {}", net_.path,
+          Excerpt(layer->name()),
+          layer->name() == imported_.input ? "--shape, such as 1x28x28" : "--data and --labels");
     }
+    if (layers.empty()) return;
+    const Shape sizes = InputShape(job.proto());
     const bool colour = sizes.size() == 3 && sizes[0] == 3;
     if (options_.bgr && !colour) throw BadInput("--bgr needs images of 3 channels");
     if (colour && options_.weights && !options_.bgr) {
@@ -256,6 +278,7 @@ class Importer {
   ImportedNet imported_;
   JobProto job_;
   std::set<std::string> notes_;
+  std::vector<std::string> found_files_;  // Those that were read, and that no option need name.
 };
 
 }  // namespace

@@ -40,6 +40,32 @@ SOLVER = 'net: "elsewhere/net.prototxt" max_iter: 30 test_iter: 1 base_lr: 0.02 
 STRIPES = ["--data", "train-images", "--labels", "train-labels",
            "--test-data", "test-images", "--test-labels", "test-labels"]
 
+# The parts of nets with one layer of weights, on these records.
+RECORDS = np.random.default_rng(6).random([8, 3, 1, 1], np.float32)
+SHAPE = "shape { dim: 8 dim: 3 dim: 1 dim: 1 }"
+DATA = f'layer {{ name: "data" type: "Input" top: "data" input_param {{ {SHAPE} }} }}\n'
+LABEL = 'layer { name: "label" type: "Input" top: "label" input_param { shape { dim: 8 %s } } }\n'
+FC = """layer { name: "fc" type: "InnerProduct" bottom: "data" top: "fc"
+                inner_product_param { num_output: 3 bias_term: false } }\n"""
+SIGMOID = "SigmoidCrossEntropyLoss"
+
+
+def input_forms(width):
+    """The ways to give a net the blobs "data" and "label", which has `width` values a sample."""
+    label = f"shape {{ dim: 8 dim: {width} }}"
+    both = 'name: "in" top: "data" top: "label"'
+    database = 'layer {{ name: "{0}" type: "Data" top: "{0}" data_param {{ batch_size: 8 }} }}'
+    return [LABEL % f"dim: {width}" + DATA,
+            f'layer {{ {both} type: "Input" input_param {{ {SHAPE} {label} }} }}',
+            f'input: "data" input_{SHAPE} input: "label" input_{label}',
+            f'layer {{ {both} type: "HDF5Data" hdf5_data_param {{ batch_size: 8 }} }}',
+            f'layer {{ {both} type: "Data" data_param {{ batch_size: 8 }} }}',
+            database.format("data") + database.format("label")]
+
+
+def measure(kind, first, second, settings=""):
+    return f'layer {{ type: "{kind}" bottom: "{first}" bottom: "{second}" {settings} }}\n'
+
 
 class Import(PeerTest):
     def write(self, name, content):
@@ -184,11 +210,109 @@ class Import(PeerTest):
         self.succeed("train", "net.conf", *([] if FULL_SIZE else short))
         self.assertGreater(self.metrics("net", "test")[-1]["accuracy"], 0.88 if FULL_SIZE else 0.65)
 
+    def test_slices_match_opencv(self):
+        net = models.Net([6, 4, 6])
+        net.add("Convolution", "data", "convolution_param { num_output: 6 kernel_size: 1 }")
+        self.write("net.caffemodel", models.caffemodel(models.random_weights(net.text, net.sample)))
+        net.text += """
+            layer { name: "a" type: "Slice" bottom: "convolution/1" top: "a1" top: "a2" top: "a3"
+                    slice_param { slice_point: 1 slice_point: 4 } }
+            layer { name: "b" type: "Concat" bottom: "a3" bottom: "a1" bottom: "a2" top: "b" }
+            layer { name: "c" type: "Slice" bottom: "b" top: "c1" top: "c2"
+                    slice_param { axis: 3 } }
+            layer { name: "d" type: "Eltwise" bottom: "c1" bottom: "c2" top: "d"
+                    eltwise_param { coeff: 1 coeff: -2 } }
+            layer { name: "e" type: "Slice" bottom: "d" top: "e1" top: "e2"
+                    slice_param { axis: 2 slice_point: 3 } }
+            layer { name: "f" type: "Concat" bottom: "e2" bottom: "e1" top: "f"
+                    concat_param { axis: 2 } }"""
+        records = np.random.default_rng(2).standard_normal([2, *net.sample], np.float32)
+        theirs = self.opencv(net.text, records)
+        for text in [net.text, net.text.replace("axis: 3", "axis: -1"),
+                     net.text.replace("axis: 3", "slice_dim: 3")]:
+            self.write("net.prototxt", text)
+            self.imported("net.prototxt", "--weights", "net.caffemodel")
+            self.assert_agree(self.predict("net.conf", records).reshape(2, -1), theirs)
+        for old, new, text in [("axis: 3", "axis: 0", "not along 0"),
+                               ("slice_point: 4", "slice_point: 6", "6 entries into 3 tops")]:
+            self.write("net.prototxt", net.text.replace(old, new))
+            self.imported("net.prototxt", status=2, texts=[text])
+
+    def assert_one_step(self, text, answers, gradient, options=("--labels", "y.npy")):
+        """One step of a layer "fc" on all 8 records. `gradient` is that of a sample's loss."""
+        draw = np.random.default_rng(4)
+        weight = draw.standard_normal([3, 3])
+        np.save(self.folder / "x.npy", RECORDS)
+        np.save(self.folder / "y.npy", answers)
+        self.write("net.prototxt", text)
+        self.write("net.caffemodel", models.caffemodel({"fc": [weight]}))
+        self.write("solver.prototxt", 'net: "net.prototxt" base_lr: 1 max_iter: 1')
+        self.imported("--solver", "solver.prototxt", "--weights", "net.caffemodel",
+                      "--data", "x.npy", *options)
+        self.succeed("train", "net.conf", "--overwrite")
+        x = RECORDS.reshape(8, 3)
+        np.testing.assert_allclose(self.checkpoint("net")["fc.weight"],
+                                   (weight - gradient(x @ weight.T).T @ x / 8).ravel(), atol=1e-5)
+
+    def test_labels_come_in_all_their_forms(self):
+        labels = np.arange(8) % 3
+        loss = measure("SoftmaxWithLoss", "fc", "label") + measure("Accuracy", "fc", "label")
+        flat = 'layer { type: "Flatten" bottom: "label" top: "flat" }'
+        for text in [*(inputs + FC + loss for inputs in input_forms(1)),
+                     DATA + FC + LABEL % "" + loss,
+                     DATA + LABEL % "dim: 1" + flat + FC + loss.replace('m: "label', 'm: "flat')]:
+            with self.subTest(text):
+                self.assert_one_step(text, labels, lambda scores: (
+                    np.exp(scores) / np.exp(scores).sum(1, keepdims=True) - np.eye(3)[labels]))
+        self.write("net.prototxt", DATA + LABEL % "" + (LABEL % "").replace("label", "other") + FC
+                   + loss + measure("SoftmaxWithLoss", "fc", "other"))
+        self.imported("net.prototxt", status=2, texts=["both 'label' and 'other'"])
+
+    def test_losses_of_targets_are_scaled_as_caffes(self):
+        targets = np.random.default_rng(5).random([8, 3], np.float32)
+        inputs = DATA + LABEL % "dim: 3" + FC
+        squares = lambda scores: scores - targets  # noqa: E731
+        entropy = lambda scores: 1 / (1 + np.exp(-scores)) - targets  # noqa: E731
+        for text, factor, gradient in [
+            *((form + FC + measure("EuclideanLoss", "fc", "label"), 1, squares)
+              for form in input_forms(3)),
+            (inputs + measure("EuclideanLoss", "label", "fc", "loss_weight: 0.25"), 0.25, squares),
+            (inputs + measure(SIGMOID, "fc", "label", "loss_weight: 3")
+             + measure("EuclideanLoss", "fc", "label", "loss_weight: 0"), 3, entropy),
+            (inputs + measure(SIGMOID, "fc", "label", "loss_param { normalization: VALID }"),
+             1 / 3, entropy),
+        ]:
+            with self.subTest(text):
+                self.assert_one_step(text, targets, lambda x, f=factor, g=gradient: f * g(x))
+        self.imported("net.prototxt", "--data", "x.npy", status=2, texts=["'label'", "--labels"])
+
+    def test_a_target_may_be_the_data_or_may_learn_too(self):
+        x = RECORDS.reshape(8, 3)
+        flat = 'layer { type: "Flatten" bottom: "data" top: "flat" }'
+        self.assert_one_step(DATA + flat + FC + measure("EuclideanLoss", "fc", "flat"), [],
+                             lambda scores: scores - x, options=())
+        self.assert_one_step(DATA + FC + measure(SIGMOID, "fc", "data"), np.arange(8) % 3,
+                             lambda scores: 1 / (1 + np.exp(-scores)) - x)
+        tanh = 'layer { type: "TanH" bottom: "fc" top: "tanh" }'
+        self.assert_one_step(DATA + FC + tanh + measure("EuclideanLoss", "fc", "tanh"), [],
+                             lambda s: (s - np.tanh(s)) * np.tanh(s) ** 2, options=())
+
+    def test_overwrite_spares_a_file_that_no_import_wrote(self):
+        self.write("net.prototxt", DATA + FC)
+        self.write("net.caffemodel", models.caffemodel({"fc": [np.ones([3, 3])]}))
+        self.imported("net.prototxt")
+        self.write("net.safetensors", "precious")
+        self.imported("net.prototxt", "--weights", "net.caffemodel", status=2,
+                      texts=["net.safetensors exists"])
+        self.assertEqual((self.folder / "net.safetensors").read_text(), "precious")
+        self.run_without_device("import", "net.prototxt", *STRIPES, "--output", "train-labels",
+                                "--overwrite", status=2, texts=["being read"])
+
     def test_all_else_is_refused_by_name(self):
         for old, new, texts in [
             ('"LRN"', '"PReLU" prelu_param { }', ["net.prototxt:13: layer 'lrn'", "'PReLU'"]),
             ("num_output: 3", "num_output: 3 axis: 2", ["net.prototxt:15: layer 'fc'", "axis: 2"]),
-            ('top: "loss"', "loss_param { ignore_label: 1 }", ["net.prototxt:16", "loss_param"]),
+            ('top: "loss"', "loss_param { ignore_label: 1 }", ["net.prototxt:16", "ignore_label"]),
             ('"msra"', '"bilinear"', ["layer 'conv'", "'bilinear'"]),
             ('bottom: "y"', 'bottom: "q"', ["layer 'sum'", "top 'q'"]),
             ('bottom: "fc"', 'bottom: "n"', ["layer 'loss'", "one label a sample"]),
