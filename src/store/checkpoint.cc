@@ -13,6 +13,7 @@
 
 #include "base/fail.h"
 #include "lionet/record.pb.h"
+#include "store/foreign_weights.h"
 #include "store/safetensors.h"
 
 namespace lionet {
@@ -124,7 +125,8 @@ Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
   try {
     return ReadEitherFormat(path);
   } catch (const Error& error) {
-    throw BadInput("the checkpoint {} {}", path.string(), error.what());
+    throw BadInput("the checkpoint {} {}", path.string(),
+                   DescribeForeignWeights(path).value_or(error.what()));
   }
 }
 

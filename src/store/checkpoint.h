@@ -27,7 +27,8 @@ struct Checkpoint {
 void WriteCheckpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);
 
 // Reads safetensors, Lionet's or another tool's, or SINGA's BlobProtos, less each name's "0#".
-// Throws, naming the file, if it is missing, cut short, corrupt or of a newer format.
+// Throws, naming the file, if it is missing, cut short, corrupt or of a newer format. Of another
+// tool's format, the error says what it is and how to convert it.
 Checkpoint ReadCheckpoint(const std::filesystem::path& path);
 
 }  // namespace lionet

@@ -1,5 +1,5 @@
 // Checkpoints: Lionet's, other tools' safetensors, and SINGA's.
-// Instruments: src/store/checkpoint.cc src/store/safetensors.cc
+// Instruments: src/store/checkpoint.cc src/store/foreign_weights.cc src/store/safetensors.cc
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
@@ -24,7 +24,10 @@ std::vector<std::string> FuzzSeeds() {
   singa.add_name("0#w");
   singa.add_blob()->add_shape(1);
   singa.mutable_blob(0)->add_data(5);
-  return {{std::istreambuf_iterator<char>(own), {}}, other, singa.SerializeAsString()};
+  return {{std::istreambuf_iterator<char>(own), {}},
+          other,
+          singa.SerializeAsString(),
+          R"({"weight_map":{"a":"1.safetensors"}})"};
 }
 
 void Fuzz(std::string_view bytes) {

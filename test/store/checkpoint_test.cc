@@ -109,8 +109,36 @@ TEST_F(CheckpointTest, RefusesANewerFormat) {
 
 TEST_F(CheckpointTest, NamesAFileThatCannotBeRead) {
   EXPECT_BAD_INPUT(ReadCheckpoint(path_), "step12.safetensors", "No such file");
-  EXPECT_BAD_INPUT(ReadCheckpoint(dir_.path()), "Is a directory");
+  EXPECT_BAD_INPUT(ReadCheckpoint(dir_.path()), "is a folder");
   EXPECT_BAD_INPUT(Read("name: \"a job\"\n", "job.conf"), "job.conf", "neither safetensors nor");
+}
+
+TEST_F(CheckpointTest, SaysWhatAnotherToolsFileIsWhateverItsName) {
+  using namespace std::string_literals;
+  const std::string zip = "PK\3\4" + std::string(26, '\0');
+  const std::vector<std::array<std::string, 3>> cases = {
+      {zip + "archive/data.pkl", "is a PyTorch file", "torch.load"},
+      {zip + "net/data/0", "TorchScript", "torch.jit.load"},
+      {"\x80\x02\x8A\x0Al\xFC\x9C", "PyTorch's older", "torch.load"},
+      {zip + "w.npy", ".npz", "numpy.load"},
+      {zip + "readme", "zip archive", "Unpack"},
+      {"GGUF\3\0\0\0"s, "GGUF", "GGUFReader"},
+      {"\x89HDF\r\n\x1A\n", "HDF5", "h5py"},
+      {"\x08\x08\x12\7pytorch", "ONNX", "initializer"},
+      {"\n\5LeNet\xA2\6\0"s, ".caffemodel", "lionet import"},
+      {"version https://git-lfs.github.com/spec/v1\n", "Git LFS", "git lfs pull"},
+      {"\n<!DOCTYPE html><title>404</title>", "web page", "download"},
+      {R"({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}})", "index of shards",
+       "2.safetensors\"]"},
+      {R"({"weight_map": {"a": "1.bin"}})", "index of shards", "PyTorch"}};
+  for (const auto& one : cases) {
+    for (const char* name : {"model.bin", "model.safetensors"}) {
+      EXPECT_BAD_INPUT(Read(one[0], name), name, one[1], one[2]);
+    }
+  }
+  EXPECT_BAD_INPUT(ReadCheckpoint(dir_.path()), "is a folder", "model.safetensors");
+  // The length of this header is how a pickle starts.
+  EXPECT_BAD_INPUT(Read(Bytes<uint64_t>({0x10280}) + "{"), "cut short");
 }
 
 TEST_F(CheckpointTest, TrustsNoLengthInTheFile) {

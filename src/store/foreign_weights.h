@@ -1,0 +1,14 @@
+// Other tools' files, and failed downloads, that are given where a checkpoint is expected.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace lionet {
+
+// What the file or folder is by its content, and what to do about it, in words that follow its
+// name: "is an ONNX model. Convert it: ...". Nothing if it is of no known kind.
+std::optional<std::string> DescribeForeignWeights(const std::filesystem::path& path);
+
+}  // namespace lionet
