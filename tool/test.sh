@@ -21,7 +21,7 @@ fi
 
 packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist python3-opencv graphviz groff-base)
 if [[ " $* " == *" --enable-opencl "* ]]; then
-  packages+=(ocl-icd-opencl-dev pocl-opencl-icd oclgrind)
+  packages+=(ocl-icd-opencl-dev pocl-opencl-icd mesa-opencl-icd oclgrind)
 fi
 if [[ " $* " == *" --enable-python "* ]]; then
   packages+=(python3-dev pybind11-dev)

@@ -167,8 +167,7 @@ KERNEL(attention) {
   float peak[4], total[4];
   EACH(i, 4) peak[i] = MINUS_INFINITY, total[i] = 0.0f;
   Index other = 0;
-#pragma unroll 1
-  do {
+  ROLLED do {
     float s[4][4], higher[4];
     dots(s, QUERIES(own), KEYS(other), a, b);
     EACH(i, 4) {
@@ -227,8 +226,7 @@ KERNEL(attention_grad_queries) {
 
   DECLARE_SUMS(dq);
   Index other = 0;
-#pragma unroll 1
-  do {
+  ROLLED do {
     float s[4][4], ds[4][4];
     dots(s, QUERIES(own), KEYS(other), a, b);
     dots(ds, GRADIENTS(own), VALUES(other), a, b);
@@ -251,8 +249,7 @@ KERNEL(attention_grad_keys) {
   DECLARE_SUMS(dk);
   DECLARE_SUMS(dv);
   Index other = CAUSAL ? own : 0;
-#pragma unroll 1
-  do {
+  ROLLED do {
     float s[4][4], ds[4][4];
     dots(s, KEYS(own), QUERIES(other), a, b);
     dots(ds, VALUES(own), GRADIENTS(other), a, b);

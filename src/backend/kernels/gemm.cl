@@ -89,8 +89,7 @@ KERNEL(gemm) {
   Index k = split * SPLIT_DEPTH;
   int turn = 0;
   FETCH_STEP
-#pragma unroll 1
-  do {
+  ROLLED do {
     STAGE(a_tiles[turn], a_next, TILE_M, A_WIDTH, A_ALONG_K)
     STAGE(b_tiles[turn], b_next, TILE_N, B_WIDTH, B_ALONG_K)
     // Before the barrier, or a compiler that saves registers sinks the loads below the products.

@@ -98,6 +98,14 @@ typedef uint UIndex;
 #endif
 #define OVERLAPPED UNROLLED(8)
 
+// Leads a `do` loop that is not to be unrolled. Mesa's Rusticl, which compiles by way of SPIR-V,
+// crashes on that hint. It does not define __SPIR__.
+#if defined(__SPIR32__) || defined(__SPIR64__) || defined(__SPIRV32__) || defined(__SPIRV64__)
+#define ROLLED
+#else
+#define ROLLED PRAGMA(unroll 1)
+#endif
+
 // Moves 1, 2, 4 or 8 floats between registers and memory that is aligned to as many, or to 4.
 #define DEFINE_MOVES(space, read, write)                                                        \
   FUNCTION void read(float* to, space const float* from, int width) {                           \

@@ -21,4 +21,5 @@ test_faulty_driver_la_LDFLAGS = -module -avoid-version -rpath $(abs_builddir)
 TESTS += \
   test/backend/opencl/drivers_test.py \
   test/backend/opencl/oclgrind_test.sh \
+  test/backend/opencl/rusticl_test.py \
   test/backend/opencl/small_devices_test.sh
