@@ -60,8 +60,8 @@ print(m.distribution("nvidia-cudnn-frontend").locate_file(""))' 2>&AS_MESSAGE_LO
   AS_CASE([$lionet_prefix], [/usr|""], [],
           [FRONTEND_CFLAGS="-isystem $lionet_prefix/include $CUDNN_CFLAGS"])
   LIONET_PROBE([cudnn_frontend], [FRONTEND], [#include <cudnn_frontend_version.h>],
-               [static_assert(CUDNN_FRONTEND_MAJOR_VERSION >= 1);])
+               [static_assert(CUDNN_FRONTEND_VERSION >= 11600);])
   AS_IF([test "$have_cudnn_frontend" = yes], [CUDNN_CFLAGS=$FRONTEND_CFLAGS], [
-    LIONET_MISSING([cudnn-frontend], [], [cudnn-frontend is a package of headers:
-  python3 -m pip install --no-deps --target DIR nvidia-cudnn-frontend
+    LIONET_MISSING([cudnn-frontend 1.16], [], [cudnn-frontend is a package of headers:
+  python3 -m pip install --upgrade --no-deps --target DIR 'nvidia-cudnn-frontend>=1.16'
 and configure with --with-cudnn-frontend=DIR.])])])

@@ -1,4 +1,5 @@
 TESTS += \
+  test/ecosystem/configure_test.sh \
   test/ecosystem/dist_test.sh \
   test/ecosystem/install_test.sh \
   test/ecosystem/manual_test.py \
