@@ -1,9 +1,9 @@
 #!/bin/bash
 # A sample Slurm batch script: sbatch train.sbatch JOB [OPTION...]
-# Each task becomes a worker. For GPUs add --gpus-per-node, with as many as a node has tasks.
+# Each task becomes a worker, or each node if no tasks are asked for. For a worker on each GPU, add
+# the like of --ntasks-per-node=4 --gpus-per-task=1.
 #SBATCH --job-name=lionet
 #SBATCH --nodes=3
-#SBATCH --ntasks-per-node=1
 #SBATCH --time=04:00:00
 # A minute before the time is up the driver is asked to stop, and saves a checkpoint.
 #SBATCH --signal=B:TERM@60

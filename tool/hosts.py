@@ -42,11 +42,6 @@ def why_unavailable() -> str | None:
     return None if can_make_hosts() else "making namespaces takes root"
 
 
-def daemon_path(name: str) -> Path:
-    """Debian names Slurm's daemons with a suffix."""
-    return next((DAEMONS / "usr/sbin").glob(f"{name}*"))
-
-
 def wait_until(holds: Callable[[], bool], what: str) -> None:
     deadline = time.monotonic() + PATIENCE
     while not holds():
@@ -178,12 +173,21 @@ class Hosts:
         self._await_port(self.names, 22)
         self._started.add("sshd")
 
-    def start_slurm(self) -> None:
-        """slurmctld on host0, and slurmd on every host."""
+    def start_slurm(self, cpus: int = 2, gpus: Sequence[int] = ()) -> None:
+        """slurmctld on host0, and slurmd on every host, which claims `cpus` and 8000 MB.
+
+        `gpus` gives each host that many mock GPUs, which Slurm deals out as it does real ones.
+        """
         if "slurm" in self._started:
             return
-        nodes = "".join(f"NodeName={name} NodeAddr={self.address(name)} CPUs=2\n"
-                        for name in self.names)
+        nodes = devices = ""
+        for name, count in zip(self.names, gpus or [0] * len(self.names), strict=True):
+            nodes += (f"NodeName={name} NodeAddr={self.address(name)} CPUs={cpus} "
+                      f"RealMemory=8000 Gres=gpu:mock:{count}\n")
+            for index in range(count):
+                self._shell(name, f"mknod /run/gpu{index} c 1 3")
+                devices += f"NodeName={name} Name=gpu Type=mock File=/run/gpu{index}\n"
+        (self.folder / "gres.conf").write_text(devices)
         (self.folder / "slurm.conf").write_text(f"""\
 ClusterName=lionet
 SlurmctldHost=host0({self.address("host0")})
@@ -191,6 +195,9 @@ AuthType=auth/none
 CredType=cred/none
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
+GresTypes=gpu
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 MailProg=/bin/true
@@ -201,7 +208,7 @@ SlurmdSpoolDir={self.folder}/spool-%n
         self._daemon("host0", "slurmctld", "-D")
         self._await_port(["host0"], 6817)
         for name in self.names:
-            self._daemon(name, "slurmd", "-D", "-d", daemon_path("slurmstepd"))
+            self._daemon(name, "slurmd", "-D", "-d", self._program("slurmstepd"))
         idle = ["sinfo", "--noheader", "--Node", "--format=%T"]
         wait_until(lambda: self.run("host0", idle).stdout.split() == ["idle"] * len(self.names),
                    "Slurm's nodes")
@@ -250,9 +257,16 @@ SlurmdSpoolDir={self.folder}/spool-%n
             ip address add {self.address(name)}/24 dev {card}
             ip link set {card} up""")
 
+    def _program(self, name: str) -> Path:
+        """A daemon under its own name. Debian adds a suffix, with which Slurm's ignore GPUs."""
+        link = self.folder / name
+        if not link.exists():
+            link.symlink_to(next((DAEMONS / "usr/sbin").glob(f"{name}*")))
+        return link
+
     def _daemon(self, host: str, program: str, *arguments: object) -> None:
         with (self.folder / f"{host}-{program}.log").open("w") as log:
-            self.start(host, [daemon_path(program), *arguments], self.folder, stdout=log,
+            self.start(host, [self._program(program), *arguments], self.folder, stdout=log,
                        stderr=log)
 
     def _await_port(self, hosts: Sequence[str], port: int) -> None:

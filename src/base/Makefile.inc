@@ -7,6 +7,7 @@ pkginclude_HEADERS += \
 
 liblionet_la_SOURCES += \
   src/base/build_info.cc \
+  src/base/cores.cc \
   src/base/fail.cc \
   src/base/fault_point.cc \
   src/base/logging.cc \
@@ -28,4 +29,4 @@ liblionet_la_SOURCES += \
   src/base/text.h \
   src/base/utf8.h
 
-test_lionet_test_SOURCES += test/base/base_test.cc
+test_lionet_test_SOURCES += test/base/base_test.cc test/base/cores_test.cc

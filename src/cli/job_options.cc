@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <limits>
 
+#include "base/cores.h"
 #include "launch/launchers.h"
 
 namespace lionet {
@@ -22,8 +23,8 @@ void AddJobOptions(Options& options, RunOptions& run) {
                   "Worker processes, each hosting a share of the parameters");
   options.Integer("--servers", run.servers, 0, kMaxProcesses - 1,
                   "Servers in processes of their own");
-  options.Integer("--threads", run.threads, 1, 1024,
-                  "CPU threads a worker (default: the cores, divided among the workers)");
+  options.Integer("--threads", run.threads, 1, kMaxThreads,
+                  "CPU threads a worker (default: $OMP_NUM_THREADS, else its share of the cores)");
   options.Text("--hostfile", run.hostfile,
                "Hosts to run on, a line each: [user@]host [slots=N] [device=LIST] [lionet=PATH]");
   options.Text("--launcher", run.launcher,
@@ -48,7 +49,7 @@ void AddModelOptions(Options& options, RunOptions& run) {
 void AddDeviceOptions(Options& options, RunOptions& run) {
   options.Text("--device", run.device, "cpu, cuda[:N], opencl[:N] or auto");
   options.Text("--precision", run.precision, kPrecisionHelp);
-  options.Integer("--threads", run.threads, 1, 1024, "CPU threads");
+  options.Integer("--threads", run.threads, 1, kMaxThreads, "CPU threads");
 }
 
 }  // namespace lionet

@@ -39,6 +39,7 @@ Precision ParsePrecision(const std::optional<std::string>& name) {
 int Run(const Settings& settings) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const Precision precision = ParsePrecision(settings.precision);
+  ParseDeviceRequest(settings.device);  // One device, and no list.
   const auto device = OpenDevice(ChooseDevice(settings.device).device,
                                  {precision, false, 2, ReadSiteSettings().cache_folder});
   const auto cpu = OpenDevice(ChooseDevice("cpu").device, {});

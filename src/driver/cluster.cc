@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "driver/plan.h"
@@ -54,32 +55,33 @@ void Cluster::TakeSeats(const Model& model) {
   ChooseThreads();
 }
 
-// The thread count is part of the result. So once all workers have had the same, they keep it.
+// The thread count is part of the result. So the workers of a synchronous job all take the count
+// of the host that has the fewest, for which they would wait anyway, and then they keep it.
 void Cluster::ChooseThreads() {
   const std::vector<Seat>& seats = hosts_.seats();
   std::map<int, int> busy;  // By host.
   for (const int worker : model_->ActiveWorkers()) ++busy[seats[worker].host];
+  const auto own_threads = [&](const Seat& seat) {
+    return WorkerThreads(options_, std::max(1, busy[seat.host]), seat.cores);
+  };
   std::set<int> counts;
-  bool kept = false;
-  for (int worker = 0; worker < model_->topology().workers; ++worker) {
-    const Seat& seat = seats[worker];
-    int threads = WorkerThreads(options_, std::max(1, busy[seat.host]), seat.cores);
-    if (!options_.threads && saved_threads_ && *saved_threads_ <= seat.cores) {
-      kept = kept || threads != *saved_threads_;
-      threads = std::max(1, *saved_threads_);
+  bool keeps = !options_.threads && saved_threads_;
+  for (const int worker : model_->ActiveWorkers()) {
+    counts.insert(own_threads(seats[worker]));
+    keeps = keeps && *saved_threads_ <= RequestedThreads().value_or(seats[worker].cores);
+  }
+  if (keeps) {
+    options_.threads = saved_threads_;
+    if (counts != std::set{*saved_threads_}) {
+      Say(fmt::format(
+          "Keeping the checkpoint's {} a worker, for the same bits; --threads changes it",
+          Counted(*saved_threads_, "thread")));
     }
-    members_[worker].threads = threads;
-    if (model_->IsActive(worker)) counts.insert(threads);
-  }
-  if (kept) {
-    Say(fmt::format("Keeping the checkpoint's {} a worker, for the same bits; --threads changes it",
-                    Counted(saved_threads_.value_or(0), "thread")));
-  }
-  if (counts.size() == 1) {
+  } else if (counts.size() == 1 || model_->topology().worker_groups == 1) {
     options_.threads = *counts.begin();
-  } else if (model_->task() == Task::kTrain) {
-    Say("The hosts' workers have unlike thread counts, so the last bits will differ if a host "
-        "comes or goes; --threads gives all the same");
+  }
+  for (int worker = 0; worker < model_->topology().workers; ++worker) {
+    members_[worker].threads = own_threads(seats[worker]);
   }
 }
 
@@ -175,7 +177,7 @@ wire::Setup Cluster::SetupOf(int process) const {
   setup.set_threads(members_[process].threads);
   setup.set_turn(seat.turn);
   setup.set_device(ProcessDevice(model_->job(), seat.devices ? seat.devices : options_.device,
-                                 works, seat.turn));
+                                 works, topology.workers));
   return setup;
 }
 

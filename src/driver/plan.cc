@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "launch/agent.h"
 #include "launch/launchers.h"
+#include "runtime/devices.h"
 
 namespace lionet {
 namespace {
@@ -69,20 +70,23 @@ Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
 }
 
 std::string ProcessDevice(const Job& job, const std::optional<std::string>& list, bool works,
-                          int turn) {
-  // Another kind of device might round an update differently from a hosted server.
-  if (!works) return job.proto().deterministic() ? ProcessDevice(job, list, true, 0) : "cpu";
-  if (list) {
-    const std::vector<std::string> requests = ParseDeviceList(*list);
-    return requests[turn % requests.size()];
+                          int workers) {
+  if (!works) {
+    // Another kind of device might round an update differently from a hosted server.
+    if (!job.proto().deterministic()) return "cpu";
+    return ParseDeviceList(ProcessDevice(job, list, true, 1)).front();
   }
-  const auto& gpus = job.proto().gpu();
-  if (gpus.empty()) return "auto";
-  return turn < gpus.size() ? fmt::format("cuda:{}", gpus[turn]) : "cpu";
+  if (list) return *list;
+  if (job.proto().gpu().empty()) return "auto";
+  std::vector<std::string> requests;
+  for (const int gpu : job.proto().gpu()) requests.push_back(fmt::format("cuda:{}", gpu));
+  if (std::ssize(requests) < workers) requests.resize(workers, "cpu");
+  return Join(requests, ",");
 }
 
 int WorkerThreads(const RunOptions& options, int workers, std::optional<int> cores) {
-  return std::max(1, options.threads.value_or(cores.value_or(UsableCores()) / workers));
+  const int share = cores.value_or(UsableCores()) / workers;
+  return std::max(1, options.threads.value_or(RequestedThreads().value_or(share)));
 }
 
 Precision ChoosePrecision(const RunOptions& options) {

@@ -15,13 +15,13 @@ namespace lionet {
 Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
                         std::optional<int> saved_shards = std::nullopt);
 
-// What a worker or a server is asked to open, such as "cuda:1" or "auto". `list` is its host's or
-// --device, and `turn` its place among the processes of that host.
+// The list of requests, such as "cuda:1,cpu" or "auto", from which ChooseDevice deals a worker or a
+// server its device. `list` is its host's or --device. A host has at most `workers` workers.
 std::string ProcessDevice(const Job& job, const std::optional<std::string>& list, bool works,
-                          int turn);
+                          int workers);
 
-// `--threads`, by default a host's usable cores (unless given, this one's) divided among its
-// workers.
+// `--threads`, else OMP_NUM_THREADS, else a host's usable cores (unless given, this one's) divided
+// among its workers.
 int WorkerThreads(const RunOptions& options, int workers, std::optional<int> cores = std::nullopt);
 
 Precision ChoosePrecision(const RunOptions& options);

@@ -9,6 +9,7 @@ liblionet_la_SOURCES += \
   src/launch/job_list.cc \
   src/launch/launchers.cc \
   src/launch/print_queue.cc \
+  src/launch/slurm.cc \
   src/launch/stop_signals.cc \
   src/launch/agent.h \
   src/launch/agents.h \
@@ -20,6 +21,8 @@ liblionet_la_SOURCES += \
   src/launch/job_list.h \
   src/launch/launchers.h \
   src/launch/print_queue.h \
+  src/launch/slurm.h \
   src/launch/stop_signals.h
 
-test_lionet_test_SOURCES += test/launch/launch_test.cc test/launch/print_queue_test.cc
+test_lionet_test_SOURCES += test/launch/launch_test.cc test/launch/print_queue_test.cc \
+  test/launch/slurm_test.cc

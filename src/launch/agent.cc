@@ -1,12 +1,12 @@
 #include "launch/agent.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <iostream>
 #include <sstream>
 
 #include "base/build_info.h"
+#include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "comm/agent_link.h"
@@ -17,9 +17,9 @@
 #include "launch/agents.h"
 #include "launch/console.h"
 #include "launch/crew.h"
-#include "launch/host_file.h"
 #include "launch/stop_signals.h"
 #include "lionet/run.h"
+#include "runtime/devices.h"
 
 namespace lionet {
 namespace {
@@ -40,7 +40,9 @@ wire::AgentMessage Introduction(const AgentOptions& options, const std::string& 
   if (options.launched_as) join.set_launched_as(*options.launched_as);
   join.set_slots(options.slots.value_or(1));
   join.set_devices(options.devices.value_or(""));
-  join.set_cores(UsableCores());
+  // The driver divides these among the workers here.
+  const std::optional<int> threads = RequestedThreads();
+  join.set_cores(threads ? *threads * join.slots() : UsableCores());
   join.set_ip(SourceAddress(driver_ip));
   join.set_driver_ip(driver_ip);
   return message;
@@ -104,13 +106,6 @@ void RunAgent(const AgentOptions& options) {
   driver.Send(last);
   // A launcher would only add its own complaints to what the driver prints.
   if (!dismiss.error().empty() && !options.launched_as) throw RunFailed("{}", dismiss.error());
-}
-
-int UsableCores() {
-  cpu_set_t cores;
-  CPU_ZERO(&cores);
-  sched_getaffinity(0, sizeof cores, &cores);
-  return CPU_COUNT(&cores);
 }
 
 }  // namespace lionet

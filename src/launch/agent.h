@@ -18,7 +18,4 @@ struct AgentOptions {
 // Returns when the job has ended well, or has let this host go, and throws otherwise.
 void RunAgent(const AgentOptions& options);
 
-// The cores that this process may run on.
-int UsableCores();
-
 }  // namespace lionet

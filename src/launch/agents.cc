@@ -83,9 +83,15 @@ void Agents::Publish(const std::filesystem::path& folder) {
 }
 
 void Agents::Launch(Launcher launcher, const Host& host, const std::string& default_program) {
-  const std::vector<std::string> agent = {
-      host.program.value_or(default_program), "join", address_, "--key-file", "-", "--launched-as",
-      std::to_string(members_.size())};
+  const std::vector<std::string> agent = {host.program.value_or(default_program),
+                                          "join",
+                                          address_,
+                                          "--key-file",
+                                          "-",
+                                          "--slots",
+                                          std::to_string(host.slots),
+                                          "--launched-as",
+                                          std::to_string(members_.size())};
   Member& member = members_.emplace_back(
       Member{host, OnHost(launcher, host, AfterProfile(site_.folder / "profile", agent))});
   member.launch = std::make_unique<lionet::Launch>(member.command, hub_.key().ToText());

@@ -124,14 +124,4 @@ std::vector<Host> ReadHostFile(const std::string& path) {
   return hosts;
 }
 
-std::vector<std::string> ParseDeviceList(const std::string& list) {
-  std::vector<std::string> requests;
-  std::istringstream text(list + ",");
-  for (std::string request; std::getline(text >> std::ws, request, ',');) {
-    ParseDeviceRequest(request);
-    requests.push_back(request);
-  }
-  return requests;
-}
-
 }  // namespace lionet

@@ -4,11 +4,11 @@
 #include <map>
 
 #include "base/build_info.h"
+#include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "comm/mailbox.h"
 #include "comm/network.h"
-#include "launch/agent.h"
 #include "launch/agents.h"
 #include "launch/console.h"
 #include "launch/stop_signals.h"

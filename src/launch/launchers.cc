@@ -8,63 +8,18 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <map>
-#include <sstream>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "comm/network.h"
 #include "job/site.h"
+#include "launch/slurm.h"
 
 namespace lionet {
 namespace {
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-// A task that srun started is a job of its own, as in a sweep. The shell of salloc may be a step
-// too, but has one of the ids that Slurm reserves.
-bool OwnsSlurmAllocation() {
-  constexpr uint64_t kFirstReservedStep = 0xfffffff0;
-  const std::string step = Variable("SLURM_STEP_ID");
-  return !Variable("SLURM_JOB_NODELIST").empty() &&
-         (step.empty() || std::strtoull(step.c_str(), nullptr, 10) >= kFirstReservedStep);
-}
-
-std::vector<std::string> SlurmNodes() {
-  const std::string list = Variable("SLURM_JOB_NODELIST");
-  if (list == Variable("SLURMD_NODENAME")) return {list};  // A container may have no scontrol.
-  Launch scontrol({"scontrol", "show", "hostnames", list}, "");
-  std::vector<std::string> nodes;
-  for (bool ended = false; !ended; usleep(1000)) {
-    ended = scontrol.Ending().has_value();
-    for (const std::string& node : scontrol.TakeLines()) nodes.push_back(node);
-  }
-  return nodes;
-}
-
-std::vector<Host> SlurmHosts() {
-  if (Variable("SLURM_JOB_NODELIST").empty()) {
-    throw BadInput("--launcher slurm needs an allocation; run under sbatch or salloc");
-  }
-  const std::vector<std::string> nodes = SlurmNodes();
-  // Unless tasks were asked for, Slurm counts one for each core of a node.
-  const bool has_tasks = !(Variable("SLURM_NTASKS") + Variable("SLURM_NTASKS_PER_NODE")).empty();
-  const std::vector<int> tasks = has_tasks ? ParseSlurmCounts(Variable("SLURM_TASKS_PER_NODE"))
-                                           : std::vector<int>(nodes.size(), 1);
-  if (tasks.size() != nodes.size()) {
-    throw RunFailed("SLURM_TASKS_PER_NODE counts {}, but `scontrol show hostnames` says: {}",
-                    Counted(std::ssize(tasks), "node"), Join(nodes));
-  }
-  std::vector<Host> hosts;
-  hosts.reserve(nodes.size());
-  for (size_t i = 0; i < nodes.size(); ++i) hosts.push_back({nodes[i], tasks[i]});
-  return hosts;
-}
 
 Launcher ChooseLauncher(const RunOptions& options) {
   if (!options.launcher) {
@@ -87,7 +42,11 @@ std::vector<Host> ListHosts(Launcher launcher, const std::optional<std::string>&
     if (hostfile) throw BadInput("--launcher local runs on this host, so it takes no --hostfile");
     return {};
   }
-  if (hostfile) return ReadHostFile(*hostfile);
+  if (hostfile) {
+    std::vector<Host> hosts = ReadHostFile(*hostfile);
+    if (launcher != Launcher::kSsh) FindSlurmGres(hosts);
+    return hosts;
+  }
   if (launcher == Launcher::kSlurm || OwnsSlurmAllocation()) return SlurmHosts();
   if (const std::string nodes = Variable("PBS_NODEFILE"); !nodes.empty())
     return ReadHostFile(nodes);
@@ -103,7 +62,20 @@ std::string ShellWord(const std::string& text) {
   return word + "'";
 }
 
+// The first word that is not `env` or one of its settings.
+std::string ProgramOf(const std::vector<std::string>& command) {
+  const auto program = std::ranges::find_if(command, [](const std::string& word) {
+    return word != "env" && word.find('=') == std::string::npos;
+  });
+  return program == command.end() ? command.at(0) : *program;
+}
+
 }  // namespace
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
 
 int LaunchPlan::Slots() const {
   int slots = joining_slots;
@@ -113,8 +85,7 @@ int LaunchPlan::Slots() const {
 
 bool LaunchPlan::IsDriversHost(const Host& host) const {
   // A driver that Slurm did not start is outside the allocation, whichever host it is on.
-  if (const std::string node = Variable("SLURMD_NODENAME");
-      launcher == Launcher::kSlurm || host.name == node) {
+  if (const std::string node = OwnSlurmNode(); launcher == Launcher::kSlurm || host.name == node) {
     return host.name == node;
   }
   const passwd* self = getpwuid(getuid());
@@ -125,22 +96,6 @@ bool LaunchPlan::IsDriversHost(const Host& host) const {
 LaunchPlan PlanLaunch(const RunOptions& options) {
   const Launcher launcher = ChooseLauncher(options);
   return {launcher, ListHosts(launcher, options.hostfile), options.join.value_or(0)};
-}
-
-std::vector<int> ParseSlurmCounts(const std::string& text) {
-  std::vector<int> counts;
-  std::istringstream list(text);
-  for (std::string entry; std::getline(list, entry, ',');) {
-    int count = 0;
-    int times = 1;
-    std::sscanf(entry.c_str(), "%6d(x%6d)", &count, &times);
-    if (count < 1 || count > kMaxSlots || times < 1) {
-      throw BadInput("SLURM_TASKS_PER_NODE is '{}', but Lionet takes from 1 to {} tasks a node",
-                     text, kMaxSlots);
-    }
-    counts.insert(counts.end(), times, count);
-  }
-  return counts;
 }
 
 std::vector<int> DealSlots(int workers, int servers, int slots) {
@@ -184,27 +139,25 @@ std::vector<std::string> OnHost(Launcher launcher, const Host& host,
             login,
             "exec " + Join(words, " ")};
   }
+  words = WithoutTaskShares();
+  const std::vector<std::string> whole_node = WholeNodeOptions(host);
   if (launcher == Launcher::kSlurm) {
-    // One task, which is to have all of the allocation's cores and GPUs on that node.
-    words = {"srun",
-             "--nodes=1",
-             "--ntasks=1",
-             "--ntasks-per-node=1",
-             "--nodelist=" + host.name,
-             "--overlap",
-             "--whole",
-             "--cpu-bind=none",
-             "--mpi=none",
-             "--job-name=lionet-agent"};
+    words.insert(words.end(), {"srun", "--nodes=1", "--ntasks=1", "--ntasks-per-node=1",
+                               "--nodelist=" + host.name, "--cpu-bind=none", "--mpi=none",
+                               "--job-name=lionet-agent"});
+    words.insert(words.end(), whole_node.begin(), whole_node.end());
   } else {
-    words = {"mpirun", "-n", "1", "--host", login, "--bind-to", "none"};
+    // In an allocation, mpirun calls srun with these options.
+    words.insert(words.end(), {fmt::format("OMPI_MCA_plm_slurm_args={} {}", Join(whole_node, " "),
+                                           Variable("OMPI_MCA_plm_slurm_args")),
+                               "mpirun", "-n", "1", "--host", login, "--bind-to", "none"});
   }
   words.insert(words.end(), command.begin(), command.end());
   return words;
 }
 
 Launch::Launch(const std::vector<std::string>& command, const std::string& input)
-    : program_(command.at(0)) {
+    : program_(ProgramOf(command)) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) {
     throw RunFailed("cannot make a pipe: {}", std::strerror(errno));

@@ -29,8 +29,8 @@ struct LaunchPlan {
 // From --launcher, --hostfile and --join, and from a scheduler's environment.
 LaunchPlan PlanLaunch(const RunOptions& options);
 
-// Slurm's "2(x3),1" as 2, 2, 2, 1.
-std::vector<int> ParseSlurmCounts(const std::string& text);
+// The value of an environment variable, or "".
+std::string Variable(const char* name);
 
 // The slot of each process: workers, then servers. They take one each in order. Where slots are
 // too few, each kind is spread evenly, with neighbouring ranks together.

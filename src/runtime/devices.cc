@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <sstream>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "lionet/registry.h"
 
@@ -32,17 +34,43 @@ const BackendProvider& Provider(const std::string& kind) {
   return *Registry<BackendProvider>::Find(kind);
 }
 
-DeviceInfo Choose(const DeviceRequest& request, int turn) {
+// Why the device cannot be used, or "".
+std::string Obstacle(const DeviceInfo& device) {
+  for (const auto& [name, value] : device.details) {
+    if (name == kUnusable) return fmt::format("{} cannot be used: {}", Describe(device), value);
+  }
+  return "";
+}
+
+// The devices that a request deals out. They are unusable only if it has no others.
+std::vector<DeviceInfo> Candidates(const DeviceRequest& request) {
   std::vector<DeviceInfo> devices = ListDevices(request.kind);
   if (request.index) {
-    if (static_cast<size_t>(*request.index) < devices.size()) return devices[*request.index];
+    if (static_cast<size_t>(*request.index) < devices.size()) return {devices[*request.index]};
     throw BadInput("there is no device {0}:{1}; the last is {0}:{2} (see `lionet devices`)",
                    request.kind, *request.index, devices.size() - 1);
   }
-  if (std::ranges::any_of(devices, &DeviceInfo::is_gpu)) {
-    std::erase_if(devices, [](const DeviceInfo& device) { return !device.is_gpu; });
+  const auto prefer = [&](auto is_better) {
+    if (std::ranges::any_of(devices, is_better)) std::erase_if(devices, std::not_fn(is_better));
+  };
+  prefer([](const DeviceInfo& device) { return device.is_gpu; });
+  prefer([](const DeviceInfo& device) { return Obstacle(device).empty(); });
+  return devices;
+}
+
+std::vector<DeviceInfo> BestCandidates(std::vector<std::string>& passed_over) {
+  for (const std::string kind : {"cuda", "opencl"}) {
+    std::string reason;
+    try {
+      std::vector<DeviceInfo> devices = Candidates({kind, std::nullopt});
+      reason = devices[0].is_gpu ? Obstacle(devices[0]) : devices[0].name + " is not a GPU";
+      if (reason.empty()) return devices;
+    } catch (const Error& error) {
+      reason = error.what();
+    }
+    passed_over.push_back(fmt::format("{}: {}", kind, reason));
   }
-  return devices[turn % devices.size()];
+  return ListDevices("cpu");
 }
 
 }  // namespace
@@ -70,22 +98,39 @@ DeviceRequest ParseDeviceRequest(const std::string& text) {
   return request;
 }
 
-DeviceChoice ChooseDevice(const std::string& request, int turn) {
-  if (request != "auto") return {Choose(ParseDeviceRequest(request), turn), {}};
-  std::vector<std::string> passed_over;
-  for (const std::string kind : {"cuda", "opencl"}) {
-    try {
-      const DeviceInfo device = Choose({kind, std::nullopt}, turn);
-      if (device.is_gpu) return {device, passed_over};
-      passed_over.push_back(fmt::format("{}: {} is not a GPU", kind, device.name));
-    } catch (const Error& error) {
-      passed_over.push_back(fmt::format("{}: {}", kind, error.what()));
-    }
+std::vector<std::string> ParseDeviceList(const std::string& list) {
+  std::vector<std::string> requests;
+  std::istringstream text(list + ",");
+  for (std::string request; std::getline(text >> std::ws, request, ',');) {
+    ParseDeviceRequest(request);
+    requests.push_back(request);
   }
-  return {Choose({"cpu", std::nullopt}, turn), passed_over};
+  return requests;
+}
+
+DeviceChoice ChooseDevice(const std::string& list, int turn, int workers) {
+  const std::vector<std::string> requests = ParseDeviceList(list);
+  const std::string& request = requests[turn % requests.size()];
+  const auto asked_before = [&](int end) {
+    size_t count = 0;
+    for (int other = 0; other < end; ++other) count += requests[other % requests.size()] == request;
+    return count;
+  };
+  DeviceChoice choice;
+  const std::vector<DeviceInfo> devices = request == "auto"
+                                              ? BestCandidates(choice.passed_over)
+                                              : Candidates(ParseDeviceRequest(request));
+  const size_t index = asked_before(turn) % devices.size();
+  choice.device = devices[index];
+  const size_t askers = asked_before(std::max(workers, turn + 1));
+  choice.sharers = static_cast<int>(CeilDiv(askers - index, devices.size()));
+  return choice;
 }
 
 std::unique_ptr<Backend> OpenDevice(const DeviceInfo& device, const BackendOptions& options) {
+  if (const std::string obstacle = Obstacle(device); !obstacle.empty()) {
+    throw BadInput("{}", obstacle);
+  }
   if (options.precision == Precision::kBf16 && device.kind != "cuda") {
     throw BadInput("{} has no bf16, which needs --device cuda; use --precision fp32",
                    Describe(device));

@@ -13,6 +13,9 @@ namespace lionet {
 // "cpu", "cuda", "opencl".
 const std::vector<std::string>& DeviceKinds();
 
+// The detail of a listed device that says why Lionet cannot run on it, if there is a reason.
+inline constexpr const char* kUnusable = "unusable";
+
 // Throws, saying why, if the kind was not built, its module does not load or it has no device.
 std::vector<DeviceInfo> ListDevices(const std::string& kind);
 
@@ -23,15 +26,22 @@ struct DeviceRequest {
 };
 DeviceRequest ParseDeviceRequest(const std::string& text);
 
+// "cuda:0,cuda:1" as its requests. Throws on one that names no kind of device.
+std::vector<std::string> ParseDeviceList(const std::string& list);
+
 struct DeviceChoice {
   DeviceInfo device;
   std::vector<std::string> passed_over;  // Under `auto`, why each better kind was not taken.
+  int sharers = 1;                       // The workers that the same request gives this device.
 };
 
-// Without an index, a kind's GPUs (or, if it has none, all its devices) are dealt by `turn`.
-// `auto` takes the first of CUDA, an OpenCL GPU and the CPU.
-DeviceChoice ChooseDevice(const std::string& request, int turn = 0);
+// The device of the worker at place `turn` among a host's `workers`, to which the list's requests
+// are dealt in turn. Those who get the same request without an index are dealt that kind's usable
+// GPUs or, if it has no GPU, its other devices. `auto` takes the first of CUDA, OpenCL and the CPU
+// that has such a GPU.
+DeviceChoice ChooseDevice(const std::string& list, int turn = 0, int workers = 1);
 
+// Throws on an unusable device, and on a precision that it lacks.
 std::unique_ptr<Backend> OpenDevice(const DeviceInfo& device, const BackendOptions& options);
 
 // "cuda:0"; "cpu".

@@ -4,23 +4,29 @@
 #include <bit>
 #include <set>
 
+#include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "runtime/devices.h"
 #include "runtime/program.h"
 
 namespace lionet {
 namespace {
 
 // Why the worker does not fit, or "".
-std::string Misfit(const Model& model, int worker, const DeviceInfo& device, Precision precision) {
+std::string Misfit(const Model& model, int worker, const DeviceChoice& choice,
+                   Precision precision) {
+  const DeviceInfo& device = choice.device;
+  const uint64_t share =
+      device.kind == "cpu" ? UsableMemory(choice.sharers) : device.memory_bytes / choice.sharers;
   // The rest is for the kernels' scratch, the driver and the libraries.
-  const uint64_t usable = device.memory_bytes / 10 * 9;
+  const uint64_t usable = share / 10 * 9;
   try {
     const uint64_t need = WorkerMemory(model, worker, device.largest_allocation, precision).total();
     if (need <= usable) return "";
-    return fmt::format("it needs {}, and {} of the device's {} can be used", FormatBytes(need),
-                       FormatBytes(usable), FormatBytes(device.memory_bytes));
+    return fmt::format(
+        "it needs {}, and {} of the device's {} can be used{}", FormatBytes(need),
+        FormatBytes(usable), FormatBytes(device.memory_bytes),
+        choice.sharers > 1 ? fmt::format(" by each of {} workers", choice.sharers) : "");
   } catch (const Error& error) {
     return error.what();
   }
@@ -59,8 +65,8 @@ MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocat
   return need;
 }
 
-void RequireFit(const Model& model, int worker, const DeviceInfo& device, Precision precision) {
-  const std::string reason = Misfit(model, worker, device, precision);
+void RequireFit(const Model& model, int worker, const DeviceChoice& choice, Precision precision) {
+  const std::string reason = Misfit(model, worker, choice, precision);
   if (reason.empty()) return;
 
   // Bisects for the largest batch that fits; `fits` starts just below the least one possible.
@@ -71,15 +77,16 @@ void RequireFit(const Model& model, int worker, const DeviceInfo& device, Precis
   while (too_large - fits > 1) {
     const int64_t batch = (fits + too_large) / 2;
     const Model smaller(model.job(), {model.task(), model.topology(), nullptr, batch});
-    (Misfit(smaller, worker, device, precision).empty() ? fits : too_large) = batch;
+    (Misfit(smaller, worker, choice, precision).empty() ? fits : too_large) = batch;
   }
-  throw BadInput(
-      "{}: the net does not fit {}: {}. {}", model.job().source().path, Describe(device), reason,
-      fits == none ? "No batch size would fit: make the net smaller, or split its large layers "
-                     "over several workers with `partition_dim: 1`."
-                   : fmt::format("A batch size of {} would fit, in every phase; or keep the "
-                                 "training batch, and raise `cluster {{ batch_shards }}`.",
-                                 fits));
+  throw BadInput("{}: the net does not fit {}: {}. {}", model.job().source().path,
+                 Describe(choice.device), reason,
+                 fits == none
+                     ? "No batch size would fit: make the net smaller, or split its large layers "
+                       "over several workers with `partition_dim: 1`."
+                     : fmt::format("A batch size of {} would fit, in every phase; or keep the "
+                                   "training batch, and raise `cluster {{ batch_shards }}`.",
+                                   fits));
 }
 
 }  // namespace lionet

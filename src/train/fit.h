@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "runtime/backend.h"
+#include "runtime/devices.h"
 #include "train/model.h"
 
 namespace lionet {
@@ -19,7 +19,8 @@ struct MemoryNeed {
 MemoryNeed WorkerMemory(const Model& model, int worker, uint64_t largest_allocation,
                         Precision precision = Precision::kFp32);
 
-// Throws if the worker does not fit, naming the largest batch size that would.
-void RequireFit(const Model& model, int worker, const DeviceInfo& device, Precision precision);
+// Throws if the worker does not fit its share of the device, naming the largest batch size that
+// would.
+void RequireFit(const Model& model, int worker, const DeviceChoice& choice, Precision precision);
 
 }  // namespace lionet

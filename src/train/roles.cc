@@ -37,6 +37,16 @@ Model::Options OptionsOf(const wire::Setup& setup, const Job& job, int process) 
           task == Task::kBench || process >= setup.workers() ? nullptr : FileStatistics(job)};
 }
 
+// The workers with work on the host of `process`.
+int WorkersOnHost(const wire::Setup& setup, const Model& model, int process) {
+  int workers = 0;
+  for (int other = 0; other < setup.addresses_size(); ++other) {
+    workers +=
+        model.IsActive(other) && setup.addresses(other).host() == setup.addresses(process).host();
+  }
+  return workers;
+}
+
 }  // namespace
 
 Roles::Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox,
@@ -46,7 +56,7 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox,
       outbox_(mailbox),
       job_(SourceOf(setup)),
       model_(job_, OptionsOf(setup, job_, process)),
-      choice_(ChooseDevice(setup.device(), turn)),
+      choice_(ChooseDevice(setup.device(), turn, WorkersOnHost(setup, model_, process))),
       device_(OpenDevice(choice_.device,
                          {static_cast<Precision>(setup.precision()), job_.proto().deterministic(),
                           setup.threads(), ReadSiteSettings().cache_folder})),
@@ -54,7 +64,7 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox,
       clocks_(station_),
       clipper_(station_) {
   if (model_.IsActive(process)) {
-    RequireFit(model_, process, choice_.device, static_cast<Precision>(setup.precision()));
+    RequireFit(model_, process, choice_, static_cast<Precision>(setup.precision()));
   }
   if (const int number = process - model_.topology().ServerProcess(0, 0); number >= 0) {
     server_.emplace(station_, clipper_, number);
@@ -70,7 +80,10 @@ void Roles::SetUp(const wire::Setup& setup) {
   }
   wire::Header header;
   wire::Ready& ready = *header.mutable_control()->mutable_ready();
-  ready.set_device(Describe(choice_.device));
+  ready.set_device(
+      choice_.sharers > 1 && choice_.device.kind != "cpu"
+          ? fmt::format("{} shared by {} workers", Describe(choice_.device), choice_.sharers)
+          : Describe(choice_.device));
   for (const std::string& reason : choice_.passed_over) ready.add_passed_over(reason);
   if (worker_) worker_->DescribeData(ready);
   ready.set_compile_seconds(device_.compile_seconds());

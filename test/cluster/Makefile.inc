@@ -1,1 +1,5 @@
-TESTS += test/cluster/launchers_test.py test/cluster/one_machine_test.py
+TESTS += \
+  test/cluster/launchers_test.py \
+  test/cluster/limits_test.py \
+  test/cluster/one_machine_test.py \
+  test/cluster/slurm_test.py

@@ -122,9 +122,11 @@ class Launchers(JobTest):
 
     def test_cores_and_devices_are_dealt_by_host(self):
         hosts = self.listing("host1 device=cpu,cuda:99", "host2 device=cpu,cuda:99")
-        run = self.run_on_host0([LIONET, "bench", "job.conf", "--seconds", 0, *hosts])
+        run = self.run_on_host0(["env", "--unset=OMP_NUM_THREADS", LIONET, "bench", "job.conf",
+                                 "--seconds", 0, *hosts])
         result = json.loads(run.stdout)
-        self.assertEqual((result["workers"], result["threads"]), (2, len(os.sched_getaffinity(0))))
+        cores = re.search(r"usable cores +(\d+)", self.run_on_host0([LIONET, "devices"]).stdout)[1]
+        self.assertEqual((result["workers"], result["threads"]), (2, int(cores)))
 
     def test_mpirun_with_tensors_in_the_clear(self):
         plain = ["--set", "cluster { encrypt_tensors: false }"]
@@ -250,9 +252,13 @@ class Launchers(JobTest):
         self.fails_with(self.listing("host1"), "host host1 has Lionet 0.0.1, but the driver has")
 
 
-if __name__ == "__main__":
+def main():
     if not os.environ.get("LIONET_CLUSTER_TESTS"):
         skip_script("these run under tool/test.sh --cluster")
     if reason := why_unavailable():
         sys.exit(reason)
     unittest.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -53,6 +53,16 @@ class DeviceJobs(JobTest):
         others = ["cpu", *(kind for kind in DEVICES if kind != "opencl")]
         self.assert_agrees(perceptron(128), [f"{kind},opencl" for kind in others], "--workers", 2)
 
+    def test_a_list_uses_every_device_and_says_where_workers_share_one(self):
+        self.job.write_text(perceptron(128))
+        train = ["train", "job.conf", "--overwrite", "--steps", 1, "--device"]
+        two = {"OCL_ICD_VENDORS": "pocl.icd", "POCL_DEVICES": "pthread pthread"}
+        apart = self.succeed(*train, "cpu,opencl", "--workers", 4, env=two).stderr
+        self.assertRegex(apart, r"and opencl:0 \(.*\) and opencl:1 ")
+        self.assertNotIn("shared", apart)
+        together = self.succeed(*train, "opencl:0", "--workers", 4, env=two).stderr
+        self.assertIn("shared by 4 workers", together)
+
     def test_an_arena_larger_than_the_largest_allocation_is_split(self):
         # The hidden layer's output and its gradient, 128 KiB each, are alive together.
         self.job.write_text(perceptron(64))
@@ -69,6 +79,8 @@ class DeviceJobs(JobTest):
         batch = int(re.search(r"batch size of (\d+)", message)[1])
         self.refuse([*train, "--batch", batch + 1], f"batch size of {batch} ", env=small)
         self.succeed(*train, "--batch", batch, env=small)
+        self.refuse([*train, "--overwrite", "--batch", batch, "--workers", 2],
+                    "460.8 KiB of the device's 1.0 MiB can be used by each of 2 workers", env=small)
         self.refuse([*train, "--overwrite"], "No batch size would fit",
                     env={"LIONET_OPENCL_LIMITS": "largest_allocation=64KiB"})
 

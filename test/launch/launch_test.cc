@@ -65,11 +65,6 @@ TEST(Slots, AreFilledInOrderAndThenSharedEvenly) {
   EXPECT_EQ(DealSlots(6, 0, 3), (std::vector{0, 0, 1, 1, 2, 2}));
 }
 
-TEST(Slots, ComeFromSlurmsCounts) {
-  EXPECT_EQ(ParseSlurmCounts("2(x3),1"), (std::vector{2, 2, 2, 1}));
-  EXPECT_BAD_INPUT(ParseSlurmCounts("two"), "SLURM_TASKS_PER_NODE");
-}
-
 TEST(Launchers, KeepEveryWordTextThroughTheRemoteShellAndTheProfile) {
   const TempDir folder;
   const auto profile = folder.Write("my $HOME/profile", "export MARK=read; cat; set -- wrong\n");

@@ -4,21 +4,19 @@
 #include "backend/cpu/targets.h"
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <limits>
 #include <memory>
-#include <thread>
 
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/openblas.h"
 #include "backend/cpu/panel.h"
 #include "backend/cpu/routine.h"
+#include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "lionet/registry.h"
@@ -57,25 +55,13 @@ std::string ProcessorName() {
   return fmt::format("{} processor", system.machine);
 }
 
-// The machine's memory, or less under `ulimit -v` or in a container.
-uint64_t UsableMemory() {
-  auto memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
-    memory = std::min<uint64_t>(memory, limit.rlim_cur);
-  }
-  if (uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    memory = std::min(memory, limit);
-  }
-  return memory;
-}
-
 DeviceInfo Inspect() {
   const uint64_t memory = UsableMemory();
   return {.kind = "cpu",
           .name = ProcessorName(),
           .memory_bytes = memory,
           .largest_allocation = std::min(memory, kAddressable),
-          .details = {{"logical cores", std::to_string(std::thread::hardware_concurrency())},
+          .details = {{"usable cores", std::to_string(UsableCores())},
                       {"SIMD", SimdTarget().name},
                       {"OpenBLAS", OpenBlasKernels()},
                       {"oneDNN", OneDnnVersion()}}};

@@ -2,9 +2,12 @@
 #include "backend/cuda/backend.h"
 #include "base/text.h"
 #include "lionet/registry.h"
+#include "runtime/devices.h"
 
 namespace lionet::cuda {
 namespace {
+
+constexpr int kOldestCapability = CUDART_VERSION >= 13000 ? 75 : 50;
 
 std::string VersionText(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
@@ -51,21 +54,29 @@ bool HasNarrowProducts(const cudaDeviceProp& device) { return device.major >= 8;
 DeviceInfo Info(int index, const cudaDeviceProp& device) {
   int kilohertz = 0;
   Check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index), "read the device's clock");
-  return {.kind = "cuda",
-          .index = index,
-          .name = device.name,
-          .is_gpu = true,
-          .memory_bytes = device.totalGlobalMem,
-          .largest_allocation = device.totalGlobalMem,
-          .details = {
-              {"version", fmt::format("compute capability {}.{}", device.major, device.minor)},
-              {"driver", "CUDA " + VersionText(DriverVersion())},
-              {"libraries", fmt::format("CUDA {}, {}", VersionText(CUDART_VERSION), Libraries())},
-              {"multiprocessors",
-               fmt::format("{} at {} MHz", device.multiProcessorCount, kilohertz / 1000)},
-              {"largest block", fmt::format("{} threads", device.maxThreadsPerBlock)},
-              {"shared memory", FormatBytes(device.sharedMemPerBlock)},
-              {"precisions", HasNarrowProducts(device) ? "fp32, tf32, bf16" : "fp32"}}};
+  DeviceInfo info = {
+      .kind = "cuda",
+      .index = index,
+      .name = device.name,
+      .is_gpu = true,
+      .memory_bytes = device.totalGlobalMem,
+      .largest_allocation = device.totalGlobalMem,
+      .details = {
+          {"version", fmt::format("compute capability {}.{}", device.major, device.minor)},
+          {"driver", "CUDA " + VersionText(DriverVersion())},
+          {"libraries", fmt::format("CUDA {}, {}", VersionText(CUDART_VERSION), Libraries())},
+          {"multiprocessors",
+           fmt::format("{} at {} MHz", device.multiProcessorCount, kilohertz / 1000)},
+          {"largest block", fmt::format("{} threads", device.maxThreadsPerBlock)},
+          {"shared memory", FormatBytes(device.sharedMemPerBlock)},
+          {"precisions", HasNarrowProducts(device) ? "fp32, tf32, bf16" : "fp32"}}};
+  if (device.major * 10 + device.minor < kOldestCapability) {
+    info.details.emplace_back(
+        kUnusable,
+        fmt::format("CUDA {} compiles for compute capability {}.{} and later",
+                    VersionText(CUDART_VERSION), kOldestCapability / 10, kOldestCapability % 10));
+  }
+  return info;
 }
 
 std::vector<DeviceInfo> List() {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/cuda/status.h"
+#include "base/cores.h"
 
 namespace lionet::cuda {
 namespace {
@@ -119,7 +120,7 @@ void SharedKernels::Anticipate(std::span<const Signature> signatures) {
     }
   }
   constexpr size_t kMostThreads = 16;
-  const size_t cores = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);
+  const size_t cores = std::min<size_t>(UsableThreads(), kMostThreads);
   for (size_t i = 0; i < std::min(cores, queue->tasks.size()); ++i) {
     compilers_.emplace_back([queue](const std::stop_token& stop) {
       for (size_t task = 0;

@@ -215,9 +215,6 @@ std::vector<DeviceInfo> List() {
 
 std::unique_ptr<Backend> Open(int index, const BackendOptions& options) {
   Device device = FindDevices().at(index);
-  if (!device.obstacle.empty()) {
-    throw BadInput("opencl:{} ({}) cannot be used: {}", index, device.info.name, device.obstacle);
-  }
   if (options.precision != Precision::kFp32) {
     throw BadInput("opencl:{} ({}) has no tf32; use the precision fp32", index, device.info.name);
   }

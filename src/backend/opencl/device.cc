@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "runtime/devices.h"
 
 namespace lionet::opencl {
 namespace {
@@ -121,7 +122,6 @@ class DeviceReader {
     device_.identity =
         Join({"opencl", Platform(), info.name, Text(CL_DEVICE_VERSION), Text(CL_DRIVER_VERSION)});
     ReadLimits();
-    device_.obstacle = Obstacle();
     ListDetails();
     return device_;
   }
@@ -162,6 +162,7 @@ class DeviceReader {
         info.is_gpu || overrides_.Replace("gpu", 0) > 0};
   }
 
+  // Why Lionet cannot run on it, or "".
   std::string Obstacle() const {
     // The device's own version, which may be below its platform's.
     const std::string language = Text(CL_DEVICE_OPENCL_C_VERSION);
@@ -196,7 +197,9 @@ class DeviceReader {
                {"fp16", yes_no(device_.extensions.contains("cl_khr_fp16"))},
                {"fp64", yes_no(device_.extensions.contains("cl_khr_fp64"))}};
     if (!overrides_.text().empty()) details.emplace_back(kLimitsVariable, overrides_.text());
-    if (!device_.obstacle.empty()) details.emplace_back("unusable", device_.obstacle);
+    if (const std::string reason = Obstacle(); !reason.empty()) {
+      details.emplace_back(kUnusable, reason);
+    }
   }
 
   const Overrides& overrides_;

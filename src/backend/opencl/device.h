@@ -24,8 +24,6 @@ struct Device {
   std::string exact_options;
   // All that a compiled binary depends on.
   std::string identity;
-  // Why Lionet cannot run on it; empty if it can.
-  std::string obstacle;
 };
 
 // In the order of the platforms, with kLimitsVariable applied. A platform that is empty or does not

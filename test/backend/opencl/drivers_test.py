@@ -88,6 +88,14 @@ class Platforms(Case):
             "auto picks opencl:1 (Pitcairn)",
         )
 
+    def test_an_unusable_gpu_is_passed_over(self):
+        alone = {"fault": "old_gpu", "POCL_DEVICES": "basic pthread"}
+        self.finish(self.start("devices", **alone), 0, "unusable", "auto picks cpu")
+        self.finish(self.start(*SELFTEST, **alone), 2, "opencl:1 (Pitcairn) cannot be used")
+        beside = {"fault": "old_gpu", "POCL_DEVICES": "basic pthread pthread"}
+        self.finish(self.start("devices", **beside), 0, "unusable", "auto picks opencl:2")
+        self.finish(self.start(*SELFTEST, "--op", "Crop", **beside), 0, "opencl:2 (Pitcairn)")
+
     def test_an_index_past_the_last(self):
         self.finish(self.start("selftest", "--device", "opencl:7"), 2, "no device opencl:7")
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -39,14 +40,17 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, size_t room, vo
                        size_t* size) {
   if (Has("crash_on_opening")) std::abort();
   if (Has("old") && what == CL_DEVICE_OPENCL_C_VERSION) return Answer("OpenCL C 1.1 ", value, size);
-  if (Has("large_gpu")) {
-    // The GPU is the second device of its platform.
+  if (Has("large_gpu") || Has("old_gpu")) {
+    // All but the first device of the platform are GPUs. Under old_gpu, the first of those is old.
     cl_platform_id platform = nullptr;
-    cl_device_id first = nullptr;
+    std::array<cl_device_id, 2> firsts{};
     REAL(clGetDeviceInfo)
     (device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), static_cast<void*>(&platform), nullptr);
-    REAL(clGetDeviceIDs)(platform, CL_DEVICE_TYPE_ALL, 1, &first, nullptr);
-    switch (device == first ? 0 : what) {
+    REAL(clGetDeviceIDs)(platform, CL_DEVICE_TYPE_ALL, firsts.size(), firsts.data(), nullptr);
+    if (Has("old_gpu") && device == firsts[1] && what == CL_DEVICE_OPENCL_C_VERSION) {
+      return Answer("OpenCL C 1.1 ", value, size);
+    }
+    switch (device == firsts[0] ? 0 : what) {
       case CL_DEVICE_NAME:
         return Answer("   Pitcairn \0junk", value, size);
       case CL_DEVICE_TYPE:

@@ -94,6 +94,12 @@ TEST_F(OpenClTest, ABadOverrideIsRefused) {
   }
 }
 
+TEST_F(OpenClTest, IsSharedOnlyByTheWorkersThatAskForIt) {
+  EXPECT_EQ(ChooseDevice("cpu,opencl:0", 1, 3).sharers, 1);
+  EXPECT_EQ(ChooseDevice("cpu,opencl:0", 2, 3).sharers, 2);
+  EXPECT_EQ(ChooseDevice("cpu,opencl:0", 1, 4).sharers, 2);
+}
+
 TEST_F(OpenClTest, Tf32IsRefusedByName) {
   EXPECT_BAD_INPUT(OpenDevice(Limit("").info, {Precision::kTf32, false, 1, ""}), "tf32", "fp32");
 }
