@@ -1,5 +1,6 @@
 #include "base/cores.h"
 
+#include <omp.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -100,11 +101,26 @@ const CgroupLimits& OwnCgroupLimits() {
   return kLimits;
 }
 
+using CoreMask = std::array<cpu_set_t, 8>;  // The kernel refuses one that is smaller than its own.
+
 uint64_t AffinityCores() {
-  std::array<cpu_set_t, 8> cores{};  // The kernel refuses a mask that is smaller than its own.
+  CoreMask cores{};
   return sched_getaffinity(0, sizeof cores, cores.data()) == 0
              ? CPU_COUNT_S(sizeof cores, cores.data())
              : std::max(1U, std::thread::hardware_concurrency());
+}
+
+// Under OMP_PROC_BIND or OMP_PLACES, OpenMP binds the main thread to its first place as it loads.
+// Every reader and worker would inherit that one core, so this gives the thread all places back.
+[[gnu::constructor]] void UnbindMainThread() {
+  if (omp_get_proc_bind() == omp_proc_bind_false) return;
+  CoreMask cores{};
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> ids(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, ids.data());
+    for (const int id : ids) CPU_SET_S(id, sizeof cores, cores.data());
+  }
+  sched_setaffinity(0, sizeof cores, cores.data());
 }
 
 }  // namespace

@@ -44,6 +44,12 @@ int FilledPipe(const std::string& text) {
 std::vector<std::string> Environment(bool for_computing) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  // These would bind all of a host's workers to the same few cores.
+  std::erase_if(entries, [&](const std::string& entry) {
+    return for_computing &&
+           (entry.starts_with("OMP_PROC_BIND=") || entry.starts_with("OMP_PLACES=") ||
+            entry.starts_with("GOMP_CPU_AFFINITY="));
+  });
   const auto lacks = [&](const char* name) { return for_computing && getenv(name) == nullptr; };
   if (lacks("GOMP_SPINCOUNT") && lacks("OMP_WAIT_POLICY")) {
     entries.emplace_back("GOMP_SPINCOUNT=2000");

@@ -50,6 +50,13 @@ class Threads(JobTest):
         os.sched_setaffinity(0, [min(cores)])
         self.assertEqual(self.threads(), 1)
 
+    def test_openmps_binding_leaves_the_workers_every_core(self):
+        os.environ.update(OMP_PROC_BIND="true", OMP_PLACES="cores")
+        _, processes = self.start_endless("run", "--workers", 2, "--threads", 2)
+        for worker in processes[1:]:
+            for thread in os.listdir(f"/proc/{worker['pid']}/task"):
+                self.assertEqual(os.sched_getaffinity(int(thread)), os.sched_getaffinity(0))
+
     def test_unlike_hosts_take_the_fewest(self):
         def start(*words, env=None):
             process = self.enterContext(subprocess.Popen(
