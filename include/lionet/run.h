@@ -69,10 +69,20 @@ struct TrainResult {
 TrainResult Train(const RunOptions& options);
 
 enum class Weights {
-  kNewest,         // `options.checkpoint`, else the workspace's newest, else `checkpoint_path`.
+  // `options.checkpoint`, else the workspace's best under `keep_best` or its newest, else
+  // `checkpoint_path`.
+  kNewest,
   kCheckpointPath  // The job's `checkpoint_path`, as SINGA's -test does.
 };
+// `options.job` may also be a workspace or a checkpoint.
 Metrics Test(const RunOptions& options, Weights weights = Weights::kNewest);
+
+// Labelled data to score whole, in place of the job's own test.
+struct TestData {
+  std::vector<std::string> inputs{};    // A path or, for each of several inputs, "NAME=PATH".
+  std::optional<std::string> labels{};  // For a .npy or an IDX file.
+};
+Metrics Test(const RunOptions& options, const TestData& data, Weights weights = Weights::kNewest);
 
 class Interrupted : public Error {
  public:

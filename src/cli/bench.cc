@@ -63,7 +63,7 @@ int64_t StepFlops(const Model& model) {
 void BenchJob(const Arguments& given) {
   const Stopwatch watch;
   const RunOptions& run = given.run;
-  const Job job = LoadJob(run, Task::kBench);
+  const Job job = LoadToBench(run);
   const Model model(job, {Task::kBench, ChooseTopology(job, run, Task::kBench)});
   Cluster cluster(model, run);
   {

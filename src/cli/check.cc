@@ -129,7 +129,7 @@ void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
 }
 
 // A job that is only to be used, such as a deployed net of Caffe's.
-void CheckPredicting(const Job& job, const RunOptions& run, bool dot) {
+void CheckPredicting(const Job& job, bool dot) {
   const Phase phase = PhaseToRun(job);
   ParameterTable table(0);
   const Net net = BuildPredictingNet(job, phase, table, dot ? nullptr : FileStatistics(job));
@@ -142,7 +142,7 @@ void CheckPredicting(const Job& job, const RunOptions& run, bool dot) {
   PrintLayers(net, table, flops, "a batch");
   fmt::print("batch       {}\n", PhaseBatchSize(job, phase));
   fmt::print("training    none, as the job has no `updater`\n");
-  if (!job.proto().checkpoint_path().empty()) LoadTrained(job, run, table);
+  if (!job.proto().checkpoint_path().empty()) LoadTrained(job, std::nullopt, table);
 }
 
 std::function<int()> Define(Options& options) {
@@ -152,9 +152,9 @@ std::function<int()> Define(Options& options) {
   options.Flag("--dot", *dot, "Print only a drawing of the net, for Graphviz");
   AddJobOptions(options, *run);
   return [run, dot] {
-    const Job job = LoadJob(*run);
+    const Job job = LoadToTrain(*run).job;
     const bool trains = job.proto().has_updater() || job.proto().train_steps() > 0;
-    trains ? CheckTraining(job, *run, *dot) : CheckPredicting(job, *run, *dot);
+    trains ? CheckTraining(job, *run, *dot) : CheckPredicting(job, *dot);
     return 0;
   };
 }

@@ -10,20 +10,26 @@ namespace {
 
 std::function<int()> Define(Options& options) {
   const auto run = std::make_shared<RunOptions>();
+  const auto data = std::make_shared<TestData>();
   const auto from_job = std::make_shared<bool>();
-  options.RequiredText("JOB", run->job, "The job file");
-  options.Text("--checkpoint", run->checkpoint, "The weights (default: the workspace's newest)");
+  options.RequiredText("JOB", run->job, "The job file, its workspace or a checkpoint");
+  options.Repeated("--input", data->inputs,
+                   "Labelled data to score whole; NAME=PATH for each of several inputs");
+  options.Text("--labels", data->labels, "The labels of a .npy or IDX --input");
+  options.Text("--checkpoint", run->checkpoint,
+               "The weights (default: the workspace's best, else its newest)");
   options.Flag("--checkpoint-path", *from_job, "Take the weights from the job's checkpoint_path");
   AddJobOptions(options, *run);
-  return [run, from_job] {
+  return [run, data, from_job] {
     const Weights weights = *from_job ? Weights::kCheckpointPath : Weights::kNewest;
-    std::puts(ToJson(Test(*run, weights)).c_str());
+    std::puts(ToJson(Test(*run, *data, weights)).c_str());
     return 0;
   };
 }
 
-const Registration<Command> kCommand({"test"}, {"Evaluate a checkpoint on the job's test phase",
-                                                "lionet test lenet.conf", Define});
+const Registration<Command> kCommand({"test"},
+                                     {"Evaluate a trained model on its test phase, or on a file",
+                                      "lionet test lenet.conf", Define});
 
 }  // namespace
 }  // namespace lionet

@@ -2,23 +2,29 @@ pkginclude_HEADERS += include/lionet/reader.h
 
 liblionet_la_SOURCES += \
   src/data/dataset.cc \
+  src/data/epochs.cc \
   src/data/file_kind.cc \
   src/data/hold_out.cc \
   src/data/input_checks.cc \
   src/data/input_stream.cc \
   src/data/new_data.cc \
   src/data/parallel.cc \
+  src/data/pins.cc \
+  src/data/pinned_split.cc \
   src/data/prefetcher.cc \
   src/data/sample_order.cc \
   src/data/stored_bytes.cc \
   src/data/survey.cc \
   src/data/dataset.h \
+  src/data/epochs.h \
   src/data/file_kind.h \
   src/data/hold_out.h \
   src/data/input_checks.h \
   src/data/input_stream.h \
   src/data/new_data.h \
   src/data/parallel.h \
+  src/data/pins.h \
+  src/data/pinned_split.h \
   src/data/prefetcher.h \
   src/data/sample_order.h \
   src/data/stored_bytes.h \

@@ -9,7 +9,6 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/file_kind.h"
-#include "data/hold_out.h"
 #include "data/table/table.h"
 #include "data/text/text.h"
 #include "data/text/token_width.h"
@@ -110,6 +109,7 @@ std::vector<float> FirstRecord(const Job& job, const LayerProto& layer, const Da
 std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
   const CharRNNProto& conf = layer.char_rnn_conf();
   if (HoldsTokens(conf)) return "";
+  if (conf.facts().has_vocabulary()) return conf.facts().vocabulary();
   return conf.vocab_path().empty()
              ? DistinctBytes(FindFile(job, layer, "path", conf.path()))
              : ReadVocabulary(FindFile(job, layer, "vocab_path", conf.vocab_path()));
@@ -175,8 +175,26 @@ std::filesystem::path FindFile(const Job& job, const LayerProto& layer, const st
                  Setting(job, layer, field), path, reason);
 }
 
-RandomStream SplitStream(const Job& job) {
-  return RandomStream(job.proto().seed()).Fork("hold_out");
+RandomStream SplitStream(const Job& job, const SplitFactsProto& pinned) {
+  return RandomStream(pinned.has_seed() ? pinned.seed() : job.proto().seed()).Fork("hold_out");
+}
+
+HoldOut SplitOf(const Job& job, const StoreProto& store, int64_t size) {
+  const SplitFactsProto& pinned = store.facts().split();
+  const RandomStream random = SplitStream(job, pinned);
+  if (pinned.has_records() && pinned.held_index_size() > 0) {
+    if (pinned.records() + pinned.held_index_size() != size) {
+      throw BadInput("{}: the data has changed since the job began", store.path());
+    }
+    return {size, {pinned.held_index().begin(), pinned.held_index().end()}, random};
+  }
+  return {store.path(), size, store.hold_out(), random};
+}
+
+bool Shuffles(const LayerProto& layer, Phase phase) {
+  if (IsTextInput(layer)) return phase == kTrain && layer.char_rnn_conf().shuffle();
+  const StoreProto& store = layer.store_conf();
+  return store.has_shuffle() ? store.shuffle() : phase == kTrain && store.facts().shuffles();
 }
 
 std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes,
@@ -185,7 +203,7 @@ std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, in
   if (classes > 0) CheckLabels(job, layer, *dataset, classes);
   const StoreProto& store = layer.store_conf();
   if (store.hold_out() == 0) return dataset;
-  const HoldOut split(store.path(), dataset->size(), store.hold_out(), SplitStream(job));
+  const HoldOut split = SplitOf(job, store, dataset->size());
   return split.Part(std::move(dataset), phase != kTrain);
 }
 
@@ -240,20 +258,34 @@ void CheckIndices(const Dataset& dataset, int64_t index, std::span<const float> 
   }
 }
 
-uint64_t Fingerprint(const Dataset& dataset, int64_t record_size) {
+uint64_t HashRecord(const Dataset& dataset, int64_t index, std::span<float> numbers,
+                    size_t targets) {
+  dataset.Read(index, numbers.first(numbers.size() - targets));
+  if (targets > 0) dataset.ReadTargets(index, numbers.last(targets));
+  const int32_t label = dataset.has_labels() ? dataset.Label(index) : 0;
+  return XXH3_64bits_withSeed(numbers.data(), numbers.size_bytes(), static_cast<uint32_t>(label));
+}
+
+uint64_t Fingerprint(const Dataset& dataset, int64_t record_size, const LayerProto& layer) {
   const int64_t size = dataset.size();
   if (const uint64_t own = dataset.Fingerprint(); own != 0) return own + size;
-  const int64_t samples = std::min(size, std::clamp<int64_t>((1 << 20) / record_size, 2, 1024));
-  std::vector<float> values(static_cast<size_t>(record_size));
+  const StoreProto& store = layer.store_conf();
+  int64_t samples = size;
+  // Shuffled windows start at every token, and these just cover the text.
+  if (IsTextInput(layer) && Shuffles(layer, kTrain)) {
+    samples = std::min(size, size / (record_size - 1) + 2);
+  }
+  if (dataset.streams() ||
+      (store.has_backend() && Registry<Surveyor>::Find(store.backend()) == nullptr)) {
+    samples = std::min(size, std::clamp<int64_t>((1 << 20) / record_size, 2, 1024));
+  }
+  const auto targets = static_cast<size_t>(store.target_column_size());
+  std::vector<float> numbers(static_cast<size_t>(record_size) + targets);
   uint64_t hash = size;
   for (int64_t i = 0; i < samples; ++i) {
-    dataset.Read(i * (size - 1) / std::max<int64_t>(1, samples - 1), values);
-    hash = XXH3_64bits_withSeed(values.data(), values.size() * sizeof(float), hash);
-  }
-  const int64_t stride = dataset.streams() ? size / samples : 1;
-  for (int64_t index = 0; index < size && dataset.has_labels(); index += stride) {
-    const int32_t label = dataset.Label(index);
-    hash = XXH3_64bits_withSeed(&label, sizeof label, hash);
+    const int64_t index = samples == size ? i : i * (size - 1) / (samples - 1);
+    const uint64_t record = HashRecord(dataset, index, numbers, targets);
+    hash = XXH3_64bits_withSeed(&record, sizeof record, hash);
   }
   return hash;
 }

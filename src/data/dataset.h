@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/hold_out.h"
 #include "data/surveyor.h"
 #include "job/job.h"
 
@@ -21,8 +22,13 @@ bool ReadsSideBySide(const Job& job, const LayerProto& layer);
 std::filesystem::path FindFile(const Job& job, const LayerProto& layer, const std::string& field,
                                const std::string& path);
 
-// What `store_conf.hold_out` draws from.
-RandomStream SplitStream(const Job& job);
+// What `store_conf.hold_out` draws from: the seed of a pinned split, else the job's.
+RandomStream SplitStream(const Job& job, const SplitFactsProto& pinned = {});
+// How the input's `hold_out`, which is above 0, cuts its `size` records.
+HoldOut SplitOf(const Job& job, const StoreProto& store, int64_t size);
+
+// Whether the input reads its records in a new order each epoch.
+bool Shuffles(const LayerProto& layer, Phase phase);
 
 // The records of `store_conf.path` that `hold_out` leaves to the phase: at least one, each of
 // prod(store_conf.shape) values. If `classes` is above 0, every record has a label, and unless the
@@ -45,8 +51,14 @@ std::string Vocabulary(const Job& job);
 void CheckIndices(const Dataset& dataset, int64_t index, std::span<const float> values,
                   int64_t limit);
 
-// The data set's own, or else a hash of its size, its labels and a sample of its records.
-uint64_t Fingerprint(const Dataset& dataset, int64_t record_size);
+// A hash of one record's values, label and targets. `numbers` has room for the values and the
+// `targets`.
+uint64_t HashRecord(const Dataset& dataset, int64_t index, std::span<float> numbers,
+                    size_t targets);
+// The data set's own, or else a hash of its records in their order. Of data that streams, and of
+// a user's own reader, which may be as slow, it takes a sample.
+uint64_t Fingerprint(const Dataset& dataset, int64_t record_size,
+                     const LayerProto& layer = LayerProto::default_instance());
 
 // The first record of `store_conf.mean_file`, or of `std_file`, which must hold no zero.
 std::vector<float> ReadMeanFile(const Job& job, const LayerProto& layer);

@@ -1,5 +1,6 @@
 #include "data/hold_out.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -12,8 +13,8 @@ namespace {
 
 class Subset final : public Dataset {
  public:
-  Subset(std::unique_ptr<Dataset> whole, const SampleOrder& order, Range positions)
-      : whole_(std::move(whole)), order_(order), positions_(positions) {}
+  Subset(std::unique_ptr<Dataset> whole, std::function<int64_t(int64_t)> record_at, Range positions)
+      : whole_(std::move(whole)), record_at_(std::move(record_at)), positions_(positions) {}
 
   int64_t size() const override { return positions_.size(); }
   void Read(int64_t index, std::span<float> values) const override {
@@ -33,10 +34,10 @@ class Subset final : public Dataset {
   uint64_t Fingerprint() const override { return whole_->Fingerprint(); }
 
  private:
-  int64_t At(int64_t index) const { return order_.RecordAt(positions_.first + index); }
+  int64_t At(int64_t index) const { return record_at_(positions_.first + index); }
 
   std::unique_ptr<Dataset> whole_;
-  SampleOrder order_;
+  std::function<int64_t(int64_t)> record_at_;
   Range positions_;
 };
 
@@ -45,20 +46,31 @@ class Subset final : public Dataset {
 HoldOut::HoldOut(const std::string& name, int64_t size, double fraction, RandomStream random)
     : size_(size),
       held_(std::llround(fraction * static_cast<double>(size))),
-      order_(size, true, 0, random) {
+      record_at_(std::bind_front(&SampleOrder::RecordAt, SampleOrder(size, true, 0, random))) {
   if (held_ > 0 && held_ < size_) return;
   throw BadInput("{}: of its {}, `hold_out: {:g}` leaves none to {}", name, Counted(size, "record"),
                  fraction, held_ > 0 ? "train on" : "evaluate");
 }
 
+HoldOut::HoldOut(int64_t size, const std::vector<int64_t>& held, RandomStream random)
+    : size_(size), held_(std::ssize(held)) {
+  auto records = std::make_shared<std::vector<int64_t>>(held);
+  const SampleOrder order(size, true, 0, random);
+  for (int64_t position = 0; position < size; ++position) {
+    const int64_t record = order.RecordAt(position);
+    if (!std::ranges::binary_search(held, record)) records->push_back(record);
+  }
+  record_at_ = [records](int64_t position) { return (*records)[static_cast<size_t>(position)]; };
+}
+
 std::vector<bool> HoldOut::HeldRecords() const {
   std::vector<bool> held(static_cast<size_t>(size_));
-  for (int64_t i = 0; i < held_; ++i) held[static_cast<size_t>(order_.RecordAt(i))] = true;
+  for (int64_t i = 0; i < held_; ++i) held[static_cast<size_t>(record_at_(i))] = true;
   return held;
 }
 
 std::unique_ptr<Dataset> HoldOut::Part(std::unique_ptr<Dataset> whole, bool held) const {
-  return std::make_unique<Subset>(std::move(whole), order_,
+  return std::make_unique<Subset>(std::move(whole), record_at_,
                                   held ? Range{0, held_} : Range{held_, size_});
 }
 

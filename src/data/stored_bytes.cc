@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <glog/logging.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -27,6 +28,7 @@ Error NoRoom(const std::string& folder) {
 RandomAccessFile::RandomAccessFile(const std::filesystem::path& path)
     : name_(path.string()), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   if (descriptor_ < 0) Fail();
+  opened_write_time_ = WriteTime();
 }
 
 RandomAccessFile::RandomAccessFile() {
@@ -57,6 +59,16 @@ void RandomAccessFile::Read(uint64_t offset, std::span<uint8_t> bytes) const {
     offset += static_cast<uint64_t>(count);
     bytes = bytes.subspan(static_cast<size_t>(count));
   }
+  if (opened_write_time_ && *opened_write_time_ != WriteTime()) {
+    throw BadInput("{}: the file has changed while in use; leave it as it is while a job reads it",
+                   name_);
+  }
+}
+
+int64_t RandomAccessFile::WriteTime() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) Fail();
+  return int64_t{status.st_mtim.tv_sec} * 1'000'000'000 + status.st_mtim.tv_nsec;
 }
 
 void RandomAccessFile::Append(std::span<const uint8_t> bytes) const {

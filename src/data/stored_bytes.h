@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,7 +16,8 @@ namespace lionet {
 // A data set up to this size is checked whole at the start, and may be held in memory.
 inline constexpr uint64_t kSmallDataBytes = uint64_t{256} << 20;
 
-// A file that several threads read at once, each where it likes.
+// A file that several threads read at once, each where it likes. A read throws if the file has been
+// written to since it was opened.
 class RandomAccessFile {
  public:
   explicit RandomAccessFile(const std::filesystem::path& path);
@@ -33,9 +35,12 @@ class RandomAccessFile {
 
  private:
   [[noreturn]] void Fail() const;
+  // The time of the last write, in nanoseconds.
+  int64_t WriteTime() const;
 
   std::string name_;
   int descriptor_ = -1;
+  std::optional<int64_t> opened_write_time_;  // None for a temporary file.
 };
 
 class StoredBytes {

@@ -1,10 +1,6 @@
 #include "data/survey.h"
 
-#include <google/protobuf/text_format.h>
-
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <sstream>
 
 #include "base/fail.h"
@@ -13,24 +9,17 @@
 #include "data/dataset.h"
 #include "data/input_checks.h"
 #include "data/input_stream.h"
+#include "data/pins.h"
 #include "data/table/csv_header.h"
 #include "data/table/table.h"
 #include "data/text/text.h"
 #include "job/excerpt.h"
+#include "job/findings.h"
 #include "job/limits.h"
 #include "job/phases.h"
 
 namespace lionet {
 namespace {
-
-// The patch travels to every process with the job's source, so none of them surveys anything.
-Job Patched(const Job& job, const JobProto& patch) {
-  JobSource source = job.source();
-  std::string text;
-  google::protobuf::TextFormat::PrintToString(patch, &text);
-  if (!text.empty()) source.findings.push_back(text);
-  return Job(std::move(source));
-}
 
 std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
   const StoreProto& store = layer.store_conf();
@@ -95,10 +84,7 @@ class Surveying {
  private:
   static LayerProto Change(const LayerProto& layer, const StoreProto& found) {
     const StoreProto& given = layer.store_conf();
-    LayerProto change;
-    change.set_name(layer.name());
-    *change.mutable_include() = layer.include();
-    *change.mutable_exclude() = layer.exclude();
+    LayerProto change = Selector(layer);
     const auto store = [&] { return change.mutable_store_conf(); };
     if (found.backend() != given.backend()) store()->set_backend(found.backend());
     if (found.has_label() != given.has_label()) store()->set_has_label(found.has_label());
@@ -142,6 +128,7 @@ class Surveying {
       const StoreProto& before = known->store_conf();
       *store.mutable_facts() = before.facts();
       store.mutable_facts()->clear_skipped();
+      ClearPins(*store.mutable_facts());
       if (IsTable(store) && !IsTable(before)) store.mutable_facts()->clear_feature();
       if (store.shape().empty()) *store.mutable_shape() = before.shape();
       if (backend.empty() && !before.backend().empty()) store.set_backend(before.backend());
@@ -195,13 +182,6 @@ class Surveying {
       survey.notes.push_back(fmt::format("{}: {} classes: {}", request.path.string(), names.size(),
                                          Excerpt(Join({names.begin(), names.end()}), 200)));
     }
-    const StoreProto& store = survey.store;
-    if (BackendOf(job_, layer) == "images" && InPhase(layer, kTrain) && Reads(kTrain) &&
-        !store.has_shuffle() && store.hold_out() == 0) {
-      survey.notes.push_back(
-          fmt::format("{}: without `shuffle: true`, training reads one class after the other",
-                      request.path.string()));
-    }
     for (const std::string& note : survey.notes) {
       if (plan_.say) plan_.say(note);
     }
@@ -213,31 +193,10 @@ class Surveying {
   std::optional<JobProto> trained_;
 };
 
-// The steps in which the worker groups together read the training data once.
-double StepsInAnEpoch(const Job& job) {
-  for (const LayerProto* layer : job.Layers(kTrain)) {
-    double records = 0;
-    if (IsStoreInput(*layer)) {
-      records = static_cast<double>(OpenDataset(job, *layer, 0)->size());
-    } else if (IsTextInput(*layer)) {
-      const CharRNNProto& conf = layer->char_rnn_conf();
-      // Shuffled windows overlap, and an epoch is as many tokens as the text has.
-      records = static_cast<double>(OpenText(job, *layer, kTrain, 0)->size()) /
-                (conf.shuffle() ? conf.unroll_len() : 1);
-    } else {
-      continue;
-    }
-    return records / static_cast<double>(BatchSize(*layer)) /
-           job.proto().cluster().nworker_groups();
-  }
-  throw BadInput("{}: the job has no training data to count epochs by; give its lengths in steps",
-                 job.source().path);
-}
-
 }  // namespace
 
 Job Surveyed(const Job& job, const SurveyPlan& plan) {
-  Job surveyed = Patched(job, Surveying(job, plan).Patch());
+  Job surveyed = WithFindings(job, Surveying(job, plan).Patch());
   if (plan.only_shapes) return surveyed;
   for (const Phase phase : plan.phases) {
     for (const std::string& warning : CheckInputsAgree(surveyed, phase)) {
@@ -245,46 +204,6 @@ Job Surveyed(const Job& job, const SurveyPlan& plan) {
     }
   }
   return surveyed;
-}
-
-Job WithEpochsAsSteps(Job job) {
-  JobProto patch;
-  std::optional<double> epoch;
-  // `to` gives the message of the patch that stands for `from`.
-  const auto convert = [&](const google::protobuf::Message& from, const std::string& epochs_name,
-                           const std::string& steps_name, const auto& to) {
-    const auto& reflection = *from.GetReflection();
-    const auto* epochs = from.GetDescriptor()->FindFieldByName(epochs_name);
-    const auto* steps = from.GetDescriptor()->FindFieldByName(steps_name);
-    if (!reflection.HasField(from, epochs)) return;
-    if (reflection.HasField(from, steps)) {
-      // An option wins over the file.
-      const auto is_option = [&](const std::string& name) {
-        return job.Where(from, name).starts_with("--");
-      };
-      if (is_option(steps_name)) return;
-      if (!is_option(epochs_name)) {
-        throw BadInput("{}: give `{}` or `{}`, not both", job.Where(from, epochs_name), epochs_name,
-                       steps_name);
-      }
-    }
-    if (!epoch) epoch = StepsInAnEpoch(job);
-    // As a float, 0.1 is a little more than a tenth, which must not cost another step.
-    const double count = std::ceil(reflection.GetFloat(from, epochs) * *epoch * (1 - 0x1p-23));
-    if (count > std::numeric_limits<int32_t>::max()) {
-      throw BadInput("{}: `{}` is past the limit of 2^31 - 1 steps", job.Where(from, epochs_name),
-                     epochs_name);
-    }
-    reflection.SetInt32(to(), steps, static_cast<int32_t>(count));
-  };
-  const auto top = [&] { return &patch; };
-  convert(job.proto(), "train_epochs", "train_steps", top);
-  convert(job.proto(), "test_epochs", "test_freq", top);
-  convert(job.proto(), "validate_epochs", "validate_freq", top);
-  convert(job.proto(), "checkpoint_epochs", "checkpoint_freq", top);
-  convert(job.proto().updater().learning_rate(), "warmup_epochs", "warmup_steps",
-          [&] { return patch.mutable_updater()->mutable_learning_rate(); });
-  return epoch ? Patched(job, patch) : std::move(job);
 }
 
 const LayerProto* TrainingInput(const JobProto& other, const LayerProto& layer) {

@@ -25,9 +25,6 @@ struct SurveyPlan {
 // classes and columns of training.
 Job Surveyed(const Job& job, const SurveyPlan& plan);
 
-// The job with each length that it gives in epochs as a number of steps.
-Job WithEpochsAsSteps(Job job);
-
 // The input of `other`'s training phase that `layer` corresponds to, if any.
 const LayerProto* TrainingInput(const JobProto& other, const LayerProto& layer);
 

@@ -14,8 +14,12 @@ liblionet_la_SOURCES += \
   src/driver/parameters.cc \
   src/driver/plan.cc \
   src/driver/reports.cc \
+  src/driver/resume.cc \
   src/driver/run.cc \
+  src/driver/saved.cc \
   src/driver/supervisor.cc \
+  src/driver/test_input.cc \
+  src/driver/trained_job.cc \
   src/driver/weights.cc \
   src/driver/workspace_setup.cc \
   src/driver/best_checkpoint.h \
@@ -30,7 +34,11 @@ liblionet_la_SOURCES += \
   src/driver/plan.h \
   src/driver/reports.h \
   src/driver/restarts.h \
+  src/driver/resume.h \
+  src/driver/saved.h \
   src/driver/supervisor.h \
+  src/driver/test_input.h \
+  src/driver/trained_job.h \
   src/driver/weights.h \
   src/driver/workspace_setup.h
 

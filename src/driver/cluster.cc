@@ -159,6 +159,7 @@ wire::Setup Cluster::SetupOf(int process) const {
   setup.set_job_text(source.text);
   for (const std::string& patch : source.patches) setup.add_patches(patch);
   for (const std::string& finding : source.findings) setup.add_findings(finding);
+  setup.set_is_written_out(source.is_written_out);
   if (source.steps) setup.set_steps(*source.steps);
   if (source.batch) setup.set_batch(*source.batch);
   if (source.workspace) setup.set_workspace(*source.workspace);

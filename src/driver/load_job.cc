@@ -1,33 +1,145 @@
 #include "driver/load_job.h"
 
+#include "base/fail.h"
 #include "base/plugins.h"
+#include "data/epochs.h"
+#include "data/pins.h"
 #include "data/survey.h"
-#include "driver/origin.h"
+#include "driver/resume.h"
+#include "driver/test_input.h"
+#include "driver/trained_job.h"
 #include "job/phases.h"
 #include "launch/console.h"
 
 namespace lionet {
+namespace {
 
-Job LoadJob(const RunOptions& options, Task task) {
+namespace fs = std::filesystem;
+
+bool IsWorkspace(const std::string& path) {
+  std::error_code absent;
+  return fs::is_directory(path, absent);
+}
+
+// The folder that holds `checkpoint/`, from that folder or from anything in it.
+fs::path WorkspaceOf(const fs::path& path) {
+  std::error_code absent;
+  for (fs::path at = fs::weakly_canonical(path, absent); at.has_relative_path();
+       at = at.parent_path()) {
+    if (fs::is_directory(at / "checkpoint", absent) &&
+        (fs::equivalent(at, path, absent) ||
+         fs::proximate(path, at, absent).begin()->string() == "checkpoint")) {
+      return fs::proximate(at, absent);
+    }
+  }
+  return IsWorkspace(path) ? path : path / "..";
+}
+
+JobSource Overridden(JobSource source, const RunOptions& options) {
   for (const std::string& plugin : options.plugins) LoadPlugin(plugin);
-  JobSource source = ReadJobFile(options.job);
   source.patches = options.set;
   source.steps = options.steps;
   source.batch = options.batch;
   source.workspace = options.workspace;
-  const Job job(std::move(source));
+  return source;
+}
 
-  SurveyPlan plan{.phases = {}, .only_shapes = task == Task::kBench, .say = Say};
-  if (task == Task::kTrain || task == Task::kBench) {
-    plan.phases.push_back(kTrain);
-  } else {
-    plan.trained = [&] { return TrainedJob(job, options); };
+Job ReadJob(const RunOptions& options) {
+  if (IsWorkspace(options.job) || IsCheckpointFile(options.job)) {
+    throw BadInput("{} is a {}, and this command takes the job file", options.job,
+                   IsWorkspace(options.job) ? "folder" : "checkpoint");
   }
-  if (task == Task::kTrain && EvaluationSteps(job, kVal)) plan.phases.push_back(kVal);
-  if ((task == Task::kTrain || task == Task::kTest) && EvaluationSteps(job, kTest)) {
-    plan.phases.push_back(kTest);
+  return Job(Overridden(ReadJobFile(options.job), options));
+}
+
+// The job that wrote the last file of `checkpoint_path` that Lionet wrote.
+std::optional<JobProto> StartedFrom(const Job& job) {
+  const auto& paths = job.proto().checkpoint_path();
+  for (auto path = paths.rbegin(); path != paths.rend(); ++path) {
+    if (!IsCheckpointFile(job.ResolveInput(*path))) continue;
+    if (std::optional<JobProto> found = OpenCheckpoint(job, *path).WrittenBy()) return found;
   }
-  return task == Task::kTrain ? WithEpochsAsSteps(Surveyed(job, plan)) : Surveyed(job, plan);
+  return std::nullopt;
+}
+
+std::optional<Saved> FindCheckpoint(const Job& job, const RunOptions& options, Pick pick) {
+  if (options.checkpoint) return OpenCheckpoint(job, *options.checkpoint);
+  return FindInWorkspace(job.workspace(), pick);
+}
+
+LoadedJob LoadRecorded(const RunOptions& options, std::optional<Pick> pick) {
+  if (!pick || options.workspace || (options.checkpoint && !IsWorkspace(options.job))) {
+    throw BadInput("{} already tells the weights; give only one place for them", options.job);
+  }
+  const fs::path workspace = WorkspaceOf(options.job);
+  std::optional<Saved> saved = IsWorkspace(options.job) && !options.checkpoint
+                                   ? FindInWorkspace(workspace, *pick)
+                                   : OpenCheckpoint(options.checkpoint.value_or(options.job));
+  if (!saved) {
+    throw BadInput(
+        "the folder {} has no checkpoint; give a job file, its workspace or a checkpoint",
+        options.job);
+  }
+  JobSource given;
+  given.path = options.job;
+  Job job = RecordedJob(*saved, workspace, Overridden(given, options));
+  return {std::move(job), std::move(saved)};
+}
+
+LoadedJob LoadAsTrained(const RunOptions& options, std::optional<Pick> pick) {
+  Job job = ReadJob(options);
+  std::optional<Saved> saved = pick ? FindCheckpoint(job, options, *pick) : std::nullopt;
+  const std::optional<JobProto> trained = saved ? saved->WrittenBy() : std::nullopt;
+  if (!saved || !trained) return {std::move(job), std::move(saved)};
+  Job restored =
+      AsTrained(std::move(job), *saved, *trained, options.checkpoint || options.workspace);
+  return {std::move(restored), std::move(saved)};
+}
+
+std::vector<Phase> EvaluatedPhases(const Job& job, std::vector<Phase> phases) {
+  std::erase_if(phases,
+                [&](Phase phase) { return phase != kTrain && !EvaluationSteps(job, phase); });
+  return phases;
+}
+
+}  // namespace
+
+LoadedJob LoadToTrain(const RunOptions& options) {
+  const Job job = ReadJob(options);
+  std::optional<Saved> saved =
+      options.resume ? FindCheckpoint(job, options, Pick::kNewest) : std::nullopt;
+  std::optional<JobProto> trained = saved ? saved->WrittenBy() : std::nullopt;
+  if (saved && trained)
+    CheckTrainsOn(job, *saved, *trained, options.checkpoint || options.workspace);
+  const std::vector<Phase> phases = EvaluatedPhases(job, {kTrain, kVal, kTest});
+  const Job surveyed =
+      Surveyed(job, {.phases = phases, .trained = [&] { return trained; }, .say = Say});
+  const Job pinned = Pinned(
+      surveyed, {phases, trained ? &*trained : nullptr, [&] { return StartedFrom(job); }, Say});
+  Job complete = WithEpochsAsSteps(WithRunFacts(pinned, options, saved ? &*saved : nullptr));
+  return {std::move(complete), std::move(saved)};
+}
+
+LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task task,
+                    const TestData& data) {
+  const bool is_recorded = IsWorkspace(options.job) || IsCheckpointFile(options.job);
+  LoadedJob loaded = is_recorded ? LoadRecorded(options, pick) : LoadAsTrained(options, pick);
+  const Job job = data.inputs.empty() ? std::move(loaded.job) : WithTestData(loaded.job, data);
+  std::optional<JobProto> trained = loaded.saved ? loaded.saved->WrittenBy() : std::nullopt;
+  const std::vector<Phase> phases =
+      task == Task::kTest ? EvaluatedPhases(job, {kTest}) : std::vector<Phase>();
+  const auto known = [&] { return loaded.saved ? trained : StartedFrom(job); };
+  const Job surveyed = Surveyed(job, {.phases = phases, .trained = known, .say = Say});
+  return {Pinned(surveyed, {phases, trained ? &*trained : nullptr, known, Say}),
+          std::move(loaded.saved)};
+}
+
+LoadedJob LoadModel(const RunOptions& options) {
+  return LoadToUse(options, Pick::kBest, Task::kGenerate);
+}
+
+Job LoadToBench(const RunOptions& options) {
+  return Surveyed(ReadJob(options), {.phases = {kTrain}, .only_shapes = true, .say = Say});
 }
 
 }  // namespace lionet

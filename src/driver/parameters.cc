@@ -18,11 +18,11 @@ bool IsParameter(const std::string& tensor) { return !tensor.starts_with("state/
 
 Checkpoint CurrentCheckpoint(const RunOptions& options) {
   InitLogging();
-  if (std::optional<Saved> saved = FindCheckpoint(LoadJob(options, Task::kGenerate), options)) {
+  if (std::optional<Saved> saved = LoadToUse(options, Pick::kNewest, Task::kGenerate).saved) {
     saved->checkpoint.metadata["step"] = std::to_string(saved->step);
     return std::move(saved->checkpoint);
   }
-  const Job job = LoadJob(options);
+  const Job job = LoadToTrain(options).job;
   const Model model(
       job, {Task::kTrain, ChooseTopology(job, options, Task::kTrain), FileStatistics(job)});
   Checkpoint fresh = ToCheckpoint(model, FreshState(model));

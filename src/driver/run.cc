@@ -10,6 +10,7 @@
 #include "driver/load_job.h"
 #include "driver/origin.h"
 #include "driver/plan.h"
+#include "driver/resume.h"
 #include "driver/supervisor.h"
 #include "driver/workspace_setup.h"
 #include "rules/rules.h"
@@ -33,16 +34,12 @@ void Announce(const Model& model, const Cluster& cluster) {
   }
 }
 
-void CheckStart(const Job& job, const RunOptions& options) {
+void CheckOptions(const RunOptions& options) {
   if (options.resume && options.overwrite) throw BadInput("give --resume or --overwrite, not both");
   if (options.checkpoint && !options.resume) {
     throw BadInput(
         "--checkpoint goes with --resume; to start a new job from saved weights, use "
         "`checkpoint_path`");
-  }
-  if (!job.proto().has_train_steps()) {
-    throw BadInput("{}: the job does not say how long to train; set `train_steps` or --steps",
-                   job.source().path);
   }
 }
 
@@ -50,12 +47,17 @@ void CheckStart(const Job& job, const RunOptions& options) {
 
 TrainResult Train(const RunOptions& options) {
   InitLogging();
-  const Job job = LoadJob(options);
-  CheckStart(job, options);
+  CheckOptions(options);
+  LoadedJob loaded = LoadToTrain(options);
+  const Job& job = loaded.job;
+  std::optional<Saved>& saved = loaded.saved;
+  if (!job.proto().has_train_steps()) {
+    throw BadInput("{}: the job does not say how long to train; set `train_steps` or --steps",
+                   job.source().path);
+  }
   // A new workspace is made only once the job is known to be sound, so a faulty one leaves nothing.
   std::optional<Workspace> workspace;
   if (!CheckpointSteps(job.workspace()).empty()) workspace.emplace(job.workspace());
-  std::optional<Saved> saved = options.resume ? FindCheckpoint(job, options) : std::nullopt;
   const auto saved_number = [&](const char* key) -> std::optional<int> {
     return saved ? saved->Number(key) : std::nullopt;
   };
@@ -71,24 +73,33 @@ TrainResult Train(const RunOptions& options) {
   supervisor.Assemble();
   const Model& model = supervisor.model();
   const Cluster& cluster = supervisor.cluster();
-  const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records(), Vocabulary(job)};
+  const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records(), Vocabulary(job),
+                       cluster.ready(0).data_fingerprints().at(kTrain)};
   JobState state = saved ? RestoredState(model, *saved) : FreshState(model);
   if (saved) CompareWithSaved(model, *saved, facts);
   PrepareWorkspace(*workspace, job, options, saved ? saved->step : -1);
   Announce(model, cluster);
   if (saved) Say(fmt::format("Resuming at step {} from {}", state.step, saved->path.string()));
+  if (options.resume && !saved) {
+    Say(fmt::format("The workspace {} has no checkpoint to resume, so training starts afresh",
+                    job.workspace().string()));
+  }
   const bool resumed = std::exchange(saved, std::nullopt).has_value();
   return supervisor.Train(std::move(state), facts, resumed);
 }
 
 Metrics Test(const RunOptions& options, Weights weights) {
+  return Test(options, TestData(), weights);
+}
+
+Metrics Test(const RunOptions& options, const TestData& data, Weights weights) {
   InitLogging();
-  const Job job = LoadJob(options, Task::kTest);
+  if (data.labels && data.inputs.empty()) throw BadInput("--labels goes with --input");
+  const auto pick = weights == Weights::kNewest ? std::optional(Pick::kBest) : std::nullopt;
+  const auto [job, saved] = LoadToUse(options, pick, Task::kTest, data);
   const Model model(job,
                     {Task::kTest, ChooseTopology(job, options, Task::kTest), FileStatistics(job)});
   CheckRules(model);
-  const std::optional<Saved> saved =
-      weights == Weights::kNewest ? FindCheckpoint(job, options) : std::nullopt;
   if (!saved && job.proto().checkpoint_path().empty()) {
     throw BadInput(
         "there are no weights to test: {}the job has no `checkpoint_path`",

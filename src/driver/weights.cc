@@ -1,11 +1,13 @@
 #include "driver/weights.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <map>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "driver/job_state.h"
 #include "driver/plan.h"
 #include "job/excerpt.h"
 #include "job/site.h"
@@ -13,6 +15,86 @@
 #include "runtime/devices.h"
 
 namespace lionet {
+namespace {
+
+using Tensors = std::map<std::string, StoredTensor>;
+using Shapes = std::map<std::string, Shape>;
+
+// What is saved beside weights, and that no net here needs: an updater's state, and PyTorch's
+// counters and constant buffers.
+bool IsNoWeight(const std::string& name, const StoredTensor& tensor) {
+  const auto ends = [&](const char* ending) { return name.ends_with(ending); };
+  return name.starts_with("state/") ||
+         std::ranges::any_of(
+             std::array{"num_batches_tracked", "position_ids", "masked_bias", "inv_freq"}, ends) ||
+         (ends("attn.bias") && tensor.shape.size() == 4);  // GPT-2's causal mask.
+}
+
+// A module that is saved inside a wrapper has a prefix on every name, such as "module.". Returns
+// the shortest such prefix without which a name is one of the net's.
+std::string WrapperPrefix(const Tensors& tensors, const Shapes& wanted) {
+  if (tensors.empty()) return "";
+  const std::string& first = tensors.begin()->first;
+  for (size_t length = 0; tensors.rbegin()->first.starts_with(first.substr(0, length));) {
+    const auto is_wanted = [&](const auto& entry) {
+      return wanted.contains(entry.first.substr(length));
+    };
+    if (std::ranges::any_of(tensors, is_wanted)) return first.substr(0, length);
+    length = first.find('.', length) + 1;
+    if (length == 0) break;
+  }
+  return "";
+}
+
+// Adds the tensors of one file that parameters take.
+void AddFitting(const Job& job, const Shapes& wanted, Saved file, StartingWeights& start) {
+  Tensors& tensors = file.checkpoint.tensors;
+  std::erase_if(tensors, [&](const auto& entry) {
+    return !wanted.contains(entry.first) && IsNoWeight(entry.first, entry.second);
+  });
+  const std::string prefix = WrapperPrefix(tensors, wanted);
+  std::vector<std::string> left_out;
+  std::vector<std::string> shapes;
+  int64_t loaded = 0;
+  for (auto& [stored_name, tensor] : tensors) {
+    const std::string name = stored_name.substr(prefix.size());
+    const auto found = wanted.find(name);
+    if (found == wanted.end()) {
+      left_out.push_back(Excerpt(stored_name));
+    } else if (!FitsShape(tensor.shape, found->second)) {
+      start.misfits.insert(name);
+      shapes.push_back(fmt::format("{} ({} there, {} here)", name, Excerpt(ToString(tensor.shape)),
+                                   ToString(found->second)));
+    } else {
+      FindTensor(file.checkpoint, file.path, stored_name, found->second);  // It must be finite.
+      start.merged.checkpoint.tensors[name] = std::move(tensor);
+      ++loaded;
+    }
+  }
+  if (loaded == 0) {
+    std::vector<std::string> names;
+    for (const auto& entry : wanted) names.push_back(entry.first);
+    job.RefuseUnlessAllowed(
+        kNothingLoaded,
+        fmt::format("no parameter is loaded from {}, as none has the name and the shape of one "
+                    "of its tensors. It has {}, and the net has {}. Name and size the layers as "
+                    "the file does",
+                    file.path.string(),
+                    tensors.empty() ? "none" : SomeNames(shapes.empty() ? left_out : shapes),
+                    SomeNames(names)));
+  }
+  Say(fmt::format("Loaded {} from {}{}", Counted(loaded, "parameter"), file.path.string(),
+                  prefix.empty() ? "" : fmt::format(", without the prefix '{}'", Excerpt(prefix))));
+  if (!left_out.empty()) Say("Left out, as the net has no such parameter: " + SomeNames(left_out));
+  if (!shapes.empty()) Say("Left out, as of another shape: " + SomeNames(shapes));
+  start.merged.step = file.step;
+  if (!file.Vocabulary().empty() || start.merged.path.empty()) {
+    start.merged.path = file.path;
+    start.merged.checkpoint.metadata = std::move(file.checkpoint.metadata);
+  }
+}
+
+}  // namespace
 
 std::string SomeNames(std::vector<std::string> names) {
   constexpr size_t kMost = 12;
@@ -22,72 +104,47 @@ std::string SomeNames(std::vector<std::string> names) {
   return fmt::format("{} and {} more", Join(names), more);
 }
 
-std::set<std::string> KeepFitting(const ParameterTable& table, Saved& saved) {
-  std::map<std::string, Shape> wanted;
-  for (const Parameter& parameter : table.parameters())
+StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table) {
+  Shapes wanted;
+  for (const Parameter& parameter : table.parameters()) {
     wanted[parameter.name] = parameter.spec.shape;
-  std::vector<std::string> left_out;
-  std::set<std::string> misfits;
-  std::vector<std::string> shapes;
-  std::erase_if(saved.checkpoint.tensors, [&](const auto& entry) {
-    const std::string& name = entry.first;
-    const auto found = wanted.find(name);
-    if (found == wanted.end()) {
-      if (!name.starts_with("state/")) left_out.push_back(Excerpt(name));
-      return true;
+  }
+  StartingWeights start;
+  for (int i = 0; i < job.proto().checkpoint_path_size(); ++i) {
+    try {
+      AddFitting(job, wanted, OpenCheckpoint(job, job.proto().checkpoint_path(i)), start);
+    } catch (const Error& error) {
+      throw Error(error.kind(), fmt::format("{}: {}", job.Where(job.proto(), "checkpoint_path", i),
+                                            error.what()));
     }
-    if (FitsShape(entry.second.shape, found->second)) return false;
-    misfits.insert(name);
-    shapes.push_back(fmt::format("{} ({} there, {} here)", name,
-                                 Excerpt(ToString(entry.second.shape)), ToString(found->second)));
-    return true;
-  });
-  Say(fmt::format("Loaded {} from {}", Counted(std::ssize(saved.checkpoint.tensors), "parameter"),
-                  saved.path.string()));
-  if (!left_out.empty()) Say("Left out, as the net has no such parameter: " + SomeNames(left_out));
-  if (!shapes.empty()) Say("Left out, as of another shape: " + SomeNames(shapes));
-  return misfits;
+  }
+  return start;
 }
 
-Trained LoadTrained(const Job& job, const RunOptions& options, const ParameterTable& table,
+Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const ParameterTable& table,
                     const std::set<std::string>& unused) {
-  const std::optional<Saved> newest = FindCheckpoint(job, options);
-  if (!newest && job.proto().checkpoint_path().empty()) {
+  if (!saved && job.proto().checkpoint_path().empty()) {
     throw BadInput(
         "there are no weights to use: the workspace {} has no checkpoint; train the job, or give "
         "--checkpoint or --workspace",
         job.workspace().string());
   }
-  Trained trained{std::vector<float>(static_cast<size_t>(table.BlockSize(0))), ""};
-  std::set<std::string> loaded = unused;
-  const auto fill = [&](const Saved& saved) {
-    for (const Parameter& parameter : table.parameters()) {
-      if (unused.contains(parameter.name)) continue;
-      const StoredTensor* tensor =
-          FindTensor(saved.checkpoint, saved.path, parameter.name, parameter.spec.shape);
-      if (tensor == nullptr) continue;
-      CopyToBlock(parameter, parameter.shards.at(0), tensor->values, trained.values);
-      loaded.insert(parameter.name);
-    }
-    if (!saved.Vocabulary().empty()) trained.vocabulary = saved.Vocabulary();
-  };
-  if (newest) {
-    fill(*newest);
-  } else {
-    for (const std::string& path : job.proto().checkpoint_path()) {
-      Saved saved = OpenCheckpoint(job, path);
-      KeepFitting(table, saved);
-      fill(saved);
-    }
-  }
+  const StartingWeights start = saved ? StartingWeights() : ReadStartingWeights(job, table);
+  const Saved& source = saved ? *saved : start.merged;
+  Trained trained{std::vector<float>(static_cast<size_t>(table.BlockSize(0))), source.Vocabulary()};
   std::vector<std::string> missing;
   for (const Parameter& parameter : table.parameters()) {
-    if (loaded.contains(parameter.name)) continue;
-    missing.push_back(fmt::format("{} ({})", parameter.name, ToString(parameter.spec.shape)));
+    if (unused.contains(parameter.name)) continue;
+    if (const StoredTensor* tensor =
+            FindTensor(source.checkpoint, source.path, parameter.name, parameter.spec.shape)) {
+      CopyToBlock(parameter, parameter.shards.at(0), tensor->values, trained.values);
+    } else {
+      missing.push_back(fmt::format("{} ({})", parameter.name, ToString(parameter.spec.shape)));
+    }
   }
   if (missing.empty()) return trained;
-  if (newest) {
-    throw BadInput("{} is of another net: it lacks {}", newest->path.string(), SomeNames(missing));
+  if (saved) {
+    throw BadInput("{} is of another net: it lacks {}", saved->path.string(), SomeNames(missing));
   }
   throw BadInput("{}: no file of `checkpoint_path` has {}",
                  job.Where(job.proto(), "checkpoint_path"), SomeNames(missing));

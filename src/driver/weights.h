@@ -6,7 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "driver/origin.h"
+#include "driver/saved.h"
+#include "lionet/run.h"
+#include "net/parameters.h"
 #include "runtime/device.h"
 
 namespace lionet {
@@ -14,18 +16,23 @@ namespace lionet {
 // "a, b and 20 more".
 std::string SomeNames(std::vector<std::string> names);
 
-// Drops the tensors that no parameter takes, and says what is loaded, left out or of another shape.
-// Returns the names of the last.
-std::set<std::string> KeepFitting(const ParameterTable& table, Saved& saved);
+struct StartingWeights {
+  Saved merged;                   // Only the tensors that parameters take. A later file wins.
+  std::set<std::string> misfits;  // Parameters that a file has in another shape.
+};
+
+// The files of `checkpoint_path`. It says what is loaded and left out, and throws if a file gives
+// no parameter.
+StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table);
 
 struct Trained {
   std::vector<float> values;  // The table's block 0.
   std::string vocabulary;     // Of a character model, if its checkpoint has one.
 };
 
-// `options.checkpoint`, else the workspace's newest, else `checkpoint_path`. Throws if they lack a
-// parameter other than the `unused`.
-Trained LoadTrained(const Job& job, const RunOptions& options, const ParameterTable& table,
+// From `saved`, else from `checkpoint_path`. Throws if they lack a parameter other than the
+// `unused`.
+Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const ParameterTable& table,
                     const std::set<std::string>& unused = {});
 
 // For a model that runs in this process.

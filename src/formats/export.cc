@@ -106,13 +106,13 @@ void AddMetadata(const Job& job, const Inference& inference, const Question& que
   }
 }
 
-void WriteOnnx(const Job& job, const ExportOptions& options) {
+void WriteOnnx(const Job& job, const std::optional<Saved>& saved, const ExportOptions& options) {
   const Phase phase = PhaseToRun(job);
   const Question question = Ask(job, phase, options.layer);
   ParameterTable table(0);
   const Inference inference(job, phase, question.layer, kBatch, table);
   const Inference twin(job, phase, question.layer, kTwinBatch, table);
-  const Trained trained = LoadTrained(job, options.run, table, inference.Unused(table));
+  const Trained trained = LoadTrained(job, saved, table, inference.Unused(table));
   OnnxWriter writer(job.proto().name().empty() ? "net" : job.proto().name());
   const Held answer = WriteOnnxGraph(job, Answering(inference, question), Answering(twin, question),
                                      table, trained.values, writer);
@@ -123,11 +123,11 @@ void WriteOnnx(const Job& job, const ExportOptions& options) {
   ReplaceFile(options.output, {writer.Serialized()});
 }
 
-void WriteWeights(const Job& job, const ExportOptions& options) {
+void WriteWeights(const Job& job, const std::optional<Saved>& saved, const ExportOptions& options) {
   if (options.layer) throw BadInput("--layer is for ONNX; a .safetensors file has all the weights");
   ParameterTable table(0);
   BuildPredictingNet(job, PhaseToRun(job), table);
-  const Trained trained = LoadTrained(job, options.run, table);
+  const Trained trained = LoadTrained(job, saved, table);
   std::map<std::string, StoredTensor> tensors;
   for (const Parameter& parameter : table.parameters()) {
     StoredTensor& tensor = tensors[parameter.name] = {parameter.spec.shape, {}};
@@ -146,9 +146,9 @@ void Export(const ExportOptions& options) {
   if (ending != ".onnx" && ending != ".safetensors") {
     throw BadInput("--output: the name '{}' must end in .onnx or .safetensors", options.output);
   }
-  const Job job = LoadJob(options.run, Task::kGenerate);
+  const auto [job, saved] = LoadModel(options.run);
   CheckOutputFile(options.output, job, options.run);
-  ending == ".onnx" ? WriteOnnx(job, options) : WriteWeights(job, options);
+  ending == ".onnx" ? WriteOnnx(job, saved, options) : WriteWeights(job, saved, options);
   Say(fmt::format("Wrote {} to {}", FormatBytes(std::filesystem::file_size(options.output)),
                   options.output));
 }

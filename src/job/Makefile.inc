@@ -12,6 +12,7 @@ liblionet_la_SOURCES += \
   src/job/blocks.cc \
   src/job/connect.cc \
   src/job/document.cc \
+  src/job/findings.cc \
   src/job/formula.cc \
   src/job/job.cc \
   src/job/lexer.cc \
@@ -26,6 +27,7 @@ liblionet_la_SOURCES += \
   src/job/connect.h \
   src/job/document.h \
   src/job/excerpt.h \
+  src/job/findings.h \
   src/job/formula.h \
   src/job/job.h \
   src/job/lexer.h \

@@ -70,7 +70,7 @@ const JobSource& Job::source() const { return parsed_->source; }
 
 std::string Job::Where(const google::protobuf::Message& message, const std::string& field,
                        int index) const {
-  return parsed_->document.Where(message, field, index);
+  return source().is_written_out ? source().path : parsed_->document.Where(message, field, index);
 }
 
 std::filesystem::path Job::ResolveInput(const std::string& path) const {

@@ -22,6 +22,8 @@ struct JobSource {
   std::optional<std::string> workspace;
   // Patches that Lionet wrote, with what the data and the checkpoint tell. They have no limit.
   std::vector<std::string> findings{};
+  // Whether Lionet wrote `text`, so that its lines are not those of `path`.
+  bool is_written_out = false;
 };
 
 // A JobSource with `path` and `text` filled in.

@@ -56,7 +56,8 @@ UpdateRule::UpdateRule(const Job& job)
     : conf_(UpdaterConf(job)),
       updater_(Lookup<Updater>(job, conf_, "updater")),
       schedule_(Lookup<Schedule>(job, conf_.learning_rate(), "learning rate")),
-      rate_conf_(conf_.learning_rate()) {
+      rate_conf_(conf_.learning_rate()),
+      first_step_(job.proto().facts().updater_start()) {
   if (!rate_conf_.cosine_conf().has_change_freq()) {
     rate_conf_.mutable_cosine_conf()->set_change_freq(job.proto().train_steps());
   }
@@ -87,7 +88,7 @@ float UpdateRule::Rate(int64_t step) const {
 UpdateRule::StepNumbers UpdateRule::NumbersAt(int64_t step) const {
   StepNumbers numbers{Rate(step)};
   for (size_t i = 0; i < each_step_.size(); ++i) {
-    numbers[1 + i] = static_cast<float>(each_step_[i](step));
+    numbers[1 + i] = static_cast<float>(each_step_[i](step - first_step_));
   }
   return numbers;
 }

@@ -36,6 +36,8 @@ class UpdateRule {
 
   float Rate(int64_t step) const;
   StepNumbers NumbersAt(int64_t step) const;
+  // Whether the updater's formula depends on how many updates it has made, as AdamW's does.
+  bool counts_updates() const { return !each_step_.empty(); }
   bool clips_norm() const { return conf_.has_clip_norm(); }
   const std::vector<std::string>& state_names() const { return state_names_; }
 
@@ -48,6 +50,7 @@ class UpdateRule {
   const Updater& updater_;
   const Schedule& schedule_;
   LRGenProto rate_conf_;
+  int64_t first_step_;  // The updater counts its updates from here.
   std::vector<std::function<double(int64_t)>> each_step_;
   std::vector<std::string> state_names_;
 };

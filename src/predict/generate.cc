@@ -116,13 +116,13 @@ void Generate(GenerateOptions given) {
   if (given.prompt.has_value() == given.tokens.has_value()) {
     throw BadInput("give --prompt with a text, or else --tokens with ids");
   }
-  const Job job = LoadJob(given.run, Task::kGenerate);
+  auto [job, saved] = LoadModel(given.run);
   const std::unique_ptr<Model> model = BuildTextModel(job);
   const NetInput& input = model->AnyNet(kTrain).inputs.at(0);
   const CharRNNProto& conf = input.layer->char_rnn_conf();
   constexpr const char* kIdsOnly = "the model has no vocabulary of bytes; give its ids as --tokens";
   if (given.prompt && HoldsTokens(conf)) throw BadInput(kIdsOnly);
-  Trained trained = LoadTrained(job, given.run, model->table());
+  Trained trained = LoadTrained(job, std::exchange(saved, std::nullopt), model->table());
   const std::vector<float>& values = trained.values;
   std::string& vocabulary = trained.vocabulary;
   if (values.empty()) throw BadInput("{}: the net has no parameter", job.source().path);

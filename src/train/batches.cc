@@ -74,12 +74,8 @@ Batches::Batches(const Model& model, Phase phase)
       datasets_.push_back(OpenInput(model.job(), input, phase));
     }
     // All inputs draw from one stream, so that files of the same length stay in step.
-    const StoreProto& store = input.layer->store_conf();
-    const bool shuffle = IsTextInput(*input.layer)
-                             ? phase == kTrain && input.layer->char_rnn_conf().shuffle()
-                             : store.shuffle();
-    orders_.emplace_back(datasets_.back()->size(), shuffle, store.random_skip(),
-                         random_.Fork("order"));
+    orders_.emplace_back(datasets_.back()->size(), Shuffles(*input.layer, phase),
+                         input.layer->store_conf().random_skip(), random_.Fork("order"));
   }
 }
 
@@ -93,7 +89,7 @@ uint64_t Batches::fingerprint() const {
   RandomStream hash(0);
   const std::vector<NetInput>& inputs = model_.AnyNet(phase_).inputs;
   for (size_t i = 0; i < inputs.size() && model_.task() != Task::kBench; ++i) {
-    hash = hash.Fork(Fingerprint(*datasets_[i], inputs[i].record_size));
+    hash = hash.Fork(Fingerprint(*datasets_[i], inputs[i].record_size, *inputs[i].layer));
   }
   return hash.key();
 }
@@ -111,6 +107,10 @@ void Batches::FillHeader(const Pass& pass, int64_t number, std::span<std::byte> 
 
 void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const {
   FillHeader(pass, place.number, feed);
+  // Steps that were taken at another batch size have left training elsewhere in the stream.
+  const RunFactsProto& run = model_.job().proto().facts();
+  const int64_t shift =
+      phase_ == kTrain ? run.samples_before() - run.batch_start() * run.samples_per_step() : 0;
   for (const Feed& part : pass.net->feeds) {
     const Piece& piece = pass.net->pieces[part.piece];
     if (piece.worker != pass.part) continue;
@@ -124,7 +124,7 @@ void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byt
     }
     const int threads = part.kind == Feed::Kind::kRecords ? datasets_[part.input]->threads() : 1;
     ForEachInParallel(piece.rows, threads, [&](int64_t row) {
-      FillRow(pass.net->inputs[part.input], part, first + row, row, piece.rows, feed);
+      FillRow(pass.net->inputs[part.input], part, shift + first + row, row, piece.rows, feed);
     });
   }
 }

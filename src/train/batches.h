@@ -27,8 +27,7 @@ class Batches {
     return datasets_.empty() ? model_.BatchSize(phase_) : datasets_[0]->size();
   }
 
-  // Equal for equal copies of the data, on any host: from the number of records, and a sample of
-  // their values and labels, or a folder's names and sizes.
+  // Equal for equal copies of the data, on any host.
   uint64_t fingerprint() const;
 
   // Whether Fill may run on several threads at once.

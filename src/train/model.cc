@@ -31,8 +31,8 @@ Model::Model(const Job& job, const Options& options)
   }
   if (task_ == Task::kTest && !Has(kTest)) {
     throw BadInput(
-        "{}: the job has no test phase; give it an input layer with `include: kTest`, or set "
-        "`test_steps`",
+        "{}: the job has no test phase; give it an input layer with `include: kTest`, or name "
+        "labelled data as --input",
         job.source().path);
   }
   if (task_ == Task::kTrain || task_ == Task::kBench) rule_.emplace(job);

@@ -25,7 +25,8 @@ JobSource SourceOf(const wire::Setup& setup) {
           OptionalIf(setup.has_steps(), setup.steps()),
           OptionalIf(setup.has_batch(), setup.batch()),
           OptionalIf(setup.has_workspace(), setup.workspace()),
-          {setup.findings().begin(), setup.findings().end()}};
+          {setup.findings().begin(), setup.findings().end()},
+          setup.is_written_out()};
 }
 
 // A separate server reads no data, and its host need have none.

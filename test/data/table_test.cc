@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "data/epochs.h"
 #include "data/input_test.h"
 
 namespace lionet {

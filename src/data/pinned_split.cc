@@ -1,0 +1,278 @@
+#include "data/pinned_split.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "data/dataset.h"
+#include "data/stored_bytes.h"
+#include "job/findings.h"
+#include "job/phases.h"
+
+namespace lionet {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Each takes 21 bytes of every checkpoint's header.
+constexpr int64_t kMostKeys = int64_t{1} << 18;
+
+float HeldFraction(const LayerProto& input) {
+  return IsTextInput(input) ? input.char_rnn_conf().hold_out() : input.store_conf().hold_out();
+}
+
+const std::string& PathOf(const LayerProto& input) {
+  return IsTextInput(input) ? input.char_rnn_conf().path() : input.store_conf().path();
+}
+
+bool SameData(const Job& job, const LayerProto& one, const LayerProto& other) {
+  std::error_code absent;
+  return PathOf(one) == PathOf(other) ||
+         fs::equivalent(job.ResolveInput(PathOf(one)), job.ResolveInput(PathOf(other)), absent);
+}
+
+Error Moved(const Job& job, const LayerProto& input, const std::string& cause) {
+  return BadInput(
+      "{}: layer '{}': {}, so its held-out part could have samples that were trained on. To score "
+      "a whole file, run `lionet test --input PATH`; to train on other data from these weights, "
+      "name them in `checkpoint_path`, with a new workspace",
+      job.Where(input), input.name(), cause);
+}
+
+Error OtherData(const Job& job, const LayerProto& input) {
+  return Moved(job, input,
+               PathOf(input) + " differs from the data that `hold_out` split in training");
+}
+
+// All the records of inputs that are split alike, side by side, as images are with their masks.
+class Records {
+ public:
+  // With `trained`, they are read with its classes and columns, and so hash as they did then.
+  Records(const Job& job, const std::vector<const LayerProto*>& inputs,
+          const JobProto* trained = nullptr) {
+    for (const LayerProto* input : inputs) {
+      Part& part = parts_.emplace_back(Part{*input, job.ResolveInput(PathOf(*input))});
+      StoreProto& store = *part.layer.mutable_store_conf();
+      store.clear_hold_out();
+      if (const LayerProto* earlier = trained ? Namesake(*trained, *input, kTrain) : nullptr) {
+        *store.mutable_facts() = FactsOf(*earlier);
+        *store.mutable_facts()->mutable_skipped() = FactsOf(*input).skipped();
+        *store.mutable_shape() = earlier->store_conf().shape();
+      }
+      part.is_folder = BackendOf(job, *input) == "images";
+      part.dataset = OpenDataset(job, part.layer, 0);
+      part.numbers.resize(static_cast<size_t>(RecordSize(part) + store.target_column_size()));
+    }
+  }
+
+  int64_t size() const { return parts_.front().dataset->size(); }
+
+  // Whether all can be looked through at each start.
+  bool searchable() const {
+    return std::ranges::all_of(parts_, [&](const Part& part) {
+      return part.dataset->size() == size() && (part.is_folder || !part.dataset->streams());
+    });
+  }
+
+  uint64_t Identity() const {
+    RandomStream hash(0);
+    for (const Part& part : parts_) {
+      hash = hash.Fork(Fingerprint(*part.dataset, RecordSize(part), part.layer));
+    }
+    return hash.key();
+  }
+
+  uint64_t Key(int64_t index) {
+    RandomStream hash(0);
+    for (Part& part : parts_) {
+      if (part.is_folder) {  // An image is known by its name and length, without decoding it.
+        const fs::path file = part.dataset->Where(index);
+        std::error_code absent;
+        hash = hash.Fork(file.lexically_relative(part.path).string())
+                   .Fork(uint64_t{fs::file_size(file, absent)});
+      } else {
+        const auto targets = static_cast<size_t>(part.layer.store_conf().target_column_size());
+        hash = hash.Fork(HashRecord(*part.dataset, index, part.numbers, targets));
+      }
+    }
+    return hash.key();
+  }
+
+  // Where the held-out records are now. Of equal records, as many count as were held out.
+  std::vector<int64_t> Find(const SplitFactsProto& split) {
+    std::unordered_map<uint64_t, int> wanted;
+    for (const uint64_t key : split.held_key()) ++wanted[key];
+    std::vector<int64_t> found;
+    if (wanted.empty() || !searchable()) return found;
+    for (int64_t index = 0; index < size(); ++index) {
+      const auto entry = wanted.find(Key(index));
+      if (entry != wanted.end() && entry->second-- > 0) found.push_back(index);
+    }
+    return found;
+  }
+
+ private:
+  struct Part {
+    LayerProto layer;
+    fs::path path;
+    bool is_folder = false;
+    std::unique_ptr<Dataset> dataset{};
+    std::vector<float> numbers{};
+  };
+
+  static int64_t RecordSize(const Part& part) {
+    return ElementCount(RecordShape(part.layer.store_conf()));
+  }
+
+  std::deque<Part> parts_;
+};
+
+// Has `split` hold out what `earlier` did. False if most of those records are gone.
+bool Follow(const SplitFactsProto& earlier, Records& records, SplitFactsProto& split) {
+  if (!earlier.has_fingerprint() || earlier.fingerprint() == records.Identity()) {
+    *split.mutable_held_index() = earlier.held_index();
+  } else {
+    const std::vector<int64_t> found = records.Find(earlier);
+    if (2 * std::ssize(found) <= earlier.held_key_size() || std::ssize(found) == records.size()) {
+      return false;
+    }
+    split.mutable_held_index()->Assign(found.begin(), found.end());
+  }
+  split.set_seed(earlier.seed());
+  if (split.held_index_size() > 0) split.set_records(records.size() - split.held_index_size());
+  return true;
+}
+
+// A job that starts from another's weights keeps that one's split, if its data is much the same.
+void Inherit(const Job& job, const std::vector<const LayerProto*>& inputs, const JobProto& parent,
+             SplitFactsProto& split) {
+  const LayerProto* earlier = Namesake(parent, *inputs.front(), kTrain);
+  if (earlier == nullptr || HeldFraction(*earlier) == 0) return;
+  try {
+    Records records(job, inputs, &parent);
+    Follow(FactsOf(*earlier).split(), records, split);
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): other classes or columns are other data.
+  }
+}
+
+SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
+                           const std::vector<const LayerProto*>& inputs,
+                           const LayerProto* trained) {
+  const LayerProto& first = *inputs.front();
+  Records records(job, inputs);
+  StoreProto store = first.store_conf();
+  SplitFactsProto& split = *store.mutable_facts()->mutable_split();
+  split.set_seed(job.proto().seed());
+  const SplitFactsProto& earlier = trained ? FactsOf(*trained).split() : split.default_instance();
+  if (trained != nullptr) {
+    if (!Follow(earlier, records, split)) throw OtherData(job, first);
+  } else if (const std::optional<JobProto> parent =
+                 plan.started_from ? plan.started_from() : std::nullopt) {
+    Inherit(job, inputs, *parent, split);
+  }
+  const HoldOut parts = SplitOf(job, store, records.size());
+  split.set_records(parts.training_records());
+  split.set_fingerprint(records.Identity());
+  if (earlier.has_fingerprint() && earlier.fingerprint() != split.fingerprint() && plan.say) {
+    plan.say(fmt::format("{} has changed since training; {} of its {} held-out records are in it",
+                         PathOf(first), split.held_index_size(), earlier.held_key_size()));
+  }
+  // A checkpoint of format 1 may have the count alone.
+  if (earlier.has_records() && !earlier.has_fingerprint() && earlier.records() != split.records()) {
+    throw OtherData(job, first);
+  }
+  if (!records.searchable() || records.size() - split.records() > kMostKeys) return split;
+  const std::vector<bool> held = parts.HeldRecords();
+  for (int64_t index = 0; index < records.size(); ++index) {
+    if (held[static_cast<size_t>(index)]) split.add_held_key(records.Key(index));
+  }
+  return split;
+}
+
+// A text holds out its end, so only the file's identity is pinned: all its blocks or, if it is
+// large, evenly spaced ones.
+SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProto* trained) {
+  constexpr uint64_t kBlockBytes = 1 << 16;
+  const fs::path path = FindFile(job, input, "path", PathOf(input));
+  RefusePipe(path);
+  const RandomAccessFile file(path);
+  const uint64_t size = file.Size();
+  uint64_t hash = size;
+  std::vector<uint8_t> block;
+  for (uint64_t at = 0; at<size; at += size> kSmallDataBytes ? size / 1024 : kBlockBytes) {
+    block.resize(static_cast<size_t>(std::min(kBlockBytes, size - at)));
+    file.Read(at, block);
+    hash = XXH3_64bits_withSeed(block.data(), block.size(), hash);
+  }
+  if (trained != nullptr && FactsOf(*trained).split().has_fingerprint() &&
+      FactsOf(*trained).split().fingerprint() != hash) {
+    throw OtherData(job, input);
+  }
+  SplitFactsProto split;
+  split.set_fingerprint(hash);
+  return split;
+}
+
+// The training input of the trained job whose data `input` splits, if any.
+const LayerProto* TrainedOn(const Job& job, const JobProto& trained, const LayerProto& input) {
+  if (InPhase(input, kTrain)) return Namesake(trained, input, kTrain);
+  for (const LayerProto* training : job.Layers(kTrain)) {
+    if (IsInput(*training) && SameData(job, *training, input)) {
+      return Namesake(trained, *training, kTrain);
+    }
+  }
+  for (const LayerProto& earlier : trained.neuralnet().layer()) {
+    if (IsInput(earlier) && InPhase(earlier, kTrain) && SameData(job, earlier, input)) {
+      return &earlier;
+    }
+  }
+  return nullptr;
+}
+
+// A smaller fraction of the same split is a part of the larger, so an evaluation may take less.
+void CheckFraction(const Job& job, const LayerProto& input, float trained) {
+  if (InPhase(input, kTrain) ? HeldFraction(input) == trained : HeldFraction(input) <= trained) {
+    return;
+  }
+  const Error error =
+      Moved(job, input, fmt::format("the model was trained with `hold_out: {:g}`", trained));
+  if (InPhase(input, kTrain)) throw Error(error);
+  job.RefuseUnlessAllowed(kTestOnTraining, error.what());
+}
+
+}  // namespace
+
+std::map<const LayerProto*, SplitFactsProto> PinSplits(const Job& job, const PinPlan& plan) {
+  std::map<const LayerProto*, SplitFactsProto> splits;
+  for (const Phase phase : plan.phases) {
+    std::vector<const LayerProto*> inputs;
+    const LayerProto* trained = nullptr;  // Of the first of them.
+    for (const LayerProto* input : job.Layers(phase)) {
+      if (!IsInput(*input) || HeldFraction(*input) == 0 || splits.contains(input)) continue;
+      const LayerProto* earlier = plan.trained ? TrainedOn(job, *plan.trained, *input) : nullptr;
+      if (earlier != nullptr) CheckFraction(job, *input, HeldFraction(*earlier));
+      if (earlier != nullptr && HeldFraction(*earlier) == 0) earlier = nullptr;
+      const auto shared = std::ranges::find_if(
+          splits, [&](const auto& entry) { return SameData(job, *entry.first, *input); });
+      if (shared != splits.end()) {
+        splits[input] = shared->second;
+      } else if (IsTextInput(*input)) {
+        splits[input] = PinText(job, *input, earlier);
+      } else if (!PathOf(*input).empty() && !BackendOf(job, *input).empty()) {
+        if (inputs.empty()) trained = earlier;
+        inputs.push_back(input);
+      }
+    }
+    if (inputs.empty()) continue;
+    SplitFactsProto split = PinRecords(job, plan, inputs, trained);
+    for (const LayerProto* input : inputs) splits[input] = split;
+  }
+  return splits;
+}
+
+}  // namespace lionet

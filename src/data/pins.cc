@@ -1,0 +1,132 @@
+#include "data/pins.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+
+#include "base/fail.h"
+#include "data/dataset.h"
+#include "data/pinned_split.h"
+#include "data/survey.h"
+#include "data/table/table.h"
+#include "data/text/windows.h"
+#include "job/findings.h"
+#include "job/phases.h"
+
+namespace lionet {
+namespace {
+
+// SINGA's own layers, on the formats that SINGA read, keep its order and so its results.
+bool ShufflesByDefault(const Job& job, const LayerProto& input) {
+  if (IsType(input, kInput) || IsTable(input.store_conf())) return true;
+  const std::string backend = BackendOf(job, input);
+  return backend != "kvfile" && backend != "textfile" &&
+         Registry<Surveyor>::Find(backend) != nullptr;
+}
+
+// For an input without `shuffle`. The inputs of a phase take one order, and so stay paired.
+void PinOrder(const Job& job, const LayerProto& input, const LayerProto* trained,
+              LayerProto& patch) {
+  if (IsTextInput(input)) {
+    const CharRNNProto& conf = input.char_rnn_conf();
+    if (!conf.has_shuffle() &&
+        (trained != nullptr ? trained->char_rnn_conf().shuffle() : HoldsTokens(conf))) {
+      patch.mutable_char_rnn_conf()->set_shuffle(true);
+    }
+    return;
+  }
+  if (input.store_conf().has_shuffle()) return;
+  std::vector<const LayerProto*> deciding = {trained};
+  if (trained == nullptr) {
+    deciding = job.Layers(FirstPhase(input));
+    std::erase_if(deciding, [](const LayerProto* layer) { return !IsStoreInput(*layer); });
+  }
+  for (const LayerProto* other : deciding) {
+    if (!other->store_conf().has_shuffle()) continue;
+    return patch.mutable_store_conf()->set_shuffle(other->store_conf().shuffle());
+  }
+  const auto by_default = [&](const LayerProto* other) {
+    return trained != nullptr ? FactsOf(*other).shuffles() : ShufflesByDefault(job, *other);
+  };
+  if (InPhase(input, kTrain) && std::ranges::any_of(deciding, by_default)) {
+    FactsOf(patch).set_shuffles(true);
+  }
+}
+
+void PinStatistics(const Job& job, const LayerProto& input, const JobProto* trained,
+                   LayerProto& patch) {
+  const StoreProto& store = input.store_conf();
+  // A file that is not there is named by whatever needs it.
+  const auto is_there = [&](const std::string& path) {
+    std::error_code absent;
+    return path.empty() || std::filesystem::is_regular_file(job.ResolveInput(path), absent);
+  };
+  if (!is_there(store.mean_file()) || !is_there(store.std_file()) || store.shape().empty()) return;
+  std::vector<float> numbers;
+  if (!store.mean_file().empty()) numbers = ReadMeanFile(job, input);
+  if (!store.std_file().empty()) {
+    std::ranges::copy(ReadStdFile(job, input), std::back_inserter(numbers));
+  }
+  if (numbers.empty()) return;
+  const uint64_t hash = XXH3_64bits(numbers.data(), numbers.size() * sizeof(float));
+  FactsOf(patch).set_statistics_hash(hash);
+  if (trained == nullptr) return;
+  bool recorded = false;
+  for (const LayerProto& earlier : trained->neuralnet().layer()) {
+    if (!FactsOf(earlier).has_statistics_hash()) continue;
+    if (FactsOf(earlier).statistics_hash() == hash) return;
+    recorded |= earlier.name() == input.name();
+  }
+  if (!recorded) return;
+  const char* field = store.mean_file().empty() ? "std_file" : "mean_file";
+  throw BadInput(
+      "{}: layer '{}': the numbers of its `mean_file` or `std_file` differ from those that the "
+      "model was trained with. Give it those files again, or train again",
+      job.Where(store, field), input.name());
+}
+
+}  // namespace
+
+Job Pinned(const Job& job, const PinPlan& plan) {
+  const std::map<const LayerProto*, SplitFactsProto> splits = PinSplits(job, plan);
+  JobProto patch;
+  for (const LayerProto& input : job.proto().neuralnet().layer()) {
+    if (!IsStoreInput(input) && !IsTextInput(input)) continue;
+    // It has the input's type only so that FactsOf can tell a text.
+    LayerProto change = Selector(input);
+    if (IsTextInput(input)) change.set_type(kCharRNN);
+    const LayerProto* trained =
+        plan.trained != nullptr ? Namesake(*plan.trained, input, FirstPhase(input)) : nullptr;
+    PinOrder(job, input, trained, change);
+    if (trained != nullptr && FactsOf(*trained).has_vocabulary()) {
+      FactsOf(change).set_vocabulary(FactsOf(*trained).vocabulary());
+    }
+    PinStatistics(job, input, plan.trained, change);
+    if (const auto split = splits.find(&input); split != splits.end()) {
+      *FactsOf(change).mutable_split() = split->second;
+    }
+    if (change.has_store_conf() || change.has_char_rnn_conf()) {
+      *patch.mutable_neuralnet()->add_layer() = std::move(change);
+    }
+  }
+  return WithFindings(job, patch);
+}
+
+void ClearPins(DataFactsProto& facts) {
+  facts.clear_shuffles();
+  facts.clear_statistics_hash();
+  facts.clear_split();
+}
+
+const DataFactsProto& FactsOf(const LayerProto& input) {
+  return IsTextInput(input) ? input.char_rnn_conf().facts() : input.store_conf().facts();
+}
+
+DataFactsProto& FactsOf(LayerProto& input) {
+  return IsTextInput(input) ? *input.mutable_char_rnn_conf()->mutable_facts()
+                            : *input.mutable_store_conf()->mutable_facts();
+}
+
+}  // namespace lionet

@@ -1,0 +1,33 @@
+// What a run fixes about its inputs for life, and its checkpoints record: the order of training,
+// the held-out records, a text's vocabulary, and the numbers of its mean and std files.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "job/job.h"
+
+namespace lionet {
+
+struct PinPlan {
+  std::vector<Phase> phases;  // Whose data is there to be read.
+  // The job of the checkpoint that is resumed or used, whose pins stand.
+  const JobProto* trained = nullptr;
+  // Otherwise, the job whose weights this one starts from. What that trained on is not held out.
+  std::function<std::optional<JobProto>()> started_from{};
+  std::function<void(const std::string&)> say{};
+};
+
+// For a surveyed job. Throws if its data is no longer what the pins of `plan.trained` allow.
+Job Pinned(const Job& job, const PinPlan& plan);
+
+// Leaves the facts that hold for any file of the same kind: classes and columns.
+void ClearPins(DataFactsProto& facts);
+
+// The facts of a store input or of a text.
+const DataFactsProto& FactsOf(const LayerProto& input);
+DataFactsProto& FactsOf(LayerProto& input);
+
+}  // namespace lionet

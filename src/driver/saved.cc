@@ -1,0 +1,141 @@
+#include "driver/saved.h"
+
+#include <google/protobuf/text_format.h>
+
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "base/fail.h"
+#include "data/pins.h"
+#include "job/limits.h"
+#include "job/phases.h"
+#include "launch/console.h"
+#include "store/workspace.h"
+
+namespace lionet {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The N of a file named step<N>..., as both SINGA's and Lionet's checkpoints are.
+std::optional<int64_t> StepInName(const fs::path& path) {
+  int64_t step = 0;
+  const bool named = std::sscanf(path.filename().c_str(), "step%18" SCNd64, &step) == 1;
+  return named && step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+bool IsSingaName(const fs::path& path) {
+  return StepInName(path) && path.filename().string().find("-worker") != std::string::npos;
+}
+
+// The newest step that SINGA saved in a workspace, from all its workers' files.
+std::optional<Saved> FindSingaCheckpoint(const fs::path& workspace) {
+  std::map<int64_t, std::set<fs::path>> steps;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(workspace / "checkpoint", absent)) {
+    if (!IsSingaName(entry.path()) || fs::is_empty(entry)) continue;
+    steps[StepInName(entry.path()).value_or(0)].insert(entry.path());
+  }
+  if (steps.empty()) return std::nullopt;
+  const auto& [step, files] = *steps.rbegin();
+  Saved saved{*files.begin(), {}, step};
+  for (const fs::path& file : files) saved.checkpoint.tensors.merge(ReadCheckpoint(file).tensors);
+  return saved;
+}
+
+std::optional<Saved> FindNewest(const fs::path& workspace) {
+  const std::vector<int64_t> steps = CheckpointSteps(workspace);
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    try {
+      return OpenCheckpoint(CheckpointPath(workspace, *step));
+    } catch (const Error& error) {
+      if (step + 1 == steps.rend()) throw;
+      Say(fmt::format("Taking the checkpoint before: {}", error.what()));
+    }
+  }
+  return FindSingaCheckpoint(workspace);
+}
+
+}  // namespace
+
+std::string Saved::Text(const std::string& key) const {
+  const auto found = checkpoint.metadata.find(key);
+  return found == checkpoint.metadata.end() ? "" : found->second;
+}
+
+std::optional<int64_t> Saved::Number(const std::string& key) const {
+  int64_t number = 0;
+  return std::istringstream(Text(key)) >> number ? std::optional(number) : std::nullopt;
+}
+
+std::string Saved::Vocabulary() const {
+  std::istringstream codes(Text("vocabulary"));
+  std::string bytes;
+  for (int code = 0; codes >> code;) bytes.push_back(static_cast<char>(code));
+  return bytes;
+}
+
+std::optional<JobProto> Saved::WrittenBy() const {
+  google::protobuf::TextFormat::Parser parser;
+  parser.AllowUnknownField(true);
+  parser.SetRecursionLimit(kMaxNesting);
+  JobProto job;
+  if (!parser.ParseFromString(Text("job"), &job) || !job.has_neuralnet()) return std::nullopt;
+  // Pins that stand in the metadata, or follow from the job.
+  for (LayerProto& layer : *job.mutable_neuralnet()->mutable_layer()) {
+    if (IsTextInput(layer) && !Vocabulary().empty()) FactsOf(layer).set_vocabulary(Vocabulary());
+    if (IsStoreInput(layer) && layer.store_conf().hold_out() > 0 && !FactsOf(layer).has_split()) {
+      SplitFactsProto& split = *FactsOf(layer).mutable_split();
+      split.set_seed(job.seed());
+      if (const auto records = Number("training_records")) split.set_records(*records);
+    }
+  }
+  return job;
+}
+
+Saved OpenCheckpoint(const fs::path& file) {
+  Saved saved{file, ReadCheckpoint(file)};
+  saved.step = saved.Number("step").value_or(StepInName(file).value_or(0));
+  return saved;
+}
+
+Saved OpenCheckpoint(const Job& job, const std::string& path) {
+  const fs::path file = job.ResolveInput(path);
+  if (const std::optional<int64_t> step = StepInName(file);
+      step && IsSingaName(file) && !fs::exists(file)) {
+    const fs::path name = CheckpointPath("", *step).filename();
+    const fs::path own = job.ResolveInput(fs::path(path).replace_filename(name));
+    if (fs::exists(own)) return OpenCheckpoint(own);
+  }
+  return OpenCheckpoint(file);
+}
+
+std::optional<Saved> FindInWorkspace(const fs::path& workspace, Pick pick) {
+  std::optional<Saved> newest = FindNewest(workspace);
+  const fs::path best = CheckpointPath(workspace, 0).replace_filename("best.safetensors");
+  if (std::error_code absent; !fs::exists(best, absent)) return newest;
+  if (newest &&
+      (pick == Pick::kNewest || !newest->WrittenBy().value_or(JobProto()).has_keep_best())) {
+    return newest;
+  }
+  newest.reset();
+  Saved saved = OpenCheckpoint(best);
+  if (pick == Pick::kBest) {
+    Say(fmt::format("Using the best weights, of step {}: {}", saved.step, best.string()));
+  }
+  return saved;
+}
+
+bool IsCheckpointFile(const fs::path& path) {
+  if (std::error_code absent; !fs::is_regular_file(path, absent)) return false;
+  // A length of 64 bits, far below 2^32, and then a JSON object.
+  std::array<char, 9> start{};
+  std::ifstream(path, std::ios::binary).read(start.data(), start.size());
+  return std::string_view(&start[4], 5) == std::string_view("\0\0\0\0{", 5);
+}
+
+}  // namespace lionet
