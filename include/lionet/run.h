@@ -79,7 +79,8 @@ Metrics Test(const RunOptions& options, Weights weights = Weights::kNewest);
 
 // Labelled data to score whole, in place of the job's own test.
 struct TestData {
-  std::vector<std::string> inputs{};    // A path or, for each of several inputs, "NAME=PATH".
+  // Paths by the input layers' names. One under "" is for all that have none.
+  std::map<std::string, std::string> inputs{};
   std::optional<std::string> labels{};  // For a .npy or an IDX file.
 };
 Metrics Test(const RunOptions& options, const TestData& data, Weights weights = Weights::kNewest);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/cores.h"
+#include "base/fail.h"
 #include "launch/launchers.h"
 
 namespace lionet {
@@ -50,6 +51,22 @@ void AddDeviceOptions(Options& options, RunOptions& run) {
   options.Text("--device", run.device, "cpu, cuda[:N], opencl[:N] or auto");
   options.Text("--precision", run.precision, kPrecisionHelp);
   options.Integer("--threads", run.threads, 1, kMaxThreads, "CPU threads");
+}
+
+std::map<std::string, std::string> ParseInputs(const std::vector<std::string>& words) {
+  std::map<std::string, std::string> paths;
+  for (const std::string& word : words) {
+    const size_t sign = word.find('=');
+    std::error_code absent;
+    if (sign == 0 || sign == std::string::npos || std::filesystem::exists(word, absent)) {
+      if (paths.emplace("", word).second) continue;
+      throw BadInput("--input is given twice without a name; write each as NAME=PATH");
+    }
+    if (!paths.emplace(word.substr(0, sign), word.substr(sign + 1)).second) {
+      throw BadInput("--input names '{}' twice", word.substr(0, sign));
+    }
+  }
+  return paths;
 }
 
 }  // namespace lionet

@@ -15,4 +15,8 @@ void AddModelOptions(Options& options, RunOptions& run);
 // For a command that computes in its own process.
 void AddDeviceOptions(Options& options, RunOptions& run);
 
+// The paths of --input by name, with "" for none. A word is NAME=PATH, unless it is the path of a
+// file, as "day=7/new.csv" may be.
+std::map<std::string, std::string> ParseInputs(const std::vector<std::string>& words);
+
 }  // namespace lionet

@@ -2,30 +2,14 @@
 #include "lionet/predict.h"
 
 #include <csignal>
-#include <filesystem>
 #include <limits>
 #include <memory>
 
-#include "base/fail.h"
 #include "cli/command.h"
 #include "cli/job_options.h"
 
 namespace lionet {
 namespace {
-
-// A word is NAME=PATH, unless it is the path of a file, as "day=7/new.csv" may be.
-void AddInput(const std::string& word, PredictOptions& options) {
-  const size_t sign = word.find('=');
-  std::error_code absent;
-  if (sign == 0 || sign == std::string::npos || std::filesystem::exists(word, absent)) {
-    if (!options.input.empty()) {
-      throw BadInput("--input is given twice without a name; write each as NAME=PATH");
-    }
-    options.input = word;
-  } else if (!options.named_inputs.emplace(word.substr(0, sign), word.substr(sign + 1)).second) {
-    throw BadInput("--input names '{}' twice", word.substr(0, sign));
-  }
-}
 
 std::function<int()> Define(Options& options) {
   constexpr int kAny = std::numeric_limits<int>::max();
@@ -42,7 +26,7 @@ std::function<int()> Define(Options& options) {
   AddModelOptions(options, given->run);
   AddDeviceOptions(options, given->run);
   return [given, inputs] {
-    for (const std::string& word : *inputs) AddInput(word, *given);
+    given->named_inputs = ParseInputs(*inputs);
     // A closed pipe, as after `| head`, ends it in silence, even where the parent ignores that.
     if (!given->output) std::signal(SIGPIPE, SIG_DFL);
     Predict(*given);

@@ -11,16 +11,18 @@ namespace {
 std::function<int()> Define(Options& options) {
   const auto run = std::make_shared<RunOptions>();
   const auto data = std::make_shared<TestData>();
+  const auto inputs = std::make_shared<std::vector<std::string>>();
   const auto from_job = std::make_shared<bool>();
   options.RequiredText("JOB", run->job, "The job file, its workspace or a checkpoint");
-  options.Repeated("--input", data->inputs,
+  options.Repeated("--input", *inputs,
                    "Labelled data to score whole; NAME=PATH for each of several inputs");
   options.Text("--labels", data->labels, "The labels of a .npy or IDX --input");
   options.Text("--checkpoint", run->checkpoint,
                "The weights (default: the workspace's best, else its newest)");
   options.Flag("--checkpoint-path", *from_job, "Take the weights from the job's checkpoint_path");
   AddJobOptions(options, *run);
-  return [run, data, from_job] {
+  return [run, data, inputs, from_job] {
+    data->inputs = ParseInputs(*inputs);
     const Weights weights = *from_job ? Weights::kCheckpointPath : Weights::kNewest;
     std::puts(ToJson(Test(*run, *data, weights)).c_str());
     return 0;

@@ -111,7 +111,7 @@ std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
   if (HoldsTokens(conf)) return "";
   if (conf.facts().has_vocabulary()) return conf.facts().vocabulary();
   return conf.vocab_path().empty()
-             ? DistinctBytes(FindFile(job, layer, "path", conf.path()))
+             ? DistinctBytes(FindFile(job, layer, "path", conf.path()), conf.encoding())
              : ReadVocabulary(FindFile(job, layer, "vocab_path", conf.vocab_path()));
 }
 

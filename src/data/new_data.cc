@@ -124,6 +124,19 @@ void CheckPixelScale(const Job& job, const LayerProto& layer, const std::string&
   }
 }
 
+// `kept` has some of the records of `all`, in their order.
+std::vector<bool> Skipped(const Dataset& all, const Dataset& kept) {
+  std::vector<bool> skipped;
+  int64_t next = 0;
+  for (int64_t index = 0; index < all.size(); ++index) {
+    skipped.push_back(next == kept.size() || kept.Where(next) != all.Where(index));
+    if (!skipped.back()) ++next;
+  }
+  return skipped;
+}
+
+}  // namespace
+
 std::string BackendFor(const Job& job, const LayerProto& layer, const std::string& path) {
   std::string backend = BackendByName(path);
   const std::string own = BackendOf(job, layer);
@@ -137,19 +150,6 @@ std::string BackendFor(const Job& job, const LayerProto& layer, const std::strin
   }
   return backend;
 }
-
-// `kept` has some of the records of `all`, in their order.
-std::vector<bool> Skipped(const Dataset& all, const Dataset& kept) {
-  std::vector<bool> skipped;
-  int64_t next = 0;
-  for (int64_t index = 0; index < all.size(); ++index) {
-    skipped.push_back(next == kept.size() || kept.Where(next) != all.Where(index));
-    if (!skipped.back()) ++next;
-  }
-  return skipped;
-}
-
-}  // namespace
 
 std::vector<std::string> AssignFiles(const Job& job, const std::vector<const LayerProto*>& needed,
                                      const std::map<std::string, std::string>& given) {

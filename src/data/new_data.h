@@ -13,6 +13,9 @@
 
 namespace lionet {
 
+// The reader of new data for an input: the one that its path shows, or else the layer's own.
+std::string BackendFor(const Job& job, const LayerProto& layer, const std::string& path);
+
 // The file of each of the `needed` input layers. `given` has paths by the layers' names, and under
 // "" a path for all the others: any file for one input, a .npz of arrays by name, or a CSV file for
 // tables. Throws if an input has no data, or a name is none of the job's inputs.

@@ -131,17 +131,27 @@ class Records {
   std::deque<Part> parts_;
 };
 
-// Has `split` hold out what `earlier` did. False if most of those records are gone.
-bool Follow(const SplitFactsProto& earlier, Records& records, SplitFactsProto& split) {
-  if (!earlier.has_fingerprint() || earlier.fingerprint() == records.Identity()) {
-    *split.mutable_held_index() = earlier.held_index();
-  } else {
+// Whether the records are all where `earlier` held them out, as after some were edited in place.
+bool InPlace(const Job& job, StoreProto store, const SplitFactsProto& earlier, int64_t size,
+             const std::vector<int64_t>& records) {
+  if (size != earlier.records() + earlier.held_key_size()) return false;
+  *store.mutable_facts()->mutable_split() = earlier;
+  const std::vector<bool> held = SplitOf(job, store, size).HeldRecords();
+  return std::ranges::all_of(records, [&](int64_t at) { return held[static_cast<size_t>(at)]; });
+}
+
+// Has `split` hold out what the `trained` input did. False if most of those records are gone.
+bool Follow(const Job& job, const LayerProto& trained, Records& records, SplitFactsProto& split) {
+  const SplitFactsProto& earlier = FactsOf(trained).split();
+  std::vector<int64_t> held(earlier.held_index().begin(), earlier.held_index().end());
+  if (earlier.has_fingerprint() && earlier.fingerprint() != records.Identity()) {
     const std::vector<int64_t> found = records.Find(earlier);
     if (2 * std::ssize(found) <= earlier.held_key_size() || std::ssize(found) == records.size()) {
       return false;
     }
-    split.mutable_held_index()->Assign(found.begin(), found.end());
+    if (!InPlace(job, trained.store_conf(), earlier, records.size(), found)) held = found;
   }
+  split.mutable_held_index()->Assign(held.begin(), held.end());
   split.set_seed(earlier.seed());
   if (split.held_index_size() > 0) split.set_records(records.size() - split.held_index_size());
   return true;
@@ -154,7 +164,7 @@ void Inherit(const Job& job, const std::vector<const LayerProto*>& inputs, const
   if (earlier == nullptr || HeldFraction(*earlier) == 0) return;
   try {
     Records records(job, inputs, &parent);
-    Follow(FactsOf(*earlier).split(), records, split);
+    Follow(job, *earlier, records, split);
   } catch (
       const Error&) {  // NOLINT(bugprone-empty-catch): other classes or columns are other data.
   }
@@ -170,7 +180,7 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   split.set_seed(job.proto().seed());
   const SplitFactsProto& earlier = trained ? FactsOf(*trained).split() : split.default_instance();
   if (trained != nullptr) {
-    if (!Follow(earlier, records, split)) throw OtherData(job, first);
+    if (!Follow(job, *trained, records, split)) throw OtherData(job, first);
   } else if (const std::optional<JobProto> parent =
                  plan.started_from ? plan.started_from() : std::nullopt) {
     Inherit(job, inputs, *parent, split);
@@ -178,9 +188,9 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   const HoldOut parts = SplitOf(job, store, records.size());
   split.set_records(parts.training_records());
   split.set_fingerprint(records.Identity());
-  if (earlier.has_fingerprint() && earlier.fingerprint() != split.fingerprint() && plan.say) {
-    plan.say(fmt::format("{} has changed since training; {} of its {} held-out records are in it",
-                         PathOf(first), split.held_index_size(), earlier.held_key_size()));
+  if (split.held_index_size() > 0 && earlier.fingerprint() != split.fingerprint() && plan.say) {
+    plan.say(fmt::format("{} has changed since the weights were trained; holding out the {} that were held out then",
+                         PathOf(first), Counted(split.held_index_size(), "record")));
   }
   // A checkpoint of format 1 may have the count alone.
   if (earlier.has_records() && !earlier.has_fingerprint() && earlier.records() != split.records()) {

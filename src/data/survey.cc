@@ -13,6 +13,7 @@
 #include "data/table/csv_header.h"
 #include "data/table/table.h"
 #include "data/text/text.h"
+#include "data/text/text_stream.h"
 #include "job/excerpt.h"
 #include "job/findings.h"
 #include "job/limits.h"
@@ -27,11 +28,12 @@ std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
   if (!store.has_class_file()) return names;
   const std::filesystem::path path = FindFile(job, layer, "class_file", store.class_file());
   std::stringstream lines;
-  ForEachTextBlock(path, [&](std::string_view block) {
+  const auto append = [&](std::string_view block) {
     if (static_cast<size_t>((lines << block).tellp()) <= kMaxTextBytes) return;
     throw BadInput("{}: the file of classes is past the limit of {}", path.string(),
                    FormatBytes(kMaxTextBytes));
-  });
+  };
+  ForEachTextBlock(path, append, store.encoding());
   names.clear();
   int64_t gap = 0;  // The first empty line.
   for (std::string line; std::getline(lines, line);) {
@@ -44,9 +46,11 @@ std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
     if (gap > 0) {
       throw BadInput("{}:{}: the line is empty, but each line names a class", path.string(), gap);
     }
-    if (!IsUtf8(line) || line.find('\r') != std::string::npos) {
-      throw BadInput("{}:{}: save the file as UTF-8, with a class on each line", path.string(),
-                     number);
+    if (!IsUtf8(line)) {
+      throw BadInput("{}:{}: the line is not UTF-8. {}", path.string(), number, kEncodingAdvice);
+    }
+    if (line.find('\r') != std::string::npos) {
+      throw BadInput("{}:{}: save the file with a class on each line", path.string(), number);
     }
     if (names.size() == kMaxClasses) {
       throw BadInput("{}: it is past the limit of {} classes", path.string(), kMaxClasses);

@@ -1,6 +1,7 @@
 #include "driver/load_job.h"
 
 #include "base/fail.h"
+#include "base/logging.h"
 #include "base/plugins.h"
 #include "data/epochs.h"
 #include "data/pins.h"
@@ -52,14 +53,19 @@ Job ReadJob(const RunOptions& options) {
   return Job(Overridden(ReadJobFile(options.job), options));
 }
 
-// The job that wrote the last file of `checkpoint_path` that Lionet wrote.
-std::optional<JobProto> StartedFrom(const Job& job) {
+// The last file of `checkpoint_path` that records a job, without its tensors.
+std::optional<Saved> StartedFrom(const Job& job) {
   const auto& paths = job.proto().checkpoint_path();
   for (auto path = paths.rbegin(); path != paths.rend(); ++path) {
-    if (!IsCheckpointFile(job.ResolveInput(*path))) continue;
-    if (std::optional<JobProto> found = OpenCheckpoint(job, *path).WrittenBy()) return found;
+    const fs::path file = job.ResolveInput(*path);
+    Saved saved{file, {{}, ReadCheckpointMetadata(file)}};
+    if (saved.WrittenBy()) return saved;
   }
   return std::nullopt;
+}
+
+std::optional<JobProto> JobOf(const std::optional<Saved>& saved) {
+  return saved ? saved->WrittenBy() : std::nullopt;
 }
 
 std::optional<Saved> FindCheckpoint(const Job& job, const RunOptions& options, Pick pick) {
@@ -89,10 +95,11 @@ LoadedJob LoadRecorded(const RunOptions& options, std::optional<Pick> pick) {
 LoadedJob LoadAsTrained(const RunOptions& options, std::optional<Pick> pick) {
   Job job = ReadJob(options);
   std::optional<Saved> saved = pick ? FindCheckpoint(job, options, *pick) : std::nullopt;
-  const std::optional<JobProto> trained = saved ? saved->WrittenBy() : std::nullopt;
-  if (!saved || !trained) return {std::move(job), std::move(saved)};
-  Job restored =
-      AsTrained(std::move(job), *saved, *trained, options.checkpoint || options.workspace);
+  if (!saved) {
+    const std::optional<Saved> parent = StartedFrom(job);
+    return {parent ? AsStartedFrom(std::move(job), *parent) : std::move(job), std::nullopt};
+  }
+  Job restored = AsTrained(std::move(job), *saved, options.checkpoint || options.workspace);
   return {std::move(restored), std::move(saved)};
 }
 
@@ -108,14 +115,13 @@ LoadedJob LoadToTrain(const RunOptions& options) {
   const Job job = ReadJob(options);
   std::optional<Saved> saved =
       options.resume ? FindCheckpoint(job, options, Pick::kNewest) : std::nullopt;
-  std::optional<JobProto> trained = saved ? saved->WrittenBy() : std::nullopt;
-  if (saved && trained)
-    CheckTrainsOn(job, *saved, *trained, options.checkpoint || options.workspace);
+  std::optional<JobProto> trained = JobOf(saved);
+  if (saved) CheckTrainsOn(job, *saved, options.checkpoint || options.workspace);
   const std::vector<Phase> phases = EvaluatedPhases(job, {kTrain, kVal, kTest});
   const Job surveyed =
       Surveyed(job, {.phases = phases, .trained = [&] { return trained; }, .say = Say});
   const Job pinned = Pinned(
-      surveyed, {phases, trained ? &*trained : nullptr, [&] { return StartedFrom(job); }, Say});
+      surveyed, {phases, trained ? &*trained : nullptr, [&] { return JobOf(StartedFrom(job)); }, Say});
   Job complete = WithEpochsAsSteps(WithRunFacts(pinned, options, saved ? &*saved : nullptr));
   return {std::move(complete), std::move(saved)};
 }
@@ -125,16 +131,18 @@ LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task ta
   const bool is_recorded = IsWorkspace(options.job) || IsCheckpointFile(options.job);
   LoadedJob loaded = is_recorded ? LoadRecorded(options, pick) : LoadAsTrained(options, pick);
   const Job job = data.inputs.empty() ? std::move(loaded.job) : WithTestData(loaded.job, data);
-  std::optional<JobProto> trained = loaded.saved ? loaded.saved->WrittenBy() : std::nullopt;
+  std::optional<JobProto> trained = JobOf(loaded.saved);
   const std::vector<Phase> phases =
       task == Task::kTest ? EvaluatedPhases(job, {kTest}) : std::vector<Phase>();
-  const auto known = [&] { return loaded.saved ? trained : StartedFrom(job); };
+  const auto known = [&] { return loaded.saved ? trained : JobOf(StartedFrom(job)); };
   const Job surveyed = Surveyed(job, {.phases = phases, .trained = known, .say = Say});
   return {Pinned(surveyed, {phases, trained ? &*trained : nullptr, known, Say}),
           std::move(loaded.saved)};
 }
 
-LoadedJob LoadModel(const RunOptions& options) {
+LoadedJob LoadModel(RunOptions options) {
+  InitLogging();
+  options.batch.reset();
   return LoadToUse(options, Pick::kBest, Task::kGenerate);
 }
 

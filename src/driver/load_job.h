@@ -23,8 +23,8 @@ LoadedJob LoadToTrain(const RunOptions& options);
 // of `checkpoint_path`.
 LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task task,
                     const TestData& data = {});
-// For any use of the model on new data.
-LoadedJob LoadModel(const RunOptions& options);
+// For any use of the model on new data. `options.batch` is no part of its job.
+LoadedJob LoadModel(RunOptions options);
 // It reads only what has no `shape`.
 Job LoadToBench(const RunOptions& options);
 

@@ -116,7 +116,7 @@ Saved OpenCheckpoint(const Job& job, const std::string& path) {
 
 std::optional<Saved> FindInWorkspace(const fs::path& workspace, Pick pick) {
   std::optional<Saved> newest = FindNewest(workspace);
-  const fs::path best = CheckpointPath(workspace, 0).replace_filename("best.safetensors");
+  const fs::path best = BestCheckpointPath(workspace);
   if (std::error_code absent; !fs::exists(best, absent)) return newest;
   if (newest &&
       (pick == Pick::kNewest || !newest->WrittenBy().value_or(JobProto()).has_keep_best())) {

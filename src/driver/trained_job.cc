@@ -283,7 +283,8 @@ Job RecordedJob(const Saved& saved, const fs::path& workspace, JobSource given) 
   return WithOverrides(*std::move(content), given);
 }
 
-Job AsTrained(Job job, const Saved& saved, const JobProto& trained, bool chosen) {
+Job AsTrained(Job job, const Saved& saved, bool chosen) {
+  const JobProto trained = saved.WrittenBy().value_or(job.proto());
   if (!chosen) CheckOwnWorkspace(job, saved, trained);
   Changes changes = FindChanges(job.proto(), trained);
   if (changes.empty()) return job;
@@ -303,7 +304,27 @@ Job AsTrained(Job job, const Saved& saved, const JobProto& trained, bool chosen)
   return *std::move(restored);
 }
 
-void CheckTrainsOn(const Job& job, const Saved& saved, const JobProto& trained, bool chosen) {
+Job AsStartedFrom(Job job, const Saved& parent) {
+  const JobProto trained = parent.WrittenBy().value_or(job.proto());
+  if (job.proto().checkpoint_path_size() == 1 && OtherAuthor(job, trained).empty()) {
+    return AsTrained(std::move(job), parent, true);
+  }
+  for (const LayerProto& input : job.proto().neuralnet().layer()) {
+    if (!IsStoreInput(input) || TrainingInput(trained, input) == nullptr) continue;
+    StoreProto then = input.store_conf();
+    CopyFields(TrainedInput(job.proto(), input, trained).store_conf(), kScaling, then);
+    Changes changes;
+    AddChanges(Subject(input), then, input.store_conf(), changes);
+    if (changes.empty()) continue;
+    job.RefuseUnlessAllowed(
+        kOtherScaling, fmt::format("{}: {} was trained on input of another scale: {}",
+                                   job.Where(input), parent.path.string(), Summary(changes)));
+  }
+  return job;
+}
+
+void CheckTrainsOn(const Job& job, const Saved& saved, bool chosen) {
+  const JobProto trained = saved.WrittenBy().value_or(job.proto());
   if (!chosen) CheckOwnWorkspace(job, saved, trained);
   Changes changes = FindChanges(job.proto(), trained);
   if (changes.empty()) return;

@@ -49,6 +49,8 @@ std::string WrapperPrefix(const Tensors& tensors, const Shapes& wanted) {
 // Adds the tensors of one file that parameters take.
 void AddFitting(const Job& job, const Shapes& wanted, Saved file, StartingWeights& start) {
   Tensors& tensors = file.checkpoint.tensors;
+  // A SINGA worker that owns no parameter saves none.
+  if (tensors.empty() && job.proto().checkpoint_path_size() > 1) return;
   std::erase_if(tensors, [&](const auto& entry) {
     return !wanted.contains(entry.first) && IsNoWeight(entry.first, entry.second);
   });

@@ -74,14 +74,7 @@ std::vector<fs::path> PathsReadBy(const Job& job) {
   };
   std::ranges::for_each(job.proto().checkpoint_path(), add);
   for (const LayerProto& layer : job.proto().neuralnet().layer()) {
-    add(layer.rgbimage_conf().meanfile());
-    if (!IsInput(layer)) continue;
-    const StoreProto& store = layer.store_conf();
-    for (const std::string& path :
-         {store.path(), store.label_path(), store.mean_file(), store.std_file(), store.class_file(),
-          layer.char_rnn_conf().path(), layer.char_rnn_conf().vocab_path()}) {
-      add(path);
-    }
+    if (IsInput(layer)) std::ranges::for_each(NamedFiles(layer), add);
   }
   return paths;
 }
@@ -96,9 +89,9 @@ void RefuseToOverwrite(const Workspace& workspace) {
   const fs::path best = workspace.BestCheckpointPath();
   if (ReadBestRecord(best, workspace).value_or(BestRecord{}).step) {
     throw BadInput(
-        "the workspace {} holds a best checkpoint; give --resume --checkpoint {} to go on from it, "
+        "the workspace {} holds a best checkpoint; give --resume to go on from it, "
         "--overwrite to start again, or another --workspace",
-        workspace.root().string(), best.string());
+        workspace.root().string());
   }
 }
 

@@ -50,6 +50,13 @@ bool IsInput(const LayerProto& layer) {
          (layer.type() == kDummy && layer.dummy_conf().input());
 }
 
+std::vector<std::string> NamedFiles(const LayerProto& layer) {
+  const StoreProto& store = layer.store_conf();
+  const CharRNNProto& text = layer.char_rnn_conf();
+  return {store.path(),       store.label_path(), store.mean_file(), store.std_file(),
+          store.class_file(), text.path(),        text.vocab_path()};
+}
+
 int64_t BatchSize(const LayerProto& layer) {
   if (!IsInput(layer)) return 0;
   if (IsStoreInput(layer)) {

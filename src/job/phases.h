@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "job/job.h"
 
@@ -22,6 +24,9 @@ bool IsInput(const LayerProto& layer);
 bool IsStoreInput(const LayerProto& layer);
 // Whether it is one that `char_rnn_conf` describes.
 bool IsTextInput(const LayerProto& layer);
+
+// The paths that its settings name, as they are written. Some are empty.
+std::vector<std::string> NamedFiles(const LayerProto& layer);
 
 // The rows in a worker group's batch from this input; a `batchsize` list is summed. 0 for a layer
 // that is no input, or does not say.

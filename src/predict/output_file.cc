@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "data/file_kind.h"
+#include "job/phases.h"
 #include "store/safetensors.h"
 
 namespace lionet {
@@ -128,11 +129,7 @@ void CheckOutputFile(const fs::path& path, const Job& job, const RunOptions& opt
   };
   for (const std::string& named : job.proto().checkpoint_path()) spare(named, "`checkpoint_path`");
   for (const LayerProto& layer : job.proto().neuralnet().layer()) {
-    const StoreProto& store = layer.store_conf();
-    const CharRNNProto& text = layer.char_rnn_conf();
-    for (const std::string& named :
-         {store.path(), store.label_path(), store.mean_file(), store.std_file(), store.class_file(),
-          text.path(), text.vocab_path()}) {
+    for (const std::string& named : NamedFiles(layer)) {
       spare(named, fmt::format("a file of layer '{}'", layer.name()));
     }
   }

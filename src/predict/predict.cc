@@ -45,8 +45,9 @@ class CsvLines {
                                 : 0) {}
 
   std::string operator()(const Prediction& one) const {
-    std::string line = (one.index == 0 ? Header(one.values.size()) : "") + Cell(one.source);
-    if (one.skipped) return line.append(top_ > 0 ? 2 * top_ : one.values.size(), ',') + "\n";
+    std::string line = one.index == 0 ? Header(one.values.size()) : "";
+    if (one.skipped) return line;  // Each line names its sample, so none falls out of step.
+    line += Cell(one.source);
     if (top_ == 0) {
       for (const double value : one.doubles) line += "," + Number(value);
       return line + "\n";
@@ -113,10 +114,10 @@ void CheckOutput(const std::string& path, const Job& job, const RunOptions& opti
 void Predict(const PredictOptions& options) {
   std::map<std::string, std::string> inputs = options.named_inputs;
   if (!options.input.empty() || inputs.empty()) inputs[""] = options.input;
-  Job job = LoadTrainedJob(options.run);
-  if (options.output) CheckOutput(*options.output, job, options.run, inputs);
+  LoadedJob loaded = LoadModel(options.run);
+  if (options.output) CheckOutput(*options.output, loaded.job, options.run, inputs);
   const bool as_npy = Lowered(options.output.value_or("")).ends_with(".npy");
-  TrainedModel model(std::move(job), options.run, options.layer);
+  TrainedModel model(std::move(loaded), options.run, options.layer);
   const bool doubles = model.needs_double();
   if (options.top && (!model.classifies() || as_npy || *options.top < 1)) {
     throw BadInput("--top is how many classes, from 1, to write as CSV; this output has none");

@@ -10,7 +10,7 @@ class Predictor::Loaded : public TrainedModel {
 };
 
 Predictor::Predictor(const RunOptions& options, const std::optional<std::string>& layer)
-    : loaded_(std::make_unique<Loaded>(LoadTrainedJob(options), options, layer)) {}
+    : loaded_(std::make_unique<Loaded>(LoadModel(options), options, layer)) {}
 Predictor::Predictor(Predictor&& other) noexcept = default;
 Predictor::~Predictor() = default;
 

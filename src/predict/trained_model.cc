@@ -5,12 +5,10 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/logging.h"
 #include "base/text.h"
 #include "data/dataset.h"
 #include "data/parallel.h"
 #include "data/values.h"
-#include "driver/load_job.h"
 #include "driver/weights.h"
 #include "job/phases.h"
 #include "launch/console.h"
@@ -68,15 +66,9 @@ std::vector<float> ReadBatch(const NetInput& input, const NewData& data, int64_t
 
 }  // namespace
 
-Job LoadTrainedJob(RunOptions options) {
-  InitLogging();
-  options.batch.reset();
-  return LoadJob(options, Task::kGenerate);
-}
-
-TrainedModel::TrainedModel(Job job, const RunOptions& options,
+TrainedModel::TrainedModel(LoadedJob loaded, const RunOptions& options,
                            const std::optional<std::string>& layer)
-    : job_(std::move(job)),
+    : job_(std::move(loaded.job)),
       phase_(PhaseToRun(job_)),
       question_(Ask(job_, phase_, layer)),
       whole_(job_, phase_, question_.layer, options.batch.value_or(PhaseBatchSize(job_, phase_)),
@@ -89,7 +81,7 @@ TrainedModel::TrainedModel(Job job, const RunOptions& options,
                                                       : RecordShape(input.layer->store_conf()));
   }
   DescribeOutput();
-  const Trained trained = LoadTrained(job_, options, table_, whole_.Unused(table_));
+  const Trained trained = LoadTrained(job_, loaded.saved, table_, whole_.Unused(table_));
   values_ = device_.Allocate(trained.values.size() * sizeof(float));
   if (!trained.values.empty()) device_.Write(trained.values, values_);
 }

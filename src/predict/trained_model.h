@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "data/new_data.h"
+#include "driver/load_job.h"
 #include "lionet/predict.h"
 #include "predict/question.h"
 #include "predict/units.h"
@@ -15,12 +16,9 @@
 
 namespace lionet {
 
-// The job of a command that only uses a model. `options.batch` is no part of it.
-Job LoadTrainedJob(RunOptions options);
-
 class TrainedModel {
  public:
-  TrainedModel(Job job, const RunOptions& options, const std::optional<std::string>& layer);
+  TrainedModel(LoadedJob loaded, const RunOptions& options, const std::optional<std::string>& layer);
 
   const std::vector<std::string>& input_names() const { return input_names_; }
   const std::vector<Shape>& input_shapes() const { return input_shapes_; }

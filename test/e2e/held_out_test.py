@@ -37,6 +37,12 @@ class Table(TableTest):
         self.assertEqual(self.scored(*first)[2], round(self.metrics("job", "test")[0]["loss"], 5))
         self.assertEqual(self.scored(), wanted)
 
+    def test_a_resume_takes_rows_that_were_edited_in_place(self):
+        self.train("job")
+        self.write_table(["0.5" + row[row.index(","):] for row in self.rows[:30]] + self.rows[30:])
+        self.train("job", "--resume", "--steps", 31)
+        self.assertEqual(self.scored()[1], 20)
+
     def test_a_job_that_starts_from_these_weights_keeps_the_split(self):
         self.train("first", "--set", "seed: 7", *store("standardize: false"))
         self.write_table(rows(30, seed=1) + self.rows)

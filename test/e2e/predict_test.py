@@ -179,15 +179,15 @@ class SeveralInputs(Predicting):
 
 
 class Samples(Predicting):
-    def test_a_skipped_row_keeps_its_place(self):
+    def test_a_skipped_row_puts_no_other_out_of_step(self):
         self.save_csv("d.csv", [["a", "kind", "y"],
                                 *([a, "pq"[b > 0], 3 * a + (b > 0)] for a, b in X)])
         self.train_net(input_layer("d", 'path: "d.csv" target_column: "y" missing: kSkip')
                        + fit("d", "d", 1))
         self.save_csv("new.csv", [["a", "kind"], ["NA", "p"], [1, "p"], [1, "r"], [1, "q"]])
         rows = self.rows("--input", "new.csv")
-        self.assertEqual([(source, cell and round(float(cell))) for source, cell in rows],
-                         [("new.csv:2", ""), ("new.csv:3", 3), ("new.csv:4", ""), ("new.csv:5", 4)])
+        self.assertEqual([(source, round(float(cell))) for source, cell in rows],
+                         [("new.csv:3", 3), ("new.csv:5", 4)])
         self.rows("--input", "new.csv", "--output", "out.npy")
         self.assertEqual([math.isnan(x) for x in read_npy(self.folder / "out.npy")],
                          [True, False, True, False])

@@ -101,6 +101,13 @@ class AsTrained(TableTest):
         self.assertIn("Resuming at step 300",
                       self.succeed("train", "job.conf", "--resume", "--steps", 301).stderr)
 
+    def test_a_job_that_borrows_the_weights_must_scale_its_input_alike(self):
+        self.train("job", *store("std_value: 0.5"))
+        (self.folder / "other.conf").write_text(self.job.read_text().replace(
+            'name: "job"', 'name: "other" checkpoint_path: "job/checkpoint/step30.safetensors"'))
+        self.refuse(["predict", "other.conf", "--input", "table.csv"], "`std_value` was 0.5")
+        self.assertEqual(self.predicted("other.conf", *store("std_value: 0.5")), self.predicted())
+
     def test_a_mean_file_may_move_but_not_change(self):
         write_npy(self.folder / "mean.npy", [3], [1, 2, 3])
         self.edit_job("batchsize: 10", 'batchsize: 10 mean_file: "mean.npy"')
