@@ -139,17 +139,27 @@ generated: config.h $(BUILT_SOURCES)
 
 # Precompiled headers halve the time of a build. One serves only objects with its own flags, so the
 # programs' are made position-independent too.
-EXTRA_DIST += src/precompiled/graph.h src/precompiled/job.h
+EXTRA_DIST += src/precompiled/graph.h src/precompiled/job.h src/precompiled/test.h
 GRAPH_OBJECTS = $(filter src/graph/% src/runtime/% src/backend/%,$(ALL_OBJECTS))
-JOB_OBJECTS = $(filter-out gen/% src/base/% $(GRAPH_OBJECTS),$(ALL_OBJECTS))
+# The float64 references need optimising, and the other tests do not.
+TEST_OBJECTS = $(filter-out %op_reference.o %op_check.o,$(test_lionet_test_OBJECTS))
+JOB_OBJECTS = $(filter-out gen/% src/base/% $(GRAPH_OBJECTS) $(TEST_OBJECTS),$(ALL_OBJECTS))
 $(GRAPH_OBJECTS): private USE_PRECOMPILED = -include gen/precompiled/graph.h -fPIC -DPIC
 $(GRAPH_OBJECTS): gen/precompiled/graph.h.gch
 $(JOB_OBJECTS): private USE_PRECOMPILED = -include gen/precompiled/job.h -fPIC -DPIC
 $(JOB_OBJECTS): gen/precompiled/job.h.gch
+$(TEST_OBJECTS): private USE_PRECOMPILED = -include gen/precompiled/test.h -fPIC -DPIC
+$(TEST_OBJECTS): gen/precompiled/test.h.gch
+gen/precompiled/test.h.gch: private AM_CPPFLAGS += $(GTEST_CFLAGS)
 gen/precompiled/%.h.gch: src/precompiled/%.h | generated
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && cp -f $< $(@D) && \
 	  $(CXXCOMPILE) -fPIC -DPIC -MD -MP -MF $@.d -x c++-header -c $(basename $@) -o $@
 -include $(wildcard gen/precompiled/*.d)
+
+# Code that runs once a job, and not once a step, is optimised less, and so compiles sooner.
+COLD_FOLDERS = gen/lionet gen/formats src/job src/rules src/launch src/formats src/cli
+$(filter $(COLD_FOLDERS:=/%),$(ALL_OBJECTS)): private AM_CXXFLAGS += $(LIONET_COLD_CXXFLAGS)
+$(TEST_OBJECTS) gen/precompiled/test.h.gch: private AM_CXXFLAGS += -O0
 
 clean-local:
 	rm -rf gen

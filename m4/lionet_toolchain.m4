@@ -41,6 +41,7 @@ AC_DEFUN([LIONET_TOOLCHAIN], [
     AC_DEFINE([_GLIBCXX_ASSERTIONS], [1], [The standard library checks indices.])
   ], [
     LIONET_CXXFLAGS="$LIONET_CXXFLAGS -O2"
+    LIONET_COLD_CXXFLAGS=-O1
     AC_DEFINE([NDEBUG], [1], [Assertions are off.])])
   AS_IF([test "$enable_werror" = yes], [LIONET_CXXFLAGS="$LIONET_CXXFLAGS -Werror"])
 
@@ -51,6 +52,7 @@ AC_DEFUN([LIONET_TOOLCHAIN], [
     dnl Clang links the sanitizers' run time into programs only.
     NO_UNDEFINED=])
   AC_SUBST([LIONET_CXXFLAGS])
+  AC_SUBST([LIONET_COLD_CXXFLAGS])
   AC_SUBST([NO_UNDEFINED])])
 
 dnl LIONET_COMPILER_LIBRARY(NAME, FLAG, DEBIAN-PACKAGE, PROLOGUE, BODY)

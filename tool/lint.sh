@@ -23,10 +23,28 @@ for file in "${files[@]}"; do
   esac
 done
 
+# precompile graph|job|test FLAG...: once, the libraries' headers that such sources include. Parsing
+# them would be a third of clang-tidy's time. Our own headers stay out, so that it sees them whole.
+precompile() (
+  local kind=$1 stem=$PRECOMPILED/$1
+  shift
+  exec 9>"$stem.lock" && flock 9
+  [[ ! -e $stem.pch ]] || exit 0
+  {
+    grep '^#include <' "$TOP/src/precompiled/graph.h"
+    [[ $kind == graph ]] || printf '#include "%s.pb.h"\n' lionet/job comm/messages
+    [[ $kind != test ]] || grep '^#include <' "$TOP/src/precompiled/test.h"
+  } >"$stem.h"
+  "$(dirname "$(realpath "$(command -v "$TIDY")")")/clang++" "$@" -fpch-instantiate-templates \
+    -x c++-header "$stem.h" -o "$stem.pch" 2>&1
+)
+
 # tidy_one SOURCE FLAG...: in the build folder. A pass is remembered under a hash of all that the
 # verdict depends on: the tool and its settings, the preprocessed source, and our own files' text.
 tidy_one() {
-  local source=$TOP/$1 dependencies key output
+  local source=$TOP/$1 libraries=job dependencies key output
+  [[ $1 != src/@(base|graph|runtime|backend)/* ]] || libraries=graph
+  [[ $1 != test/* ]] || libraries='test'
   shift
   dependencies=$(mktemp)
   key=$({
@@ -35,7 +53,8 @@ tidy_one() {
     grep -oE '[^ ]+\.(cc|h)\b' "$dependencies" | grep -vx '\(\./\)\?config.h' | xargs -r cat
   } | sha256sum | cut -d' ' -f1)
   rm "$dependencies"
-  if [[ ! -e $PASSED/$key ]] && ! output=$("$TIDY" --quiet "$source" -- "$@" 2>&1); then
+  if [[ ! -e $PASSED/$key ]] && ! output=$(precompile "$libraries" "$@" &&
+    "$TIDY" --quiet "$source" -- "$@" -include-pch "$PRECOMPILED/$libraries.pch" 2>&1); then
     grep -v ' generated\.$' <<<"$output"
     return 1
   fi
@@ -73,8 +92,10 @@ tidy() (
   mkdir -p "$PASSED"
   find "$PASSED" -type f -mtime +30 -delete
   TIDY_IDENTITY=$("$TIDY" --version | grep version && cat "$ROOT/.clang-tidy")
-  export TIDY TOP PASSED TIDY_IDENTITY
-  export -f tidy_one
+  PRECOMPILED=$(mktemp -d)
+  trap 'rm -r "$PRECOMPILED"' EXIT
+  export TIDY TOP PASSED TIDY_IDENTITY PRECOMPILED
+  export -f tidy_one precompile
   ((${#sources[@]} == 0)) || printf '%s\n' "${sources[@]}" |
     xargs -P "$JOBS" -I{} bash -c 'tidy_one "$@"' tidy {} -std=c++20 -fopenmp \
       -idirafter "$(dirname "$(find /usr/lib/llvm-* -name omp.h -print -quit)")" "${flags[@]}"

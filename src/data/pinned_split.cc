@@ -18,8 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Each takes 21 bytes of every checkpoint's header.
-constexpr int64_t kMostKeys = int64_t{1} << 18;
+// Over all inputs. Each takes 21 bytes of the job's text, which every process and checkpoint gets.
+constexpr int64_t kMostKeys = int64_t{1} << 17;
 
 float HeldFraction(const LayerProto& input) {
   return IsTextInput(input) ? input.char_rnn_conf().hold_out() : input.store_conf().hold_out();
@@ -196,7 +196,7 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   if (earlier.has_records() && !earlier.has_fingerprint() && earlier.records() != split.records()) {
     throw OtherData(job, first);
   }
-  if (!records.searchable() || records.size() - split.records() > kMostKeys) return split;
+  if (!records.searchable() || (records.size() - split.records()) * std::ssize(inputs) > kMostKeys) return split;
   const std::vector<bool> held = parts.HeldRecords();
   for (int64_t index = 0; index < records.size(); ++index) {
     if (held[static_cast<size_t>(index)]) split.add_held_key(records.Key(index));
@@ -270,7 +270,7 @@ std::map<const LayerProto*, SplitFactsProto> PinSplits(const Job& job, const Pin
       const auto shared = std::ranges::find_if(
           splits, [&](const auto& entry) { return SameData(job, *entry.first, *input); });
       if (shared != splits.end()) {
-        splits[input] = shared->second;
+        (splits[input] = shared->second).clear_held_key();
       } else if (IsTextInput(*input)) {
         splits[input] = PinText(job, *input, earlier);
       } else if (!PathOf(*input).empty() && !BackendOf(job, *input).empty()) {

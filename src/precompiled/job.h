@@ -1,4 +1,4 @@
-// As graph.h here, for the folders from job/ on and for the tests.
+// As graph.h here, for the folders from job/ on.
 
 // clang-format off
 #include "precompiled/graph.h"  // First, as it starts with config.h.
