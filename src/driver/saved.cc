@@ -2,7 +2,6 @@
 
 #include <google/protobuf/text_format.h>
 
-#include <array>
 #include <cinttypes>
 #include <cstdio>
 #include <fstream>
@@ -14,6 +13,7 @@
 #include "job/limits.h"
 #include "job/phases.h"
 #include "launch/console.h"
+#include "store/safetensors.h"
 #include "store/workspace.h"
 
 namespace lionet {
@@ -132,10 +132,8 @@ std::optional<Saved> FindInWorkspace(const fs::path& workspace, Pick pick) {
 
 bool IsCheckpointFile(const fs::path& path) {
   if (std::error_code absent; !fs::is_regular_file(path, absent)) return false;
-  // A length of 64 bits, far below 2^32, and then a JSON object.
-  std::array<char, 9> start{};
-  std::ifstream(path, std::ios::binary).read(start.data(), start.size());
-  return std::string_view(&start[4], 5) == std::string_view("\0\0\0\0{", 5);
+  std::ifstream file(path, std::ios::binary);
+  return StartsAsSafetensors(file);
 }
 
 }  // namespace lionet

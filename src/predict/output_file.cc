@@ -1,15 +1,13 @@
 #include "predict/output_file.h"
 
 #include <algorithm>
-#include <array>
-#include <fstream>
 #include <functional>
 #include <set>
 
 #include "base/fail.h"
 #include "data/file_kind.h"
 #include "job/phases.h"
-#include "store/safetensors.h"
+#include "store/checkpoint.h"
 
 namespace lionet {
 namespace {
@@ -44,20 +42,6 @@ bool IsAt(const fs::path& file, const fs::path& place,
     }
   }
   return false;
-}
-
-// By its metadata, which an export lacks. Only the header is read, so a damaged one counts too.
-bool IsCheckpoint(const fs::path& path) {
-  constexpr size_t kMostHeaderBytes = size_t{1} << 27;
-  std::ifstream file(path, std::ios::binary);
-  if (!file || !StartsAsSafetensors(file)) return false;
-  std::array<char, 8> word{};
-  file.read(word.data(), word.size());
-  uint64_t length = 0;
-  for (size_t i = word.size(); i-- > 0;) length = length << 8 | static_cast<uint8_t>(word[i]);
-  std::string header(static_cast<size_t>(std::min<uint64_t>(length, kMostHeaderBytes)), '\0');
-  file.read(header.data(), std::ssize(header));
-  return header.find("\"lionet.format\"") != std::string::npos;
 }
 
 // Whether the name may be that of a command's earlier output, which a user can keep anywhere.
@@ -113,7 +97,7 @@ void CheckOutputFile(const fs::path& path, const Job& job, const RunOptions& opt
   // A workspace in place of the job has its own check.
   std::erase_if(read, [&](const std::string& other) { return IsSame(other, job.workspace()); });
   CheckOutputFile(path, read);
-  if (IsCheckpoint(path)) Refuse(path, "it is a checkpoint");
+  if (!ReadCheckpointMetadata(path).empty()) Refuse(path, "it is a checkpoint");
   // Given a workspace or a checkpoint, a command may not know where the job file now is.
   if (std::error_code absent; path.extension() == ".conf" && fs::exists(path, absent)) {
     Refuse(path, "it is a job file");

@@ -130,4 +130,18 @@ Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
   }
 }
 
+Metadata ReadCheckpointMetadata(const std::filesystem::path& path) {
+  std::error_code error;
+  const uint64_t bytes = std::filesystem::file_size(path, error);
+  if (error) return {};
+  std::ifstream file(path, std::ios::binary);
+  if (!StartsAsSafetensors(file)) return {};
+  try {
+    const Metadata metadata = ReadSafetensors(file, bytes, true).metadata;
+    return metadata.contains(kFormatKey) ? metadata : Metadata();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 }  // namespace lionet

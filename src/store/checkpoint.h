@@ -31,4 +31,7 @@ void WriteCheckpoint(const std::filesystem::path& path, const Checkpoint& checkp
 // tool's format, the error says what it is and how to convert it.
 Checkpoint ReadCheckpoint(const std::filesystem::path& path);
 
+// From the header alone, unchecked. Empty unless that can be read, and Lionet wrote it.
+std::map<std::string, std::string> ReadCheckpointMetadata(const std::filesystem::path& path);
+
 }  // namespace lionet

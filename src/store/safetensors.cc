@@ -125,7 +125,7 @@ bool StartsAsSafetensors(std::istream& file) {
   return std::string_view(&start[4], 5) == std::string_view("\0\0\0\0{", 5);
 }
 
-Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes) {
+Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes, bool only_metadata) {
   const std::string text = ReadHeader(file, file_bytes);
   Checkpoint checkpoint;
   std::vector<Entry> entries;
@@ -141,6 +141,7 @@ Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes) {
   } catch (const Json::exception& error) {
     throw BadInput("is corrupt: its header is not that of safetensors ({:.200})", error.what());
   }
+  if (only_metadata) return checkpoint;
   SortAndCheckLayout(entries, file_bytes - kLengthBytes - text.size());
   for (const Entry& entry : entries) {
     const uint64_t count = (entry.end - entry.begin) / entry.type.bytes;

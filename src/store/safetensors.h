@@ -17,7 +17,7 @@ bool StartsAsSafetensors(std::istream& file);
 
 // Converts every number type to float32, and leaves out tensors with no elements. Throws BadInput
 // with a message that follows the file's name: "is cut short: ...".
-Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes);
+Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes, bool only_metadata = false);
 
 // Writes atomically. Names and metadata must be valid UTF-8.
 void WriteSafetensors(const std::filesystem::path& path,
