@@ -159,7 +159,7 @@ void OutputFiles::RefuseToEmptyTrainingRows(const LayerProto& layer) const {
     return;
   }
   const std::optional<Extent> extent =
-      RecordedExtent(ReadCheckpoint(CheckpointPath(job.workspace(), steps.back())).metadata, path);
+      RecordedExtent(ReadCheckpointMetadata(CheckpointPath(job.workspace(), steps.back())), path);
   if (!extent || extent->bytes == 0 || !BeginsWith(path, *extent)) return;
   throw BadInput(
       "{}: layer '{}' would write over {}, which holds the rows of the training run; move that "
@@ -169,7 +169,7 @@ void OutputFiles::RefuseToEmptyTrainingRows(const LayerProto& layer) const {
 
 void OutputFiles::ResumeFrom(const fs::path& checkpoint) {
   if (outputs_.empty()) return;
-  const Metadata metadata = IsThere(checkpoint) ? ReadCheckpoint(checkpoint).metadata : Metadata();
+  const Metadata metadata = ReadCheckpointMetadata(checkpoint);
   for (auto& [path, output] : outputs_) {
     const std::optional<Extent> extent = RecordedExtent(metadata, path);
     if (extent && extent->bytes == 0) continue;

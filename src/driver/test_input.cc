@@ -59,6 +59,7 @@ Job WithTestData(const Job& job, const TestData& data) {
       inputs, {}, [](const LayerProto* input) { return !input->store_conf().label_path().empty(); });
   JobProto content = job.proto();
   content.clear_test_steps();
+  content.add_allow(kTestOnTraining);  // The user has named the whole of this data.
   auto& layers = *content.mutable_neuralnet()->mutable_layer();
   layers.Clear();
   for (const LayerProto& layer : job.proto().neuralnet().layer()) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <thread>
 
+#include "base/cores.h"
 #include "data/dataset.h"
 #include "data/parallel.h"
 #include "job/phases.h"
@@ -18,7 +18,7 @@ class RandomDataset final : public Dataset {
   RandomDataset(const NetInput& input, RandomStream random) : input_(input), random_(random) {}
 
   int64_t size() const override { return int64_t{1} << 30; }
-  int threads() const override { return static_cast<int>(std::thread::hardware_concurrency()); }
+  int threads() const override { return UsableThreads(); }
   void Read(int64_t index, std::span<float> values) const override {
     const RandomStream record = random_.Fork(index);
     for (size_t i = 0; i < values.size(); ++i) {

@@ -29,7 +29,7 @@ bool IsCheckedWhole(const ReaderRequest& request, const ImageListing& listing) {
 
 int DecodeThreads(const StoreProto& store) {
   constexpr int kMostByDefault = 16;
-  const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+  const auto cores = UsableThreads();
   return store.has_decode_threads() ? store.decode_threads() : std::clamp(cores, 1, kMostByDefault);
 }
 
