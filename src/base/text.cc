@@ -6,25 +6,44 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <map>
 #include <numeric>
+#include <set>
 
 namespace lionet {
 namespace {
 
-// Levenshtein distance, blind to case.
+bool SameLetter(unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); }
+
+// The fewest letters to insert, drop, replace or swap with a neighbour, blind to case.
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const unsigned char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 0; j < b.size(); ++j) {
-      const bool same = std::tolower(letter) == std::tolower(static_cast<unsigned char>(b[j]));
-      const size_t replaced = diagonal + (same ? 0 : 1);
-      diagonal = row[j + 1];
-      row[j + 1] = std::min({replaced, row[j] + 1, diagonal + 1});
+  std::vector<size_t> above = row;
+  std::vector<size_t> two_above = row;
+  for (size_t i = 1; i <= a.size(); ++i) {
+    two_above.swap(above);
+    above.swap(row);
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = above[j - 1] + (SameLetter(a[i - 1], b[j - 1]) ? 0 : 1);
+      row[j] = std::min({replaced, above[j] + 1, row[j - 1] + 1});
+      if (i > 1 && j > 1 && SameLetter(a[i - 1], b[j - 2]) && SameLetter(a[i - 2], b[j - 1])) {
+        row[j] = std::min(row[j], two_above[j - 2] + 1);
+      }
     }
   }
   return row.back();
+}
+
+// "conv3" is another layer than "conv2", and no misspelling of it.
+bool NumbersDiffer(std::string_view a, std::string_view b) {
+  const auto digits = [](std::string_view word) {
+    std::string found(word);
+    std::erase_if(found, [](unsigned char letter) { return std::isdigit(letter) == 0; });
+    return found;
+  };
+  return !digits(a).empty() && !digits(b).empty() && digits(a) != digits(b);
 }
 
 }  // namespace
@@ -46,15 +65,18 @@ std::string Join(const std::vector<std::string>& words, std::string_view separat
 }
 
 std::string Suggestion(std::string_view word, const std::vector<std::string>& known) {
-  size_t nearest = 2 + word.size() / 4;
-  std::string text;
+  std::map<size_t, std::set<std::string>> by_distance;
   for (const std::string& candidate : known) {
-    if (const size_t distance = EditDistance(word, candidate); distance < nearest) {
-      nearest = distance;
-      text = fmt::format(" Did you mean '{}'?", candidate);
-    }
+    const size_t distance = EditDistance(word, candidate);
+    // One slip in four letters. Any two words of two letters are near each other.
+    const size_t length = std::max(word.size(), candidate.size());
+    const size_t slips = length == 3 ? 1 : length / 4;
+    if (distance <= slips && !NumbersDiffer(word, candidate))
+      by_distance[distance].insert(candidate);
   }
-  return text;
+  if (by_distance.empty()) return "";
+  const std::set<std::string>& nearest = by_distance.begin()->second;
+  return nearest.size() == 1 ? fmt::format(" Did you mean '{}'?", *nearest.begin()) : "";
 }
 
 }  // namespace lionet

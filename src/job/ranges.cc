@@ -144,6 +144,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Embedding", kFromOne, "vocab_size feature_dim");
   add("BM", kFraction, "momentum");
   add("BM", kAboveZero, "epsilon");
+  add("BM", kSpatialAxes, "dimensions");
   add("SoftmaxLoss", kFromOne, "topk");
   add("ArgSort", kFromOne, "topk");
   add("Concate", kFromZero, "concate_dim");

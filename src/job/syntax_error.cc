@@ -123,7 +123,20 @@ std::string UnknownField(const Context& at) {
   for (int i = 0; i < block.type->field_count(); ++i) {
     names.emplace_back(block.type->field(i)->name());
   }
-  const std::string advice = WhereItBelongs(at) + Suggestion(Excerpt(at.name), names);
+  std::erase(names, "facts");  // Only Lionet writes those.
+  // A whole word of other names, as "steps" is, is a better clue than a similar spelling, and so is
+  // the very name in another block.
+  std::vector<std::string> longer = names;
+  std::erase_if(longer, [&](const std::string& name) {
+    return !name.ends_with("_" + at.name) && !name.starts_with(at.name + "_");
+  });
+  std::string advice = WhereItBelongs(at);
+  if (!longer.empty()) {
+    advice = fmt::format(" Did you mean '{}'?", Join(longer, "' or '")) +
+             (advice.empty() ? "" : " If not, i" + advice.substr(2));
+  } else if (advice.empty()) {
+    advice = Suggestion(Excerpt(at.name), names);
+  }
   return text + (advice.empty() ? fmt::format(" The fields there are {}.", Join(names)) : advice);
 }
 

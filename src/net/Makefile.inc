@@ -35,6 +35,7 @@ liblionet_la_SOURCES += \
   src/net/layers/resize.cc \
   src/net/layers/rnn_label.cc \
   src/net/layers/softmax.cc \
+  src/net/layers/window.cc \
   src/net/layout.cc \
   src/net/net.cc \
   src/net/parameter_inputs.cc \

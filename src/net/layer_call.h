@@ -40,7 +40,7 @@ struct NetUnderConstruction {
   ParameterInputs parameters;
   Wiring wiring;
   std::map<std::string, std::vector<LayerOutput>> outputs;  // By layer, then piece.
-  std::map<std::string, std::string> metric_owners;         // The first layer to report each.
+  std::map<std::string, std::string> metric_owners;         // Whose metric has the bare name.
   Statistics statistics{};                                  // Of the layer that is being built.
 };
 

@@ -54,8 +54,11 @@ Tensor AsImage(const Tensor& x, int spatial_axes) {
   const int rank = spatial_axes + 2;
   if (spatial_axes == 2 && !x.channels_last) return AsImage(x);
   if (x.value.rank() != rank) {
-    throw BadInput("it needs samples of channels and {}, but its source gives the shape {}",
-                   Counted(spatial_axes, "more size"), SampleShape(x));
+    throw BadInput(
+        "it needs samples of channels and {}, but its source gives the shape {}; check its "
+        "`dimensions`, "
+        "and those of the convolutions, poolings and batch norms before it",
+        Counted(spatial_axes, "more size"), SampleShape(x));
   }
   return x.channels_last ? x : Tensor{Transpose(x.value, ChannelsLastOrder(rank)), true};
 }
@@ -85,6 +88,26 @@ Value Count(Graph& graph, const Shape& shape) {
   std::vector<float> numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0.0F);
   return Constant(graph, shape, std::move(numbers));
+}
+
+Value GatherEachOwn(Value x, int axis, Value indices) {
+  constexpr int64_t kExactAsFloats = 1 << 24;
+  const int64_t samples = x.size(0);
+  if (samples * x.size(axis) > kExactAsFloats) {
+    throw BadInput("the batch has more entries along axis {} than the limit of {}", axis,
+                   kExactAsFloats);
+  }
+  const auto size = static_cast<float>(x.size(axis));
+  std::vector<int> swap(x.rank());
+  std::iota(swap.begin(), swap.end(), 0);
+  std::swap(swap[1], swap[axis]);
+  const Value front = Transpose(x, swap);
+  const Value rows = Select(Greater(indices, -1) * Greater(size, indices),
+                            indices + Count(x.graph(), {samples, 1}) * size, -1);
+  Shape shape = front.shape();
+  shape[1] = indices.size(1);
+  return Transpose(Reshape(Gather(Reshape(front, {samples * x.size(axis), -1}), rows), shape),
+                   swap);
 }
 
 std::string SampleShape(const Tensor& x) {

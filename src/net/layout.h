@@ -24,6 +24,10 @@ Tensor AlongAxis(const Tensor& x, int axis, const std::function<Value(Value)>& a
 // 0, 1, ... in the one axis of `shape` that is longer than 1.
 Value Count(Graph& graph, const Shape& shape);
 
+// x [N, ...], indices [N, K] -> x with each sample's own K entries along `axis`, and zeros for an
+// index outside it.
+Value GatherEachOwn(Value x, int axis, Value indices);
+
 // "3x32x32": the shape of a sample, in the job's order.
 std::string SampleShape(const Tensor& x);
 

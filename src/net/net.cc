@@ -51,6 +51,84 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
   building.outputs[conf.name()] = std::move(outputs);
 }
 
+// The rows of a layer's output at each time step, in the first piece.
+int64_t RowsOf(const NetUnderConstruction& building, const LayerProto& layer) {
+  const LayerOutput& output = building.outputs.at(layer.name())[0];
+  return output.parts[0].tensor.value.size(0) / output.steps;
+}
+
+bool CutsOrJoinsBatch(const LayerProto& layer) {
+  return (IsType(layer, kConcate) && layer.concate_conf().concate_dim() == 0) ||
+         (IsType(layer, kSlice) && layer.slice_conf().slice_dim() == 0);
+}
+
+// A kConcate or kSlice works along the batch unless it is told otherwise, and it is a later layer
+// that then finds its sources unequal. This throws if that is why `failed` failed.
+void BlameBatchAxis(const NetUnderConstruction& building, const LayerProto& failed) {
+  if (CutsOrJoinsBatch(failed)) return;
+  const int64_t batch = building.plan.pieces[0].rows;
+  const LayerProto* culprit = nullptr;
+  bool needs_batch = IsType(failed, kCSVOutput) || IsType(failed, kRecordOutput);
+  for (const std::string& name : failed.srclayers()) {
+    if (!building.outputs.contains(name)) return;
+    const LayerProto& source =
+        **std::ranges::find(building.wiring.layers(), name, &LayerProto::name);
+    if (RowsOf(building, source) == batch) {
+      needs_batch = true;
+    } else {
+      culprit = &source;
+    }
+  }
+  if (culprit == nullptr || !needs_batch) return;
+  const int64_t rows = RowsOf(building, *culprit);
+  while (!CutsOrJoinsBatch(*culprit)) {
+    const std::vector<Wire> wires = building.wiring.Wires(*culprit);
+    if (wires.empty()) return;
+    culprit = wires[0].source;
+  }
+  const bool joins = IsType(*culprit, kConcate);
+  throw BadInput(
+      "{0}: layer '{1}': it {2} along the batch, as its `{3}` is 0, so '{4}' gets {5} rows for a "
+      "batch of {6}; set `{3}: 1` for features or channels",
+      building.job.Where(*culprit), culprit->name(),
+      joins ? "joins its sources" : "cuts its source", joins ? "concate_dim" : "slice_dim",
+      failed.name(), rows, batch);
+}
+
+// The layer whose accuracy is reported under the bare name: the last loss that has one, as a
+// prediction is that of the last loss, or else the first kAccuracy of the last scores.
+const LayerProto* MainClassifier(const Job& job, Phase phase) {
+  const LayerProto* loss = nullptr;
+  const LayerProto* measure = nullptr;
+  for (const LayerProto* layer : job.Layers(phase)) {
+    if (!ReadsLabels(*layer) || IsType(*layer, kEuclideanLoss)) continue;
+    if (!IsType(*layer, kAccuracy)) {
+      loss = layer;
+    } else if (measure == nullptr ||
+               !std::ranges::equal(measure->srclayers(), layer->srclayers())) {
+      measure = layer;
+    }
+  }
+  return loss != nullptr ? loss : measure;
+}
+
+// Differentiation leaves the graph in the scope of the layer at which it failed.
+void AddGradients(NetUnderConstruction& building) {
+  try {
+    building.parameters.AddGradientOutputs(building.net.objective, building.plan.workers);
+  } catch (const Error& error) {
+    const std::vector<const LayerProto*>& layers = building.wiring.layers();
+    const auto layer = std::ranges::find(layers, building.net.graph.scope.layer, &LayerProto::name);
+    if (layer == layers.end()) throw;
+    throw Error(error.kind(),
+                fmt::format("{}: layer '{}': {}", building.job.Where(**layer), (*layer)->name(),
+                            IsType(**layer, kImagePreprocess)
+                                ? "`cropsize`, `pad` and `mirror` pass no gradient back; put it "
+                                  "before every layer that is trained"
+                                : error.what()));
+  }
+}
+
 // Before the layer runs, as a reader's errors name their own place.
 Statistics ReadStatistics(const NetPlan& plan, const LayerProto& conf) {
   Statistics statistics;
@@ -100,18 +178,22 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
   net.pieces = plan.pieces;
   net.feed_bytes.assign(plan.workers, CounterOffset(plan.pieces.size()));
   NetUnderConstruction building{job, plan, net, {job, net.graph, table}, {job, plan.phase}, {}, {}};
+  if (const LayerProto* classifier = MainClassifier(job, plan.phase)) {
+    building.metric_owners["accuracy"] = classifier->name();
+  }
   for (const LayerProto* conf : building.wiring.layers()) {
     const auto& layer = Lookup<Layer>(job, *conf, "layer");
     building.statistics = ReadStatistics(plan, *conf);
     try {
       BuildLayer(building, *conf, layer);
     } catch (const Error& error) {
+      BlameBatchAxis(building, *conf);
       throw Error(error.kind(),
                   fmt::format("{}: layer '{}': {}", job.Where(*conf), conf->name(), error.what()));
     }
   }
   if (plan.trains()) {
-    building.parameters.AddGradientOutputs(net.objective, plan.workers);
+    AddGradients(building);
     CheckTrainable(job, net, table);
   }
   return net;

@@ -76,6 +76,10 @@ TEST(MessageTextTest, FormatsCountsAndSuggests) {
   EXPECT_EQ(Counted(0, "worker"), "0 workers");
   EXPECT_EQ(Suggestion("nrom", {"conv", "norm"}), " Did you mean 'norm'?");
   EXPECT_EQ(Suggestion("pooling", {"conv", "norm"}), "");
+  EXPECT_EQ(Suggestion("y", {"x"}), "");
+  EXPECT_EQ(Suggestion("conv3", {"conv2"}), "");
+  EXPECT_EQ(Suggestion("kELU", {"kReLU", "kGELU"}), "");
+  EXPECT_EQ(Suggestion("dtaa", {"data", "data"}), " Did you mean 'data'?");
 }
 
 }  // namespace

@@ -293,7 +293,7 @@ TEST(NetErrorTest, NamesTheLineTheLayerAndTheCause) {
   EXPECT_BAD_INPUT(build(w + "srclayers: 'b'", "type: kReLU"), "circle");
   EXPECT_BAD_INPUT(build(w + "param {} param {}", "type: kReLU"), "2 parameters", "lists 3");
   EXPECT_BAD_INPUT(build(w, Product(12, "name: 'w'")), "'b'", "'w'", "share_from");
-  EXPECT_BAD_INPUT(build(w, Product(12, "share_from: 'ww'")), "'ww'", "Did you mean 'w'");
+  EXPECT_BAD_INPUT(build(w, Product(12, "share_from: 'W'")), "'W'", "Did you mean 'w'");
   EXPECT_BAD_INPUT(build(w, Product(5, "share_from: 'w'")), "'b'", "5x3", "3x12");
   EXPECT_BAD_INPUT(build(w, Product(5, "name: 'v' share_from: 'v'")), "'v'", "circle");
   EXPECT_BAD_INPUT(build(w, Product(5, "name: 'state/v'")), "reserve", "state/v");

@@ -181,6 +181,30 @@ TEST_F(TensorLayersTest, AttentionSeesWhatItsMaskAllows) {
   EXPECT_BAD_INPUT(Output(sources, "kPositionEmbedding srclayers: 'ids'"), "`unroll_len`");
 }
 
+TEST_F(TensorLayersTest, PaddingIsHiddenWhereverItLies) {
+  // With q = k = 0, attention is the mean of the values 1, 2, 4 and 8 that a step sees.
+  const std::string row = "0,0,0,1,0,0,2,0,0,4,0,0,8";
+  const std::string sources =
+      Rows("ids", "4", "0,0,0,5,5\n0,5,0,5,0") + Rows("x", "[4, 3]", row + "\n" + row);
+  const auto attend = [&](const std::string& settings) {
+    return Output(sources,
+                  "kAttention srclayers: ['x', 'ids'] attention_conf { num_heads: 1 "
+                  "padding_index: 0 " +
+                      settings + "}");
+  };
+  ExpectNear(attend(""), {6, 6, 6, 6, 2.5, 2.5, 2.5, 2.5});
+  ExpectNear(attend("causal: true"), {0, 0, 4, 6, 1, 0, 2.5, 2.5});
+  ExpectNear(attend("padding_at_end: true"), {1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5});
+}
+
+TEST_F(TensorLayersTest, BatchNormTakesChannelsOfOneDimension) {
+  const std::string x = Rows("x", "[2, 2]", "0,1,3,10,30");
+  ExpectNear(Output(x, "kBatchNorm bm_conf { dimensions: 1 epsilon: 1e-12 }"), {-1, 1, -1, 1});
+  // Otherwise the sample is an image of one channel, with a mean of 11 and a variance of 131.5.
+  const double unit = 1 / std::sqrt(131.5);
+  ExpectNear(Output(x, "kBatchNorm"), {-10 * unit, -8 * unit, -unit, 19 * unit});
+}
+
 TEST_F(TensorLayersTest, OverTimeEachSequenceHasItsOwnPlacesAndLength) {
   // Index i becomes (q, k, v) = (0, 0, i), so that attention is a mean.
   NetRunner net("neuralnet { unroll_len: 3 " + Rows("ids", "3", "0,1,3,0\n0,2,0,0") + R"(

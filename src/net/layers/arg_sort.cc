@@ -1,4 +1,5 @@
 // scores [N, C] -> [N, topk]: the indices of the best scores, best first. It has no gradient.
+#include "base/fail.h"
 #include "lionet/layer.h"
 
 namespace lionet {
@@ -6,7 +7,11 @@ namespace {
 
 Tensor ArgSort(LayerContext& layer) {
   const Tensor scores = Flatten(layer.Source(0));
-  return scores.With(TopK(scores.value, layer.conf().argsort_conf().topk()));
+  const int topk = layer.conf().argsort_conf().topk();
+  if (topk > scores.value.size(1)) {
+    throw BadInput("`topk: {}` is more than the {} scores of a sample", topk, scores.value.size(1));
+  }
+  return scores.With(TopK(scores.value, topk));
 }
 
 const Registration<Layer> kArgSortLayer({"kArgSort"}, {ArgSort});

@@ -2,10 +2,10 @@
 // are, one sample [length, width].
 //
 // kAttention          For each head, softmax(scale * q k^T) v over the sequence; the output joins
-// the
-//                     heads. Sources: one of 3 * width, with all queries, then keys, then values,
-//                     or those three; then, if the settings ask for it, one that gives the lengths.
-//                     The products before and after it are kInnerProducts of their own.
+//                     the heads. Sources: one of 3 * width, with all queries, then keys, then
+//                     values, or those three; then, if the settings ask for it, one that gives the
+//                     lengths or the padded indices. The products before and after it are
+//                     kInnerProducts of their own.
 // kPositionEmbedding  y = x + the table's row for x's place in the sequence.
 //                     Parameter: the table [max_length, width].
 #include <cmath>
@@ -58,22 +58,53 @@ Tensor PackedSources(LayerContext& layer) {
 }
 
 // [sequences].
-Value Lengths(LayerContext& layer, bool over_time, int64_t sequences) {
-  const AttentionProto& conf = layer.conf().attention_conf();
-  const int source = layer.source_count() - 1;
-  const auto is_real = [&](Value index) {
-    return 1 - Equal(index, static_cast<float>(conf.padding_index()));
-  };
-  if (conf.has_padding_index() && over_time) {
-    return Sum(is_real(Reshape(layer.Indices(source, 0, std::nullopt), {-1, sequences})), 0);
-  }
-  const Value given = Flatten(layer.Source(source)).value;
-  if (conf.has_padding_index()) return Sum(is_real(given), 1);
+Value GivenLengths(LayerContext& layer, int64_t sequences) {
+  const Value given = Flatten(layer.Source(layer.source_count() - 1)).value;
   if (given.size(1) != 1) {
-    throw BadInput("its last source must give one length a sample, but gives {} values",
-                   given.size(1));
+    throw BadInput(
+        "under `lengths`, its last source must give one length a sample, but gives {} values",
+        given.size(1));
   }
   return Slice(given, 0, 0, sequences);
+}
+
+// [N, T]: 1 where the last source has `padding_index`.
+Value Padding(LayerContext& layer, bool over_time, int64_t length) {
+  const AttentionProto& conf = layer.conf().attention_conf();
+  const int source = layer.source_count() - 1;
+  const auto index = static_cast<float>(conf.padding_index());
+  if (over_time) {
+    const Value by_step = Reshape(layer.Indices(source, 0, std::nullopt), {length, -1});
+    return Transpose(Equal(by_step, index), {1, 0});
+  }
+  const Value indices = Flatten(layer.Source(source)).value;
+  if (indices.size(1) != length && !conf.padding_at_end()) {
+    throw BadInput(
+        "under `padding_index`, its last source must give an index for each of the {} places of a "
+        "sequence, but gives {}; for other sequences, use `lengths`",
+        length, indices.size(1));
+  }
+  return StopGradient(Equal(indices, index));
+}
+
+// qkv [T, N, 3 * width], padding [N, T] -> [T, N, width].
+// The op hides the end of a sequence, and padding may lie anywhere. So each sequence is sorted,
+// with its tokens first and in their order, and the outputs then go back to their places.
+Value AttendPastPadding(Value qkv, Value padding, int64_t heads, const AttentionOptions& options) {
+  const int64_t length = qkv.size(0);
+  const Value steps = Count(qkv.graph(), {length});
+  const auto column = [&](Value x) { return Reshape(x, {-1, length, 1}); };
+  const auto row = [&](Value x) { return Reshape(x, {-1, 1, length}); };
+  const auto total = [&](Value x) { return Reshape(Sum(x, 2), {-1, length}); };
+  const auto reorder = [](Value x, Value order) {
+    return Transpose(GatherEachOwn(Transpose(x, {1, 0, 2}), 1, order), {1, 0, 2});
+  };
+  const Value key = steps + padding * static_cast<float>(length);
+  const Value place = total(Greater(column(key), row(key)));  // Where each step goes.
+  const Value origin = total(Equal(row(place), column(steps)) * row(steps));
+  // Padding that has moved behind later tokens would see them. It gets zeros instead.
+  const Value back = options.causal ? Select(Greater(place, steps), -1, place) : place;
+  return reorder(Attention(reorder(qkv, origin), heads, options), back);
 }
 
 // One time step, qkv [N, 3 * width], against the keys and values that earlier runs have kept.
@@ -108,21 +139,30 @@ Tensor MultiHeadAttention(LayerContext& layer) {
   Value qkv = packed.value;
   int64_t heads = conf.num_heads();
   if (qkv.size(-1) % (3 * heads) != 0) {
-    throw BadInput("its {} values are not the queries, keys and values of {} of one size",
-                   qkv.size(-1), Counted(heads, "head"));
+    throw BadInput(
+        "its {} values are not the queries, keys and values of {} of one size; make them a "
+        "multiple "
+        "of 3 times `num_heads`, as by the `num_output` before it",
+        qkv.size(-1), Counted(heads, "head"));
   }
   if (over_time && Generates(layer)) return {AttendToPast(layer, qkv)};
 
   const int64_t sequences = over_time ? layer.rows() : qkv.size(0);
   AttentionOptions options{.causal = conf.causal()};
   if (conf.has_scale()) options.scale = conf.scale();
-  if (HasLengths(conf)) options.lengths = Lengths(layer, over_time, sequences);
+  if (conf.lengths()) options.lengths = GivenLengths(layer, sequences);
   if (layer.training() && conf.dropout_ratio() > 0) {
     options.dropout = conf.dropout_ratio();
     options.noise = layer.DrawNoise();
   }
-  if (!over_time)
-    return {Transpose(Attention(Transpose(qkv, {1, 0, 2}), heads, options), {1, 0, 2})};
+  const auto attend = [&](Value x) {
+    if (!conf.has_padding_index()) return Attention(x, heads, options);
+    const Value padding = Padding(layer, over_time, x.size(0));
+    options.lengths = Sum(1 - padding, 1);
+    return conf.padding_at_end() ? Attention(x, heads, options)
+                                 : AttendPastPadding(x, padding, heads, options);
+  };
+  if (!over_time) return {Transpose(attend(Transpose(qkv, {1, 0, 2})), {1, 0, 2})};
   // The op numbers its heads from 0 when it draws, so with dropout they stay on one worker.
   if (conf.dropout_ratio() == 0) {
     const int64_t width = qkv.size(1) / 3;
@@ -130,7 +170,7 @@ Tensor MultiHeadAttention(LayerContext& layer) {
     heads = share.count / (width / heads);
     if (share.count < width) qkv = Slice(Reshape(qkv, {-1, 3, width}), 2, share.first, share.count);
   }
-  const Value mixed = Attention(Reshape(qkv, {layer.steps(), sequences, -1}), heads, options);
+  const Value mixed = attend(Reshape(qkv, {layer.steps(), sequences, -1}));
   return {Reshape(mixed, {layer.steps() * sequences, -1})};
 }
 

@@ -67,26 +67,6 @@ Tensor StackSources(LayerContext& layer) {
       Stack(parts, SampleAxis(layer.conf().stack_conf().axis(), first.value.rank() + 1, "axis"))};
 }
 
-// x [N, ...], indices [N, K].
-Value GatherEachOwn(Value x, int axis, Value indices) {
-  constexpr int64_t kExactAsFloats = 1 << 24;
-  const int64_t samples = x.size(0);
-  if (samples * x.size(axis) > kExactAsFloats) {
-    throw BadInput("the batch has more entries along `axis` than the limit of {}", kExactAsFloats);
-  }
-  const auto size = static_cast<float>(x.size(axis));
-  std::vector<int> swap(x.rank());
-  std::iota(swap.begin(), swap.end(), 0);
-  std::swap(swap[1], swap[axis]);
-  const Value front = Transpose(x, swap);
-  const Value rows = Select(Greater(indices, -1) * Greater(size, indices),
-                            indices + Count(x.graph(), {samples, 1}) * size, -1);
-  Shape shape = front.shape();
-  shape[1] = indices.size(1);
-  return Transpose(Reshape(Gather(Reshape(front, {samples * x.size(axis), -1}), rows), shape),
-                   swap);
-}
-
 // x [N, ..., T, ...] -> [T * N, ...].
 Value AxisAsSteps(LayerContext& layer, Value x, int axis) {
   if (layer.steps() == 1 || x.size(0) != layer.rows()) {

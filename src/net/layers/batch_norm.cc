@@ -1,7 +1,8 @@
-// y = (x - mean) / sqrt(variance + epsilon) * scale + shift, for each channel of [N, C, H, W] or
-// feature of [N, C]. Training takes the statistics of its own piece of the batch; evaluation takes
-// their running averages, in which the variance is the unbiased one. A frozen layer computes as in
-// evaluation, and its averages stay.
+// y = (x - mean) / sqrt(variance + epsilon) * scale + shift, for each channel of [N, C, S...] or
+// feature of [N, C]. A sample of two axes is an image of one channel, unless it comes from a 1-D
+// convolution or `dimensions` is 1. Training takes the statistics of its own piece of the batch;
+// evaluation takes their running averages, in which the variance is the unbiased one. A frozen
+// layer computes as in evaluation, and its averages stay.
 // Parameters, each [C]: scale, shift, running mean, running variance.
 #include <algorithm>
 
@@ -13,9 +14,12 @@ namespace {
 
 Tensor BatchNormalization(LayerContext& layer) {
   const BMProto& conf = layer.conf().bm_conf();
-  const Tensor source = layer.SourceShare(0);
-  const Tensor x = source.value.rank() == 2 ? source : AsAnyImage(source);
-  const auto spec = [channels = layer.SourceFeatures(0)](const char* role, float fill) {
+  // An input of channels x length counts as one feature, so it has no shares to take.
+  const bool whole = layer.SourceFeatures(0) == 1 && conf.dimensions() == 1;
+  const Tensor source = whole ? layer.Source(0) : layer.SourceShare(0);
+  const Tensor x = source.value.rank() == 2 ? source : ImagesFor(conf, source);
+  const int64_t channels = whole ? x.value.size(-1) : layer.SourceFeatures(0);
+  const auto spec = [&](const char* role, float fill) {
     return ParameterSpec{.role = role, .shape = {channels}, .fill = fill, .feature_axis = 0};
   };
   const Value scale = layer.Parameter(spec("weight", 1));

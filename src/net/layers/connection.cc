@@ -79,9 +79,10 @@ Tensor Concatenate(LayerContext& layer) {
     Shape fitting = first;
     if (shape.size() == first.size()) fitting[dim + 1] = shape[dim + 1];
     if (shape != fitting) {
-      throw BadInput("its sources are {} and {}, but may differ only along `concate_dim: {}`",
+      throw BadInput("its sources are {} and {}, but may differ only along `concate_dim: {}`{}",
                      ToString({first.begin() + 1, first.end()}),
-                     ToString({shape.begin() + 1, shape.end()}), dim);
+                     ToString({shape.begin() + 1, shape.end()}), dim,
+                     dim == 0 ? ", the batch; `concate_dim: 1` joins features or channels" : "");
     }
     parts.push_back(ByStep(layer, source));
   }

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "lionet/layer.h"
 #include "net/layers/window.h"
+#include "net/layout.h"
 
 namespace lionet {
 namespace {
@@ -14,6 +15,23 @@ void CheckGroups(const ConvolutionProto& conf, int64_t channels) {
   if (channels % conf.groups() != 0 || conf.num_filters() % conf.groups() != 0) {
     throw BadInput("`groups: {}` must divide both its {} input channels and its {} filters",
                    conf.groups(), channels, conf.num_filters());
+  }
+}
+
+// For a transposed convolution.
+void CheckSpread(const Window& window, int64_t output_pad, const Tensor& x) {
+  for (int axis = 0; axis < std::ssize(window.size); ++axis) {
+    if (output_pad >= window.stride[axis]) {
+      throw BadInput("`output_pad: {}` must be below its `stride` of {}", output_pad,
+                     ToString(window.stride));
+    }
+    const int64_t spread = (x.value.size(axis + 1) - 1) * window.stride[axis] +
+                           (window.size[axis] - 1) * window.dilation[axis] + 1 + output_pad;
+    if (spread > 2 * window.pad[axis]) continue;
+    throw BadInput(
+        "its `pad` of {} cuts away all that its `kernel` of {} and `stride` of {} make of samples "
+        "of {}; lower `pad`",
+        ToString(window.pad), ToString(window.size), ToString(window.stride), SampleShape(x));
   }
 }
 
@@ -32,9 +50,11 @@ std::optional<Value> Bias(LayerContext& layer) {
 Tensor Convolution(LayerContext& layer) {
   const ConvolutionProto& conf = layer.conf().convolution_conf();
   if (conf.output_pad() > 0) throw BadInput("`output_pad` is only for kTransposedConvolution");
-  const Tensor x = ImagesFor(conf, layer.Source(0));
+  const Tensor source = layer.Source(0);
+  const Tensor x = ImagesFor(conf, source);
   const Window window = WindowOf(conf, x, conf.dilation());
   CheckGroups(conf, x.value.size(-1));
+  CheckWindowFits(window, source, x);
   const int64_t filters = conf.num_filters();
   const int64_t groups = conf.groups();
   const int64_t group_channels = x.value.size(-1) / groups;
@@ -60,6 +80,7 @@ Tensor TransposedConvolution(LayerContext& layer) {
   const ConvolutionProto& conf = layer.conf().convolution_conf();
   const Tensor x = ImagesFor(conf, layer.Source(0));
   const Window window = WindowOf(conf, x, conf.dilation());
+  CheckSpread(window, conf.output_pad(), x);
   CheckGroups(conf, x.value.size(-1));
   // With groups, no one axis of the filters counts the outputs, so they stay on one worker.
   if (conf.groups() == 1) layer.FeatureShare(conf.num_filters(), 1);

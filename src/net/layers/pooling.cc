@@ -4,6 +4,9 @@
 //   kPooling    the mean counts padding; every tied maximum gets the gradient
 //   kCPooling   the mean counts padding; the first maximum gets it
 //   kCudnnPool  the mean leaves out padding; the first maximum gets it
+#include <algorithm>
+#include <functional>
+
 #include "base/fail.h"
 #include "lionet/layer.h"
 #include "net/layers/window.h"
@@ -14,7 +17,8 @@ namespace {
 Layer Pooling(PoolMode maximum, PoolMode average) {
   return {[=](LayerContext& layer) {
             const PoolingProto& conf = layer.conf().pooling_conf();
-            const Tensor x = ImagesFor(conf, layer.SourceShare(0));
+            const Tensor source = layer.SourceShare(0);
+            const Tensor x = ImagesFor(conf, source);
             const PoolMode mode = conf.pool() == PoolingProto::MAX ? maximum : average;
             if (maximum == average && conf.has_pool() &&
                 (conf.pool() == PoolingProto::MAX) != (mode == PoolMode::kMax)) {
@@ -22,6 +26,13 @@ Layer Pooling(PoolMode maximum, PoolMode average) {
             }
             if (conf.global()) return x.With(GlobalPool(x.value, mode));
             const Window window = WindowOf(conf, x, 1);
+            CheckWindowFits(window, source, x, conf.round_up());
+            if (!std::ranges::equal(window.pad, window.size, std::less())) {
+              throw BadInput(
+                  "its `pad` of {} must be below its `kernel` of {}, or a window would hold only "
+                  "padding",
+                  ToString(window.pad), ToString(window.size));
+            }
             return x.With(conf.round_up() ? PoolRoundingUp(x.value, window, mode)
                                           : Pool(x.value, window, mode));
           },

@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "lionet/layer.h"
 #include "net/layers/window.h"
+#include "net/layout.h"
 
 namespace lionet {
 namespace {
@@ -28,6 +29,13 @@ Tensor ResizeImages(LayerContext& layer) {
     const float scaled = static_cast<float>(x.value.size(axis)) * conf.scale();
     const int64_t given = axis == 1 ? conf.height() : conf.width();
     sizes.push_back(conf.has_scale() ? static_cast<int64_t>(std::min(scaled, 0x1p40F)) : given);
+  }
+  constexpr int64_t kLongest = 1 << 20;
+  if (std::ranges::min(sizes) < 1 || std::ranges::max(sizes) > kLongest) {
+    throw BadInput(
+        "its {} would make maps of {} from samples of {}; each size must be from 1 to 1,048,576",
+        conf.has_scale() ? "`scale`" : "`height` and `width`", ToString(sizes),
+        SampleShape(source));
   }
   return x.With(Resize(x.value, sizes, ModeOf(conf)));
 }

@@ -34,4 +34,9 @@ Window WindowOf(const Conf& conf, const Tensor& images, int64_t dilation) {
           .dilation = Shape(axes, dilation)};
 }
 
+// Throws, in the words of the job's settings, unless the window fits the padded images. Where
+// outputs are rounded up, it may overhang them by less than a stride.
+void CheckWindowFits(const Window& window, const Tensor& source, const Tensor& images,
+                     bool rounds_up = false);
+
 }  // namespace lionet
