@@ -137,6 +137,9 @@ void CheckPredicting(const Job& job, bool dot) {
     fmt::print("{}", DrawNet(job, phase, net, table));
     return;
   }
+  if (phase == kTest) {
+    CheckRules(Model(job, {Task::kTest, ChooseTopology(job, run, Task::kTest)}));
+  }
   FlopsByLayer flops;
   AddFlops(net.graph, flops);
   PrintLayers(net, table, flops, "a batch");

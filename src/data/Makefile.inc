@@ -5,7 +5,6 @@ liblionet_la_SOURCES += \
   src/data/epochs.cc \
   src/data/file_kind.cc \
   src/data/hold_out.cc \
-  src/data/input_checks.cc \
   src/data/input_stream.cc \
   src/data/new_data.cc \
   src/data/parallel.cc \
@@ -19,7 +18,6 @@ liblionet_la_SOURCES += \
   src/data/epochs.h \
   src/data/file_kind.h \
   src/data/hold_out.h \
-  src/data/input_checks.h \
   src/data/input_stream.h \
   src/data/new_data.h \
   src/data/parallel.h \

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "data/dataset.h"
-#include "data/input_checks.h"
 #include "data/input_stream.h"
 #include "data/pins.h"
 #include "data/table/csv_header.h"
@@ -113,7 +112,6 @@ class Surveying {
   }
 
   LayerProto Complete(const LayerProto& layer) {
-    if (!plan_.only_shapes && Reads(kTrain)) CheckHeldOutIsRead(job_, layer);
     LayerProto found = layer;
     StoreProto& store = *found.mutable_store_conf();
     store.clear_facts();
@@ -200,14 +198,7 @@ class Surveying {
 }  // namespace
 
 Job Surveyed(const Job& job, const SurveyPlan& plan) {
-  Job surveyed = WithFindings(job, Surveying(job, plan).Patch());
-  if (plan.only_shapes) return surveyed;
-  for (const Phase phase : plan.phases) {
-    for (const std::string& warning : CheckInputsAgree(surveyed, phase)) {
-      if (plan.say) plan.say("Warning: " + warning);
-    }
-  }
-  return surveyed;
+  return WithFindings(job, Surveying(job, plan).Patch());
 }
 
 const LayerProto* TrainingInput(const JobProto& other, const LayerProto& layer) {

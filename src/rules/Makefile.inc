@@ -1,3 +1,16 @@
 liblionet_la_SOURCES += \
+  src/rules/evaluation.cc \
+  src/rules/input_files.cc \
+  src/rules/layers.cc \
+  src/rules/leaks.cc \
+  src/rules/pairing.cc \
+  src/rules/phase_net.cc \
+  src/rules/reach.cc \
   src/rules/rules.cc \
+  src/rules/targets.cc \
+  src/rules/training.cc \
+  src/rules/input_files.h \
+  src/rules/phase_net.h \
+  src/rules/reach.h \
+  src/rules/rule_set.h \
   src/rules/rules.h

@@ -1,34 +1,53 @@
 #include "rules/rules.h"
 
-#include <algorithm>
+#include <list>
 
-#include "base/fail.h"
-#include "base/text.h"
+#include "rules/rule_set.h"
 
 namespace lionet {
 namespace {
 
-void CheckKeepBest(const Model& model) {
-  const JobProto& job = model.job().proto();
-  if (!job.has_keep_best()) return;
-  const std::string where = model.job().Where(job, "keep_best");
-  if (!model.Has(kVal)) {
-    throw BadInput(
-        "{}: `keep_best` goes by validation, and the job has none; give it an input "
-        "with `include: kVal`, or a `hold_out`",
-        where);
-  }
-  const std::vector<std::string>& names = model.AnyNet(kVal).metric_names;
-  if (std::ranges::count(names, job.keep_best()) == 0) {
-    throw BadInput("{}: `keep_best` is '{}', but validation reports {}", where, job.keep_best(),
-                   Join(names, " and "));
-  }
-}
+constexpr int kEvaluation = kVal | kTest;
+constexpr int kAnyPhase = kTrain | kEvaluation;
+
+struct Rule {
+  int phases;  // The bits of those that it judges.
+  void (*check)(const PhaseNet&);
+};
+
+// Those that need only the job come first. Where one mistake breaks two rules, the first of them
+// names its cause better.
+constexpr Rule kRules[] = {
+    {kTrain, rules::BestIsMeasured},
+    {kTrain, rules::ClipHasBothBounds},
+    {kAnyPhase, rules::InputsAreUsed},
+    {kTrain, rules::NormsHaveSeveralValues},
+    {kAnyPhase, rules::LossesGetScores},
+    {kAnyPhase, rules::NextTokenIsHidden},
+    {kAnyPhase, rules::TargetIsHidden},
+    {kAnyPhase, rules::TargetIsNoFeature},
+    {kTrain, rules::MasksMoveWithImages},
+    {kEvaluation, rules::HeldOutIsUnseen},
+    {kTrain, rules::HeldOutIsRead},
+    {kEvaluation, rules::ColumnsAreReadAlike},
+    {kAnyPhase, rules::ClassesAreNoSplits},
+    // These may read files.
+    {kEvaluation, rules::InputsAreScaledAlike},
+    {kAnyPhase, rules::InputsAreInStep},
+    {kTrain, rules::ClassesAreSeveral},
+    {kAnyPhase, rules::TargetsAreInRange},
+};
 
 }  // namespace
 
 void CheckRules(const Model& model) {
-  if (model.task() == Task::kTrain) CheckKeepBest(model);
+  std::list<PhaseNet> nets;
+  for (const Phase phase : model.phases()) nets.emplace_back(model, phase);
+  for (const Rule& rule : kRules) {
+    for (const PhaseNet& net : nets) {
+      if ((rule.phases & net.phase()) != 0) rule.check(net);
+    }
+  }
 }
 
 }  // namespace lionet

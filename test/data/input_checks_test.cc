@@ -1,13 +1,8 @@
-// What must agree between a job's inputs: their columns, their reading and their order.
-#include <gmock/gmock.h>
-
+// A test's CSV of numbers is matched to the columns of the training file.
 #include "data/input_test.h"
 
 namespace lionet {
 namespace {
-
-using testing::HasSubstr;
-using testing::Not;
 
 class InputChecksTest : public InputTest {
  protected:
@@ -16,11 +11,6 @@ class InputChecksTest : public InputTest {
   Rows Tested(const std::string& text, const std::string& both = "") {
     folder_.Write("t.csv", text);
     return Read(Survey("path: 'd.csv' " + both, TestInput("path: 't.csv' " + both)), kTest);
-  }
-  const std::string& NotesBeside(const std::string& other) {
-    Survey("path: 'd.csv'",
-           "layer { name: 'other' type: kInput store_conf { batchsize: 1 " + other + "} }");
-    return notes_;
   }
 };
 
@@ -42,34 +32,6 @@ TEST_F(InputChecksTest, AHeaderThatCannotBeMatchedIsNamed) {
   EXPECT_BAD_INPUT(Tested("box width,height\n7,8\n"), "t.csv:1", "none is left for the label");
   EXPECT_BAD_INPUT(Tested("kind,height,box width,height\n1,7,8,9\n"), "columns 2 and 4");
   EXPECT_BAD_INPUT(Tested("label,id,box width,height\n1,7,8\n"), "t.csv:2", "header has 4");
-}
-
-TEST_F(InputChecksTest, ATableIsNotJudgedByPlainNumbersNorTheReverse) {
-  const std::string plain = "path: 'd.csv' ";
-  const std::string table = plain + "label_column: 'kind' ";
-  EXPECT_BAD_INPUT(Survey(table, TestInput(plain)), "job.conf:1", "as they are", "label_column");
-  EXPECT_BAD_INPUT(Survey(plain, TestInput(table)), "job.conf:1", "as they are", "label_column");
-  for (const Job& job : {Survey(table + "standardize: false", TestInput(plain)),
-                         Survey(plain, TestInput(table + "standardize: false"))}) {
-    EXPECT_EQ(Read(job, kTest), Read(job));
-  }
-}
-
-TEST_F(InputChecksTest, InputsThatFallOutOfStepArePointedOut) {
-  folder_.Write("short.csv", "0,1\n");
-  EXPECT_THAT(NotesBeside("path: 'd.csv'"), Not(HasSubstr("Warning")));
-  EXPECT_THAT(NotesBeside("path: 'd.csv' shuffle: true"),
-              HasSubstr("'in' and 'other' differ in `shuffle`"));
-  EXPECT_THAT(NotesBeside("path: 'd.csv' random_skip: 1"), HasSubstr("`random_skip`"));
-  EXPECT_THAT(NotesBeside("path: 'short.csv'"), HasSubstr("have 2 and 1 record"));
-}
-
-TEST_F(InputChecksTest, HoldingOutWhatTrainingReadsIsPointedOut) {
-  const std::string split = "path: 'd.csv' hold_out: 0.5";
-  Survey("path: 'd.csv'", TestInput(split));
-  EXPECT_THAT(notes_, HasSubstr("records that training reads too"));
-  Survey(split, TestInput(split));
-  EXPECT_THAT(notes_, Not(HasSubstr("Warning")));
 }
 
 }  // namespace

@@ -287,8 +287,6 @@ TEST_F(TableTest, HeldOutRowsAreOnlyEvaluatedAndLeaveNoTraceInTheStatistics) {
   EXPECT_EQ(held_classes.size(), 2);
   EXPECT_EQ(Read(job, kVal).size(), 10);
   EXPECT_BAD_INPUT(Raw(kPets, "hold_out: 0.1"), "3 records", "none to evaluate");
-  EXPECT_BAD_INPUT(TableJob(text, "label_column: 'kind' hold_out: 0.2", TestInput("path: 'd.csv'")),
-                   "include: kVal");
 }
 
 TEST_F(TableTest, EpochsBecomeSteps) {

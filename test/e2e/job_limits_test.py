@@ -91,7 +91,8 @@ class JobLimits(JobTest):
         self.refused(net("", "let steps: 65537", TEXT), "unroll_len", "limit of 65536")
         self.refused(net(cell, "let steps: 4097", TEXT), "'lstm'", "limit of 4096")
         self.refused(net(cell * 1000, "let steps: 4096", TEXT), "limit of 1000000 operations")
-        run = self.check(net("layer { type: kAttention attention_conf { num_heads: 1 } }",
+        run = self.check(net("layer { type: kAttention "
+                             "attention_conf { num_heads: 1 causal: true } }",
                              "let steps: 65536", TEXT))
         self.assertEqual(run.returncode, 0, run.stderr)
 

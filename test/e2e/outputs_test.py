@@ -43,6 +43,7 @@ class Outputs(JobTest):
         self.edit_job('backend: "idx" path: "test-images" label_path: "test-labels"\n'
                       "    batchsize: 8 shape: [1, 8, 8] mean_value: 64 std_value: 64",
                       'backend: "kvfile" path: "copy.bin" batchsize: 8 shape: [1, 8, 8]')
+        self.edit_job("disp_freq: 4", "disp_freq: 4 allow: kOtherScaling")  # The copy is scaled.
         self.refuse(["test", "job.conf", "--workspace", "run"], "write over copy.bin")
         self.edit_job('"kvfile" path: "copy.bin" } }', '"kvfile" path: "again.bin" } }')
         line = json.loads(self.succeed("test", "job.conf", "--workspace", "run").stdout)

@@ -32,14 +32,6 @@ class SameBits(JobTest):
         self.assertEqual(self.train("first"), self.train("again"))
         self.assertNotEqual(self.checkpoint("first"), self.train("other", "--set", "seed: 1"))
 
-    def test_a_clip_with_one_bound_is_pointed_out(self):
-        def said(bounds):
-            return self.succeed("train", "job.conf", "--overwrite", "--steps", 1,
-                                "--set", f"updater {{ {bounds} }}").stderr
-
-        self.assertIn("without `clip_low`, every negative gradient", said("clip_high: 5"))
-        self.assertNotIn("Warning", said("clip_high: 5 clip_low: -5"))
-
     def test_spare_workers_are_reported(self):
         run = self.succeed("train", "job.conf", "--workers", 3, "--set",
                            "cluster { batch_shards: 2 }")

@@ -1,0 +1,84 @@
+#include "rules/input_files.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "data/dataset.h"
+#include "job/phases.h"
+
+namespace lionet {
+
+const std::string& DataPath(const LayerProto& input) {
+  return IsTextInput(input) ? input.char_rnn_conf().path() : input.store_conf().path();
+}
+
+bool IsSameFile(const Job& job, const std::string& one, const std::string& other) {
+  if (one.empty() || other.empty()) return false;
+  std::error_code absent;
+  return one == other ||
+         std::filesystem::equivalent(job.ResolveInput(one), job.ResolveInput(other), absent);
+}
+
+bool HaveSameRecords(const Job& job, const LayerProto& one, const LayerProto& other) {
+  return &one == &other || (IsSameFile(job, DataPath(one), DataPath(other)) &&
+                            std::ranges::equal(one.store_conf().facts().feature(),
+                                               other.store_conf().facts().feature(), {},
+                                               &ColumnFactsProto::name, &ColumnFactsProto::name));
+}
+
+bool IsAtHand(const Job& job, const std::string& path) {
+  std::error_code absent;
+  const auto status = std::filesystem::status(job.ResolveInput(path), absent);
+  return !path.empty() && std::filesystem::exists(status) && !std::filesystem::is_other(status);
+}
+
+std::unique_ptr<Dataset> OpenIfAtHand(const Job& job, const LayerProto& input, Phase phase) {
+  const StoreProto& store = input.store_conf();
+  if (!IsStoreInput(input) || !IsAtHand(job, store.path()) ||
+      (store.has_label_path() && !IsAtHand(job, store.label_path())) || store.shape().empty() ||
+      BackendOf(job, input).empty()) {
+    return nullptr;
+  }
+  return OpenDataset(job, input, 0, phase);
+}
+
+Scaling::Scaling(const Job& job, const LayerProto& input, double factor) : factor_(factor) {
+  const StoreProto& store = input.store_conf();
+  const float deviation = store.has_std_value() ? store.std_value() : 1;
+  mean_ = store.has_mean_file() ? ReadMeanFile(job, input) : std::vector{store.mean_value()};
+  deviation_ = store.has_std_file() ? ReadStdFile(job, input) : std::vector{deviation};
+  channel_mean_.assign(store.channel_mean().begin(), store.channel_mean().end());
+  channel_deviation_.assign(store.channel_std().begin(), store.channel_std().end());
+  if (channel_mean_.empty()) channel_mean_ = {0};
+  if (channel_deviation_.empty()) channel_deviation_ = {1};
+}
+
+double Scaling::Apply(double x, size_t index, size_t size) const {
+  // Channels come first in a record, so each has an equal stretch of it.
+  const auto at = [&](const std::vector<float>& numbers) {
+    return numbers[index * numbers.size() / size];
+  };
+  return ((x - at(mean_)) / at(deviation_) - at(channel_mean_)) / at(channel_deviation_) * factor_;
+}
+
+bool Scaling::Equals(const Scaling& other) const {
+  constexpr double kTolerance = 1e-3;  // 0.00392 passes for 1 / 255.
+  size_t size = 1;
+  for (const Scaling* one : {this, &other}) {
+    size = std::max({size, one->mean_.size(), one->deviation_.size(), one->channel_mean_.size(),
+                     one->channel_deviation_.size()});
+  }
+  for (size_t i = 0; i < size; ++i) {
+    const double offset = Apply(0, i, size);
+    const double gain = Apply(1, i, size) - offset;
+    const double other_offset = other.Apply(0, i, size);
+    const double other_gain = other.Apply(1, i, size) - other_offset;
+    if (std::abs(gain - other_gain) > kTolerance * std::abs(gain) ||
+        std::abs(offset - other_offset) > kTolerance * (std::abs(offset) + std::abs(gain))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace lionet

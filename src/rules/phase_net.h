@@ -1,0 +1,61 @@
+// One phase's net as the rules see it: which layers feed which, and what each loss compares.
+#pragma once
+
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "train/model.h"
+
+namespace lionet {
+
+using Layers = std::vector<const LayerProto*>;
+
+// A loss or a kAccuracy.
+struct Loss {
+  const LayerProto* layer = nullptr;
+  const LayerProto* prediction = nullptr;
+  const LayerProto* target = nullptr;
+  // What it takes from `target`: an input's kLabels or kTargets, or kRecords for a layer's output.
+  Feed::Kind takes = Feed::Kind::kRecords;
+};
+
+class PhaseNet {
+ public:
+  PhaseNet(const Model& model, Phase phase);
+
+  const Model& model() const { return model_; }
+  const Job& job() const { return model_.job(); }
+  Phase phase() const { return phase_; }
+  const Net& net() const { return model_.AnyNet(phase_); }
+  const Wiring& wiring() const { return wiring_; }
+  const std::vector<Loss>& losses() const { return losses_; }
+
+  const LayerProto& Find(const std::string& name) const { return *layers_.at(name); }
+  const LayerSummary& Summary(const LayerProto& layer) const {
+    return *summaries_.at(layer.name());
+  }
+  // The layers among Upstream that read data from a file.
+  Layers Inputs(const LayerProto& layer) const;
+  // Whether any layer among Upstream has parameters.
+  bool IsLearnt(const LayerProto& layer) const;
+  // "job.conf:12: layer 'loss'".
+  std::string At(const LayerProto& layer) const;
+
+ private:
+  const Model& model_;
+  Phase phase_;
+  Wiring wiring_;
+  std::map<std::string, const LayerProto*> layers_;
+  std::map<std::string, const LayerSummary*> summaries_;
+  std::vector<Loss> losses_;
+};
+
+// The layer and all of the phase that lead to it, in file order. The phase need not be built.
+Layers Upstream(const Job& job, Phase phase, const LayerProto& layer);
+
+// Whether the layer has one of these built-in types.
+bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types);
+
+}  // namespace lionet
