@@ -104,17 +104,17 @@ include test/ecosystem/Makefile.inc
 include tool/python/Makefile.inc
 
 # A fragment adds a .proto file by naming its generated source:
-#   nodist_liblionet_la_SOURCES += gen/lionet/x.pb.cc   src/job/x.proto, public as "lionet/x.pb.h"
+#   nodist_liblionet_la_SOURCES += gen/lionet/x.pb.cc   src/job/proto/x.proto, public as "lionet/x.pb.h"
 #   nodist_liblionet_la_SOURCES += gen/comm/x.pb.cc     src/comm/x.proto, internal as "comm/x.pb.h"
 PROTO_H = $(patsubst %.cc,%.h,$(filter %.pb.cc,$(nodist_liblionet_la_SOURCES)))
 PUBLIC_PROTO_H = $(filter gen/lionet/%,$(PROTO_H))
-PUBLIC_PROTO_FILES = $(PUBLIC_PROTO_H:gen/lionet/%.pb.h=src/job/%.proto)
+PUBLIC_PROTO_FILES = $(PUBLIC_PROTO_H:gen/lionet/%.pb.h=src/job/proto/%.proto)
 PROTO_FILES = $(PUBLIC_PROTO_FILES) \
   $(patsubst gen/%.pb.h,src/%.proto,$(filter-out $(PUBLIC_PROTO_H),$(PROTO_H)))
 nodist_pkginclude_HEADERS = $(PUBLIC_PROTO_H) $(PUBLIC_PROTO_FILES)
-RUN_PROTOC = $(MKDIR_P) gen && $(PROTOC) -Ilionet=$(srcdir)/src/job -I$(srcdir)/src --cpp_out=gen
+RUN_PROTOC = $(MKDIR_P) gen && $(PROTOC) -Ilionet=$(srcdir)/src/job/proto -I$(srcdir)/src --cpp_out=gen
 
-gen/lionet/%.pb.cc gen/lionet/%.pb.h: src/job/%.proto
+gen/lionet/%.pb.cc gen/lionet/%.pb.h: src/job/proto/%.proto
 	$(AM_V_GEN)$(RUN_PROTOC) lionet/$*.proto
 
 gen/%.pb.cc gen/%.pb.h: src/%.proto

@@ -19,8 +19,9 @@
 
 namespace lionet {
 
-// What passes between layers. The first axis is the batch: one piece of it, not the whole. Over
-// T time steps it holds T * N rows, step after step, so that a layer computes all steps at once.
+// What passes between layers. The first axis is one micro-batch, and not the whole batch.
+// Over T time steps it holds T * N rows, step after step, so that a layer computes all steps at
+// once.
 struct Tensor {
   Value value;
   // Whether `value` is N,H,W,C. A job always speaks of N,C,H,W.
@@ -80,7 +81,7 @@ class LayerContext {
   virtual bool training() const = 0;
   virtual Graph& graph() const = 0;
 
-  // The samples of the whole batch and of this piece (N), and the layer's time steps (T).
+  // The samples of the whole batch and of this micro-batch (N), and the layer's time steps (T).
   virtual int64_t batch() const = 0;
   virtual int64_t rows() const = 0;
   virtual int64_t steps() const = 0;

@@ -57,7 +57,8 @@ std::string FormatBytes(uint64_t bytes) {
 }
 
 std::string Counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  const char* plural = noun.ends_with("ch") || noun.ends_with("s") ? "es" : "s";
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : plural);
 }
 
 std::string Join(const std::vector<std::string>& words, std::string_view separator) {

@@ -12,9 +12,9 @@
 #include "cli/command.h"
 #include "cli/job_options.h"
 #include "driver/cluster.h"
+#include "driver/initial_state.h"
+#include "driver/launch_options.h"
 #include "driver/load_job.h"
-#include "driver/origin.h"
-#include "driver/plan.h"
 #include "driver/reports.h"
 #include "job/site.h"
 #include "runtime/devices.h"
@@ -46,10 +46,10 @@ void PrintProfile(const wire::Done& done, const std::string& device) {
 }
 
 // Of the products, convolutions and attentions of one step, on all workers.
-int64_t StepFlops(const Model& model) {
+int64_t StepFlops(const TrainingPlan& plan) {
   int64_t flops = 0;
-  for (const int worker : model.ActiveWorkers()) {
-    for (const Pass& pass : model.Passes(kTrain, worker)) {
+  for (const int worker : plan.ActiveWorkers()) {
+    for (const Pass& pass : plan.Passes(kTrain, worker)) {
       const Graph graph = WorkerGraph(*pass.net, pass.part);
       for (const Node& node : graph.nodes) {
         if (const Op* op = node.As<Op>()) flops += Flops(*op, graph.Types(node.inputs));
@@ -64,14 +64,14 @@ void BenchJob(const Arguments& given) {
   const Stopwatch watch;
   const RunOptions& run = given.run;
   const Job job = LoadToBench(run);
-  const Model model(job, {Task::kBench, ChooseTopology(job, run, Task::kBench)});
-  Cluster cluster(model, run);
+  const TrainingPlan plan(job, {Task::kBench, ChooseTopology(job, run, Task::kBench)});
+  Cluster cluster(plan, run);
   {
-    JobState state(model, 0);
-    for (const Parameter& parameter : model.table().parameters()) {
-      InitializeParameter(model, parameter, state);
+    JobState state(plan, 0);
+    for (const Parameter& parameter : plan.table().parameters()) {
+      InitializeParameter(plan, parameter, state);
     }
-    BeginFrom(state, model, cluster);
+    BeginFrom(state, plan, cluster);
   }
   int64_t step = 0;
   uint64_t peak_bytes = 0;
@@ -103,19 +103,19 @@ void BenchJob(const Arguments& given) {
   const auto rounded = [](double value) { return std::round(value * 1e4) / 1e4; };
   nlohmann::ordered_json result = {
       {"ms_per_step", rounded(median * 1e3)},
-      {"samples_per_s", rounded(model.BatchSize(kTrain) * model.topology().worker_groups / median)},
-      {"batch", model.BatchSize(kTrain)},
-      {"params", model.table().WeightCount()},
-      {"flops_per_step", StepFlops(model)},
+      {"samples_per_s", rounded(plan.BatchSize(kTrain) * plan.topology().worker_groups / median)},
+      {"batch", plan.BatchSize(kTrain)},
+      {"params", plan.table().WeightCount()},
+      {"flops_per_step", StepFlops(plan)},
       {"device", device},
       {"precision", run.precision.value_or("fp32")},
-      {"workers", model.topology().workers},
+      {"workers", plan.topology().workers},
       {"threads", cluster.threads(0)},
       {"peak_bytes", peak_bytes},
       {"ready_s", rounded(startup - first_step)},
       {"startup_s", rounded(startup)},
       {"compile_s", rounded(cluster.ready(0).compile_seconds())}};
-  for (const auto& [name, value] : TrafficFigures(model, traffic, steps))
+  for (const auto& [name, value] : TrafficFigures(plan, traffic, steps))
     result[name] = rounded(value);
   fmt::print("{}\n", result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }

@@ -8,18 +8,18 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/job_options.h"
+#include "driver/initial_state.h"
+#include "driver/launch_options.h"
 #include "driver/load_job.h"
-#include "driver/origin.h"
-#include "driver/plan.h"
 #include "driver/weights.h"
 #include "formats/dot.h"
 #include "graph/passes.h"
 #include "job/phases.h"
 #include "predict/question.h"
 #include "rules/rules.h"
-#include "train/batches.h"
-#include "train/fit.h"
-#include "train/tree_sum.h"
+#include "train/exchange/tree_sum.h"
+#include "train/worker/batches.h"
+#include "train/worker/fit.h"
 
 namespace lionet {
 namespace {
@@ -34,10 +34,10 @@ void AddFlops(const Graph& graph, FlopsByLayer& flops) {
 }
 
 // Of one training step, forward and backward, over the workers of a group.
-FlopsByLayer StepFlops(const Model& model) {
+FlopsByLayer StepFlops(const TrainingPlan& plan) {
   FlopsByLayer flops;
-  for (int worker = 0; worker < model.active_per_group(); ++worker) {
-    for (const Pass& pass : model.Passes(kTrain, worker)) {
+  for (int worker = 0; worker < plan.active_per_group(); ++worker) {
+    for (const Pass& pass : plan.Passes(kTrain, worker)) {
       AddFlops(Cut(Prune(pass.net->graph), pass.part), flops);
     }
   }
@@ -46,19 +46,19 @@ FlopsByLayer StepFlops(const Model& model) {
 
 // Between processes: gradients, parameters, the values of a partitioned net, and server groups'
 // changes, spread over the steps between their meetings.
-uint64_t StepBytes(const Model& model) {
-  const Topology& topology = model.topology();
-  const ClusterProto& cluster = model.job().proto().cluster();
-  const uint64_t wire = model.Bfloat16Wire() ? sizeof(float) / 2 : sizeof(float);
-  if (model.all_reduces()) return 2 * (topology.workers - 1) * model.table().BlockSize(0) * wire;
-  uint64_t bytes = (topology.server_groups - 1) * model.table().BlockSize(kServers) *
+uint64_t StepBytes(const TrainingPlan& plan) {
+  const Topology& topology = plan.topology();
+  const ClusterProto& cluster = plan.job().proto().cluster();
+  const uint64_t wire = plan.Bfloat16Wire() ? sizeof(float) / 2 : sizeof(float);
+  if (plan.all_reduces()) return 2 * (topology.workers - 1) * plan.table().BlockSize(0) * wire;
+  uint64_t bytes = (topology.server_groups - 1) * plan.table().BlockSize(kServers) *
                    (wire + sizeof(float)) * topology.clients_per_server_group() /
                    (cluster.has_local_sgd() ? cluster.local_sgd().steps() : cluster.sync_freq());
-  for (const int worker : model.ActiveWorkers()) {
-    const std::vector<Pass> passes = model.Passes(kTrain, worker);
+  for (const int worker : plan.ActiveWorkers()) {
+    const std::vector<Pass> passes = plan.Passes(kTrain, worker);
     const size_t gradients =
-        Subtrees({passes[0].leaf, passes.back().leaf + 1}, model.leaves()).size();
-    for (const Bucket& bucket : model.buckets()) {
+        Subtrees({passes[0].leaf, passes.back().leaf + 1}, plan.leaves()).size();
+    for (const Bucket& bucket : plan.buckets()) {
       if (topology.ServerProcess(topology.ServerGroupOf(worker), bucket.server) == worker) continue;
       bytes += (gradients + 1) * bucket.floats.size() * wire;
     }
@@ -88,21 +88,21 @@ void PrintLayers(const Net& net, const ParameterTable& table, FlopsByLayer flops
   fmt::print("arithmetic  {:.3f} GFLOP {}, in products and convolutions\n", total / 1e9, unit);
 }
 
-void PrintTraining(const Model& model, Precision precision) {
-  const MemoryNeed memory = WorkerMemory(model, 0, std::numeric_limits<uint64_t>::max(), precision);
-  PrintLayers(model.AnyNet(kTrain), model.table(), StepFlops(model), "a step");
-  fmt::print("batch       {}, in {}\n", model.BatchSize(kTrain),
-             Counted(model.topology().batch_shards, "piece"));
+void PrintTraining(const TrainingPlan& plan, Precision precision) {
+  const MemoryNeed memory = WorkerMemory(plan, 0, std::numeric_limits<uint64_t>::max(), precision);
+  PrintLayers(plan.AnyNet(kTrain), plan.table(), StepFlops(plan), "a step");
+  fmt::print("batch       {}, in {}\n", plan.BatchSize(kTrain),
+             Counted(plan.topology().batch_shards, "micro-batch"));
   fmt::print("memory      {} a worker: {} for parameters, {} for the batch\n",
              FormatBytes(memory.total()), FormatBytes(memory.parameter_bytes),
              FormatBytes(memory.batch_bytes));
-  fmt::print("processes   a driver, {}\n", Describe(model.topology()));
-  fmt::print("traffic     {} a step\n", FormatBytes(StepBytes(model)));
+  fmt::print("processes   a driver, {}\n", Describe(plan.topology()));
+  fmt::print("traffic     {} a step\n", FormatBytes(StepBytes(plan)));
 }
 
-void CheckData(const Model& model) {
-  for (const Phase phase : model.phases()) {
-    for (const NetInput& input : model.AnyNet(phase).inputs) {
+void CheckData(const TrainingPlan& plan) {
+  for (const Phase phase : plan.phases()) {
+    for (const NetInput& input : plan.AnyNet(phase).inputs) {
       const LayerProto& layer = *input.layer;
       // A job for benchmarks alone has no files.
       const bool pathless = IsTextInput(layer)
@@ -110,7 +110,7 @@ void CheckData(const Model& model) {
                                 : layer.has_store_conf() && !layer.store_conf().has_path();
       fmt::print("{:<11} '{}': {}\n", Phase_Name(phase), layer.name(),
                  pathless ? "no path, so only `lionet bench` can run it"
-                          : Counted(OpenInput(model.job(), input, phase)->size(), "record"));
+                          : Counted(OpenInput(plan.job(), input, phase)->size(), "record"));
     }
   }
 }
@@ -118,14 +118,14 @@ void CheckData(const Model& model) {
 void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
   const Topology topology = ChooseTopology(job, run, Task::kTrain);
   if (dot) {
-    fmt::print("{}", DrawNet(Model(job, {Task::kTrain, topology})));
+    fmt::print("{}", DrawNet(TrainingPlan(job, {Task::kTrain, topology})));
     return;
   }
-  PrintTraining(Model(job, {Task::kTrain, topology}), ChoosePrecision(run));
-  const Model model(job, {Task::kTrain, topology, FileStatistics(job)});
-  CheckRules(model);
-  CheckData(model);
-  if (!job.proto().checkpoint_path().empty()) FreshState(model);
+  PrintTraining(TrainingPlan(job, {Task::kTrain, topology}), ChoosePrecision(run));
+  const TrainingPlan plan(job, {Task::kTrain, topology, FileStatistics(job)});
+  CheckRules(plan);
+  CheckData(plan);
+  if (!job.proto().checkpoint_path().empty()) FreshState(plan);
 }
 
 // A job that is only to be used, such as a deployed net of Caffe's.
@@ -138,7 +138,7 @@ void CheckPredicting(const Job& job, bool dot) {
     return;
   }
   if (phase == kTest) {
-    CheckRules(Model(job, {Task::kTest, ChooseTopology(job, run, Task::kTest)}));
+    CheckRules(TrainingPlan(job, {Task::kTest, ChooseTopology(job, run, Task::kTest)}));
   }
   FlopsByLayer flops;
   AddFlops(net.graph, flops);

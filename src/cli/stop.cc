@@ -16,7 +16,8 @@ std::function<int()> Define(Options& options) {
     for (const ListedJob& job : RunningJobs()) {
       if (std::to_string(job.id) != *id) continue;
       StopJob(job);
-      Say(fmt::format("Stopped job {} in {}; `lionet train --resume` goes on", *id, job.workspace));
+      PrintLine(
+          fmt::format("Stopped job {} in {}; `lionet train --resume` goes on", *id, job.workspace));
       return 0;
     }
     throw BadInput("you have no job {} on this host; see `lionet jobs`", *id);

@@ -2,14 +2,14 @@ nodist_liblionet_la_SOURCES += gen/comm/agent.pb.cc gen/comm/control.pb.cc gen/c
 
 liblionet_la_SOURCES += \
   src/comm/agent_link.cc \
+  src/comm/endpoint.cc \
   src/comm/keys.cc \
-  src/comm/mailbox.cc \
   src/comm/network.cc \
   src/comm/outbox.cc \
   src/comm/sockets.cc \
   src/comm/agent_link.h \
+  src/comm/endpoint.h \
   src/comm/keys.h \
-  src/comm/mailbox.h \
   src/comm/network.h \
   src/comm/outbox.h \
   src/comm/sockets.h

@@ -29,25 +29,25 @@ void Outbox::Flush(int process, Peer& peer, bool wait) {
         continue;
       }
       peer.unacknowledged += frame->bytes().size();
-      mailbox_.Send(process, std::move(next->second.header), *frame);
+      endpoint_.Send(process, std::move(next->second.header), *frame);
       next = peer.waiting.erase(next);
     }
   }
 }
 
-void Outbox::Acknowledge(const Letter& letter) {
-  uint64_t& owed = peers_[letter.header.sender()].owed;
-  owed += letter.frame.bytes().size();
-  if (owed < kWindowBytes / 8) return;  // Small frames share one letter of credit.
+void Outbox::Acknowledge(const Message& message) {
+  uint64_t& owed = peers_[message.header.sender()].owed;
+  owed += message.frame.bytes().size();
+  if (owed < kWindowBytes / 8) return;  // Small frames share one message of credit.
   wire::Header header;
   header.set_credit(std::exchange(owed, 0));
-  mailbox_.Send(letter.header.sender(), header);
+  endpoint_.Send(message.header.sender(), header);
 }
 
-void Outbox::OnCredit(const Letter& letter) {
-  Peer& peer = peers_[letter.header.sender()];
-  peer.unacknowledged -= letter.header.credit();
-  Flush(letter.header.sender(), peer, false);
+void Outbox::OnCredit(const Message& message) {
+  Peer& peer = peers_[message.header.sender()];
+  peer.unacknowledged -= message.header.credit();
+  Flush(message.header.sender(), peer, false);
 }
 
 }  // namespace lionet

@@ -9,7 +9,7 @@
 #include <map>
 #include <optional>
 
-#include "comm/mailbox.h"
+#include "comm/endpoint.h"
 
 namespace lionet {
 
@@ -18,11 +18,11 @@ class Outbox {
   // Gives a frame once it can be had. If `wait`, it waits for it.
   using FrameSource = std::function<std::optional<Frame>(bool wait)>;
 
-  // Credit comes back behind the peer's own frames, and only when it reads its mail. At 1 Gbit/s, a
-  // window of 8 MiB, with its sharper priorities, made a step 6% slower than this one.
+  // Credit comes back behind the peer's own frames, and only when it reads its messages. At 1
+  // Gbit/s, a window of 8 MiB, with its sharper priorities, made a step 6% slower than this one.
   static constexpr uint64_t kWindowBytes = 64 << 20;
 
-  explicit Outbox(Mailbox& mailbox) : mailbox_(mailbox) {}
+  explicit Outbox(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   // The lowest `priority` leaves first; equal ones keep their order.
   void Post(int process, int priority, wire::Header header, FrameSource source);
@@ -34,9 +34,9 @@ class Outbox {
   // For a new generation.
   void Clear() { peers_.clear(); }
 
-  // For each letter from another process's Outbox, once it has been dealt with.
-  void Acknowledge(const Letter& letter);
-  void OnCredit(const Letter& letter);
+  // For each message from another process's Outbox, once it has been dealt with.
+  void Acknowledge(const Message& message);
+  void OnCredit(const Message& message);
 
  private:
   struct Waiting {
@@ -51,7 +51,7 @@ class Outbox {
 
   void Flush(int process, Peer& peer, bool wait);
 
-  Mailbox& mailbox_;
+  Endpoint& endpoint_;
   std::map<int, Peer> peers_;
 };
 

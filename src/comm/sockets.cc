@@ -71,8 +71,8 @@ void UsePassword(zmq::socket_t& socket, const std::string& user, const std::stri
 int ListenOnTcp(zmq::socket_t& socket, const std::string& ip, const wire::PortRange& ports) {
   for (int port = ports.first(); port <= ports.last(); ++port) {
     if (zmq_bind(socket.handle(), TcpEndpoint(ip, port).c_str()) == 0) {
-      const std::string endpoint = socket.get(zmq::sockopt::last_endpoint);
-      return std::stoi(endpoint.substr(endpoint.rfind(':') + 1));
+      const std::string url = socket.get(zmq::sockopt::last_endpoint);
+      return std::stoi(url.substr(url.rfind(':') + 1));
     }
     if (errno == EINTR) {
       --port;
@@ -156,9 +156,9 @@ std::optional<LinkWatch::Event> LinkWatch::Next() {
   if (parts.empty()) return std::nullopt;
   uint16_t kind = 0;
   std::memcpy(&kind, parts[0].data(), sizeof kind);
-  const std::string endpoint = parts.at(1).to_string();
-  if (kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return Event{News::kAdmitted, endpoint};
-  return Event{kind == ZMQ_EVENT_DISCONNECTED ? News::kClosed : News::kRefused, endpoint};
+  const std::string url = parts.at(1).to_string();
+  if (kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return Event{News::kAdmitted, url};
+  return Event{kind == ZMQ_EVENT_DISCONNECTED ? News::kClosed : News::kRefused, url};
 }
 
 }  // namespace lionet

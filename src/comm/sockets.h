@@ -83,7 +83,7 @@ class LinkWatch {
   enum class News { kAdmitted, kRefused, kClosed };
   struct Event {
     News news;
-    std::string endpoint;
+    std::string url;
   };
 
   // Before the socket connects.

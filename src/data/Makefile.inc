@@ -8,12 +8,12 @@ liblionet_la_SOURCES += \
   src/data/input_stream.cc \
   src/data/new_data.cc \
   src/data/parallel.cc \
-  src/data/pins.cc \
   src/data/pinned_split.cc \
+  src/data/pins.cc \
   src/data/prefetcher.cc \
   src/data/sample_order.cc \
+  src/data/schema_inference.cc \
   src/data/stored_bytes.cc \
-  src/data/survey.cc \
   src/data/dataset.h \
   src/data/epochs.h \
   src/data/file_kind.h \
@@ -21,13 +21,13 @@ liblionet_la_SOURCES += \
   src/data/input_stream.h \
   src/data/new_data.h \
   src/data/parallel.h \
-  src/data/pins.h \
   src/data/pinned_split.h \
+  src/data/pins.h \
   src/data/prefetcher.h \
   src/data/sample_order.h \
+  src/data/schema.h \
+  src/data/schema_inference.h \
   src/data/stored_bytes.h \
-  src/data/survey.h \
-  src/data/surveyor.h \
   src/data/values.h
 
 test_lionet_test_SOURCES += \

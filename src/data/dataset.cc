@@ -34,7 +34,7 @@ void CheckSettingsApply(const Job& job, const LayerProto& layer, const std::stri
     throw BadInput("{}: label_path is for the backends idx and npy; {} holds its own labels",
                    Setting(job, layer, "label_path"), backend);
   }
-  if (backend == "textfile" || Registry<Surveyor>::Find(backend) == nullptr) return;
+  if (backend == "textfile" || Registry<SchemaInferrer>::Find(backend) == nullptr) return;
   if (IsTable(store)) {
     throw BadInput("{}: columns and missing values are for CSV, and the backend is {}",
                    Setting(job, layer, "backend"), backend);
@@ -276,7 +276,7 @@ uint64_t Fingerprint(const Dataset& dataset, int64_t record_size, const LayerPro
     samples = std::min(size, size / (record_size - 1) + 2);
   }
   if (dataset.streams() ||
-      (store.has_backend() && Registry<Surveyor>::Find(store.backend()) == nullptr)) {
+      (store.has_backend() && Registry<SchemaInferrer>::Find(store.backend()) == nullptr)) {
     samples = std::min(size, std::clamp<int64_t>((1 << 20) / record_size, 2, 1024));
   }
   const auto targets = static_cast<size_t>(store.target_column_size());

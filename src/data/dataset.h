@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/hold_out.h"
-#include "data/surveyor.h"
+#include "data/schema.h"
 #include "job/job.h"
 
 namespace lionet {

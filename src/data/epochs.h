@@ -5,7 +5,8 @@
 
 namespace lionet {
 
-// For a surveyed job. It goes by the job's `facts`, if they tell how many samples a step reads.
+// For a job with its schemas. It goes by the job's `facts`, if they tell how many samples a step
+// reads.
 Job WithEpochsAsSteps(Job job);
 
 }  // namespace lionet

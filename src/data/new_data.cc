@@ -141,7 +141,8 @@ std::string BackendFor(const Job& job, const LayerProto& layer, const std::strin
   std::string backend = BackendByName(path);
   const std::string own = BackendOf(job, layer);
   // A format of the user's own may have any name.
-  if (backend.empty() || (!own.empty() && Registry<Surveyor>::Find(own) == nullptr)) backend = own;
+  if (backend.empty() || (!own.empty() && Registry<SchemaInferrer>::Find(own) == nullptr))
+    backend = own;
   if (IsTable(layer.store_conf()) && backend != "textfile") {
     throw BadInput("{}: the model reads named columns, so give it CSV", path);
   }
@@ -181,7 +182,7 @@ std::vector<std::string> AssignFiles(const Job& job, const std::vector<const Lay
 }
 
 NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
-                    const std::string& path, const std::function<void(const std::string&)>& say) {
+                    const std::string& path, const std::function<void(const std::string&)>& print) {
   LayerProto reading = layer;
   StoreProto& store = *reading.mutable_store_conf();
   store.mutable_facts()->clear_skipped();
@@ -200,9 +201,9 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
                                  .training = false,
                                  .predicting = true};
   if (backend == "images" || IsTable(store)) {
-    Survey survey{store, SplitStream(job), false, {}};
-    (*Registry<Surveyor>::Find(backend))(request, survey);
-    for (const std::string& note : survey.notes) say(note);
+    Schema schema{store, SplitStream(job), false, {}};
+    (*Registry<SchemaInferrer>::Find(backend))(request, schema);
+    for (const std::string& note : schema.notes) print(note);
   }
   NewData data = {reader(request), request.record_size, {}};
   if (data.records->size() == 0) throw BadInput("{} holds no records", path);

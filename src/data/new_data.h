@@ -33,6 +33,6 @@ struct NewData {
 
 // The format is the one that the path shows, or else the layer's. `shape` is the layer's.
 NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
-                    const std::string& path, const std::function<void(const std::string&)>& say);
+                    const std::string& path, const std::function<void(const std::string&)>& print);
 
 }  // namespace lionet

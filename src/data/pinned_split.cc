@@ -188,15 +188,17 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   const HoldOut parts = SplitOf(job, store, records.size());
   split.set_records(parts.training_records());
   split.set_fingerprint(records.Identity());
-  if (split.held_index_size() > 0 && earlier.fingerprint() != split.fingerprint() && plan.say) {
-    plan.say(fmt::format("{} has changed since the weights were trained; holding out the {} that were held out then",
-                         PathOf(first), Counted(split.held_index_size(), "record")));
+  if (split.held_index_size() > 0 && earlier.fingerprint() != split.fingerprint() && plan.print) {
+    plan.print(fmt::format(
+        "{} has changed since the weights were trained; holding out the {} that were held out then",
+        PathOf(first), Counted(split.held_index_size(), "record")));
   }
   // A checkpoint of format 1 may have the count alone.
   if (earlier.has_records() && !earlier.has_fingerprint() && earlier.records() != split.records()) {
     throw OtherData(job, first);
   }
-  if (!records.searchable() || (records.size() - split.records()) * std::ssize(inputs) > kMostKeys) return split;
+  if (!records.searchable() || (records.size() - split.records()) * std::ssize(inputs) > kMostKeys)
+    return split;
   const std::vector<bool> held = parts.HeldRecords();
   for (int64_t index = 0; index < records.size(); ++index) {
     if (held[static_cast<size_t>(index)]) split.add_held_key(records.Key(index));

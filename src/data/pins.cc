@@ -9,7 +9,7 @@
 #include "base/fail.h"
 #include "data/dataset.h"
 #include "data/pinned_split.h"
-#include "data/survey.h"
+#include "data/schema_inference.h"
 #include "data/table/table.h"
 #include "data/text/windows.h"
 #include "job/findings.h"
@@ -23,7 +23,7 @@ bool ShufflesByDefault(const Job& job, const LayerProto& input) {
   if (IsType(input, kInput) || IsTable(input.store_conf())) return true;
   const std::string backend = BackendOf(job, input);
   return backend != "kvfile" && backend != "textfile" &&
-         Registry<Surveyor>::Find(backend) != nullptr;
+         Registry<SchemaInferrer>::Find(backend) != nullptr;
 }
 
 // For an input without `shuffle`. The inputs of a phase take one order, and so stay paired.

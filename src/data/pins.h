@@ -17,10 +17,11 @@ struct PinPlan {
   const JobProto* trained = nullptr;
   // Otherwise, the job whose weights this one starts from. What that trained on is not held out.
   std::function<std::optional<JobProto>()> started_from{};
-  std::function<void(const std::string&)> say{};
+  std::function<void(const std::string&)> print{};
 };
 
-// For a surveyed job. Throws if its data is no longer what the pins of `plan.trained` allow.
+// For a job with its schemas. Throws if its data is no longer what the pins of `plan.trained`
+// allow.
 Job Pinned(const Job& job, const PinPlan& plan);
 
 // Leaves the facts that hold for any file of the same kind: classes and columns.

@@ -6,13 +6,13 @@ liblionet_la_SOURCES += \
   src/driver/cluster.cc \
   src/driver/cluster_watch.cc \
   src/driver/dashboard.cc \
+  src/driver/initial_state.cc \
   src/driver/job_state.cc \
+  src/driver/launch_options.cc \
   src/driver/load_job.cc \
   src/driver/metrics_callback.cc \
-  src/driver/origin.cc \
   src/driver/output_files.cc \
   src/driver/parameters.cc \
-  src/driver/plan.cc \
   src/driver/reports.cc \
   src/driver/resume.cc \
   src/driver/run.cc \
@@ -26,12 +26,12 @@ liblionet_la_SOURCES += \
   src/driver/checkpointer.h \
   src/driver/cluster.h \
   src/driver/dashboard.h \
+  src/driver/initial_state.h \
   src/driver/job_state.h \
+  src/driver/launch_options.h \
   src/driver/load_job.h \
   src/driver/metrics_callback.h \
-  src/driver/origin.h \
   src/driver/output_files.h \
-  src/driver/plan.h \
   src/driver/reports.h \
   src/driver/restarts.h \
   src/driver/resume.h \

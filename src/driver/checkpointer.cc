@@ -38,7 +38,7 @@ void Checkpointer::Take(Snapshot snapshot, double seconds) {
   if (!newest_ || snapshot.state.step != newest_step()) newest_written_.reset();
   newest_ = std::make_shared<const Snapshot>(std::move(snapshot));
   gathering_seconds_ = seconds;
-  if (BestAtStake(*newest_->model, newest_step())) candidates_[newest_step()] = newest_;
+  if (BestAtStake(*newest_->plan, newest_step())) candidates_[newest_step()] = newest_;
   MatchBest();
 }
 
@@ -99,7 +99,8 @@ void Checkpointer::Start() {
   try {
     workspace_.Restore();
     if (best && IsThere(PathOf(task)) && !(may_replace_best_ && workspace_.HasHad(PathOf(task)))) {
-      Say("Moved the earlier best checkpoint to " + workspace_.SetAside({PathOf(task)}).string());
+      PrintLine("Moved the earlier best checkpoint to " +
+                workspace_.SetAside({PathOf(task)}).string());
     }
     may_replace_best_ = may_replace_best_ || best;
   } catch (const Error& error) {
@@ -108,9 +109,9 @@ void Checkpointer::Start() {
   std::packaged_task<Outcome()> write(
       [root = workspace_.root(), task, step, best, path = PathOf(task),
        kept = job().timed_checkpoints(), metric = job().keep_best(),
-       metadata = CheckpointMetadata(*task.snapshot->model, step, facts_)]() -> Outcome {
+       metadata = CheckpointMetadata(*task.snapshot->plan, step, facts_)]() -> Outcome {
         const Stopwatch watch;
-        Checkpoint checkpoint = ToCheckpoint(*task.snapshot->model, task.snapshot->state);
+        Checkpoint checkpoint = ToCheckpoint(*task.snapshot->plan, task.snapshot->state);
         checkpoint.metadata = metadata;
         checkpoint.metadata.insert(task.snapshot->metadata.begin(), task.snapshot->metadata.end());
         if (best) AddBestRecord(metric, task.validation, checkpoint);
@@ -150,7 +151,7 @@ void Checkpointer::OnOutcome(Outcome outcome) {
   error_ = outcome.error;
   if (error_.empty()) {
     workspace_.NoteCheckpoint(PathOf(queue_.front()), std::move(outcome.file.value()));
-    Say("Saved " + PathOf(queue_.front()).string());
+    PrintLine("Saved " + PathOf(queue_.front()).string());
     queue_.pop_front();
     cost_seconds_ = gathering_seconds_ + outcome.seconds;
     retry_seconds_ = 0;
@@ -158,7 +159,7 @@ void Checkpointer::OnOutcome(Outcome outcome) {
   }
   retry_seconds_ = std::clamp(2 * retry_seconds_, 1.0, kLongestRetrySeconds);
   since_error_ = {};
-  Say(fmt::format("Warning: {}. Trying again in {:g} s", error_, retry_seconds_));
+  PrintLine(fmt::format("Warning: {}. Trying again in {:g} s", error_, retry_seconds_));
 }
 
 void Checkpointer::Attend() {
@@ -173,7 +174,7 @@ void Checkpointer::Attend() {
     const bool outdated = std::any_of(std::next(task), queue_.end(), [&](const Task& later) {
       return (later.kind == Kind::kBest) == (task->kind == Kind::kBest);
     });
-    if (outdated && task->kind == Kind::kLasting) Say("Gave up on " + PathOf(*task).string());
+    if (outdated && task->kind == Kind::kLasting) PrintLine("Gave up on " + PathOf(*task).string());
     task = outdated ? queue_.erase(task) : std::next(task);
   }
   if (!queue_.empty() && since_error_.seconds() >= retry_seconds_) Start();

@@ -10,14 +10,14 @@
 #include <string>
 
 #include "base/awake_watch.h"
-#include "driver/origin.h"
+#include "driver/initial_state.h"
 #include "store/workspace.h"
 
 namespace lionet {
 
 // A state with the model that gives its layout, which changes when workers come or go.
 struct Snapshot {
-  std::shared_ptr<const Model> model;
+  std::shared_ptr<const TrainingPlan> plan;
   JobState state;
   std::map<std::string, std::string> metadata{};  // Beyond that of CheckpointMetadata.
 };
@@ -75,7 +75,7 @@ class Checkpointer {
     std::optional<File> file{};
   };
 
-  const JobProto& job() const { return newest_->model->job().proto(); }
+  const JobProto& job() const { return newest_->plan->job().proto(); }
   std::filesystem::path PathOf(const Task& task) const;
   void Start();
   bool IsWriting();

@@ -9,7 +9,7 @@
 #include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "driver/plan.h"
+#include "driver/launch_options.h"
 #include "launch/console.h"
 #include "launch/launchers.h"
 
@@ -18,10 +18,10 @@ namespace {
 
 // Where the key file goes. Only training has a workspace of its own, which other tasks leave alone
 // unless they wait for hosts to join.
-std::filesystem::path KeyFolder(const Model& model, const RunOptions& options) {
-  if (model.task() != Task::kTrain && !options.join) return {};
-  std::filesystem::create_directories(model.job().workspace());
-  return model.job().workspace();
+std::filesystem::path KeyFolder(const TrainingPlan& plan, const RunOptions& options) {
+  if (plan.task() != Task::kTrain && !options.join) return {};
+  std::filesystem::create_directories(plan.job().workspace());
+  return plan.job().workspace();
 }
 
 std::vector<int> Numbers(int first, int end) {
@@ -39,18 +39,18 @@ wire::Order OrderOf(wire::Order::Kind kind, int64_t step) {
   return order;
 }
 
-Cluster::Cluster(const Model& model, RunOptions options, std::optional<int> saved_threads)
-    : model_(&model),
+Cluster::Cluster(const TrainingPlan& plan, RunOptions options, std::optional<int> saved_threads)
+    : plan_(&plan),
       options_(std::move(options)),
       saved_threads_(saved_threads),
-      hosts_(options_, model.topology().workers, model.topology().separate_servers,
-             KeyFolder(model, options_)) {
-  TakeSeats(model);
+      hosts_(options_, plan.topology().workers, plan.topology().separate_servers,
+             KeyFolder(plan, options_)) {
+  TakeSeats(plan);
 }
 
-void Cluster::TakeSeats(const Model& model) {
-  model_ = &model;
-  address_ = mailbox_.emplace(hosts_.TicketOf(kDriver)).Listen();
+void Cluster::TakeSeats(const TrainingPlan& plan) {
+  plan_ = &plan;
+  address_ = endpoint_.emplace(hosts_.TicketOf(kDriver)).Listen();
   members_.assign(hosts_.seats().size(), {});
   ChooseThreads();
 }
@@ -60,49 +60,49 @@ void Cluster::TakeSeats(const Model& model) {
 void Cluster::ChooseThreads() {
   const std::vector<Seat>& seats = hosts_.seats();
   std::map<int, int> busy;  // By host.
-  for (const int worker : model_->ActiveWorkers()) ++busy[seats[worker].host];
+  for (const int worker : plan_->ActiveWorkers()) ++busy[seats[worker].host];
   const auto own_threads = [&](const Seat& seat) {
     return WorkerThreads(options_, std::max(1, busy[seat.host]), seat.cores);
   };
   std::set<int> counts;
   bool keeps = !options_.threads && saved_threads_;
-  for (const int worker : model_->ActiveWorkers()) {
+  for (const int worker : plan_->ActiveWorkers()) {
     counts.insert(own_threads(seats[worker]));
     keeps = keeps && *saved_threads_ <= RequestedThreads().value_or(seats[worker].cores);
   }
   if (keeps) {
     options_.threads = saved_threads_;
     if (counts != std::set{*saved_threads_}) {
-      Say(fmt::format(
+      PrintLine(fmt::format(
           "Keeping the checkpoint's {} a worker, for the same bits; --threads changes it",
           Counted(*saved_threads_, "thread")));
     }
-  } else if (counts.size() == 1 || model_->topology().worker_groups == 1) {
+  } else if (counts.size() == 1 || plan_->topology().worker_groups == 1) {
     options_.threads = *counts.begin();
   }
-  for (int worker = 0; worker < model_->topology().workers; ++worker) {
+  for (int worker = 0; worker < plan_->topology().workers; ++worker) {
     members_[worker].threads = own_threads(seats[worker]);
   }
 }
 
 int Cluster::FittingWorkers() const {
-  const Topology& topology = model_->topology();
+  const Topology& topology = plan_->topology();
   const int capacity = std::min(hosts_.Capacity(), kMaxProcesses - topology.separate_servers);
   // Groups, and a split by feature, are part of what the job computes.
-  if (capacity > 0 && (topology.worker_groups > 1 || SplitsByFeature(model_->job())))
+  if (capacity > 0 && (topology.worker_groups > 1 || SplitsByFeature(plan_->job())))
     return topology.workers;
   return std::min(capacity, std::max(topology.batch_shards, topology.workers));
 }
 
-bool Cluster::NeedsDeal() const {
-  return hosts_.NeedsDeal() || FittingWorkers() != model_->topology().workers;
+bool Cluster::NeedsAssignment() const {
+  return hosts_.NeedsAssignment() || FittingWorkers() != plan_->topology().workers;
 }
 
 void Cluster::AwaitCapacity() {
   hosts_.ReleaseLeavers();
   if (FittingWorkers() > 0) return;
-  Say("No host is left for workers. Waiting for one; to add one, run there: " +
-      hosts_.JoinCommand());
+  PrintLine("No host is left for workers. Waiting for one; to add one, run there: " +
+            hosts_.JoinCommand());
   for (AwakeWatch watch; FittingWorkers() == 0; usleep(5000)) {
     if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
     if (watch.Seconds() > hosts_.join_timeout_seconds()) {
@@ -114,9 +114,9 @@ void Cluster::AwaitCapacity() {
   }
 }
 
-void Cluster::Deal(const Model& model) {
-  hosts_.Deal(model.topology().workers);
-  TakeSeats(model);
+void Cluster::AssignHosts(const TrainingPlan& plan) {
+  hosts_.AssignHosts(plan.topology().workers);
+  TakeSeats(plan);
 }
 
 void Cluster::Assemble() {
@@ -126,9 +126,9 @@ void Cluster::Assemble() {
   for (const int process : missing) members_[process].begun = false;
   wire::Ticket common;
   *common.mutable_driver() = address_;
-  common.set_plain_tensors(!model_->job().proto().cluster().encrypt_tensors());
+  common.set_plain_tensors(!plan_->job().proto().cluster().encrypt_tensors());
   hosts_.Start(missing, common, recovery().freeze_seconds());
-  since_letter_ = {};
+  since_message_ = {};
   AwaitEach(All(), [](const Member& member) { return member.address.has_value(); });
 
   for (const int process : All()) {
@@ -138,7 +138,7 @@ void Cluster::Assemble() {
     Send(process, header, Frame());
   }
   AwaitEach(All(), [](const Member& member) { return member.ready.has_value(); });
-  for (const int worker : model_->ActiveWorkers()) CompareData(worker);
+  for (const int worker : plan_->ActiveWorkers()) CompareData(worker);
   // An agent's word of the pid may come after the process's own.
   while (std::ranges::count(hosts_.seats(), 0, &Seat::pid) > 0) Poll();
   for (const Seat& seat : hosts_.seats()) newcomers_.erase(seat.host);
@@ -152,8 +152,8 @@ void Cluster::AwaitEach(const std::vector<int>& processes, bool (*holds)(const M
 }
 
 wire::Setup Cluster::SetupOf(int process) const {
-  const JobSource& source = model_->job().source();
-  const Topology& topology = model_->topology();
+  const JobSource& source = plan_->job().source();
+  const Topology& topology = plan_->topology();
   wire::Setup setup;
   setup.set_job_path(source.path);
   setup.set_job_text(source.text);
@@ -164,7 +164,7 @@ wire::Setup Cluster::SetupOf(int process) const {
   if (source.batch) setup.set_batch(*source.batch);
   if (source.workspace) setup.set_workspace(*source.workspace);
   for (const std::string& plugin : options_.plugins) setup.add_plugins(plugin);
-  setup.set_task(static_cast<int>(model_->task()));
+  setup.set_task(static_cast<int>(plan_->task()));
   setup.set_workers(topology.workers);
   setup.set_separate_servers(topology.separate_servers);
   setup.set_batch_shards(topology.batch_shards);
@@ -177,8 +177,8 @@ wire::Setup Cluster::SetupOf(int process) const {
   setup.set_precision(static_cast<int>(works ? ChoosePrecision(options_) : Precision::kFp32));
   setup.set_threads(members_[process].threads);
   setup.set_turn(seat.turn);
-  setup.set_device(ProcessDevice(model_->job(), seat.devices ? seat.devices : options_.device,
-                                 works, topology.workers));
+  setup.set_device(ProcessDevice(plan_->job(), seat.devices ? seat.devices : options_.device, works,
+                                 topology.workers));
   return setup;
 }
 
@@ -193,8 +193,8 @@ void Cluster::CompareData(int process) {
 }
 
 void Cluster::Halt() {
-  mailbox_.value().OpenGeneration(mailbox_.value().generation() + 1);
-  since_letter_ = {};
+  endpoint_.value().OpenGeneration(endpoint_.value().generation() + 1);
+  since_message_ = {};
   for (const int process : All()) {
     Member& member = members_[process];
     member.committed.reset();
@@ -224,9 +224,9 @@ Range Cluster::CommittedSteps() {
 Cluster::Holdings Cluster::HaltForGood() {
   ending_ = true;
   Halt();
-  const std::vector<int> workers = model_->ActiveWorkers();
+  const std::vector<int> workers = plan_->ActiveWorkers();
   // Under NCCL every worker has all of it, but one that waits in a sum never answers.
-  while (model_->all_reduces()) {
+  while (plan_->all_reduces()) {
     bool may_answer = false;
     for (const int worker : workers) {
       const Member& member = members_[worker];
@@ -237,10 +237,10 @@ Cluster::Holdings Cluster::HaltForGood() {
     Poll();
   }
   std::set<int> holders;
-  if (!model_->buckets().empty())
+  if (!plan_->buckets().empty())
     std::ranges::copy(Servers(), std::inserter(holders, holders.end()));
   for (const int worker : workers) {
-    if (model_->table().BlockSize(worker) > 0) holders.insert(worker);
+    if (plan_->table().BlockSize(worker) > 0) holders.insert(worker);
   }
   const std::vector<int> list(holders.begin(), holders.end());
   return {CommonSteps(list), list};
@@ -249,12 +249,12 @@ Cluster::Holdings Cluster::HaltForGood() {
 std::vector<int> Cluster::All() const { return Numbers(0, static_cast<int>(members_.size())); }
 
 std::vector<int> Cluster::Servers() const {
-  return Numbers(model_->topology().ServerProcess(0, 0), static_cast<int>(members_.size()));
+  return Numbers(plan_->topology().ServerProcess(0, 0), static_cast<int>(members_.size()));
 }
 
 std::vector<std::string> Cluster::WorkerDevices() const {
   std::vector<std::string> devices;
-  for (const int worker : model_->ActiveWorkers()) {
+  for (const int worker : plan_->ActiveWorkers()) {
     const std::string& device = ready(worker).device();
     if (std::ranges::count(devices, device) == 0) devices.push_back(device);
   }
@@ -262,7 +262,7 @@ std::vector<std::string> Cluster::WorkerDevices() const {
 }
 
 std::vector<ProcessRecord> Cluster::Processes() const {
-  const int workers = model_->topology().workers;
+  const int workers = plan_->topology().workers;
   std::vector<ProcessRecord> records = {{"driver", 0, hosts_.HostName(0), getpid()}};
   for (const int process : All()) {
     const bool works = process < workers;
@@ -272,18 +272,18 @@ std::vector<ProcessRecord> Cluster::Processes() const {
   return records;
 }
 
-// All must have begun before any trains, or a letter might find its reader unprepared.
+// All must have begun before any trains, or a message might find its reader unprepared.
 void Cluster::Begin(int64_t step, const std::filesystem::path& log_dir) {
   Order(All(), OrderOf(wire::Order::kBegin, step), log_dir);
   for (Member& member : members_) member.begun = true;
   for (size_t begun = 0; begun < members_.size();) {
-    if (const std::optional<Letter> letter = Poll()) begun += letter->header.has_done() ? 1 : 0;
+    if (const std::optional<Message> message = Poll()) begun += message->header.has_done() ? 1 : 0;
   }
 }
 
 void Cluster::Order(const std::vector<int>& processes, wire::Order order,
                     const std::filesystem::path& log_dir) {
-  const int workers = model_->topology().workers;
+  const int workers = plan_->topology().workers;
   wire::Header header;
   *header.mutable_order() = std::move(order);
   for (const int process : processes) {
@@ -294,7 +294,7 @@ void Cluster::Order(const std::vector<int>& processes, wire::Order order,
     }
     Send(process, header, Frame());
   }
-  since_letter_ = {};
+  since_message_ = {};
 }
 
 std::map<int, wire::Done> Cluster::Run(wire::Order::Kind kind, int64_t step) {
@@ -302,16 +302,16 @@ std::map<int, wire::Done> Cluster::Run(wire::Order::Kind kind, int64_t step) {
 }
 
 std::map<int, wire::Done> Cluster::Run(const wire::Order& order, const Listener& other) {
-  const std::vector<int> workers = model_->ActiveWorkers();
+  const std::vector<int> workers = plan_->ActiveWorkers();
   Order(workers, order);
   std::map<int, wire::Done> answers;
   while (answers.size() < workers.size()) {
     if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
-    const std::optional<Letter> letter = Poll();
-    if (letter && letter->header.has_done()) {
-      answers[letter->header.sender()] = letter->header.done();
-    } else if (letter && other) {
-      other(*letter);
+    const std::optional<Message> message = Poll();
+    if (message && message->header.has_done()) {
+      answers[message->header.sender()] = message->header.done();
+    } else if (message && other) {
+      other(*message);
     }
   }
   return answers;

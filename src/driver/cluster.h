@@ -11,20 +11,20 @@
 #include <vector>
 
 #include "base/awake_watch.h"
-#include "comm/mailbox.h"
+#include "comm/endpoint.h"
 #include "launch/hosts.h"
 #include "launch/stop_signals.h"
 #include "lionet/run.h"
 #include "store/workspace.h"
-#include "train/model.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
 // A process or a host has failed, in a way that a new generation may mend.
 class Disruption : public Error {
  public:
-  Disruption(std::string culprit, const std::string& message, bool reported = false)
-      : Error(Kind::kRunFailed, message), culprit_(std::move(culprit)), reported_(reported) {}
+  Disruption(std::string culprit, const std::string& text, bool reported = false)
+      : Error(Kind::kRunFailed, text), culprit_(std::move(culprit)), reported_(reported) {}
 
   // "worker 1", "host node3".
   const std::string& culprit() const { return culprit_; }
@@ -51,7 +51,8 @@ class Divergence : public Error {
 class Cluster {
  public:
   // Returns when the hosts have answered. Workers keep `saved_threads` where they have the cores.
-  Cluster(const Model& model, RunOptions options, std::optional<int> saved_threads = std::nullopt);
+  Cluster(const TrainingPlan& plan, RunOptions options,
+          std::optional<int> saved_threads = std::nullopt);
 
   // Starts the processes that are missing. Returns when all have opened their device and data, have
   // compiled their programs, and know each other. A signal throws Interrupted.
@@ -71,11 +72,11 @@ class Cluster {
   // How many workers suit the hosts that there are now; 0 if there is none for them.
   int FittingWorkers() const;
   // Whether hosts have come or gone, so that the processes must be dealt anew.
-  bool NeedsDeal() const;
+  bool NeedsAssignment() const;
   // Lets the leaving hosts go, and returns once there is a host for workers.
   void AwaitCapacity();
   // Ends every process, and seats those of this model instead.
-  void Deal(const Model& model);
+  void AssignHosts(const TrainingPlan& plan);
 
   const wire::Ready& ready(int process) const { return members_.at(process).ready.value(); }
   int threads(int process) const { return members_.at(process).threads; }
@@ -86,7 +87,7 @@ class Cluster {
   void OnStart(std::function<void()> action) { on_start_ = std::move(action); }
 
   void Send(int process, const wire::Header& header, const Frame& frame) {
-    mailbox_.value().Send(process, header, frame);
+    endpoint_.value().Send(process, header, frame);
   }
   // Has all begin at `step`, from the state that has been sent or else from the servers' own. With
   // a `log_dir`, each process starts its log there.
@@ -98,11 +99,11 @@ class Cluster {
   std::vector<int> All() const;
   std::vector<int> Servers() const;
 
-  // The next letter, or nothing after a short while.
-  std::optional<Letter> Poll();
-  // Gives the active workers an order, and returns their answers by rank. Every other letter
+  // The next message, or nothing after a short while.
+  std::optional<Message> Poll();
+  // Gives the active workers an order, and returns their answers by rank. Every other message
   // goes to `other`. A signal throws Interrupted.
-  using Listener = std::function<void(const Letter&)>;
+  using Listener = std::function<void(const Message&)>;
   std::map<int, wire::Done> Run(const wire::Order& order, const Listener& other = {});
   std::map<int, wire::Done> Run(wire::Order::Kind kind, int64_t step);
 
@@ -123,7 +124,7 @@ class Cluster {
     std::optional<wire::Ready> ready{};
   };
 
-  void TakeSeats(const Model& model);
+  void TakeSeats(const TrainingPlan& plan);
   void ChooseThreads();
   wire::Setup SetupOf(int process) const;
   void CompareData(int process);
@@ -132,30 +133,30 @@ class Cluster {
   void AwaitEach(const std::vector<int>& processes, bool (*holds)(const Member&));
 
   void WatchHosts();
-  std::optional<Letter> Receive();
-  // False for a letter that is the caller's to read.
+  std::optional<Message> Receive();
+  // False for a message that is the caller's to read.
   bool Absorb(const wire::Header& header);
   [[noreturn]] void OnError(int process, const Error& error);
   [[noreturn]] void OnStall();
   // The second is for a process that has died or cannot be reached.
-  [[noreturn]] void Fail(int process, const std::string& message, bool reported = false);
-  [[noreturn]] void Lose(int process, const std::string& message, bool reported = false);
+  [[noreturn]] void Fail(int process, const std::string& text, bool reported = false);
+  [[noreturn]] void Lose(int process, const std::string& text, bool reported = false);
   // "worker 1", with its host if the job has several.
   std::string Name(int process) const;
-  const RecoveryProto& recovery() const { return model_->job().proto().cluster().recovery(); }
+  const RecoveryProto& recovery() const { return plan_->job().proto().cluster().recovery(); }
 
-  const Model* model_;
+  const TrainingPlan* plan_;
   RunOptions options_;
   std::optional<int> saved_threads_;
   StopSignals signals_;
   Hosts hosts_;
-  std::optional<Mailbox> mailbox_;
+  std::optional<Endpoint> endpoint_;
   wire::Address address_;
   std::vector<Member> members_;
   std::set<int> newcomers_;  // Hosts that have joined in training, and not yet proved fit.
   std::map<int, std::pair<uint64_t, std::string>> data_;  // By phase: a fingerprint, and whose.
   std::function<void()> on_start_;
-  AwakeWatch since_letter_;
+  AwakeWatch since_message_;
   bool ending_ = false;
 };
 

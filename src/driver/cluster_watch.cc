@@ -3,7 +3,7 @@
 
 #include "base/fail.h"
 #include "driver/cluster.h"
-#include "driver/plan.h"
+#include "driver/launch_options.h"
 #include "launch/console.h"
 
 namespace lionet {
@@ -29,21 +29,21 @@ Error Described(const wire::Divergence& news) {
 Divergence::Divergence(const wire::Divergence& news) : Error(Described(news)), news_(news) {}
 
 std::string Cluster::Name(int process) const {
-  const std::string name = ProcessName(model_->topology(), process);
+  const std::string name = ProcessName(plan_->topology(), process);
   return hosts_.IsOneHost() ? name : name + " on host " + hosts_.seats().at(process).host_name;
 }
 
-void Cluster::Fail(int process, const std::string& message, bool reported) {
+void Cluster::Fail(int process, const std::string& text, bool reported) {
   members_[process] = {.begun = members_[process].begun, .threads = members_[process].threads};
-  throw Disruption(ProcessName(model_->topology(), process), message, reported);
+  throw Disruption(ProcessName(plan_->topology(), process), text, reported);
 }
 
-void Cluster::Lose(int process, const std::string& message, bool reported) {
+void Cluster::Lose(int process, const std::string& text, bool reported) {
   members_[process].begun = false;
-  Fail(process, message, reported);
+  Fail(process, text, reported);
 }
 
-std::optional<Letter> Cluster::Poll() {
+std::optional<Message> Cluster::Poll() {
   if (StopSignals::Insistent()) throw Interrupted(SIGINT);
   WatchHosts();
   for (const int process : All()) {
@@ -52,9 +52,9 @@ std::optional<Letter> Cluster::Poll() {
       Fail(process, Name(process) + " was sent SIGTERM");
     }
   }
-  std::optional<Letter> letter = Receive();
-  if (letter) return letter;
-  const double silence = since_letter_.Seconds();
+  std::optional<Message> message = Receive();
+  if (message) return message;
+  const double silence = since_message_.Seconds();
   if (silence > recovery().wait_seconds() || (ending_ && silence > kEndingSeconds)) OnStall();
   return std::nullopt;
 }
@@ -73,12 +73,12 @@ void Cluster::WatchHosts() {
                                   event->ended.how()));
       case Hosts::Event::Kind::kHostCame:
         newcomers_.insert(subject);
-        if (NeedsDeal()) break;
-        Say(fmt::format("Host {} stands by as a spare: the job has its {}, and {}",
-                        hosts_.HostName(subject), Describe(model_->topology()),
-                        model_->topology().batch_shards <= model_->topology().workers
-                            ? "`batch_shards` gives no piece to another"
-                            : "its groups or its split by feature keep their number"));
+        if (NeedsAssignment()) break;
+        PrintLine(fmt::format("Host {} stands by as a spare: the job has its {}, and {}",
+                              hosts_.HostName(subject), Describe(plan_->topology()),
+                              plan_->topology().batch_shards <= plan_->topology().workers
+                                  ? "`batch_shards` gives no micro-batch to another"
+                                  : "its groups or its split by feature keep their number"));
         break;
       case Hosts::Event::Kind::kHostLost: {
         const std::string host = "host " + hosts_.HostName(subject);
@@ -89,22 +89,22 @@ void Cluster::WatchHosts() {
           had_work = true;
         }
         if (had_work) throw Disruption(host, fmt::format("{} is lost: {}", host, event->reason));
-        Say(fmt::format("The spare {} has gone: {}", host, event->reason));
+        PrintLine(fmt::format("The spare {} has gone: {}", host, event->reason));
       }
     }
   }
 }
 
-std::optional<Letter> Cluster::Receive() {
-  std::optional<Letter> letter;
+std::optional<Message> Cluster::Receive() {
+  std::optional<Message> message;
   try {
-    letter = mailbox_.value().Receive(std::chrono::milliseconds(20));
+    message = endpoint_.value().Receive(std::chrono::milliseconds(20));
   } catch (const LinkFailed& failure) {
     Lose(failure.process(), fmt::format("{}: {}", Name(failure.process()), failure.what()), true);
   }
-  if (!letter) return std::nullopt;
-  since_letter_ = {};
-  return Absorb(letter->header) ? std::nullopt : letter;
+  if (!message) return std::nullopt;
+  since_message_ = {};
+  return Absorb(message->header) ? std::nullopt : message;
 }
 
 bool Cluster::Absorb(const wire::Header& header) {
@@ -122,7 +122,7 @@ bool Cluster::Absorb(const wire::Header& header) {
   if (control.has_terminated() && !member.terminated) member.terminated.emplace();
   if (control.has_hello()) {
     member.address = control.hello().address();
-    mailbox_.value().Connect(process, control.hello().address());
+    endpoint_.value().Connect(process, control.hello().address());
   }
   if (control.has_failure()) {
     const bool bad_input = control.failure().kind() == static_cast<int>(Error::Kind::kBadInput);
@@ -133,21 +133,22 @@ bool Cluster::Absorb(const wire::Header& header) {
 }
 
 void Cluster::OnError(int process, const Error& error) {
-  const std::string message = fmt::format("{}: {}", Name(process), error.what());
+  const std::string text = fmt::format("{}: {}", Name(process), error.what());
   // A host that turns out to lack the data or the device must not end a job that did without it.
   if (const int host = hosts_.seats()[process].host; newcomers_.erase(host) > 0) {
     hosts_.Release(host, error.what());
     for (const int other : All()) {
       if (hosts_.seats()[other].host == host) members_[other] = {};
     }
-    throw Disruption("host " + hosts_.HostName(host), message + "; that host is sent away");
+    throw Disruption("host " + hosts_.HostName(host), text + "; that host is sent away");
   }
-  if (error.kind() == Error::Kind::kRunFailed) Fail(process, message, true);
+  if (error.kind() == Error::Kind::kRunFailed) Fail(process, text, true);
   // On one host, bad input is the same for all, and its message says where it is.
-  throw Error(error.kind(), hosts_.IsOneHost() ? error.what() : message);
+  throw Error(error.kind(), hosts_.IsOneHost() ? error.what() : text);
 }
 
-// A process that waits for others still reads its mail. So the culprit is one that does not answer.
+// A process that waits for others still reads its messages. So the culprit is one that does not
+// answer.
 void Cluster::OnStall() {
   const std::string wait =
       fmt::format("for {:g} s, the job's `wait_seconds`", recovery().wait_seconds());
@@ -161,7 +162,7 @@ void Cluster::OnStall() {
     if (watch.Seconds() < kRollCallSeconds) continue;
     const auto process = static_cast<int>(first_silent() - members_.begin());
     Lose(process, fmt::format("{} on host {} has kept the job waiting {}",
-                              ProcessName(model_->topology(), process),
+                              ProcessName(plan_->topology(), process),
                               hosts_.seats()[process].host_name, wait));
   }
   throw Disruption("the job", "every process has waited for another " + wait);

@@ -20,10 +20,10 @@ void Dashboard::Begin(std::optional<int64_t> resumed_step) {
   Flush();
 }
 
-void Dashboard::Add(const MetricsLine& line, const Model& model) {
+void Dashboard::Add(const MetricsLine& line, const TrainingPlan& plan) {
   std::vector<Figure> figures = line.values;
   if (line.phase == "train") {
-    figures.emplace_back("learning_rate", model.rule().value().Rate(line.step));
+    figures.emplace_back("learning_rate", plan.rule().value().Rate(line.step));
   }
   runs_.at(line.phase).Add(line.step, figures);
   Flush();
@@ -48,7 +48,8 @@ void Dashboard::Flush() {
     }
   }
   if (!std::exchange(warned_, problem.has_value()) && problem) {
-    Say(fmt::format("Warning: {}. TensorBoard's curves wait until that works again", *problem));
+    PrintLine(
+        fmt::format("Warning: {}. TensorBoard's curves wait until that works again", *problem));
   }
 }
 

@@ -9,7 +9,7 @@
 #include "comm/messages.pb.h"
 #include "store/event_file.h"
 #include "store/workspace.h"
-#include "train/model.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
@@ -20,7 +20,7 @@ class Dashboard {
 
   // Drops what earlier runs wrote after the step that this one resumes at; without one, all of it.
   void Begin(std::optional<int64_t> resumed_step);
-  void Add(const MetricsLine& line, const Model& model);
+  void Add(const MetricsLine& line, const TrainingPlan& plan);
   void Add(const wire::LayerSizes& sizes);
 
  private:

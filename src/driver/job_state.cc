@@ -7,20 +7,20 @@
 #include "base/fail.h"
 #include "data/values.h"
 #include "driver/cluster.h"
-#include "train/frames.h"
+#include "train/exchange/frames.h"
 
 namespace lionet {
 namespace {
 
 // How many of the model's slots a checkpoint holds for this parameter.
-int SavedSlots(const Model& model, const Parameter& parameter) {
-  return parameter.rule == Parameter::Rule::kUpdater ? model.saved_slots() : 1;
+int SavedSlots(const TrainingPlan& plan, const Parameter& parameter) {
+  return parameter.rule == Parameter::Rule::kUpdater ? plan.saved_slots() : 1;
 }
 
-std::string TensorName(const Model& model, const Parameter& parameter, int slot) {
+std::string TensorName(const TrainingPlan& plan, const Parameter& parameter, int slot) {
   if (slot == 0) return parameter.name;
-  if (slot == model.slots()) return fmt::format("state/{}/outer_momentum", parameter.name);
-  return fmt::format("state/{}/{}", parameter.name, model.rule().value().state_names()[slot - 1]);
+  if (slot == plan.slots()) return fmt::format("state/{}/outer_momentum", parameter.name);
+  return fmt::format("state/{}/{}", parameter.name, plan.rule().value().state_names()[slot - 1]);
 }
 
 void Scatter(const Parameter& parameter, std::span<const float> whole, int slot, JobState& state) {
@@ -58,19 +58,19 @@ const StoredTensor* FindTensor(const Checkpoint& checkpoint, const std::string& 
   return &tensor;
 }
 
-JobState::JobState(const Model& model, int64_t step) : step(step) {
-  for (const auto& [holder, size] : model.table().block_sizes()) {
-    for (int slot = 0; slot < model.saved_slots(); ++slot) blocks[holder].emplace_back(size);
+JobState::JobState(const TrainingPlan& plan, int64_t step) : step(step) {
+  for (const auto& [holder, size] : plan.table().block_sizes()) {
+    for (int slot = 0; slot < plan.saved_slots(); ++slot) blocks[holder].emplace_back(size);
   }
 }
 
-std::set<std::string> LoadParameters(const Model& model, const Checkpoint& checkpoint,
+std::set<std::string> LoadParameters(const TrainingPlan& plan, const Checkpoint& checkpoint,
                                      const std::string& source, bool updater_state,
                                      JobState& state) {
   std::set<std::string> loaded;
-  for (const Parameter& parameter : model.table().parameters()) {
-    for (int slot = 0; slot < (updater_state ? SavedSlots(model, parameter) : 1); ++slot) {
-      const std::string name = TensorName(model, parameter, slot);
+  for (const Parameter& parameter : plan.table().parameters()) {
+    for (int slot = 0; slot < (updater_state ? SavedSlots(plan, parameter) : 1); ++slot) {
+      const std::string name = TensorName(plan, parameter, slot);
       const StoredTensor* tensor = FindTensor(checkpoint, source, name, parameter.spec.shape);
       if (tensor == nullptr) continue;
       Scatter(parameter, tensor->values, slot, state);
@@ -80,23 +80,23 @@ std::set<std::string> LoadParameters(const Model& model, const Checkpoint& check
   return loaded;
 }
 
-void InitializeParameter(const Model& model, const Parameter& parameter, JobState& state) {
+void InitializeParameter(const TrainingPlan& plan, const Parameter& parameter, JobState& state) {
   std::vector<float> whole(ElementCount(parameter.spec.shape));
-  Initialize(model.job(), parameter, whole);
+  Initialize(plan.job(), parameter, whole);
   Scatter(parameter, whole, 0, state);
 }
 
-JobState LaidOutAnew(const JobState& state, const Model& from, const Model& to) {
+JobState LaidOutAnew(const JobState& state, const TrainingPlan& from, const TrainingPlan& to) {
   JobState moved(to, state.step);
   LoadParameters(to, ToCheckpoint(from, state), "the job's state", true, moved);
   return moved;
 }
 
-Checkpoint ToCheckpoint(const Model& model, const JobState& state) {
+Checkpoint ToCheckpoint(const TrainingPlan& plan, const JobState& state) {
   Checkpoint checkpoint;
-  for (const Parameter& parameter : model.table().parameters()) {
-    for (int slot = 0; slot < SavedSlots(model, parameter); ++slot) {
-      const std::string name = TensorName(model, parameter, slot);
+  for (const Parameter& parameter : plan.table().parameters()) {
+    for (int slot = 0; slot < SavedSlots(plan, parameter); ++slot) {
+      const std::string name = TensorName(plan, parameter, slot);
       StoredTensor& tensor = checkpoint.tensors[name];
       tensor.shape = parameter.spec.shape;
       tensor.values.resize(ElementCount(tensor.shape));
@@ -109,57 +109,57 @@ Checkpoint ToCheckpoint(const Model& model, const JobState& state) {
   return checkpoint;
 }
 
-void BeginFrom(const JobState& state, const Model& model, Cluster& cluster,
+void BeginFrom(const JobState& state, const TrainingPlan& plan, Cluster& cluster,
                const std::filesystem::path& log_dir) {
   cluster.Assemble();
   const auto send = [&](const std::vector<int>& processes, int holder, Range range) {
-    for (int slot = 0; slot < model.saved_slots(); ++slot) {
+    for (int slot = 0; slot < plan.saved_slots(); ++slot) {
       wire::Header header;
       *header.mutable_state() = FloatsAt(holder, slot, range.first, state.step);
       const auto floats =
           std::span(state.blocks.at(holder)[slot]).subspan(range.first, range.size());
       // A new job's updater states are half or more of its floats.
-      const bool blank = slot < model.slots() && AllBitsZero(floats);
+      const bool blank = slot < plan.slots() && AllBitsZero(floats);
       if (blank) header.mutable_state()->set_zeros(range.size());
       const Frame frame = blank ? Frame() : ToFrame(floats);
       for (const int process : processes) cluster.Send(process, header, frame);
     }
   };
-  const Topology& topology = model.topology();
-  for (const Bucket& bucket : model.buckets()) {
+  const Topology& topology = plan.topology();
+  for (const Bucket& bucket : plan.buckets()) {
     std::vector<int> servers(topology.server_groups);
     for (int group = 0; group < topology.server_groups; ++group) {
       servers[group] = topology.ServerProcess(group, bucket.server);
     }
     send(servers, kServers, bucket.floats);
   }
-  for (const auto& [holder, size] : model.table().block_sizes()) {
+  for (const auto& [holder, size] : plan.table().block_sizes()) {
     for (int64_t first = 0; first < size && holder != kServers; first += kFrameFloats) {
-      send(model.all_reduces() ? model.ActiveWorkers() : std::vector{holder}, holder,
+      send(plan.all_reduces() ? plan.ActiveWorkers() : std::vector{holder}, holder,
            {first, std::min(first + kFrameFloats, size)});
     }
   }
   cluster.Begin(state.step, log_dir);
 }
 
-std::optional<JobState> StateCollector::Add(const Letter& letter) {
-  const wire::Floats& floats = letter.header.state();
+std::optional<JobState> StateCollector::Add(const Message& message) {
+  const wire::Floats& floats = message.header.state();
   if (floats.step() <= completed_step_) return std::nullopt;
   if (!partial_.contains(floats.step())) {
     int64_t total = 0;
-    for (const auto& block : model_.table().block_sizes())
-      total += block.second * model_.saved_slots();
-    partial_.emplace(floats.step(), Partial{{model_, floats.step()}, {}, total, {}});
+    for (const auto& block : plan_.table().block_sizes())
+      total += block.second * plan_.saved_slots();
+    partial_.emplace(floats.step(), Partial{{plan_, floats.step()}, {}, total, {}});
   }
   Partial& partial = partial_.at(floats.step());
   if (!partial.frames.emplace(floats.holder(), floats.slot(), floats.first()).second) {
     return std::nullopt;
   }
   std::vector<float>& block = partial.state.blocks.at(floats.holder()).at(floats.slot());
-  const std::span<const std::byte> bytes = letter.frame.bytes();
+  const std::span<const std::byte> bytes = message.frame.bytes();
   const auto count = static_cast<int64_t>(bytes.size() / sizeof(float));
   if (count == 0 || floats.first() < 0 || floats.first() > std::ssize(block) - count) {
-    throw RunFailed("process {} sent a state beyond the parameters", letter.header.sender());
+    throw RunFailed("process {} sent a state beyond the parameters", message.header.sender());
   }
   std::memcpy(&block[floats.first()], bytes.data(), count * sizeof(float));
   partial.missing_floats -= count;

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "base/stopwatch.h"
-#include "comm/mailbox.h"
+#include "comm/endpoint.h"
 #include "store/checkpoint.h"
-#include "train/model.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
@@ -19,7 +19,7 @@ class Cluster;
 
 struct JobState {
   // All zeros.
-  JobState(const Model& model, int64_t step);
+  JobState(const TrainingPlan& plan, int64_t step);
 
   int64_t step;
   std::map<int, std::vector<std::vector<float>>> blocks;  // By holder, then slot.
@@ -33,31 +33,31 @@ const StoredTensor* FindTensor(const Checkpoint& checkpoint, const std::string& 
 
 // Loads each parameter that the checkpoint has, and returns their names. With `updater_state`, that
 // is loaded too. Throws as FindTensor does.
-std::set<std::string> LoadParameters(const Model& model, const Checkpoint& checkpoint,
+std::set<std::string> LoadParameters(const TrainingPlan& plan, const Checkpoint& checkpoint,
                                      const std::string& source, bool updater_state,
                                      JobState& state);
 
-void InitializeParameter(const Model& model, const Parameter& parameter, JobState& state);
+void InitializeParameter(const TrainingPlan& plan, const Parameter& parameter, JobState& state);
 
 // Without metadata. Throws if a number is not finite.
-Checkpoint ToCheckpoint(const Model& model, const JobState& state);
+Checkpoint ToCheckpoint(const TrainingPlan& plan, const JobState& state);
 
 // For the same job on another number of workers.
-JobState LaidOutAnew(const JobState& state, const Model& from, const Model& to);
+JobState LaidOutAnew(const JobState& state, const TrainingPlan& from, const TrainingPlan& to);
 
 // Assembles the cluster, gives each process its part of the state, and has them all begin from it.
-void BeginFrom(const JobState& state, const Model& model, Cluster& cluster,
+void BeginFrom(const JobState& state, const TrainingPlan& plan, Cluster& cluster,
                const std::filesystem::path& log_dir = {});
 
 // Puts the states of several steps together from the frames that their holders send.
 class StateCollector {
  public:
   // Frames of `known_step` and before are ignored.
-  StateCollector(const Model& model, int64_t known_step)
-      : model_(model), completed_step_(known_step) {}
+  StateCollector(const TrainingPlan& plan, int64_t known_step)
+      : plan_(plan), completed_step_(known_step) {}
 
   // The state that this frame completes, if any. A frame that has come before is ignored.
-  std::optional<JobState> Add(const Letter& letter);
+  std::optional<JobState> Add(const Message& message);
   // From the first to the last frame of that state.
   double gathering_seconds() const { return gathering_seconds_; }
 
@@ -69,7 +69,7 @@ class StateCollector {
     Stopwatch since_first;
   };
 
-  const Model& model_;
+  const TrainingPlan& plan_;
   std::map<int64_t, Partial> partial_;
   int64_t completed_step_;
   double gathering_seconds_ = 0;

@@ -5,7 +5,7 @@
 #include "base/plugins.h"
 #include "data/epochs.h"
 #include "data/pins.h"
-#include "data/survey.h"
+#include "data/schema_inference.h"
 #include "driver/resume.h"
 #include "driver/test_input.h"
 #include "driver/trained_job.h"
@@ -118,10 +118,10 @@ LoadedJob LoadToTrain(const RunOptions& options) {
   std::optional<JobProto> trained = JobOf(saved);
   if (saved) CheckTrainsOn(job, *saved, options.checkpoint || options.workspace);
   const std::vector<Phase> phases = EvaluatedPhases(job, {kTrain, kVal, kTest});
-  const Job surveyed =
-      Surveyed(job, {.phases = phases, .trained = [&] { return trained; }, .say = Say});
-  const Job pinned = Pinned(
-      surveyed, {phases, trained ? &*trained : nullptr, [&] { return JobOf(StartedFrom(job)); }, Say});
+  const Job inferred =
+      WithSchemas(job, {.phases = phases, .trained = [&] { return trained; }, .print = PrintLine});
+  const Job pinned = Pinned(inferred, {phases, trained ? &*trained : nullptr,
+                                       [&] { return JobOf(StartedFrom(job)); }, PrintLine});
   Job complete = WithEpochsAsSteps(WithRunFacts(pinned, options, saved ? &*saved : nullptr));
   return {std::move(complete), std::move(saved)};
 }
@@ -135,8 +135,8 @@ LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task ta
   const std::vector<Phase> phases =
       task == Task::kTest ? EvaluatedPhases(job, {kTest}) : std::vector<Phase>();
   const auto known = [&] { return loaded.saved ? trained : JobOf(StartedFrom(job)); };
-  const Job surveyed = Surveyed(job, {.phases = phases, .trained = known, .say = Say});
-  return {Pinned(surveyed, {phases, trained ? &*trained : nullptr, known, Say}),
+  const Job inferred = WithSchemas(job, {.phases = phases, .trained = known, .print = PrintLine});
+  return {Pinned(inferred, {phases, trained ? &*trained : nullptr, known, PrintLine}),
           std::move(loaded.saved)};
 }
 
@@ -147,7 +147,8 @@ LoadedJob LoadModel(RunOptions options) {
 }
 
 Job LoadToBench(const RunOptions& options) {
-  return Surveyed(ReadJob(options), {.phases = {kTrain}, .only_shapes = true, .say = Say});
+  return WithSchemas(ReadJob(options),
+                     {.phases = {kTrain}, .only_shapes = true, .print = PrintLine});
 }
 
 }  // namespace lionet

@@ -6,7 +6,7 @@
 #include "driver/saved.h"
 #include "job/job.h"
 #include "lionet/run.h"
-#include "train/model.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 

@@ -20,7 +20,7 @@
 #include "launch/console.h"
 #include "lionet/record.pb.h"
 #include "store/safetensors.h"
-#include "train/frames.h"
+#include "train/exchange/frames.h"
 
 namespace lionet {
 namespace {
@@ -103,11 +103,11 @@ std::string KeyOf(const std::string& path) {
 
 }  // namespace
 
-OutputFiles::OutputFiles(const Model& model) : model_(&model) {
-  const Job& job = model.job();
-  for (const Phase phase : model.phases()) {
+OutputFiles::OutputFiles(const TrainingPlan& plan) : plan_(&plan) {
+  const Job& job = plan.job();
+  for (const Phase phase : plan.phases()) {
     std::map<std::string, const LayerProto*> writers;
-    for (const OutputRows& rows : model.AnyNet(phase).output_rows) {
+    for (const OutputRows& rows : plan.AnyNet(phase).output_rows) {
       const StoreProto& store = rows.layer->store_conf();
       const auto [writer, is_first] = writers.emplace(store.path(), rows.layer);
       const char* objection = writer->second->name() != rows.layer->name()
@@ -118,7 +118,7 @@ OutputFiles::OutputFiles(const Model& model) : model_(&model) {
                        job.Where(store, "path"), rows.layer->name(), store.path(), objection);
       }
       if (!MayWrite(store.path())) throw CannotWrite(job, store);
-      if (is_first && model.task() == Task::kTest) RefuseToEmptyTrainingRows(*rows.layer);
+      if (is_first && plan.task() == Task::kTest) RefuseToEmptyTrainingRows(*rows.layer);
       outputs_[store.path()].next_steps[phase] = kNever;
     }
   }
@@ -147,7 +147,7 @@ bool OutputFiles::BeginsWith(const fs::path& path, const Extent& extent) {
 
 // A file that only tests write is the test's to replace.
 void OutputFiles::RefuseToEmptyTrainingRows(const LayerProto& layer) const {
-  const Job& job = model_->job();
+  const Job& job = plan_->job();
   const std::string& path = layer.store_conf().path();
   const auto writes_too = [&](const LayerProto* other) {
     return other->store_conf().path() == path;
@@ -181,23 +181,23 @@ void OutputFiles::ResumeFrom(const fs::path& checkpoint) {
       std::string other = path;
       for (int number = 1; IsThere(other); ++number) other = fmt::format("{}.{}", path, number);
       fs::rename(path, other);
-      Say(fmt::format("Moved {} to {}, as it is not known to hold the rows of the earlier steps",
-                      path, other));
+      PrintLine(fmt::format(
+          "Moved {} to {}, as it is not known to hold the rows of the earlier steps", path, other));
     } else if (extent && !IsThere(path)) {
-      Say(fmt::format("{} is gone, so it will lack the rows of the earlier steps", path));
+      PrintLine(fmt::format("{} is gone, so it will lack the rows of the earlier steps", path));
     }
   }
 }
 
 const OutputRows& OutputFiles::Layout(const wire::Rows& rows) const {
-  return model_->AnyNet(static_cast<Phase>(rows.phase())).output_rows.at(rows.output());
+  return plan_->AnyNet(static_cast<Phase>(rows.phase())).output_rows.at(rows.output());
 }
 
-void OutputFiles::Add(const Letter& letter) {
-  const wire::Rows& rows = letter.header.rows();
+void OutputFiles::Add(const Message& message) {
+  const wire::Rows& rows = message.header.rows();
   Output& output = outputs_[Layout(rows).layer->store_conf().path()];
   const Round round(rows.step(), rows.phase() == kTrain, rows.phase());
-  output.waiting.emplace(std::pair(round, rows.first()), letter);
+  output.waiting.emplace(std::pair(round, rows.first()), message);
   for (;;) {
     const auto next = std::ranges::find_if(output.waiting, [&](const auto& entry) {
       const auto& [its_round, first] = entry.first;
@@ -209,11 +209,11 @@ void OutputFiles::Add(const Letter& letter) {
   }
 }
 
-void OutputFiles::RewindTo(const Model& model, int64_t step) {
-  model_ = &model;
+void OutputFiles::RewindTo(const TrainingPlan& plan, int64_t step) {
+  plan_ = &plan;
   for (auto& [path, output] : outputs_) {
     for (auto& [phase, next] : output.next_steps)
-      next = NextStepOf(phase, model.job().proto(), step);
+      next = NextStepOf(phase, plan.job().proto(), step);
     Round first(step, false, 0);
     if (std::exchange(output.next_row, 0) > 0) first = std::min(first, output.round);
     output.waiting.clear();
@@ -247,15 +247,15 @@ OutputFiles::Metadata OutputFiles::Settle(int64_t step) {
   return metadata;
 }
 
-void OutputFiles::Write(Output& output, const Letter& letter) {
-  const OutputRows& layout = Layout(letter.header.rows());
+void OutputFiles::Write(Output& output, const Message& message) {
+  const OutputRows& layout = Layout(message.header.rows());
   const StoreProto& store = layout.layer->store_conf();
   if (!output.file.is_open()) output.file.open(store.path(), std::ios::binary);
   output.starts.try_emplace(output.round, output.end);
   const std::vector<float> floats =
-      FromFrame(letter.frame, letter.frame.bytes().size() / sizeof(float));
+      FromFrame(message.frame, message.frame.bytes().size() / sizeof(float));
   if (floats.size() % layout.width != 0) {
-    throw RunFailed("worker {} sent a part of a row", letter.header.sender());
+    throw RunFailed("worker {} sent a part of a row", message.header.sender());
   }
   for (size_t first = 0; first < floats.size(); first += layout.width, ++output.next_row) {
     const std::string row =
@@ -264,12 +264,12 @@ void OutputFiles::Write(Output& output, const Letter& letter) {
     output.end.bytes += std::ssize(row);
     output.end.crc = ExtendedCrc(output.end.crc, row);
   }
-  if (!output.file.flush()) throw CannotWrite(model_->job(), store);
-  const wire::Rows& rows = letter.header.rows();
+  if (!output.file.flush()) throw CannotWrite(plan_->job(), store);
+  const wire::Rows& rows = message.header.rows();
   if (output.next_row < rows.total()) return;
   output.next_row = 0;
   const auto phase = static_cast<Phase>(rows.phase());
-  output.next_steps[phase] = NextStepOf(phase, model_->job().proto(), rows.step() + 1);
+  output.next_steps[phase] = NextStepOf(phase, plan_->job().proto(), rows.step() + 1);
 }
 
 }  // namespace lionet

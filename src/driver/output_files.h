@@ -9,8 +9,8 @@
 #include <string>
 #include <tuple>
 
-#include "comm/mailbox.h"
-#include "train/model.h"
+#include "comm/endpoint.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
@@ -20,16 +20,16 @@ class OutputFiles {
 
   // Throws if a layer cannot write, or would write over a checkpoint, one of the job's own files
   // or, in a test, the rows of the training run.
-  explicit OutputFiles(const Model& model);
+  explicit OutputFiles(const TrainingPlan& plan);
 
   // Goes on with the files as they were at the checkpoint. One that has been changed since is
   // renamed, and starts anew.
   void ResumeFrom(const std::filesystem::path& checkpoint);
   // Otherwise a file is emptied when its first rows come.
-  void Add(const Letter& letter);
+  void Add(const Message& message);
 
   // For a new generation: takes back the rows from `step` on, and any round that is not whole.
-  void RewindTo(const Model& model, int64_t step);
+  void RewindTo(const TrainingPlan& plan, int64_t step);
   // The first step whose rows, of its training or its evaluations, are not all written.
   int64_t FirstMissingStep() const;
   // No generation will begin before `step`. Syncs the files, and returns what a checkpoint of that
@@ -48,8 +48,8 @@ class OutputFiles {
   struct Output {
     std::ofstream file;
     Extent end;
-    std::map<std::pair<Round, int64_t>, Letter> waiting;  // By round and first row.
-    Round round;                                          // The one being written.
+    std::map<std::pair<Round, int64_t>, Message> waiting;  // By round and first row.
+    Round round;                                           // The one being written.
     int64_t next_row = 0;
     std::map<Phase, int64_t> next_steps;  // Of the next round of each phase that writes here.
     std::map<Round, Extent> starts;       // Of each round that may yet be taken back.
@@ -59,9 +59,9 @@ class OutputFiles {
   static bool BeginsWith(const std::filesystem::path& path, const Extent& extent);
   void RefuseToEmptyTrainingRows(const LayerProto& layer) const;
   const OutputRows& Layout(const wire::Rows& rows) const;
-  void Write(Output& output, const Letter& letter);
+  void Write(Output& output, const Message& message);
 
-  const Model* model_;
+  const TrainingPlan* plan_;
   std::map<std::string, Output> outputs_;  // By path.
 };
 

@@ -6,10 +6,10 @@
 #include "base/logging.h"
 #include "base/text.h"
 #include "data/values.h"
+#include "driver/initial_state.h"
+#include "driver/launch_options.h"
 #include "driver/load_job.h"
-#include "driver/origin.h"
-#include "driver/plan.h"
-#include "train/batches.h"
+#include "train/worker/batches.h"
 
 namespace lionet {
 namespace {
@@ -23,9 +23,9 @@ Checkpoint CurrentCheckpoint(const RunOptions& options) {
     return std::move(saved->checkpoint);
   }
   const Job job = LoadToTrain(options).job;
-  const Model model(
+  const TrainingPlan plan(
       job, {Task::kTrain, ChooseTopology(job, options, Task::kTrain), FileStatistics(job)});
-  Checkpoint fresh = ToCheckpoint(model, FreshState(model));
+  Checkpoint fresh = ToCheckpoint(plan, FreshState(plan));
   fresh.metadata["step"] = std::to_string(job.proto().step());
   return fresh;
 }

@@ -10,9 +10,9 @@
 
 namespace lionet {
 
-std::vector<Figure> TrafficFigures(const Model& model, const std::vector<wire::Traffic>& workers,
-                                   int64_t steps) {
-  if (model.topology().processes() == 1) return {};
+std::vector<Figure> TrafficFigures(const TrainingPlan& plan,
+                                   const std::vector<wire::Traffic>& workers, int64_t steps) {
+  if (plan.topology().processes() == 1) return {};
   double bytes = 0;
   double waiting = 0;
   double updates = 0;
@@ -27,21 +27,21 @@ std::vector<Figure> TrafficFigures(const Model& model, const std::vector<wire::T
   }
   std::vector<Figure> figures = {{"bytes_per_step", bytes / steps},
                                  {"wait_ms_per_step", waiting * 1e3 / steps}};
-  if (model.topology().worker_groups > 1) {
+  if (plan.topology().worker_groups > 1) {
     figures.emplace_back("staleness", staleness / std::max(1.0, updates));
     figures.emplace_back("max_staleness", max_staleness);
   }
   return figures;
 }
 
-std::optional<MetricsLine> Reports::Add(const Letter& letter) {
-  const wire::Report& report = letter.header.report();
+std::optional<MetricsLine> Reports::Add(const Message& message) {
+  const wire::Report& report = message.header.report();
   const auto phase = static_cast<Phase>(report.phase());
   const std::pair key(report.phase(), report.step());
-  waiting_[key][letter.header.sender()] = report;
-  if (phase == kTrain && letter.header.sender() == 0) last_progress_.Clear();
-  const int groups = phase == kTrain ? model_.topology().worker_groups : 1;
-  if (std::ssize(waiting_[key]) < groups * model_.active_per_group()) return std::nullopt;
+  waiting_[key][message.header.sender()] = report;
+  if (phase == kTrain && message.header.sender() == 0) last_progress_.Clear();
+  const int groups = phase == kTrain ? plan_.topology().worker_groups : 1;
+  if (std::ssize(waiting_[key]) < groups * plan_.active_per_group()) return std::nullopt;
 
   const std::map<int, wire::Report> parts = std::move(waiting_.extract(key).mapped());
   MetricsLine line{phase == kTrain ? "train"
@@ -51,7 +51,7 @@ std::optional<MetricsLine> Reports::Add(const Letter& letter) {
                    0,
                    {}};
   for (const auto& part : parts) line.samples += part.second.samples();
-  const std::vector<std::string>& names = model_.AnyNet(phase).metric_names;
+  const std::vector<std::string>& names = plan_.AnyNet(phase).metric_names;
   for (int metric = 0; metric < std::ssize(names); ++metric) {
     double sum = 0;
     for (const auto& [process, part] : parts) {
@@ -70,7 +70,7 @@ std::optional<MetricsLine> Reports::Add(const Letter& letter) {
     traffic.push_back(part.second.traffic());
   }
   line.values.emplace_back("samples_per_s", line.samples / seconds);
-  for (const Figure& figure : TrafficFigures(model_, traffic, report.steps())) {
+  for (const Figure& figure : TrafficFigures(plan_, traffic, report.steps())) {
     line.values.push_back(figure);
   }
   return line;
@@ -78,7 +78,7 @@ std::optional<MetricsLine> Reports::Add(const Letter& letter) {
 
 // A report's figures cover the time since the last whole report, so the news is in the difference.
 Progress Reports::AddProgress(const wire::Report& report) {
-  const std::vector<std::string>& names = model_.AnyNet(kTrain).metric_names;
+  const std::vector<std::string>& names = plan_.AnyNet(kTrain).metric_names;
   const auto loss = static_cast<int>(std::ranges::find(names, "loss") - names.begin());
   const int64_t samples = report.samples() - last_progress_.samples();
   if (loss < report.sums_size() && samples > 0) {
@@ -89,9 +89,9 @@ Progress Reports::AddProgress(const wire::Report& report) {
 
   const double steps_per_second = report.steps() / report.seconds();
   progress_.step = report.step() + 1;
-  progress_.total_steps = model_.job().proto().train_steps();
+  progress_.total_steps = plan_.job().proto().train_steps();
   progress_.samples_per_second =
-      steps_per_second * model_.BatchSize(kTrain) * model_.topology().worker_groups;
+      steps_per_second * plan_.BatchSize(kTrain) * plan_.topology().worker_groups;
   progress_.seconds_left = (progress_.total_steps - progress_.step) / steps_per_second;
   return progress_;
 }

@@ -6,11 +6,11 @@
 #include <string>
 #include <utility>
 
-#include "comm/mailbox.h"
+#include "comm/endpoint.h"
 #include "launch/console.h"
 #include "lionet/run.h"
 #include "store/workspace.h"
-#include "train/model.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
@@ -18,21 +18,21 @@ using Figure = std::pair<std::string, double>;
 
 // The bytes between all processes, and a worker's mean wait, for each of `steps` steps; with
 // several groups also the staleness, in updates. Nothing for a lone worker.
-std::vector<Figure> TrafficFigures(const Model& model, const std::vector<wire::Traffic>& workers,
-                                   int64_t steps);
+std::vector<Figure> TrafficFigures(const TrainingPlan& plan,
+                                   const std::vector<wire::Traffic>& workers, int64_t steps);
 
 class Reports {
  public:
-  explicit Reports(const Model& model) : model_(model) {}
+  explicit Reports(const TrainingPlan& plan) : plan_(plan) {}
 
   // The line that this report completes, once every active worker has sent its own.
-  std::optional<MetricsLine> Add(const Letter& letter);
+  std::optional<MetricsLine> Add(const Message& message);
 
   // From worker 0's word on how far it is.
   Progress AddProgress(const wire::Report& report);
 
  private:
-  const Model& model_;
+  const TrainingPlan& plan_;
   std::map<std::pair<int, int64_t>, std::map<int, wire::Report>> waiting_;  // (phase, step), rank
   wire::Report last_progress_;
   Progress progress_;

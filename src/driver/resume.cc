@@ -63,21 +63,21 @@ void CompareData(const Job& job, const Saved& saved, const RunFacts& facts) {
           "weights, name it in `checkpoint_path`, with a new workspace",
           saved.path.string(), records, facts.training_records);
     }
-    Say(fmt::format("Changed: training samples: {} -> {}", records, facts.training_records));
+    PrintLine(fmt::format("Changed: training samples: {} -> {}", records, facts.training_records));
   } else if (!fingerprint.empty() && fingerprint != std::to_string(facts.data_fingerprint)) {
-    Say("Changed: the training data, though not its number of samples");
+    PrintLine("Changed: the training data, though not its number of samples");
   }
 }
 
-void CompareRate(const Model& model, const Saved& saved) {
-  const double now = model.rule().value().Rate(saved.step);
+void CompareRate(const TrainingPlan& plan, const Saved& saved) {
+  const double now = plan.rule().value().Rate(saved.step);
   double before = 0;
   if (!(std::istringstream(saved.Text("rate")) >> before) ||
       std::abs(now - before) <= 0.01 * std::max(now, before)) {
     return;
   }
-  Say(fmt::format("Changed: at step {}, the learning rate jumps from {:.3g} to {:.3g}", saved.step,
-                  before, now));
+  PrintLine(fmt::format("Changed: at step {}, the learning rate jumps from {:.3g} to {:.3g}",
+                        saved.step, before, now));
 }
 
 }  // namespace
@@ -107,12 +107,12 @@ Job WithRunFacts(const Job& job, const RunOptions& options, const Saved* saved) 
   return WithFindings(job, patch);
 }
 
-void CompareWithSaved(const Model& model, const Saved& saved, const RunFacts& facts) {
-  CompareData(model.job(), saved, facts);
+void CompareWithSaved(const TrainingPlan& plan, const Saved& saved, const RunFacts& facts) {
+  CompareData(plan.job(), saved, facts);
   if (const int64_t threads = saved.Number("threads").value_or(facts.threads);
       threads != facts.threads) {
-    Say(fmt::format("Changed: threads a worker: {} -> {}, so the last bits may differ", threads,
-                    facts.threads));
+    PrintLine(fmt::format("Changed: threads a worker: {} -> {}, so the last bits may differ",
+                          threads, facts.threads));
   }
   const std::optional<JobProto> before = saved.WrittenBy();
   if (!before) return;
@@ -120,11 +120,11 @@ void CompareWithSaved(const Model& model, const Saved& saved, const RunFacts& fa
   {
     google::protobuf::util::MessageDifferencer differencer;
     differencer.ReportDifferencesToString(&report);
-    differencer.Compare(WithoutFacts(*before), WithoutFacts(model.job().proto()));
+    differencer.Compare(WithoutFacts(*before), WithoutFacts(plan.job().proto()));
   }
   std::istringstream lines(report);
-  for (std::string line; std::getline(lines, line);) Say("In the job, " + line);
-  CompareRate(model, saved);
+  for (std::string line; std::getline(lines, line);) PrintLine("In the job, " + line);
+  CompareRate(plan, saved);
 }
 
 }  // namespace lionet

@@ -7,30 +7,31 @@
 #include "base/logging.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "driver/initial_state.h"
+#include "driver/launch_options.h"
 #include "driver/load_job.h"
-#include "driver/origin.h"
-#include "driver/plan.h"
 #include "driver/resume.h"
 #include "driver/supervisor.h"
 #include "driver/workspace_setup.h"
 #include "rules/rules.h"
-#include "train/batches.h"
+#include "train/worker/batches.h"
 
 namespace lionet {
 namespace {
 
-void Announce(const Model& model, const Cluster& cluster) {
-  const Topology& topology = model.topology();
-  for (const std::string& reason : cluster.ready(0).passed_over()) Say("Not using " + reason);
-  Say(fmt::format("{} weights; {}, on {}", model.table().WeightCount(), Describe(topology),
-                  Join(cluster.WorkerDevices(), " and ")));
+void Announce(const TrainingPlan& plan, const Cluster& cluster) {
+  const Topology& topology = plan.topology();
+  for (const std::string& reason : cluster.ready(0).passed_over()) PrintLine("Not using " + reason);
+  PrintLine(fmt::format("{} weights; {}, on {}", plan.table().WeightCount(), Describe(topology),
+                        Join(cluster.WorkerDevices(), " and ")));
   if (const double seconds = cluster.ready(0).compile_seconds(); seconds >= 1) {
-    Say(fmt::format("Compiled the kernels in {:.1f} s", seconds));
+    PrintLine(fmt::format("Compiled the kernels in {:.1f} s", seconds));
   }
-  if (const int spares = topology.workers - static_cast<int>(model.ActiveWorkers().size());
+  if (const int spares = topology.workers - static_cast<int>(plan.ActiveWorkers().size());
       spares > 0) {
-    Say(fmt::format("{} without work, as `batch_shards` cuts a batch into only {}",
-                    Counted(spares, "spare worker"), Counted(topology.batch_shards, "piece")));
+    PrintLine(fmt::format("{} without work, as `batch_shards` cuts a batch into only {}",
+                          Counted(spares, "spare worker"),
+                          Counted(topology.batch_shards, "micro-batch")));
   }
 }
 
@@ -63,26 +64,27 @@ TrainResult Train(const RunOptions& options) {
   };
   const Topology topology =
       ChooseTopology(job, options, Task::kTrain, saved_number("batch_shards"));
-  auto built =
-      std::make_shared<Model>(job, Model::Options{Task::kTrain, topology, FileStatistics(job)});
+  auto built = std::make_shared<TrainingPlan>(
+      job, TrainingPlan::Options{Task::kTrain, topology, FileStatistics(job)});
   CheckRules(*built);
   if (!workspace) workspace.emplace(job.workspace());
   if (!options.resume && !options.overwrite) RefuseToOverwrite(*workspace);
 
   Supervisor supervisor(std::move(built), options, *workspace, saved_number("threads"));
   supervisor.Assemble();
-  const Model& model = supervisor.model();
+  const TrainingPlan& plan = supervisor.plan();
   const Cluster& cluster = supervisor.cluster();
   const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records(), Vocabulary(job),
                        cluster.ready(0).data_fingerprints().at(kTrain)};
-  JobState state = saved ? RestoredState(model, *saved) : FreshState(model);
-  if (saved) CompareWithSaved(model, *saved, facts);
+  JobState state = saved ? RestoredState(plan, *saved) : FreshState(plan);
+  if (saved) CompareWithSaved(plan, *saved, facts);
   PrepareWorkspace(*workspace, job, options, saved ? saved->step : -1);
-  Announce(model, cluster);
-  if (saved) Say(fmt::format("Resuming at step {} from {}", state.step, saved->path.string()));
+  Announce(plan, cluster);
+  if (saved)
+    PrintLine(fmt::format("Resuming at step {} from {}", state.step, saved->path.string()));
   if (options.resume && !saved) {
-    Say(fmt::format("The workspace {} has no checkpoint to resume, so training starts afresh",
-                    job.workspace().string()));
+    PrintLine(fmt::format("The workspace {} has no checkpoint to resume, so training starts afresh",
+                          job.workspace().string()));
   }
   const bool resumed = std::exchange(saved, std::nullopt).has_value();
   return supervisor.Train(std::move(state), facts, resumed);
@@ -97,9 +99,9 @@ Metrics Test(const RunOptions& options, const TestData& data, Weights weights) {
   if (data.labels && data.inputs.empty()) throw BadInput("--labels goes with --input");
   const auto pick = weights == Weights::kNewest ? std::optional(Pick::kBest) : std::nullopt;
   const auto [job, saved] = LoadToUse(options, pick, Task::kTest, data);
-  const Model model(job,
-                    {Task::kTest, ChooseTopology(job, options, Task::kTest), FileStatistics(job)});
-  CheckRules(model);
+  const TrainingPlan plan(
+      job, {Task::kTest, ChooseTopology(job, options, Task::kTest), FileStatistics(job)});
+  CheckRules(plan);
   if (!saved && job.proto().checkpoint_path().empty()) {
     throw BadInput(
         "there are no weights to test: {}the job has no `checkpoint_path`",
@@ -108,12 +110,12 @@ Metrics Test(const RunOptions& options, const TestData& data, Weights weights) {
                           job.workspace().string())
             : "");
   }
-  OutputFiles outputs(model);
-  Cluster cluster(model, options);
-  BeginFrom(saved ? RestoredState(model, *saved) : FreshState(model), model, cluster);
-  Announce(model, cluster);
-  const MetricsLine line = Evaluate(kTest, model, cluster, outputs);
-  Say(Describe(line));
+  OutputFiles outputs(plan);
+  Cluster cluster(plan, options);
+  BeginFrom(saved ? RestoredState(plan, *saved) : FreshState(plan), plan, cluster);
+  Announce(plan, cluster);
+  const MetricsLine line = Evaluate(kTest, plan, cluster, outputs);
+  PrintLine(Describe(line));
   cluster.Exit();
   return ToMetrics(line);
 }

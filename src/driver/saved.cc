@@ -54,7 +54,7 @@ std::optional<Saved> FindNewest(const fs::path& workspace) {
       return OpenCheckpoint(CheckpointPath(workspace, *step));
     } catch (const Error& error) {
       if (step + 1 == steps.rend()) throw;
-      Say(fmt::format("Taking the checkpoint before: {}", error.what()));
+      PrintLine(fmt::format("Taking the checkpoint before: {}", error.what()));
     }
   }
   return FindSingaCheckpoint(workspace);
@@ -125,7 +125,7 @@ std::optional<Saved> FindInWorkspace(const fs::path& workspace, Pick pick) {
   newest.reset();
   Saved saved = OpenCheckpoint(best);
   if (pick == Pick::kBest) {
-    Say(fmt::format("Using the best weights, of step {}: {}", saved.step, best.string()));
+    PrintLine(fmt::format("Using the best weights, of step {}: {}", saved.step, best.string()));
   }
   return saved;
 }

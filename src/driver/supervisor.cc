@@ -6,8 +6,8 @@
 #include "base/fail.h"
 #include "base/logging.h"
 #include "base/text.h"
-#include "driver/plan.h"
-#include "train/batches.h"
+#include "driver/launch_options.h"
+#include "train/worker/batches.h"
 
 namespace lionet {
 namespace {
@@ -20,47 +20,48 @@ constexpr double kLastWriteSeconds = 60;
 constexpr double kWorkspaceSeconds = 0.25;
 
 // Whether the job schedules a state strictly between the two steps.
-bool StateDueBetween(const Model& model, int64_t after, int64_t before) {
-  const JobProto& job = model.job().proto();
+bool StateDueBetween(const TrainingPlan& plan, int64_t after, int64_t before) {
+  const JobProto& job = plan.job().proto();
   const auto due = [&](int64_t frequency, int64_t first) {
     if (frequency <= 0) return false;
     const int64_t next = first + RoundUp(std::max<int64_t>(0, after + 1 - first), frequency);
-    return next < before && StateDue(model, next);
+    return next < before && StateDue(plan, next);
   };
   return due(job.checkpoint_freq(), job.checkpoint_after()) ||
          due(job.validate_freq(), job.validate_after());
 }
 
-MetricsLine RunEvaluation(Phase phase, const Model& model, Cluster& cluster, OutputFiles* outputs) {
-  Reports reports(model);
+MetricsLine RunEvaluation(Phase phase, const TrainingPlan& plan, Cluster& cluster,
+                          OutputFiles* outputs) {
+  Reports reports(plan);
   std::optional<MetricsLine> line;
   wire::Order order = OrderOf(wire::Order::kEvaluate);
   order.set_phase(phase);
-  cluster.Run(order, [&](const Letter& letter) {
-    if (letter.header.has_report()) line = reports.Add(letter);
-    if (letter.header.has_rows() && outputs != nullptr) outputs->Add(letter);
+  cluster.Run(order, [&](const Message& message) {
+    if (message.header.has_report()) line = reports.Add(message);
+    if (message.header.has_rows() && outputs != nullptr) outputs->Add(message);
   });
   return line.value();
 }
 
 }  // namespace
 
-MetricsLine Evaluate(Phase phase, const Model& model, Cluster& cluster, OutputFiles& outputs) {
-  return RunEvaluation(phase, model, cluster, &outputs);
+MetricsLine Evaluate(Phase phase, const TrainingPlan& plan, Cluster& cluster,
+                     OutputFiles& outputs) {
+  return RunEvaluation(phase, plan, cluster, &outputs);
 }
 
-Supervisor::Supervisor(std::shared_ptr<const Model> model, const RunOptions& options,
+Supervisor::Supervisor(std::shared_ptr<const TrainingPlan> plan, const RunOptions& options,
                        Workspace& workspace, std::optional<int> saved_threads)
-    : model_(std::move(model)),
+    : plan_(std::move(plan)),
       workspace_(workspace),
-      outputs_(*model_),
-      cluster_(*model_, options, saved_threads),
-      listing_(model_->job().proto().name(), workspace.root(), model_->job().proto().train_steps()),
-      restarts_(model_->job().proto().cluster().recovery().forget_seconds()),
+      outputs_(*plan_),
+      cluster_(*plan_, options, saved_threads),
+      listing_(plan_->job().proto().name(), workspace.root(), plan_->job().proto().train_steps()),
+      restarts_(plan_->job().proto().cluster().recovery().forget_seconds()),
       dashboard_(workspace.root()),
       callback_(options.on_metrics),
-      named_checkpoint_(options.checkpoint ? model_->job().ResolveInput(*options.checkpoint) : "") {
-}
+      named_checkpoint_(options.checkpoint ? plan_->job().ResolveInput(*options.checkpoint) : "") {}
 
 Supervisor::~Supervisor() {
   ClearProgress();
@@ -68,16 +69,16 @@ Supervisor::~Supervisor() {
 }
 
 int64_t Supervisor::last_step() const {
-  return std::max<int64_t>(first_step_, model_->job().proto().train_steps());
+  return std::max<int64_t>(first_step_, plan_->job().proto().train_steps());
 }
 
 // Under NCCL a worker may be deep in a sum that a held one has not begun, and deaf to the driver.
 std::vector<int> Supervisor::Leaders() const {
-  return model_->all_reduces() ? std::vector{0} : model_->ActiveWorkers();
+  return plan_->all_reduces() ? std::vector{0} : plan_->ActiveWorkers();
 }
 
-void Supervisor::Forgive(const Disruption& disruption) {
-  const int limit = model_->job().proto().cluster().recovery().max_restarts();
+void Supervisor::CountFailure(const Disruption& disruption) {
+  const int limit = plan_->job().proto().cluster().recovery().max_restarts();
   const int failures = restarts_.Count(disruption.culprit());
   const std::string when =
       checkpointer_ ? fmt::format("near step {}", known_step_) : "at the start";
@@ -85,41 +86,41 @@ void Supervisor::Forgive(const Disruption& disruption) {
     throw RunFailed("{} ({}{})", disruption.what(), when,
                     limit > 0 ? fmt::format(", after {}", Counted(limit, "restart")) : "");
   }
-  Say(fmt::format("Recovering {}: {}", when, disruption.what()));
+  PrintLine(fmt::format("Recovering {}: {}", when, disruption.what()));
   if (!since_failure_) since_failure_.emplace();
 }
 
-void Supervisor::Deal() {
+void Supervisor::AssignHosts() {
   cluster_.AwaitCapacity();
-  Topology topology = model_->topology();
+  Topology topology = plan_->topology();
   topology.workers = cluster_.FittingWorkers();
-  std::shared_ptr<const Model> next = model_;
-  if (topology.workers != model_->topology().workers) {
-    const Job& job = model_->job();
-    next =
-        std::make_shared<Model>(job, Model::Options{Task::kTrain, topology, FileStatistics(job)});
+  std::shared_ptr<const TrainingPlan> next = plan_;
+  if (topology.workers != plan_->topology().workers) {
+    const Job& job = plan_->job();
+    next = std::make_shared<TrainingPlan>(
+        job, TrainingPlan::Options{Task::kTrain, topology, FileStatistics(job)});
     if (checkpointer_) {
       const Snapshot& newest = checkpointer_->newest();
-      checkpointer_->Take({next, LaidOutAnew(newest.state, *model_, *next), newest.metadata});
+      checkpointer_->Take({next, LaidOutAnew(newest.state, *plan_, *next), newest.metadata});
     }
-    Say("Going on with " + Describe(topology));
+    PrintLine("Going on with " + Describe(topology));
   }
-  cluster_.Deal(*next);
+  cluster_.AssignHosts(*next);
   now_.reset();
-  model_ = std::move(next);
+  plan_ = std::move(next);
 }
 
 // An error of a process's own is unlikely to pass at the start, and is best heard at once.
 void Supervisor::Assemble() {
   for (;; cluster_.Halt()) {
     try {
-      if (cluster_.NeedsDeal()) Deal();
+      if (cluster_.NeedsAssignment()) AssignHosts();
       cluster_.Assemble();
       since_failure_.reset();
       return;
     } catch (const Disruption& disruption) {
       if (disruption.reported()) throw;
-      Forgive(disruption);
+      CountFailure(disruption);
     }
   }
 }
@@ -132,8 +133,8 @@ TrainResult Supervisor::Train(JobState first, RunFacts facts, bool resumed) {
                             : workspace_.CheckpointPath(first_step_));
   }
   checkpointer_.emplace(workspace_, std::move(facts),
-                        Snapshot{model_, std::move(first), outputs_.Settle(first_step_)});
-  if (!resumed && CheckpointDue(*model_, first_step_)) checkpointer_->Write(Kind::kLasting);
+                        Snapshot{plan_, std::move(first), outputs_.Settle(first_step_)});
+  if (!resumed && CheckpointDue(*plan_, first_step_)) checkpointer_->Write(Kind::kLasting);
   dashboard_.Begin(resumed ? std::optional(first_step_) : std::nullopt);
   workspace_.Watch([this] { OnWorkspaceRestored(); });
   workspace_.WriteProcesses(cluster_.Processes());
@@ -148,7 +149,7 @@ TrainResult Supervisor::Supervise() {
       try {
         return Attempt();
       } catch (const Disruption& disruption) {
-        Forgive(disruption);
+        CountFailure(disruption);
       }
     }
   } catch (const Interrupted&) {
@@ -173,7 +174,7 @@ TrainResult Supervisor::Attempt() {
   } while (StopSignals::Received() == 0 && checkpointer_.value().newest_step() < last_step());
   SaveNewest();
   const TrainResult result = Conclude();
-  const bool left_in_a_sum = model_->all_reduces() && result.signal != 0;
+  const bool left_in_a_sum = plan_->all_reduces() && result.signal != 0;
   left_in_a_sum ? cluster_.Abandon() : cluster_.Exit();
   return result;
 }
@@ -181,7 +182,7 @@ TrainResult Supervisor::Attempt() {
 // Another process may fail meanwhile, most often of the same cause, so it takes several tries.
 void Supervisor::GatherGoodSteps(int64_t at_most) {
   Checkpointer& checkpointer = checkpointer_.value();
-  for (int tries = model_->topology().processes() + 2; tries > 0 && !trained_; --tries) {
+  for (int tries = plan_->topology().processes() + 2; tries > 0 && !trained_; --tries) {
     try {
       ReadWhatHasCome();
     } catch (const Error& error) {
@@ -197,9 +198,9 @@ void Supervisor::GatherGoodSteps(int64_t at_most) {
       std::deque<JobState>& states = now_.value().states;
       while (checkpointer.newest_step() < step && states.empty()) Attend();
       if (states.empty()) return;
-      Say(fmt::format("Warning: the output layers' rows are missing from step {} on",
-                      outputs_.FirstMissingStep()));
-      return checkpointer.Take({model_, std::move(states.back())});
+      PrintLine(fmt::format("Warning: the output layers' rows are missing from step {} on",
+                            outputs_.FirstMissingStep()));
+      return checkpointer.Take({plan_, std::move(states.back())});
     } catch (const Interrupted&) {
       throw;
     } catch (const Error& error) {
@@ -210,8 +211,8 @@ void Supervisor::GatherGoodSteps(int64_t at_most) {
 
 void Supervisor::SaveNewest() {
   Checkpointer& checkpointer = checkpointer_.value();
-  const double patience_seconds = std::min<double>(
-      kLastWriteSeconds, model_->job().proto().cluster().recovery().wait_seconds());
+  const double patience_seconds =
+      std::min<double>(kLastWriteSeconds, plan_->job().proto().cluster().recovery().wait_seconds());
   trained_ = true;
   checkpointer.Write(Kind::kLasting);
   checkpointer.Finish(patience_seconds);
@@ -227,7 +228,7 @@ void Supervisor::SaveGoodSteps(int64_t at_most) {
     unsaved = !trained_ && checkpointer_.value().newest_step() > first_step_;
     unsaved ? SaveNewest() : checkpointer_.value().Finish(0);
   } catch (const Error& error) {
-    if (unsaved) Say(fmt::format("Could not save the last steps: {}", error.what()));
+    if (unsaved) PrintLine(fmt::format("Could not save the last steps: {}", error.what()));
   }
 }
 
@@ -236,41 +237,41 @@ void Supervisor::ValidateBest() {
   Checkpointer& checkpointer = checkpointer_.value();
   checkpointer.SetBestValidation(std::nullopt);
   const std::filesystem::path path = workspace_.BestCheckpointPath();
-  JobState state(*model_, first_step_);
+  JobState state(*plan_, first_step_);
   try {
-    const size_t loaded = LoadParameters(*model_, ReadCheckpoint(path), path, false, state).size();
-    if (loaded < model_->table().parameters().size()) return;
+    const size_t loaded = LoadParameters(*plan_, ReadCheckpoint(path), path, false, state).size();
+    if (loaded < plan_->table().parameters().size()) return;
   } catch (const Error&) {  // It is of another net, and will be set aside.
     return;
   }
-  Say(fmt::format("Validating {}, whose figures are not on record", path.string()));
+  PrintLine(fmt::format("Validating {}, whose figures are not on record", path.string()));
   begun_ = true;
-  BeginFrom(state, *model_, cluster_);
-  checkpointer.SetBestValidation(RunEvaluation(kVal, *model_, cluster_, nullptr));
+  BeginFrom(state, *plan_, cluster_);
+  checkpointer.SetBestValidation(RunEvaluation(kVal, *plan_, cluster_, nullptr));
 }
 
 // The servers' state will do unless workers hold a part of it too, or a state that the job
 // schedules, or an output layer's rows, have been lost on their way.
 int64_t Supervisor::StepToBeginAt() {
   const int64_t gathered = checkpointer_.value().newest_step();
-  if (model_->buckets().empty() || model_->partitioned() || model_->has_outer_step()) {
+  if (plan_->buckets().empty() || plan_->partitioned() || plan_->has_outer_step()) {
     return gathered;
   }
   const Range held = cluster_.CommittedSteps();
   int64_t step = std::min(held.end - 1, outputs_.FirstMissingStep());
   // A worker may have died between its last gradient of a step and its report on it.
-  const JobProto& job = model_->job().proto();
+  const JobProto& job = plan_->job().proto();
   if (step > held.first && step - 1 > reported_step_ &&
-      (step == last_step() || Fires(step - 1, job.disp_freq(), job.disp_after()))) {
+      (step == last_step() || IsDue(step - 1, job.disp_freq(), job.disp_after()))) {
     --step;
   }
   const bool will_do = step >= held.first && step > gathered && step <= last_step() &&
-                       !StateDueBetween(*model_, gathered, step);
+                       !StateDueBetween(*plan_, gathered, step);
   return will_do ? step : gathered;
 }
 
 void Supervisor::ForgetGeneration() {
-  now_.emplace(Generation{Reports(*model_), {*model_, checkpointer_.value().newest_step()}});
+  now_.emplace(Generation{Reports(*plan_), {*plan_, checkpointer_.value().newest_step()}});
 }
 
 int64_t Supervisor::OpenGeneration() {
@@ -284,32 +285,32 @@ int64_t Supervisor::OpenGeneration() {
   ForgetGeneration();
   const int64_t step = again ? StepToBeginAt() : checkpointer.newest_step();
   const bool on_servers = step > checkpointer.newest_step();
-  // Workers that NCCL has left waiting for a dead one never read their mail again.
-  const bool deals = cluster_.NeedsDeal() || (again && model_->all_reduces());
-  if (on_servers && (deals || StateDue(*model_, step))) {
+  // Workers that NCCL has left waiting for a dead one never read their messages again.
+  const bool reassigns = cluster_.NeedsAssignment() || (again && plan_->all_reduces());
+  if (on_servers && (reassigns || StateDue(*plan_, step))) {
     cluster_.Order(cluster_.Servers(), OrderOf(wire::Order::kSaveAt, step));
     while (checkpointer.newest_step() < step) Attend();
   }
-  if (deals) {
+  if (reassigns) {
     if (cluster_.FittingWorkers() == 0) {  // The wait for a host may be long.
       checkpointer.Write(Kind::kTimed);
       checkpointer.Attend();
     }
-    Deal();
+    AssignHosts();
     ForgetGeneration();
   }
 
-  if (on_servers && !deals) {
+  if (on_servers && !reassigns) {
     cluster_.Assemble();
     cluster_.Begin(step, workspace_.LogDir());
   } else {
-    BeginFrom(checkpointer.newest().state, *model_, cluster_, workspace_.LogDir());
+    BeginFrom(checkpointer.newest().state, *plan_, cluster_, workspace_.LogDir());
   }
-  outputs_.RewindTo(*model_, step);
+  outputs_.RewindTo(*plan_, step);
   if (again) DespiteTheDisk([&] { workspace_.DropMetricsAfter(step); });
   known_step_ = step;
   if (const std::optional<Stopwatch> watch = std::exchange(since_failure_, std::nullopt)) {
-    Say(fmt::format("Recovered in {:.2f} s; going on from step {}", watch->seconds(), step));
+    PrintLine(fmt::format("Recovered in {:.2f} s; going on from step {}", watch->seconds(), step));
   }
   return step;
 }
@@ -318,9 +319,9 @@ void Supervisor::TrainFrom(int64_t step) {
   Generation& now = now_.value();
   now.end_step = last_step();
   since_progress_ = {};
-  cluster_.Order(model_->ActiveWorkers(), OrderOf(wire::Order::kTrain, now.end_step));
+  cluster_.Order(plan_->ActiveWorkers(), OrderOf(wire::Order::kTrain, now.end_step));
   const auto awaited = [&] {
-    return (now.end_step < last_step() ? Leaders() : model_->ActiveWorkers()).size();
+    return (now.end_step < last_step() ? Leaders() : plan_->ActiveWorkers()).size();
   };
   for (; now.done < awaited() || now.held; Attend()) {
     if (now.evaluating_at_length) throw Interrupted(StopSignals::Received());
@@ -328,7 +329,7 @@ void Supervisor::TrainFrom(int64_t step) {
   }
   known_step_ = std::max(step, now.end_step);
   if (checkpointer_.value().newest_step() >= now.end_step) return;
-  cluster_.Order(model_->all_reduces() ? Leaders() : cluster_.All(), OrderOf(wire::Order::kSave));
+  cluster_.Order(plan_->all_reduces() ? Leaders() : cluster_.All(), OrderOf(wire::Order::kSave));
   while (checkpointer_.value().newest_step() < now.end_step) Attend();
 }
 
@@ -339,10 +340,10 @@ void Supervisor::Steer() {
   const bool timed = now.timed_step <= checkpointer.newest_step() && checkpointer.TimedDue();
   if (!now.held) {
     if (now.stopping) return;
-    now.stopping = StopSignals::Received() != 0 || cluster_.NeedsDeal();
+    now.stopping = StopSignals::Received() != 0 || cluster_.NeedsAssignment();
     if (!now.stopping && !timed && !checkpointer.Backlogged()) return;
     if (StopSignals::Received() != 0) {
-      Say("Stopping after this step, with a checkpoint; Ctrl-C again stops without one");
+      PrintLine("Stopping after this step, with a checkpoint; Ctrl-C again stops without one");
     }
     now.held.emplace();
     return cluster_.Order(Leaders(), OrderOf(wire::Order::kHold));
@@ -355,7 +356,7 @@ void Supervisor::Steer() {
   } else if (timed) {
     // Under local SGD a state is whole only at a meeting.
     const int64_t period =
-        model_->has_outer_step() ? model_->job().proto().cluster().local_sgd().steps() : 1;
+        plan_->has_outer_step() ? plan_->job().proto().cluster().local_sgd().steps() : 1;
     now.timed_step = RoundUp(earliest + 1, period);
   }
   wire::Order order = OrderOf(wire::Order::kGoOn, now.end_step);
@@ -379,17 +380,17 @@ bool Supervisor::Attend() {
     since_look_at_workspace_ = {};
   }
   checkpointer_.value().Attend();
-  const std::optional<Letter> letter = cluster_.Poll();
-  if (!letter) return false;
-  const wire::Header& header = letter->header;
+  const std::optional<Message> message = cluster_.Poll();
+  if (!message) return false;
+  const wire::Header& header = message->header;
   if (header.has_progress() && header.progress().phase() != kTrain) {
     now.evaluating_at_length = StopSignals::Received() != 0;
     return true;
   }
   if (header.has_done() &&
-      (now.end_step == last_step() || header.sender() == 0 || !model_->all_reduces()))
+      (now.end_step == last_step() || header.sender() == 0 || !plan_->all_reduces()))
     ++now.done;
-  if (header.has_rows()) outputs_.Add(*letter);
+  if (header.has_rows()) outputs_.Add(*message);
   if (header.has_layer_sizes()) {
     DespiteTheDisk([&] { workspace_.Restore(); });
     dashboard_.Add(header.layer_sizes());
@@ -397,7 +398,7 @@ bool Supervisor::Attend() {
   if (header.has_held() && now.held) now.held->push_back(header.held().step());
   if (header.has_progress()) ShowProgress(now.reports.AddProgress(header.progress()));
   if (header.has_state()) {
-    if (std::optional<JobState> state = now.collector.Add(*letter)) {
+    if (std::optional<JobState> state = now.collector.Add(*message)) {
       now.states.push_back(std::move(*state));
     }
   }
@@ -407,7 +408,7 @@ bool Supervisor::Attend() {
     OnState(std::move(state));
   }
   if (header.has_report()) {
-    if (const std::optional<MetricsLine> line = now.reports.Add(*letter)) Record(*line);
+    if (const std::optional<MetricsLine> line = now.reports.Add(*message)) Record(*line);
   }
   if (header.has_progress() || header.has_report()) {
     known_step_ = std::max({known_step_, header.progress().step(), header.report().step()});
@@ -420,17 +421,17 @@ bool Supervisor::Attend() {
 void Supervisor::OnState(JobState state) {
   Checkpointer& checkpointer = checkpointer_.value();
   const int64_t step = state.step;
-  checkpointer.Take({model_, std::move(state), outputs_.Settle(step)},
+  checkpointer.Take({plan_, std::move(state), outputs_.Settle(step)},
                     now_.value().collector.gathering_seconds());
-  if (CheckpointDue(*model_, step)) checkpointer.Write(Kind::kLasting);
+  if (CheckpointDue(*plan_, step)) checkpointer.Write(Kind::kLasting);
   if (step == now_.value().timed_step && step < now_.value().end_step)
     checkpointer.Write(Kind::kTimed);
 }
 
 void Supervisor::OnWorkspaceRestored() {
   StartLog(workspace_.LogDir() / "driver.log");
-  Say("The workspace was removed, moved or replaced; the job goes on in " +
-      workspace_.root().string());
+  PrintLine("The workspace was removed, moved or replaced; the job goes on in " +
+            workspace_.root().string());
   dashboard_ = Dashboard(workspace_.root());
   listing_.NoteWorkspace(workspace_.root());
   logs_restored_ = true;
@@ -438,11 +439,11 @@ void Supervisor::OnWorkspaceRestored() {
 }
 
 void Supervisor::Record(const MetricsLine& line) {
-  Say(Describe(line));
+  PrintLine(Describe(line));
   if (line.phase == "train") reported_step_ = line.step;
   if (line.phase == "val") checkpointer_.value().OnValidation(line);
   DespiteTheDisk([&] { workspace_.AppendMetrics(line); });
-  dashboard_.Add(line, *model_);
+  dashboard_.Add(line, *plan_);
   callback_.Post(ToMetrics(line));
 }
 
@@ -453,7 +454,7 @@ void Supervisor::DespiteTheDisk(const std::function<void()>& write) {
     disk_warned_ = false;
   } catch (const Error& error) {
     if (!std::exchange(disk_warned_, true)) {
-      Say(fmt::format("Warning: {}. Training goes on, and tries again", error.what()));
+      PrintLine(fmt::format("Warning: {}. Training goes on, and tries again", error.what()));
     }
   }
 }
@@ -471,16 +472,16 @@ TrainResult Supervisor::Conclude() {
   result.checkpoint = workspace_.CheckpointPath(result.step);
   result.signal = StopSignals::Received();
   if (!std::exchange(concluding_, true)) {
-    Say(fmt::format("Trained {} in {:.1f} s", Counted(result.step - first_step_, "step"),
-                    since_start_.seconds()));
+    PrintLine(fmt::format("Trained {} in {:.1f} s", Counted(result.step - first_step_, "step"),
+                          since_start_.seconds()));
   }
   if (result.signal != 0) return result;
   // The closing figures are of the checkpoint itself, so workers whose values may differ get those.
-  if (model_->WorkersDrift() && (model_->Has(kVal) || model_->Has(kTest))) OpenGeneration();
+  if (plan_->WorkersDrift() && (plan_->Has(kVal) || plan_->Has(kTest))) OpenGeneration();
   for (const Phase phase : {kVal, kTest}) {
-    if (!model_->Has(phase)) continue;
+    if (!plan_->Has(phase)) continue;
     if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
-    const MetricsLine line = Evaluate(phase, *model_, cluster_, outputs_);
+    const MetricsLine line = Evaluate(phase, *plan_, cluster_, outputs_);
     Record(line);
     if (phase == kTest) result.test = ToMetrics(line);
   }
@@ -498,14 +499,14 @@ void Supervisor::Diagnose(const Divergence& divergence) {
       cluster_.Assemble();
       cluster_.Begin(news.step());
       for (const auto& [worker, done] : cluster_.Run(wire::Order::kDiagnose, news.step())) {
-        if (model_->topology().GroupOf(worker) == news.group() && done.has_finding() &&
+        if (plan_->topology().GroupOf(worker) == news.group() && done.has_finding() &&
             (!news.has_finding() || done.finding().position() < news.finding().position())) {
           *news.mutable_finding() = done.finding();
         }
       }
     }
   } catch (const Error& error) {
-    Say(fmt::format("Could not replay step {}: {}", news.step(), error.what()));
+    PrintLine(fmt::format("Could not replay step {}: {}", news.step(), error.what()));
   }
   throw Divergence(news);
 }

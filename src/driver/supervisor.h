@@ -26,27 +26,27 @@
 namespace lionet {
 
 // One pass of the workers over the validation or the test data.
-MetricsLine Evaluate(Phase phase, const Model& model, Cluster& cluster, OutputFiles& outputs);
+MetricsLine Evaluate(Phase phase, const TrainingPlan& plan, Cluster& cluster, OutputFiles& outputs);
 
 class Supervisor {
  public:
-  Supervisor(std::shared_ptr<const Model> model, const RunOptions& options, Workspace& workspace,
-             std::optional<int> saved_threads);
+  Supervisor(std::shared_ptr<const TrainingPlan> plan, const RunOptions& options,
+             Workspace& workspace, std::optional<int> saved_threads);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();
 
   // Returns when every process is ready. The model may have another topology by then.
   void Assemble();
-  const Model& model() const { return *model_; }
+  const TrainingPlan& plan() const { return *plan_; }
   const Cluster& cluster() const { return cluster_; }
 
   TrainResult Train(JobState first, RunFacts facts, bool resumed);
 
  private:
   // Counts the failure, and throws if it is one too many.
-  void Forgive(const Disruption& disruption);
-  void Deal();
+  void CountFailure(const Disruption& disruption);
+  void AssignHosts();
   [[noreturn]] void Diagnose(const Divergence& divergence);
 
   TrainResult Supervise();
@@ -69,7 +69,7 @@ class Supervisor {
   // Both, for a job that has failed. It throws nothing, as the failure is what must be reported.
   void SaveGoodSteps(int64_t at_most = std::numeric_limits<int64_t>::max());
 
-  // False if no letter came.
+  // False if no message came.
   bool Attend();
   void ReadWhatHasCome();
   void OnState(JobState state);
@@ -81,7 +81,7 @@ class Supervisor {
   std::vector<int> Leaders() const;
   int64_t last_step() const;
 
-  std::shared_ptr<const Model> model_;
+  std::shared_ptr<const TrainingPlan> plan_;
   Workspace& workspace_;
   OutputFiles outputs_;
   Cluster cluster_;

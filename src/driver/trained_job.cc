@@ -11,10 +11,10 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/pins.h"
-#include "data/survey.h"
-#include "job/blocks.h"
+#include "data/schema_inference.h"
 #include "job/excerpt.h"
 #include "job/findings.h"
+#include "job/parse/blocks.h"
 #include "job/phases.h"
 #include "launch/console.h"
 
@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
+using ProtoMessage = google::protobuf::Message;
 using Names = std::span<const char* const>;
 using Changes = std::vector<std::string>;
 
@@ -41,15 +41,15 @@ constexpr const char* kIncidental[] = {"include",       "exclude",      "frozen"
                                        "partition_dim", "dropout_conf", "softmaxloss_conf",
                                        "argsort_conf",  "store_conf",   "sigmoidloss_conf"};
 
-void CopyFields(const Message& from, Names names, Message& to) {
-  const std::unique_ptr<Message> copy(from.New());
+void CopyFields(const ProtoMessage& from, Names names, ProtoMessage& to) {
+  const std::unique_ptr<ProtoMessage> copy(from.New());
   copy->CopyFrom(from);
   std::vector<const FieldDescriptor*> fields;
   for (const char* name : names) fields.push_back(to.GetDescriptor()->FindFieldByName(name));
   to.GetReflection()->SwapFields(copy.get(), &to, fields);
 }
 
-std::string ValueText(const Message& message, const FieldDescriptor& field) {
+std::string ValueText(const ProtoMessage& message, const FieldDescriptor& field) {
   google::protobuf::TextFormat::Printer printer;
   printer.SetSingleLineMode(true);
   const int count = field.is_repeated() ? message.GetReflection()->FieldSize(message, &field) : 1;
@@ -61,7 +61,7 @@ std::string ValueText(const Message& message, const FieldDescriptor& field) {
 }
 
 // A setting that is left out equals its default.
-void AddChanges(const std::string& subject, const Message& then, const Message& now,
+void AddChanges(const std::string& subject, const ProtoMessage& then, const ProtoMessage& now,
                 Changes& changes) {
   const auto& reflection = *now.GetReflection();
   std::vector<const FieldDescriptor*> fields;
@@ -77,7 +77,7 @@ void AddChanges(const std::string& subject, const Message& then, const Message& 
       AddChanges(subject, reflection.GetMessage(then, field), reflection.GetMessage(now, field),
                  changes);
     } else if (ValueText(then, *field) != ValueText(now, *field)) {
-      const auto shown = [&](const Message& message) {
+      const auto shown = [&](const ProtoMessage& message) {
         const bool is_set = field->is_repeated() || reflection.HasField(message, field);
         return is_set ? Excerpt(ValueText(message, *field)) : "unset";
       };
@@ -117,16 +117,16 @@ LayerProto TrainedInput(const JobProto& job, const LayerProto& input, const JobP
   StoreProto& store = *restored.mutable_store_conf();
   if (own != nullptr) {
     CopyFields(own->store_conf(), kGeometry, store);
-    if (given.shape().empty()) store.clear_shape();  // The survey fills it in.
+    if (given.shape().empty()) store.clear_shape();  // Schema inference fills it in.
     if (InPhase(input, kTrain)) CopyFields(own->store_conf(), kColumns, store);
   }
   // An evaluation may always be scaled as training was.
   const bool is_free = own == nullptr && std::ranges::count(job.allow(), kOtherScaling) > 0;
-  for (const LayerProto* model : {is_free ? nullptr : TrainingInput(trained, input), own}) {
-    if (model == nullptr) continue;
-    CopyFields(model->store_conf(), kScaling, store);
+  for (const LayerProto* plan : {is_free ? nullptr : TrainingInput(trained, input), own}) {
+    if (plan == nullptr) continue;
+    CopyFields(plan->store_conf(), kScaling, store);
     // Files may move if their numbers are pinned.
-    if (FactsOf(*model).has_statistics_hash()) {
+    if (FactsOf(*plan).has_statistics_hash()) {
       if (store.has_mean_file() && given.has_mean_file()) store.set_mean_file(given.mean_file());
       if (store.has_std_file() && given.has_std_file()) store.set_std_file(given.std_file());
     }
@@ -267,8 +267,9 @@ Job RecordedJob(const Saved& saved, const fs::path& workspace, JobSource given) 
                                          (workspace / content->facts().job_file()).parent_path()};
   for (LayerProto& layer : *content->mutable_neuralnet()->mutable_layer()) {
     if (!IsInput(layer) || (!layer.has_store_conf() && !layer.has_char_rnn_conf())) continue;
-    Message& settings = layer.has_store_conf() ? static_cast<Message&>(*layer.mutable_store_conf())
-                                               : *layer.mutable_char_rnn_conf();
+    ProtoMessage& settings = layer.has_store_conf()
+                                 ? static_cast<ProtoMessage&>(*layer.mutable_store_conf())
+                                 : *layer.mutable_char_rnn_conf();
     std::vector<const FieldDescriptor*> fields;
     settings.GetReflection()->ListFields(settings, &fields);
     for (const FieldDescriptor* field : fields) {
@@ -299,8 +300,8 @@ Job AsTrained(Job job, const Saved& saved, bool chosen) {
         saved.path.string(), job.source().path,
         author.empty() ? "" : ", as the job " + author + " trained it", Summary(changes));
   }
-  Say(fmt::format("Using the net as it was trained, from which {} differs: {}", job.source().path,
-                  Summary(changes)));
+  PrintLine(fmt::format("Using the net as it was trained, from which {} differs: {}",
+                        job.source().path, Summary(changes)));
   return *std::move(restored);
 }
 
@@ -316,9 +317,9 @@ Job AsStartedFrom(Job job, const Saved& parent) {
     Changes changes;
     AddChanges(Subject(input), then, input.store_conf(), changes);
     if (changes.empty()) continue;
-    job.RefuseUnlessAllowed(
-        kOtherScaling, fmt::format("{}: {} was trained on input of another scale: {}",
-                                   job.Where(input), parent.path.string(), Summary(changes)));
+    job.RefuseUnlessAllowed(kOtherScaling,
+                            fmt::format("{}: {} was trained on input of another scale: {}",
+                                        job.Where(input), parent.path.string(), Summary(changes)));
   }
   return job;
 }

@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "driver/job_state.h"
-#include "driver/plan.h"
+#include "driver/launch_options.h"
 #include "job/excerpt.h"
 #include "job/site.h"
 #include "launch/console.h"
@@ -85,10 +85,12 @@ void AddFitting(const Job& job, const Shapes& wanted, Saved file, StartingWeight
                     tensors.empty() ? "none" : SomeNames(shapes.empty() ? left_out : shapes),
                     SomeNames(names)));
   }
-  Say(fmt::format("Loaded {} from {}{}", Counted(loaded, "parameter"), file.path.string(),
+  PrintLine(
+      fmt::format("Loaded {} from {}{}", Counted(loaded, "parameter"), file.path.string(),
                   prefix.empty() ? "" : fmt::format(", without the prefix '{}'", Excerpt(prefix))));
-  if (!left_out.empty()) Say("Left out, as the net has no such parameter: " + SomeNames(left_out));
-  if (!shapes.empty()) Say("Left out, as of another shape: " + SomeNames(shapes));
+  if (!left_out.empty())
+    PrintLine("Left out, as the net has no such parameter: " + SomeNames(left_out));
+  if (!shapes.empty()) PrintLine("Left out, as of another shape: " + SomeNames(shapes));
   start.merged.step = file.step;
   if (!file.Vocabulary().empty() || start.merged.path.empty()) {
     start.merged.path = file.path;
@@ -154,7 +156,7 @@ Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const Par
 
 Device OpenOwnDevice(const Job& job, const RunOptions& options) {
   const DeviceChoice choice = ChooseDevice(ProcessDevice(job, options.device, true, 0));
-  for (const std::string& reason : choice.passed_over) Say("Not using " + reason);
+  for (const std::string& reason : choice.passed_over) PrintLine("Not using " + reason);
   return Device(
       OpenDevice(choice.device, {ChoosePrecision(options), job.proto().deterministic(),
                                  WorkerThreads(options, 1), ReadSiteSettings().cache_folder}));

@@ -31,7 +31,7 @@ void RefuseToRemoveInputs(const std::vector<fs::path>& doomed, const Job& job) {
 
 fs::path SetAside(Workspace& workspace, const std::vector<fs::path>& files) {
   fs::path folder = workspace.SetAside(files);
-  Say(fmt::format(
+  PrintLine(fmt::format(
       "Moved {} to {}",
       files.size() == 1 ? files[0].filename().string() : Counted(std::ssize(files), "checkpoint"),
       folder.string()));
@@ -61,7 +61,7 @@ void ChooseBest(Workspace& workspace, const std::string& metric,
     AddBestRecord(metric, line, checkpoint);
     MarkBest(workspace.root());
     WriteCheckpoint(workspace.BestCheckpointPath(), checkpoint);
-    return Say(fmt::format("The best checkpoint so far is {}", path.string()));
+    return PrintLine(fmt::format("The best checkpoint so far is {}", path.string()));
   }
 }
 

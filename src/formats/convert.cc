@@ -13,10 +13,10 @@
 #include "data/array/kvfile_entry.h"
 #include "data/dataset.h"
 #include "data/file_kind.h"
-#include "data/survey.h"
+#include "data/schema_inference.h"
 #include "data/table/table.h"
+#include "job/parse/text_format.h"
 #include "job/phases.h"
-#include "job/text_format.h"
 #include "launch/console.h"
 #include "lionet/record.pb.h"
 #include "predict/output_file.h"
@@ -57,7 +57,7 @@ Job JobForFile(const ConvertOptions& options) {
     throw BadInput("there is no backend '{}'. The backends are {}; CSV is textfile.",
                    store.backend(), Join(Registry<Reader>::Names()));
   }
-  if (store.shape().empty() && Registry<Surveyor>::Find(store.backend()) == nullptr) {
+  if (store.shape().empty() && Registry<SchemaInferrer>::Find(store.backend()) == nullptr) {
     throw BadInput("{}: give the shape of a record, as in --store 'shape: [1, 28, 28]'",
                    store.path());
   }
@@ -191,7 +191,7 @@ void Convert(const ConvertOptions& options) {
   }
   for (const std::string& plugin : options.plugins) LoadPlugin(plugin);
   const Phase phase = ChoosePhase(options);
-  const Job job = Surveyed(LoadInput(options), {.phases = {phase}, .say = Say});
+  const Job job = WithSchemas(LoadInput(options), {.phases = {phase}, .print = PrintLine});
   const LayerProto& layer = ChooseLayer(job, options);
   const StoreProto& store = layer.store_conf();
   CheckOutputs(job, store, options);

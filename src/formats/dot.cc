@@ -35,12 +35,12 @@ class Drawing {
   Drawing(const Job& job, Phase phase, const Net& net, const ParameterTable& table)
       : job_(job), phase_(phase), net_(net), weights_(table.WeightCount()) {}
 
-  explicit Drawing(const Model& model)
-      : Drawing(model.job(), kTrain, model.AnyNet(kTrain), model.table()) {
-    groups_ = model.topology().worker_groups;
-    workers_ = model.active_per_group();
-    for (int worker = 0; worker < workers_; ++worker) CountRows(model, worker);
-    if (!model.partitioned()) return;
+  explicit Drawing(const TrainingPlan& plan)
+      : Drawing(plan.job(), kTrain, plan.AnyNet(kTrain), plan.table()) {
+    groups_ = plan.topology().worker_groups;
+    workers_ = plan.active_per_group();
+    for (int worker = 0; worker < workers_; ++worker) CountRows(plan, worker);
+    if (!plan.partitioned()) return;
     const Graph graph = Prune(net_.graph);
     const std::vector<int> producers = graph.Producers();
     std::set<std::pair<ValueId, int>> sent;
@@ -73,10 +73,10 @@ class Drawing {
   }
 
  private:
-  void CountRows(const Model& model, int worker) {
-    for (const Pass& pass : model.Passes(kTrain, worker)) {
-      for (const Piece& piece : pass.net->pieces) {
-        if (piece.worker == pass.part) rows_[worker] += piece.rows;
+  void CountRows(const TrainingPlan& plan, int worker) {
+    for (const Pass& pass : plan.Passes(kTrain, worker)) {
+      for (const MicroBatch& micro_batch : pass.net->micro_batches) {
+        if (micro_batch.worker == pass.part) rows_[worker] += micro_batch.rows;
       }
     }
   }
@@ -144,7 +144,7 @@ class Drawing {
 
 }  // namespace
 
-std::string DrawNet(const Model& model) { return Drawing(model).Text(); }
+std::string DrawNet(const TrainingPlan& plan) { return Drawing(plan).Text(); }
 
 std::string DrawNet(const Job& job, Phase phase, const Net& net, const ParameterTable& table) {
   return Drawing(job, phase, net, table).Text();

@@ -10,15 +10,15 @@
 #include "data/file_kind.h"
 #include "driver/load_job.h"
 #include "driver/weights.h"
-#include "formats/onnx_graph.h"
+#include "formats/onnx/graph.h"
 #include "graph/passes.h"
 #include "launch/console.h"
+#include "predict/inference.h"
 #include "predict/output_file.h"
 #include "predict/question.h"
 #include "predict/units.h"
 #include "store/file.h"
 #include "store/safetensors.h"
-#include "train/inference.h"
 
 namespace lionet {
 namespace {
@@ -108,7 +108,7 @@ void AddMetadata(const Job& job, const Inference& inference, const Question& que
 
 void WriteOnnx(const Job& job, const std::optional<Saved>& saved, const ExportOptions& options) {
   const Phase phase = PhaseToRun(job);
-  const Question question = Ask(job, phase, options.layer);
+  const Question question = FindQuestion(job, phase, options.layer);
   ParameterTable table(0);
   const Inference inference(job, phase, question.layer, kBatch, table);
   const Inference twin(job, phase, question.layer, kTwinBatch, table);
@@ -149,8 +149,8 @@ void Export(const ExportOptions& options) {
   const auto [job, saved] = LoadModel(options.run);
   CheckOutputFile(options.output, job, options.run);
   ending == ".onnx" ? WriteOnnx(job, saved, options) : WriteWeights(job, saved, options);
-  Say(fmt::format("Wrote {} to {}", FormatBytes(std::filesystem::file_size(options.output)),
-                  options.output));
+  PrintLine(fmt::format("Wrote {} to {}", FormatBytes(std::filesystem::file_size(options.output)),
+                        options.output));
 }
 
 }  // namespace lionet

@@ -9,9 +9,9 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/array/array_file.h"
-#include "data/survey.h"
-#include "formats/caffe_net.h"
-#include "formats/caffe_weights.h"
+#include "data/schema_inference.h"
+#include "formats/caffe/net.h"
+#include "formats/caffe/weights.h"
 #include "formats/job_text.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
@@ -119,17 +119,17 @@ class Importer {
       ReplaceFile(
           mean_file,
           {header, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}});
-      Say("Wrote the mean to " + mean_file.string());
+      PrintLine("Wrote the mean to " + mean_file.string());
     }
     if (options_.weights) {
       WriteCheckpoint(weights_file, checkpoint);
-      Say(fmt::format("Wrote {} to {}", Counted(std::ssize(checkpoint.tensors), "parameter"),
-                      weights_file.string()));
+      PrintLine(fmt::format("Wrote {} to {}", Counted(std::ssize(checkpoint.tensors), "parameter"),
+                            weights_file.string()));
     }
     ReplaceFile(output, {text});
-    Say(fmt::format("Wrote {} to {}", Counted(job_.neuralnet().layer_size(), "layer"),
-                    output.string()));
-    for (const std::string& note : notes_) Say(note);
+    PrintLine(fmt::format("Wrote {} to {}", Counted(job_.neuralnet().layer_size(), "layer"),
+                          output.string()));
+    for (const std::string& note : notes_) PrintLine(note);
   }
 
  private:
@@ -229,7 +229,7 @@ class Importer {
       JobSource source;
       source.path = mark;
       source.text = text;
-      const Job job = Surveyed(Job(source), {.phases = {kTrain, kTest}, .only_shapes = true});
+      const Job job = WithSchemas(Job(source), {.phases = {kTrain, kTest}, .only_shapes = true});
       for (const Phase phase : {kTrain, kTest}) Build(job, phase, table);
       return options_.weights ? FitWeights(*options_.weights, net_.path, imported_, table, notes_)
                               : Checkpoint();

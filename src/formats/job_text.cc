@@ -13,7 +13,7 @@ namespace lionet {
 namespace {
 
 using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
+using ProtoMessage = google::protobuf::Message;
 
 constexpr size_t kColumns = 100;
 
@@ -28,7 +28,7 @@ int Rank(const FieldDescriptor* field) {
              : static_cast<int>(std::ranges::find(kFirst, field->name()) - kFirst.begin());
 }
 
-std::string Setting(const Message& message, const FieldDescriptor* field) {
+std::string Setting(const ProtoMessage& message, const FieldDescriptor* field) {
   google::protobuf::TextFormat::Printer printer;
   printer.SetUseUtf8StringEscaping(true);
   const int count = field->is_repeated() ? message.GetReflection()->FieldSize(message, field) : 1;
@@ -43,10 +43,10 @@ std::string Setting(const Message& message, const FieldDescriptor* field) {
   return text;
 }
 
-std::string Block(std::string_view name, const Message& message, const std::string& indent);
+std::string Block(std::string_view name, const ProtoMessage& message, const std::string& indent);
 
 // Its settings, which share lines unless they are the job's own, and then a line or more a block.
-std::vector<std::string> Lines(const Message& message, const std::string& indent) {
+std::vector<std::string> Lines(const ProtoMessage& message, const std::string& indent) {
   const auto& reflection = *message.GetReflection();
   std::vector<const FieldDescriptor*> fields;
   reflection.ListFields(message, &fields);
@@ -74,7 +74,7 @@ std::vector<std::string> Lines(const Message& message, const std::string& indent
   return lines;
 }
 
-std::string Block(std::string_view name, const Message& message, const std::string& indent) {
+std::string Block(std::string_view name, const ProtoMessage& message, const std::string& indent) {
   const std::string inner = indent + "  ";
   const std::vector<std::string> lines = Lines(message, inner);
   if (lines.empty()) return fmt::format("{} {{}}", name);

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "job/document.h"
+#include "job/parse/document.h"
+#include "job/parse/text_format.h"
 #include "job/phases.h"
-#include "job/text_format.h"
 #include "job/validate.h"
 
 namespace lionet {

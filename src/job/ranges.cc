@@ -15,7 +15,7 @@ namespace lionet {
 namespace {
 
 using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
+using ProtoMessage = google::protobuf::Message;
 
 struct Range {
   const char* words;
@@ -158,7 +158,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
 
 // One value of a field, repeated or not.
 struct FieldValue {
-  const Message& message;
+  const ProtoMessage& message;
   const FieldDescriptor& field;
   int index;
 
@@ -182,7 +182,7 @@ struct FieldValue {
                                : message.GetReflection()->GetString(message, &field);
   }
 
-  const Message& Block() const {
+  const ProtoMessage& Block() const {
     return field.is_repeated() ? message.GetReflection()->GetRepeatedMessage(message, &field, index)
                                : message.GetReflection()->GetMessage(message, &field);
   }
@@ -224,7 +224,7 @@ std::string TextFault(const FieldValue& value) {
 
 }  // namespace
 
-void CheckRanges(const Job& job, const Message& message, const std::string& subject) {
+void CheckRanges(const Job& job, const ProtoMessage& message, const std::string& subject) {
   std::vector<const FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
   for (const FieldDescriptor* field : fields) {

@@ -5,7 +5,7 @@
 
 #include "base/build_info.h"
 #include "base/fail.h"
-#include "job/text_format.h"
+#include "job/parse/text_format.h"
 #include "lionet/site.pb.h"
 
 namespace lionet {

@@ -13,16 +13,16 @@
 namespace lionet {
 namespace {
 
-using google::protobuf::Message;
+using ProtoMessage = google::protobuf::Message;
 
 std::string Subject(const LayerProto& layer) {
   return fmt::format("layer '{}': ", Excerpt(layer.name()));
 }
 
 // Throws unless `owner` has a block named `block` that sets `field`. `who` needs it.
-void Require(const Job& job, const Message& owner, const std::string& who, const char* block,
+void Require(const Job& job, const ProtoMessage& owner, const std::string& who, const char* block,
              const char* field) {
-  const Message& settings =
+  const ProtoMessage& settings =
       owner.GetReflection()->GetMessage(owner, owner.GetDescriptor()->FindFieldByName(block));
   const auto* descriptor = settings.GetDescriptor()->FindFieldByName(field);
   if (descriptor->is_repeated() ? settings.GetReflection()->FieldSize(settings, descriptor) > 0

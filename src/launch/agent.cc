@@ -10,13 +10,13 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "comm/agent_link.h"
-#include "comm/mailbox.h"
+#include "comm/endpoint.h"
 #include "comm/network.h"
+#include "job/parse/text_format.h"
 #include "job/site.h"
-#include "job/text_format.h"
 #include "launch/agents.h"
 #include "launch/console.h"
-#include "launch/crew.h"
+#include "launch/local_processes.h"
 #include "launch/stop_signals.h"
 #include "lionet/run.h"
 #include "runtime/devices.h"
@@ -61,25 +61,25 @@ wire::Start ForThisHost(wire::Start order) {
 
 // Returns the driver's parting words.
 wire::Dismiss Serve(const AgentOptions& options, DriverLink& driver) {
-  Crew crew({options.program, "process"});
+  LocalProcesses local({options.program, "process"});
   for (bool leaving = false;;) {
     if (StopSignals::Insistent()) throw Interrupted(SIGINT);
     if (StopSignals::Received() != 0 && !std::exchange(leaving, true)) {
-      if (crew.empty()) throw Interrupted(StopSignals::Received());
+      if (local.empty()) throw Interrupted(StopSignals::Received());
       wire::AgentMessage news;
       news.set_leave(true);
       driver.Send(news);
     }
-    const std::optional<wire::AgentMessage> news = crew.Poll();
+    const std::optional<wire::AgentMessage> news = local.Poll();
     if (news) driver.Send(*news);
-    const auto order = driver.Receive(std::chrono::milliseconds(news              ? 0
-                                                                : crew.has_work() ? 2
-                                                                                  : 20));
+    const auto order = driver.Receive(std::chrono::milliseconds(news               ? 0
+                                                                : local.has_work() ? 2
+                                                                                   : 20));
     if (!order) continue;
     if (order->has_dismiss()) return order->dismiss();
-    crew.Accept(ForThisHost(order->start()));
+    local.Accept(ForThisHost(order->start()));
     if (const int count = order->start().tickets_size(); count > 0 && !options.launched_as) {
-      Say("Filling " + Counted(count, "slot"));
+      PrintLine("Filling " + Counted(count, "slot"));
     }
   }
 }
@@ -92,7 +92,7 @@ void RunAgent(const AgentOptions& options) {
   RaiseDescriptorLimit();
   const StopSignals signals;
   driver.Send(Introduction(options, driver.driver_ip()));
-  if (!options.launched_as) Say("Reached the driver at " + driver.driver_ip());
+  if (!options.launched_as) PrintLine("Reached the driver at " + driver.driver_ip());
   wire::AgentMessage last;
   wire::Dismiss dismiss;
   try {

@@ -104,8 +104,8 @@ std::string Agents::JoinCommand() const {
 void Agents::AwaitAll(int joining_slots) {
   open_slots_ = joining_slots;
   if (open_slots_ > 0) {
-    Say(fmt::format("Waiting for {}. On each host, run: {}", Counted(open_slots_, "slot"),
-                    JoinCommand()));
+    PrintLine(fmt::format("Waiting for {}. On each host, run: {}", Counted(open_slots_, "slot"),
+                          JoinCommand()));
   }
   for (const Stopwatch watch; open_slots_ > 0 || !Missing().empty(); usleep(kPauseMicroseconds)) {
     if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
@@ -149,13 +149,13 @@ std::optional<size_t> Agents::Admit(int agent, const wire::Join& join) {
                                           join.version(), Version());
     Dismiss(agent, error);
     if (launched != nullptr && !gathered_) throw RunFailed("{}", error);
-    Say("Refused: " + error);
+    PrintLine("Refused: " + error);
     return std::nullopt;
   }
   if (launched != nullptr) {
     launched->agent = agent;
     launched->join = join;
-    if (gathered_) Say(fmt::format("Host {} is back", launched->host.name));
+    if (gathered_) PrintLine(fmt::format("Host {} is back", launched->host.name));
     return index;
   }
   if (join.has_launched_as() || join.slots() < 1 || join.slots() > kMaxSlots ||
@@ -168,7 +168,7 @@ std::optional<size_t> Agents::Admit(int agent, const wire::Join& join) {
   Host& host = members_.back().host;
   if (!join.devices().empty()) host.devices = join.devices();
   if (!gathered_) open_slots_ -= host.slots;
-  Say(fmt::format("Host {} has joined with {}", host.name, Counted(host.slots, "slot")));
+  PrintLine(fmt::format("Host {} has joined with {}", host.name, Counted(host.slots, "slot")));
   return size() - 1;
 }
 
@@ -208,7 +208,7 @@ std::optional<Agents::News> Agents::WatchLauncher(size_t host) {
   const std::optional<std::string> ending = member.launch->Ending();
   for (const std::string& line : member.launch->TakeLines()) {
     if (member.agent) {
-      Say(fmt::format("[{}] {}", member.host.name, line));
+      PrintLine(fmt::format("[{}] {}", member.host.name, line));
     } else if (line.find_first_not_of("-*@ ") != std::string::npos) {  // More than a rule.
       member.last_lines.push_back(line);
       // The cause comes first, and the verdict last.
@@ -238,7 +238,7 @@ void Agents::Relaunch(Member& member) {
 }
 
 std::optional<Agents::News> Agents::Poll() {
-  if (since_look_.seconds() < 0.01) return std::nullopt;  // The caller comes after every letter.
+  if (since_look_.seconds() < 0.01) return std::nullopt;  // The caller comes after every message.
   while (const std::optional<AgentHub::News> news = hub_.Receive()) {
     const wire::AgentMessage& message = news->message;
     const auto known = std::ranges::find(members_, std::optional(news->agent), &Member::agent);

@@ -45,7 +45,7 @@ std::string Clock(double seconds) {
 
 }  // namespace
 
-void Say(const std::string& line) {
+void PrintLine(const std::string& line) {
   Write(EraseLine() + line + "\n");
   Log(line);
 }

@@ -9,7 +9,7 @@
 namespace lionet {
 
 // One line, in place of the bar if there is one.
-void Say(const std::string& line);
+void PrintLine(const std::string& line);
 
 // Text as it is, for STDOUT_FILENO or STDERR_FILENO.
 void PrintTo(int descriptor, std::string text);

@@ -9,7 +9,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "job/text_format.h"
+#include "job/parse/text_format.h"
 #include "runtime/devices.h"
 
 namespace lionet {

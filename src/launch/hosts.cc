@@ -7,7 +7,7 @@
 #include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "comm/mailbox.h"
+#include "comm/endpoint.h"
 #include "comm/network.h"
 #include "launch/agents.h"
 #include "launch/console.h"
@@ -34,12 +34,12 @@ Hosts::Hosts(const RunOptions& options, int workers, int servers,
                    plan.joining_slots, processes);
   }
   const std::vector<std::string> command = {program_, "process"};
-  crew_.emplace(plan.launcher == Launcher::kLocal
-                    ? command
-                    : AfterProfile(site_.folder / "profile", command));
+  local_.emplace(plan.launcher == Launcher::kLocal
+                     ? command
+                     : AfterProfile(site_.folder / "profile", command));
   // Without a list of hosts, this one takes whatever does not join.
   std::vector<int> places =
-      DealSlots(workers, servers, plan.hosts.empty() ? processes : plan.Slots());
+      AssignSlots(workers, servers, plan.hosts.empty() ? processes : plan.Slots());
   const std::vector<int> host_of_slot =
       GatherHosts(plan, places, workspace, options.join.has_value());
   for (int& place : places) place = host_of_slot[place];
@@ -78,7 +78,7 @@ std::vector<int> Hosts::GatherHosts(const LaunchPlan& plan, const std::vector<in
   if (agents_ || open) {
     const size_t launched = agents().size();
     agents_->AwaitAll(plan.joining_slots);
-    if (open && plan.joining_slots == 0) Say("To add a host, run there: " + JoinCommand());
+    if (open && plan.joining_slots == 0) PrintLine("To add a host, run there: " + JoinCommand());
     auto slot = host_of_slot.begin();
     for (size_t host = launched; host < agents_->size(); ++host) {
       slot = std::fill_n(slot, agents_->host(host).slots, host + 1);
@@ -147,7 +147,7 @@ wire::Ticket Hosts::TicketOf(int process) const {
 }
 
 void Hosts::Order(int host, const wire::Start& order) {
-  if (host == 0) return crew_.value().Accept(order);
+  if (host == 0) return local_.value().Accept(order);
   wire::AgentMessage message;
   *message.mutable_start() = order;
   message.mutable_start()->set_directory(std::filesystem::current_path());
@@ -170,7 +170,7 @@ void Hosts::Start(const std::vector<int>& processes, const wire::Ticket& common,
 }
 
 std::optional<Hosts::Event> Hosts::Poll() {
-  while (const std::optional<wire::AgentMessage> news = crew_.value().Poll()) {
+  while (const std::optional<wire::AgentMessage> news = local_.value().Poll()) {
     if (std::optional<Event> event = Interpret(0, *news)) return event;
   }
   while (const std::optional<Agents::News> news = agents_ ? agents_->Poll() : std::nullopt) {
@@ -191,7 +191,8 @@ std::optional<Hosts::Event> Hosts::Interpret(int host, const wire::AgentMessage&
   }
   if (news.has_leave()) {
     rooms_.at(host).leaving = true;
-    if (StopSignals::Received() == 0) Say(fmt::format("Host {} asks to leave", HostName(host)));
+    if (StopSignals::Received() == 0)
+      PrintLine(fmt::format("Host {} asks to leave", HostName(host)));
     return std::nullopt;
   }
   const int incarnation =
@@ -226,7 +227,7 @@ int Hosts::Capacity() const {
   return capacity;
 }
 
-bool Hosts::NeedsDeal() const {
+bool Hosts::NeedsAssignment() const {
   std::vector<int> working(rooms_.size());
   for (int process = 0; process < std::ssize(seats_); ++process) {
     const Seat& seat = seats_[process];
@@ -242,7 +243,7 @@ bool Hosts::NeedsDeal() const {
   return crowded && vacant;
 }
 
-void Hosts::Deal(int workers) {
+void Hosts::AssignHosts(int workers) {
   ReleaseLeavers();
   std::vector<int> host_of_slot;
   wire::Start end_all;
@@ -253,7 +254,7 @@ void Hosts::Deal(int workers) {
     Order(host, end_all);
   }
   const int servers = static_cast<int>(seats_.size()) - workers_;
-  std::vector<int> places = DealSlots(workers, servers, static_cast<int>(host_of_slot.size()));
+  std::vector<int> places = AssignSlots(workers, servers, static_cast<int>(host_of_slot.size()));
   for (int& place : places) place = host_of_slot[place];
   for (int server = 0; server < servers; ++server) {
     const Seat& seat = seats_[workers_ + server];

@@ -11,7 +11,7 @@
 #include "comm/control.pb.h"
 #include "comm/keys.h"
 #include "job/site.h"
-#include "launch/crew.h"
+#include "launch/local_processes.h"
 #include "lionet/run.h"
 
 namespace lionet {
@@ -51,7 +51,7 @@ class Hosts {
   const std::vector<Seat>& seats() const { return seats_; }
   bool IsOneHost() const { return agents_ == nullptr; }
   std::string HostName(int host) const;
-  // For the driver's own mailbox, or a process's.
+  // For the driver's own endpoint, or a process's.
   wire::Ticket TicketOf(int process) const;
 
   // Starts these processes, each in place of any earlier one. `common` is merged into each ticket.
@@ -62,10 +62,10 @@ class Hosts {
   // How many workers the hosts that stay have room for.
   int Capacity() const;
   // Whether a process is on a host that is lost or leaving, or has no room for it while others do.
-  bool NeedsDeal() const;
+  bool NeedsAssignment() const;
   // Ends every process, lets the leaving hosts go, and seats the job anew, with new keys. A server
   // stays on its host if that stays. There must be capacity.
-  void Deal(int workers);
+  void AssignHosts(int workers);
   void Release(int host, const std::string& error);
   void ReleaseLeavers();
 
@@ -99,7 +99,7 @@ class Hosts {
   int incarnations_ = 0;
   std::vector<KeyPair> keys_;  // The driver's, then each process's. None on one host.
   std::unique_ptr<Agents> agents_;
-  std::optional<Crew> crew_;
+  std::optional<LocalProcesses> local_;
 };
 
 }  // namespace lionet

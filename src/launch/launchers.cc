@@ -98,7 +98,7 @@ LaunchPlan PlanLaunch(const RunOptions& options) {
   return {launcher, ListHosts(launcher, options.hostfile), options.join.value_or(0)};
 }
 
-std::vector<int> DealSlots(int workers, int servers, int slots) {
+std::vector<int> AssignSlots(int workers, int servers, int slots) {
   std::vector<int> dealt;
   for (const int count : {workers, servers}) {
     const int taken = static_cast<int>(dealt.size());

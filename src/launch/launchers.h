@@ -34,7 +34,7 @@ std::string Variable(const char* name);
 
 // The slot of each process: workers, then servers. They take one each in order. Where slots are
 // too few, each kind is spread evenly, with neighbouring ranks together.
-std::vector<int> DealSlots(int workers, int servers, int slots);
+std::vector<int> AssignSlots(int workers, int servers, int slots);
 
 // A command that has bash read `profile`, if the host has that file, and then become `command`.
 std::vector<std::string> AfterProfile(const std::filesystem::path& profile,

@@ -23,15 +23,15 @@ int64_t FeatureCount(const Tensor& x) {
 
 }  // namespace
 
-LayerCall::LayerCall(NetUnderConstruction& building, const LayerProto& conf, int piece, int worker,
-                     bool split)
+LayerCall::LayerCall(NetUnderConstruction& building, const LayerProto& conf, int micro_batch,
+                     int worker, bool split)
     : building_(building),
       conf_(conf),
-      piece_(piece),
+      micro_batch_(micro_batch),
       worker_(worker),
       split_(split),
       wires_(building.wiring.Wires(conf)),
-      rows_(piece_rows()) {
+      rows_(micro_batch_rows()) {
   if (wires_.empty()) return;
   const LayerOutput& first = OutputOf(wires_[0]);
   rows_ = first.parts[0].tensor.value.size(0) / first.steps;
@@ -144,7 +144,7 @@ Value LayerCall::RunningAverage(const ParameterSpec& spec, std::optional<Value> 
 }
 
 Noise LayerCall::DrawNoise() {
-  return {graph().AddInput({{3}, DType::kInt32}, {NetBlock::kFeed, CounterOffset(piece_)}),
+  return {graph().AddInput({{3}, DType::kInt32}, {NetBlock::kFeed, CounterOffset(micro_batch_)}),
           RandomStream(draws_++).Fork(conf_.name()).key()};
 }
 
@@ -183,17 +183,18 @@ void LayerCall::AddObjective(Value per_sample) {
 
 void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
   if (building_.plan.stepwise) return;
-  if (rows.rank() != 2 || rows.size(0) != steps() * piece_rows()) {
+  if (rows.rank() != 2 || rows.size(0) != steps() * micro_batch_rows()) {
     throw BadInput("it can write only one row a sample, and not {}", ToString(rows.shape()));
   }
-  Value table = Transpose(Reshape(rows, {steps(), piece_rows(), -1}), {1, 0, 2});
-  table = Reshape(table, {piece_rows(), -1});
+  Value table = Transpose(Reshape(rows, {steps(), micro_batch_rows(), -1}), {1, 0, 2});
+  table = Reshape(table, {micro_batch_rows(), -1});
   // Adding 0 makes floats of the labels.
-  if (labels) table = Concat({Slice(Reshape(*labels, {-1, 1}) + 0, 0, 0, piece_rows()), table}, 1);
+  if (labels)
+    table = Concat({Slice(Reshape(*labels, {-1, 1}) + 0, 0, 0, micro_batch_rows()), table}, 1);
   Net& net = building_.net;
   const Range floats{net.output_floats, net.output_floats + table.type().elements()};
   graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * uint64_t{sizeof(float)}});
-  net.output_rows.push_back({&conf_, piece_, table.size(1), labels.has_value(), floats});
+  net.output_rows.push_back({&conf_, micro_batch_, table.size(1), labels.has_value(), floats});
   net.output_floats = RoundUp(floats.end, kGrain);
 }
 
@@ -211,16 +212,17 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
   if (count % rows() != 0) throw BadInput("its metric '{}' lacks a value for each sample", name);
   Value addend = Reshape(per_sample, {count});
   if (building_.plan.phase != kTrain) {
-    const Value real = AddFeed({Feed::Kind::kWeights}, {{piece_rows()}});
+    const Value real = AddFeed({Feed::Kind::kWeights}, {{micro_batch_rows()}});
     // Rows that were cut from the batch, or joined, cannot be told from its padding one by one.
-    addend = rows() == piece_rows() ? Select(real, Reshape(addend, {-1, rows()}), 0)
-                                    : addend * (Sum(real, 0) / static_cast<float>(piece_rows()));
+    addend = rows() == micro_batch_rows()
+                 ? Select(real, Reshape(addend, {-1, rows()}), 0)
+                 : addend * (Sum(real, 0) / static_cast<float>(micro_batch_rows()));
   }
   const Location location{NetBlock::kMetrics, net.metric_floats * uint64_t{sizeof(float)}};
   graph().AddOutput(graph().AddInput(addend.type(), location) + addend, location);
   net.metrics.push_back({static_cast<int>(known - net.metric_names.begin()),
                          {net.metric_floats, net.metric_floats + count},
-                         static_cast<double>(count) / piece_rows()});
+                         static_cast<double>(count) / micro_batch_rows()});
   net.metric_floats += RoundUp(count, kGrain);
 }
 

@@ -1,4 +1,4 @@
-// One call of a layer's function: for one piece of the batch, on one worker. How it reads its
+// One call of a layer's function: for one micro-batch, on one worker. How it reads its
 // sources and the host's data is in layer_sources.cc; all else is in layer_call.cc.
 #pragma once
 
@@ -14,7 +14,7 @@
 
 namespace lionet {
 
-// A layer's output for one piece: whole on one worker, or each worker's features of it.
+// A layer's output for one micro-batch: whole on one worker, or each worker's features of it.
 struct LayerOutput {
   struct Part {
     Tensor tensor;
@@ -39,7 +39,7 @@ struct NetUnderConstruction {
   Net& net;
   ParameterInputs parameters;
   Wiring wiring;
-  std::map<std::string, std::vector<LayerOutput>> outputs;  // By layer, then piece.
+  std::map<std::string, std::vector<LayerOutput>> outputs;  // By layer, then micro-batch.
   std::map<std::string, std::string> metric_owners;         // Whose metric has the bare name.
   Statistics statistics{};                                  // Of the layer that is being built.
 };
@@ -47,7 +47,7 @@ struct NetUnderConstruction {
 class LayerCall final : public LayerContext {
  public:
   // `split` is whether the layer's features are shared among the plan's workers.
-  LayerCall(NetUnderConstruction& building, const LayerProto& conf, int piece, int worker,
+  LayerCall(NetUnderConstruction& building, const LayerProto& conf, int micro_batch, int worker,
             bool split);
 
   // Calls the layer, checks that it used what the job gave it, and adds a part to `output`.
@@ -60,7 +60,7 @@ class LayerCall final : public LayerContext {
   const LayerProto& conf() const override { return conf_; }
   bool training() const override { return training_; }
   Graph& graph() const override { return building_.net.graph; }
-  int64_t batch() const override { return building_.plan.batch * rows_ / piece_rows(); }
+  int64_t batch() const override { return building_.plan.batch * rows_ / micro_batch_rows(); }
   int64_t rows() const override { return rows_; }
   int64_t steps() const override;
   int source_count() const override { return static_cast<int>(wires_.size()); }
@@ -91,7 +91,7 @@ class LayerCall final : public LayerContext {
   Noise DrawNoise() override;
 
  private:
-  int64_t piece_rows() const { return building_.plan.pieces[piece_].rows; }
+  int64_t micro_batch_rows() const { return building_.plan.micro_batches[micro_batch_].rows; }
   void CheckAllUsed() const;
   // A value of kState, which the caller must give its next value at the same location.
   std::pair<Value, Location> AddState(const Shape& shape);
@@ -109,12 +109,12 @@ class LayerCall final : public LayerContext {
 
   NetUnderConstruction& building_;
   const LayerProto& conf_;
-  int piece_;
+  int micro_batch_;
   int worker_;
   bool split_;
   std::vector<Range> shares_;  // Each worker's features, if the layer is split.
   std::vector<Wire> wires_;
-  int64_t rows_;  // The piece's, unless a layer before has cut or joined along the batch.
+  int64_t rows_;  // The micro-batch's, unless a layer before has cut or joined along the batch.
   bool training_ = false;
   std::set<int> used_sources_;
   std::map<ValueId, Feed> fed_;

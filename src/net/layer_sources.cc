@@ -36,7 +36,7 @@ const Wire& LayerCall::UseWire(int index) {
 }
 
 LayerOutput& LayerCall::OutputOf(const Wire& wire) const {
-  LayerOutput& output = building_.outputs.at(wire.source->name())[piece_];
+  LayerOutput& output = building_.outputs.at(wire.source->name())[micro_batch_];
   if (output.handed_out.empty()) return output;
   const int rank = building_.wiring.Rank(conf_, wire);
   if (rank >= std::ssize(output.handed_out)) {
@@ -128,11 +128,11 @@ Value LayerCall::SourceParameter(int index, int position) {
 
 Value LayerCall::AddFeed(Feed feed, const TensorType& type) {
   Net& net = building_.net;
-  const int home = net.pieces[piece_].worker;
-  feed.piece = piece_;
+  const int home = net.micro_batches[micro_batch_].worker;
+  feed.micro_batch = micro_batch_;
   auto known = std::ranges::find_if(net.feeds, [&](const Feed& other) {
-    return other.kind == feed.kind && other.input == feed.input && other.piece == piece_ &&
-           other.columns == feed.columns;
+    return other.kind == feed.kind && other.input == feed.input &&
+           other.micro_batch == micro_batch_ && other.columns == feed.columns;
   });
   if (known == net.feeds.end()) {
     feed.offset = net.feed_bytes[home];
@@ -151,7 +151,7 @@ Value LayerCall::Records(const Shape& shape) {
   auto input = std::ranges::find(inputs, &conf_, &NetInput::layer);
   if (input == inputs.end()) input = inputs.insert(input, {&conf_, ElementCount(shape)});
   Shape batch = shape;
-  batch.insert(batch.begin(), piece_rows());
+  batch.insert(batch.begin(), micro_batch_rows());
   return AddFeed({Feed::Kind::kRecords, static_cast<int>(input - inputs.begin())}, {batch});
 }
 
@@ -167,7 +167,7 @@ Value LayerCall::RecordStatistic(const std::string& field, const Shape& shape) {
 Value LayerCall::FeedIndices(int input, const StepMap& columns, std::optional<int64_t> classes) {
   if (classes) Tighten(building_.net.inputs[input].index_limit, *classes);
   return AddFeed({.kind = Feed::Kind::kIndices, .input = input, .columns = columns},
-                 {{columns.steps * piece_rows()}, DType::kInt32});
+                 {{columns.steps * micro_batch_rows()}, DType::kInt32});
 }
 
 Value LayerCall::Indices(int index, int64_t ahead, std::optional<int64_t> classes) {
@@ -206,7 +206,7 @@ Value LayerCall::Targets(int index) {
   if (input == inputs.end() || size == 0) return StopGradient(Flatten(Source(index)).value);
   input->target_size = size;
   const Feed feed{Feed::Kind::kTargets, static_cast<int>(input - inputs.begin())};
-  return AlongWire(wire, {AddFeed(feed, {{piece_rows(), size}})}).value;
+  return AlongWire(wire, {AddFeed(feed, {{micro_batch_rows(), size}})}).value;
 }
 
 bool LayerCall::HasLabels(int index) {
@@ -245,7 +245,7 @@ Value LayerCall::Labels(int index, int64_t classes) {
   return AddFeed({.kind = Feed::Kind::kLabels,
                   .input = static_cast<int>(input - inputs.begin()),
                   .columns = {.steps = steps()}},
-                 {{steps() * piece_rows()}, DType::kInt32});
+                 {{steps() * micro_batch_rows()}, DType::kInt32});
 }
 
 }  // namespace lionet

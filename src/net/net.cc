@@ -21,16 +21,17 @@ bool IsSplitByFeature(const Job& job, const LayerProto& conf) {
   return dim == 1 && layer != nullptr && layer->split == Layer::kByFeature;
 }
 
-// Calls the layer for each piece and, if it is split by feature, on each worker.
+// Calls the layer for each micro-batch and, if it is split by feature, on each worker.
 void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const Layer& layer) {
   const NetPlan& plan = building.plan;
   const bool split = plan.workers > 1 && IsSplitByFeature(building.job, conf);
-  std::vector<LayerOutput> outputs(plan.pieces.size());
+  std::vector<LayerOutput> outputs(plan.micro_batches.size());
   int64_t parameters = 0;
-  for (int piece = 0; piece < std::ssize(outputs); ++piece) {
+  for (int micro_batch = 0; micro_batch < std::ssize(outputs); ++micro_batch) {
     for (int share = 0, shares = 1; share < shares; ++share) {
-      LayerCall call(building, conf, piece, split ? share : plan.pieces[piece].worker, split);
-      call.Run(layer, outputs[piece]);
+      LayerCall call(building, conf, micro_batch,
+                     split ? share : plan.micro_batches[micro_batch].worker, split);
+      call.Run(layer, outputs[micro_batch]);
       if (building.net.graph.nodes.size() > kMaxNodes) {
         throw BadInput("with it, the unrolled net is past the limit of {} operations", kMaxNodes);
       }
@@ -51,7 +52,7 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
   building.outputs[conf.name()] = std::move(outputs);
 }
 
-// The rows of a layer's output at each time step, in the first piece.
+// The rows of a layer's output at each time step, in the first micro-batch.
 int64_t RowsOf(const NetUnderConstruction& building, const LayerProto& layer) {
   const LayerOutput& output = building.outputs.at(layer.name())[0];
   return output.parts[0].tensor.value.size(0) / output.steps;
@@ -66,7 +67,7 @@ bool CutsOrJoinsBatch(const LayerProto& layer) {
 // that then finds its sources unequal. This throws if that is why `failed` failed.
 void BlameBatchAxis(const NetUnderConstruction& building, const LayerProto& failed) {
   if (CutsOrJoinsBatch(failed)) return;
-  const int64_t batch = building.plan.pieces[0].rows;
+  const int64_t batch = building.plan.micro_batches[0].rows;
   const LayerProto* culprit = nullptr;
   bool needs_batch = IsType(failed, kCSVOutput) || IsType(failed, kRecordOutput);
   for (const std::string& name : failed.srclayers()) {
@@ -170,13 +171,13 @@ void CheckTrainable(const Job& job, const Net& net, const ParameterTable& table)
 
 }  // namespace
 
-uint64_t CounterOffset(size_t piece) { return (1 + piece) * kAlignment; }
+uint64_t CounterOffset(size_t micro_batch) { return (1 + micro_batch) * kAlignment; }
 
 Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
   CheckAlgorithm(job);
   Net net;
-  net.pieces = plan.pieces;
-  net.feed_bytes.assign(plan.workers, CounterOffset(plan.pieces.size()));
+  net.micro_batches = plan.micro_batches;
+  net.feed_bytes.assign(plan.workers, CounterOffset(plan.micro_batches.size()));
   NetUnderConstruction building{job, plan, net, {job, net.graph, table}, {job, plan.phase}, {}, {}};
   if (const LayerProto* classifier = MainClassifier(job, plan.phase)) {
     building.metric_owners["accuracy"] = classifier->name();

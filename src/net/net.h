@@ -29,14 +29,14 @@ struct NetBlock {
 };
 
 // Some rows of a batch, and the worker that runs the layers which are not split by feature.
-struct Piece {
+struct MicroBatch {
   int64_t rows = 0;
   int worker = 0;
 };
 
-// A feed block opens with a header: the learning rate, then each piece's counter for random draws
-// (see Draw), each on its own kAlignment bytes. Its data follows.
-uint64_t CounterOffset(size_t piece);
+// A feed block opens with a header: the learning rate, then each micro-batch's counter for random
+// draws (see Draw), each on its own kAlignment bytes. Its data follows.
+uint64_t CounterOffset(size_t micro_batch);
 
 struct Feed {
   enum class Kind {
@@ -48,7 +48,7 @@ struct Feed {
   };
   Kind kind = Kind::kRecords;
   int input = 0;  // Which of the net's inputs.
-  int piece = 0;
+  int micro_batch = 0;
   uint64_t offset = 0;
   StepMap columns{};
 };
@@ -61,17 +61,19 @@ struct NetInput {
   int64_t target_size = 0;  // The numeric targets of a record; 0 if no layer reads them.
 };
 
-// The metric of one piece: its sum over the samples is that of these floats, over `positions`.
+// The metric of one micro-batch: its sum over the samples is that of these floats, over
+// `positions`.
 struct Metric {
   int name = 0;  // Index into Net::metric_names.
   Range floats;
   double positions = 1;
 };
 
-// An output layer's rows of one piece, each of `width` floats, the first of which may be a label.
+// An output layer's rows of one micro-batch, each of `width` floats, the first of which may be a
+// label.
 struct OutputRows {
   const LayerProto* layer = nullptr;
-  int piece = 0;
+  int micro_batch = 0;
   int64_t width = 0;
   bool labelled = false;
   Range floats;
@@ -83,7 +85,7 @@ struct LayerSummary {
   Shape shape;  // Of one sample of its output, in the job's order.
   int64_t parameters = 0;
   int64_t steps = 1;
-  ValueId output = 0;  // For the first piece; a part of it, if the layer is split by feature.
+  ValueId output = 0;  // For the first micro-batch; a part of it, if the layer is split by feature.
   bool channels_last = false;  // Whether `output` is N,H,W,C.
 };
 
@@ -91,7 +93,7 @@ struct Net {
   // All workers' nodes, not yet fused. Its outputs are the metrics and, in training, the gradients.
   Graph graph;
   std::vector<Term> objective;
-  std::vector<Piece> pieces;
+  std::vector<MicroBatch> micro_batches;
   std::vector<NetInput> inputs;
   std::vector<Feed> feeds;
   std::vector<uint64_t> feed_bytes;  // By worker.
@@ -112,7 +114,7 @@ using StatisticReader = std::function<std::vector<float>(const LayerProto&, cons
 struct NetPlan {
   Phase phase = kTrain;
   int64_t batch = 0;  // The rows of the whole batch, which divide the objective.
-  std::vector<Piece> pieces;
+  std::vector<MicroBatch> micro_batches;
   int workers = 1;  // How many share each layer that is split by feature.
   // Where it is empty, no file is read, and stand-ins keep the graph's form.
   StatisticReader read_statistic;

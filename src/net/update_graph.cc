@@ -94,7 +94,7 @@ UpdateRule::StepNumbers UpdateRule::NumbersAt(int64_t step) const {
 }
 
 Graph UpdateRule::BuildGraph(const ParameterTable& table, int holder, Range range, bool in_place,
-                             bool latched) const {
+                             bool guarded) const {
   Graph graph;
   graph.scope.layer = "update";
   const Value rate = graph.AddInput({{1}}, {UpdateBlock::kRate, 0});
@@ -146,7 +146,7 @@ Graph UpdateRule::BuildGraph(const ParameterTable& table, int holder, Range rang
 
     for (size_t slot = 0; slot < version.size(); ++slot) {
       if (in_place && version[slot].id() == before[slot].id()) continue;
-      if (latched) version[slot] = Select(healthy, version[slot], before[slot]);
+      if (guarded) version[slot] = Select(healthy, version[slot], before[slot]);
       graph.AddOutput(version[slot],
                       at(in_place ? UpdateBlock::kVersion : UpdateBlock::kNewVersion, slot));
     }

@@ -22,7 +22,7 @@ struct UpdateBlock {
     kNewVersion,  // Written by an update that is not in place.
     kChecks,      // Likewise: a float every kAlignment bytes, all finite if the new values are.
     kClipFactor,  // One float that scales the gradients, if the updater clips their norm.
-    kHealthy,     // One float. Where it is 0, a latched update changes nothing.
+    kHealthy,     // One float. Where it is 0, a guarded update changes nothing.
   };
 };
 
@@ -43,7 +43,7 @@ class UpdateRule {
 
   // `range` is in floats of the holder's block, and starts on a multiple of kAlignment bytes.
   Graph BuildGraph(const ParameterTable& table, int holder, Range range, bool in_place,
-                   bool latched = false) const;
+                   bool guarded = false) const;
 
  private:
   const UpdaterProto& conf_;

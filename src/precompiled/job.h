@@ -4,6 +4,6 @@
 #include "precompiled/graph.h"  // First, as it starts with config.h.
 // clang-format on
 
-#include "comm/mailbox.h"
+#include "comm/endpoint.h"
 #include "lionet/layer.h"
-#include "train/model.h"
+#include "train/training_plan.h"

@@ -16,7 +16,7 @@
 #include "driver/weights.h"
 #include "job/excerpt.h"
 #include "lionet/random.h"
-#include "train/text_model.h"
+#include "predict/text_model.h"
 
 namespace lionet {
 namespace {
@@ -54,16 +54,16 @@ std::vector<int32_t> ParseTokens(std::string text, int64_t limit) {
 // The model, part of the way through a text.
 class Writer {
  public:
-  Writer(TextModel& model, const GenerateOptions& given, uint64_t job_seed,
+  Writer(TextModel& plan, const GenerateOptions& given, uint64_t job_seed,
          std::vector<int32_t> prompt)
-      : model_(model),
+      : plan_(plan),
         given_(given),
         random_(RandomStream(given.seed ? *given.seed : job_seed).Fork("generate")),
         unread_(std::move(prompt)) {}
 
   // Draws one of the tokens that are `allowed`, and goes on from it. Nothing if there is none.
   std::optional<int32_t> Next(const std::function<bool(int32_t)>& allowed) {
-    for (const int32_t token : std::exchange(unread_, {})) scores_ = model_.Read(token);
+    for (const int32_t token : std::exchange(unread_, {})) scores_ = plan_.Read(token);
     std::vector<int32_t> tokens;
     for (int32_t token = 0; token < std::ssize(scores_); ++token) {
       if (allowed(token)) tokens.push_back(token);
@@ -83,7 +83,7 @@ class Writer {
   }
 
  private:
-  TextModel& model_;
+  TextModel& plan_;
   const GenerateOptions& given_;
   RandomStream random_;
   std::vector<int32_t> unread_;
@@ -117,12 +117,12 @@ void Generate(GenerateOptions given) {
     throw BadInput("give --prompt with a text, or else --tokens with ids");
   }
   auto [job, saved] = LoadModel(given.run);
-  const std::unique_ptr<Model> model = BuildTextModel(job);
-  const NetInput& input = model->AnyNet(kTrain).inputs.at(0);
+  const std::unique_ptr<TrainingPlan> plan = BuildTextModel(job);
+  const NetInput& input = plan->AnyNet(kTrain).inputs.at(0);
   const CharRNNProto& conf = input.layer->char_rnn_conf();
   constexpr const char* kIdsOnly = "the model has no vocabulary of bytes; give its ids as --tokens";
   if (given.prompt && HoldsTokens(conf)) throw BadInput(kIdsOnly);
-  Trained trained = LoadTrained(job, std::exchange(saved, std::nullopt), model->table());
+  Trained trained = LoadTrained(job, std::exchange(saved, std::nullopt), plan->table());
   const std::vector<float>& values = trained.values;
   std::string& vocabulary = trained.vocabulary;
   if (values.empty()) throw BadInput("{}: the net has no parameter", job.source().path);
@@ -142,7 +142,7 @@ void Generate(GenerateOptions given) {
   constexpr size_t kSmallModel = 1 << 22;
   if (!given.run.threads && values.size() < kSmallModel) given.run.threads = 1;
   Device device = OpenOwnDevice(job, given.run);
-  TextModel text(*model, device, values);
+  TextModel text(*plan, device, values);
   Writer writer(text, given, job.proto().seed(), prompt);
   const int length = given.length.value_or(500);
   if (given.prompt) {

@@ -148,7 +148,7 @@ void Predict(const PredictOptions& options) {
   ReplaceFileBy(*options.output, [&](const File& file) {
     write_all([&](std::string_view bytes) { file.Write(bytes); });
   });
-  Say(fmt::format("Wrote {} to {}", Counted(count, "prediction"), *options.output));
+  PrintLine(fmt::format("Wrote {} to {}", Counted(count, "prediction"), *options.output));
 }
 
 }  // namespace lionet

@@ -34,7 +34,7 @@ Net BuildPredictingNet(const Job& job, Phase phase, ParameterTable& table,
   return BuildNet(job, plan, table);
 }
 
-Question Ask(const Job& job, Phase phase, const std::optional<std::string>& name) {
+Question FindQuestion(const Job& job, Phase phase, const std::optional<std::string>& name) {
   const std::vector<const LayerProto*> layers = job.Layers(phase);
   for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
     const std::optional<Meaning> meaning = MeaningUnderLoss(**layer);

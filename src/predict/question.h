@@ -37,6 +37,6 @@ Net BuildPredictingNet(const Job& job, Phase phase, ParameterTable& table,
 
 // The layer of that name, by default the last loss or else the last layer. A loss stands for what
 // it judges.
-Question Ask(const Job& job, Phase phase, const std::optional<std::string>& name);
+Question FindQuestion(const Job& job, Phase phase, const std::optional<std::string>& name);
 
 }  // namespace lionet

@@ -70,7 +70,7 @@ TrainedModel::TrainedModel(LoadedJob loaded, const RunOptions& options,
                            const std::optional<std::string>& layer)
     : job_(std::move(loaded.job)),
       phase_(PhaseToRun(job_)),
-      question_(Ask(job_, phase_, layer)),
+      question_(FindQuestion(job_, phase_, layer)),
       whole_(job_, phase_, question_.layer, options.batch.value_or(PhaseBatchSize(job_, phase_)),
              table_),
       units_(TargetUnits(job_, phase_, question_, width())),
@@ -148,7 +148,7 @@ std::vector<NewData> TrainedModel::Open(const std::map<std::string, std::string>
   const std::vector<std::string> files = AssignFiles(job_, layers, paths);
   std::vector<NewData> data;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    data.push_back(OpenNewData(job_, *layers[i], input_shapes_[i], files[i], Say));
+    data.push_back(OpenNewData(job_, *layers[i], input_shapes_[i], files[i], PrintLine));
     if (const int64_t count = data[i].records->size(); count != data[0].records->size()) {
       throw OutOfStep(input_names_[0], data[0].records->size(), input_names_[i], count);
     }

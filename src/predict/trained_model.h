@@ -10,15 +10,16 @@
 #include "data/new_data.h"
 #include "driver/load_job.h"
 #include "lionet/predict.h"
+#include "predict/inference.h"
 #include "predict/question.h"
 #include "predict/units.h"
-#include "train/inference.h"
 
 namespace lionet {
 
 class TrainedModel {
  public:
-  TrainedModel(LoadedJob loaded, const RunOptions& options, const std::optional<std::string>& layer);
+  TrainedModel(LoadedJob loaded, const RunOptions& options,
+               const std::optional<std::string>& layer);
 
   const std::vector<std::string>& input_names() const { return input_names_; }
   const std::vector<Shape>& input_shapes() const { return input_shapes_; }

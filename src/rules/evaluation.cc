@@ -4,7 +4,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/dataset.h"
-#include "data/survey.h"
+#include "data/schema_inference.h"
 #include "data/table/table.h"
 #include "job/phases.h"
 #include "rules/input_files.h"

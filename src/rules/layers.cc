@@ -106,23 +106,23 @@ void InputsAreUsed(const PhaseNet& net) {
 
 // One value is its own mean, so the norm gives its shift whatever comes in, and no gradient passes.
 void NormsHaveSeveralValues(const PhaseNet& net) {
-  const Model& model = net.model();
-  std::set<const Net*> piece_nets;
-  for (const int worker : model.ActiveWorkers()) {
-    for (const Pass& pass : model.Passes(kTrain, worker)) piece_nets.insert(pass.net);
+  const TrainingPlan& plan = net.plan();
+  std::set<const Net*> micro_batch_nets;
+  for (const int worker : plan.ActiveWorkers()) {
+    for (const Pass& pass : plan.Passes(kTrain, worker)) micro_batch_nets.insert(pass.net);
   }
-  const int pieces = model.topology().batch_shards;
-  for (const Net* piece_net : piece_nets) {
-    const Graph& graph = piece_net->graph;
+  const int micro_batches = plan.topology().batch_shards;
+  for (const Net* micro_batch_net : micro_batch_nets) {
+    const Graph& graph = micro_batch_net->graph;
     for (const Node& node : graph.nodes) {
       std::string mistake;
       if (node.AsOp<op::Moments>() && graph.types[node.inputs[0]].shape[0] == 1) {
         mistake = fmt::format(
             "batch norm would see one value a channel, and so learn nothing: it takes the "
-            "statistics of each piece of the batch, and a batch of {} in {} has a piece of one "
+            "statistics of each micro-batch, and a batch of {} in {} has a micro-batch of one "
             "sample. Raise `batchsize`, {}or use kLayerNorm or `frozen: true`",
-            model.BatchSize(kTrain), Counted(pieces, "piece"),
-            pieces > 1 ? "lower `batch_shards` (by default one a worker), " : "");
+            plan.BatchSize(kTrain), Counted(micro_batches, "micro-batch"),
+            micro_batches > 1 ? "lower `batch_shards` (by default one a worker), " : "");
       } else if (node.AsOp<op::LayerNorm>() && graph.types[node.inputs[0]].shape[1] == 1) {
         mistake = fmt::format(
             "layer norm would see one value along its `axis` of samples of {}, and so learn "

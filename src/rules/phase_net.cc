@@ -16,7 +16,7 @@ Feed::Kind TakenBy(const Net& net, const LayerProto& loss) {
     if (node.scope.layer != loss.name()) continue;
     for (const Feed& feed : net.feeds) {
       if (feed.offset == input->location.offset &&
-          net.pieces[feed.piece].worker == node.scope.worker &&
+          net.micro_batches[feed.micro_batch].worker == node.scope.worker &&
           (feed.kind == Feed::Kind::kLabels || feed.kind == Feed::Kind::kTargets)) {
         return feed.kind;
       }
@@ -27,8 +27,8 @@ Feed::Kind TakenBy(const Net& net, const LayerProto& loss) {
 
 }  // namespace
 
-PhaseNet::PhaseNet(const Model& model, Phase phase)
-    : model_(model), phase_(phase), wiring_(model.job(), phase) {
+PhaseNet::PhaseNet(const TrainingPlan& plan, Phase phase)
+    : plan_(plan), phase_(phase), wiring_(plan.job(), phase) {
   for (const LayerSummary& summary : net().layers) summaries_[summary.name] = &summary;
   for (const LayerProto* layer : wiring_.layers()) {
     layers_[layer->name()] = layer;

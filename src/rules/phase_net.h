@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "train/model.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
@@ -23,12 +23,12 @@ struct Loss {
 
 class PhaseNet {
  public:
-  PhaseNet(const Model& model, Phase phase);
+  PhaseNet(const TrainingPlan& plan, Phase phase);
 
-  const Model& model() const { return model_; }
-  const Job& job() const { return model_.job(); }
+  const TrainingPlan& plan() const { return plan_; }
+  const Job& job() const { return plan_.job(); }
   Phase phase() const { return phase_; }
-  const Net& net() const { return model_.AnyNet(phase_); }
+  const Net& net() const { return plan_.AnyNet(phase_); }
   const Wiring& wiring() const { return wiring_; }
   const std::vector<Loss>& losses() const { return losses_; }
 
@@ -44,7 +44,7 @@ class PhaseNet {
   std::string At(const LayerProto& layer) const;
 
  private:
-  const Model& model_;
+  const TrainingPlan& plan_;
   Phase phase_;
   Wiring wiring_;
   std::map<std::string, const LayerProto*> layers_;

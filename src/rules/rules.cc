@@ -40,9 +40,9 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-void CheckRules(const Model& model) {
+void CheckRules(const TrainingPlan& plan) {
   std::list<PhaseNet> nets;
-  for (const Phase phase : model.phases()) nets.emplace_back(model, phase);
+  for (const Phase phase : plan.phases()) nets.emplace_back(plan, phase);
   for (const Rule& rule : kRules) {
     for (const PhaseNet& net : nets) {
       if ((rule.phases & net.phase()) != 0) rule.check(net);

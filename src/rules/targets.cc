@@ -83,7 +83,7 @@ std::optional<int32_t> OnlyLabel(const Job& job, const LayerProto& input) {
   }
   std::error_code no_file;
   const uintmax_t bytes = std::filesystem::file_size(job.ResolveInput(store.path()), no_file);
-  const bool built_in = Registry<Surveyor>::Find(BackendOf(job, input)) != nullptr;
+  const bool built_in = Registry<SchemaInferrer>::Find(BackendOf(job, input)) != nullptr;
   if (!built_in || (!no_file && bytes > kMostBytes && BackendOf(job, input) != "npy")) return {};
   const std::unique_ptr<Dataset> dataset = OpenIfAtHand(job, input, kTrain);
   if (!dataset || !dataset->has_labels()) return {};

@@ -13,13 +13,13 @@ void BestIsMeasured(const PhaseNet& net) {
   const JobProto& job = net.job().proto();
   if (!job.has_keep_best()) return;
   const std::string where = net.job().Where(job, "keep_best");
-  if (!net.model().Has(kVal)) {
+  if (!net.plan().Has(kVal)) {
     throw BadInput(
         "{}: `keep_best` goes by validation, and the job has none; give it an input "
         "with `include: kVal`, or a `hold_out`",
         where);
   }
-  const std::vector<std::string>& names = net.model().AnyNet(kVal).metric_names;
+  const std::vector<std::string>& names = net.plan().AnyNet(kVal).metric_names;
   if (std::ranges::count(names, job.keep_best()) == 0) {
     throw BadInput("{}: `keep_best` is '{}', but validation reports {}", where, job.keep_best(),
                    Join(names, " and "));

@@ -13,12 +13,12 @@ liblionet_la_SOURCES += \
 # The op table.
 liblionet_la_SOURCES += \
   src/runtime/op_cases.cc \
-  src/runtime/op_cases.h \
   src/runtime/op_cases_forward.cc \
-  src/runtime/op_cases_forward.h \
-  src/runtime/op_cases_list.h \
   src/runtime/op_cases_maps.cc \
   src/runtime/op_cases_runner.cc \
+  src/runtime/op_cases.h \
+  src/runtime/op_cases_forward.h \
+  src/runtime/op_cases_list.h \
   src/runtime/op_cases_runner.h
 test_lionet_test_SOURCES += \
   test/backend/op_check.cc \

@@ -1,47 +1,43 @@
 liblionet_la_SOURCES += \
-  src/train/batches.cc \
-  src/train/clipper.cc \
-  src/train/clocks.cc \
-  src/train/diagnosis.cc \
-  src/train/exchange.cc \
-  src/train/fit.cc \
-  src/train/frames.cc \
-  src/train/inference.cc \
-  src/train/latch.cc \
-  src/train/layer_probe.cc \
-  src/train/model.cc \
-  src/train/phase_runner.cc \
-  src/train/probe_program.cc \
+  src/train/worker/batches.cc \
+  src/train/exchange/clipper.cc \
+  src/train/server/clocks.cc \
+  src/train/debug/diagnosis.cc \
+  src/train/exchange/exchange.cc \
+  src/train/worker/fit.cc \
+  src/train/exchange/frames.cc \
+  src/train/finite guard.cc \
+  src/train/debug/layer_probe.cc \
+  src/train/training_plan.cc \
+  src/train/worker/phase_runner.cc \
+  src/train/debug/probe_program.cc \
   src/train/process.cc \
-  src/train/reconciler.cc \
-  src/train/replica.cc \
+  src/train/server/reconciler.cc \
+  src/train/worker/replica.cc \
   src/train/roles.cc \
-  src/train/server.cc \
-  src/train/text_model.cc \
-  src/train/tree_sum.cc \
-  src/train/worker.cc \
-  src/train/batches.h \
-  src/train/clipper.h \
-  src/train/clocks.h \
-  src/train/diagnosis.h \
-  src/train/exchange.h \
-  src/train/fit.h \
-  src/train/frames.h \
-  src/train/inference.h \
-  src/train/latch.h \
-  src/train/layer_probe.h \
-  src/train/model.h \
-  src/train/phase_runner.h \
-  src/train/probe_program.h \
+  src/train/server/server.cc \
+  src/train/exchange/tree_sum.cc \
+  src/train/worker/worker.cc \
+  src/train/worker/batches.h \
+  src/train/exchange/clipper.h \
+  src/train/server/clocks.h \
+  src/train/debug/diagnosis.h \
+  src/train/exchange/exchange.h \
+  src/train/worker/fit.h \
+  src/train/exchange/frames.h \
+  src/train/worker/finite_guard.h \
+  src/train/debug/layer_probe.h \
+  src/train/training_plan.h \
+  src/train/worker/phase_runner.h \
+  src/train/debug/probe_program.h \
   src/train/process.h \
-  src/train/reconciler.h \
-  src/train/replica.h \
+  src/train/server/reconciler.h \
+  src/train/worker/replica.h \
   src/train/roles.h \
-  src/train/server.h \
-  src/train/station.h \
-  src/train/text_model.h \
+  src/train/server/server.h \
+  src/train/process_context.h \
   src/train/topology.h \
-  src/train/tree_sum.h \
-  src/train/worker.h
+  src/train/exchange/tree_sum.h \
+  src/train/worker/worker.h
 
 test_lionet_test_SOURCES += test/train/tree_sum_test.cc

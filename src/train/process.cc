@@ -50,29 +50,29 @@ void LeaveSignalsToDriver() {
 }
 
 // For a process that has no roles, and so holds no state.
-void AnswerHalt(Mailbox& mailbox) {
+void AnswerHalt(Endpoint& endpoint) {
   wire::Header header;
   header.mutable_committed();
-  mailbox.Send(kDriver, header);
+  endpoint.Send(kDriver, header);
 }
 
-wire::Setup AwaitSetup(Mailbox& mailbox) {
+wire::Setup AwaitSetup(Endpoint& endpoint) {
   for (;;) {
-    const std::optional<Letter> letter = mailbox.Receive(std::chrono::seconds(1));
-    if (!letter) continue;
-    if (letter->header.control().has_setup()) return letter->header.control().setup();
-    AnswerHalt(mailbox);  // The letter can be nothing else.
+    const std::optional<Message> message = endpoint.Receive(std::chrono::seconds(1));
+    if (!message) continue;
+    if (message->header.control().has_setup()) return message->header.control().setup();
+    AnswerHalt(endpoint);  // The message can be nothing else.
   }
 }
 
 // To exit at once could lose the message of a failure. The driver ends this process once it has
 // that.
-void AwaitEnd(Mailbox& mailbox) {
+void AwaitEnd(Endpoint& endpoint) {
   constexpr double kGraceSeconds = 10;
   for (const Stopwatch watch; watch.seconds() < kGraceSeconds;) {
     try {
-      const std::optional<Letter> letter = mailbox.Receive(std::chrono::milliseconds(100));
-      if (letter && letter->header.order().kind() == wire::Order::kHalt) AnswerHalt(mailbox);
+      const std::optional<Message> message = endpoint.Receive(std::chrono::milliseconds(100));
+      if (message && message->header.order().kind() == wire::Order::kHalt) AnswerHalt(endpoint);
     } catch (const LinkFailed& failure) {
       LOG(ERROR) << failure.what();
     }
@@ -85,9 +85,9 @@ int RunProcess(const wire::Ticket& ticket) {
   LeaveSignalsToDriver();
   KeepFreedFrames();
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // It is a pipe, and a plug-in may print to it.
-  std::optional<Roles> roles;  // It outlives the mailbox, whose frames may borrow its memory.
-  Mailbox mailbox(ticket);
-  mailbox.Connect(kDriver, ticket.driver());
+  std::optional<Roles> roles;  // It outlives the endpoint, whose frames may borrow its memory.
+  Endpoint endpoint(ticket);
+  endpoint.Connect(kDriver, ticket.driver());
   wire::Header header;
   wire::Control& control = *header.mutable_control();
   control.set_incarnation(ticket.incarnation());
@@ -95,26 +95,27 @@ int RunProcess(const wire::Ticket& ticket) {
     LOG(ERROR) << error.what();
     control.mutable_failure()->set_kind(static_cast<int>(error.kind()));
     control.mutable_failure()->set_message(error.what());
-    mailbox.Send(kDriver, header);
+    endpoint.Send(kDriver, header);
   };
   try {
     FaultPoint("start");
-    *control.mutable_hello()->mutable_address() = mailbox.Listen();
-    mailbox.Send(kDriver, header);
-    const wire::Setup setup = AwaitSetup(mailbox);
+    *control.mutable_hello()->mutable_address() = endpoint.Listen();
+    endpoint.Send(kDriver, header);
+    const wire::Setup setup = AwaitSetup(endpoint);
     for (const std::string& plugin : setup.plugins()) LoadPlugin(plugin);
-    roles.emplace(ticket.number(), setup, setup.turn(), mailbox, [&] {
+    roles.emplace(ticket.number(), setup, setup.turn(), endpoint, [&] {
       if (!terminated.exchange(false)) return;
       control.set_terminated(true);
-      mailbox.Send(kDriver, header);
+      endpoint.Send(kDriver, header);
     });
     roles->Run(setup, report);
     return 0;
   } catch (...) {
-    mailbox.OpenGeneration(mailbox.generation());  // A fresh link, in case that one is the trouble.
+    endpoint.OpenGeneration(
+        endpoint.generation());  // A fresh link, in case that one is the trouble.
     report(CurrentError());
   }
-  AwaitEnd(mailbox);
+  AwaitEnd(endpoint);
   return 1;
 }
 

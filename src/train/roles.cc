@@ -7,8 +7,8 @@
 #include "base/fault_point.h"
 #include "base/logging.h"
 #include "job/site.h"
-#include "train/fit.h"
 #include "train/process.h"
+#include "train/worker/fit.h"
 
 namespace lionet {
 namespace {
@@ -30,7 +30,7 @@ JobSource SourceOf(const wire::Setup& setup) {
 }
 
 // A separate server reads no data, and its host need have none.
-Model::Options OptionsOf(const wire::Setup& setup, const Job& job, int process) {
+TrainingPlan::Options OptionsOf(const wire::Setup& setup, const Job& job, int process) {
   const auto task = static_cast<Task>(setup.task());
   return {task,
           {setup.workers(), setup.separate_servers(), setup.batch_shards(), setup.worker_groups(),
@@ -39,45 +39,46 @@ Model::Options OptionsOf(const wire::Setup& setup, const Job& job, int process) 
 }
 
 // The workers with work on the host of `process`.
-int WorkersOnHost(const wire::Setup& setup, const Model& model, int process) {
+int WorkersOnHost(const wire::Setup& setup, const TrainingPlan& plan, int process) {
   int workers = 0;
   for (int other = 0; other < setup.addresses_size(); ++other) {
     workers +=
-        model.IsActive(other) && setup.addresses(other).host() == setup.addresses(process).host();
+        plan.IsActive(other) && setup.addresses(other).host() == setup.addresses(process).host();
   }
   return workers;
 }
 
 }  // namespace
 
-Roles::Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox,
+Roles::Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint,
              std::function<void()> while_serving)
-    : mailbox_(mailbox),
+    : endpoint_(endpoint),
       while_serving_(std::move(while_serving)),
-      outbox_(mailbox),
+      outbox_(endpoint),
       job_(SourceOf(setup)),
-      model_(job_, OptionsOf(setup, job_, process)),
-      choice_(ChooseDevice(setup.device(), turn, WorkersOnHost(setup, model_, process))),
+      plan_(job_, OptionsOf(setup, job_, process)),
+      choice_(ChooseDevice(setup.device(), turn, WorkersOnHost(setup, plan_, process))),
       device_(OpenDevice(choice_.device,
                          {static_cast<Precision>(setup.precision()), job_.proto().deterministic(),
                           setup.threads(), ReadSiteSettings().cache_folder})),
-      station_{model_, process, device_, mailbox, outbox_, [this](bool wait) { ServeMail(wait); }},
-      clocks_(station_),
-      clipper_(station_) {
-  if (model_.IsActive(process)) {
-    RequireFit(model_, process, choice_, static_cast<Precision>(setup.precision()));
+      context_{plan_,    process, device_,
+               endpoint, outbox_, [this](bool wait) { HandleMessages(wait); }},
+      clocks_(context_),
+      clipper_(context_) {
+  if (plan_.IsActive(process)) {
+    RequireFit(plan_, process, choice_, static_cast<Precision>(setup.precision()));
   }
-  if (const int number = process - model_.topology().ServerProcess(0, 0); number >= 0) {
-    server_.emplace(station_, clipper_, number);
+  if (const int number = process - plan_.topology().ServerProcess(0, 0); number >= 0) {
+    server_.emplace(context_, clipper_, number);
   }
-  if (model_.IsActive(process)) {
-    worker_.emplace(station_, clocks_, clipper_, server_ ? &*server_ : nullptr);
+  if (plan_.IsActive(process)) {
+    worker_.emplace(context_, clocks_, clipper_, server_ ? &*server_ : nullptr);
   }
 }
 
 void Roles::SetUp(const wire::Setup& setup) {
   for (int process = 0; process < setup.addresses_size(); ++process) {
-    if (process != station_.process) mailbox_.Connect(process, setup.addresses(process));
+    if (process != context_.process) endpoint_.Connect(process, setup.addresses(process));
   }
   wire::Header header;
   wire::Ready& ready = *header.mutable_control()->mutable_ready();
@@ -89,7 +90,7 @@ void Roles::SetUp(const wire::Setup& setup) {
   if (worker_) worker_->DescribeData(ready);
   ready.set_compile_seconds(device_.compile_seconds());
   FaultPoint("ready");
-  mailbox_.Send(kDriver, header);
+  endpoint_.Send(kDriver, header);
 }
 
 void Roles::Run(const wire::Setup& setup, const std::function<void(const Error&)>& report) {
@@ -97,13 +98,13 @@ void Roles::Run(const wire::Setup& setup, const std::function<void(const Error&)
   for (;;) {
     try {
       for (;; orders_.pop_front()) {
-        while (orders_.empty()) ServeMail(true);
+        while (orders_.empty()) HandleMessages(true);
         if (orders_.front().kind() == wire::Order::kExit) return FaultPoint("exit");
         try {
           Obey(orders_.front());
         } catch (const Worker::UnreadableData& error) {
           report(error);
-          for (;;) ServeMail(true);
+          for (;;) HandleMessages(true);
         }
       }
     } catch (const Halted&) {
@@ -119,7 +120,7 @@ void Roles::Halt() {
   outbox_.Clear();
   clocks_.Forget();
   clipper_.Forget();
-  station_.timed_step = 0;
+  context_.timed_step = 0;
   Range steps{0, std::numeric_limits<int64_t>::max()};
   if (worker_) steps = worker_->Halt();
   wire::Header header;
@@ -128,51 +129,51 @@ void Roles::Halt() {
   if (server_) committed = server_->Halt();
   committed.set_first(std::max(committed.first(), steps.first));
   committed.set_end(std::min(committed.end(), steps.end));
-  mailbox_.Send(kDriver, header);
+  endpoint_.Send(kDriver, header);
 }
 
 // The process dies with its driver, and the driver halts the job if any process dies or stalls. So
 // every wait here has the driver's deadline.
-void Roles::ServeMail(bool wait) {
+void Roles::HandleMessages(bool wait) {
   if (while_serving_) while_serving_();
   bool served = false;
-  while (const std::optional<Letter> letter = mailbox_.Receive({})) {
-    Dispatch(*letter);
+  while (const std::optional<Message> message = endpoint_.Receive({})) {
+    Dispatch(*message);
     served = true;
   }
   const bool idle = wait && !served;
   outbox_.Flush(idle);
   if (!idle) return;
-  if (const auto letter = mailbox_.Receive(std::chrono::milliseconds(500))) Dispatch(*letter);
+  if (const auto message = endpoint_.Receive(std::chrono::milliseconds(500))) Dispatch(*message);
 }
 
-void Roles::Dispatch(const Letter& letter) {
-  const wire::Header& header = letter.header;
+void Roles::Dispatch(const Message& message) {
+  const wire::Header& header = message.header;
   switch (header.body_case()) {
     case wire::Header::kGradient:
-      outbox_.Acknowledge(letter);
-      return server_.value().OnGradient(letter);
+      outbox_.Acknowledge(message);
+      return server_.value().OnGradient(message);
     case wire::Header::kChange:
     case wire::Header::kMerged:
-      outbox_.Acknowledge(letter);
-      return server_.value().OnReconciling(letter);
+      outbox_.Acknowledge(message);
+      return server_.value().OnReconciling(message);
     case wire::Header::kValues:
     case wire::Header::kActivation:
     case wire::Header::kCollectiveId:
-      outbox_.Acknowledge(letter);
-      return worker_.value().exchange().OnLetter(letter);
+      outbox_.Acknowledge(message);
+      return worker_.value().exchange().OnMessage(message);
     case wire::Header::kCredit:
-      return outbox_.OnCredit(letter);
+      return outbox_.OnCredit(message);
     case wire::Header::kClock:
     case wire::Header::kFloor:
-      return clocks_.OnLetter(header);
+      return clocks_.OnMessage(header);
     case wire::Header::kSquares:
       return clipper_.OnSquares(header.squares());
     case wire::Header::kControl:
       return SetUp(header.control().setup());
     case wire::Header::kState:
-      return header.state().holder() == kServers ? server_.value().LoadState(letter)
-                                                 : worker_.value().LoadState(letter);
+      return header.state().holder() == kServers ? server_.value().LoadState(message)
+                                                 : worker_.value().LoadState(message);
     case wire::Header::kOrder:
       return Accept(header.order());
     default:
@@ -193,7 +194,7 @@ void Roles::Accept(const wire::Order& order) {
       if (server_) server_->Begin(order.step());
       wire::Header header;
       header.mutable_done();
-      return mailbox_.Send(kDriver, header);
+      return endpoint_.Send(kDriver, header);
     }
     case wire::Order::kSaveAt:
       if (worker_) worker_->SendOwnState();
@@ -206,11 +207,11 @@ void Roles::Accept(const wire::Order& order) {
     case wire::Order::kHold: {
       wire::Header header;
       header.mutable_held()->set_step(worker_.value().Hold());
-      return mailbox_.Send(kDriver, header);
+      return endpoint_.Send(kDriver, header);
     }
     case wire::Order::kGoOn:
       if (!order.log_path().empty()) StartProcessLog(order.log_path());
-      station_.timed_step = std::max(station_.timed_step, order.timed_step());
+      context_.timed_step = std::max(context_.timed_step, order.timed_step());
       return worker_.value().GoOnUntil(order.step());
     default:
       orders_.push_back(order);
@@ -228,7 +229,7 @@ void Roles::Obey(const wire::Order& order) {
     if (const auto finding = worker_.value().Diagnose()) *done.mutable_finding() = *finding;
   }
   if (order.kind() == wire::Order::kProfile) done = worker_.value().Profile();
-  mailbox_.Send(kDriver, header);
+  endpoint_.Send(kDriver, header);
 }
 
 }  // namespace lionet

@@ -1,4 +1,4 @@
-// The worker, the server or both that one process is, and the mail between them and the job.
+// The worker, the server or both that one process is, and the messages between them and the job.
 #pragma once
 
 #include <deque>
@@ -6,9 +6,9 @@
 
 #include "job/job.h"
 #include "runtime/devices.h"
-#include "train/clocks.h"
-#include "train/server.h"
-#include "train/worker.h"
+#include "train/server/clocks.h"
+#include "train/server/server.h"
+#include "train/worker/worker.h"
 
 namespace lionet {
 
@@ -18,35 +18,35 @@ class Roles {
  public:
   // Opens the device and the data, and compiles. `turn` is this process's place among those of its
   // host, by which a kind's devices are dealt. `while_serving` is called with each look at the
-  // mail.
-  Roles(int process, const wire::Setup& setup, int turn, Mailbox& mailbox,
+  // messages.
+  Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint,
         std::function<void()> while_serving = {});
 
   // Answers the driver's set-up, and obeys it until it says to exit. Data that cannot be read goes
   // to `report`, and the process stays, as the driver may want its state.
   void Run(const wire::Setup& setup, const std::function<void(const Error&)>& report);
 
-  // Acts on one letter at once. A long order is only noted.
-  void Dispatch(const Letter& letter);
+  // Acts on one message at once. A long order is only noted.
+  void Dispatch(const Message& message);
 
   // What is thrown, through whatever the process is doing, when the driver opens a generation.
   struct Halted {};
 
  private:
-  void ServeMail(bool wait);
+  void HandleMessages(bool wait);
   void SetUp(const wire::Setup& setup);
   void Halt();
   void Accept(const wire::Order& order);
   void Obey(const wire::Order& order);
 
-  Mailbox& mailbox_;
+  Endpoint& endpoint_;
   std::function<void()> while_serving_;
   Outbox outbox_;
   Job job_;
-  Model model_;
+  TrainingPlan plan_;
   DeviceChoice choice_;
   Device device_;
-  Station station_;
+  ProcessContext context_;
   Clocks clocks_;
   Clipper clipper_;
   std::optional<Server> server_;

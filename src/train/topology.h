@@ -7,7 +7,7 @@ namespace lionet {
 struct Topology {
   int workers = 1;           // In all groups.
   int separate_servers = 0;  // In all groups. If 0, each worker hosts a server.
-  int batch_shards = 1;      // The pieces of one group's batch.
+  int batch_shards = 1;      // The micro-batches of one group's batch.
   // The workers of a group share each batch; groups do not wait for each other.
   int worker_groups = 1;
   // Each is a whole copy of the parameters, and serves an equal run of the worker groups.

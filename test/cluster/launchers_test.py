@@ -19,7 +19,7 @@ from harness import LIONET, PATIENCE, JobTest, skip_script  # noqa: E402
 from hosts import Hosts, why_unavailable  # noqa: E402
 
 TRAIN = [LIONET, "train", "job.conf", "--workspace", "run", "--device", "cpu", "--threads", 1]
-THREE_PIECES = ["--set", "cluster { batch_shards: 3 }"]
+THREE_SHARDS = ["--set", "cluster { batch_shards: 3 }"]
 ENDLESS = ["--steps", 10**9, "--set", "disp_freq: 1000000"]
 
 
@@ -153,7 +153,7 @@ class Launchers(JobTest):
         self.kill("host0", self.processes()[0]["pid"], signal.SIGTERM)
         self.assertEqual(driver.wait(PATIENCE), 128 + signal.SIGTERM)
         steps = ["--steps", self.checkpoint_steps("run")[-1]]
-        self.assertEqual(self.checkpoint("run"), self.train("local", *steps, *THREE_PIECES))
+        self.assertEqual(self.checkpoint("run"), self.train("local", *steps, *THREE_SHARDS))
         self.assert_all_gone()
 
     def await_news(self, driver, pattern):
@@ -233,7 +233,7 @@ class Launchers(JobTest):
         self.run_on_host0(["scancel", number])
         serve_until(lambda: not any(map(self.alive, self.hosts.names)))
         steps = ["--steps", self.checkpoint_steps("run")[-1]]
-        self.assertEqual(self.checkpoint("run"), self.train("local", *steps, *THREE_PIECES))
+        self.assertEqual(self.checkpoint("run"), self.train("local", *steps, *THREE_SHARDS))
 
     def test_a_host_that_cannot_take_part_is_named(self):
         self.fails_with(self.listing("host1", "10.77.0.99"), "host 10.77.0.99: ssh: connect")

@@ -7,7 +7,7 @@
 
 #include "base/stopwatch.h"
 #include "comm/agent_link.h"
-#include "comm/mailbox.h"
+#include "comm/endpoint.h"
 #include "comm/outbox.h"
 #include "comm/sockets.h"
 #include "support/errors.h"
@@ -29,8 +29,8 @@ auto Eventually(const Attempt& attempt) {
   throw std::runtime_error("waited in vain");
 }
 
-Letter Await(Mailbox& mailbox) {
-  return Eventually([&] { return mailbox.Receive(kMoment); });
+Message Await(Endpoint& endpoint) {
+  return Eventually([&] { return endpoint.Receive(kMoment); });
 }
 
 wire::Header HeaderOf(int sender, int64_t step) {
@@ -47,8 +47,8 @@ struct RawPeer {
   RawPeer& operator=(const RawPeer&) = delete;
   ~RawPeer() { LinkWatch::End(socket); }
 
-  News Connect(const std::string& endpoint) {
-    socket.connect(endpoint);
+  News Connect(const std::string& url) {
+    socket.connect(url);
     return Next();
   }
   News Next() {
@@ -72,7 +72,7 @@ struct RawPeer {
   LinkWatch watch{context, socket};
 };
 
-class Mailboxes : public testing::Test {
+class Endpoints : public testing::Test {
  protected:
   // The driver and process 0 are on host 0; processes 1 and 2 are on host 1.
   wire::Ticket TicketOf(int process, bool plain_tensors = false) const {
@@ -89,11 +89,11 @@ class Mailboxes : public testing::Test {
   const KeyPair& KeysOf(int process) const { return keys_.at(process - kDriver); }
 
   // Process 0 must hear process 1, and nobody before it.
-  void ExpectServing(Mailbox& mailbox, const wire::Address& address) const {
-    Mailbox sender(TicketOf(1));
+  void ExpectServing(Endpoint& endpoint, const wire::Address& address) const {
+    Endpoint sender(TicketOf(1));
     sender.Connect(0, address);
     sender.Send(0, HeaderOf(1, 7));
-    const wire::Header header = Await(mailbox).header;
+    const wire::Header header = Await(endpoint).header;
     EXPECT_EQ(header.sender(), 1);
     EXPECT_EQ(header.held().step(), 7);
   }
@@ -102,9 +102,9 @@ class Mailboxes : public testing::Test {
   std::vector<KeyPair> keys_ = {NewKeyPair(), NewKeyPair(), NewKeyPair(), NewKeyPair()};
 };
 
-TEST_F(Mailboxes, AnOutboxKeepsItsWindowAndLetsAnUrgentFrameOvertake) {
-  Mailbox sender(TicketOf(1));
-  Mailbox receiver(TicketOf(2));
+TEST_F(Endpoints, AnOutboxKeepsItsWindowAndLetsAnUrgentFrameOvertake) {
+  Endpoint sender(TicketOf(1));
+  Endpoint receiver(TicketOf(2));
   sender.Connect(2, receiver.Listen());
   receiver.Connect(1, sender.Listen());
   Outbox outbox(sender);
@@ -112,7 +112,7 @@ TEST_F(Mailboxes, AnOutboxKeepsItsWindowAndLetsAnUrgentFrameOvertake) {
   const auto window = static_cast<int64_t>(Outbox::kWindowBytes / frame.bytes().size());
 
   for (int64_t i = 0; i < window + 2; ++i) outbox.Post(2, 5, HeaderOf(1, i), frame);
-  std::vector<Letter> taken;
+  std::vector<Message> taken;
   for (int64_t i = 0; i < window; ++i) {
     taken.push_back(Await(receiver));
     EXPECT_EQ(taken.back().header.held().step(), i);
@@ -122,40 +122,40 @@ TEST_F(Mailboxes, AnOutboxKeepsItsWindowAndLetsAnUrgentFrameOvertake) {
 
   outbox.Post(2, 0, HeaderOf(1, -1), frame);
   Outbox credits(receiver);
-  for (const Letter& letter : taken) credits.Acknowledge(letter);
+  for (const Message& message : taken) credits.Acknowledge(message);
   outbox.OnCredit(Await(sender));
   for (const int64_t expected : {int64_t{-1}, window, window + 1}) {
     EXPECT_EQ(Await(receiver).header.held().step(), expected);
   }
 }
 
-TEST_F(Mailboxes, CarryFullFramesInOrderOverEveryKindOfLink) {
+TEST_F(Endpoints, CarryFullFramesInOrderOverEveryKindOfLink) {
   for (const bool plain : {false, true}) {
-    Mailbox receiver(TicketOf(1, plain));
+    Endpoint receiver(TicketOf(1, plain));
     const wire::Address address = receiver.Listen();
     EXPECT_EQ(address.plain().empty(), !plain);
     for (const int process : {kDriver, 0, 2}) {
-      Mailbox sender(TicketOf(process, plain));
+      Endpoint sender(TicketOf(process, plain));
       sender.Connect(1, address);
       const size_t bytes = kFrameFloats * sizeof(float);
       const Frame frame(bytes);
       std::memset(frame.bytes().data(), 42 + process, bytes);
       for (int step = 0; step < 3; ++step) sender.Send(1, HeaderOf(0, step), frame);
       for (int step = 0; step < 3; ++step) {
-        const Letter letter = Await(receiver);
-        EXPECT_EQ(letter.header.sender(), process);
-        EXPECT_EQ(letter.header.held().step(), step);
-        ASSERT_EQ(letter.frame.bytes().size(), bytes);
-        EXPECT_EQ(std::memcmp(letter.frame.bytes().data(), frame.bytes().data(), bytes), 0);
+        const Message message = Await(receiver);
+        EXPECT_EQ(message.header.sender(), process);
+        EXPECT_EQ(message.header.held().step(), step);
+        ASSERT_EQ(message.frame.bytes().size(), bytes);
+        EXPECT_EQ(std::memcmp(message.frame.bytes().data(), frame.bytes().data(), bytes), 0);
       }
     }
   }
 }
 
-TEST_F(Mailboxes, RefuseTheLettersOfAnEarlierGeneration) {
-  Mailbox driver(TicketOf(kDriver));
-  Mailbox server(TicketOf(0));
-  Mailbox evicted(TicketOf(1));
+TEST_F(Endpoints, RefuseTheMessagesOfAnEarlierGeneration) {
+  Endpoint driver(TicketOf(kDriver));
+  Endpoint server(TicketOf(0));
+  Endpoint evicted(TicketOf(1));
   const wire::Address address = server.Listen();
   driver.Connect(0, address);
   evicted.Connect(0, address);
@@ -176,58 +176,58 @@ TEST_F(Mailboxes, RefuseTheLettersOfAnEarlierGeneration) {
   EXPECT_EQ(Await(server).header.held().step(), 4);
 }
 
-TEST_F(Mailboxes, NoticeAGapInAPeersLetters) {
-  Mailbox mailbox(TicketOf(0));
+TEST_F(Endpoints, NoticeAGapInAPeersMessages) {
+  Endpoint endpoint(TicketOf(0));
   RawPeer peer;
   UseCurve(peer.socket, KeysOf(2), KeysOf(0).public_key);
-  ASSERT_EQ(peer.Connect(mailbox.Listen().curve()), News::kAdmitted);
+  ASSERT_EQ(peer.Connect(endpoint.Listen().curve()), News::kAdmitted);
   for (const int sequence : {0, 1, 3}) {
     wire::Header header = HeaderOf(2, sequence);
     header.set_sequence(sequence);
     peer.Send({header.SerializeAsString(), ""});
   }
-  Await(mailbox);
-  Await(mailbox);
-  EXPECT_RUN_FAILED(Await(mailbox), "from process 2", "broke");
+  Await(endpoint);
+  Await(endpoint);
+  EXPECT_RUN_FAILED(Await(endpoint), "from process 2", "broke");
 }
 
-TEST_F(Mailboxes, OpenNoPortOnOneHost) {
-  const wire::Address address = Mailbox(wire::Ticket()).Listen();
+TEST_F(Endpoints, OpenNoPortOnOneHost) {
+  const wire::Address address = Endpoint(wire::Ticket()).Listen();
   EXPECT_EQ(address.curve() + address.plain(), "");
 }
 
-TEST_F(Mailboxes, RefuseAKeyThatIsNotListedAndSaySo) {
-  Mailbox mailbox(TicketOf(0));
-  const wire::Address address = mailbox.Listen();
+TEST_F(Endpoints, RefuseAKeyThatIsNotListedAndSaySo) {
+  Endpoint endpoint(TicketOf(0));
+  const wire::Address address = endpoint.Listen();
   wire::Ticket forged = TicketOf(2);
   forged.set_secret_key(NewKeyPair().secret_key);
-  Mailbox stranger(forged);
+  Endpoint stranger(forged);
   stranger.Connect(0, address);
   stranger.Send(0, HeaderOf(2, 1));
   EXPECT_RUN_FAILED(Await(stranger), "process 0", "refused");
-  ExpectServing(mailbox, address);
+  ExpectServing(endpoint, address);
 }
 
-TEST_F(Mailboxes, RefuseStrangersOnEveryEndpoint) {
-  Mailbox mailbox(TicketOf(0, true));
-  const wire::Address address = mailbox.Listen();
-  for (const std::string& endpoint : {address.ipc(), address.plain(), address.curve()}) {
-    EXPECT_NE(RawPeer().Connect(endpoint), News::kAdmitted) << endpoint;
+TEST_F(Endpoints, RefuseStrangersOnEveryEndpoint) {
+  Endpoint endpoint(TicketOf(0, true));
+  const wire::Address address = endpoint.Listen();
+  for (const std::string& url : {address.ipc(), address.plain(), address.curve()}) {
+    EXPECT_NE(RawPeer().Connect(url), News::kAdmitted) << url;
     RawPeer guesser;
     UsePassword(guesser.socket, "1", RandomToken());
-    EXPECT_NE(guesser.Connect(endpoint), News::kAdmitted) << endpoint;
+    EXPECT_NE(guesser.Connect(url), News::kAdmitted) << url;
   }
   // The password that travels in the clear opens nothing else, and not for the driver.
-  for (const auto& [endpoint, user] :
+  for (const auto& [url, user] :
        {std::pair(address.plain(), "-1"), {address.ipc(), "1"}, {address.curve(), "1"}}) {
     RawPeer peer;
     UsePassword(peer.socket, user, address.plain_password());
-    EXPECT_NE(peer.Connect(endpoint), News::kAdmitted) << endpoint;
+    EXPECT_NE(peer.Connect(url), News::kAdmitted) << url;
   }
-  ExpectServing(mailbox, address);
+  ExpectServing(endpoint, address);
 }
 
-TEST_F(Mailboxes, AdmitNobodyWithoutAGate) {
+TEST_F(Endpoints, AdmitNobodyWithoutAGate) {
   zmq::context_t context;
   zmq::socket_t socket = OpenSocket(context, zmq::socket_type::router, 1024);
   ServeCurve(socket, "any", KeysOf(0).secret_key);
@@ -237,9 +237,9 @@ TEST_F(Mailboxes, AdmitNobodyWithoutAGate) {
             News::kAdmitted);
 }
 
-TEST_F(Mailboxes, DropOnlyThePeerThatSendsAMalformedMessage) {
-  Mailbox mailbox(TicketOf(0));
-  const wire::Address address = mailbox.Listen();
+TEST_F(Endpoints, DropOnlyThePeerThatSendsAMalformedMessage) {
+  Endpoint endpoint(TicketOf(0));
+  const wire::Address address = endpoint.Listen();
   const std::string sound = HeaderOf(2, 1).SerializeAsString();
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
       {{sound}, "number of parts"},
@@ -255,54 +255,54 @@ TEST_F(Mailboxes, DropOnlyThePeerThatSendsAMalformedMessage) {
     peer.Send({sound, ""});
     zmq::pollitem_t answer{peer.socket.handle(), 0, ZMQ_POLLIN, 0};
     Eventually([&] {
-      EXPECT_FALSE(mailbox.Receive(kMoment));
+      EXPECT_FALSE(endpoint.Receive(kMoment));
       return zmq::poll(&answer, 1, kMoment) > 0 ? std::optional(true) : std::nullopt;
     });
     EXPECT_NE(peer.Answer().find(reason), std::string::npos) << reason;
-    ExpectServing(mailbox, address);
+    ExpectServing(endpoint, address);
   }
 }
 
-TEST_F(Mailboxes, DisconnectAnOversizedMessage) {
-  Mailbox mailbox(TicketOf(0));
-  const wire::Address address = mailbox.Listen();
+TEST_F(Endpoints, DisconnectAnOversizedMessage) {
+  Endpoint endpoint(TicketOf(0));
+  const wire::Address address = endpoint.Listen();
   RawPeer peer;
   UseCurve(peer.socket, KeysOf(2), KeysOf(0).public_key);
   ASSERT_EQ(peer.Connect(address.curve()), News::kAdmitted);
   peer.Send({HeaderOf(2, 1).SerializeAsString(), std::string(kMaxPartBytes + 1024, 'x')});
   EXPECT_EQ(peer.Next(), News::kClosed);
-  ExpectServing(mailbox, address);
-  EXPECT_RUN_FAILED(mailbox.Send(1, {}, Frame(kMaxPartBytes + 1)), "past the limit");
+  ExpectServing(endpoint, address);
+  EXPECT_RUN_FAILED(endpoint.Send(1, {}, Frame(kMaxPartBytes + 1)), "past the limit");
 }
 
-TEST_F(Mailboxes, NameALinkThatBreaksOrIsNeverMade) {
-  std::optional<Mailbox> receiver(TicketOf(0));
+TEST_F(Endpoints, NameALinkThatBreaksOrIsNeverMade) {
+  std::optional<Endpoint> receiver(TicketOf(0));
   const wire::Address address = receiver->Listen();
   wire::Ticket hasty = TicketOf(1);
   hasty.set_patience_seconds(0.1);
-  Mailbox sender(hasty);
+  Endpoint sender(hasty);
   sender.Connect(0, address);
   sender.Send(0, HeaderOf(1, 1));
   Await(*receiver);
   receiver.reset();
   EXPECT_RUN_FAILED(Await(sender), "process 0", address.curve(), "broke");
 
-  Mailbox latecomer(hasty);
+  Endpoint latecomer(hasty);
   latecomer.Connect(0, address);
   latecomer.Send(0, HeaderOf(1, 1));
   EXPECT_RUN_FAILED(Await(latecomer), "cannot reach process 0", address.curve());
 }
 
-TEST_F(Mailboxes, KeepToAPortRangeAndNameABusyOne) {
-  std::optional<Mailbox> holder(TicketOf(0));
-  const std::string endpoint = holder->Listen().curve();
-  const int port = std::stoi(endpoint.substr(endpoint.rfind(':') + 1));
+TEST_F(Endpoints, KeepToAPortRangeAndNameABusyOne) {
+  std::optional<Endpoint> holder(TicketOf(0));
+  const std::string url = holder->Listen().curve();
+  const int port = std::stoi(url.substr(url.rfind(':') + 1));
   wire::Ticket ticket = TicketOf(1);
   ticket.mutable_ports()->set_first(port);
   ticket.mutable_ports()->set_last(port);
-  EXPECT_RUN_FAILED(Mailbox(ticket).Listen(), fmt::format("{0}-{0}", port), "lionet.conf");
+  EXPECT_RUN_FAILED(Endpoint(ticket).Listen(), fmt::format("{0}-{0}", port), "lionet.conf");
   holder.reset();
-  EXPECT_EQ(Mailbox(ticket).Listen().curve(), endpoint);
+  EXPECT_EQ(Endpoint(ticket).Listen().curve(), url);
 }
 
 std::string AddressOf(const AgentHub& hub) { return fmt::format("{}:{}", kLoopback, hub.port()); }

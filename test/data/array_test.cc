@@ -27,7 +27,7 @@ class ArrayTest : public InputTest {
  protected:
   Job Array(const std::string& bytes, const std::string& settings = "") {
     folder_.Write("x.npy", bytes);
-    return Survey("path: 'x.npy' " + settings);
+    return Infer("path: 'x.npy' " + settings);
   }
 
   std::unique_ptr<Dataset> Tokens(const std::string& name, const std::string& settings,
@@ -136,7 +136,7 @@ TEST_F(ArrayTest, LargeArraysAndTokenFilesAreReadWhereTheyLie) {
   constexpr int64_t kRecords = 100'000'000;
   WriteLarge("x.npy", Npy("<f4", fmt::format("{},", kRecords), ""), 4 * (kRecords - 2),
              "\0\0\xC0\x7F\0\0\xC0\x3F"s);
-  const Job job = Survey("path: 'x.npy'");
+  const Job job = Infer("path: 'x.npy'");
   const auto array = OpenDataset(job, *job.Layers(kTrain).front(), 0);
   EXPECT_TRUE(array->streams());
   EXPECT_EQ(Record(*array, kRecords - 1, 1)[0], 1.5);
@@ -164,7 +164,7 @@ TEST_F(ArrayTest, ALargeKvfileIsOpenedWithoutReadingItsRecords) {
         file.seekp(kPixels - 1, std::ios::cur).put('\0');
       }
     }
-    const Job job = Survey("path: 'd.bin' backend: 'kvfile'");
+    const Job job = Infer("path: 'd.bin' backend: 'kvfile'");
     const auto dataset = OpenDataset(job, *job.Layers(kTrain).front(), 10);
     EXPECT_EQ(dataset->size(), kRecords);
     EXPECT_EQ(dataset->Label(kRecords - 1), alike ? 99 : 299);

@@ -238,11 +238,11 @@ class ImageFolderTest : public InputTest {
  protected:
   void Dot(const std::string& name, char grey) const { folder_.Write(name, Png(1, {{grey}})); }
   Job Folder(const std::string& settings = "", const std::string& more = "") {
-    return Survey("path: 'train' shape: [1, 1, 1] " + settings, more);
+    return Infer("path: 'train' shape: [1, 1, 1] " + settings, more);
   }
   Job OneImage(const std::vector<std::string>& rows, const std::string& settings) {
     folder_.Write("train/a/1.png", Png(rows[0].size(), rows));
-    return Survey("path: 'train' " + settings);
+    return Infer("path: 'train' " + settings);
   }
   // What training makes of it in many steps.
   std::set<std::string> Augmented(const std::vector<std::string>& rows,
@@ -285,7 +285,7 @@ TEST_F(ImageFolderTest, ATestFolderHasTheTrainingClasses) {
   const Job job = Folder();
   EXPECT_BAD_INPUT(OpenDataset(job, *job.Layers(kTrain).front(), 1), "2 classes", "num_output");
   std::filesystem::create_directory(folder_ / "empty");
-  EXPECT_BAD_INPUT(Survey("path: 'empty'"), "no JPEG, PNG");
+  EXPECT_BAD_INPUT(Infer("path: 'empty'"), "no JPEG, PNG");
 }
 
 TEST_F(ImageFolderTest, ACorruptImageIsNamedAndStopsTheJobOrIsSkipped) {
@@ -352,7 +352,7 @@ TEST_F(ImageFolderTest, ALargeFolderStreamsAndAChangedImageIsNoticed) {
 
 TEST_F(ImageFolderTest, DeepImagesKeepTheirLevelsThroughScaling) {
   folder_.Write("train/a/1.png", Png(2, {"\0\0\0\4"s}, kGrey, 16));
-  EXPECT_EQ(Read(Survey("path: 'train' shape: [1, 4] stretch: true")),
+  EXPECT_EQ(Read(Infer("path: 'train' shape: [1, 4] stretch: true")),
             Rows({{0, 0, 1 / 257.0F, 3 / 257.0F, 4 / 257.0F}}));
 }
 

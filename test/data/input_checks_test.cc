@@ -10,7 +10,7 @@ class InputChecksTest : public InputTest {
 
   Rows Tested(const std::string& text, const std::string& both = "") {
     folder_.Write("t.csv", text);
-    return Read(Survey("path: 'd.csv' " + both, TestInput("path: 't.csv' " + both)), kTest);
+    return Read(Infer("path: 'd.csv' " + both, TestInput("path: 't.csv' " + both)), kTest);
   }
 };
 

@@ -1,4 +1,4 @@
-// A fixture that reads files as a job's one input layer does, after the survey.
+// A fixture that reads files as a job's one input layer does, after schema inference.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/dataset.h"
-#include "data/survey.h"
+#include "data/schema_inference.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -18,15 +18,15 @@ class InputTest : public testing::Test {
   // Each record as its label, if it has one, then its values, then its targets.
   using Rows = std::vector<std::vector<float>>;
 
-  // `more` is further layers. It leaves the survey's notes in `notes_`.
-  Job Survey(const std::string& store, const std::string& more = "") {
+  // `more` is further layers. It leaves schema inference's notes in `notes_`.
+  Job Infer(const std::string& store, const std::string& more = "") {
     const Job job(ReadJobFile(folder_.Write(
         "job.conf", std::string("neuralnet { layer { name: 'in' type: kInput ") +
                         (more.find("include") == std::string::npos ? "" : "include: kTrain") +
                         " store_conf { batchsize: 1 " + store + " } }" + more + "}")));
     notes_.clear();
-    return Surveyed(job, {.phases = {kTrain, kTest},
-                          .say = [this](const std::string& note) { notes_ += note + "\n"; }});
+    return WithSchemas(job, {.phases = {kTrain, kTest},
+                             .print = [this](const std::string& note) { notes_ += note + "\n"; }});
   }
 
   static const StoreProto& Store(const Job& job, Phase phase = kTrain) {

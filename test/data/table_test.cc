@@ -19,7 +19,7 @@ class TableTest : public InputTest {
  protected:
   Job TableJob(const std::string& text, const std::string& settings, const std::string& more = "") {
     folder_.Write("d.csv", text);
-    return Survey("path: 'd.csv' " + settings, more);
+    return Infer("path: 'd.csv' " + settings, more);
   }
   Rows Raw(const std::string& text, const std::string& settings = "") {
     return Read(TableJob(text, "label_column: 'kind' standardize: false " + settings));
@@ -297,7 +297,7 @@ TEST_F(TableTest, EpochsBecomeSteps) {
         lengths +
             " neuralnet { layer { type: kInput store_conf { path: 'd.csv' batchsize: 4 } } }"));
     if (!set.empty()) source.patches = {set};
-    return JobProto(WithEpochsAsSteps(Surveyed(Job(source), {.phases = {kTrain}})).proto());
+    return JobProto(WithEpochsAsSteps(WithSchemas(Job(source), {.phases = {kTrain}})).proto());
   };
   const JobProto job = load(
       "train_epochs: 3 test_epochs: 0.4 validate_epochs: 1 checkpoint_epochs: 2 "

@@ -9,7 +9,7 @@ import subprocess
 import time
 import unittest
 
-from disturbed import FIVE_PIECES, SEPARATE, DisturbedTest, kill, recovery
+from disturbed import FIVE_SHARDS, SEPARATE, DisturbedTest, kill, recovery
 from drill import digests
 from harness import LIONET, PATIENCE, SOURCE_DIR, largest_difference, read_checkpoint
 
@@ -96,7 +96,7 @@ class Checkpoints(DisturbedTest):
 
     def test_resuming_at_and_between_epochs_sees_the_same_samples(self):
         self.keep_a_ledger()
-        options = ["--batch", 101 // 2 + 1, *FIVE_PIECES]
+        options = ["--batch", 101 // 2 + 1, *FIVE_SHARDS]
         self.train("whole", "--steps", 103, *options)
         whole = self.ledger()
         for step in (3, 101):  # In the second epoch, and where an epoch ends.

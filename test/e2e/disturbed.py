@@ -13,8 +13,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tool"))
 from fault_points import FaultPoints
 from harness import LIONET, PATIENCE, JobTest
 
-FIVE_PIECES = ["--set", "cluster { batch_shards: 5 }"]
-SEPARATE = ["--workers", 3, "--servers", 2, *FIVE_PIECES]
+FIVE_SHARDS = ["--set", "cluster { batch_shards: 5 }"]
+SEPARATE = ["--workers", 3, "--servers", 2, *FIVE_SHARDS]
 
 
 def recovery(settings):

@@ -8,7 +8,7 @@ import unittest
 from collections import Counter
 from unittest import mock
 
-from disturbed import FIVE_PIECES, DisturbedTest, once
+from disturbed import FIVE_SHARDS, DisturbedTest, once
 from harness import LIONET, PATIENCE, write_stripes
 
 
@@ -46,11 +46,11 @@ class Elastic(DisturbedTest):
                 if not waiting:
                     self.driver.send_signal(signal.SIGTERM)
 
-        self.disturb("run", ["--steps", 10**6, *FIVE_PIECES, *options], pace, idle=advance,
+        self.disturb("run", ["--steps", 10**6, *FIVE_SHARDS, *options], pace, idle=advance,
                      status=128 + signal.SIGTERM)
         steps = self.checkpoint_steps("run")[-1]
         state, seen = self.checkpoint("run"), self.ledger()
-        self.assertEqual(state, self.train("calm", "--steps", steps, *FIVE_PIECES))
+        self.assertEqual(state, self.train("calm", "--steps", steps, *FIVE_SHARDS))
         self.assertEqual(seen, self.ledger())
         return seen
 
@@ -89,7 +89,7 @@ class Elastic(DisturbedTest):
             yield self.hears("Going on with 5 workers and 1 server")
             yield self.steps_pass()
             self.join()
-            yield self.hears("`batch_shards` gives no piece")
+            yield self.hears("`batch_shards` gives no micro-batch")
             reached = self.step
             self.agents[0].kill()
             yield self.hears("Recovered")

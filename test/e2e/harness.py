@@ -68,7 +68,7 @@ def write_stripes(folder, name, count):
 
 
 # All that could depend on placement: shuffling, dropout, batch norm, an updater with state, a test
-# set of prime size, and a batch that no small number of pieces divides.
+# set of prime size, and a batch that no small number of micro-batches divides.
 STRIPES_JOB = """\
 name: "stripes"
 train_steps: 12

@@ -9,10 +9,10 @@ import struct
 import subprocess
 import unittest
 
-from disturbed import FIVE_PIECES, SEPARATE, DisturbedTest, kill, once, recovery
+from disturbed import FIVE_SHARDS, SEPARATE, DisturbedTest, kill, once, recovery
 from harness import LIONET, PATIENCE, read_checkpoint, write_stripes
 
-HOSTED = ["--workers", 2, *FIVE_PIECES]
+HOSTED = ["--workers", 2, *FIVE_SHARDS]
 SPLIT = ["--workers", 2, "--set", "neuralnet { partition_dim: 1 }"]
 TOPOLOGIES = {"lone": [], "hosted": HOSTED, "separate": SEPARATE, "split": SPLIT}
 ENDLESS = ["--steps", 10**9]
@@ -113,10 +113,10 @@ class Endings(DisturbedTest):
     def test_restarts_that_are_used_up(self):
         self.disturb("run", [*SEPARATE, *recovery("max_restarts: 0")], once("push", 7, kill),
                      status=1)
-        self.assert_saved("run", 7, *FIVE_PIECES)
+        self.assert_saved("run", 7, *FIVE_SHARDS)
 
     def test_a_replaced_worker_that_finds_other_data(self):
-        calm = self.train("calm", *FIVE_PIECES, "--steps", 7)
+        calm = self.train("calm", *FIVE_SHARDS, "--steps", 7)
 
         def change_and_kill(process):
             write_stripes(self.folder, "other", 101)

@@ -5,7 +5,7 @@ import unittest
 
 from harness import JobTest
 
-THREE_PIECES = ["--set", "cluster { batch_shards: 3 }"]
+THREE_SHARDS = ["--set", "cluster { batch_shards: 3 }"]
 
 
 class Outputs(JobTest):
@@ -21,7 +21,7 @@ class Outputs(JobTest):
             'store_conf { path: "seen.csv" } }')
         files = []
         for name, workers in [("one", 1), ("three", 3)]:
-            self.train(name, "--steps", 60, "--workers", workers, *THREE_PIECES)
+            self.train(name, "--steps", 60, "--workers", workers, *THREE_SHARDS)
             files.append([(self.folder / file).read_text() for file in ("guesses.csv", "seen.csv")])
         self.assertEqual(files[0], files[1])
         guesses, seen = (text.splitlines() for text in files[0])

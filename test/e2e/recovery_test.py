@@ -7,7 +7,7 @@ import time
 import unittest
 from unittest import mock
 
-from disturbed import FIVE_PIECES, SEPARATE, DisturbedTest, kill, once, recovery
+from disturbed import FIVE_SHARDS, SEPARATE, DisturbedTest, kill, once, recovery
 from harness import DEVICE, JobTest, write_idx
 
 CLIPPED = ["--set", "updater { clip_norm: 0.5 }"]
@@ -15,7 +15,7 @@ CLIPPED = ["--set", "updater { clip_norm: 0.5 }"]
 
 class Recovery(DisturbedTest):
     def test_a_lost_worker_costs_only_the_step_in_flight(self):
-        calm = self.train("calm", *FIVE_PIECES)
+        calm = self.train("calm", *FIVE_SHARDS)
         for number, how in [(signal.SIGKILL, "was killed by signal 9"),
                             (signal.SIGSTOP, "was frozen for 0.2 s")]:
             with self.subTest(number.name):
@@ -37,7 +37,7 @@ class Recovery(DisturbedTest):
 
     def test_a_worker_that_dies_after_its_last_gradient_leaves_no_gap(self):
         self.keep_a_ledger()
-        calm, seen = self.train("calm", *FIVE_PIECES), self.ledger()
+        calm, seen = self.train("calm", *FIVE_SHARDS), self.ledger()
 
         def kill_once_it_has_left(process):
             time.sleep(0.2)
@@ -64,14 +64,14 @@ class Recovery(DisturbedTest):
 
         said = self.disturb("run", SEPARATE, terminate, idle=release)
         self.assertRegex(said, r"worker \d was sent SIGTERM")
-        self.assertEqual(self.checkpoint("run"), self.train("calm", *FIVE_PIECES))
+        self.assertEqual(self.checkpoint("run"), self.train("calm", *FIVE_SHARDS))
 
     def test_a_lost_server_goes_back_to_the_newest_checkpoint(self):
         self.keep_a_ledger()
         options = ["--steps", 20, "--set", "checkpoint_freq: 6", *CLIPPED]
-        calm = self.train("calm", *FIVE_PIECES, *options)
+        calm = self.train("calm", *FIVE_SHARDS, *options)
         seen = self.ledger()
-        for name, topology in [("separate", SEPARATE), ("hosted", ["--workers", 2, *FIVE_PIECES])]:
+        for name, topology in [("separate", SEPARATE), ("hosted", ["--workers", 2, *FIVE_SHARDS])]:
             with self.subTest(name):
                 def kill_once_saved(process, name=name):
                     self.wait_until(lambda: 6 in self.checkpoint_steps(name) or self.serve())
@@ -86,8 +86,8 @@ class Recovery(DisturbedTest):
                 self.assertEqual(self.ledger(), seen)
 
     def test_going_back_to_the_start_clears_the_surviving_servers_updater_state(self):
-        calm = self.train("calm", *FIVE_PIECES)
-        said = self.disturb("hosted", ["--workers", 2, *FIVE_PIECES], once("update", 5, kill))
+        calm = self.train("calm", *FIVE_SHARDS)
+        said = self.disturb("hosted", ["--workers", 2, *FIVE_SHARDS], once("update", 5, kill))
         self.assertIn("going on from step 0\n", said)
         self.assertEqual(self.checkpoint("hosted"), calm)
 
@@ -105,7 +105,7 @@ class Recovery(DisturbedTest):
                 self.assertEqual(self.checkpoint(name), self.train(f"{name}-calm", *options))
 
     def test_a_death_in_the_closing_test_or_at_the_exit_changes_nothing(self):
-        self.train("calm", *FIVE_PIECES)
+        self.train("calm", *FIVE_SHARDS)
         self.disturb("run", SEPARATE, once("evaluate", 0, kill), once("exit", 0, kill))
         self.assertEqual(self.checkpoint("run"), self.checkpoint("calm"))
         (ours,), (calm,) = self.metrics("run", "test"), self.metrics("calm", "test")
@@ -176,7 +176,7 @@ class SameBits(JobTest):
                       '  layer { name: "crop" type: kImagePreprocess srclayers: "data" '
                       "rgbimage_conf { cropsize: 7 mirror: true } }\n"
                       '  layer { name: "conv" type: kConvolution srclayers: "crop"')
-        options = [*FIVE_PIECES, *CLIPPED, "--set", "updater { type: kAdamW weight_decay: 0.1 }"]
+        options = [*FIVE_SHARDS, *CLIPPED, "--set", "updater { type: kAdamW weight_decay: 0.1 }"]
         alone = self.train("alone", *options)
         for workers, servers in [(2, 0), (3, 2), (4, 3)]:
             state = self.train(f"w{workers}", "--workers", workers, "--servers", servers, *options)

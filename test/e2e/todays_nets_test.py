@@ -96,7 +96,7 @@ class TodaysNets(JobTest):
         self.job.write_text(IMAGE_JOB)
         one = self.train("one", *SHARDS)
         self.assertEqual(self.train("three", *SHARDS, "--workers", 3), one)
-        # Batch norm works within a piece, unless it is split by feature.
+        # Batch norm works within a micro-batch, unless it is split by feature.
         unsplit = 'neuralnet { layer { name: "stem.batchnorm" partition_dim: 0 } }'
         split = self.train("feature", *SHARDS, *BY_FEATURE, "--set", unsplit)
         self.assertLess(largest_difference(split, one), 1e-4)

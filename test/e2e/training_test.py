@@ -8,16 +8,16 @@ import unittest
 
 from harness import LIONET, JobTest, largest_difference
 
-FIVE_PIECES = ["--set", "cluster { batch_shards: 5 }"]
+FIVE_SHARDS = ["--set", "cluster { batch_shards: 5 }"]
 
 
 class SameBits(JobTest):
     def test_any_workers_and_servers_give_the_same_bits(self):
-        alone = self.train("alone", *FIVE_PIECES)
+        alone = self.train("alone", *FIVE_SHARDS)
         for workers, servers in [(1, 1), (2, 0), (3, 2), (4, 0), (5, 3), (7, 0)]:
             with self.subTest(workers=workers, servers=servers):
                 name = f"w{workers}s{servers}"
-                state = self.train(name, "--workers", workers, "--servers", servers, *FIVE_PIECES)
+                state = self.train(name, "--workers", workers, "--servers", servers, *FIVE_SHARDS)
                 self.assertEqual(state, alone)
 
     def test_a_net_of_many_buckets_gives_the_same_bits(self):
@@ -25,7 +25,7 @@ class SameBits(JobTest):
                       'layer { name: "wide" type: kInnerProduct srclayers: "drop" '
                       "innerproduct_conf { num_output: 30000 } param { lr_scale: 0.1 } }\n"
                       'layer { name: "scores" type: kInnerProduct srclayers: "wide"')
-        options = ["--steps", 3, *FIVE_PIECES]
+        options = ["--steps", 3, *FIVE_SHARDS]
         self.assertEqual(self.train("many", "--workers", 3, *options), self.train("one", *options))
 
     def test_the_seed_decides_the_result(self):
@@ -111,13 +111,13 @@ class Reports(JobTest):
         schedules = ("test_freq: 5 test_after: 2 test_steps: 2 checkpoint_freq: 4 "
                      "checkpoint_after: 4 disp_freq: 10 disp_after: 1")
         for name, workers in [("alone", 1), ("pair", 2)]:
-            self.train(name, "--set", schedules, "--workers", workers, *FIVE_PIECES)
+            self.train(name, "--set", schedules, "--workers", workers, *FIVE_SHARDS)
             tests = [(line["step"], line["samples"]) for line in self.metrics(name, "test")]
             self.assertEqual(tests, [(2, 16), (7, 16), (12, 16)])
             self.assertEqual([line["step"] for line in self.metrics(name, "train")], [1, 11])
             self.assertEqual(self.checkpoint_steps(name), [4, 8, 12])
             self.assertEqual(self.checkpoint(name, 8),
-                             self.train(f"{name}8", "--steps", 8, *FIVE_PIECES))
+                             self.train(f"{name}8", "--steps", 8, *FIVE_SHARDS))
 
     def test_a_terminal_gets_a_progress_bar(self):
         screen, terminal = pty.openpty()
@@ -186,7 +186,7 @@ class Workspace(JobTest):
         self.assertRegex(run.stderr, r"base_lr: 0.003 -> 0.5")
         self.refuse([*resume, "--set", 'neuralnet { layer { name: "conv" '
                      "convolution_conf { num_filters: 6 } } }"], "another net", "conv.weight")
-        self.refuse([*resume, *FIVE_PIECES], "batch_shards")
+        self.refuse([*resume, *FIVE_SHARDS], "batch_shards")
         self.edit_job('"train-images" label_path: "train-labels"',
                       '"test-images" label_path: "test-labels"')
         self.refuse(resume, "101 samples", "37")

@@ -13,7 +13,7 @@ def pkg_config_environment(folder):
     text = (build / "lionet.pc").read_text()
     text = re.sub("(?m)^libdir=.*", f"libdir={build}/.libs", text)
     (folder / "protos").mkdir()
-    (folder / "protos/lionet").symlink_to(SOURCE_DIR / "src/job")
+    (folder / "protos/lionet").symlink_to(SOURCE_DIR / "src/job/proto")
     text = re.sub("(?m)^includedir=.*", f"includedir={folder}/protos", text)
     text = text.replace("Cflags:", f"Cflags: -I{SOURCE_DIR}/include -I{build}/gen")
     (folder / "lionet.pc").write_text(text)

@@ -21,9 +21,9 @@ std::vector<std::string> FuzzSeeds() {
 void Fuzz(std::string_view bytes) {
   LayerProto layer;
   layer.set_name("data");
-  SurveyAndRead("npy", bytes, layer);
+  InferAndRead("npy", bytes, layer);
   layer.mutable_store_conf()->set_label_path("data");
-  SurveyAndRead("idx", bytes, layer);
+  InferAndRead("idx", bytes, layer);
 }
 
 }  // namespace lionet

@@ -6,6 +6,6 @@ namespace lionet {
 
 std::vector<std::string> FuzzSeeds() { return {std::string(3073, '\3'), "\x1F\x8B\x08"}; }
 
-void Fuzz(std::string_view bytes) { SurveyAndRead("cifar10", bytes); }
+void Fuzz(std::string_view bytes) { InferAndRead("cifar10", bytes); }
 
 }  // namespace lionet

@@ -25,7 +25,7 @@ void Fuzz(std::string_view bytes) {
   if (bit(5)) store.set_has_header(false);
   if (bit(7)) store.add_category_column("b");
   if (bit(6) && bit(4)) store.set_encoding(bit(3) ? "utf-16" : "windows-1252");
-  SurveyAndRead("textfile", bytes.substr(1), layer);
+  InferAndRead("textfile", bytes.substr(1), layer);
 }
 
 }  // namespace lionet

@@ -11,6 +11,6 @@ std::vector<std::string> FuzzSeeds() {
   return {pixels + pixels, KvfileEntry("", "\x22\4????")};
 }
 
-void Fuzz(std::string_view bytes) { SurveyAndRead("kvfile", bytes); }
+void Fuzz(std::string_view bytes) { InferAndRead("kvfile", bytes); }
 
 }  // namespace lionet

@@ -1,4 +1,4 @@
-// Takes a file through a backend's survey and reader, as a job does.
+// Takes a file through a backend's schema inference and reader, as a job does.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "data/surveyor.h"
+#include "data/schema.h"
 #include "fuzz/fuzz.h"
 
 namespace lionet {
@@ -25,15 +25,15 @@ inline void ReadAll(const Dataset& dataset, int64_t record_size, int targets = 0
 }
 
 // The file is its own `label_path`, if the layer has one.
-inline void SurveyAndRead(const std::string& backend, std::string_view bytes,
-                          LayerProto layer = {}) {
+inline void InferAndRead(const std::string& backend, std::string_view bytes,
+                         LayerProto layer = {}) {
   std::filesystem::path path = FuzzFile("data", bytes);
   ReaderRequest request = {layer, path, 0, true, [&](const std::string&) { return path; }};
-  Survey survey{*layer.mutable_store_conf(), RandomStream(0), true, {}};
-  (*Registry<Surveyor>::Find(backend))(request, survey);
-  request.record_size = ElementCount(RecordShape(survey.store));
+  Schema schema{*layer.mutable_store_conf(), RandomStream(0), true, {}};
+  (*Registry<SchemaInferrer>::Find(backend))(request, schema);
+  request.record_size = ElementCount(RecordShape(schema.store));
   ReadAll(*(*Registry<Reader>::Find(backend))(request), request.record_size,
-          survey.store.target_column_size());
+          schema.store.target_column_size());
 }
 
 }  // namespace lionet

@@ -1,8 +1,8 @@
-// Letters, as a worker that hosts a server takes them, and as the driver does. An input is a series
-// of headers, each after one byte for its length and one that chooses its frame.
-// Instruments: src/train/roles.cc src/train/server.cc src/train/exchange.cc src/train/frames.cc
-// Instruments: src/train/clipper.cc src/driver/job_state.cc src/driver/reports.cc
-// Instruments: src/driver/output_files.cc
+// Messages, as a worker that hosts a server takes them, and as the driver does. An input is a
+// series of headers, each after one byte for its length and one that chooses its frame.
+// Instruments: src/train/roles.cc src/train/server/server.cc src/train/exchange/exchange.cc
+// src/train/exchange/frames.cc Instruments: src/train/exchange/clipper.cc src/driver/job_state.cc
+// src/driver/reports.cc Instruments: src/driver/output_files.cc
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/text_format.h>
 
@@ -78,33 +78,33 @@ std::vector<std::string> FuzzSeeds() {
 
 void Fuzz(std::string_view bytes) {
   static const Job kParsed(JobSource{"job", kJob, {}, {}, {}, {}});
-  static const Model kModel(kParsed, {Task::kBench, {.workers = 2, .batch_shards = 2}});
+  static const TrainingPlan kModel(kParsed, {Task::kBench, {.workers = 2, .batch_shards = 2}});
   const google::protobuf::LogSilencer quiet;
-  std::optional<Roles> roles;  // It outlives the mailbox, whose frames may borrow its memory.
-  Mailbox mailbox((wire::Ticket()));
-  const wire::Address address = mailbox.Listen();  // All that it sends comes back to itself.
-  for (const int process : {kDriver, 0, 1}) mailbox.Connect(process, address);
-  roles.emplace(0, TwoWorkers(), 0, mailbox);
+  std::optional<Roles> roles;  // It outlives the endpoint, whose frames may borrow its memory.
+  Endpoint endpoint((wire::Ticket()));
+  const wire::Address address = endpoint.Listen();  // All that it sends comes back to itself.
+  for (const int process : {kDriver, 0, 1}) endpoint.Connect(process, address);
+  roles.emplace(0, TwoWorkers(), 0, endpoint);
   StateCollector collector(kModel, 0);
   Reports reports(kModel);
   OutputFiles outputs(kModel);
   while (bytes.size() > 2) {
     const std::string_view text = bytes.substr(2, static_cast<uint8_t>(bytes[0]));
-    Letter letter{{}, Frame(kFrameBytes[static_cast<uint8_t>(bytes[1]) % kFrameBytes.size()])};
-    std::ranges::fill(letter.frame.bytes(), std::byte{0x3C});
+    Message message{{}, Frame(kFrameBytes[static_cast<uint8_t>(bytes[1]) % kFrameBytes.size()])};
+    std::ranges::fill(message.frame.bytes(), std::byte{0x3C});
     bytes.remove_prefix(2 + text.size());
-    wire::Header& header = letter.header;
+    wire::Header& header = message.header;
     // Addresses and paths come from the driver alone, and would lead out of this program.
     if (!header.ParseFromArray(text.data(), static_cast<int>(text.size())) ||
         header.has_control() || !header.order().log_path().empty() || !IsSound(header)) {
       continue;
     }
-    header.set_sender(header.sender() & 1);  // A Mailbox lets no other name through.
-    Survive([&] { roles->Dispatch(letter); });
-    if (header.has_state()) Survive([&] { collector.Add(letter); });
-    if (header.has_report()) Survive([&] { reports.Add(letter); });
+    header.set_sender(header.sender() & 1);  // An Endpoint lets no other name through.
+    Survive([&] { roles->Dispatch(message); });
+    if (header.has_state()) Survive([&] { collector.Add(message); });
+    if (header.has_report()) Survive([&] { reports.Add(message); });
     if (header.has_progress()) Survive([&] { reports.AddProgress(header.progress()); });
-    if (header.has_rows()) Survive([&] { outputs.Add(letter); });
+    if (header.has_rows()) Survive([&] { outputs.Add(message); });
   }
 }
 

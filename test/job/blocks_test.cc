@@ -2,9 +2,9 @@
 #include <gmock/gmock.h>
 
 #include "base/text.h"
-#include "job/formula.h"
 #include "job/job.h"
 #include "job/limits.h"
+#include "job/parse/formula.h"
 #include "job/phases.h"
 #include "support/errors.h"
 

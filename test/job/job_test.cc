@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "job/document.h"
+#include "job/parse/document.h"
 #include "job/phases.h"
 #include "job/site.h"
 #include "job/validate.h"

@@ -60,9 +60,9 @@ TEST(HostFile, NamesTheLineOfAFault) {
 }
 
 TEST(Slots, AreFilledInOrderAndThenSharedEvenly) {
-  EXPECT_EQ(DealSlots(2, 1, 4), (std::vector{0, 1, 2}));
-  EXPECT_EQ(DealSlots(4, 2, 4), (std::vector{0, 1, 2, 3, 0, 2}));
-  EXPECT_EQ(DealSlots(6, 0, 3), (std::vector{0, 0, 1, 1, 2, 2}));
+  EXPECT_EQ(AssignSlots(2, 1, 4), (std::vector{0, 1, 2}));
+  EXPECT_EQ(AssignSlots(4, 2, 4), (std::vector{0, 1, 2, 3, 0, 2}));
+  EXPECT_EQ(AssignSlots(6, 0, 3), (std::vector{0, 0, 1, 1, 2, 2}));
 }
 
 TEST(Launchers, KeepEveryWordTextThroughTheRemoteShellAndTheProfile) {

@@ -118,7 +118,7 @@ TEST_F(LayerTest, AnInnerProductHonoursTransposeAndBiasTerm) {
     const auto net = Net("type: kInnerProduct innerproduct_conf { num_output: 2 " + settings + "}" +
                              "param { name: 'w' } param { init { type: kConstant value: 0.5 } }",
                          "2", "0,1,10");
-    EXPECT_EQ(net->model().table().parameters().size(), 1 + parameters);
+    EXPECT_EQ(net->plan().table().parameters().size(), 1 + parameters);
     net->Set("w", {1, 2, 3, 4});
     net->Run();
     return net->Metric("probe");
@@ -174,16 +174,16 @@ TEST_F(LayerTest, BatchNormTrainsOnItsBatchAndEvaluatesOnItsAverages) {
   EXPECT_THAT(net->Metric("probe"), Near({-2.0 / 3, 0, 2.0 / 3, 0}));
 
   // The batch's statistics take the place of the gradients, and the updater leaves them alone.
-  const Model& model = net->model();
-  Floats2d blocks(UpdateBlock::kVersion + 1, Numbers(model.table().BlockSize(0)));
-  for (const Parameter& parameter : model.table().parameters()) {
+  const TrainingPlan& plan = net->plan();
+  Floats2d blocks(UpdateBlock::kVersion + 1, Numbers(plan.table().BlockSize(0)));
+  for (const Parameter& parameter : plan.table().parameters()) {
     const Shard& shard = parameter.shards[0];
     CopyToBlock(parameter, shard, net->Get(parameter.name), blocks[UpdateBlock::kVersion]);
     CopyToBlock(parameter, shard, net->Gradient(parameter.name), blocks[UpdateBlock::kGradients]);
   }
-  const Range all{0, model.table().BlockSize(0)};
-  const Numbers updated = RunGraph(model.rule()->BuildGraph(model.table(), 0, all, true),
-                                   blocks)[UpdateBlock::kVersion];
+  const Range all{0, plan.table().BlockSize(0)};
+  const Numbers updated =
+      RunGraph(plan.rule()->BuildGraph(plan.table(), 0, all, true), blocks)[UpdateBlock::kVersion];
   const auto after = [&](const std::string& name) {
     const auto first = updated.begin() + net->parameter(name).shards[0].offset;
     return Numbers(first, first + 2);
@@ -231,8 +231,8 @@ TEST_F(DropoutTest, DropsAtItsRateAfreshForEachSampleAndStep) {
 TEST_F(DropoutTest, TheMaskIsTheSameHoweverTheBatchIsCut) {
   const auto cut = Dropout({.batch_shards = 3});
   Numbers joined;
-  for (int piece = 0; piece < 3; ++piece) {
-    cut->Run(0, piece);
+  for (int micro_batch = 0; micro_batch < 3; ++micro_batch) {
+    cut->Run(0, micro_batch);
     std::ranges::copy(cut->Metric("probe"), std::back_inserter(joined));
   }
   EXPECT_EQ(joined, Dropout({})->Metric("probe"));
@@ -270,7 +270,7 @@ TEST(ShareFromTest, TheGradientIsTheMeanOfTheUses) {
   for (const auto& [tied_job, untied_job] : jobs) {
     NetRunner tied(tied_job);
     NetRunner untied(untied_job);
-    EXPECT_EQ(tied.model().table().parameters().size(), 3);
+    EXPECT_EQ(tied.plan().table().parameters().size(), 3);
     untied.Set("w", tied.Get("w"));
     untied.Set("v", tied.Get("w"));
     tied.Run();

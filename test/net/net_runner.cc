@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kObjectiveBlock = 16;  // Beyond those of NetBlock.
 
-Model::Options ModelOptions(const Job& job, const NetRunnerOptions& options) {
+TrainingPlan::Options ModelOptions(const Job& job, const NetRunnerOptions& options) {
   const Topology topology{.batch_shards = options.batch_shards};
   if (!options.files) return {Task::kBench, topology};
   return {Task::kTrain, topology, FileStatistics(job)};
@@ -33,16 +33,16 @@ Job TestJob(const std::string& text) {
 NetRunner::NetRunner(const std::string& job_text, const NetRunnerOptions& options)
     : job_(TestJob(job_text)),
       phase_(options.phase),
-      model_(job_, ModelOptions(job_, options)),
-      batches_(model_, phase_),
-      passes_(model_.Passes(phase_, 0)),
+      plan_(job_, ModelOptions(job_, options)),
+      batches_(plan_, phase_),
+      passes_(plan_.Passes(phase_, 0)),
       device_(OpenTestDevice(options.device)),
-      values_(device_.Allocate(model_.table().BlockSize(0) * sizeof(float))),
+      values_(device_.Allocate(plan_.table().BlockSize(0) * sizeof(float))),
       gradients_(device_.Allocate(values_.size)) {
   for (const Pass& pass : passes_) {
     if (!compiled_.contains(pass.net)) compiled_[pass.net] = Compile(*pass.net);
   }
-  for (const Parameter& parameter : model_.table().parameters()) {
+  for (const Parameter& parameter : plan_.table().parameters()) {
     std::vector<float> values(ElementCount(parameter.spec.shape));
     Initialize(job_, parameter, values);
     Set(parameter.name, values);
@@ -71,7 +71,7 @@ NetRunner::Compiled NetRunner::Compile(const Net& net) {
 }
 
 const Parameter& NetRunner::parameter(const std::string& name) const {
-  const auto& parameters = model_.table().parameters();
+  const auto& parameters = plan_.table().parameters();
   const auto found = std::ranges::find(parameters, name, &Parameter::name);
   if (found == parameters.end()) throw RunFailed("the net has no parameter '{}'", name);
   return *found;
@@ -101,10 +101,10 @@ std::vector<float> NetRunner::Gradient(const std::string& name) const {
   return Whole(name, gradients_);
 }
 
-void NetRunner::Run(int64_t step, int piece) {
-  const Pass& pass = passes_.at(piece);
+void NetRunner::Run(int64_t step, int micro_batch) {
+  const Pass& pass = passes_.at(micro_batch);
   const Compiled& compiled = compiled_.at(pass.net);
-  const int64_t batch = model_.BatchSize(phase_);
+  const int64_t batch = plan_.BatchSize(phase_);
   std::vector<std::byte> feed(pass.net->feed_bytes[0]);
   batches_.Fill(pass, {step, {step * batch, (step + 1) * batch}}, feed);
   device_.backend().Upload(feed, compiled.blocks[NetBlock::kFeed]);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/program.h"
-#include "train/batches.h"
+#include "train/worker/batches.h"
 
 namespace lionet {
 
@@ -28,15 +28,15 @@ class NetRunner {
   // The parameters start as the job says.
   explicit NetRunner(const std::string& job_text, const NetRunnerOptions& options = {});
 
-  const Model& model() const { return model_; }
+  const TrainingPlan& plan() const { return plan_; }
   const Net& net() const { return *passes_[0].net; }
   const Parameter& parameter(const std::string& name) const;
 
   void Set(const std::string& name, const std::vector<float>& values);
   std::vector<float> Get(const std::string& name) const;
 
-  // Runs one piece of the batch of `step`. It updates nothing. What follows is of the last run.
-  void Run(int64_t step = 0, int piece = 0);
+  // Runs one micro-batch of `step`. It updates nothing. What follows is of the last run.
+  void Run(int64_t step = 0, int micro_batch = 0);
   // The sum of the terms of Net::objective, and of their magnitudes.
   struct Objective {
     double sum = 0;
@@ -59,7 +59,7 @@ class NetRunner {
 
   Job job_;
   Phase phase_;
-  Model model_;
+  TrainingPlan plan_;
   Batches batches_;
   std::vector<Pass> passes_;
   Device device_;

@@ -60,7 +60,7 @@ TEST(FrozenTest, ABatchNormComputesAsInEvaluationAndKeepsItsStatistics) {
   EXPECT_THAT(frozen.Metric("loss"),
               testing::Pointwise(testing::FloatNear(1e-5), plain.Metric("loss")));
   EXPECT_EQ(frozen.parameter("bn.running_mean").rule, Parameter::Rule::kFixed);
-  EXPECT_EQ(frozen.model().table().WeightCount(), plain.model().table().WeightCount() + 40);
+  EXPECT_EQ(frozen.plan().table().WeightCount(), plain.plan().table().WeightCount() + 40);
 }
 
 TEST(FrozenTest, OneFrozenUseFreezesATiedParameter) {
@@ -111,8 +111,8 @@ TEST(InitializerTest, HeAndXavierCountTheInputsAndOutputsOfEachKindOfLayer) {
     const auto expect = [&](const std::string& init, double variance, double kurtosis) {
       const Job job = TestJob(NetOf(std::string("layer { type: ") + kind.layer +
                                     " param { init { type: " + init + " } } }"));
-      const Model model(job, {Task::kBench, {}});
-      const Parameter& weight = model.table().parameters()[0];
+      const TrainingPlan plan(job, {Task::kBench, {}});
+      const Parameter& weight = plan.table().parameters()[0];
       std::vector<float> values(ElementCount(weight.spec.shape));
       Initialize(job, weight, values);
       const Moments moments(values);

@@ -6,10 +6,10 @@
 #include <set>
 
 #include "net/probe.h"
+#include "predict/text_model.h"
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/files.h"
-#include "train/text_model.h"
 
 namespace lionet {
 namespace {
@@ -233,13 +233,13 @@ TEST_P(CellTest, GeneratingStepByStepGivesTheUnrolledScores) {
   const Floats scores = unrolled.Metric("probe");
 
   const Job parsed = TestJob(job);
-  const std::unique_ptr<Model> model = BuildTextModel(parsed);
-  Floats values(model->table().BlockSize(0));
-  for (const Parameter& parameter : model->table().parameters()) {
+  const std::unique_ptr<TrainingPlan> plan = BuildTextModel(parsed);
+  Floats values(plan->table().BlockSize(0));
+  for (const Parameter& parameter : plan->table().parameters()) {
     CopyToBlock(parameter, parameter.shards[0], unrolled.Get(parameter.name), values);
   }
   Device device = OpenTestDevice(GetParam());
-  TextModel text(*model, device, values);
+  TextModel text(*plan, device, values);
   for (int64_t t = 0; t < 3; ++t) {
     ExpectNear(text.Read(static_cast<int32_t>(1 + t)),
                Doubles(&scores[t * 16], &scores[t * 16 + 8]));

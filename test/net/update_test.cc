@@ -94,16 +94,16 @@ class UpdaterTest : public testing::TestWithParam<Formula> {
                          clip_low: -0.5 clip_high: 0.75 learning_rate {{ type: kStep base_lr: 0.25
                          step_conf {{ gamma: 0.5 change_freq: 1 }} }} }})",
                                  GetParam().type, GetParam().settings, kDelta))),
-        model_(job_, {Task::kBench, {}}) {}
+        plan_(job_, {Task::kBench, {}}) {}
 
-  const Model& model() const { return model_; }
+  const TrainingPlan& plan() const { return plan_; }
   Graph Update(bool in_place) const {
-    return model_.rule()->BuildGraph(model_.table(), 0, {0, kWeights}, in_place);
+    return plan_.rule()->BuildGraph(plan_.table(), 0, {0, kWeights}, in_place);
   }
 
  private:
   Job job_;
-  Model model_;
+  TrainingPlan plan_;
 };
 
 TEST_P(UpdaterTest, FollowsItsFormulaInPlaceAndBesideTheOldVersion) {
@@ -111,12 +111,12 @@ TEST_P(UpdaterTest, FollowsItsFormulaInPlaceAndBesideTheOldVersion) {
   std::vector<Element> expected;
   expected.reserve(version.size());
   for (const float w : version) expected.push_back({w});
-  version.resize(static_cast<size_t>(kWeights) * model().slots());
+  version.resize(static_cast<size_t>(kWeights) * plan().slots());
   for (int step = 0; step < 4; ++step) {
     const std::vector<float> gradient = UniformFloats(kWeights, 1 + step);
     Floats2d blocks(UpdateBlock::kVersion + 1);
     blocks[UpdateBlock::kGradients] = gradient;
-    blocks[UpdateBlock::kRate] = {model().rule()->Rate(step)};
+    blocks[UpdateBlock::kRate] = {plan().rule()->Rate(step)};
     blocks[UpdateBlock::kVersion] = version;
     const Floats2d beside = RunGraph(Update(false), blocks);
     EXPECT_EQ(beside[UpdateBlock::kVersion], version);
@@ -144,16 +144,16 @@ TEST(AdamWTest, CorrectsItsBiasAndDecaysApartFromTheGradient) {
   const Job job = TestJob(OneMatrix("wd_scale: 0.5", 8, 8) + R"(updater {
       type: kAdamW adam_conf { beta1: 0.6 beta2: 0.9 } delta: 0.01 weight_decay: 0.2
       learning_rate { type: kFixed base_lr: 0.25 } })");
-  const Model model(job, {Task::kBench, {}});
-  const Graph update = model.rule()->BuildGraph(model.table(), 0, {0, kWeights}, true);
+  const TrainingPlan plan(job, {Task::kBench, {}});
+  const Graph update = plan.rule()->BuildGraph(plan.table(), 0, {0, kWeights}, true);
   Floats2d blocks(UpdateBlock::kVersion + 1);
   std::vector<Element> expected;
   expected.reserve(kWeights);
   blocks[UpdateBlock::kVersion] = UniformFloats(kWeights, 0);
   for (const float w : blocks[UpdateBlock::kVersion]) expected.push_back({w});
-  blocks[UpdateBlock::kVersion].resize(static_cast<size_t>(kWeights) * model.slots());
+  blocks[UpdateBlock::kVersion].resize(static_cast<size_t>(kWeights) * plan.slots());
   for (int step = 0; step < 4; ++step) {
-    const UpdateRule::StepNumbers numbers = model.rule()->NumbersAt(step);
+    const UpdateRule::StepNumbers numbers = plan.rule()->NumbersAt(step);
     blocks[UpdateBlock::kRate] = {numbers.begin(), numbers.end()};
     blocks[UpdateBlock::kGradients] = UniformFloats(kWeights, 1 + step);
     blocks = RunGraph(update, blocks);
@@ -213,9 +213,9 @@ TEST(ScheduleTest, ACosineEndsWithTheJob) {
 // 100 x 300 values, whose mean is off by 0.006 deviations. Bounds are four such errors or more.
 std::vector<float> Initial(const std::string& settings, const std::string& more = "") {
   const Job job = TestJob(OneMatrix(settings, 100, 300) + more);
-  const Model model(job, {Task::kBench, {}});
+  const TrainingPlan plan(job, {Task::kBench, {}});
   std::vector<float> values(30000);
-  Initialize(job, model.table().parameters()[0], values);
+  Initialize(job, plan.table().parameters()[0], values);
   return values;
 }
 

@@ -1,4 +1,4 @@
-#include "train/tree_sum.h"
+#include "train/exchange/tree_sum.h"
 
 #include <gtest/gtest.h>
 
@@ -16,7 +16,7 @@ std::string Tree(Range run) {  // NOLINT(misc-no-recursion)
          Tree({static_cast<int64_t>(middle), run.end}) + ")";
 }
 
-TEST(TreeSumTest, AnyDealOfPiecesIsSummedInTheSameTree) {
+TEST(TreeSumTest, AnyDealOfMicroBatchesIsSummedInTheSameTree) {
   for (int64_t leaves = 1; leaves <= 21; ++leaves) {
     for (int64_t workers = 1; workers <= leaves; ++workers) {
       std::vector<std::pair<Range, std::string>> stack;

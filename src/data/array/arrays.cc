@@ -7,7 +7,7 @@
 #include "base/fail.h"
 #include "data/array/array_file.h"
 #include "data/array/npz.h"
-#include "data/surveyor.h"
+#include "data/schema.h"
 #include "data/values.h"
 
 namespace lionet {
@@ -163,7 +163,7 @@ Reader ArrayReader(const char* format) {
   };
 }
 
-void SurveyArray(const ReaderRequest& request, Survey& survey) {
+void InferArray(const ReaderRequest& request, Schema& schema) {
   InputStream file(request.path);
   const ArrayHeader header = ReadArrayHeader(file, "an IDX or .npy", request.layer.name());
   Shape shape = header.record.empty() ? Shape{1} : header.record;
@@ -171,12 +171,12 @@ void SurveyArray(const ReaderRequest& request, Survey& survey) {
   if (header.is_npy && shape.size() == 3 && shape[0] > kMostChannels && shape[2] <= kMostChannels) {
     shape = {shape[2], shape[0], shape[1]};
   }
-  OfferShape(request, shape, survey.store);
+  OfferShape(request, shape, schema.store);
 }
 
 const Registration<Reader> kIdx({"idx"}, ArrayReader("an IDX"));
 const Registration<Reader> kNpy({"npy"}, ArrayReader("a .npy"));
-const Registration<Surveyor> kSurveyor({"idx", "npy"}, SurveyArray);
+const Registration<SchemaInferrer> kSchemaInferrer({"idx", "npy"}, InferArray);
 
 }  // namespace
 }  // namespace lionet

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/fail.h"
+#include "data/schema.h"
 #include "data/stored_bytes.h"
-#include "data/surveyor.h"
 #include "data/values.h"
 
 namespace lionet {
@@ -84,10 +84,10 @@ std::unique_ptr<Dataset> OpenCifar(const ReaderRequest& request) {
 }
 
 const Registration<Reader> kCifar({"cifar10"}, OpenCifar);
-const Registration<Surveyor> kSurveyor({"cifar10"},
-                                       [](const ReaderRequest& request, Survey& found) {
-                                         OfferShape(request, kCifarShape, found.store);
-                                       });
+const Registration<SchemaInferrer> kSchemaInferrer({"cifar10"},
+                                                   [](const ReaderRequest& request, Schema& found) {
+                                                     OfferShape(request, kCifarShape, found.store);
+                                                   });
 
 }  // namespace
 }  // namespace lionet

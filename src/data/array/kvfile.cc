@@ -11,8 +11,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/schema.h"
 #include "data/stored_bytes.h"
-#include "data/surveyor.h"
 #include "data/values.h"
 #include "lionet/record.pb.h"
 
@@ -199,7 +199,7 @@ class KvDataset final : public Dataset {
 };
 
 // The first record's own shape, where that has as many values as it does.
-void SurveyKvFile(const ReaderRequest& request, Survey& survey) {
+void InferKvFile(const ReaderRequest& request, Schema& schema) {
   KvFile file(request.path);
   if (file.empty()) throw BadInput("{} holds no records", request.path.string());
   file.IndexFirst();
@@ -209,13 +209,13 @@ void SurveyKvFile(const ReaderRequest& request, Survey& survey) {
   const bool fits = record.shape_size() > 0 && product == static_cast<double>(ValueCount(record));
   OfferShape(request,
              fits ? Shape(record.shape().begin(), record.shape().end()) : Shape{ValueCount(record)},
-             survey.store);
+             schema.store);
 }
 
 const Registration<Reader> kKvFile({"kvfile"}, [](const ReaderRequest& request) {
   return std::make_unique<KvDataset>(request);
 });
-const Registration<Surveyor> kSurveyor({"kvfile"}, SurveyKvFile);
+const Registration<SchemaInferrer> kSchemaInferrer({"kvfile"}, InferKvFile);
 
 }  // namespace
 }  // namespace lionet

@@ -8,7 +8,7 @@
 
 #include "base/fail.h"
 #include "data/image/decoders.h"
-#include "data/surveyor.h"
+#include "data/schema.h"
 
 namespace lionet {
 namespace {

@@ -12,14 +12,14 @@
 #include "data/image/image_cut.h"
 #include "data/image/listing.h"
 #include "data/parallel.h"
+#include "data/schema.h"
 #include "data/stored_bytes.h"
-#include "data/surveyor.h"
 #include "job/excerpt.h"
 
 namespace lionet {
 namespace {
 
-// Whether the survey decodes every image, so that none can stop the job later.
+// Whether schema inference decodes every image, so that none can stop the job later.
 bool IsCheckedWhole(const ReaderRequest& request, const ImageListing& listing) {
   uint64_t bytes = 0;
   for (const ImageFile& file : listing.images()) bytes += file.bytes;
@@ -130,9 +130,9 @@ class ImageFolder final : public Dataset {
 };
 
 // Skipping is settled here, once, so that every worker numbers the remaining images alike.
-void FindCorrupt(const ImageListing& listing, Survey& survey) {
+void FindCorrupt(const ImageListing& listing, Schema& schema) {
   constexpr int kMostNamed = 20;
-  StoreProto& store = survey.store;
+  StoreProto& store = schema.store;
   std::vector<std::string> faults(listing.images().size());
   ForEachInParallel(std::ssize(faults), DecodeThreads(store), [&](int64_t item) {
     const auto i = static_cast<size_t>(item);
@@ -147,25 +147,25 @@ void FindCorrupt(const ImageListing& listing, Survey& survey) {
   for (size_t i = 0; i < faults.size(); ++i) {
     if (faults[i].empty()) continue;
     facts.add_skipped(listing.images()[i].name);
-    if (facts.skipped_size() <= kMostNamed) survey.notes.push_back("Skipping " + faults[i]);
+    if (facts.skipped_size() <= kMostNamed) schema.notes.push_back("Skipping " + faults[i]);
   }
   if (facts.skipped_size() == 0) return;
-  survey.notes.push_back(fmt::format("{}: skipped {} of {}", listing.root().string(),
+  schema.notes.push_back(fmt::format("{}: skipped {} of {}", listing.root().string(),
                                      Counted(facts.skipped_size(), "corrupt image"),
                                      faults.size()));
 }
 
-void SurveyFolder(const ReaderRequest& request, Survey& survey) {
-  OfferShape(request, {3, 224, 224}, survey.store);
-  MakeCutter(request.layer, survey.store);
+void InferFolder(const ReaderRequest& request, Schema& schema) {
+  OfferShape(request, {3, 224, 224}, schema.store);
+  MakeCutter(request.layer, schema.store);
   ImageListing listing(request);
-  DataFactsProto& facts = *survey.store.mutable_facts();
+  DataFactsProto& facts = *schema.store.mutable_facts();
   for (std::string& note :
        listing.CheckLosses({facts.class_name().begin(), facts.class_name().end()})) {
-    survey.notes.push_back(std::move(note));
+    schema.notes.push_back(std::move(note));
   }
-  if (IsCheckedWhole(request, listing)) FindCorrupt(listing, survey);
-  survey.store.set_has_label(listing.has_classes());
+  if (IsCheckedWhole(request, listing)) FindCorrupt(listing, schema);
+  schema.store.set_has_label(listing.has_classes());
   if (!listing.has_classes()) return;
   listing.LeaveOut(facts);
   if (facts.class_name_size() == 0) {
@@ -183,7 +183,7 @@ void SurveyFolder(const ReaderRequest& request, Survey& survey) {
 const Registration<Reader> kImages({"images"}, [](const ReaderRequest& request) {
   return std::make_unique<ImageFolder>(request);
 });
-const Registration<Surveyor> kSurveyor({"images"}, SurveyFolder);
+const Registration<SchemaInferrer> kSchemaInferrer({"images"}, InferFolder);
 
 }  // namespace
 }  // namespace lionet

@@ -338,9 +338,9 @@ bool Standardizes(const StoreProto& store) {
 
 }  // namespace
 
-void InferSchema(const ReaderRequest& request, Survey& survey) {
+void InferSchema(const ReaderRequest& request, Schema& schema) {
   using Role = ColumnSchema::Role;
-  StoreProto& store = survey.store;
+  StoreProto& store = schema.store;
   TableFile file(request, NamedColumns(store), false);
   std::vector<size_t> unnamed;
   const TableColumns columns = ChooseColumns(file, store, unnamed);
@@ -378,7 +378,7 @@ void InferSchema(const ReaderRequest& request, Survey& survey) {
 
   std::vector<bool> held;
   if (store.hold_out() > 0) {
-    held = HoldOut(request.path.string(), rows, store.hold_out(), survey.split).HeldRecords();
+    held = HoldOut(request.path.string(), rows, store.hold_out(), schema.split).HeldRecords();
   }
   size_t index = 0;
   file.ForEachKeptRow(columns, [&](const CsvRow& row) {
@@ -390,10 +390,10 @@ void InferSchema(const ReaderRequest& request, Survey& survey) {
     for (ColumnSchema& column : schemas) column.Add(row, index >= held.size() || !held[index]);
     ++index;
   });
-  survey.notes = file.Notes();
+  schema.notes = file.Notes();
   for (ColumnSchema& column : schemas) {
     column.Conclude();
-    column.NoteSlips(survey.notes);
+    column.NoteSlips(schema.notes);
   }
 
   DataFactsProto& facts = *store.mutable_facts();
@@ -404,7 +404,7 @@ void InferSchema(const ReaderRequest& request, Survey& survey) {
     *facts.add_feature() = next++->Facts(standardize);
   }
   for (size_t i = 0; i < columns.targets.size(); ++i) {
-    *facts.add_target() = next++->Facts(standardize && survey.scales_targets);
+    *facts.add_target() = next++->Facts(standardize && schema.scales_targets);
   }
   if (columns.label && facts.class_name().empty()) {
     for (const std::string& word : next->SortedWords()) facts.add_class_name(word);
@@ -414,7 +414,7 @@ void InferSchema(const ReaderRequest& request, Survey& survey) {
     const int count = feature.category_size();
     features.push_back(feature.name() + (count > 0 ? fmt::format(" ({} categories)", count) : ""));
   }
-  survey.notes.push_back(fmt::format("{}: {}, with the features {}", request.path.string(),
+  schema.notes.push_back(fmt::format("{}: {}, with the features {}", request.path.string(),
                                      Counted(rows, "row"), Excerpt(Join(features), 300)));
 }
 

@@ -242,8 +242,8 @@ std::unique_ptr<Dataset> OpenTable(const ReaderRequest& request) {
   return std::make_unique<Table>(request, is_statistic || !IsTable(request.layer.store_conf()));
 }
 
-void CompleteLayer(const ReaderRequest& request, Survey& survey) {
-  StoreProto& store = survey.store;
+void CompleteLayer(const ReaderRequest& request, Schema& schema) {
+  StoreProto& store = schema.store;
   if (!IsTable(store)) {
     // What is wrong with a file that has no values is left for the reader to say.
     const auto width = static_cast<int64_t>(FindHeader(request, {}, true).width);
@@ -251,14 +251,14 @@ void CompleteLayer(const ReaderRequest& request, Survey& survey) {
     return;
   }
   const bool known = store.facts().feature_size() > 0;
-  if (!known && !request.predicting) InferSchema(request, survey);
+  if (!known && !request.predicting) InferSchema(request, schema);
   OfferShape(request, {std::max<int64_t>(1, FeatureWidth(store.facts()))}, store);
   store.set_has_label(store.has_label_column());
-  if (known) const Table checked(request, false, &survey.notes);
+  if (known) const Table checked(request, false, &schema.notes);
 }
 
 const Registration<Reader> kReader({"textfile"}, OpenTable);
-const Registration<Surveyor> kInference({"textfile"}, CompleteLayer);
+const Registration<SchemaInferrer> kInference({"textfile"}, CompleteLayer);
 
 }  // namespace
 

@@ -3,7 +3,7 @@
 // Otherwise the columns are positional, as in SINGA: a label, and then numbers.
 #pragma once
 
-#include "data/surveyor.h"
+#include "data/schema.h"
 
 namespace lionet {
 
@@ -11,6 +11,6 @@ namespace lionet {
 bool IsTable(const StoreProto& store);
 
 // Adds the features, the targets and any classes that it lacks to the layer's facts.
-void InferSchema(const ReaderRequest& request, Survey& survey);
+void InferSchema(const ReaderRequest& request, Schema& schema);
 
 }  // namespace lionet

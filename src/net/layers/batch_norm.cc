@@ -1,6 +1,6 @@
 // y = (x - mean) / sqrt(variance + epsilon) * scale + shift, for each channel of [N, C, S...] or
 // feature of [N, C]. A sample of two axes is an image of one channel, unless it comes from a 1-D
-// convolution or `dimensions` is 1. Training takes the statistics of its own piece of the batch;
+// convolution or `dimensions` is 1. Training takes the statistics of its own micro-batch;
 // evaluation takes their running averages, in which the variance is the unbiased one. A frozen
 // layer computes as in evaluation, and its averages stay.
 // Parameters, each [C]: scale, shift, running mean, running variance.

@@ -1,0 +1,214 @@
+#include "data/schema_inference.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "base/utf8.h"
+#include "data/dataset.h"
+#include "data/input_stream.h"
+#include "data/pins.h"
+#include "data/table/csv_header.h"
+#include "data/table/table.h"
+#include "data/text/text.h"
+#include "data/text/text_stream.h"
+#include "job/excerpt.h"
+#include "job/findings.h"
+#include "job/limits.h"
+#include "job/phases.h"
+
+namespace lionet {
+namespace {
+
+std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
+  const StoreProto& store = layer.store_conf();
+  std::vector<std::string> names(store.class_name().begin(), store.class_name().end());
+  if (!store.has_class_file()) return names;
+  const std::filesystem::path path = FindFile(job, layer, "class_file", store.class_file());
+  std::stringstream lines;
+  const auto append = [&](std::string_view block) {
+    if (static_cast<size_t>((lines << block).tellp()) <= kMaxTextBytes) return;
+    throw BadInput("{}: the file of classes is past the limit of {}", path.string(),
+                   FormatBytes(kMaxTextBytes));
+  };
+  ForEachTextBlock(path, append, store.encoding());
+  names.clear();
+  int64_t gap = 0;  // The first empty line.
+  for (std::string line; std::getline(lines, line);) {
+    const int64_t number = std::ssize(names) + 1;
+    line.erase(line.find_last_not_of(" \t") + 1).erase(0, line.find_first_not_of(" \t"));
+    if (line.empty()) {
+      gap = number;
+      continue;
+    }
+    if (gap > 0) {
+      throw BadInput("{}:{}: the line is empty, but each line names a class", path.string(), gap);
+    }
+    if (!IsUtf8(line)) {
+      throw BadInput("{}:{}: the line is not UTF-8. {}", path.string(), number, kEncodingAdvice);
+    }
+    if (line.find('\r') != std::string::npos) {
+      throw BadInput("{}:{}: save the file with a class on each line", path.string(), number);
+    }
+    if (names.size() == kMaxClasses) {
+      throw BadInput("{}: it is past the limit of {} classes", path.string(), kMaxClasses);
+    }
+    names.push_back(line);
+  }
+  return names;
+}
+
+bool FitsTargetsBySquares(const Job& job, const LayerProto& input) {
+  return std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& layer) {
+    return layer.type() == kEuclideanLoss && layer.srclayers_size() == 2 &&
+           layer.srclayers(1) == input.name();
+  });
+}
+
+class SchemaInference {
+ public:
+  SchemaInference(const Job& job, const InferencePlan& plan) : job_(job), plan_(plan) {}
+
+  JobProto Patch() {
+    JobProto patch;
+    for (const bool training : {true, false}) {
+      for (const LayerProto& layer : job_.proto().neuralnet().layer()) {
+        if (!IsStoreInput(layer) || InPhase(layer, kTrain) != training) continue;
+        const LayerProto found = Complete(layer);
+        if (training) *inferred_.mutable_neuralnet()->add_layer() = found;
+        const LayerProto change = Change(layer, found.store_conf());
+        if (change.has_store_conf()) *patch.mutable_neuralnet()->add_layer() = change;
+      }
+    }
+    return patch;
+  }
+
+ private:
+  static LayerProto Change(const LayerProto& layer, const StoreProto& found) {
+    const StoreProto& given = layer.store_conf();
+    LayerProto change = Selector(layer);
+    const auto store = [&] { return change.mutable_store_conf(); };
+    if (found.backend() != given.backend()) store()->set_backend(found.backend());
+    if (found.has_label() != given.has_label()) store()->set_has_label(found.has_label());
+    if (given.shape().empty() && found.shape_size() > 0) *store()->mutable_shape() = found.shape();
+    if (found.facts().ByteSizeLong() > 0) *store()->mutable_facts() = found.facts();
+    return change;
+  }
+
+  bool Reads(Phase phase) const { return std::ranges::count(plan_.phases, phase) > 0; }
+
+  bool Exists(const std::string& path) const {
+    std::error_code absent;
+    return std::filesystem::exists(job_.ResolveInput(path), absent);
+  }
+
+  // What training found, here or in the run that wrote the checkpoint.
+  const LayerProto* Known(const LayerProto& layer) {
+    if (!InPhase(layer, kTrain)) return TrainingInput(inferred_, layer);
+    if (!plan_.trained) return nullptr;
+    if (!trained_) trained_ = plan_.trained().value_or(JobProto());
+    return TrainingInput(*trained_, layer);
+  }
+
+  LayerProto Complete(const LayerProto& layer) {
+    LayerProto found = layer;
+    StoreProto& store = *found.mutable_store_conf();
+    store.clear_facts();
+    const std::string backend = BackendOf(job_, layer);
+    const bool has_facts = backend == "images" || IsTable(store) || backend.empty();
+    // A user's own layer may read its path in a way of its own.
+    if (layer.has_user_type() && backend.empty()) return found;
+    const bool infers = store.shape().empty() || (has_facts && !plan_.only_shapes);
+    if (layer.type() == kInput && !backend.empty() && (infers || backend == "npy")) {
+      store.set_backend(backend);
+    }
+    if (backend == "npy") store.set_has_label(store.has_label_path());
+
+    const LayerProto* known = infers || !InPhase(layer, kTrain) ? Known(layer) : nullptr;
+    if (known != nullptr && infers) {
+      const StoreProto& before = known->store_conf();
+      *store.mutable_facts() = before.facts();
+      store.mutable_facts()->clear_skipped();
+      ClearPins(*store.mutable_facts());
+      if (IsTable(store) && !IsTable(before)) store.mutable_facts()->clear_feature();
+      if (store.shape().empty()) *store.mutable_shape() = before.shape();
+      if (backend.empty() && !before.backend().empty()) store.set_backend(before.backend());
+    } else if (known != nullptr && store.class_name().empty() && !store.has_class_file()) {
+      *store.mutable_facts()->mutable_class_name() = known->store_conf().facts().class_name();
+    }
+    if (store.facts().class_name().empty() &&
+        (!plan_.only_shapes || !store.has_class_file() || Exists(store.class_file()))) {
+      for (const std::string& name : GivenClasses(job_, layer)) {
+        store.mutable_facts()->add_class_name(name);
+      }
+    }
+
+    const auto is_read = [&](Phase phase) { return InPhase(layer, phase); };
+    const bool needed = std::ranges::any_of(plan_.phases, is_read);
+    // Weights from other tools come without facts.
+    const bool stands_in = InPhase(layer, kTrain) && known == nullptr && Exists(store.path()) &&
+                           (store.facts().class_name().empty() || IsTable(store));
+    if (infers && store.has_path() && (needed || stands_in)) Read(layer, found);
+    if (backend == "textfile" && !IsTable(store) && !plan_.only_shapes) NameFeatures(layer, store);
+    return found;
+  }
+
+  // For a CSV of numbers, as the header of the training file does.
+  void NameFeatures(const LayerProto& layer, StoreProto& store) {
+    if (store.facts().feature_size() > 0) return;
+    const LayerProto* known = Known(layer);
+    const std::filesystem::path path = job_.ResolveInput(store.path());
+    std::error_code absent;
+    if (known != nullptr && !IsTable(known->store_conf()) &&
+        known->store_conf().facts().feature_size() == ElementCount(RecordShape(store))) {
+      *store.mutable_facts()->mutable_feature() = known->store_conf().facts().feature();
+    } else if (InPhase(layer, kTrain) && std::filesystem::is_regular_file(path, absent)) {
+      for (const std::string& name : FeatureNames({layer, path, 0, true, nullptr})) {
+        store.mutable_facts()->add_feature()->set_name(name);
+      }
+    }
+  }
+
+  void Read(const LayerProto& layer, LayerProto& found) const {
+    const ReaderRequest request = {found, FindFile(job_, layer, "path", layer.store_conf().path()),
+                                   0, true, nullptr};
+    const SchemaInferrer* inferrer = Registry<SchemaInferrer>::Find(CheckedBackend(job_, layer));
+    if (inferrer == nullptr) return;
+    RefusePipe(request.path);
+    Schema schema{
+        *found.mutable_store_conf(), SplitStream(job_), FitsTargetsBySquares(job_, layer), {}};
+    const bool had_classes = schema.store.facts().class_name_size() > 0;
+    (*inferrer)(request, schema);
+    if (const auto& names = schema.store.facts().class_name(); !had_classes && !names.empty()) {
+      schema.notes.push_back(fmt::format("{}: {} classes: {}", request.path.string(), names.size(),
+                                         Excerpt(Join({names.begin(), names.end()}), 200)));
+    }
+    for (const std::string& note : schema.notes) {
+      if (plan_.print) plan_.print(note);
+    }
+  }
+
+  const Job& job_;
+  const InferencePlan& plan_;
+  JobProto inferred_;  // Only its training inputs.
+  std::optional<JobProto> trained_;
+};
+
+}  // namespace
+
+Job WithSchemas(const Job& job, const InferencePlan& plan) {
+  return WithFindings(job, SchemaInference(job, plan).Patch());
+}
+
+const LayerProto* TrainingInput(const JobProto& other, const LayerProto& layer) {
+  std::vector<const LayerProto*> inputs;
+  for (const LayerProto& input : other.neuralnet().layer()) {
+    if (!IsStoreInput(input) || !InPhase(input, kTrain)) continue;
+    if (input.name() == layer.name()) return &input;
+    inputs.push_back(&input);
+  }
+  return inputs.size() == 1 && !InPhase(layer, kTrain) ? inputs.front() : nullptr;
+}
+
+}  // namespace lionet

@@ -1,0 +1,142 @@
+#include "driver/initial_state.h"
+
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "data/dataset.h"
+#include "driver/weights.h"
+#include "launch/console.h"
+
+namespace lionet {
+namespace {
+
+// Weights mean nothing under another numbering of the bytes.
+void CheckVocabulary(const Job& job, const Saved& saved) {
+  const std::string trained = saved.Vocabulary();
+  if (trained.empty()) return;
+  const std::string own = Vocabulary(job);
+  if (own.empty() || own.starts_with(trained)) return;
+  throw BadInput(
+      "{} was trained with another vocabulary, of {} bytes; list those in a file, in their order "
+      "(by default the distinct bytes of its text, rising), and name it as `vocab_path`",
+      saved.path.string(), trained.size());
+}
+
+bool IsFrozen(const Job& job, const Parameter& parameter) {
+  const auto freezes = [&](const LayerProto& layer) {
+    const auto names_it = [&](const ParamProto& param) {
+      return param.name() == parameter.name || param.share_from() == parameter.name;
+    };
+    return layer.frozen() && (parameter.name.substr(0, parameter.name.rfind('.')) == layer.name() ||
+                              std::ranges::any_of(layer.param(), names_it));
+  };
+  return parameter.rule == Parameter::Rule::kFixed &&
+         (parameter.conf->frozen() ||
+          std::ranges::any_of(job.proto().neuralnet().layer(), freezes));
+}
+
+// `missing` are the parameters that no file of `checkpoint_path` gives.
+void CheckMayBeMissing(const TrainingPlan& plan, const std::vector<const Parameter*>& missing,
+                       const std::set<std::string>& misfits) {
+  const Job& job = plan.job();
+  const std::string where = job.Where(job.proto(), "checkpoint_path");
+  std::vector<std::string> names;
+  std::vector<std::string> frozen;
+  for (const Parameter* parameter : missing) {
+    names.push_back(parameter->name);
+    if (IsFrozen(job, *parameter)) frozen.push_back(parameter->name);
+  }
+  if (!plan.rule()) {
+    throw BadInput("{}: no file of `checkpoint_path` has {}", where, SomeNames(names));
+  }
+  for (const Parameter* parameter : missing) {
+    if (parameter->conf->has_name() && !parameter->conf->has_init() &&
+        !misfits.contains(parameter->name)) {
+      throw BadInput("{}: parameter '{}' has no `init`, and no file of `checkpoint_path` has it",
+                     job.Where(*parameter->conf), parameter->name);
+    }
+  }
+  if (!frozen.empty()) {
+    job.RefuseUnlessAllowed(
+        kFrozenUnloaded,
+        fmt::format("{}: no file of `checkpoint_path` has the frozen {} in the job's shape, so "
+                    "they would keep their first, untrained values. Name them as the file does, or "
+                    "let them train",
+                    where, SomeNames(frozen)));
+  }
+  PrintLine("Initialised afresh: " + SomeNames(names));
+}
+
+}  // namespace
+
+JobState FreshState(const TrainingPlan& plan) {
+  const Job& job = plan.job();
+  const StartingWeights start = ReadStartingWeights(job, plan.table());
+  CheckVocabulary(job, start.merged);
+  JobState state(plan, plan.task() == Task::kTest ? start.merged.step : job.proto().step());
+  const std::set<std::string> loaded =
+      LoadParameters(plan, start.merged.checkpoint, start.merged.path, false, state);
+  std::vector<const Parameter*> missing;
+  for (const Parameter& parameter : plan.table().parameters()) {
+    if (!loaded.contains(parameter.name)) missing.push_back(&parameter);
+  }
+  if (!missing.empty() && !job.proto().checkpoint_path().empty()) {
+    CheckMayBeMissing(plan, missing, start.misfits);
+  }
+  for (const Parameter* parameter : missing) InitializeParameter(plan, *parameter, state);
+  return state;
+}
+
+JobState RestoredState(const TrainingPlan& plan, const Saved& saved) {
+  const bool trains = plan.task() == Task::kTrain;
+  const bool restarts = trains && plan.rule().value().counts_updates() &&
+                        plan.job().proto().facts().updater_start() == saved.step;
+  JobState state(plan, saved.step);
+  const std::set<std::string> loaded =
+      LoadParameters(plan, saved.checkpoint, saved.path, trains && !restarts, state);
+  std::vector<std::string> missing;
+  for (const Parameter& parameter : plan.table().parameters()) {
+    if (!loaded.contains(parameter.name)) missing.push_back(parameter.name);
+  }
+  if (!missing.empty()) {
+    throw BadInput("{} is of another net: it lacks {}", saved.path.string(), SomeNames(missing));
+  }
+  CheckVocabulary(plan.job(), saved);
+  if (!trains) return state;
+  for (const auto& tensor : saved.checkpoint.tensors) {
+    if (loaded.contains(tensor.first) || tensor.first.starts_with("state/")) continue;
+    throw BadInput(
+        "{} is of another net: this job has no parameter '{}'. To start from a part of it, use "
+        "`checkpoint_path`",
+        saved.path.string(), tensor.first);
+  }
+  if (plan.slots() > 1 && loaded.size() == plan.table().parameters().size() &&
+      saved.step > plan.job().proto().step()) {
+    PrintLine(
+        "The checkpoint has no state of this updater for all that trains, so it starts from zero");
+  }
+  return state;
+}
+
+std::map<std::string, std::string> CheckpointMetadata(const TrainingPlan& plan, int64_t step,
+                                                      const RunFacts& facts) {
+  std::string job;
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetUseShortRepeatedPrimitives(true);
+  printer.PrintToString(plan.job().proto(), &job);
+  std::vector<std::string> codes;
+  for (const unsigned char byte : facts.vocabulary) codes.push_back(std::to_string(byte));
+  return {{"job", job},
+          {"vocabulary", Join(codes, " ")},
+          {"step", std::to_string(step)},
+          {"rate", fmt::format("{}", plan.rule().value().Rate(step))},
+          {"data_fingerprint", std::to_string(facts.data_fingerprint)},
+          {"batch_shards", std::to_string(plan.topology().batch_shards)},
+          {"threads", std::to_string(facts.threads)},
+          {"training_records", std::to_string(facts.training_records)}};
+}
+
+}  // namespace lionet

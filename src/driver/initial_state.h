@@ -1,0 +1,30 @@
+// Where a run's first state comes from: initialisers, `checkpoint_path`, or an earlier run.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "driver/job_state.h"
+#include "driver/saved.h"
+#include "lionet/run.h"
+
+namespace lionet {
+
+// From `checkpoint_path`, as far as names and shapes agree, and for the rest the initialisers.
+// In a test, a rest is an error.
+JobState FreshState(const TrainingPlan& plan);
+
+// Throws if the checkpoint is another net's.
+JobState RestoredState(const TrainingPlan& plan, const Saved& saved);
+
+// What a run keeps in its checkpoints, beside the tensors.
+struct RunFacts {
+  int threads = 0;
+  int64_t training_records = 0;
+  std::string vocabulary{};
+  uint64_t data_fingerprint = 0;
+};
+std::map<std::string, std::string> CheckpointMetadata(const TrainingPlan& plan, int64_t step,
+                                                      const RunFacts& facts);
+
+}  // namespace lionet

@@ -1,0 +1,118 @@
+#include "predict/inference.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "job/excerpt.h"
+#include "train/worker/batches.h"
+
+namespace lionet {
+namespace {
+
+std::set<uint64_t> OffsetsRead(const Graph& graph, int block) {
+  std::set<uint64_t> offsets;
+  for (const Node& node : graph.nodes) {
+    const auto* input = node.As<node::Input>();
+    if (input != nullptr && input->location.block == block) offsets.insert(input->location.offset);
+  }
+  return offsets;
+}
+
+}  // namespace
+
+Inference::Inference(const Job& job, Phase phase, const std::string& layer, int64_t rows,
+                     ParameterTable& table)
+    : blocks_(NetBlock::kCount) {
+  NetPlan plan{phase, rows, {{rows, 0}}, 1, FileStatistics(job)};
+  plan.inference = true;
+  net_ = BuildNet(job, plan, table);
+  const auto summary = std::ranges::find(net_.layers, layer, &LayerSummary::name);
+  if (summary == net_.layers.end()) {
+    std::vector<std::string> names;
+    names.reserve(net_.layers.size());
+    for (const LayerSummary& other : net_.layers) names.push_back(other.name);
+    throw BadInput("--layer: the net has no layer '{}'.{} `lionet check` lists them.",
+                   Excerpt(layer), Suggestion(layer, names));
+  }
+  const Value output =
+      ChannelsFirst({Value(net_.graph, summary->output), summary->channels_last}).value;
+  steps_ = summary->steps;
+  if (output.size(0) != steps_ * rows) {
+    throw BadInput("layer '{}' does not have one row a sample; name another as --layer", layer);
+  }
+  output_shape_ = summary->shape;
+  if (steps_ > 1) output_shape_.insert(output_shape_.begin(), steps_);
+  net_.graph.outputs = {{output.id(), {NetBlock::kRows, 0}}};
+  graph_ = WorkerGraph(net_, 0);
+  FindFeeds(layer);
+}
+
+void Inference::FindFeeds(const std::string& layer) {
+  const std::set<uint64_t> offsets = OffsetsRead(graph_, NetBlock::kFeed);
+  std::set<int> inputs;
+  for (const Feed& feed : net_.feeds) {
+    if (!offsets.contains(feed.offset)) continue;
+    if (feed.kind != Feed::Kind::kRecords && feed.kind != Feed::Kind::kIndices) {
+      throw BadInput(
+          "layer '{}' needs labels, which new data lacks; name an earlier one as --layer", layer);
+    }
+    feeds_.push_back(feed);
+    inputs.insert(feed.input);
+  }
+  if (inputs.empty()) {
+    throw BadInput("layer '{}' reads no input; name another as --layer", layer);
+  }
+  for (const int input : inputs) inputs_.push_back(net_.inputs[input]);
+  for (Feed& feed : feeds_) {
+    feed.input = static_cast<int>(std::distance(inputs.begin(), inputs.find(feed.input)));
+  }
+}
+
+std::set<std::string> Inference::Unused(const ParameterTable& table) const {
+  const std::set<uint64_t> offsets = OffsetsRead(graph_, NetBlock::kOwnValues);
+  std::set<std::string> unused;
+  for (const Parameter& parameter : table.parameters()) {
+    const Shard& shard = parameter.shards.at(0);
+    const auto read = offsets.lower_bound(shard.offset * uint64_t{sizeof(float)});
+    const uint64_t end = (shard.offset + ElementCount(shard.shape)) * uint64_t{sizeof(float)};
+    if (read == offsets.end() || *read >= end) unused.insert(parameter.name);
+  }
+  return unused;
+}
+
+void Inference::Compile(Device& device, Buffer values) {
+  device_ = &device;
+  program_ = std::make_unique<Program>(device, graph_);
+  blocks_[NetBlock::kOwnValues] = values;
+  blocks_[NetBlock::kFeed] = device.Allocate(net_.feed_bytes[0]);
+  blocks_[NetBlock::kRows] =
+      device.Allocate(rows() * ElementCount(output_shape_) * uint64_t{sizeof(float)});
+  run_ = Capture(device, *program_, blocks_, {});
+}
+
+std::vector<float> Inference::Run(const std::vector<std::span<const float>>& records) {
+  const int64_t count = std::ssize(records[0]) / inputs_[0].record_size;
+  std::vector<std::byte> bytes(static_cast<size_t>(net_.feed_bytes[0]));
+  for (const Feed& feed : feeds_) {
+    const auto size = static_cast<size_t>(inputs_[feed.input].record_size);
+    for (int64_t row = 0; row < count; ++row) {
+      PutRecord(feed, row, rows(),
+                records[feed.input].subspan(static_cast<size_t>(row) * size, size), bytes);
+    }
+  }
+  device_->backend().Upload(bytes, blocks_[NetBlock::kFeed]);
+  run_();
+  const std::vector<float> by_step = device_->Read(blocks_[NetBlock::kRows]);
+  const int64_t width = ElementCount(output_shape_) / steps_;
+  std::vector<float> outputs;
+  for (int64_t row = 0; row < count; ++row) {
+    for (int64_t step = 0; step < steps_; ++step) {
+      const auto first = by_step.begin() + (step * rows() + row) * width;
+      outputs.insert(outputs.end(), first, first + width);
+    }
+  }
+  return outputs;
+}
+
+}  // namespace lionet

@@ -1,0 +1,55 @@
+// One layer's output for records that the caller gives, computed in this process.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "net/net.h"
+#include "runtime/program.h"
+
+namespace lionet {
+
+class Inference {
+ public:
+  // The part of the phase's net that leads to `layer`, for `rows` records at a time. Its parameters
+  // are added to `table`, whose holder is 0. Throws unless it reads an input, and no labels.
+  Inference(const Job& job, Phase phase, const std::string& layer, int64_t rows,
+            ParameterTable& table);
+
+  const Net& net() const { return net_; }
+  int64_t rows() const { return net_.micro_batches[0].rows; }
+  // Those that lead to the layer, in the net's order.
+  const std::vector<NetInput>& inputs() const { return inputs_; }
+  int64_t steps() const { return steps_; }
+  // Of one sample: any time steps, then the layer's shape.
+  const Shape& output_shape() const { return output_shape_; }
+  // The parameters that the output does not depend on.
+  std::set<std::string> Unused(const ParameterTable& table) const;
+
+  // `values` is the table's block.
+  void Compile(Device& device, Buffer values);
+  // Takes up to rows() records for each of inputs(), as many for each. Returns the samples'
+  // outputs.
+  std::vector<float> Run(const std::vector<std::span<const float>>& records);
+
+ private:
+  void FindFeeds(const std::string& layer);
+
+  Net net_;
+  Graph graph_;
+  std::vector<Feed> feeds_;  // Those that the graph reads, with `input` as a place in `inputs_`.
+  std::vector<NetInput> inputs_;
+  int64_t steps_ = 1;
+  Shape output_shape_;
+
+  Device* device_ = nullptr;
+  Blocks blocks_;
+  std::unique_ptr<Program> program_;
+  std::function<void()> run_;
+};
+
+}  // namespace lionet

@@ -1,0 +1,16 @@
+// Replays a step that has diverged, with a probe on each value that leaves a layer.
+#pragma once
+
+#include <optional>
+
+#include "train/exchange/exchange.h"
+#include "train/worker/batches.h"
+
+namespace lionet {
+
+// The first such value of any of the passes that is NaN or infinite. It changes no parameter.
+std::optional<wire::Finding> Diagnose(Device& device, Exchange& exchange, Buffer own_values,
+                                      const Batches& batches, const std::vector<Pass>& passes,
+                                      const BatchPlace& place);
+
+}  // namespace lionet

@@ -1,0 +1,82 @@
+#include "train/debug/layer_probe.h"
+
+#include <algorithm>
+#include <string>
+
+#include "graph/differentiate.h"
+
+namespace lionet {
+namespace {
+
+// Which values a parameter's gradient could pass through. What comes before those, such as the
+// cropping of images, need have no gradient.
+std::vector<bool> FollowsParameter(const Graph& graph) {
+  std::vector<bool> follows(graph.types.size());
+  for (const Node& node : graph.nodes) {
+    const auto* input = node.As<node::Input>();
+    const auto* view = node.As<node::View>();
+    if (view != nullptr && view->gradient_factor == 0) continue;
+    const bool found = input != nullptr ? input->location.block == NetBlock::kSharedValues ||
+                                              input->location.block == NetBlock::kOwnValues
+                                        : std::ranges::any_of(
+                                              node.inputs, [&](ValueId in) { return follows[in]; });
+    for (const ValueId output : node.outputs) follows[output] = found;
+  }
+  return follows;
+}
+
+// The net's graph with the sizes as its only outputs, all on worker 0. Each is taken as soon as its
+// value is there, so that values live no longer than in training.
+Graph Probed(const Net& net, wire::LayerSizes& names) {
+  Graph graph = net.graph;
+  const std::vector<bool> follows = FollowsParameter(graph);
+  std::multimap<ValueId, std::string> probed;
+  std::vector<ValueId> variables;
+  std::vector<std::string> layers;
+  for (const LayerSummary& layer : net.layers) {
+    if (graph.types[layer.output].dtype != DType::kFloat32) continue;
+    probed.emplace(layer.output, "activation/" + layer.name);
+    if (!follows[layer.output]) continue;
+    variables.push_back(layer.output);
+    layers.push_back(layer.name);
+  }
+  const auto gradients = Differentiate(graph, net.objective, variables);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (const auto& gradient = gradients[i])
+      probed.emplace(gradient->id(), "gradient/" + layers[i]);
+  }
+
+  graph.outputs.clear();
+  for (const Node& node : std::exchange(graph.nodes, {})) {
+    graph.nodes.push_back(node);
+    for (const ValueId id : node.outputs) {
+      for (auto [probe, end] = probed.equal_range(id); probe != end; ++probe) {
+        graph.scope = node.scope;
+        const Value value(graph, id);
+        const Value squares = Sum(Reshape(value * value, {-1}), 0);
+        graph.scope.worker = 0;
+        AddProbe(Sqrt(squares / static_cast<float>(ElementCount(value.shape()))));
+        names.add_names(probe->second);
+      }
+    }
+  }
+  return graph;
+}
+
+}  // namespace
+
+bool LayerProbe::RunsOn(const TrainingPlan& plan, int worker) {
+  return plan.task() == Task::kTrain && plan.job().proto().debug() &&
+         (plan.partitioned() ? plan.topology().GroupOf(worker) == 0 : worker == 0);
+}
+
+LayerProbe::LayerProbe(Device& device, Exchange& exchange, Buffer own_values, const Pass& pass)
+    : pass_(pass), program_(device, exchange, own_values, pass, Probed(*pass.net, names_)) {}
+
+wire::LayerSizes LayerProbe::Run(const Batches& batches, const BatchPlace& place) {
+  wire::LayerSizes sizes = names_;
+  for (const float size : program_.Run(batches, pass_, place)) sizes.add_sizes(size);
+  return sizes;
+}
+
+}  // namespace lionet

@@ -1,0 +1,27 @@
+// For the job's `debug`: how large each layer's output is, and the objective's gradient by it.
+//
+// A program of its own computes a step's first micro-batch once more, and writes nothing but the
+// sizes. So training keeps its fused kernels, and its bits.
+#pragma once
+
+#include "train/debug/probe_program.h"
+
+namespace lionet {
+
+class LayerProbe {
+ public:
+  // Worker 0, and the others of its group if they share its layers. Those run it at the same step.
+  static bool RunsOn(const TrainingPlan& plan, int worker);
+
+  LayerProbe(Device& device, Exchange& exchange, Buffer own_values, const Pass& pass);
+
+  // With the parameters as they are now. Only worker 0 gets the sizes.
+  wire::LayerSizes Run(const Batches& batches, const BatchPlace& place);
+
+ private:
+  Pass pass_;
+  wire::LayerSizes names_;
+  ProbeProgram program_;
+};
+
+}  // namespace lionet

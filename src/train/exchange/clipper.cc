@@ -1,0 +1,118 @@
+#include "train/exchange/clipper.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "graph/passes.h"
+
+namespace lionet {
+namespace {
+
+// For each grain of the part: 0 where the block holds a running average's sample, else 1.
+std::vector<float> GradientMask(const ParameterTable& table, const NormPart& part) {
+  std::vector<float> mask(part.floats.size() / kGrain, 1);
+  for (const Parameter& parameter : table.parameters()) {
+    for (const Shard& shard : parameter.shards) {
+      if (parameter.rule != Parameter::Rule::kAverage || shard.holder != part.holder) continue;
+      const int64_t end = std::min(part.floats.end, shard.offset + ElementCount(shard.shape));
+      for (int64_t at = std::max(part.floats.first, shard.offset); at < end; at += kGrain) {
+        mask[(at - part.floats.first) / kGrain] = 0;
+      }
+    }
+  }
+  return mask;
+}
+
+}  // namespace
+
+Clipper::Clipper(ProcessContext& context) : context_(context), plan_(context.plan) {
+  const int64_t parts = std::ssize(plan_.norm_parts());
+  if (parts == 0) return;
+  sums_ = context.device.Allocate(parts * sizeof(float));
+  factor_ = context.device.Allocate(sizeof(float));
+  Graph graph;
+  graph.scope.layer = "clip_norm";
+  const float limit = plan_.job().proto().updater().clip_norm();
+  const Value norm = Sqrt(Sum(graph.AddInput({{parts}}, {0, 0}), 0));
+  graph.AddOutput(limit / Max(norm, limit) + norm * 0, {1, 0});
+  factor_program_ = std::make_unique<Program>(context.device, FuseMaps(std::move(graph)));
+}
+
+std::vector<int> Clipper::PartsWithin(int holder, Range floats) const {
+  std::vector<int> within;
+  for (int index = 0; index < std::ssize(plan_.norm_parts()); ++index) {
+    const NormPart& part = plan_.norm_parts()[index];
+    if (part.holder == holder && part.floats.first >= floats.first &&
+        part.floats.end <= floats.end) {
+      within.push_back(index);
+    }
+  }
+  return within;
+}
+
+std::function<void(Buffer)> Clipper::CompileSquares(int holder, Range floats) {
+  Graph graph;
+  graph.scope.layer = "clip_norm";
+  for (const int index : PartsWithin(holder, floats)) {
+    const NormPart& part = plan_.norm_parts()[index];
+    const int64_t grains = part.floats.size() / kGrain;
+    Value gradient = graph.AddInput(
+        {{grains, kGrain}}, {0, (part.floats.first - floats.first) * uint64_t{sizeof(float)}});
+    if (std::vector<float> mask = GradientMask(plan_.table(), part);
+        std::ranges::count(mask, 0) > 0) {
+      gradient = gradient * Constant(graph, {grains, 1}, std::move(mask));
+    }
+    graph.AddOutput(Sum(Sum(gradient * gradient, 0), 1), {1, index * uint64_t{sizeof(float)}});
+  }
+  return [this, program = std::make_shared<Program>(context_.device, FuseMaps(std::move(graph)))](
+             Buffer gradient) {
+    program->Enqueue({gradient, sums_});
+  };
+}
+
+void Clipper::Share(int group, int64_t step, int holder, Range floats) {
+  const Topology& topology = plan_.topology();
+  std::set<int> updaters;
+  for (int rank = 0; rank < topology.servers_per_group(); ++rank) {
+    updaters.insert(topology.ServerProcess(group / topology.clients_per_server_group(), rank));
+  }
+  for (int worker = 0; worker < topology.workers && plan_.partitioned(); ++worker) {
+    updaters.insert(worker);
+  }
+  updaters.erase(context_.process);
+  const std::vector<float> sums = context_.device.Read(sums_);
+  for (const int part : PartsWithin(holder, floats)) {
+    wire::Header header;
+    wire::Squares& squares = *header.mutable_squares();
+    squares.set_group(group);
+    squares.set_step(step);
+    squares.set_part(part);
+    squares.set_sum(sums[part]);
+    for (const int process : updaters) context_.endpoint.Send(process, header);
+    OnSquares(squares);
+  }
+}
+
+void Clipper::OnSquares(const wire::Squares& squares) {
+  if (squares.part() < 0 || squares.part() >= std::ssize(plan_.norm_parts())) {
+    throw RunFailed("a sum of squares came for part {} of step {}", squares.part(), squares.step());
+  }
+  tallies_.erase({squares.group(), squares.step() - 2});
+  std::map<int, float>& tally = tallies_[{squares.group(), squares.step()}];
+  tally[squares.part()] = squares.sum();
+  if (tally.size() == plan_.norm_parts().size() && when_complete_) when_complete_(squares.group());
+}
+
+bool Clipper::TryFactor(int group, int64_t step) {
+  const auto tally = tallies_.find({group, step});
+  if (tally == tallies_.end() || tally->second.size() < plan_.norm_parts().size()) return false;
+  std::vector<float> sums;
+  sums.reserve(tally->second.size());
+  for (const auto& entry : tally->second) sums.push_back(entry.second);
+  context_.device.Write(sums, sums_);
+  EnqueueFactor();
+  return true;
+}
+
+}  // namespace lionet

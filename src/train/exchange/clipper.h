@@ -1,0 +1,54 @@
+// Clipping by the global norm. Each of the model's norm parts has its squares summed where its
+// gradient is whole. Whoever updates parameters gathers those sums, and adds them up in the order
+// of the parts, so the factor has the same bits on any number of servers.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "runtime/program.h"
+#include "train/process_context.h"
+
+namespace lionet {
+
+class Clipper {
+ public:
+  // Idle unless the job sets `clip_norm`.
+  explicit Clipper(ProcessContext& context);
+
+  bool active() const { return factor_program_ != nullptr; }
+  // One float: min(1, clip_norm / norm), or NaN if the norm is not finite.
+  Buffer factor() const { return factor_; }
+
+  // What enqueues the sums of the parts within `floats` of a holder's block, given their gradient.
+  std::function<void(Buffer gradient)> CompileSquares(int holder, Range floats);
+  // Once all the sums are on this device.
+  void EnqueueFactor() { factor_program_->Enqueue({sums_, factor_}); }
+
+  // Tells all who update, this process too, the sums that have just been enqueued.
+  void Share(int group, int64_t step, int holder, Range floats);
+  void OnSquares(const wire::Squares& squares);
+  // If every sum of that step has come, enqueues its factor.
+  bool TryFactor(int group, int64_t step);
+  // Called with the group whenever a step's last sum comes.
+  void WhenComplete(std::function<void(int group)> action) { when_complete_ = std::move(action); }
+
+  // For a new generation.
+  void Forget() { tallies_.clear(); }
+
+ private:
+  std::vector<int> PartsWithin(int holder, Range floats) const;
+
+  ProcessContext& context_;
+  const TrainingPlan& plan_;
+  Buffer sums_;
+  Buffer factor_;
+  std::unique_ptr<Program> factor_program_;
+  std::map<std::pair<int, int64_t>, std::map<int, float>> tallies_;  // By group and step, and part.
+  std::function<void(int)> when_complete_;
+};
+
+}  // namespace lionet

@@ -1,0 +1,31 @@
+#include "train/exchange/tree_sum.h"
+
+namespace lionet {
+
+std::vector<Range> Subtrees(Range run, int64_t leaves) {
+  std::vector<Range> stack;
+  for (int64_t leaf = run.first; leaf < run.end; ++leaf) {
+    Range top{leaf, leaf + 1};
+    for (; !stack.empty() && AreSiblings(stack.back(), top, leaves); stack.pop_back()) {
+      top.first = stack.back().first;
+    }
+    stack.push_back(top);
+  }
+  return stack;
+}
+
+void Adder::Prepare(uint64_t bytes) {
+  if (bytes == 0 || programs_.contains(bytes)) return;
+  Graph graph;
+  graph.scope.layer = "sum of micro-batches";
+  const TensorType type{{static_cast<int64_t>(bytes / sizeof(float))}};
+  const Value sum = graph.AddInput(type, {0, 0});
+  graph.AddOutput(sum + graph.AddInput(type, {1, 0}), {0, 0});
+  programs_[bytes] = std::make_unique<Program>(device_, graph);
+}
+
+void Adder::Add(Buffer sum, Buffer addend) {
+  if (sum.size > 0) programs_.at(sum.size)->Enqueue({sum, addend});
+}
+
+}  // namespace lionet

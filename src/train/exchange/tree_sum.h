@@ -1,0 +1,42 @@
+// Gradients are summed in one fixed binary tree over the index of their micro-batch, never in the
+// order of arrival, so the sum has the same bits however the micro-batches are dealt to workers.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "base/range.h"
+#include "runtime/program.h"
+
+namespace lionet {
+
+// Whether two subtrees are the children of one node. A left child covers a power of two of the
+// leaves, from an even multiple of that; its sibling covers as many, or all that are left.
+inline bool AreSiblings(Range left, Range right, int64_t leaves) {
+  const int64_t size = left.size();
+  return left.end == right.first && std::has_single_bit(static_cast<uint64_t>(size)) &&
+         left.first % (2 * size) == 0 && right.end == std::min(left.end + size, leaves);
+}
+
+// The largest whole subtrees that make up a run of leaves, in order.
+std::vector<Range> Subtrees(Range run, int64_t leaves);
+
+// Adds buffers of floats on a device.
+class Adder {
+ public:
+  explicit Adder(Device& device) : device_(device) {}
+
+  // Compiles for buffers of this size, which must be done before they are added.
+  void Prepare(uint64_t bytes);
+  // Enqueues sum += addend.
+  void Add(Buffer sum, Buffer addend);
+
+ private:
+  Device& device_;
+  std::map<uint64_t, std::unique_ptr<Program>> programs_;
+};
+
+}  // namespace lionet

@@ -1,0 +1,265 @@
+#include "train/server/server.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/fail.h"
+#include "base/fault_point.h"
+#include "data/values.h"
+#include "train/exchange/frames.h"
+
+namespace lionet {
+
+int64_t Server::Share::step() const {
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (const auto& client : clients) least = std::min(least, client.second.step);
+  return least;
+}
+
+Server::Server(ProcessContext& context, Clipper& clipper, int number)
+    : context_(context),
+      plan_(context.plan),
+      device_(context.device),
+      clipper_(clipper),
+      group_(number / plan_.topology().servers_per_group()),
+      adder_(device_),
+      rate_(device_.Allocate(sizeof(UpdateRule::StepNumbers))) {
+  for (int index = 0; index < std::ssize(plan_.buckets()); ++index) {
+    const Bucket& bucket = plan_.buckets()[index];
+    if (bucket.server != number % plan_.topology().servers_per_group()) continue;
+    const uint64_t bytes = bucket.floats.size() * sizeof(float);
+    Share& share = shares_[index];
+    share.floats = bucket.floats;
+    share.versions[0] = device_.Allocate(bytes * plan_.slots());
+    if (!plan_.rule()) continue;
+    share.versions[1] = device_.Allocate(bytes * plan_.slots());
+    const Graph update = plan_.rule()->BuildGraph(plan_.table(), kServers, bucket.floats, false);
+    share.checks = device_.Allocate(CheckBytes(update));
+    share.update = std::make_unique<Program>(device_, update);
+    adder_.Prepare(bytes);
+    if (clipper.active()) share.enqueue_squares = clipper.CompileSquares(kServers, bucket.floats);
+  }
+  clipper.WhenComplete([this](int group) { UpdateClipped(group); });
+}
+
+void Server::LoadState(const Message& message) {
+  holds_state_ = false;
+  for (auto& [bucket, share] : shares_) {
+    if (share.floats.first != message.header.state().first()) continue;
+    if (message.header.state().slot() == plan_.slots()) {
+      share.outer_momentum = FromFrame(message.frame, share.floats.size());
+    } else {
+      LoadIntoVersion(device_, message, share.versions[0], share.floats);
+    }
+  }
+}
+
+// Groups that do not wait for each other have no common version to go back to: they keep the
+// newest.
+wire::Committed Server::Halt() {
+  wire::Committed committed;
+  committed.set_end(holds_state_ ? std::numeric_limits<int64_t>::max() : 0);
+  for (auto& [bucket, share] : shares_) {
+    for (auto& [group, client] : share.clients) {
+      for (const auto& sum : std::exchange(client.sums, {})) Release(sum.second);
+      if (const std::optional<Sum> whole = std::exchange(client.whole, {})) Release(*whole);
+    }
+    if (!holds_state_) continue;
+    committed.set_end(std::min(committed.end(), share.step() + 1));
+    if (plan_.topology().worker_groups > 1) continue;
+    committed.set_first(std::max(committed.first(), share.step() - (share.has_previous ? 1 : 0)));
+  }
+  return committed;
+}
+
+void Server::GoBackTo(int64_t step) {
+  const int clients = plan_.topology().clients_per_server_group();
+  for (auto& [bucket, share] : shares_) {
+    if (holds_state_ && share.has_previous && share.step() > step) {
+      std::swap(share.versions[0], share.versions[1]);
+    }
+    share.has_previous = false;
+    share.updates = 0;
+    share.saved_step = step;
+    for (int group = group_ * clients; group < (group_ + 1) * clients; ++group) {
+      share.clients[group] = {step, 0, 0, {}};
+    }
+  }
+  holds_state_ = true;
+}
+
+void Server::Begin(int64_t step) {
+  GoBackTo(step);
+  for (auto& [bucket, share] : shares_) {
+    if (plan_.topology().server_groups > 1) {
+      share.reconciler.emplace(context_, bucket, group_, share.values(), share.outer_momentum);
+    }
+    for (const auto& client : share.clients) Publish(bucket, client.first, true);
+  }
+}
+
+void Server::SaveAt(int64_t step) {
+  GoBackTo(step);
+  for (const auto& share : shares_) {
+    if (plan_.buckets()[share.first].master == group_) Save(share.first);
+  }
+}
+
+void Server::SaveLastState() {
+  for (auto& [bucket, share] : shares_) {
+    if (!share.reconciler || share.reconciler->Finish(share.values()).finished) Save(bucket);
+  }
+}
+
+void Server::OnGradient(const Message& message) {
+  const wire::Gradient& gradient = message.header.gradient();
+  context_.timed_step = std::max(context_.timed_step, gradient.timed_step());
+  const uint64_t bytes = shares_.at(gradient.bucket()).values().size;
+  std::vector<Buffer>& spare = pool_[bytes];
+  if (spare.empty()) spare.push_back(device_.Allocate(bytes));
+  const Buffer buffer = spare.back();
+  spare.pop_back();
+  FromFrame(device_, message.frame, buffer);
+  Add(gradient.bucket(), message.header.sender(), gradient.step(),
+      {gradient.first_leaf(), gradient.end_leaf()}, {buffer, true});
+}
+
+void Server::OnLocalGradient(int bucket, int64_t step, Range leaves, Buffer gradient) {
+  Add(bucket, context_.process, step, leaves, {gradient, false});
+}
+
+void Server::OnReconciling(const Message& message) {
+  const wire::Header& header = message.header;
+  const int bucket = header.has_change() ? header.change().bucket() : header.merged().bucket();
+  Share& share = shares_.at(bucket);
+  // Only local SGD makes a group wait for such a message, and there a server has one client.
+  Act(bucket, share.clients.begin()->first,
+      share.reconciler.value().OnMessage(message, share.values()));
+}
+
+void Server::Release(const Sum& sum) {
+  if (sum.pooled) pool_[sum.buffer.size].push_back(sum.buffer);
+}
+
+void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
+  const int group = plan_.topology().GroupOf(worker);
+  Client& client = shares_.at(bucket).clients.at(group);
+  if (step != client.step || leaves.first < 0 || leaves.size() < 1 || leaves.end > plan_.leaves()) {
+    throw RunFailed("worker {} sent micro-batches {} to {} of step {}, but bucket {} is at step {}",
+                    worker, leaves.first, leaves.end, step, bucket, client.step);
+  }
+  for (auto other = client.sums.begin(); other != client.sums.end();) {
+    const bool is_left = leaves.first < other->first.first;
+    const Range left = is_left ? leaves : other->first;
+    const Range right = is_left ? other->first : leaves;
+    if (!AreSiblings(left, right, plan_.leaves())) {
+      ++other;
+      continue;
+    }
+    adder_.Add(sum.buffer, other->second.buffer);  // a + b and b + a have the same bits.
+    Release(other->second);
+    client.sums.erase(other);
+    leaves = {left.first, right.end};
+    other = client.sums.begin();
+  }
+  if (leaves.size() < plan_.leaves()) {
+    client.sums.emplace_back(leaves, sum);
+    return;
+  }
+  if (!clipper_.active()) return Update(bucket, group, sum);
+  client.whole = sum;
+  const Share& share = shares_.at(bucket);
+  share.enqueue_squares(sum.buffer);
+  clipper_.Share(group, step, kServers, share.floats);
+}
+
+void Server::UpdateClipped(int group) {
+  bool has_factor = false;
+  for (auto& [bucket, share] : shares_) {
+    Client& client = share.clients.at(group);
+    has_factor = has_factor || clipper_.TryFactor(group, client.step);
+    if (has_factor && client.whole) Update(bucket, group, std::exchange(client.whole, {}).value());
+  }
+}
+
+void Server::Update(int bucket, int group, Sum gradient) {
+  Share& share = shares_.at(bucket);
+  Client& client = share.clients.at(group);
+  FaultPoint("update", client.step);
+  device_.Write(plan_.rule().value().NumbersAt(client.step), rate_);
+  share.has_previous = false;
+  share.update->Enqueue({gradient.buffer, rate_, share.versions[0], share.versions[1], share.checks,
+                         clipper_.factor()});
+  const std::vector<float> checks = device_.Read(share.checks);
+  Release(gradient);
+  if (!AllFinite(checks)) {
+    wire::Header header;
+    header.mutable_divergence()->set_step(client.step);
+    header.mutable_divergence()->set_group(group);
+    return context_.endpoint.Send(kDriver, header);
+  }
+  std::swap(share.versions[0], share.versions[1]);
+  share.has_previous = plan_.topology().worker_groups == 1;
+  client.staleness = share.updates++ - client.updates_seen;
+  ++client.step;
+  Act(bucket, group,
+      share.reconciler ? share.reconciler->AfterUpdate(client.step, share.values())
+                       : Reconciler::Outcome{.publish = true});
+}
+
+void Server::Act(int bucket, int group, Reconciler::Outcome outcome) {
+  Share& share = shares_.at(bucket);
+  share.updates += outcome.foreign_updates;
+  if (outcome.publish) share.clients.at(group).awaits_values = true;
+  const ClusterProto& cluster = plan_.job().proto().cluster();
+  for (auto& [other, client] : share.clients) {
+    const bool too_stale =
+        cluster.has_max_staleness() && client.step - share.step() > cluster.max_staleness();
+    if (!too_stale && std::exchange(client.awaits_values, false)) Publish(bucket, other, false);
+  }
+  const bool due = outcome.publish && share.step() > share.saved_step &&
+                   plan_.buckets()[bucket].master == group_ && context_.SaveDue(share.step());
+  if (due || outcome.finished) Save(bucket);
+}
+
+void Server::Publish(int bucket, int group, bool exact) {
+  Share& share = shares_.at(bucket);
+  Client& client = share.clients.at(group);
+  client.updates_seen = share.updates;
+  wire::Header header;
+  wire::Values& values = *header.mutable_values();
+  values.set_step(client.step);
+  values.set_bucket(bucket);
+  values.set_staleness(client.staleness);
+  if (share.reconciler) values.set_reconciled_bytes(share.reconciler->TakeSentBytes());
+
+  const bool bfloat16 = !exact && plan_.Bfloat16Wire();
+  const int leader = group * plan_.topology().group_size();
+  Outbox::FrameSource source;
+  for (int worker = leader; worker < leader + plan_.active_per_group(); ++worker) {
+    if (worker == context_.process) {
+      deliver_locally_(values, share.values());
+      continue;
+    }
+    if (!source && plan_.topology().worker_groups == 1) {
+      source = LendFrame(device_, share.values(), bfloat16);
+    } else if (!source) {  // Another group may update the bucket while this frame waits.
+      source = [frame = ToFrame(device_, share.values(), bfloat16)](bool /*wait*/) {
+        return frame;
+      };
+    }
+    context_.outbox.Post(worker, bucket, header, source);
+  }
+}
+
+void Server::Save(int bucket) {
+  Share& share = shares_.at(bucket);
+  share.saved_step = share.step();
+  SendVersion(context_.endpoint, device_, share.versions[0], kServers, share.floats, share.step());
+  if (plan_.saved_slots() == plan_.slots()) return;
+  wire::Header header;
+  *header.mutable_state() = FloatsAt(kServers, plan_.slots(), share.floats.first, share.step());
+  context_.endpoint.Send(kDriver, header, ToFrame(share.outer_momentum));
+}
+
+}  // namespace lionet

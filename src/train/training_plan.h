@@ -1,0 +1,142 @@
+// A job laid out over its processes. The driver and every process derive the same TrainingPlan from
+// the same job, so only numbers ever travel between them.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "lionet/error.h"
+#include "net/net.h"
+#include "net/update_graph.h"
+#include "train/topology.h"
+
+namespace lionet {
+
+enum class Task { kTrain, kTest, kBench, kGenerate };
+
+// One run of a net's program on one worker.
+struct Pass {
+  const Net* net = nullptr;
+  int part = 0;                     // Whose nodes, feeds and metrics in the net are this worker's.
+  std::vector<int64_t> first_rows;  // Where each of the net's micro-batches starts in the batch.
+  int leaf = 0;                     // The place of its gradient in the tree of sums.
+};
+
+// A range of the servers' block that travels, and is updated, as one.
+struct Bucket {
+  Range floats;
+  int server = 0;  // Which one of each server group holds it.
+  int master = 0;  // The server group that gathers the others' changes of it, and saves it.
+};
+
+// A range of a holder's block whose squares are summed as one, for the gradient's norm.
+struct NormPart {
+  int holder = kServers;
+  Range floats;
+};
+
+class TrainingPlan {
+ public:
+  struct Options {
+    Task task = Task::kTrain;
+    Topology topology;
+    StatisticReader read_statistic = nullptr;
+    std::optional<int64_t> batch = std::nullopt;  // In place of the job's, in every phase.
+  };
+
+  // Builds every net that the task runs, and throws on whatever is wrong with them.
+  TrainingPlan(const Job& job, const Options& options);
+  TrainingPlan(const TrainingPlan&) = delete;
+  TrainingPlan& operator=(const TrainingPlan&) = delete;
+
+  const Job& job() const { return job_; }
+  Task task() const { return task_; }
+  const Topology& topology() const { return topology_; }
+  const ParameterTable& table() const { return table_; }
+  // Absent in a test, and in generating text.
+  const std::optional<UpdateRule>& rule() const { return rule_; }
+  // The parameters, and each of the updater's states.
+  int slots() const { return 1 + (rule_ ? static_cast<int>(rule_->state_names().size()) : 0); }
+  // Those, and the outer momentum of local SGD.
+  int saved_slots() const { return slots() + (rule_ && has_outer_step() ? 1 : 0); }
+  const std::vector<Bucket>& buckets() const { return buckets_; }
+  // None unless the updater clips the norm. Then the first ones are the buckets.
+  const std::vector<NormPart>& norm_parts() const { return norm_parts_; }
+
+  // Whether workers share the features of some layer, and so run every batch together.
+  bool partitioned() const { return partitioned_; }
+  // Whether workers sum their gradients with NCCL. Each then holds and updates block 0 itself.
+  bool all_reduces() const { return all_reduces_; }
+  // Whether the groups train apart, and meet for the outer step of local SGD.
+  bool has_outer_step() const {
+    return job_.proto().cluster().has_local_sgd() && topology_.worker_groups > 1;
+  }
+  // The block that a worker holds itself.
+  int OwnBlock(int worker) const { return all_reduces_ ? 0 : worker; }
+
+  // How many workers of each group have work. The others are spares, which only host a server.
+  int active_per_group() const;
+  bool IsActive(int process) const;
+  std::vector<int> ActiveWorkers() const;
+  // How many gradients a group's step sums: one a micro-batch or, if partitioned, one a worker.
+  int leaves() const { return partitioned_ ? topology_.workers : topology_.batch_shards; }
+  // Whether a worker's parameters can differ from those that the job saves, at the same step.
+  bool WorkersDrift() const;
+  bool Bfloat16Wire() const { return job_.proto().cluster().wire_format() == kWireBfloat16; }
+
+  std::vector<Phase> phases() const;
+  bool Has(Phase phase) const { return batches_.contains(phase); }
+  int64_t BatchSize(Phase phase) const { return batches_.at(phase); }
+  // What a worker runs, in order, for a training step or for an evaluation batch of its own.
+  // Only the first group evaluates.
+  std::vector<Pass> Passes(Phase phase, int worker) const;
+  // Any of the phase's nets, for what they have in common: inputs, metrics and layers.
+  const Net& AnyNet(Phase phase) const { return nets_.at(phase).begin()->second; }
+
+ private:
+  void CheckTopology() const;
+  int64_t MicroBatchCount(Phase phase) const;
+  void BuildNets(Phase phase, const StatisticReader& read_statistic);
+  void CutBuckets();
+
+  const Job& job_;
+  Task task_;
+  Topology topology_;
+  bool partitioned_;
+  bool all_reduces_;
+  ParameterTable table_;
+  std::optional<UpdateRule> rule_;
+  std::map<Phase, int64_t> batches_;
+  std::map<Phase, std::map<int64_t, Net>> nets_;  // By their rows.
+  std::vector<Bucket> buckets_;
+  std::vector<NormPart> norm_parts_;
+};
+
+// Whether an event with these settings happens at `step`.
+inline bool IsDue(int64_t step, int64_t frequency, int64_t after) {
+  return frequency > 0 && step >= after && (step - after) % frequency == 0;
+}
+
+// Apart from the last checkpoint, which the driver asks for.
+inline bool CheckpointDue(const TrainingPlan& plan, int64_t step) {
+  const JobProto& job = plan.job().proto();
+  return plan.task() == Task::kTrain && step < job.train_steps() &&
+         IsDue(step, job.checkpoint_freq(), job.checkpoint_after());
+}
+
+// Whether the driver wants the state of `step` in case its validation is the best.
+inline bool BestAtStake(const TrainingPlan& plan, int64_t step) {
+  const JobProto& job = plan.job().proto();
+  return plan.task() == Task::kTrain && job.has_keep_best() && step < job.train_steps() &&
+         IsDue(step, job.validate_freq(), job.validate_after());
+}
+
+inline bool StateDue(const TrainingPlan& plan, int64_t step) {
+  return CheckpointDue(plan, step) || BestAtStake(plan, step);
+}
+
+// `what` is the thing that is NaN or infinite.
+Error Diverged(int64_t step, const std::string& what);
+
+}  // namespace lionet

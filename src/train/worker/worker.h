@@ -1,0 +1,89 @@
+// A worker's loop. Within step t it validates, tests, checkpoints, trains one batch and reports, as
+// SINGA does: so checkpoint t holds t updates, and step 0 tests the untrained net.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+#include "base/stopwatch.h"
+#include "data/prefetcher.h"
+#include "train/debug/layer_probe.h"
+#include "train/server/clocks.h"
+#include "train/worker/replica.h"
+
+namespace lionet {
+
+class Worker {
+ public:
+  // What Train and Evaluate throw in place of a reader's exception. No state is harmed by it.
+  class UnreadableData : public Error {
+   public:
+    explicit UnreadableData(const Error& error) : Error(error) {}
+  };
+
+  // `server` is the one in this process, if any.
+  Worker(ProcessContext& context, Clocks& clocks, Clipper& clipper, Server* server);
+
+  Exchange& exchange() { return exchange_; }
+  // Adds what the driver compares between hosts.
+  void DescribeData(wire::Ready& ready);
+
+  void LoadState(const Message& message);
+  void Begin(int64_t step);
+  // For a new generation: drops the step in flight. Returns the one step of which it has its own
+  // parameters or, if it has no such parameters, all steps.
+  Range Halt();
+  void SendOwnState();
+  // The same, unless they are a copy of another worker's.
+  void SaveState();
+
+  wire::Done Train(int64_t end_step);
+  // `earlier_passes` is how many evaluations of `test_steps` batches the reader has made before.
+  void Evaluate(Phase phase, int64_t earlier_passes);
+  wire::Done Profile();
+  // Of the step that it has begun at.
+  std::optional<wire::Finding> Diagnose();
+
+  // To stop a job or time a checkpoint, the driver holds every worker, and then names a step that
+  // none has passed.
+  int64_t Hold();
+  void GoOnUntil(int64_t step);
+
+ private:
+  Range OwnFloats() const;
+  void AwaitTurn();
+  // Does not return if a step has diverged.
+  void CheckHealth();
+  std::span<const std::byte> NextFeed(Prefetcher& ahead);
+  void ShowLife();
+  void ShowLongEvaluation(Phase phase);
+  void RunScheduledEvents();
+  void ProbeLayers();
+  // Sends the driver the output layers' rows of a pass that has just run. `batch` is where its real
+  // rows lie among the `total` of this step or evaluation.
+  void SendRows(Phase phase, const Pass& pass, Range batch, int64_t total);
+  void ReportTraining(bool last);
+
+  ProcessContext& context_;
+  const TrainingPlan& plan_;
+  int rank_;
+  Device& device_;
+  Endpoint& endpoint_;
+  Clocks& clocks_;
+  Exchange exchange_;
+  Replica replica_;
+  std::optional<LayerProbe> probe_;
+  int64_t first_step_ = 0;
+  int64_t reported_step_ = 0;
+  int64_t step_ = 0;  // How many updates have been made.
+  int64_t stop_step_ = std::numeric_limits<int64_t>::max();
+  bool holds_state_ = false;  // False from the first frame of a state until Begin.
+  bool in_step_ = false;
+  bool held_ = false;
+  Stopwatch since_report_;
+  Stopwatch since_progress_;
+  double evaluation_seconds_ = 0;  // Since the last report.
+};
+
+}  // namespace lionet
