@@ -3,11 +3,14 @@ liblionet_la_SOURCES += \
   src/runtime/device.cc \
   src/runtime/devices.cc \
   src/runtime/memory_plan.cc \
+  src/runtime/occupancy.cc \
   src/runtime/program.cc \
   src/runtime/backend.h \
+  src/runtime/block_index.h \
   src/runtime/device.h \
   src/runtime/devices.h \
   src/runtime/memory_plan.h \
+  src/runtime/occupancy.h \
   src/runtime/program.h
 
 # The op table.

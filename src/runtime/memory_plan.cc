@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "runtime/backend.h"
+#include "runtime/occupancy.h"
 
 namespace lionet {
 namespace {
@@ -19,19 +20,8 @@ struct Lease {
   int first = 0;
   int last = 0;
   std::vector<size_t> tenants;  // Indices of addresses.
-  uint64_t offset = 0;
+  Range times = {};             // The same span, counted in leases that begin rather than in nodes.
 };
-
-// The lowest offset at which `lease` meets none of `placed`, which is sorted by offset.
-uint64_t LowestGap(const std::vector<Lease>& placed, const Lease& lease) {
-  uint64_t offset = 0;
-  for (const Lease& other : placed) {
-    if (other.last < lease.first || other.first > lease.last) continue;
-    if (offset + lease.bytes <= other.offset) break;
-    offset = std::max(offset, RoundUp(other.offset + other.bytes, kAlignment));
-  }
-  return offset;
-}
 
 }  // namespace
 
@@ -42,21 +32,25 @@ MemoryPlan::MemoryPlan(const Graph& graph)
       last_reads_(producers_),
       addresses_(graph.types.size() + graph.nodes.size()) {
   const int end = static_cast<int>(graph.nodes.size());
+  std::vector<BlockIndex::Entry> inputs;
   for (int position = 0; position < end; ++position) {
     const Node& node = graph.nodes[position];
     if (node.As<node::View>() != nullptr) continue;
     for (const ValueId input : node.inputs) last_reads_[roots_[input]] = position;
     if (const auto* input = node.As<node::Input>()) {
       const Location& location = input->location;
-      addresses_[node.outputs[0]] = {Address::Space::kBlock, location.block, location.offset};
+      const ValueId value = node.outputs[0];
+      addresses_[value] = {Address::Space::kBlock, location.block, location.offset};
+      inputs.push_back({location, graph.types[value].bytes(), static_cast<size_t>(value)});
     } else if (node.As<node::Constant>() != nullptr) {
       addresses_[node.outputs[0]] = {Address::Space::kConstants, 0, constant_bytes_};
       constant_bytes_ += RoundUp(graph.types[node.outputs[0]].bytes(), kAlignment);
     }
   }
   for (const Output& output : graph.outputs) last_reads_[roots_[output.value]] = end;
+  const BlockIndex index(std::move(inputs));
   for (const Output& output : graph.outputs) {
-    if (CanWriteInPlace(output)) {
+    if (CanWriteInPlace(output, index)) {
       const Location& location = output.location;
       addresses_[roots_[output.value]] = {Address::Space::kBlock, location.block, location.offset};
     } else {
@@ -65,20 +59,14 @@ MemoryPlan::MemoryPlan(const Graph& graph)
   }
 }
 
-bool MemoryPlan::CanWriteInPlace(const Output& output) const {
+bool MemoryPlan::CanWriteInPlace(const Output& output, const BlockIndex& inputs) const {
   const ValueId root = roots_[output.value];
   if (addresses_[root].space != Address::Space::kArena) return false;
   const Location& to = output.location;
-  return std::ranges::all_of(graph_.nodes, [&](const Node& node) {
-    const auto* input = node.As<node::Input>();
-    if (input == nullptr) return true;
-    const Location& from = input->location;
-    const ValueId value = node.outputs[0];
-    const bool apart = from.block != to.block ||
-                       from.offset + graph_.types[value].bytes() <= to.offset ||
-                       to.offset + graph_.types[root].bytes() <= from.offset;
-    return apart || last_reads_[value] < producers_[root] ||
-           (from.offset == to.offset && CanOverwrite(producers_[root], value, root));
+  return std::ranges::all_of(inputs.Overlapping(to, graph_.types[root].bytes()), [&](size_t id) {
+    const auto input = static_cast<ValueId>(id);
+    return last_reads_[input] < producers_[root] ||
+           (addresses_[input].offset == to.offset && CanOverwrite(producers_[root], input, root));
   });
 }
 
@@ -121,30 +109,36 @@ void MemoryPlan::PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t
     }
   }
 
+  for (int64_t i = 0; i < std::ssize(leases); ++i) {
+    const auto later = std::ranges::upper_bound(leases, leases[i].last, {}, &Lease::first);
+    leases[i].times = {i, later - leases.begin()};
+  }
+
   // Largest first, each in the lowest gap of the first arena that has one.
   std::ranges::stable_sort(leases, std::greater(), &Lease::bytes);
-  std::vector<std::vector<Lease>> arenas;
-  for (Lease& lease : leases) {
+  std::vector<Occupancy> arenas;
+  for (const Lease& lease : leases) {
     if (lease.bytes > largest_arena) {
       throw BadInput("layer '{}' needs a tensor of {}, but the device's largest allocation is {}",
                      graph_.nodes[lease.first].scope.layer, FormatBytes(lease.bytes),
                      FormatBytes(largest_arena));
     }
+    const uint64_t padded = RoundUp(lease.bytes, kAlignment);
     size_t arena = 0;
+    uint64_t offset = 0;
     for (;; ++arena) {
       if (arena == arenas.size()) {
-        arenas.emplace_back();
+        arenas.emplace_back(std::ssize(leases));
         arena_bytes_.push_back(0);
       }
-      lease.offset = LowestGap(arenas[arena], lease);
-      if (lease.offset + lease.bytes <= largest_arena) break;
+      offset = arenas[arena].LowestGap(lease.times, padded);
+      if (offset + lease.bytes <= largest_arena) break;
     }
-    arena_bytes_[arena] = std::max(arena_bytes_[arena], lease.offset + lease.bytes);
+    arenas[arena].Take(lease.times, offset, padded);
+    arena_bytes_[arena] = std::max(arena_bytes_[arena], offset + lease.bytes);
     for (const size_t tenant : lease.tenants) {
-      addresses_[tenant] = {Address::Space::kArena, static_cast<int>(arena), lease.offset};
+      addresses_[tenant] = {Address::Space::kArena, static_cast<int>(arena), offset};
     }
-    std::vector<Lease>& placed = arenas[arena];
-    placed.insert(std::ranges::upper_bound(placed, lease.offset, {}, &Lease::offset), lease);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "runtime/block_index.h"
 
 namespace lionet {
 
@@ -35,7 +36,7 @@ class MemoryPlan {
   uint64_t constant_bytes() const { return constant_bytes_; }
 
  private:
-  bool CanWriteInPlace(const Output& output) const;
+  bool CanWriteInPlace(const Output& output, const BlockIndex& inputs) const;
   // Whether a Map may write `output` over `input`.
   bool CanOverwrite(int position, ValueId input, ValueId output) const;
 

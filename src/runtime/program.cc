@@ -80,6 +80,20 @@ void Program::Compile(const Graph& graph) {
   for (const uint64_t bytes : plan.arena_bytes()) arenas_.push_back(device_.Allocate(bytes));
   constants_ = device_.Allocate(plan.constant_bytes());
   AddSteps(graph, plan, std::move(kernels));
+  IndexUses();
+}
+
+void Program::IndexUses() {
+  std::vector<BlockIndex::Entry> uses;
+  for (size_t position = 0; position < size(); ++position) {
+    for (const auto* regions : {&steps_[position].inputs, &steps_[position].outputs}) {
+      for (const auto& [at, bytes] : *regions) {
+        if (at.space != Address::Space::kBlock) continue;
+        uses.push_back({{at.index, at.offset}, bytes, position});
+      }
+    }
+  }
+  uses_ = BlockIndex(std::move(uses));
 }
 
 void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
@@ -121,16 +135,17 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
     step.outputs = {{to, from.bytes}};
   };
   // An input that is itself an output is set aside first, if a copy is going to overwrite it.
+  std::vector<BlockIndex::Entry> targets;
+  for (const auto& [value, to] : plan.copies()) targets.push_back({to, graph.types[value].bytes()});
+  const BlockIndex overwritten(std::move(targets));
   std::vector<Region> sources;
   for (const Output& output : plan.copies()) {
     Region& source = sources.emplace_back(region(output.value));
-    const auto overwrites = [&](const Output& other) {
-      const Address& at = source.address;
-      return at.space == Address::Space::kBlock && at.index == other.location.block &&
-             at.offset < other.location.offset + graph.types[other.value].bytes() &&
-             other.location.offset < at.offset + source.bytes;
-    };
-    if (std::ranges::none_of(plan.copies(), overwrites)) continue;
+    const Address& at = source.address;
+    if (at.space != Address::Space::kBlock ||
+        overwritten.Overlapping({at.index, at.offset}, source.bytes).empty()) {
+      continue;
+    }
     const Address aside{Address::Space::kArena, static_cast<int>(arenas_.size()), 0};
     arenas_.push_back(device_.Allocate(source.bytes));
     add_copy(source, aside);
@@ -181,16 +196,11 @@ std::vector<Program::Transfer> Program::Transfers(const Blocks& blocks) const {
 }
 
 Program::Span Program::Uses(const std::vector<int>& blocks, uint64_t offset, uint64_t bytes) const {
-  const auto touches = [&](const Region& region) {
-    const Address& at = region.address;
-    return at.space == Address::Space::kBlock && std::ranges::count(blocks, at.index) > 0 &&
-           at.offset < offset + bytes && offset < at.offset + region.bytes;
-  };
   Span span;
-  for (size_t position = 0; position < size(); ++position) {
-    if (std::ranges::any_of(steps_[position].inputs, touches) ||
-        std::ranges::any_of(steps_[position].outputs, touches)) {
-      span = {span.end > 0 ? span.begin : position, position + 1};
+  for (const int block : blocks) {
+    for (const size_t position : uses_.Overlapping({block, offset}, bytes)) {
+      span = {span.end > 0 ? std::min(span.begin, position) : position,
+              std::max(span.end, position + 1)};
     }
   }
   return span;

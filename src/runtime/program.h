@@ -78,10 +78,12 @@ class Program {
   void Compile(const Graph& graph);
   void AddSteps(const Graph& graph, const MemoryPlan& plan,
                 std::vector<std::unique_ptr<Kernel>> kernels);
+  void IndexUses();
   Buffer Resolve(const Region& region, const Blocks& blocks) const;
 
   Device& device_;
   std::vector<Step> steps_;
+  BlockIndex uses_;  // The positions of the steps, by what they touch.
   std::vector<Buffer> arenas_;
   Buffer constants_;
   Arguments arguments_;  // Reused, so that enqueueing allocates nothing.

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/differentiate.h"
 #include "graph/graph_runner.h"
 #include "graph/passes.h"
 #include "runtime/memory_plan.h"
+#include "runtime/occupancy.h"
 #include "support/errors.h"
 
 namespace lionet {
@@ -100,6 +102,62 @@ TEST(MemoryPlanTest, NoLiveValueOfARandomGraphIsOverwritten) {
     }
   }
   EXPECT_GT(most_arenas, 2);
+}
+
+// Against a table of every byte at every time. Sizes repeat, as they do in a net.
+TEST(OccupancyTest, FindsTheLowestGapAmongRandomTensors) {
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    uint64_t rolls = 0;
+    const auto roll = [&](int64_t sides) {
+      return static_cast<int64_t>(RandomStream(seed).Bits(rolls++) % sides);
+    };
+    const int64_t end = 1 + roll(40);
+    Occupancy occupancy(end);
+    std::vector<uint64_t> busy(1024);  // For each byte, a bit for each time.
+    int64_t bytes = 1;
+    for (int tensor = 0; tensor < 100; ++tensor) {
+      if (roll(8) == 0) bytes = 1 + roll(7);
+      const int64_t first = roll(end);
+      const Range times = {first, first + 1 + roll(1 + roll(end - first))};
+      const uint64_t mask = ((uint64_t{1} << times.size()) - 1) << first;
+      const auto gap = std::search_n(busy.begin(), busy.end(), bytes, mask,
+                                     [](uint64_t a, uint64_t b) { return (a & b) == 0; });
+      ASSERT_EQ(occupancy.LowestGap(times, bytes), gap - busy.begin()) << seed << " " << tensor;
+      occupancy.Take(times, gap - busy.begin(), bytes);
+      std::for_each_n(gap, bytes, [&](uint64_t& byte) { byte |= mask; });
+    }
+  }
+}
+
+TEST(BlockIndexTest, FindsExactlyWhatOverlaps) {
+  const BlockIndex index({{{1, 0}, 100, 0}, {{1, 8}, 8, 1}, {{1, 40}, 8, 2}, {{0, 0}, 900, 3}});
+  EXPECT_THAT(index.Overlapping({1, 16}, 24), ElementsAre(0));
+  EXPECT_THAT(index.Overlapping({1, 15}, 26), testing::UnorderedElementsAre(0, 1, 2));
+  EXPECT_THAT(index.Overlapping({1, 100}, 8), ElementsAre());
+  EXPECT_THAT(index.Overlapping({0, 899}, 8), ElementsAre(3));
+  EXPECT_THAT(index.Overlapping({2, 0}, 8), ElementsAre());
+}
+
+// Its activations are all alive at the turn to backward, and its weights are updated in place.
+TEST(MemoryPlanTest, ADeepNetKeepsOneActivationALayer) {
+  constexpr int kDepth = 500;
+  constexpr uint64_t kBytes = 8 * 8 * sizeof(float);
+  Graph graph;
+  Value x = graph.AddInput({{8, 8}}, {0, 0});
+  std::vector<ValueId> weights;
+  for (int layer = 0; layer < kDepth; ++layer) {
+    weights.push_back(graph.AddInput({{8, 8}}, {1, layer * kBytes}).id());
+    x = Tanh(MatMul(x, Value(graph, weights.back())));
+  }
+  const auto gradients = Differentiate(graph, {{x.id()}}, weights);
+  for (int layer = 0; layer < kDepth; ++layer) {
+    graph.AddOutput(Value(graph, weights[layer]) - gradients[layer].value(), {1, layer * kBytes});
+  }
+  const Graph lowered = Lower(FuseMaps(graph), Precision::kFp32);
+  const MemoryPlan plan = Planned(lowered, kUnlimited, 1);
+  ExpectSound(lowered, plan, 1);
+  EXPECT_TRUE(plan.copies().empty());
+  EXPECT_THAT(plan.arena_bytes(), ElementsAre(Le((kDepth + 4) * kBytes)));
 }
 
 TEST(MemoryPlanTest, AChainNeedsRoomForTwoOfItsValues) {
