@@ -84,7 +84,7 @@ class BackwardWalk {
   }
 
   void Visit(const Node& node) {
-    const auto rule = InputGradients(graph_, node, gradients_);
+    const auto rule = InputGradients(graph_, node, producers_, gradients_);
     const Gradient dy = gradients_[node.outputs[0]];
     // Last input first: parameters come after data, and their gradients are the ones to send.
     for (int i = static_cast<int>(node.inputs.size()) - 1; i >= 0; --i) {

@@ -41,17 +41,21 @@ void Editor::Replace(int position, Node node) {
 
 Graph Editor::Finish() && {
   std::vector<Node> nodes = std::exchange(graph_.nodes, {});
-  std::vector<std::vector<Node>> views(graph_.types.size());  // By root.
-  for (const Node& node : nodes) {
-    if (node.As<node::View>() != nullptr && !node.outputs.empty()) {
-      views[root(node.outputs[0])].push_back(node);
+  std::vector<std::vector<Node*>> views(graph_.types.size());  // By root.
+  std::vector<Node*> others;
+  for (Node& node : nodes) {
+    if (node.As<node::View>() == nullptr) {
+      others.push_back(&node);
+    } else if (!node.outputs.empty()) {
+      views[root(node.outputs[0])].push_back(&node);
     }
   }
-  for (const Node& node : nodes) {
-    if (node.As<node::View>() != nullptr) continue;
-    graph_.nodes.push_back(node);
-    for (const ValueId output : node.outputs) {
-      graph_.nodes.insert(graph_.nodes.end(), views[output].begin(), views[output].end());
+  graph_.nodes.reserve(nodes.size());
+  for (Node* node : others) {
+    const std::vector<ValueId> outputs = node->outputs;
+    graph_.nodes.push_back(std::move(*node));
+    for (const ValueId output : outputs) {
+      for (Node* view : views[output]) graph_.nodes.push_back(std::move(*view));
     }
   }
   return Prune(std::move(graph_));

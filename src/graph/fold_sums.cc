@@ -36,10 +36,15 @@ bool MoveInto(Editor& graph, int position, int host, const More& more) {
   return true;
 }
 
-// The readers of a value that run before any of the node's own results is needed.
-std::vector<int> ReadersInTime(const Editor& graph, int position, ValueId value) {
+// Offers `take` the readers of a value, from position `from` on, that run before any of the node's
+// own results is needed, until it takes one. Only then may it change the graph.
+template <typename Take>
+void OfferReaders(const Editor& graph, int position, ValueId value, int from, const Take& take) {
   const std::set<int>& readers = graph.readers(value);
-  return {readers.begin(), readers.lower_bound(graph.FirstReader(position))};
+  const int needed = graph.FirstReader(position);
+  for (auto host = readers.lower_bound(from); host != readers.end() && *host < needed; ++host) {
+    if (take(*host)) return;
+  }
 }
 
 void FoldSum(Editor& graph, int position) {
@@ -56,14 +61,12 @@ void FoldSum(Editor& graph, int position) {
       })) {
     return;
   }
-  for (const int host : ReadersInTime(graph, position, terms)) {
+  OfferReaders(graph, position, terms, 0, [&](int host) {
     const std::optional<ValueId> input = WholeInput(graph, graph.node(host), terms);
-    if (input && MoveInto(graph, position, host, [&](MapMerger& merger) {
-          merger.Sum(sum, merger.Load(*input), columns);
-        })) {
-      return;
-    }
-  }
+    return input && MoveInto(graph, position, host, [&](MapMerger& merger) {
+             merger.Sum(sum, merger.Load(*input), columns);
+           });
+  });
 }
 
 // A Map that only sums joins a later one that reads all of the same large inputs.
@@ -74,15 +77,13 @@ void JoinLaterMap(Editor& graph, int position) {
     return graph.type(input).shape == node.AsMap()->shape;
   });
   if (large.empty()) return;
-  for (const int host : ReadersInTime(graph, position, large[0])) {
+  OfferReaders(graph, position, large[0], position + 1, [&](int host) {
     const auto reads = [&](ValueId input) {
       return WholeInput(graph, graph.node(host), input) == input;
     };
-    if (host > position && std::ranges::all_of(large, reads) &&
-        MoveInto(graph, position, host, [&](MapMerger& merger) { merger.TakeAll(node); })) {
-      return;
-    }
-  }
+    return std::ranges::all_of(large, reads) &&
+           MoveInto(graph, position, host, [&](MapMerger& merger) { merger.TakeAll(node); });
+  });
 }
 
 }  // namespace

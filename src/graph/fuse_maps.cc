@@ -26,7 +26,10 @@ class Fuser {
 
   void Run() {
     for (int position = 0; position < End(); ++position) {
-      if (graph_.nodes[position].AsMap() == nullptr) continue;
+      if (graph_.nodes[position].AsMap() == nullptr) {
+        if (graph_.nodes[position].As<Op>() != nullptr) last_heavy_ = position;
+        continue;
+      }
       while (MergeAnInput(position)) {
       }
     }
@@ -44,13 +47,13 @@ class Fuser {
 
   bool MoveProducer(ValueId input, int consumer) {
     const int position = producers_[input];
-    const Node producer = graph_.nodes[position];
+    const Node& producer = graph_.nodes[position];
     const op::Map* map = producer.AsMap();
     if (map == nullptr || producer.inputs.empty() ||
         map->shape != graph_.nodes[consumer].AsMap()->shape) {
       return false;
     }
-    if (HoldsMoreMemoryLater(position, consumer)) return false;
+    if (HoldsMoreMemoryLater(position)) return false;
     MapMerger merger;
     MapMerger::Known known;
     for (size_t i = 0; i < producer.outputs.size(); ++i) {
@@ -62,26 +65,23 @@ class Fuser {
       if (*readers.rbegin() > consumer) merger.Store(output, known[output]);
     }
     merger.TakeAll(graph_.nodes[consumer], known);
-    const std::optional<Node> merged = merger.Finish(graph_.nodes[consumer]);
+    std::optional<Node> merged = merger.Finish(graph_.nodes[consumer]);
     if (!merged) return false;
     Replace(position, {node::View{}, {}, {}, {}});  // With no outputs, Prune drops it.
-    Replace(consumer, *merged);
+    Replace(consumer, *std::move(merged));
     return true;
   }
 
   // Moving a Map past heavy ops keeps its inputs alive there in place of its outputs. A running sum
   // of many gradients would so hold them all at once.
-  bool HoldsMoreMemoryLater(int position, int consumer) const {
+  bool HoldsMoreMemoryLater(int position) const {
     const Node& producer = graph_.nodes[position];
     const auto dies_here = [&](ValueId input) {
       return *readers_[input].rbegin() == position &&
              graph_.types[input].shape == producer.AsMap()->shape;
     };
-    const auto is_heavy = [](const Node& node) {
-      return node.As<Op>() != nullptr && node.AsMap() == nullptr;
-    };
-    return std::ranges::count_if(producer.inputs, dies_here) > std::ssize(producer.outputs) &&
-           std::any_of(graph_.nodes.begin() + position, graph_.nodes.begin() + consumer, is_heavy);
+    return last_heavy_ > position &&
+           std::ranges::count_if(producer.inputs, dies_here) > std::ssize(producer.outputs);
   }
 
   bool CopyProducer(ValueId input, int consumer) {
@@ -112,6 +112,7 @@ class Fuser {
   Graph& graph_;
   std::vector<int> producers_;
   std::vector<std::set<int>> readers_;  // The graph's outputs are read at End().
+  int last_heavy_ = -1;                 // The last op so far that is no Map.
 };
 
 }  // namespace

@@ -79,8 +79,9 @@ Gradient OperatorGradient(Operator op, const std::vector<Operand>& x, int which,
 // The gradient by each input of one node, asked for one input at a time.
 class GradientRule {
  public:
-  GradientRule(Graph& graph, const Node& node, const std::vector<Gradient>& gradients)
-      : graph_(graph) {
+  GradientRule(Graph& graph, const Node& node, const std::vector<int>& producers,
+               const std::vector<Gradient>& gradients)
+      : graph_(graph), producers_(producers) {
     for (const ValueId input : node.inputs) x_.emplace_back(graph, input);
     for (const ValueId output : node.outputs) {
       y_.emplace_back(graph, output);
@@ -166,9 +167,9 @@ class GradientRule {
   }
 
   Gradient Of(const op::Concat& /*concat*/, int input) {
-    int64_t start = 0;
-    for (int i = 0; i < input; ++i) start += x_[i].size(1);
-    return Slice(dy(), 1, start, x_[input].size(1));
+    for (size_t i = starts_.size(); i < x_.size(); ++i)
+      starts_.push_back(starts_.back() + x_[i - 1].size(1));
+    return Slice(dy(), 1, starts_[input], x_[input].size(1));
   }
 
   Gradient Of(const op::Gather& /*gather*/, int /*input*/) {
@@ -176,7 +177,10 @@ class GradientRule {
   }
 
   Gradient Of(const op::Resample& /*resample*/, int /*input*/) {
-    return ResampleBack(dy(), x_[1], x_[2], x_[0].size(1));
+    const auto numbers = [&](Value constant) {
+      return std::get<node::Constant>(graph_.nodes[producers_[constant.id()]].kind).numbers;
+    };
+    return ResampleBack(dy(), numbers(x_[1]), numbers(x_[2]), x_[0].size(1));
   }
 
   // With y = A B: dA = dy B^T and dB = A^T dy, transposed again where the operand is stored so.
@@ -238,17 +242,20 @@ class GradientRule {
   }
 
   Graph& graph_;
+  const std::vector<int>& producers_;
   std::vector<Value> x_;
   std::vector<Value> y_;
   std::vector<Gradient> dy_;
   std::vector<Value> joint_;  // Where one formula gives the gradients of all inputs at once.
+  Shape starts_ = {0};        // Of a Concat's inputs.
 };
 
 }  // namespace
 
 std::function<Gradient(int)> InputGradients(Graph& graph, const Node& node,
+                                            const std::vector<int>& producers,
                                             const std::vector<Gradient>& gradients) {
-  return [&node, rule = GradientRule(graph, node, gradients)](int input) mutable {
+  return [&node, rule = GradientRule(graph, node, producers, gradients)](int input) mutable {
     const Op* op = node.As<Op>();
     return op != nullptr ? rule(*op, input) : rule(*node.As<node::View>());
   };

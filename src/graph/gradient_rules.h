@@ -13,8 +13,10 @@ namespace lionet {
 using Gradient = std::optional<Value>;
 
 // A function that adds the nodes for the gradient by one input of `node`, which must outlive it.
-// `gradients` is by ValueId. A Slice has no rule, as the slices of one value are taken together.
+// `producers` and `gradients` are by ValueId. A Slice has no rule, as the slices of one value are
+// taken together.
 std::function<Gradient(int)> InputGradients(Graph& graph, const Node& node,
+                                            const std::vector<int>& producers,
                                             const std::vector<Gradient>& gradients);
 
 }  // namespace lionet

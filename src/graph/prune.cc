@@ -8,18 +8,18 @@ namespace lionet {
 Graph Prune(Graph graph) {
   std::vector<bool> needed(graph.types.size());
   for (const Output& output : graph.outputs) needed[output.value] = true;
-  std::vector<Node> kept;
-  std::ranges::reverse(graph.nodes);
-  for (Node& node : graph.nodes) {
-    if (node.As<node::Send>() == nullptr &&
-        std::ranges::none_of(node.outputs, [&](ValueId output) { return needed[output]; })) {
+  // From the last node back, the needed ones move to the end.
+  auto kept = graph.nodes.rbegin();
+  for (auto node = kept; node != graph.nodes.rend(); ++node) {
+    if (node->As<node::Send>() == nullptr &&
+        std::ranges::none_of(node->outputs, [&](ValueId output) { return needed[output]; })) {
       continue;
     }
-    for (const ValueId input : node.inputs) needed[input] = true;
-    kept.push_back(std::move(node));
+    for (const ValueId input : node->inputs) needed[input] = true;
+    if (kept != node) *kept = std::move(*node);
+    ++kept;
   }
-  std::ranges::reverse(kept);
-  graph.nodes = std::move(kept);
+  graph.nodes.erase(graph.nodes.begin(), kept.base());
   return graph;
 }
 

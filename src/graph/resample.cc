@@ -65,11 +65,6 @@ Value Multiply(const std::vector<Row>& rows, Value x) {
                                       Constant(graph, {size, taps}, std::move(weights))})[0];
 }
 
-const std::vector<float>& NumbersOf(Value constant) {
-  const Graph& graph = constant.graph();
-  return std::get<node::Constant>(graph.nodes[graph.Producers()[constant.id()]].kind).numbers;
-}
-
 }  // namespace
 
 Value ResizeMiddleAxis(Value x, int64_t size, ResizeMode mode) {
@@ -82,10 +77,9 @@ Value ResizeMiddleAxis(Value x, int64_t size, ResizeMode mode) {
   return Multiply(rows, x);
 }
 
-Value ResampleBack(Value dy, Value first, Value weights, int64_t count) {
-  const std::vector<float>& starts = NumbersOf(first);
-  const std::vector<float>& band = NumbersOf(weights);
-  const int64_t taps = weights.size(1);
+Value ResampleBack(Value dy, const std::vector<float>& starts, const std::vector<float>& band,
+                   int64_t count) {
+  const int64_t taps = std::ssize(band) / std::ssize(starts);
   std::vector<Row> columns(count);
   for (int64_t i = 0; i < std::ssize(starts); ++i) {
     for (int64_t tap = 0; tap < taps; ++tap) {
