@@ -10,8 +10,8 @@
 #include "cli/devices.h"
 #include "cli/selftest.h"
 #include "job/site.h"
-#include "runtime/cross_check.h"
 #include "runtime/devices.h"
+#include "runtime/op_cases/cross_check.h"
 
 namespace lionet::selftest {
 namespace {

@@ -2,38 +2,38 @@ pkginclude_HEADERS += include/lionet/value.h
 
 liblionet_la_SOURCES += \
   src/graph/activations.cc \
-  src/graph/align_maps.cc \
-  src/graph/cut.cc \
   src/graph/differentiate.cc \
-  src/graph/editor.cc \
-  src/graph/elementwise.cc \
-  src/graph/fold_slices.cc \
-  src/graph/fold_sums.cc \
-  src/graph/fuse_maps.cc \
-  src/graph/gradient_rules.cc \
-  src/graph/graph.cc \
-  src/graph/images.cc \
-  src/graph/map_merger.cc \
-  src/graph/norms.cc \
-  src/graph/op.cc \
-  src/graph/pad_products.cc \
-  src/graph/precision.cc \
-  src/graph/prune.cc \
-  src/graph/recompute.cc \
-  src/graph/resample.cc \
-  src/graph/value.cc \
-  src/graph/align_maps.h \
   src/graph/differentiate.h \
-  src/graph/editor.h \
+  src/graph/elementwise.cc \
   src/graph/expression.h \
+  src/graph/gradient_rules.cc \
   src/graph/gradient_rules.h \
+  src/graph/graph.cc \
   src/graph/graph.h \
-  src/graph/map_merger.h \
+  src/graph/images.cc \
+  src/graph/norms.cc \
   src/graph/norms.h \
+  src/graph/op.cc \
   src/graph/op.h \
   src/graph/passes.h \
-  src/graph/precision.h \
-  src/graph/resample.h
+  src/graph/resample.cc \
+  src/graph/resample.h \
+  src/graph/value.cc \
+  src/graph/passes/align_maps.cc \
+  src/graph/passes/align_maps.h \
+  src/graph/passes/cut.cc \
+  src/graph/passes/editor.cc \
+  src/graph/passes/editor.h \
+  src/graph/passes/fold_slices.cc \
+  src/graph/passes/fold_sums.cc \
+  src/graph/passes/fuse_maps.cc \
+  src/graph/passes/map_merger.cc \
+  src/graph/passes/map_merger.h \
+  src/graph/passes/pad_products.cc \
+  src/graph/passes/precision.cc \
+  src/graph/passes/precision.h \
+  src/graph/passes/prune.cc \
+  src/graph/passes/recompute.cc
 
 test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \
   test/graph/builders_test.cc test/graph/graph_test.cc test/graph/passes_test.cc

@@ -15,14 +15,14 @@ liblionet_la_SOURCES += \
 
 # The op table.
 liblionet_la_SOURCES += \
-  src/runtime/op_cases.cc \
-  src/runtime/op_cases_forward.cc \
-  src/runtime/op_cases_maps.cc \
-  src/runtime/op_cases_runner.cc \
-  src/runtime/op_cases.h \
-  src/runtime/op_cases_forward.h \
-  src/runtime/op_cases_list.h \
-  src/runtime/op_cases_runner.h
+  src/runtime/op_cases/cases.cc \
+  src/runtime/op_cases/cases.h \
+  src/runtime/op_cases/forward.cc \
+  src/runtime/op_cases/forward.h \
+  src/runtime/op_cases/list.h \
+  src/runtime/op_cases/maps.cc \
+  src/runtime/op_cases/runner.cc \
+  src/runtime/op_cases/runner.h
 test_lionet_test_SOURCES += \
   test/backend/op_check.cc \
   test/backend/op_check.h \
@@ -35,5 +35,5 @@ test_lionet_test_SOURCES += \
   test/backend/op_reference_operators.h \
   test/backend/op_table_test.cc
 
-liblionet_la_SOURCES += src/runtime/cross_check.cc src/runtime/cross_check.h
+liblionet_la_SOURCES += src/runtime/op_cases/cross_check.cc src/runtime/cross_check.h
 test_lionet_test_SOURCES += test/runtime/bf16_test.cc test/runtime/runtime_test.cc

@@ -115,7 +115,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const DeviceInfo& info() const = 0;
-  // Under kBf16, a Program narrows its graph: see graph/precision.h.
+  // Under kBf16, a Program narrows its graph: see graph/passes/precision.h.
   virtual Precision precision() const { return Precision::kFp32; }
 
   // A hint that these are about to be prepared, so that their kernels may be compiled side by side.

@@ -9,7 +9,7 @@
 #include "base/fail.h"
 #include "base/stopwatch.h"
 #include "graph/passes.h"
-#include "graph/precision.h"
+#include "graph/passes/precision.h"
 
 namespace lionet {
 namespace {

@@ -15,7 +15,7 @@
 #include "backend/op_check.h"
 #include "base/fail.h"
 #include "runtime/devices.h"
-#include "runtime/op_cases_runner.h"
+#include "runtime/op_cases/runner.h"
 #include "support/errors.h"
 
 namespace lionet {

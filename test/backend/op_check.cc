@@ -5,7 +5,7 @@
 
 #include "backend/op_reference.h"
 #include "base/fail.h"
-#include "runtime/op_cases_runner.h"
+#include "runtime/op_cases/runner.h"
 
 namespace lionet {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 
 namespace lionet {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/op_reference_estimate.h"
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 
 namespace lionet {
 

@@ -7,7 +7,7 @@
 
 #include "backend/op_reference_estimate.h"
 #include "lionet/random.h"
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 
 namespace lionet {
 

@@ -10,9 +10,9 @@
 #include "graph/differentiate.h"
 #include "graph/graph_runner.h"
 #include "graph/passes.h"
-#include "graph/precision.h"
-#include "runtime/cross_check.h"
-#include "runtime/op_cases_runner.h"
+#include "graph/passes/precision.h"
+#include "runtime/op_cases/cross_check.h"
+#include "runtime/op_cases/runner.h"
 #include "support/errors.h"
 
 namespace lionet {

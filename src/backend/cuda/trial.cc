@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "graph/precision.h"
+#include "graph/passes/precision.h"
 #include "lionet/random.h"
 
 namespace lionet::cuda {

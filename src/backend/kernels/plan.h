@@ -54,9 +54,9 @@ struct Plan {
   std::string implementation;  // For profiles, such as "gemm 128x64 split 4".
 };
 
-// Covers every op, with its tensors stored in any way that graph/precision.h allows. The plan is a
-// function of its arguments alone, and its results repeat bit for bit. If a compiled kernel cannot
-// take its group size, plan again with a lower limit.
+// Covers every op, with its tensors stored in any way that graph/passes/precision.h allows. The
+// plan is a function of its arguments alone, and its results repeat bit for bit. If a compiled
+// kernel cannot take its group size, plan again with a lower limit.
 Plan MakePlan(const Signature& signature, const DeviceLimits& limits);
 
 }  // namespace lionet::kernels

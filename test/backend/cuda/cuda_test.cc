@@ -9,8 +9,8 @@
 #include "backend/kernels/attention.h"
 #include "backend/op_check.h"
 #include "backend/op_proxy.h"
-#include "runtime/cross_check.h"
 #include "runtime/devices.h"
+#include "runtime/op_cases/cross_check.h"
 #include "support/errors.h"
 #include "support/files.h"
 

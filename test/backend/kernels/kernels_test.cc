@@ -8,7 +8,7 @@
 #include "backend/kernels/binary_cache.h"
 #include "backend/kernels/planner.h"
 #include "backend/kernels/tiling.h"
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 #include "support/errors.h"
 #include "support/files.h"
 

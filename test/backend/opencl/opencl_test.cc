@@ -10,7 +10,7 @@
 #include "backend/opencl/compiler.h"
 #include "backend/opencl/uploader.h"
 #include "runtime/devices.h"
-#include "runtime/op_cases_runner.h"
+#include "runtime/op_cases/runner.h"
 #include "support/errors.h"
 
 namespace lionet::opencl {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 
 namespace lionet {
 
@@ -58,7 +58,7 @@ class CaseList {
   std::vector<OpCase> cases_;
 };
 
-// op_cases_maps.cc
+// maps.cc
 std::vector<OpCase> MapCases();
 
 }  // namespace lionet

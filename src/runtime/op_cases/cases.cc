@@ -1,12 +1,12 @@
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "lionet/random.h"
-#include "runtime/op_cases_forward.h"
-#include "runtime/op_cases_list.h"
+#include "runtime/op_cases/forward.h"
+#include "runtime/op_cases/list.h"
 
 namespace lionet {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 
 namespace lionet {
 

@@ -1,4 +1,4 @@
-#include "runtime/op_cases_runner.h"
+#include "runtime/op_cases/runner.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
-#include "graph/precision.h"
+#include "graph/passes/precision.h"
 
 namespace lionet {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/editor.h"
-#include "graph/map_merger.h"
 #include "graph/passes.h"
+#include "graph/passes/editor.h"
+#include "graph/passes/map_merger.h"
 
 namespace lionet {
 namespace {

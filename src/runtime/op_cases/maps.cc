@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "runtime/op_cases_list.h"
+#include "runtime/op_cases/list.h"
 
 namespace lionet {
 namespace {

@@ -7,9 +7,9 @@
 #include <set>
 #include <utility>
 
-#include "graph/align_maps.h"
-#include "graph/map_merger.h"
 #include "graph/passes.h"
+#include "graph/passes/align_maps.h"
+#include "graph/passes/map_merger.h"
 
 namespace lionet {
 namespace {

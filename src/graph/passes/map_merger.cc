@@ -1,4 +1,4 @@
-#include "graph/map_merger.h"
+#include "graph/passes/map_merger.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "graph/editor.h"
 #include "graph/passes.h"
+#include "graph/passes/editor.h"
 
 namespace lionet {
 namespace {

@@ -1,4 +1,4 @@
-#include "graph/editor.h"
+#include "graph/passes/editor.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,12 +1,12 @@
-#include "runtime/cross_check.h"
+#include "runtime/op_cases/cross_check.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/fail.h"
-#include "graph/precision.h"
-#include "runtime/op_cases_runner.h"
+#include "graph/passes/precision.h"
+#include "runtime/op_cases/runner.h"
 
 namespace lionet {
 namespace {

@@ -1,7 +1,7 @@
 // Compares a device with the CPU on one op case. `lionet selftest` is this, for every case.
 #pragma once
 
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 
 namespace lionet {
 

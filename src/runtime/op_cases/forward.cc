@@ -1,4 +1,4 @@
-#include "runtime/op_cases_forward.h"
+#include "runtime/op_cases/forward.h"
 
 #include <algorithm>
 #include <cmath>

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/backend.h"
-#include "runtime/op_cases.h"
+#include "runtime/op_cases/cases.h"
 
 namespace lionet {
 
