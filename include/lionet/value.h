@@ -78,6 +78,9 @@ Value Equal(Operand a, Operand b);
 // `yes` where `condition` is not 0, else `no`.
 Value Select(Value condition, Operand yes, Operand no);
 Value Broadcast(Value a, const Shape& shape);
+// To kFloat32, or to kInt32: towards 0, within its range, NaN as the least, and with no gradient.
+// Element-wise functions take either type, and compute in floats.
+Value Cast(Value a, DType dtype);
 
 // ---- Constants.
 

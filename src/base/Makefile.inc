@@ -19,6 +19,7 @@ liblionet_la_SOURCES += \
   src/base/awake_watch.h \
   src/base/build_info.h \
   src/base/cores.h \
+  src/base/dtype.h \
   src/base/fail.h \
   src/base/fault_point.h \
   src/base/logging.h \

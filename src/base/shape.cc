@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/dtype.h"
 #include "base/fail.h"
 
 namespace lionet {
@@ -24,8 +25,8 @@ std::string ToString(const Shape& shape) {
 }
 
 uint64_t TensorType::bytes() const {
-  static_assert(sizeof(float) == sizeof(int32_t));
-  return static_cast<uint64_t>(elements()) * (dtype == DType::kBfloat16 ? 2 : sizeof(float));
+  const DTypeInfo info = InfoOf(dtype);
+  return static_cast<uint64_t>(elements()) / info.block_elements * info.block_bytes;
 }
 
 }  // namespace lionet

@@ -12,15 +12,14 @@ liblionet_la_SOURCES += \
   src/graph/graph.h \
   src/graph/images.cc \
   src/graph/norms.cc \
-  src/graph/norms.h \
   src/graph/op.cc \
   src/graph/op.h \
+  src/graph/op_traits.cc \
   src/graph/passes.h \
   src/graph/resample.cc \
   src/graph/resample.h \
   src/graph/value.cc \
   src/graph/passes/align_maps.cc \
-  src/graph/passes/align_maps.h \
   src/graph/passes/cut.cc \
   src/graph/passes/editor.cc \
   src/graph/passes/editor.h \
@@ -31,7 +30,6 @@ liblionet_la_SOURCES += \
   src/graph/passes/map_merger.h \
   src/graph/passes/pad_products.cc \
   src/graph/passes/precision.cc \
-  src/graph/passes/precision.h \
   src/graph/passes/prune.cc \
   src/graph/passes/recompute.cc
 

@@ -78,14 +78,26 @@ Value Broadcast(Value a, const Shape& shape) {
   return AddMap(a.graph(), shape, Single({.op = Operator::kLoad}), {a});
 }
 
+Value Cast(Value a, DType dtype) {
+  if (a.type().dtype == dtype) return a;
+  op::Map map{a.shape(), {{{.op = Operator::kLoad}}, {}, {0}}};
+  if (dtype == DType::kInt32) {
+    map.expression.code.push_back({.op = Operator::kTruncate});
+    map.expression.results = {1};
+    map.integers = {0};
+  } else if (dtype != DType::kFloat32) {
+    throw BadInput(
+        "Cast gives float32 or int32; the run's precision chooses what is stored narrower");
+  }
+  return a.graph().AddOp(std::move(map), {a})[0];
+}
+
 Value operator-(Value a) { return Elementwise(Operator::kNegate, {a}); }
 Value operator+(Operand a, Operand b) { return Elementwise(Operator::kAdd, {a, b}); }
 Value operator-(Operand a, Operand b) { return Elementwise(Operator::kSubtract, {a, b}); }
 Value operator*(Operand a, Operand b) {
   // Scales and rates of exactly 1 are the usual case, and cost nothing this way.
-  if (a.value && !b.value && b.constant == 1 && a.value->type().dtype == DType::kFloat32) {
-    return *a.value;
-  }
+  if (a.value && !b.value && b.constant == 1) return Cast(*a.value, DType::kFloat32);
   return Elementwise(Operator::kMultiply, {a, b});
 }
 Value operator/(Operand a, Operand b) { return Elementwise(Operator::kDivide, {a, b}); }

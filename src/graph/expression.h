@@ -18,6 +18,8 @@ enum class Operator {
   kNegate,
   kAbs,
   kFloor,
+  kTruncate,  // a towards 0, within [kLeastInteger, kGreatestInteger]; the least for a NaN; never
+              // -0
   kSqrt,
   kExp,
   kLog,
@@ -37,6 +39,10 @@ enum class Operator {
   kEqual,    // a == b ? 1 : 0
   kSelect,   // a != 0 ? b : c
 };
+
+// The range of the floats that an int32 holds.
+inline constexpr float kLeastInteger = -0x1p31F;
+inline constexpr float kGreatestInteger = 0x1p31F - 128;
 
 // How many of an instruction's operands the operator reads.
 constexpr int Arity(Operator op) {

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "graph/norms.h"
 #include "graph/resample.h"
 
 namespace lionet {

@@ -19,4 +19,11 @@ std::function<Gradient(int)> InputGradients(Graph& graph, const Node& node,
                                             const std::vector<int>& producers,
                                             const std::vector<Gradient>& gradients);
 
+// In norms.cc. From a node's inputs, the gradients of the first three: x, the scale and the shift.
+// A Map with `is_batch_norm` also reads x's own mean and gain. Its formula takes in how those
+// change with x, and so gets by with the two sums that the scale and shift need anyway.
+std::vector<Value> BatchNormGradients(const std::vector<Value>& inputs, Value dy);
+std::vector<Value> LayerNormGradients(const std::vector<Value>& inputs,
+                                      const std::vector<Value>& outputs, Value dy);
+
 }  // namespace lionet

@@ -27,7 +27,7 @@ struct Input {
 };
 
 struct Constant {
-  std::vector<float> numbers;
+  std::vector<float> numbers;  // Converted to the type of its value.
 };
 
 // Its input's memory under another shape.

@@ -1,6 +1,7 @@
-#include "graph/norms.h"
-
+// Batch norm and layer norm. Apart from their statistics they and their gradients are Maps and sums
+// down columns, so they share their passes over memory with the activations and additions nearby.
 #include "base/fail.h"
+#include "graph/gradient_rules.h"
 
 namespace lionet {
 namespace {

@@ -16,6 +16,22 @@ class ShapeRule {
  public:
   ShapeRule(std::string_view name, const Types& inputs) : name_(name), in_(inputs) {}
 
+  // The rules below give shapes, and the op's traits say which tensors are integers.
+  Types Apply(const Op& op) const {
+    Types outputs = std::visit(*this, op);
+    const OpTraits traits = TraitsOf(op, in_, outputs);
+    Require(in_.size() <= traits.inputs.size(), "no further input");
+    for (size_t i = 0; i < in_.size(); ++i) {
+      const bool integer = traits.inputs[i] == Storage::kInteger;
+      if (integer == (in_[i].dtype == DType::kInt32)) continue;
+      Require(false, fmt::format("input {} to be {}", i + 1, integer ? "integers" : "floats"));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (traits.outputs.at(i) == Storage::kInteger) outputs[i].dtype = DType::kInt32;
+    }
+    return outputs;
+  }
+
   Types operator()(const op::Map& map) const {
     const Expression& expression = map.expression;
     for (const Instruction& instruction : expression.code) {
@@ -27,8 +43,8 @@ class ShapeRule {
         continue;
       }
       const auto fits = [](int64_t size, int64_t whole) { return size == 1 || size == whole; };
-      Require(ElementCount(shape) == 1 || std::ranges::equal(shape, map.shape, fits),
-              "inputs that broadcast to " + ToString(map.shape));
+      if (ElementCount(shape) == 1 || std::ranges::equal(shape, map.shape, fits)) continue;
+      Require(false, "inputs that broadcast to " + ToString(map.shape));
     }
     for (const Draw& draw : expression.draws) {
       Require(in_.at(draw.counter) == TensorType{{3}, DType::kInt32} &&
@@ -69,11 +85,11 @@ class ShapeRule {
   }
 
   Types operator()(const op::Gather& /*gather*/) const {
-    return {{{IndexCount(), Input(0, 2)[1]}}};
+    return {{{Input(1, 1)[0], Input(0, 2)[1]}}};
   }
 
   Types operator()(const op::GatherGrad& grad) const {
-    Require(Input(0, 2)[0] == IndexCount(), "one index a row");
+    RequireIndexPerRow();
     return {{{grad.rows, Input(0, 2)[1]}}};
   }
 
@@ -127,14 +143,14 @@ class ShapeRule {
 
   Types operator()(const op::Pool& pool) const {
     const Shape y = PoolOutput(pool.window, Input(0, pool.window.size.size() + 2));
-    return pool.mode == PoolMode::kMax ? Types{{y}, {y, DType::kInt32}} : Types{{y}};
+    return Types(pool.mode == PoolMode::kMax ? 2 : 1, {y});
   }
 
   Types operator()(const op::PoolGrad& grad) const {
     const Shape y = PoolOutput(grad.pool.window, grad.input_shape);
     RequireGradientOf(y);
     if (grad.pool.mode == PoolMode::kMax) {
-      Require(Input(1, y.size(), DType::kInt32) == y, "a tap an output");
+      Require(Input(1, y.size()) == y, "a tap an output");
     } else if (grad.pool.mode == PoolMode::kMaxAllTies) {
       Require(Input(1, y.size()) == grad.input_shape && Input(2, y.size()) == y,
               "the input and the output of the pooling");
@@ -205,27 +221,18 @@ class ShapeRule {
     throw BadInput("{} needs {}, but its inputs are {}", name_, what, Join(shapes));
   }
 
-  const Shape& Input(size_t index, size_t rank, DType dtype = DType::kFloat32) const {
-    Require(index < in_.size() && in_[index].shape.size() == rank &&
-                (in_[index].dtype == DType::kInt32) == (dtype == DType::kInt32),
-            fmt::format("input {} to be {} with {} axes", index + 1,
-                        dtype == DType::kInt32 ? "integers" : "floats", rank));
+  const Shape& Input(size_t index, size_t rank) const {
+    if (index >= in_.size() || in_[index].shape.size() != rank) {
+      Require(false, fmt::format("input {} to have {} axes", index + 1, rank));
+    }
     return in_[index].shape;
-  }
-
-  // Input 2 is a list of indices, of either type.
-  int64_t IndexCount() const {
-    Require(in_.size() == 2 && in_[1].shape.size() == 1, "a list of indices");
-    return in_[1].shape[0];
   }
 
   void RequireBias(int64_t outputs) const {
     Require(in_.size() == 2 || Input(2, 1)[0] == outputs, "one bias an output");
   }
 
-  void RequireIndexPerRow() const {
-    Require(Input(0, 2)[0] == Input(1, 1, DType::kInt32)[0], "one index a row");
-  }
+  void RequireIndexPerRow() const { Require(Input(0, 2)[0] == Input(1, 1)[0], "one index a row"); }
 
   void RequireGradientOf(const Shape& y) const {
     Require(Input(0, y.size()) == y, "a gradient of shape " + ToString(y));
@@ -244,9 +251,7 @@ class ShapeRule {
     Require(x[2] == 3, "a query, a key and a value");
     Require(attention.dropout >= 0 && attention.dropout < 1, "a dropout from 0 to below 1");
     if (attention.masked) Require(Input(next++, 1)[0] == x[1], "one length a sequence");
-    if (attention.dropout > 0) {
-      Require(Input(next++, 1, DType::kInt32)[0] == 3, "a counter of three integers");
-    }
+    if (attention.dropout > 0) Require(Input(next++, 1)[0] == 3, "a counter of three integers");
     Require(next == in_.size(), "no further input");
     return {{{x[0], x[1], x[3], x[4]}}, {{x[1], x[3], x[0]}}};
   }
@@ -305,28 +310,7 @@ std::string_view OpName(const Op& op) {
 }
 
 std::vector<TensorType> OutputTypes(const Op& op, const std::vector<TensorType>& inputs) {
-  return std::visit(ShapeRule(OpName(op), inputs), op);
-}
-
-int64_t Flops(const Op& op, const std::vector<TensorType>& inputs) {
-  const TensorType output = OutputTypes(op, inputs)[0];
-  // Each element of y, or of dy, meets one whole filter.
-  const auto convolution = [](const TensorType& y, const TensorType& w) {
-    return 2 * y.elements() * (w.elements() / w.shape[0]);
-  };
-  if (std::holds_alternative<op::MatMul>(op)) return 2 * inputs[0].elements() * output.shape.back();
-  if (std::holds_alternative<op::Conv>(op)) return convolution(output, inputs[1]);
-  if (std::holds_alternative<op::ConvGradInput>(op)) return convolution(inputs[0], inputs[1]);
-  if (std::holds_alternative<op::ConvGradWeight>(op)) return convolution(inputs[0], output);
-  // Each element of y meets each key that its query sees, once in each product.
-  const auto attention = [](const op::Attention& settings, const TensorType& y, int products) {
-    return products * y.elements() * (settings.causal ? y.shape[0] + 1 : 2 * y.shape[0]);
-  };
-  if (const auto* forward = std::get_if<op::Attention>(&op)) return attention(*forward, output, 2);
-  if (const auto* grad = std::get_if<op::AttentionGrad>(&op)) {
-    return attention(grad->attention, inputs[0], 4);
-  }
-  return 0;
+  return ShapeRule(OpName(op), inputs).Apply(op);
 }
 
 }  // namespace lionet

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -41,7 +42,9 @@ struct Map {
   // Inputs [outer, count, inner] that stand for a slice of themselves, which has one element or as
   // many as `shape`.
   std::map<int, Slice> slices = {};
-  // For differentiation alone: see graph/norms.h.
+  // The stored results that are int32. Each is a kTruncate.
+  std::set<int> integers = {};
+  // For differentiation alone: see graph/gradient_rules.h.
   bool is_batch_norm = false;
 
   size_t stored() const { return expression.results.size() - sums; }
@@ -63,20 +66,19 @@ struct Concat {
   static constexpr std::string_view kName = "Concat";
 };
 
-// table [V, D], indices [N] -> y [N, D] = table[indices]. An index outside [0, V) gives 0.
-// The indices are int32, or float32 whole numbers.
+// table [V, D], int32 indices [N] -> y [N, D] = table[indices]. An index outside [0, V) gives 0.
 struct Gather {
   static constexpr std::string_view kName = "Gather";
 };
 
-// dy [N, D], indices [N] -> dtable [rows, D]: row v sums the rows of dy whose index is v.
+// dy [N, D], int32 indices [N] -> dtable [rows, D]: row v sums the rows of dy whose index is v.
 struct GatherGrad {
   static constexpr std::string_view kName = "GatherGrad";
   int64_t rows = 0;
 };
 
-// x [N, C, H, W] (channels first, as read), cuts [N, 3] -> y [N, height, width, C]. A row of cuts
-// holds the whole numbers (top, left, flip), with the cut inside the image:
+// x [N, C, H, W] (channels first, as read), int32 cuts [N, 3] -> y [N, height, width, C]. A row of
+// cuts is (top, left, flip), with the cut inside the image:
 //   y[n, i, j, c] = x[n, c, top + i, left + (flip != 0 ? width - 1 - j : j)]
 struct Crop {
   static constexpr std::string_view kName = "Crop";
@@ -84,10 +86,10 @@ struct Crop {
   int64_t width = 0;
 };
 
-// x [outer, count, inner], first [size], weights [size, taps] -> y [outer, size, inner]:
+// x [outer, count, inner], int32 first [size], weights [size, taps] -> y [outer, size, inner]:
 //   y[:, i, :] = sum over t of weights[i, t] * x[:, first[i] + t, :]
-// `first` holds whole numbers. A tap of weight 0 is left out, and only such a tap may lie outside
-// x. This product with a banded matrix is every kind of resizing, and each one's gradient.
+// A tap of weight 0 is left out, and only such a tap may lie outside x. This product with a banded
+// matrix is every kind of resizing, and each one's gradient.
 struct Resample {
   static constexpr std::string_view kName = "Resample";
 };
@@ -173,13 +175,13 @@ struct LayerNormGrad {
 };
 
 // Self-attention over T steps of N sequences, with H heads of D features.
-// qkv [T, N, 3, H, D]; if `masked`, lengths [N]; if `dropout` > 0, a Draw's int32 counter [3]
+// qkv [T, N, 3, H, D]; if `masked`, int32 lengths [N]; if `dropout` > 0, a Draw's int32 counter [3]
 //   -> y [T, N, H, D], log_sum [N, H, T]. For each sequence n and head h:
 //   s[i, j] = scale * q[i] . k[j], over the keys j that query i sees
 //   log_sum[i] = log(sum over j of exp(s[i, j]));  p[i, j] = exp(s[i, j] - log_sum[i])
 //   y[i] = sum over j of p[i, j] * keep[i, j] * v[j]
 // If `causal`, query i sees only j <= i. If `masked`, it sees only j < max(1, lengths[n]), whether
-// or not i lies within that length itself; the lengths are whole numbers.
+// or not i lies within that length itself.
 //
 // keep is 0 where a draw is below `dropout`, and else 1 / (1 - dropout). The draw is that of
 // expression.h, with sample = first_sample + n and element = (h * T + i) * T + j. A vendor's fused
@@ -222,7 +224,7 @@ struct LabelRank {
   static constexpr std::string_view kName = "LabelRank";
 };
 
-// scores [R, C] -> indices [R, k], as floats, in the order of LabelRank.
+// scores [R, C] -> int32 indices [R, k], in the order of LabelRank.
 struct TopK {
   static constexpr std::string_view kName = "TopK";
   int64_t k = 1;
@@ -243,7 +245,23 @@ std::string_view OpName(const Op& op);
 // The shape rule. Throws, naming the op and the shapes, if the inputs do not suit the op.
 std::vector<TensorType> OutputTypes(const Op& op, const std::vector<TensorType>& inputs);
 
-// The multiplications and additions of a product, convolution or attention; 0 for any other op.
+// The types in which an op's kernels take one of its tensors. Mixed precision stores some floats in
+// 16 bits; arithmetic stays float32.
+enum class Storage {
+  kNarrow,  // 16 bits under mixed precision: what a product, convolution or attention multiplies.
+  kEither,
+  kWide,  // Always float32: statistics, losses, sums and a norm's parameters.
+  kInteger,
+};
+
+struct OpTraits {
+  std::vector<Storage> inputs;  // The optional ones too.
+  std::vector<Storage> outputs;
+  double flops = 0;  // The multiplications and additions of a product, convolution or attention.
+};
+
+OpTraits TraitsOf(const Op& op, const std::vector<TensorType>& inputs,
+                  const std::vector<TensorType>& outputs);
 int64_t Flops(const Op& op, const std::vector<TensorType>& inputs);
 
 }  // namespace lionet

@@ -61,8 +61,9 @@ Value Multiply(const std::vector<Row>& rows, Value x) {
     for (const auto& [j, weight] : rows[i]) weights[i * taps + j - rows[i].begin()->first] = weight;
   }
   Graph& graph = x.graph();
-  return graph.AddOp(op::Resample{}, {x, Constant(graph, {size}, std::move(first)),
-                                      Constant(graph, {size, taps}, std::move(weights))})[0];
+  const Value starts = graph.AddNode({node::Constant{first}, {}, {}, {}}, {{size}, DType::kInt32});
+  return graph.AddOp(op::Resample{},
+                     {x, starts, Constant(graph, {size, taps}, std::move(weights))})[0];
 }
 
 }  // namespace

@@ -155,7 +155,8 @@ Value Gather(Value table, Value indices, int axis) {
     return outer == 1 ? x : Transpose(Reshape(x, {first, second, -1}), {1, 0, 2});
   };
   const Value rows = Reshape(swap(table, outer, table.size(axis)), {table.size(axis), -1});
-  if (indices.type().dtype != DType::kInt32) indices = StopGradient(indices);
+  // Rounded down, so that all below 0 lie outside.
+  if (indices.type().dtype != DType::kInt32) indices = Cast(Floor(indices), DType::kInt32);
   const Value chosen = Apply(op::Gather{}, {rows, Reshape(indices, {-1})});
   Shape shape = table.shape();
   const auto place = shape.erase(shape.begin() + CheckedAxis(table, axis));
@@ -164,7 +165,7 @@ Value Gather(Value table, Value indices, int axis) {
 }
 
 Value Crop(Value x, Value cuts, int64_t height, int64_t width) {
-  return Apply(op::Crop{height, width}, {x, StopGradient(cuts)});
+  return Apply(op::Crop{height, width}, {x, Cast(cuts, DType::kInt32)});
 }
 
 Value MatMul(Value a, Value b, const MatMulOptions& options) {
@@ -208,8 +209,7 @@ Value Attention(Value qkv, int64_t heads, const AttentionOptions& options) {
                           .masked = options.lengths.has_value(),
                           .dropout = options.dropout};
   std::vector<Value> inputs = {Reshape(qkv, {qkv.size(0), qkv.size(1), 3, heads, width})};
-  // Adding 0 makes floats of integers.
-  if (options.lengths) inputs.push_back(StopGradient(Reshape(*options.lengths, {-1})) + 0);
+  if (options.lengths) inputs.push_back(Cast(Reshape(*options.lengths, {-1}), DType::kInt32));
   if (options.dropout > 0) {
     if (!options.noise) throw BadInput("attention with dropout needs noise to draw from");
     attention.stream = options.noise->stream;
@@ -228,6 +228,6 @@ Value InTopK(Value scores, Value labels, int64_t k) {
   return Greater(static_cast<float>(k), Apply(op::LabelRank{}, {StopGradient(scores), labels}));
 }
 
-Value TopK(Value scores, int64_t k) { return Apply(op::TopK{k}, {StopGradient(scores)}); }
+Value TopK(Value scores, int64_t k) { return Cast(Apply(op::TopK{k}, {scores}), DType::kFloat32); }
 
 }  // namespace lionet

@@ -51,7 +51,7 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
   Tensor result = layer.build(*this);
   CheckAllUsed();
   if (const auto fed = fed_.find(result.value.id()); fed != fed_.end()) output.fed = fed->second;
-  result.value = result.value * 1;  // Consumers get floats.
+  result.value = Cast(result.value, DType::kFloat32);
 
   output.steps = steps();
   output.parameters = parameters_;
@@ -188,9 +188,10 @@ void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
   }
   Value table = Transpose(Reshape(rows, {steps(), micro_batch_rows(), -1}), {1, 0, 2});
   table = Reshape(table, {micro_batch_rows(), -1});
-  // Adding 0 makes floats of the labels.
-  if (labels)
-    table = Concat({Slice(Reshape(*labels, {-1, 1}) + 0, 0, 0, micro_batch_rows()), table}, 1);
+  if (labels) {
+    const Value column = Cast(Reshape(*labels, {-1, 1}), DType::kFloat32);
+    table = Concat({Slice(column, 0, 0, micro_batch_rows()), table}, 1);
+  }
   Net& net = building_.net;
   const Range floats{net.output_floats, net.output_floats + table.type().elements()};
   graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * uint64_t{sizeof(float)}});

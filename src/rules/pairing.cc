@@ -49,14 +49,13 @@ std::vector<std::string> FileKeys(const Dataset& folder) {
 }
 
 // Each of these says why the records will not be paired, and the cure, or "".
-std::string OrderFault(const StoreProto& a, const StoreProto& b, Phase phase) {
-  const auto shuffles = [&](const StoreProto& store) {
-    return store.has_shuffle() ? store.shuffle() : phase == kTrain && store.facts().shuffles();
-  };
+std::string OrderFault(const LayerProto& one, const LayerProto& other, Phase phase) {
+  const StoreProto& a = one.store_conf();
+  const StoreProto& b = other.store_conf();
   const char* setting = nullptr;
   if (a.hold_out() != b.hold_out()) setting = "hold_out";
   if (a.random_skip() != b.random_skip()) setting = "random_skip";
-  if (shuffles(a) != shuffles(b)) setting = "shuffle";
+  if (Shuffles(one, phase) != Shuffles(other, phase)) setting = "shuffle";
   return setting ? fmt::format("they differ in `{}`. Give both the same", setting) : "";
 }
 
@@ -138,7 +137,7 @@ void InputsAreInStep(const PhaseNet& net) {
       const LayerProto* like = *std::ranges::find_if(inputs, is_like);
       const LayerProto& first = like == inputs[i] ? *inputs[0] : *like;
       if (!checked.emplace(&first, inputs[i]).second) continue;
-      std::string fault = OrderFault(first.store_conf(), inputs[i]->store_conf(), net.phase());
+      std::string fault = OrderFault(first, *inputs[i], net.phase());
       if (fault.empty()) fault = DataFault(net, first, *inputs[i]);
       if (fault.empty()) continue;
       net.job().RefuseUnlessAllowed(

@@ -18,7 +18,6 @@ liblionet_la_SOURCES += \
   src/runtime/op_cases/cases.cc \
   src/runtime/op_cases/cases.h \
   src/runtime/op_cases/forward.cc \
-  src/runtime/op_cases/forward.h \
   src/runtime/op_cases/list.h \
   src/runtime/op_cases/maps.cc \
   src/runtime/op_cases/runner.cc \

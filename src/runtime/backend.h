@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -115,7 +116,9 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const DeviceInfo& info() const = 0;
-  // Under kBf16, a Program narrows its graph: see graph/passes/precision.h.
+  // The types that its kernels read and write, wherever an op's traits allow them.
+  virtual std::set<DType> dtypes() const = 0;
+  // Under kBf16, a Program narrows its graph: see NarrowTo in graph/passes.h.
   virtual Precision precision() const { return Precision::kFp32; }
 
   // A hint that these are about to be prepared, so that their kernels may be compiled side by side.

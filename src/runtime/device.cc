@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
+#include "base/fail.h"
 #include "base/stopwatch.h"
 
 namespace lionet {
@@ -21,6 +23,14 @@ void Device::Anticipate(std::span<const Signature> signatures) {
 }
 
 std::unique_ptr<Kernel> Device::Prepare(const Signature& signature) {
+  const std::set<DType> stored = backend_->dtypes();
+  for (const auto* types : {&signature.inputs, &signature.outputs}) {
+    for (const TensorType& type : *types) {
+      if (stored.contains(type.dtype)) continue;
+      throw BadInput("the {} back end stores no {}", backend_->info().kind,
+                     InfoOf(type.dtype).name);
+    }
+  }
   const Stopwatch watch;
   std::unique_ptr<Kernel> kernel = backend_->Prepare(signature);
   compile_seconds_ += watch.seconds();

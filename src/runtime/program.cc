@@ -6,10 +6,10 @@
 #include <numeric>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/stopwatch.h"
 #include "graph/passes.h"
-#include "graph/passes/precision.h"
 
 namespace lionet {
 namespace {
@@ -53,8 +53,8 @@ double TimeRepeated(Backend& backend, const std::function<void()>& enqueue) {
 }  // namespace
 
 Graph Lower(const Graph& graph, Precision precision) {
-  return FoldSlices(Recompute(
-      FoldSums(precision == Precision::kBf16 ? NarrowToBf16(PadProducts(graph)) : graph)));
+  return FoldSlices(Recompute(FoldSums(
+      precision == Precision::kBf16 ? NarrowTo(DType::kBfloat16, PadProducts(graph)) : graph)));
 }
 
 Program::Program(Device& device, const Graph& graph) : device_(device) {
@@ -121,8 +121,9 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
       step.value = node.outputs[0];
     } else {
       if (const auto* constant = node.As<node::Constant>()) {
-        device_.backend().Upload(std::as_bytes(std::span(constant->numbers)),
-                                 Resolve(step.outputs[0], {}));
+        std::vector<std::byte> bytes(step.outputs[0].bytes);
+        Encode<float>(constant->numbers, graph.types[node.outputs[0]].dtype, bytes.data());
+        device_.backend().Upload(bytes, Resolve(step.outputs[0], {}));
       }
       continue;
     }

@@ -19,6 +19,7 @@ class ProxyBackend : public Backend {
   void set_memory_bytes(uint64_t bytes) { info_.memory_bytes = bytes; }
 
   const DeviceInfo& info() const override { return info_; }
+  std::set<DType> dtypes() const override { return real_.dtypes(); }
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override {
     return prepare_(signature);
   }

@@ -18,6 +18,8 @@ inline double Apply(Operator op, double a, double b, double c) {
       return std::abs(a);
     case kFloor:
       return std::floor(a);
+    case kTruncate:
+      return std::isnan(a) ? -0x1p31 : std::trunc(std::clamp(a, -0x1p31, 0x1p31 - 128)) + 0.0;
     case kSqrt:
       return std::sqrt(a);
     case kExp:

@@ -21,11 +21,7 @@ class BuilderTest : public testing::Test {
   Value List(const std::vector<float>& numbers) {
     return Constant(graph_, {std::ssize(numbers)}, numbers);
   }
-  // As a float, 0 has the same bits.
-  Value ZeroLabels(int64_t count) {
-    return graph_.AddNode({node::Constant{std::vector<float>(count)}, {}, {}, {}},
-                          {{count}, DType::kInt32});
-  }
+  Value ZeroLabels(int64_t count) { return Cast(Fill(graph_, {count}, 0), DType::kInt32); }
 
   // The figures have six digits.
   void Expect(Value value, const Shape& shape, const std::vector<float>& expected,
@@ -133,8 +129,19 @@ TEST_F(BuilderTest, StackingAndGathering) {
          {-1, -4, -1, 0, -2, 6, -2, 0});
 }
 
+TEST_F(BuilderTest, CastRoundsTowardsZeroWithinTheRangeOfIntegers) {
+  const Value x = List({2.9F, -2.9F, 1e30F, -INFINITY, NAN});
+  EXPECT_EQ(Cast(x, DType::kFloat32).id(), x.id());
+  Expect(Cast(Cast(x, DType::kInt32), DType::kFloat32), {5},
+         {2, -2, 2147483520.0F, -2147483648.0F, -2147483648.0F});
+  Expect(Gather(List({7, 8}), List({-0.5F, 0.5F, 1.9F, 1e30F, NAN})), {5}, {0, 7, 8, 0, 0});
+}
+
 TEST_F(BuilderTest, ErrorsNameTheCause) {
   const Value x = Pattern({2, 4, 6});
+  EXPECT_BAD_INPUT(Cast(x, DType::kBfloat16), "float32 or int32");
+  EXPECT_BAD_INPUT(Sum(Cast(x, DType::kInt32), 0), "Sum", "input 1 to be floats");
+  EXPECT_BAD_INPUT(InTopK(Pattern({2, 3}), List({0, 1}), 1), "input 2 to be integers");
   EXPECT_BAD_INPUT(Attention(x, 4), "2x4x6", "4 equal heads");
   EXPECT_BAD_INPUT(Attention(x, 2, {.lengths = List({1})}), "one length a sequence");
   EXPECT_BAD_INPUT(Attention(x, 2, {.dropout = 0.5F}), "dropout", "noise");

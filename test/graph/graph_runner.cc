@@ -33,7 +33,7 @@ class GraphDice {
   Value Next() {
     const Value a = Pick();
     const Value b = Pick();
-    switch (Roll(14)) {
+    switch (Roll(15)) {
       case 0:
         return a + b;
       case 1:
@@ -60,6 +60,10 @@ class GraphDice {
         return Fill(graph_, b.shape(), 0.5F) + a;
       case 12:
         return Sum(Sum(a, 0), 1) * 0.05F;
+      case 13: {
+        const Value whole = Cast(a * 3, DType::kInt32);
+        return Gather(Reshape(b, {-1}), whole) + Cast(whole, DType::kFloat32) * 0.1F;
+      }
       default: {
         const Value square = PickSquare();
         return Tanh(MatMul(square, PickSquare()));

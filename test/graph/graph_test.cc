@@ -22,11 +22,7 @@ struct Rule {
   friend void PrintTo(const Rule& rule, std::ostream* out) { *out << rule.name; }
 };
 
-// The indices 2, 0, 2 and 1. They are the argument maxima of a pooling, as constants are floats.
-Value Indices(Graph& graph) {
-  const Value rows = Constant(graph, {4, 3, 1}, {0, 0, 1, 1, 0, 0, 0, 0, 1, 0, 1, 0});
-  return Reshape(graph.AddOp(op::Pool{{{3}, {3}, {0}, {0}, {1}}}, {rows})[1], {4});
-}
+Value Indices(Graph& graph) { return Cast(Constant(graph, {4}, {2, 0, 2, 1}), DType::kInt32); }
 
 template <bool kTransposeA, bool kTransposeB>
 Value Product(const Values& x) {

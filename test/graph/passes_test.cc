@@ -9,6 +9,7 @@
 #include <map>
 #include <string>
 
+#include "base/dtype.h"
 #include "graph/differentiate.h"
 #include "graph/graph_runner.h"
 
@@ -46,7 +47,9 @@ Floats2d Interpret(const Graph& graph, Floats2d contents) {
       values[node.outputs[0]] =
           blocks[at.block].View(at.offset, graph.types[node.outputs[0]].bytes());
     } else if (const auto* constant = node.As<node::Constant>()) {
-      values[node.outputs[0]] = UploadBlocks(device, {constant->numbers})[0];
+      std::vector<float> stored(constant->numbers.size());
+      Encode<float>(constant->numbers, graph.types[node.outputs[0]].dtype, stored.data());
+      values[node.outputs[0]] = UploadBlocks(device, {stored})[0];
     } else if (node.As<node::View>() != nullptr) {
       values[node.outputs[0]] = values[node.inputs[0]];
     } else {
@@ -106,6 +109,19 @@ TEST(FuseMapsTest, KeepsTheSignOfZero) {
   const Value x = graph.AddInput({{2}}, {0, 0});
   graph.AddOutput(Greater(x / 0.0F, x / -0.0F), {1, 0});
   EXPECT_THAT(RunGraph(FuseMaps(graph), {{1, -1}})[1], ElementsAre(1, 0));
+}
+
+TEST(FuseMapsTest, KeepsTheTypeOfEachResult) {
+  Graph graph;
+  const Value whole = Cast(graph.AddInput({{3}}, {0, 0}) * 2, DType::kInt32);
+  graph.AddOutput(Cast(whole, DType::kFloat32), {1, 0});
+  graph.AddOutput(Gather(Constant(graph, {4}, {10, 11, 12, 13}), whole), {2, 0});
+  const Graph fused = FuseMaps(graph);
+  EXPECT_EQ(CountMaps(fused), 1);
+  ExpectWellTyped(fused);
+  const Floats2d blocks = RunGraph(fused, {{1.7F, -0.2F, -0.9F}});
+  EXPECT_EQ(Bits({blocks[1]}), Bits({{3, 0, -1}}));
+  EXPECT_THAT(blocks[2], ElementsAre(13, 10, 0));
 }
 
 // As dropout has it over 3 time steps of 2 samples.

@@ -7,10 +7,10 @@
 #include <limits>
 #include <set>
 
+#include "base/dtype.h"
 #include "graph/differentiate.h"
 #include "graph/graph_runner.h"
 #include "graph/passes.h"
-#include "graph/passes/precision.h"
 #include "runtime/op_cases/cross_check.h"
 #include "runtime/op_cases/runner.h"
 #include "support/errors.h"
@@ -103,12 +103,35 @@ std::vector<DType> DTypes(const Graph& graph, const std::vector<ValueId>& values
 }
 
 TEST(Bf16Test, RoundsToNearestWithTiesToEven) {
-  const auto rounded = [](float number) { return FromBf16(ToBf16(number)); };
+  const auto rounded = [](float number) { return static_cast<float>(Bfloat16(number)); };
   EXPECT_EQ(rounded(257), 256);
   EXPECT_EQ(rounded(257.01F), 258);
   EXPECT_EQ(rounded(-259), -260);
   EXPECT_TRUE(std::isinf(rounded(std::numeric_limits<float>::max())));
   EXPECT_TRUE(std::isnan(rounded(std::bit_cast<float>(0x7F800001U))));
+}
+
+TEST(Bf16Test, ABackEndThatDoesNotStoreItRefusesIt) {
+  TestNet net;
+  net.graph().scope.layer = "dense";
+  net.graph().AddOutput(MatMul(net.Data({4, 8}), net.Weights({8, 8})), {2, 0});
+  Device device = OpenTestDevice();
+  EXPECT_BAD_INPUT(Program(device, NarrowTo(kNarrow, net.graph())), "'dense'", "cpu",
+                   "no bfloat16");
+}
+
+TEST(DTypeTest, ConvertsAtAnyAddress) {
+  const std::vector<double> numbers = {-3, 257, 16777217};
+  const auto stored = [&](DType dtype) {
+    std::vector<std::byte> bytes(1 + TensorType{{3}, dtype}.bytes());
+    Encode<double>(numbers, dtype, &bytes[1]);
+    std::vector<double> back(3);
+    Decode<double>(&bytes[1], dtype, back);
+    return back;
+  };
+  EXPECT_EQ(stored(DType::kInt32), numbers);
+  EXPECT_EQ(stored(kWide), (std::vector<double>{-3, 257, 16777216}));
+  EXPECT_EQ(stored(kNarrow), (std::vector<double>{-3, 256, 16777216}));
 }
 
 TEST(Bf16Test, OnlyCudaOffersIt) {
@@ -123,7 +146,7 @@ TEST(Bf16Test, OnlyCudaOffersIt) {
 TEST(NarrowToBf16Test, EveryTensorIsStoredAsItsOpTakesItAndBlocksStayWide) {
   for (const auto build : {Residual, Transformer}) {
     TestNet net;
-    const Graph graph = NarrowToBf16(build(net));
+    const Graph graph = NarrowTo(kNarrow, build(net));
     const auto expect = [&](ValueId value, Storage storage) {
       if (storage == Storage::kEither) return;
       EXPECT_EQ(graph.types[value].dtype == kNarrow, storage == Storage::kNarrow) << value;
@@ -133,9 +156,9 @@ TEST(NarrowToBf16Test, EveryTensorIsStoredAsItsOpTakesItAndBlocksStayWide) {
       if (node.As<node::Input>() != nullptr) expect(node.outputs[0], Storage::kWide);
       const Op* op = node.As<Op>();
       if (op == nullptr) continue;
-      for (size_t i = 0; i < node.inputs.size(); ++i) expect(node.inputs[i], InputStorage(*op, i));
-      for (size_t i = 0; i < node.outputs.size(); ++i)
-        expect(node.outputs[i], OutputStorage(*op, i));
+      const OpTraits traits = TraitsOf(*op, graph.Types(node.inputs), graph.Types(node.outputs));
+      for (size_t i = 0; i < node.inputs.size(); ++i) expect(node.inputs[i], traits.inputs[i]);
+      for (size_t i = 0; i < node.outputs.size(); ++i) expect(node.outputs[i], traits.outputs[i]);
     }
   }
 }
@@ -143,14 +166,14 @@ TEST(NarrowToBf16Test, EveryTensorIsStoredAsItsOpTakesItAndBlocksStayWide) {
 TEST(NarrowToBf16Test, ActivationsAreNarrowButNotStatisticsOrAResidualStream) {
   TestNet images;
   const Graph wide = Residual(images);
-  const Graph residual = NarrowToBf16(wide);
+  const Graph residual = NarrowTo(kNarrow, wide);
   const Node& moments = First<op::Moments>(residual);
   EXPECT_EQ(DTypes(residual, moments.inputs), std::vector{kNarrow});
   EXPECT_EQ(DTypes(residual, moments.outputs), (std::vector{kWide, kWide, kWide}));
   EXPECT_LT(PlannedBytes(wide, 1 << 30, Precision::kBf16), PlannedBytes(wide, 1 << 30));
 
   TestNet text;
-  const Graph transformer = NarrowToBf16(Transformer(text));
+  const Graph transformer = NarrowTo(kNarrow, Transformer(text));
   const Node& norm = First<op::LayerNorm>(transformer);
   EXPECT_EQ(DTypes(transformer, {norm.inputs[0], norm.outputs[0]}), (std::vector{kWide, kNarrow}));
   EXPECT_EQ(transformer.types[First<op::GatherGrad>(transformer).inputs[0]].dtype, kWide);
@@ -160,7 +183,7 @@ TEST(NarrowToBf16Test, AWeightIsConvertedOnceAndTheLastProductWritesFloats) {
   TestNet net;
   const Value weights = net.Weights({8, 8});
   net.graph().AddOutput(MatMul(MatMul(net.Data({4, 8}), weights), weights), {2, 0});
-  const Graph graph = NarrowToBf16(net.graph());
+  const Graph graph = NarrowTo(kNarrow, net.graph());
   EXPECT_EQ(std::ranges::count_if(graph.nodes, &Node::AsMap), 2);
   EXPECT_EQ(graph.types[First<op::MatMul>(graph).outputs[0]].dtype, kNarrow);
   EXPECT_EQ(DTypes(graph, graph.nodes.back().outputs), std::vector{kWide});
@@ -169,7 +192,7 @@ TEST(NarrowToBf16Test, AWeightIsConvertedOnceAndTheLastProductWritesFloats) {
 TEST(NarrowToBf16Test, AGraphWithNoProductIsUnchanged) {
   TestNet net;
   const Graph graph = net.Finish(Tanh(net.Weights({4, 4})));
-  const Graph narrowed = NarrowToBf16(graph);
+  const Graph narrowed = NarrowTo(kNarrow, graph);
   EXPECT_EQ(narrowed.types, graph.types);
   EXPECT_EQ(narrowed.nodes.size(), graph.nodes.size());
 }
@@ -180,11 +203,11 @@ TEST(NarrowToBf16Test, WhatCrossesBetweenWorkersIsWideAndKeepsItsId) {
   const Value x = Convolve(net.Data({2, 4, 8}), net.Weights({8, 1, 8}), std::nullopt, window);
   net.graph().scope.worker = 1;
   net.graph().AddOutput(Convolve(x, net.Weights({8, 1, 8}), std::nullopt, window), {3, 0});
-  const Graph sender = NarrowToBf16(Cut(net.graph(), 0));
+  const Graph sender = NarrowTo(kNarrow, Cut(net.graph(), 0));
   ASSERT_NE(sender.nodes.back().As<node::Send>(), nullptr);
   EXPECT_EQ(sender.nodes.back().inputs, std::vector{x.id()});
   EXPECT_EQ(sender.types[x.id()].dtype, kWide);
-  EXPECT_EQ(NarrowToBf16(Cut(net.graph(), 1)).types[x.id()].dtype, kWide);
+  EXPECT_EQ(NarrowTo(kNarrow, Cut(net.graph(), 1)).types[x.id()].dtype, kWide);
 }
 
 class Bf16DeviceTest : public EachDeviceTest {
@@ -203,7 +226,7 @@ class Bf16DeviceTest : public EachDeviceTest {
     }
     Device device(Open(deterministic));
     const Blocks blocks = UploadBlocks(device, contents);
-    Program program(device, IsCuda() ? graph : NarrowToBf16(PadProducts(graph)));
+    Program program(device, IsCuda() ? graph : NarrowTo(kNarrow, PadProducts(graph)));
     program.Enqueue(blocks);
     for (size_t i = 0; i < blocks.size(); ++i) contents[i] = device.Read(blocks[i]);
     return contents;

@@ -122,8 +122,7 @@ class TiledAttention {
   void ForStrips(const Arguments& arguments, Strip& strip, const Body& body) const {
     int64_t length = steps_;
     if (attention_.masked) {
-      const float given = Input(arguments, qkv_ + 1)[strip.sequence];
-      length = given >= 1 ? static_cast<int64_t>(std::min(given, static_cast<float>(steps_))) : 1;
+      length = std::clamp<int64_t>(Input<int32_t>(arguments, qkv_ + 1)[strip.sequence], 1, steps_);
     }
     for (; strip.first < steps_; strip.first += kStrip) {
       strip.count = std::min(kStrip, steps_ - strip.first);

@@ -89,6 +89,7 @@ class CpuBackend : public Backend {
   explicit CpuBackend(int threads) : team_(threads), info_(Inspect()) {}
 
   const DeviceInfo& info() const override { return info_; }
+  std::set<DType> dtypes() const override { return {DType::kFloat32, DType::kInt32}; }
 
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override {
     // Plans hold tables that grow with the tensors.

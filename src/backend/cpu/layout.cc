@@ -25,13 +25,6 @@ void CopyRuns(Team team, const float* from, int64_t from_pitch, int64_t rows, in
   }
 }
 
-// An index of either type, or -1 for a float that no integer holds.
-int64_t IndexAt(const Arguments& arguments, DType dtype, int64_t row) {
-  if (dtype == DType::kInt32) return Input<int32_t>(arguments, 1)[row];
-  const float index = Input(arguments, 1)[row];
-  return index >= 0 && index < 0x1p62F ? static_cast<int64_t>(index) : -1;
-}
-
 }  // namespace
 
 // A stack of two-dimensional blocks, over y's last axis and one other. If x has another last axis,
@@ -100,11 +93,10 @@ Routine Plan(const op::Gather& /*gather*/, const Signature& signature, Team team
   const int64_t table_rows = signature.inputs[0].shape[0];
   const int64_t rows = signature.outputs[0].shape[0];
   const int64_t width = signature.outputs[0].shape[1];
-  const DType dtype = signature.inputs[1].dtype;
   return {[=](const Arguments& arguments) {
     team.For(rows, width, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
-        const int64_t index = IndexAt(arguments, dtype, row);
+        const int64_t index = Input<int32_t>(arguments, 1)[row];
         float* y = Output(arguments, 0) + row * width;
         if (index >= 0 && index < table_rows) {
           std::copy_n(Input(arguments, 0) + index * width, width, y);
@@ -120,13 +112,12 @@ Routine Plan(const op::Gather& /*gather*/, const Signature& signature, Team team
 Routine Plan(const op::GatherGrad& grad, const Signature& signature, Team team) {
   const int64_t rows = signature.inputs[0].shape[0];
   const int64_t width = signature.inputs[0].shape[1];
-  const DType dtype = signature.inputs[1].dtype;
   return {[=](const Arguments& arguments) {
     float* table = Output(arguments, 0);
     team.For(grad.rows, width * (1 + rows / grad.rows), [&](Share share) {
       std::fill_n(table + share.begin * width, share.size() * width, 0.0F);
       for (int64_t row = 0; row < rows; ++row) {
-        const int64_t index = IndexAt(arguments, dtype, row);
+        const int64_t index = Input<int32_t>(arguments, 1)[row];
         if (index < share.begin || index >= share.end) continue;
         AddTo(Input(arguments, 0) + row * width, width, table + index * width);
       }
@@ -142,9 +133,8 @@ Routine Plan(const op::Crop& crop, const Signature& signature, Team team) {
     const int64_t line = crop.width * channels;
     team.For(x[0], 4 * crop.height * line, [&](Share share) {
       for (int64_t image = share.begin; image < share.end; ++image) {
-        const float* cut = Input(arguments, 1) + image * 3;
-        const float* from = Input(arguments, 0) + image * channels * plane +
-                            static_cast<int64_t>(cut[0]) * x[3] + static_cast<int64_t>(cut[1]);
+        const int32_t* cut = Input<int32_t>(arguments, 1) + image * 3;
+        const float* from = Input(arguments, 0) + image * channels * plane + cut[0] * x[3] + cut[1];
         const bool flip = cut[2] != 0;
         float* to = Output(arguments, 0) + image * crop.height * line;
         for (int64_t i = 0; i < crop.height; ++i, from += x[3], to += line) {
@@ -168,7 +158,7 @@ Routine Plan(const op::Resample& /*resample*/, const Signature& signature, Team 
     team.For(x[0] * size, (taps + 1) * inner, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
         const int64_t i = row % size;
-        const int64_t first = row / size * x[1] + static_cast<int64_t>(Input(arguments, 1)[i]);
+        const int64_t first = row / size * x[1] + Input<int32_t>(arguments, 1)[i];
         WeighRows(Input(arguments, 0) + first * inner, Input(arguments, 2) + i * taps, taps, inner,
                   Output(arguments, 0) + row * inner);
       }

@@ -10,6 +10,7 @@
 #include "backend/cpu/map_orders.h"
 #include "backend/cpu/routine.h"
 #include "backend/cpu/totals.h"
+#include "base/dtype.h"
 
 namespace lionet::cpu {
 namespace {
@@ -93,6 +94,7 @@ class TiledMap {
       : elements_(ElementCount(map.shape)),
         values_(static_cast<int>(map.expression.code.size())),
         stored_(static_cast<int>(map.stored())),
+        integers_(map.integers),
         draws_(map.expression.draws),
         totals_(map) {
     for (const Draw& draw : draws_) draw_walks_.push_back(WalksOf(draw, map.shape));
@@ -198,6 +200,9 @@ class TiledMap {
           AddTo(places[i], count, target(i, start));
         }
       }
+      for (const int i : integers_) {
+        ConvertNumbers<float, int32_t>(target(i, start), count, target(i, start));
+      }
     }
   }
 
@@ -235,6 +240,7 @@ class TiledMap {
   int64_t elements_;
   int values_;
   int stored_;  // The results that are not summed.
+  std::set<int> integers_;
   std::vector<Draw> draws_;
   std::vector<DrawWalks> draw_walks_;
   Totals totals_;

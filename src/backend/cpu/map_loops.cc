@@ -26,6 +26,10 @@ HWY_INLINE Vec Apply(Vec a, Vec b, Vec c) {
   if constexpr (kOp == Operator::kNegate) return hn::Neg(a);
   if constexpr (kOp == Operator::kAbs) return hn::Abs(a);
   if constexpr (kOp == Operator::kFloor) return hn::Floor(a);
+  if constexpr (kOp == Operator::kTruncate) {
+    const Vec above = hn::IfThenElse(hn::Gt(a, Splat(kLeastInteger)), a, Splat(kLeastInteger));
+    return hn::ConvertTo(kFloats, hn::ConvertTo(kInts, hn::Min(above, Splat(kGreatestInteger))));
+  }
   if constexpr (kOp == Operator::kSqrt) return Root(a);
   if constexpr (kOp == Operator::kExp) return Exp(a);
   if constexpr (kOp == Operator::kLog) return Log(a);

@@ -134,17 +134,17 @@ Routine Plan(const op::TopK& top, const Signature& signature, Team team) {
   return ForRows(
       signature, team,
       [k = top.k](const Arguments& arguments, int64_t row, const float* x, int64_t classes) {
-        const auto key = [x](float c) {
-          const float score = x[static_cast<int64_t>(c)];
+        const auto key = [x](int32_t c) {
+          const float score = x[c];
           return std::tuple(!std::isnan(score), std::isnan(score) ? 0 : score, c);
         };
-        const std::span best(Output(arguments, 0) + row * k, k);
-        std::iota(best.begin(), best.end(), 0.0F);
+        const std::span best(Output<int32_t>(arguments, 0) + row * k, k);
+        std::iota(best.begin(), best.end(), 0);
         std::ranges::make_heap(best, std::greater(), key);
-        for (int64_t c = k; c < classes; ++c) {
-          if (key(static_cast<float>(c)) < key(best.front())) continue;
+        for (auto c = static_cast<int32_t>(k); c < classes; ++c) {
+          if (key(c) < key(best.front())) continue;
           std::ranges::pop_heap(best, std::greater(), key);
-          best.back() = static_cast<float>(c);
+          best.back() = c;
           std::ranges::push_heap(best, std::greater(), key);
         }
         std::ranges::sort_heap(best, std::greater(), key);

@@ -29,6 +29,7 @@ class CudaBackend : public Backend {
   CudaBackend& operator=(const CudaBackend&) = delete;
 
   const DeviceInfo& info() const override { return info_; }
+  std::set<DType> dtypes() const override { return kernels::kStoredTypes; }
   Precision precision() const override { return options_.precision; }
   void Anticipate(std::span<const Signature> signatures) override;
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override;

@@ -4,17 +4,17 @@
 
 #include <algorithm>
 
-#include "graph/passes/precision.h"
+#include "base/dtype.h"
 #include "lionet/random.h"
 
 namespace lionet::cuda {
 
 Trial::Trial(cudaStream_t stream, const Signature& signature)
-    : stream_(stream), narrow_output_(signature.outputs[0].dtype == DType::kBfloat16) {
+    : stream_(stream), output_type_(signature.outputs[0].dtype) {
   for (const TensorType& type : signature.inputs) arguments_.inputs.push_back(Add(type));
   for (const TensorType& type : signature.outputs) arguments_.outputs.push_back(Add(type));
   for (size_t i = 0; fits_ && i < arguments_.inputs.size(); ++i) {
-    Randomize(arguments_.inputs[i], signature.inputs[i].dtype, i);
+    Randomize(arguments_.inputs[i], signature.inputs[i], i);
   }
 }
 
@@ -42,19 +42,16 @@ bool Trial::Run(Kernel& kernel) {
 std::vector<float> Trial::Sample() {
   const Buffer& output = arguments_.outputs[0];
   const uint64_t bytes = std::min<uint64_t>(output.size, 1 << 18);
-  const auto fetch = [&]<typename Element>(std::vector<Element> to) {
-    for (const bool end : {false, true}) {
-      Check(cudaMemcpyAsync(to.data() + (end ? to.size() / 2 : 0),
-                            Address(output.View(end ? output.size - bytes : 0, bytes)), bytes,
-                            cudaMemcpyDeviceToHost, stream_),
-            "copy from the device");
-    }
-    Check(cudaStreamSynchronize(stream_), "copy from the device");
-    return to;
-  };
-  if (!narrow_output_) return fetch(std::vector<float>(2 * bytes / sizeof(float)));
-  std::vector<float> sample(2 * bytes / sizeof(uint16_t));
-  std::ranges::transform(fetch(std::vector<uint16_t>(sample.size())), sample.begin(), FromBf16);
+  std::vector<std::byte> ends(2 * bytes);
+  for (const bool end : {false, true}) {
+    Check(cudaMemcpyAsync(ends.data() + (end ? bytes : 0),
+                          Address(output.View(end ? output.size - bytes : 0, bytes)), bytes,
+                          cudaMemcpyDeviceToHost, stream_),
+          "copy from the device");
+  }
+  Check(cudaStreamSynchronize(stream_), "copy from the device");
+  std::vector<float> sample(ends.size() / InfoOf(output_type_).block_bytes);
+  Decode<float>(ends.data(), output_type_, sample);
   return sample;
 }
 
@@ -79,15 +76,12 @@ Buffer Trial::Add(const TensorType& type) {
 }
 
 // The host makes a prime number of values, and the device repeats them.
-void Trial::Randomize(const Buffer& buffer, DType dtype, uint64_t seed) {
-  std::vector<float> values(std::min<uint64_t>(buffer.size / sizeof(uint16_t), 65521));
+void Trial::Randomize(const Buffer& buffer, const TensorType& type, uint64_t seed) {
+  std::vector<float> values(std::min<int64_t>(type.elements(), 65521));
   for (size_t i = 0; i < values.size(); ++i) values[i] = 2 * RandomStream(seed).Uniform(i) - 1;
-  std::vector<uint16_t> narrow(values.size());
-  std::ranges::transform(values, narrow.begin(), ToBf16);
-  const std::span<const std::byte> bytes = dtype == DType::kBfloat16
-                                               ? std::as_bytes(std::span(narrow))
-                                               : std::as_bytes(std::span(values));
-  uint64_t done = std::min<uint64_t>(bytes.size(), buffer.size);
+  std::vector<std::byte> bytes(TensorType{{std::ssize(values)}, type.dtype}.bytes());
+  Encode<float>(values, type.dtype, bytes.data());
+  uint64_t done = bytes.size();
   Check(cudaMemcpyAsync(Address(buffer), bytes.data(), done, cudaMemcpyHostToDevice, stream_),
         "fill memory");
   for (; done < buffer.size; done *= 2) {

@@ -26,11 +26,11 @@ class Trial {
 
  private:
   Buffer Add(const TensorType& type);
-  void Randomize(const Buffer& buffer, DType dtype, uint64_t seed);
+  void Randomize(const Buffer& buffer, const TensorType& type, uint64_t seed);
   float Time(const Graph& graph);
 
   cudaStream_t stream_;
-  bool narrow_output_;
+  DType output_type_;
   bool fits_ = true;
   std::vector<Allocation> tensors_;
   Allocation scratch_;

@@ -23,6 +23,8 @@ std::string_view Formula(Operator op) {
       return "fabs({0})";
     case Operator::kFloor:
       return "floor({0})";
+    case Operator::kTruncate:
+      return "(float)(int)fmin(fmax({0}, -2147483648.0f), 2147483520.0f)";
     case Operator::kSqrt:
       return "sqrt({0})";
     case Operator::kExp:
@@ -137,7 +139,8 @@ class MapWriter {
       if (const int sum = i - (outputs - map_.sums); sum >= 0) {
         sum_stores += fmt::format("out{}[column] = sums[{}]; ", i, sum);
       } else {
-        stores += fmt::format("STORE_RUN(out{0} + first, results[{0}]) ", i);
+        stores += fmt::format("{1}(out{0} + first, results[{0}]) ", i,
+                              map_.integers.contains(i) ? "STORE_INTEGERS" : "STORE_RUN");
       }
     }
     source.Define("ELEMENTS", count_)

@@ -33,6 +33,8 @@
     EACH(lane, WIDTH) if (lane < LEFT) PUT(to + lane, from[lane]); \
   }
 
+#define STORE_INTEGERS(to, from) EACH(lane, WIDTH) if (lane < LEFT) *(to + lane) = (int)from[lane];
+
 #define COMPUTE_RUN                                                              \
   float results[OUTPUTS][WIDTH];                                                 \
   EACH(lane, WIDTH) {                                                            \

@@ -51,7 +51,7 @@ KERNEL(transpose) {
 #endif
 
 #ifdef ENTRY_gather
-// table [ROWS, LENGTH], indices [N], ints or floats -> y [N, LENGTH].
+// table [ROWS, LENGTH], indices [N] -> y [N, LENGTH].
 KERNEL(gather) {
   BIND_OPERANDS;
   TAKE_ELEMENTS;
@@ -106,9 +106,9 @@ KERNEL(crop) {
   TAKE_ELEMENTS;
   const Index pixel = DIV(first, CHANNELS), image = DIV(pixel, ROWS * COLUMNS);
   const Index i = MOD(DIV(pixel, COLUMNS), ROWS), j = MOD(pixel, COLUMNS);
-  GLOBAL const float* cut = cuts + image * 3;
-  const Index row = (Index)cut[0] + i;
-  const Index column = (Index)cut[1] + (cut[2] != 0.0f ? COLUMNS - 1 - j : j);
+  GLOBAL const int* cut = cuts + image * 3;
+  const Index row = cut[0] + i;
+  const Index column = cut[1] + (cut[2] != 0 ? COLUMNS - 1 - j : j);
   const Index plane = image * CHANNELS + MOD(first, CHANNELS);
   PUT(y + first, GET(x + (plane * X_ROWS + row) * X_COLUMNS + column));
 }
@@ -120,7 +120,7 @@ KERNEL(resample) {
   BIND_OPERANDS;
   TAKE_ELEMENTS;
   const Index line = DIV(first, INNER), i = MOD(line, SIZE);
-  const Index start = (DIV(line, SIZE) * LENGTH + (Index)starts[i]) * INNER + MOD(first, INNER);
+  const Index start = (DIV(line, SIZE) * LENGTH + starts[i]) * INNER + MOD(first, INNER);
   float sum[WIDTH] = {0.0f};
   OVERLAPPED for (Index tap = 0; tap < TAPS; ++tap) {
     const float weight = weights[i * TAPS + tap];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -54,9 +55,11 @@ struct Plan {
   std::string implementation;  // For profiles, such as "gemm 128x64 split 4".
 };
 
-// Covers every op, with its tensors stored in any way that graph/passes/precision.h allows. The
-// plan is a function of its arguments alone, and its results repeat bit for bit. If a compiled
-// kernel cannot take its group size, plan again with a lower limit.
+inline const std::set kStoredTypes = {DType::kFloat32, DType::kInt32, DType::kBfloat16};
+
+// Covers every op, with its tensors in any of those types that its traits allow. The plan is a
+// function of its arguments alone, and its results repeat bit for bit. If a compiled kernel cannot
+// take its group size, plan again with a lower limit.
 Plan MakePlan(const Signature& signature, const DeviceLimits& limits);
 
 }  // namespace lionet::kernels

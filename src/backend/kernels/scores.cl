@@ -98,7 +98,7 @@ KERNEL(top_k) {
     }
     last_score = combine(best_score, true, cells);
     last_class = combine(best_score == last_score ? best_class : -1.0f, true, cells);
-    if (writes && lane == 0) classes[row * PLACES + place] = last_class;
+    if (writes && lane == 0) classes[row * PLACES + place] = (int)last_class;
   }
 }
 #endif

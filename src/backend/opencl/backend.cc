@@ -128,6 +128,7 @@ class OpenClBackend : public Backend {
         uploader_(context_.get(), queue_.get(), device_) {}
 
   const DeviceInfo& info() const override { return device_.info; }
+  std::set<DType> dtypes() const override { return kernels::kStoredTypes; }
 
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override {
     // What a kernel allows is known only once it is compiled, and may be less than the device does.

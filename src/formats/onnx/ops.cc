@@ -122,7 +122,7 @@ class Translator {
   }
 
   Held operator()(const op::Crop& crop) const {
-    const std::string cuts = values_.Plain(in_[1], {out_[0], 3, 1, 1});
+    const std::string cuts = values_.AsFloats(in_[1], values_.Plain(in_[1], {out_[0], 3, 1, 1}));
     const auto cut = [&](int64_t column) { return w_.Slice(cuts, 1, column, 1); };
     const std::string forward = w_.Count({1, 1, 1, crop.width});
     const std::string backward =
@@ -239,7 +239,8 @@ class Translator {
     };
     if (attention.causal) hide_keys_after(w_.Count({steps, 1}));
     if (attention.masked) {
-      const std::string lengths = values_.Plain(in_[1], {out_[1], 1, 1, 1});
+      const std::string lengths =
+          values_.AsFloats(in_[1], values_.Plain(in_[1], {out_[1], 1, 1, 1}));
       hide_keys_after(w_.Call("Relu", {w_.Call("Sub", {lengths, w_.Float(1)})}));
     }
     return Result(
@@ -294,6 +295,11 @@ class Translator {
     switch (instruction.op) {
       case Operator::kConstant:
         return w_.Float(instruction.constant);
+      case Operator::kTruncate: {
+        const std::string inside =
+            w_.Call("Clip", {operands[0], w_.Float(kLeastInteger), w_.Float(kGreatestInteger)});
+        return w_.Cast(w_.Cast(inside, OnnxWriter::kInt64), OnnxWriter::kFloat);
+      }
       case Operator::kLog1p:
         return w_.Call("Log", {w_.Call("Add", {operands[0], w_.Float(1)})});
       case Operator::kGreater:

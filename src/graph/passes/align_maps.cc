@@ -1,13 +1,13 @@
 // A shape is taken as its cuts: the products of its last 1, 2, ... sizes. A Map can be stated in
 // any shape that has the cuts at which its broadcasts or draws change, so [T * N, D] with a bias
 // and [T, N, D] with a draw meet in [T, N, D].
-#include "graph/passes/align_maps.h"
-
 #include <algorithm>
 #include <map>
 #include <numeric>
 #include <set>
 #include <utility>
+
+#include "graph/passes.h"
 
 namespace lionet {
 namespace {

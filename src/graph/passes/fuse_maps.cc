@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "graph/passes.h"
-#include "graph/passes/align_maps.h"
 #include "graph/passes/map_merger.h"
 
 namespace lionet {
@@ -62,7 +61,7 @@ class Fuser {
       if (readers.empty()) continue;
       if (*readers.begin() < consumer) return false;
       known[output] = merger.Compute(producer, i);
-      if (*readers.rbegin() > consumer) merger.Store(output, known[output]);
+      if (*readers.rbegin() > consumer) merger.Take(producer, i);
     }
     merger.TakeAll(graph_.nodes[consumer], known);
     std::optional<Node> merged = merger.Finish(graph_.nodes[consumer]);

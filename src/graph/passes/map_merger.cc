@@ -61,11 +61,6 @@ int MapMerger::Load(ValueId value) {
   return Intern(expression_.code, {.op = Operator::kLoad, .index = Intern(inputs_, value)});
 }
 
-void MapMerger::Store(ValueId value, int instruction) {
-  outputs_.insert(outputs_.end() - std::ssize(columns_), value);
-  expression_.results.insert(expression_.results.end() - std::ssize(columns_), instruction);
-}
-
 void MapMerger::Sum(ValueId value, int instruction, int64_t columns) {
   outputs_.push_back(value);
   expression_.results.push_back(instruction);
@@ -74,8 +69,12 @@ void MapMerger::Sum(ValueId value, int instruction, int64_t columns) {
 
 void MapMerger::Take(const Node& node, size_t output, const Known& known) {
   const int instruction = Compute(node, output, known);
-  if (output < node.AsMap()->stored()) return Store(node.outputs[output], instruction);
-  Sum(node.outputs[output], instruction, node.AsMap()->columns);
+  const op::Map& map = *node.AsMap();
+  if (output >= map.stored()) return Sum(node.outputs[output], instruction, map.columns);
+  const auto place = static_cast<int>(outputs_.size() - columns_.size());  // Before the sums.
+  outputs_.insert(outputs_.begin() + place, node.outputs[output]);
+  expression_.results.insert(expression_.results.begin() + place, instruction);
+  if (map.integers.contains(static_cast<int>(output))) integers_.insert(place);
 }
 
 void MapMerger::TakeAll(const Node& node, const Known& known) {
@@ -94,8 +93,12 @@ std::optional<Node> MapMerger::Finish(const Node& like) const {
       std::ranges::adjacent_find(columns_, std::not_equal_to()) != columns_.end()) {
     return std::nullopt;
   }
-  return Node{op::Map{like.AsMap()->shape, expression_, static_cast<int>(columns_.size()),
-                      columns_.empty() ? 1 : columns_[0]},
+  return Node{op::Map{like.AsMap()->shape,
+                      expression_,
+                      static_cast<int>(columns_.size()),
+                      columns_.empty() ? 1 : columns_[0],
+                      {},
+                      integers_},
               inputs_, outputs_, like.scope};
 }
 

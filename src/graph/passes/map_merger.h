@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "graph/graph.h"
@@ -20,7 +21,6 @@ class MapMerger {
   int Compute(const Node& node, size_t output, const Known& known = {});
   int Load(ValueId value);
 
-  void Store(ValueId value, int instruction);
   void Sum(ValueId value, int instruction, int64_t columns);
   // Computes one output of a Map, and stores or sums it as that Map did.
   void Take(const Node& node, size_t output, const Known& known = {});
@@ -37,6 +37,7 @@ class MapMerger {
   Expression expression_;
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
+  std::set<int> integers_;
   std::vector<int64_t> columns_;  // Of each sum.
 };
 

@@ -1,5 +1,4 @@
-#include "graph/passes/precision.h"
-
+// Mixed precision: which tensors are stored in 16 bits, within what each op's traits allow.
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -9,27 +8,18 @@
 namespace lionet {
 namespace {
 
-template <typename... Kinds>
-bool Is(const Op& op) {
-  return (std::holds_alternative<Kinds>(op) || ...);
-}
-
-bool IsConvolution(const Op& op) { return Is<op::Conv, op::ConvGradInput, op::ConvGradWeight>(op); }
-
-bool IsProduct(const Op& op) { return InputStorage(op, 0) == Storage::kNarrow; }
-
 // How a value is read, directly or through views.
 struct Demand {
   bool leads_to_product = false;
   bool wide = false;    // Some reader, perhaps outside the graph, needs float32.
-  bool narrow = false;  // Some reader needs bfloat16.
+  bool narrow = false;  // Some reader needs 16 bits.
   bool either = false;  // Some reader would lose digits if it were narrowed for the others.
 };
 
 class Narrower {
  public:
-  explicit Narrower(const Graph& graph)
-      : old_(graph), roots_(graph.Roots()), demands_(graph.types.size()) {
+  Narrower(DType narrow, const Graph& graph)
+      : narrow_(narrow), old_(graph), roots_(graph.Roots()), demands_(graph.types.size()) {
     for (const Output& output : graph.outputs) demands_[roots_[output.value]].wide = true;
     std::for_each(graph.nodes.rbegin(), graph.nodes.rend(), [&](const Node& node) { Note(node); });
   }
@@ -39,8 +29,8 @@ class Narrower {
     new_.outputs = old_.outputs;
     for (const Node& node : old_.nodes) {
       new_.scope = node.scope;
-      if (const Op* op = node.As<Op>()) {
-        AddOp(*op, node);
+      if (node.As<Op>() != nullptr) {
+        AddOp(node);
         continue;
       }
       if (node.As<node::View>() != nullptr)
@@ -57,74 +47,78 @@ class Narrower {
     return demands_[root].leads_to_product && !demands_[root].wide;
   }
 
-  // It depends on the node's readers.
-  Storage Wanted(const Op& op, const Node& node, size_t input) const {
-    if (!Is<op::MatMul>(op) || input < 2) return InputStorage(op, input);
-    return MayNarrow(node.outputs[0]) ? Storage::kNarrow : Storage::kWide;
+  // A product's bias has the type of its result, and so depends on the node's readers.
+  OpTraits Traits(const Node& node) const {
+    OpTraits traits = TraitsOf(*node.As<Op>(), old_.Types(node.inputs), old_.Types(node.outputs));
+    if (node.AsOp<op::MatMul>() != nullptr) {
+      traits.inputs[2] = MayNarrow(node.outputs[0]) ? Storage::kNarrow : Storage::kWide;
+    }
+    return traits;
   }
 
   // Every reader of the node's outputs has been noted.
   void Note(const Node& node) {
     if (node.As<node::Send>() != nullptr) demands_[roots_[node.inputs[0]]].wide = true;
-    const Op* op = node.As<Op>();
-    if (op == nullptr) return;
-    const bool leads = IsProduct(*op) || std::ranges::any_of(node.outputs, [&](ValueId output) {
+    if (node.As<Op>() == nullptr) return;
+    const OpTraits traits = Traits(node);
+    const bool leads = traits.flops > 0 || std::ranges::any_of(node.outputs, [&](ValueId output) {
                          return demands_[output].leads_to_product;
                        });
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Demand& demand = demands_[roots_[node.inputs[i]]];
-      const Storage storage = Wanted(*op, node, i);
+      const Storage storage = traits.inputs[i];
       demand.leads_to_product |= leads;
       demand.wide |= storage == Storage::kWide;
       demand.narrow |= storage == Storage::kNarrow;
       // A bias's gradient may as well sum the very numbers that the weights' gradient multiplies.
-      demand.either |= storage == Storage::kEither && !Is<op::Sum>(*op);
+      demand.either |= storage == Storage::kEither && node.AsOp<op::Sum>() == nullptr;
     }
   }
 
   // Whether the op's main inputs are all narrow: not its parameters, and not what it broadcasts.
-  bool ReadsNarrow(const Op& op, const Node& node) {
-    if (IsProduct(op)) return true;
+  bool ReadsNarrow(const Node& node, const OpTraits& traits) {
+    if (traits.flops > 0) return true;
     bool any = false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const TensorType& input = type(node.inputs[i]);
-      const bool broadcast = Is<op::Map>(op) && input.elements() < type(node.outputs[0]).elements();
-      if (input.dtype == DType::kInt32 || broadcast || InputStorage(op, i) == Storage::kWide)
-        continue;
+      const bool broadcast =
+          node.AsMap() != nullptr && input.elements() < type(node.outputs[0]).elements();
+      if (broadcast || traits.inputs[i] != Storage::kEither) continue;
       if (input.dtype == DType::kFloat32) return false;
       any = true;
     }
     return any;
   }
 
-  void AddOp(const Op& op, Node node) {
+  void AddOp(Node node) {
+    const OpTraits traits = Traits(node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (Wanted(op, node, i) == Storage::kNarrow) node.inputs[i] = Narrowed(node.inputs[i]);
+      if (traits.inputs[i] == Storage::kNarrow) node.inputs[i] = Narrowed(node.inputs[i]);
     }
-    const bool follows = ReadsNarrow(op, node);
+    const bool follows = ReadsNarrow(node, traits);
     std::vector<ValueId> to_widen;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       ValueId& output = node.outputs[i];
       const Demand& demand = demands_[output];
-      const Storage storage = OutputStorage(op, i);
+      const Storage storage = traits.outputs[i];
       const bool asked = demand.narrow && !demand.either;
       if (storage == Storage::kNarrow && demand.wide) {
         to_widen.push_back(output);
         output = NewTwin(output);
       } else if (storage == Storage::kNarrow ||
                  (storage == Storage::kEither && MayNarrow(output) && (follows || asked))) {
-        type(output).dtype = DType::kBfloat16;
+        type(output).dtype = narrow_;
       }
-      if (Is<op::Map>(op)) maps_[output] = {new_.nodes.size(), i};
+      if (node.AsMap() != nullptr) maps_[output] = {new_.nodes.size(), i};
     }
     new_.nodes.push_back(std::move(node));
     for (const ValueId wide : to_widen) AddConversion(twins_.at(wide), wide);
   }
 
-  // The value in bfloat16. Each is converted once, just before its first such use; or by the Map
+  // The value in 16 bits. Each is converted once, just before its first such use; or by the Map
   // that makes it, which saves reading it again.
   ValueId Narrowed(ValueId value) {
-    if (type(value).dtype == DType::kBfloat16) return value;
+    if (type(value).dtype == narrow_) return value;
     const ValueId root = roots_[value];
     if (!twins_.contains(root)) {
       const ValueId twin = NewTwin(root);
@@ -138,13 +132,12 @@ class Narrower {
       }
     }
     if (value == root) return twins_.at(root);
-    return new_
-        .AddNode({node::View{}, {twins_.at(root)}, {}, {}}, {type(value).shape, DType::kBfloat16})
+    return new_.AddNode({node::View{}, {twins_.at(root)}, {}, {}}, {type(value).shape, narrow_})
         .id();
   }
 
   ValueId NewTwin(ValueId root) {
-    new_.types.push_back({type(root).shape, DType::kBfloat16});
+    new_.types.push_back({type(root).shape, narrow_});
     return twins_[root] = static_cast<ValueId>(new_.types.size() - 1);
   }
 
@@ -153,6 +146,7 @@ class Narrower {
     new_.nodes.push_back({op::Map{type(from).shape, load}, {from}, {to}, new_.scope});
   }
 
+  DType narrow_;
   const Graph& old_;
   std::vector<ValueId> roots_;   // The value whose memory a view shares; else the value itself.
   std::vector<Demand> demands_;  // By root.
@@ -163,28 +157,6 @@ class Narrower {
 
 }  // namespace
 
-Storage InputStorage(const Op& op, size_t input) {
-  if (IsConvolution(op)) return Storage::kNarrow;
-  if (Is<op::MatMul>(op)) return input < 2 ? Storage::kNarrow : Storage::kEither;
-  if (Is<op::Attention>(op)) return input == 0 ? Storage::kNarrow : Storage::kWide;
-  if (Is<op::AttentionGrad>(op)) return input < 2 || input == 3 ? Storage::kNarrow : Storage::kWide;
-  if (Is<op::Map, op::Concat, op::PoolGrad>(op)) return Storage::kEither;
-  const size_t data = Is<op::LrnGrad, op::LayerNormGrad>(op) ? 2 : 1;
-  return input < data ? Storage::kEither : Storage::kWide;
-}
-
-Storage OutputStorage(const Op& op, size_t output) {
-  if (const auto* map = std::get_if<op::Map>(&op)) {
-    return output < map->stored() ? Storage::kEither : Storage::kWide;
-  }
-  if (output > 0 || Is<op::Sum, op::GatherGrad, op::Moments, op::LayerNormGrad, op::Softmax,
-                       op::SoftmaxLoss, op::LabelRank, op::TopK>(op)) {
-    return Storage::kWide;
-  }
-  // cuDNN writes the type that it reads, whereas cuBLASLt can write float32.
-  return IsProduct(op) && !Is<op::MatMul>(op) ? Storage::kNarrow : Storage::kEither;
-}
-
-Graph NarrowToBf16(const Graph& graph) { return Narrower(graph).Run(); }
+Graph NarrowTo(DType narrow, const Graph& graph) { return Narrower(narrow, graph).Run(); }
 
 }  // namespace lionet

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "lionet/random.h"
-#include "runtime/op_cases/forward.h"
 #include "runtime/op_cases/list.h"
 
 namespace lionet {
@@ -60,26 +59,21 @@ class OtherCases : public CaseList {
     Add("words", kLarge, op::GatherGrad{5003}, {Floats({307, 12}), Integers({307}, 4900, 5010)});
     Add("embedding", kLarge, op::GatherGrad{101}, {Floats({1009, 128}), Integers({1009}, 0, 97)});
 
-    const CaseInput computed = WholeInput({{13}}, NextSeed(), -1, 6);
-    Add("float_indices", kTiny, op::Gather{}, {Floats({5, 4}), computed});
-    Add("float_indices", kTiny, op::GatherGrad{5}, {Floats({13, 4}), computed});
-
     Add("corners", kTinyUnaligned, op::Crop{3, 5},
-        {Floats({3, 2, 5, 8}), Listed({{3, 3}}, {0, 0, 0, 2, 3, 1, 1, 3, 0})});
-    Add("images", kLarge, op::Crop{28, 28},
-        {Floats({33, 3, 32, 32}), WholeInput({{33, 3}}, NextSeed(), 0, 5)});
+        {Floats({3, 2, 5, 8}), Listed({{3, 3}, DType::kInt32}, {0, 0, 0, 2, 3, 1, 1, 3, 0})});
+    Add("images", kLarge, op::Crop{28, 28}, {Floats({33, 3, 32, 32}), Integers({33, 3}, 0, 5)});
   }
 
   void AddResamplings() {
     // Taps of weight 0 lie past the end, and on the infinity.
     Add("taps_left_out", kTinyUnaligned, op::Resample{},
         {Listed({{2, 4, 3}}, {1, -2, 3, 0.5, 7, -1, kInfinity, 2, 2, 4, -3, 0.25}),
-         Listed({{5}}, {0, 1, 3, 3, 0}),
+         Listed({{5}, DType::kInt32}, {0, 1, 3, 3, 0}),
          Listed({{5, 3}}, {0.25, 0.75, 0, 0.5, 0, -2, 1, 0, 0, 0, 0, 0, 0, 1, 0})});
     Add("enlarging", kLarge, op::Resample{},
-        {Floats({27, 14, 40}), WholeInput({{29}}, NextSeed(), 0, 13), Floats({29, 2})});
+        {Floats({27, 14, 40}), Integers({29}, 0, 13), Floats({29, 2})});
     Add("shrinking_colour", kLargeUnaligned, op::Resample{},
-        {Floats({300, 67, 3}), WholeInput({{11}}, NextSeed(), 0, 61), Floats({11, 7})});
+        {Floats({300, 67, 3}), Integers({11}, 0, 61), Floats({11, 7})});
   }
 
   // `sizes` is {M, K, N}, or {batch, M, K, N}; `transposed` is as in BLAS: "NT" transposes b.
@@ -231,7 +225,7 @@ class OtherCases : public CaseList {
     attention.masked = !lengths.empty();
     std::vector<CaseInput> inputs = {
         Floats({sizes[0], sizes[1], 3, sizes[2], sizes[3]}, -range, range)};
-    if (attention.masked) inputs.push_back(Listed({{sizes[1]}}, lengths));
+    if (attention.masked) inputs.push_back(Listed({{sizes[1]}, DType::kInt32}, lengths));
     if (attention.dropout > 0) inputs.push_back(Counter());
     Add(name, form, attention, inputs);
     const std::array<CaseInput, 2> results = AttentionResults(cases().back());

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/dtype.h"
 #include "base/fail.h"
-#include "graph/passes/precision.h"
 #include "runtime/op_cases/runner.h"
 
 namespace lionet {
@@ -97,7 +97,7 @@ OpCase ForBf16(OpCase op_case) {
     if (signature.inputs[i].dtype != DType::kBfloat16) continue;
     auto& value = op_case.inputs[i].value;
     value = [exact = value](int64_t index) {
-      return FromBf16(ToBf16(static_cast<float>(exact(index))));
+      return static_cast<float>(Bfloat16(static_cast<float>(exact(index))));
     };
   }
   return op_case;
@@ -108,15 +108,16 @@ OpCase ForBf16(OpCase op_case) {
 Signature NarrowSignature(const OpCase& op_case) {
   Signature signature = op_case.MakeSignature();
   const auto narrow = [](TensorType& type, Storage storage) {
-    if (type.dtype == DType::kFloat32 && storage != Storage::kWide) type.dtype = DType::kBfloat16;
+    if (storage == Storage::kNarrow || storage == Storage::kEither) type.dtype = DType::kBfloat16;
   };
+  const OpTraits traits = TraitsOf(op_case.op, signature.inputs, signature.outputs);
   const bool is_map = std::holds_alternative<op::Map>(op_case.op);
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
     if (is_map && signature.inputs[i].elements() < signature.outputs[0].elements()) continue;
-    narrow(signature.inputs[i], InputStorage(op_case.op, i));
+    narrow(signature.inputs[i], traits.inputs[i]);
   }
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
-    narrow(signature.outputs[i], OutputStorage(op_case.op, i));
+    narrow(signature.outputs[i], traits.outputs[i]);
   }
   return signature;
 }

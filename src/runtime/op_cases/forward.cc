@@ -1,5 +1,4 @@
-#include "runtime/op_cases/forward.h"
-
+// Forward ops in float64, on the host.
 #include <algorithm>
 #include <cmath>
 #include <memory>
@@ -7,6 +6,7 @@
 #include <numeric>
 
 #include "lionet/random.h"
+#include "runtime/op_cases/list.h"
 
 namespace lionet {
 namespace {

@@ -1,9 +1,11 @@
 // What the files of the op table write their cases with.
 #pragma once
 
+#include <array>
 #include <limits>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/op_cases/cases.h"
@@ -60,5 +62,17 @@ class CaseList {
 
 // maps.cc
 std::vector<OpCase> MapCases();
+
+// forward.cc: what forward ops give, which the cases of their gradients take as input.
+
+// (tap, element of x) for the real cells under element `output` of y.
+std::vector<std::pair<int64_t, int64_t>> RealCells(const Window& window, const Shape& x,
+                                                   const Shape& y, int64_t output);
+
+// The mean of (x - around)^power down a column of x [R, C].
+double Moment(const CaseInput& x, int64_t column, double around, int power);
+
+// y and log_sum of a case of Attention. They are computed when they are first read.
+std::array<CaseInput, 2> AttentionResults(const OpCase& forward);
 
 }  // namespace lionet

@@ -100,6 +100,11 @@ class Maps : public CaseList {
     Add("saturation", kTiny,
         EachOf(list, {kAbs, kFloor, kSqrt, kExp, kLog, kLog1p, kErf, kTanh, kSigmoid, kRelu}),
         {Listed({list}, extremes)});
+    op::Map cast = EachOf({1031}, {kTruncate, kTruncate});
+    cast.integers = {1};
+    Add("to_integers", kTiny, cast, {Listed({{1031}}, extremes)});
+    cast.shape = {40009};
+    Add("to_many_integers", kLarge, cast, {Floats(cast.shape, -99, 99)});
     Add("root_and_log", kLarge, EachOf({10007}, {kSqrt, kLog, kLog1p}), {Floats({10007}, 0, 50)});
     Add("near_zero", kLarge, EachOf({10007}, {kLog1p, kErf, kExp, kTanh}), {Floats({10007})});
     const std::vector<Operator> binary = {kAdd, kSubtract, kMultiply, kDivide,

@@ -1,14 +1,12 @@
 #include "runtime/op_cases/runner.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <span>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "base/fail.h"
-#include "graph/passes/precision.h"
 
 namespace lionet {
 namespace {
@@ -18,23 +16,6 @@ constexpr uint64_t kWord = sizeof(uint16_t);
 constexpr uint64_t kGuardBytes = 4 * kAlignment;
 // Alone or twice over, a NaN that no arithmetic makes, and as an integer far outside any table.
 constexpr uint16_t kPoison = 0x7FC5;
-
-using Pair = std::array<uint16_t, 2>;
-
-// Returns where the next element goes.
-uint16_t* Encode(double value, DType dtype, uint16_t* to) {
-  if (dtype == DType::kBfloat16) return std::fill_n(to, 1, ToBf16(static_cast<float>(value)));
-  const auto words = dtype == DType::kInt32 ? std::bit_cast<Pair>(static_cast<int32_t>(value))
-                                            : std::bit_cast<Pair>(static_cast<float>(value));
-  return std::ranges::copy(words, to).out;
-}
-
-double Decode(std::span<const uint16_t> words, DType dtype) {
-  if (dtype == DType::kBfloat16) return FromBf16(words[0]);
-  const Pair pair = {words[0], words[1]};
-  if (dtype == DType::kInt32) return std::bit_cast<int32_t>(pair);
-  return std::bit_cast<float>(pair);
-}
 
 ptrdiff_t Words(uint64_t bytes) { return static_cast<ptrdiff_t>(CeilDiv(bytes, kWord)); }
 
@@ -49,8 +30,7 @@ CaseRunner::CaseRunner(Backend& backend, const OpCase& op_case, Signature signat
     const TensorType& type = signature_.inputs[regions_.size()];
     AddRegion(fmt::format("input {}", regions_.size()), op_case.offset, type, false);
     Region& region = regions_.back();
-    uint16_t* next = &region.initial[Words(region.view.offset)];
-    for (const double value : input.values) next = Encode(value, type.dtype, next);
+    Encode<double>(input.values, type.dtype, &region.initial[Words(region.view.offset)]);
     arguments_.inputs.push_back(region.view);
   }
   for (int i = 0; i < std::ssize(signature_.outputs); ++i) {
@@ -93,10 +73,11 @@ std::vector<HostTensor> CaseRunner::Run(Launch launch) {
         throw RunFailed(
             "{}: element {} of output {} was not written, or comes from memory that is "
             "no input",
-            title_, output.values.size(), i);
+            title_, at / size, i);
       }
-      output.values.push_back(Decode(element, output.type.dtype));
     }
+    output.values.resize(output.type.elements());
+    Decode<double>(words.data(), output.type.dtype, output.values);
   }
   return outputs;
 }

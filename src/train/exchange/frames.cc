@@ -1,28 +1,19 @@
 #include "train/exchange/frames.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/fault_point.h"
 
 namespace lionet {
 namespace {
 
-// A bfloat16 is a float's upper half. Ties round to even, and a NaN stays one.
 Frame ToBfloat16(std::span<const std::byte> floats) {
   Frame frame(floats.size() / 2);
-  std::byte* halves = frame.bytes().data();
-#pragma omp simd
-  for (size_t i = 0; i < floats.size() / sizeof(float); ++i) {
-    uint32_t bits = 0;
-    std::memcpy(&bits, floats.data() + i * sizeof bits, sizeof bits);
-    const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
-    const auto half =
-        static_cast<uint16_t>(is_nan ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-    std::memcpy(halves + i * sizeof half, &half, sizeof half);
-  }
+  ConvertNumbers<float, Bfloat16>(floats.data(), floats.size() / sizeof(float),
+                                  frame.bytes().data());
   return frame;
 }
 
@@ -63,12 +54,7 @@ std::vector<float> FromFrame(const Frame& frame, size_t count) {
   if (bytes.size() != count * sizeof(uint16_t)) {
     throw RunFailed("a frame of {} bytes arrived in place of {} numbers", bytes.size(), count);
   }
-#pragma omp simd
-  for (size_t i = 0; i < count; ++i) {
-    uint16_t half = 0;
-    std::memcpy(&half, bytes.data() + i * sizeof half, sizeof half);
-    floats[i] = std::bit_cast<float>(uint32_t{half} << 16);
-  }
+  ConvertNumbers<Bfloat16, float>(bytes.data(), count, floats.data());
   return floats;
 }
 
