@@ -130,6 +130,12 @@ class SchemaInference {
       const StoreProto& before = known->store_conf();
       *store.mutable_facts() = before.facts();
       store.mutable_facts()->clear_skipped();
+      // Corrupt images are looked for again, but whole formats stay left out of a run's own data.
+      for (const std::string& name : before.facts().skipped()) {
+        if (name.starts_with('.') && (InPhase(layer, kTrain) || store.path() == before.path())) {
+          store.mutable_facts()->add_skipped(name);
+        }
+      }
       ClearPins(*store.mutable_facts());
       if (IsTable(store) && !IsTable(before)) store.mutable_facts()->clear_feature();
       if (store.shape().empty()) *store.mutable_shape() = before.shape();

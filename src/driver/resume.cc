@@ -47,7 +47,9 @@ bool UpdaterRestarts(const Job& job, const Saved& saved) {
 bool LostBadRecords(const Job& job, int64_t before, int64_t now) {
   return std::ranges::any_of(job.Layers(kTrain), [&](const LayerProto* layer) {
     if (!IsStoreInput(*layer)) return false;
-    const int skipped = layer->store_conf().facts().skipped_size();
+    const int64_t skipped =
+        std::ranges::count_if(layer->store_conf().facts().skipped(),
+                              [](const std::string& name) { return !name.starts_with('.'); });
     return now < before && before - now <= skipped + 1 + before / 100 &&
            (skipped > 0 || OpenDataset(job, *layer, 0)->streams());
   });

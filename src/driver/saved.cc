@@ -88,6 +88,11 @@ std::optional<JobProto> Saved::WrittenBy() const {
   // Pins that stand in the metadata, or follow from the job.
   for (LayerProto& layer : *job.mutable_neuralnet()->mutable_layer()) {
     if (IsTextInput(layer) && !Vocabulary().empty()) FactsOf(layer).set_vocabulary(Vocabulary());
+    // A job without facts is of Lionet 0.1.0, whose runs did not count these formats as data.
+    if (IsStoreInput(layer) && !job.has_facts()) {
+      for (const char* ending : {".bmp", ".tif", ".tiff", ".webp"})
+        FactsOf(layer).add_skipped(ending);
+    }
     if (IsStoreInput(layer) && layer.store_conf().hold_out() > 0 && !FactsOf(layer).has_split()) {
       SplitFactsProto& split = *FactsOf(layer).mutable_split();
       split.set_seed(job.seed());

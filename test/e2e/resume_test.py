@@ -5,6 +5,7 @@ import statistics
 import unittest
 
 from harness import SOURCE_DIR, largest_difference, read_checkpoint
+from sample_data import write_photos
 from table_jobs import OrderTest, TableTest, store
 
 IN_ORDER = list(range(40)) * 2
@@ -106,6 +107,17 @@ class Resume(TableTest):
             table.write("".join((stored / "table.csv").read_text().splitlines(True)[1:4]))
         self.refuse(["test", "job.conf", "--checkpoint", stored / "in-order/step8.safetensors"],
                     "table.csv differs")
+
+    def test_a_released_run_goes_on_without_the_formats_that_it_did_not_read(self):
+        """Lionet 0.1.0 wrote both checkpoints, in one run on these photos."""
+        stored = SOURCE_DIR / "test/e2e/format1/photos"
+        write_photos(self.folder / "photos")
+        for name in ("class0/a.webp", "class1/b.bmp", "class2/c.tiff"):
+            (self.folder / "photos" / name).write_bytes(b"not read")
+        shutil.copyfile(stored / "job.conf", self.job)
+        self.train("job", "--resume", "--checkpoint", stored / "step2.safetensors", "--steps", 3)
+        self.assertLess(largest_difference(self.train("job", "--resume"),
+                                           read_checkpoint(stored / "step4.safetensors")), 1e-5)
 
 
 if __name__ == "__main__":

@@ -29,8 +29,8 @@ bool IsCheckedWhole(const ReaderRequest& request, const ImageListing& listing) {
 
 int DecodeThreads(const StoreProto& store) {
   constexpr int kMostByDefault = 16;
-  const auto cores = UsableThreads();
-  return store.has_decode_threads() ? store.decode_threads() : std::clamp(cores, 1, kMostByDefault);
+  return store.has_decode_threads() ? store.decode_threads()
+                                    : std::min(UsableThreads(), kMostByDefault);
 }
 
 std::vector<int32_t> Labels(const ImageListing& listing, const DataFactsProto& facts) {
@@ -143,16 +143,15 @@ void FindCorrupt(const ImageListing& listing, Schema& schema) {
       faults[i] = error.what();
     }
   });
-  DataFactsProto& facts = *store.mutable_facts();
+  int corrupt = 0;
   for (size_t i = 0; i < faults.size(); ++i) {
     if (faults[i].empty()) continue;
-    facts.add_skipped(listing.images()[i].name);
-    if (facts.skipped_size() <= kMostNamed) schema.notes.push_back("Skipping " + faults[i]);
+    store.mutable_facts()->add_skipped(listing.images()[i].name);
+    if (++corrupt <= kMostNamed) schema.notes.push_back("Skipping " + faults[i]);
   }
-  if (facts.skipped_size() == 0) return;
+  if (corrupt == 0) return;
   schema.notes.push_back(fmt::format("{}: skipped {} of {}", listing.root().string(),
-                                     Counted(facts.skipped_size(), "corrupt image"),
-                                     faults.size()));
+                                     Counted(corrupt, "corrupt image"), faults.size()));
 }
 
 void InferFolder(const ReaderRequest& request, Schema& schema) {

@@ -67,6 +67,10 @@ ImageListing::ImageListing(const ReaderRequest& request) : root_(request.path) {
   } catch (const fs::filesystem_error& error) {
     throw BadInput("{}: cannot list: {}", error.path1().string(), error.code().message());
   }
+  const auto& skipped = request.layer.store_conf().facts().skipped();
+  const std::set<std::string> endings(skipped.begin(), skipped.end());
+  std::erase_if(images_,
+                [&](const ImageFile& file) { return endings.contains(Ending(file.name)); });
   std::ranges::sort(images_, {}, &ImageFile::name);
   std::ranges::sort(others_, {}, &ImageFile::name);
   const auto is_loose = [](const ImageFile& file) { return file.Class().empty(); };
