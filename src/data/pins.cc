@@ -87,6 +87,18 @@ void PinStatistics(const Job& job, const LayerProto& input, const JobProto* trai
       job.Where(store, field), input.name());
 }
 
+// Attention keeps the way in which it was trained to find the padding.
+void PinPadding(const Job& job, const JobProto& trained, JobProto& patch) {
+  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    const AttentionProto& conf = layer.attention_conf();
+    if (!conf.has_padding_index() || conf.has_padding_at_end()) continue;
+    const LayerProto* earlier = Namesake(trained, layer, FirstPhase(layer));
+    if (earlier == nullptr || !earlier->attention_conf().padding_at_end()) continue;
+    LayerProto& change = *patch.mutable_neuralnet()->add_layer() = Selector(layer);
+    change.mutable_attention_conf()->set_padding_at_end(true);
+  }
+}
+
 }  // namespace
 
 Job Pinned(const Job& job, const PinPlan& plan) {
@@ -111,6 +123,7 @@ Job Pinned(const Job& job, const PinPlan& plan) {
       *patch.mutable_neuralnet()->add_layer() = std::move(change);
     }
   }
+  if (plan.trained != nullptr) PinPadding(job, *plan.trained, patch);
   return WithFindings(job, patch);
 }
 

@@ -88,7 +88,11 @@ std::optional<JobProto> Saved::WrittenBy() const {
   // Pins that stand in the metadata, or follow from the job.
   for (LayerProto& layer : *job.mutable_neuralnet()->mutable_layer()) {
     if (IsTextInput(layer) && !Vocabulary().empty()) FactsOf(layer).set_vocabulary(Vocabulary());
-    // A job without facts is of Lionet 0.1.0, whose runs did not count these formats as data.
+    // A job without facts is of Lionet 0.1.0, whose attention took all padding to be at the end,
+    // and whose runs did not count these formats as data.
+    if (layer.attention_conf().has_padding_index() && !job.has_facts()) {
+      layer.mutable_attention_conf()->set_padding_at_end(true);
+    }
     if (IsStoreInput(layer) && !job.has_facts()) {
       for (const char* ending : {".bmp", ".tif", ".tiff", ".webp"})
         FactsOf(layer).add_skipped(ending);

@@ -160,6 +160,9 @@ Changes FindChanges(const JobProto& job, const JobProto& trained) {
       if (!now.innerproduct_conf().has_num_output()) {
         then.mutable_innerproduct_conf()->clear_num_output();
       }
+      if (!now.attention_conf().has_padding_at_end()) {  // It is pinned.
+        then.mutable_attention_conf()->clear_padding_at_end();
+      }
       if (!InPhase(layer, kTrain) && Namesake(trained, layer, FirstPhase(layer)) == nullptr) {
         *now.mutable_srclayers() = then.srclayers();
       }

@@ -119,6 +119,17 @@ class Resume(TableTest):
         self.assertLess(largest_difference(self.train("job", "--resume"),
                                            read_checkpoint(stored / "step4.safetensors")), 1e-5)
 
+    def test_a_released_model_finds_its_padding_as_it_did(self):
+        """Lionet 0.1.0 trained it for a step on these ids, and gave answers.csv."""
+        stored = SOURCE_DIR / "test/e2e/format1/padding"
+        (self.folder / "ids.csv").write_text("0,0,0,1,2\n1,3,0,2,1\n")
+        shutil.copyfile(stored / "job.conf", self.job)
+        self.train("job", "--resume", "--checkpoint", stored / "step1.safetensors")
+        (self.folder / "new.csv").write_text("0,0,1,2\n")
+        ours = self.succeed("predict", "job.conf", "--input", "new.csv", "--top", 1).stdout
+        self.assertAlmostEqual(*(float(text.rpartition(",")[2])
+                                 for text in (ours, (stored / "answers.csv").read_text())), 4)
+
 
 if __name__ == "__main__":
     unittest.main()
