@@ -129,7 +129,7 @@ void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
 }
 
 // A job that is only to be used, such as a deployed net of Caffe's.
-void CheckPredicting(const Job& job, bool dot) {
+void CheckPredicting(const Job& job, const RunOptions& run, bool dot) {
   const Phase phase = PhaseToRun(job);
   ParameterTable table(0);
   const Net net = BuildPredictingNet(job, phase, table, dot ? nullptr : FileStatistics(job));
@@ -157,7 +157,7 @@ std::function<int()> Define(Options& options) {
   return [run, dot] {
     const Job job = LoadToTrain(*run).job;
     const bool trains = job.proto().has_updater() || job.proto().train_steps() > 0;
-    trains ? CheckTraining(job, *run, *dot) : CheckPredicting(job, *dot);
+    trains ? CheckTraining(job, *run, *dot) : CheckPredicting(job, *run, *dot);
     return 0;
   };
 }
