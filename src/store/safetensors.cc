@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/array/half.h"
 #include "store/file.h"
 
 namespace lionet {
@@ -61,10 +61,10 @@ struct Entry {
 
 Entry ParseEntry(const std::string& name, const Json& json) {
   static const std::map<std::string, NumberType> kTypes = {
-      {"F64", kType<double>},          {"F32", kType<float>},    {"F16", kType<StoredFloat16>},
-      {"BF16", kType<StoredBfloat16>}, {"I64", kType<int64_t>},  {"I32", kType<int32_t>},
-      {"I16", kType<int16_t>},         {"I8", kType<int8_t>},    {"U8", kType<uint8_t>},
-      {"U16", kType<uint16_t>},        {"U32", kType<uint32_t>}, {"U64", kType<uint64_t>},
+      {"F64", kType<double>},    {"F32", kType<float>},    {"F16", kType<Float16>},
+      {"BF16", kType<Bfloat16>}, {"I64", kType<int64_t>},  {"I32", kType<int32_t>},
+      {"I16", kType<int16_t>},   {"I8", kType<int8_t>},    {"U8", kType<uint8_t>},
+      {"U16", kType<uint16_t>},  {"U32", kType<uint32_t>}, {"U64", kType<uint64_t>},
       {"BOOL", kType<uint8_t>}};
   const auto dtype = json.at("dtype").get<std::string>();
   if (!kTypes.contains(dtype)) {

@@ -5,7 +5,6 @@ liblionet_la_SOURCES += \
   src/data/array/kvfile.cc \
   src/data/array/npz.cc \
   src/data/array/array_file.h \
-  src/data/array/half.h \
   src/data/array/kvfile_entry.h \
   src/data/array/npz.h
 

@@ -9,9 +9,9 @@
 #include <string_view>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/array/half.h"
 #include "data/array/npz.h"
 #include "data/values.h"
 #include "job/excerpt.h"
@@ -62,7 +62,7 @@ const NumberType* FindInOrder(std::string_view name) {
                                                     {"i4", TypeOf<int32_t, kOrder>()},
                                                     {"u8", TypeOf<uint64_t, kOrder>()},
                                                     {"i8", TypeOf<int64_t, kOrder>()},
-                                                    {"f2", TypeOf<StoredFloat16, kOrder>()},
+                                                    {"f2", TypeOf<Float16, kOrder>()},
                                                     {"f4", TypeOf<float, kOrder>()},
                                                     {"f8", TypeOf<double, kOrder>()}}};
   const auto* found = std::ranges::find(kTypes, name, &Named::first);
