@@ -41,7 +41,7 @@ Tensor SigmoidLoss(LayerContext& layer) {
   const int64_t width = scores.size(1);
   std::optional<Value> labels;
   if (layer.HasLabels(1)) labels = layer.Labels(1, std::max<int64_t>(width, 2));
-  Value targets = labels ? Reshape(*labels, {-1, 1}) + 0 : layer.Targets(1);
+  Value targets = labels ? Cast(Reshape(*labels, {-1, 1}), DType::kFloat32) : layer.Targets(1);
   if (targets.size(1) == 1 && width > 1) targets = OneHot(targets, width);
   if (targets.shape() != scores.shape()) {
     throw BadInput("'{}' gives {} scores a sample, but '{}' has {} targets; make them equal",
