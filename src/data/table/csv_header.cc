@@ -161,7 +161,7 @@ CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string
   }
   if (failure && (!best || best->header.width < 2)) std::rethrow_exception(failure);
   // In one column of numbers, a later "2,3" is a line too long.
-  if (positional && best->header.width < 2) best->header.format.separators = ",";
+  if (positional && best->header.width < 2) best->header.format.separators.assign(1, ',');
   return best->header;
 }
 
