@@ -47,7 +47,7 @@ void AddBestRecord(const std::string& metric, const MetricsLine& validation,
 bool Beats(const std::string& metric, const MetricsLine& line,
            const std::optional<MetricsLine>& other) {
   const std::optional<double> figure = FiniteFigure(line, metric);
-  const std::optional<double> bar = other ? FiniteFigure(*other, metric) : std::nullopt;
+  const std::optional<double> bar = FiniteFigure(other.value_or(MetricsLine()), metric);
   if (!figure || !bar) return figure.has_value();
   return metric == "loss" ? *figure < *bar : *figure > *bar;
 }

@@ -29,33 +29,33 @@ void Describe(onnx::Port& port, const std::string& name, const Sizes& sizes,
 }  // namespace
 
 OnnxWriter::OnnxWriter(const std::string& title)
-    : plan_(std::make_unique<onnx::TrainingPlan>()), names_{kOutputName} {
-  plan_->set_ir_version(8);
-  plan_->set_producer("lionet");
-  onnx::TrainingPlan::OperatorSet& operators = *plan_->add_operator_set();
+    : model_(std::make_unique<onnx::Model>()), names_{kOutputName} {
+  model_->set_ir_version(8);
+  model_->set_producer("lionet");
+  onnx::Model::OperatorSet& operators = *model_->add_operator_set();
   operators.set_domain("");
   operators.set_version(17);
-  plan_->mutable_graph()->set_name(title);
+  model_->mutable_graph()->set_name(title);
 }
 
 OnnxWriter::~OnnxWriter() = default;
 
 std::string OnnxWriter::Input(const std::string& name, const Sizes& sizes, Element element) {
   std::string unique = Unique(name);
-  Describe(*plan_->mutable_graph()->add_input(), unique, sizes, element);
+  Describe(*model_->mutable_graph()->add_input(), unique, sizes, element);
   return unique;
 }
 
 void OnnxWriter::Output(const std::string& x, const Sizes& sizes, Element element) {
-  Describe(*plan_->mutable_graph()->add_output(), kOutputName, sizes, element);
-  onnx::Call& call = *plan_->mutable_graph()->add_call();
+  Describe(*model_->mutable_graph()->add_output(), kOutputName, sizes, element);
+  onnx::Call& call = *model_->mutable_graph()->add_call();
   call.set_op("Identity");
   call.add_input(x);
   call.add_output(kOutputName);
 }
 
 void OnnxWriter::Property(const std::string& key, const std::string& value) {
-  onnx::TrainingPlan::Property& property = *plan_->add_property();
+  onnx::Model::Property& property = *model_->add_property();
   property.set_key(key);
   property.set_value(value);
 }
@@ -85,7 +85,7 @@ std::string OnnxWriter::Call(const std::string& op, const std::vector<std::strin
   call.set_name(output);
   for (int i = 0; i < unused; ++i) call.add_output(Unique(output + "/unused"));
   call.add_output(output);
-  *plan_->mutable_graph()->add_call() = std::move(call);
+  *model_->mutable_graph()->add_call() = std::move(call);
   return output;
 }
 
@@ -126,7 +126,7 @@ std::string OnnxWriter::Actual(const Sizes& sizes) {
     per_sample.push_back(std::max<int64_t>(-size, 0));
   }
   if (fixed == sizes) return Integers(sizes);
-  const std::string batch = Call("Shape", {plan_->graph().input(0).name()}, {{"end", int64_t{1}}});
+  const std::string batch = Call("Shape", {model_->graph().input(0).name()}, {{"end", int64_t{1}}});
   return Call("Add", {Call("Mul", {batch, Integers(per_sample)}), Integers(fixed)});
 }
 
@@ -161,7 +161,7 @@ std::string OnnxWriter::Unique(const std::string& name) {
 
 std::string OnnxWriter::Store(const std::string& name, const Shape& shape, Element element,
                               std::span<const std::byte> bytes) {
-  onnx::Array& array = *plan_->mutable_graph()->add_initializer();
+  onnx::Array& array = *model_->mutable_graph()->add_initializer();
   array.set_name(Unique(name));
   array.set_element(static_cast<int32_t>(element));
   for (const int64_t size : shape) array.add_size(size);
@@ -180,11 +180,11 @@ std::string OnnxWriter::StoreOnce(const Shape& shape, Element element,
 }
 
 std::string OnnxWriter::Serialized() const {
-  if (const size_t bytes = plan_->ByteSizeLong(); bytes > std::numeric_limits<int32_t>::max()) {
+  if (const size_t bytes = model_->ByteSizeLong(); bytes > std::numeric_limits<int32_t>::max()) {
     throw BadInput("the model takes {}, past an ONNX file's limit of 2 GiB; export .safetensors",
                    FormatBytes(bytes));
   }
-  return plan_->SerializeAsString();
+  return model_->SerializeAsString();
 }
 
 }  // namespace lionet
