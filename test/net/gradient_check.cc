@@ -27,7 +27,7 @@ testing::AssertionResult GradientsMatch(const std::string& job_text,
                                         const GradientCheckOptions& options) {
   NetRunner net(job_text, {.device = options.device, .files = options.files});
   std::vector<std::string> names;
-  for (const Parameter& parameter : net.model().table().parameters()) {
+  for (const Parameter& parameter : net.plan().table().parameters()) {
     if (parameter.rule != Parameter::Rule::kUpdater) continue;
     names.push_back(parameter.name);
     net.Set(parameter.name, RandomValues(parameter));

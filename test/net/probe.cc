@@ -27,7 +27,7 @@ std::vector<float> Probed(const std::string& layers, const NetRunnerOptions& opt
 }
 
 void Randomize(NetRunner& net) {
-  for (const Parameter& parameter : net.model().table().parameters()) {
+  for (const Parameter& parameter : net.plan().table().parameters()) {
     const RandomStream random = RandomStream(1).Fork(parameter.name);
     std::vector<float> values(ElementCount(parameter.spec.shape));
     for (size_t i = 0; i < values.size(); ++i) values[i] = 2 * random.Uniform(i) - 1;
