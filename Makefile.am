@@ -14,8 +14,8 @@ COMMON_LIBS = $(PROTOBUF_LIBS) $(ZEROMQ_LIBS) $(GLOG_LIBS) $(FMT_LIBS) $(ZLIB_LI
 
 BUILT_SOURCES = $(PROTO_H)
 # A folder named here is packed whole, so it must be one where the build writes nothing.
-EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh conf docs pyproject.toml $(PROTO_FILES) \
-  $(wildcard $(srcdir)/tool/*.*)
+EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh CHANGELOG.md conf docs pyproject.toml \
+  $(PROTO_FILES) $(wildcard $(srcdir)/tool/*.*)
 dist_noinst_DATA =
 noinst_LTLIBRARIES =
 pkginclude_HEADERS =

@@ -11,6 +11,7 @@
 #include "driver/trained_job.h"
 #include "job/phases.h"
 #include "launch/console.h"
+#include "store/foreign_weights.h"
 
 namespace lionet {
 namespace {
@@ -50,7 +51,13 @@ Job ReadJob(const RunOptions& options) {
     throw BadInput("{} is a {}, and this command takes the job file", options.job,
                    IsWorkspace(options.job) ? "folder" : "checkpoint");
   }
-  return Job(Overridden(ReadJobFile(options.job), options));
+  try {
+    return Job(Overridden(ReadJobFile(options.job), options));
+  } catch (const Error&) {
+    const std::optional<std::string> kind = DescribeForeignWeights(options.job);
+    if (!kind) throw;
+    throw BadInput("{} is no job file: it {}", options.job, *kind);
+  }
 }
 
 // The last file of `checkpoint_path` that records a job, without its tensors.

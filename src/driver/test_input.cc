@@ -55,8 +55,9 @@ Job WithTestData(const Job& job, const TestData& data) {
   std::erase_if(inputs, [&](const LayerProto* layer) { return !reads_file(*layer); });
   const std::vector<std::string> paths = AssignFiles(job, inputs, data.inputs);
   // --labels are for the input that has such a file, else the first.
-  const auto labelled = std::ranges::max_element(
-      inputs, {}, [](const LayerProto* input) { return !input->store_conf().label_path().empty(); });
+  const auto labelled = std::ranges::max_element(inputs, {}, [](const LayerProto* input) {
+    return !input->store_conf().label_path().empty();
+  });
   JobProto content = job.proto();
   content.clear_test_steps();
   content.add_allow(kTestOnTraining);  // The user has named the whole of this data.
@@ -70,7 +71,8 @@ Job WithTestData(const Job& job, const TestData& data) {
       LayerProto& input = *layers.Add() = kept;
       input.add_include(kTest);
       const auto at = std::ranges::find(inputs, &layer);
-      ReadWhole(job, paths[at - inputs.begin()], at == labelled ? data.labels : std::nullopt, input);
+      ReadWhole(job, paths[at - inputs.begin()], at == labelled ? data.labels : std::nullopt,
+                input);
     } else if (InPhase(layer, tested)) {
       kept.add_include(kTest);
     }

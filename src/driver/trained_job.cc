@@ -120,13 +120,14 @@ LayerProto TrainedInput(const JobProto& job, const LayerProto& input, const JobP
     if (given.shape().empty()) store.clear_shape();  // Schema inference fills it in.
     if (InPhase(input, kTrain)) CopyFields(own->store_conf(), kColumns, store);
   }
+  if (!InPhase(input, kTrain) && std::ranges::count(job.allow(), kOtherScaling) > 0)
+    return restored;
   // An evaluation may always be scaled as training was.
-  const bool is_free = own == nullptr && std::ranges::count(job.allow(), kOtherScaling) > 0;
-  for (const LayerProto* plan : {is_free ? nullptr : TrainingInput(trained, input), own}) {
-    if (plan == nullptr) continue;
-    CopyFields(plan->store_conf(), kScaling, store);
+  for (const LayerProto* earlier : {TrainingInput(trained, input), own}) {
+    if (earlier == nullptr) continue;
+    CopyFields(earlier->store_conf(), kScaling, store);
     // Files may move if their numbers are pinned.
-    if (FactsOf(*plan).has_statistics_hash()) {
+    if (FactsOf(*earlier).has_statistics_hash()) {
       if (store.has_mean_file() && given.has_mean_file()) store.set_mean_file(given.mean_file());
       if (store.has_std_file() && given.has_std_file()) store.set_std_file(given.std_file());
     }

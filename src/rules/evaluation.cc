@@ -102,7 +102,7 @@ void HeldOutIsRead(const PhaseNet& net) {
     const LayerProto& layer = *input.layer;
     const auto reads_them = [&](const LayerProto& other) {
       return (InPhase(other, kVal) || InPhase(other, kTest)) && HeldOut(other) == HeldOut(layer) &&
-             (&other == &layer || IsSameFile(job, DataPath(other), DataPath(layer)));
+             (&other == &layer || ReadSameFile(job, other, layer));
     };
     if (layer.store_conf().hold_out() == 0 ||
         std::ranges::any_of(job.proto().neuralnet().layer(), reads_them)) {
@@ -122,7 +122,7 @@ void HeldOutIsUnseen(const PhaseNet& net) {
   for (const NetInput& input : net.net().inputs) {
     const float own = HeldOut(*input.layer);
     for (const LayerProto* trained : job.Layers(kTrain)) {
-      if (!IsInput(*trained) || !IsSameFile(job, DataPath(*trained), DataPath(*input.layer)) ||
+      if (!IsInput(*trained) || !ReadSameFile(job, *trained, *input.layer) ||
           own == HeldOut(*trained) || (own > 0 && own < HeldOut(*trained))) {
         continue;
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/array/npz.h"
 #include "data/dataset.h"
 #include "job/phases.h"
 
@@ -19,8 +20,14 @@ bool IsSameFile(const Job& job, const std::string& one, const std::string& other
          std::filesystem::equivalent(job.ResolveInput(one), job.ResolveInput(other), absent);
 }
 
+bool ReadSameFile(const Job& job, const LayerProto& one, const LayerProto& other) {
+  if (!IsSameFile(job, DataPath(one), DataPath(other))) return false;
+  const std::filesystem::path path = job.ResolveInput(DataPath(one));
+  return one.name() == other.name() || !IsNpz(path) || NpzNames(path).size() == 1;
+}
+
 bool HaveSameRecords(const Job& job, const LayerProto& one, const LayerProto& other) {
-  return &one == &other || (IsSameFile(job, DataPath(one), DataPath(other)) &&
+  return &one == &other || (ReadSameFile(job, one, other) &&
                             std::ranges::equal(one.store_conf().facts().feature(),
                                                other.store_conf().facts().feature(), {},
                                                &ColumnFactsProto::name, &ColumnFactsProto::name));

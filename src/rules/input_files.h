@@ -16,6 +16,8 @@ const std::string& DataPath(const LayerProto& input);
 
 // By any spelling or link. An empty path is no file.
 bool IsSameFile(const Job& job, const std::string& one, const std::string& other);
+// Whether both inputs read one file and, if that is a .npz of several arrays, one of those.
+bool ReadSameFile(const Job& job, const LayerProto& one, const LayerProto& other);
 // Whether two inputs read the same values of the same file.
 bool HaveSameRecords(const Job& job, const LayerProto& one, const LayerProto& other);
 

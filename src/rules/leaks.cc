@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "data/array/npz.h"
 #include "data/file_kind.h"
 #include "job/phases.h"
 #include "rules/input_files.h"
@@ -110,7 +111,7 @@ void TargetIsNoFeature(const PhaseNet& net) {
     const StoreProto& answers = loss.target->store_conf();
     for (const LayerProto* input : net.Inputs(*loss.prediction)) {
       const StoreProto& store = input->store_conf();
-      if (loss.takes == Feed::Kind::kLabels &&
+      if (loss.takes == Feed::Kind::kLabels && !IsNpz(job.ResolveInput(store.path())) &&
           IsSameFile(job, store.path(), answers.label_path())) {
         job.RefuseUnlessAllowed(
             kReadsTarget,

@@ -34,5 +34,5 @@ test_lionet_test_SOURCES += \
   test/backend/op_reference_operators.h \
   test/backend/op_table_test.cc
 
-liblionet_la_SOURCES += src/runtime/op_cases/cross_check.cc src/runtime/cross_check.h
+liblionet_la_SOURCES += src/runtime/op_cases/cross_check.cc src/runtime/op_cases/cross_check.h
 test_lionet_test_SOURCES += test/runtime/bf16_test.cc test/runtime/runtime_test.cc

@@ -81,7 +81,10 @@ class FamiliesTest(JobTest):
         self.refuse(["generate", "job.conf", "--prompt", "aaz"], "'z'", "position 3")
         self.refuse(["generate", "job.conf", "--prompt", ""], "--prompt")
         (self.folder / "text").write_text("xyz" * 100)
-        self.refuse(["test", "job.conf"], "another vocabulary", "vocab_path")
+        self.refuse(["test", "job.conf"], "text differs from the data")
+        self.refuse(["train", "job.conf", "--workspace", "tuned", "--set",
+                     'checkpoint_path: "job/checkpoint/step400.safetensors"'],
+                    "another vocabulary", "vocab_path")
         (self.folder / "text").unlink()
 
         def generate(*options):

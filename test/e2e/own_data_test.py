@@ -107,7 +107,7 @@ class Tables(OwnData):
             self.assertEqual(self.train(name), expected, name)
 
         table.write_text(text.replace("Gentoo", "Papua"))
-        self.refuse(["train", "job.conf", "--resume"], "other classes", "Gentoo", "Papua")
+        self.refuse(["train", "job.conf", "--resume"], "training classes", "Gentoo", "Papua")
         table.unlink()
         (self.folder / "new.csv").write_text(
             "sex,body_mass_g,flipper_length_mm,bill_depth_mm,bill_length_mm,island\n"
@@ -140,13 +140,18 @@ class Tables(OwnData):
         (self.folder / "rent.csv").write_text("dear,area,age\n0,1,4\n1,4,1\n")
         self.train("rent", "--steps", 30)
         (self.folder / "rent.csv").write_text("dear,age,area\n0,4,1\n1,1,4\n")
-        self.refuse(["train", "job.conf", "--resume"], "other classes or columns", "age; area")
+        resumed = self.train("rent", "--resume", "--steps", 40)
+        (self.folder / "rent.csv").write_text("dear,area,age\n0,1,4\n1,4,1\n")
+        self.assertEqual(resumed, self.train("unbroken", "--steps", 40))
         (self.folder / "rent.csv").unlink()
         for text in ("area,age\n4,1\n", "age,area\n1,4\n", "id,age,dear,area\nA,1,,4\n", "4,1\n"):
             (self.folder / "new.csv").write_text(text)
             self.assertEqual(self.predict("new.csv")[0]["class"], "1", text)
         self.edit_job("num_output: 2", "num_output: 3")
-        self.refuse(["predict", "job.conf", "--input", "new.csv"], "'fit.weight' is 2x2", "3x2")
+        self.assertEqual(self.predict("new.csv")[0]["class"], "1")
+        self.refuse(["predict", "job.conf", "--input", "new.csv", "--set",
+                     'neuralnet { layer { name: "fit" innerproduct_conf { num_output: 3 } } }'],
+                    "'fit.weight' is 2x2", "3x2")
 
     def test_fewer_samples_than_workers(self):
         self.job.write_text(RENT_JOB.replace("batchsize: 20", "batchsize: 6 hold_out: 0.3"))
@@ -179,7 +184,6 @@ class Photos(OwnData):
         self.assertIn("3b.jpg", self.succeed("train", "job.conf").stderr)
         (self.folder / "photos-in").rename(self.folder / "new")
         rows = self.predict("new", "--top", 2)
-        self.assertEqual(list(rows.pop(4).values()), ["new/=1+1/3b.jpg", "", "", "", ""])
         self.assertEqual([row["class"] for row in rows], ["'=1+1"] * 8 + ['green, "bright"'] * 8)
         self.assertAlmostEqual(float(rows[0]["probability"]), 1 - float(rows[0]["probability_2"]),
                                5)
@@ -234,9 +238,10 @@ class Photos(OwnData):
         self.assertEqual(len(self.predict("photos-in", "--layer", "conv")[0]), 1 + 8)
         self.refuse(["predict", "job.conf", "--input", "photos-in"], "fc.weight", "fc.bias")
         report = self.succeed("train", "job.conf", "--steps", 0).stderr
-        for line in ["Loaded 2 parameters", "no such parameter: bn.num_batches_tracked",
-                     "another shape: fc.bias (5 there, 2 here)", "afresh: fc.weight, fc.bias"]:
+        for line in ["Loaded 2 parameters", "another shape: fc.bias (5 there, 2 here)",
+                     "afresh: fc.weight, fc.bias"]:
             self.assertIn(line, report)
+        self.assertNotIn("num_batches_tracked", report)
         weights = self.checkpoint("photos")
         self.assertEqual(set(weights["conv.weight"]), {0.5})
         self.assertEqual(list(weights["conv.bias"]), [1, -2])

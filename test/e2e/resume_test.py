@@ -26,6 +26,7 @@ class Order(OrderTest):
 
     def test_an_evaluation_is_in_the_files_order(self):
         self.train("job")
+        (self.folder / "seen.csv").unlink()
         self.succeed("test", "job.conf", "--input", "numbers.idx", "--labels", "labels.idx")
         self.assertEqual(self.seen(), list(range(40)))
 

@@ -62,8 +62,10 @@ def write_photos(folder):
                          + chunk(b"IDAT" + zlib.compress(rows)) + chunk(b"IEND"))
 
 
-def write_text(missing):
-    if path := missing.get("path"):
+def write_text(settings, missing):
+    if (path := missing.get("path")) and "kUint16" in settings:
+        path.write_bytes(array.array("H", random.Random(0).choices(range(256), k=10000)))
+    elif path:
         path.write_text("".join(random.Random(0).choices(LETTERS, k=20000)))
     if path := missing.get("vocab_path"):
         path.write_text(LETTERS)
@@ -83,4 +85,4 @@ def write_inputs(job_text, folder):
         if block == "store_conf":
             write_store(settings, missing)
         else:
-            write_text(missing)
+            write_text(settings, missing)

@@ -121,7 +121,7 @@ class TensorBoardTest(DisturbedTest):
 
     def test_debug_gives_the_sizes_worked_out_by_hand(self):
         (self.folder / "rows.csv").write_text("0,1,2\n" * 4)
-        self.job.write_text(BY_HAND)
+        self.job.write_text(BY_HAND + "allow: kOneClass")
         self.train("out")
         sizes = {tag: points[0][1] for tag, points in self.curves("out", "layers").items()}
         self.assertAlmostEqual(sizes["activation/data"], math.sqrt(2.5), places=6)

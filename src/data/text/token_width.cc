@@ -77,7 +77,8 @@ std::string TokenWidthMistake(const ReaderRequest& request) {
   }
   const std::string reading = fmt::format("{}: the file is read as `tokens: {}`, but", file.name(),
                                           CharRNNProto::Tokens_Name(conf.tokens()));
-  if (std::ranges::none_of(bytes, IsControl)) {
+  // Of random ids, one byte in ten is a control character.
+  if (std::ssize(bytes) >= 3 * kFewestBytes && std::ranges::none_of(bytes, IsControl)) {
     return reading + " it is a text. Leave `tokens` out, or write the ids in binary";
   }
   const int bits = EvidentBits(bytes);

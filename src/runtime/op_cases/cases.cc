@@ -59,6 +59,10 @@ class OtherCases : public CaseList {
     Add("words", kLarge, op::GatherGrad{5003}, {Floats({307, 12}), Integers({307}, 4900, 5010)});
     Add("embedding", kLarge, op::GatherGrad{101}, {Floats({1009, 128}), Integers({1009}, 0, 97)});
 
+    const CaseInput repeated = Integers({13}, -1, 6);
+    Add("repeated_rows", kTiny, op::Gather{}, {Floats({5, 4}), repeated});
+    Add("repeated_rows", kTiny, op::GatherGrad{5}, {Floats({13, 4}), repeated});
+
     Add("corners", kTinyUnaligned, op::Crop{3, 5},
         {Floats({3, 2, 5, 8}), Listed({{3, 3}, DType::kInt32}, {0, 0, 0, 2, 3, 1, 1, 3, 0})});
     Add("images", kLarge, op::Crop{28, 28}, {Floats({33, 3, 32, 32}), Integers({33, 3}, 0, 5)});
