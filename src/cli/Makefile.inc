@@ -4,6 +4,7 @@ lionet_SOURCES += \
   src/cli/bench_blas.cc \
   src/cli/bench_blas.h \
   src/cli/check.cc \
+  src/cli/check_memory.cc src/cli/check_memory.h \
   src/cli/command.h \
   src/cli/convert.cc \
   src/cli/devices.cc \

@@ -66,13 +66,7 @@ void BenchJob(const Arguments& given) {
   const Job job = LoadToBench(run);
   const TrainingPlan plan(job, {Task::kBench, ChooseTopology(job, run, Task::kBench)});
   Cluster cluster(plan, run);
-  {
-    JobState state(plan, 0);
-    for (const Parameter& parameter : plan.table().parameters()) {
-      InitializeParameter(plan, parameter, state);
-    }
-    BeginFrom(state, plan, cluster);
-  }
+  BeginFrom({}, plan, cluster);
   int64_t step = 0;
   uint64_t peak_bytes = 0;
   std::vector<wire::Traffic> traffic;  // Of the last round.

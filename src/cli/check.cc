@@ -1,11 +1,13 @@
 // lionet check
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <algorithm>
-#include <limits>
+#include <cctype>
 #include <memory>
 
 #include "base/text.h"
+#include "cli/check_memory.h"
 #include "cli/command.h"
 #include "cli/job_options.h"
 #include "driver/initial_state.h"
@@ -19,7 +21,6 @@
 #include "rules/rules.h"
 #include "train/exchange/tree_sum.h"
 #include "train/worker/batches.h"
-#include "train/worker/fit.h"
 
 namespace lionet {
 namespace {
@@ -50,8 +51,8 @@ uint64_t StepBytes(const TrainingPlan& plan) {
   const Topology& topology = plan.topology();
   const ClusterProto& cluster = plan.job().proto().cluster();
   const uint64_t wire = plan.Bfloat16Wire() ? sizeof(float) / 2 : sizeof(float);
-  if (plan.all_reduces()) return 2 * (topology.workers - 1) * plan.table().BlockSize(0) * wire;
-  uint64_t bytes = (topology.server_groups - 1) * plan.table().BlockSize(kServers) *
+  if (plan.all_reduces()) return 2 * (topology.workers - 1) * plan.table().BlockSize({0}) * wire;
+  uint64_t bytes = (topology.server_groups - 1) * plan.table().BlockSize({kServers}) *
                    (wire + sizeof(float)) * topology.clients_per_server_group() /
                    (cluster.has_local_sgd() ? cluster.local_sgd().steps() : cluster.sync_freq());
   for (const int worker : plan.ActiveWorkers()) {
@@ -70,37 +71,84 @@ uint64_t StepBytes(const TrainingPlan& plan) {
   return bytes;
 }
 
+int64_t TrainableCount(const ParameterTable& table) {
+  int64_t count = 0;
+  for (const Parameter& parameter : table.parameters()) {
+    if (parameter.rule == Parameter::Rule::kUpdater) count += ElementCount(parameter.spec.shape);
+  }
+  return count;
+}
+
+// `count` blocks of `length` rows each, which differ only in the numbers in their names.
+struct Repeat {
+  size_t length = 1;
+  size_t count = 1;
+};
+
+// The one that folds the most rows from the start of `kinds` on.
+Repeat FindRepeat(std::span<const std::string> kinds) {
+  constexpr size_t kLongestBlock = 200;
+  constexpr size_t kFewestBlocks = 3;
+  Repeat best;
+  for (size_t length = 1; length <= std::min(kLongestBlock, kinds.size() / kFewestBlocks);
+       ++length) {
+    const auto differs = std::ranges::mismatch(kinds, kinds.subspan(length)).in1;
+    const size_t count = 1 + (differs - kinds.begin()) / length;
+    if (count >= kFewestBlocks && count * length > best.count * best.length) best = {length, count};
+  }
+  return best;
+}
+
 // `unit` is what the arithmetic is of, as "a step".
 void PrintLayers(const Net& net, const ParameterTable& table, FlopsByLayer flops,
                  const std::string& unit) {
   size_t name_width = 16;
-  for (const LayerSummary& layer : net.layers) name_width = std::max(name_width, layer.name.size());
-  constexpr std::string_view kRow = "{:<{}} {:<22} {:<18} {:>12} {:>14}\n";
-  fmt::print(kRow, "layer", name_width, "type", "sample shape", "parameters", "MFLOP " + unit);
+  constexpr std::string_view kFigures = "{:<22} {:<18} {:>12} {:>14}";
+  std::vector<std::string> figures;
+  std::vector<std::string> kinds;
   int64_t total = 0;
   for (const LayerSummary& layer : net.layers) {
+    name_width = std::max(name_width, layer.name.size());
     const std::string steps = layer.steps > 1 ? fmt::format(", {} steps", layer.steps) : "";
-    fmt::print(kRow, layer.name, name_width, layer.type, ToString(layer.shape) + steps,
-               layer.parameters, fmt::format("{:.1f}", flops[layer.name] / 1e6));
+    figures.push_back(fmt::format(kFigures, layer.type, ToString(layer.shape) + steps,
+                                  layer.parameters,
+                                  fmt::format("{:.1f}", flops[layer.name] / 1e6)));
+    std::string name = layer.name;
+    std::erase_if(name, [](unsigned char letter) { return std::isdigit(letter) != 0; });
+    kinds.push_back(name + figures.back());
     total += flops[layer.name];
   }
+  fmt::print("{:<{}} {}\n", "layer", name_width,
+             fmt::format(kFigures, "type", "sample shape", "parameters", "MFLOP " + unit));
+  for (size_t first = 0; first < kinds.size();) {
+    const auto [length, count] = FindRepeat(std::span(kinds).subspan(first));
+    for (size_t i = first; i < first + length; ++i) {
+      fmt::print("{:<{}} {}\n", net.layers[i].name, name_width, figures[i]);
+    }
+    if (count > 1) {
+      fmt::print("  ... the last {} {} more times, from {} to {}\n",
+                 length > 1 ? Counted(length, "layer") : "layer", count - 1,
+                 net.layers[first + length].name, net.layers[first + length * count - 1].name);
+    }
+    first += length * count;
+  }
   fmt::print("\nparameters  {}\n", table.WeightCount());
+  if (const int64_t trainable = TrainableCount(table); trainable > 0)
+    fmt::print("trainable   {}\n", trainable);
   fmt::print("arithmetic  {:.3f} GFLOP {}, in products and convolutions\n", total / 1e9, unit);
 }
 
-void PrintTraining(const TrainingPlan& plan, Precision precision) {
-  const MemoryNeed memory = WorkerMemory(plan, 0, std::numeric_limits<uint64_t>::max(), precision);
+void PrintTraining(const TrainingPlan& plan) {
   PrintLayers(plan.AnyNet(kTrain), plan.table(), StepFlops(plan), "a step");
   fmt::print("batch       {}, in {}\n", plan.BatchSize(kTrain),
              Counted(plan.topology().batch_shards, "micro-batch"));
-  fmt::print("memory      {} a worker: {} for parameters, {} for the batch\n",
-             FormatBytes(memory.total()), FormatBytes(memory.parameter_bytes),
-             FormatBytes(memory.batch_bytes));
   fmt::print("processes   a driver, {}\n", Describe(plan.topology()));
   fmt::print("traffic     {} a step\n", FormatBytes(StepBytes(plan)));
 }
 
-void CheckData(const TrainingPlan& plan) {
+// Checks and lists the data of every phase.
+std::vector<std::shared_ptr<const Dataset>> OpenInputs(const TrainingPlan& plan) {
+  std::vector<std::shared_ptr<const Dataset>> held;
   for (const Phase phase : plan.phases()) {
     for (const NetInput& input : plan.AnyNet(phase).inputs) {
       const LayerProto& layer = *input.layer;
@@ -108,11 +156,13 @@ void CheckData(const TrainingPlan& plan) {
       const bool pathless = IsTextInput(layer)
                                 ? !layer.char_rnn_conf().has_path()
                                 : layer.has_store_conf() && !layer.store_conf().has_path();
+      if (!pathless) held.push_back(OpenInput(plan.job(), input, phase));
       fmt::print("{:<11} '{}': {}\n", Phase_Name(phase), layer.name(),
                  pathless ? "no path, so only `lionet bench` can run it"
-                          : Counted(OpenInput(plan.job(), input, phase)->size(), "record"));
+                          : Counted(held.back()->size(), "record"));
     }
   }
+  return held;
 }
 
 void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
@@ -121,11 +171,17 @@ void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
     fmt::print("{}", DrawNet(TrainingPlan(job, {Task::kTrain, topology})));
     return;
   }
-  PrintTraining(TrainingPlan(job, {Task::kTrain, topology}), ChoosePrecision(run));
+  PrintTraining(TrainingPlan(job, {Task::kTrain, topology}));
   const TrainingPlan plan(job, {Task::kTrain, topology, FileStatistics(job)});
   CheckRules(plan);
-  CheckData(plan);
   if (!job.proto().checkpoint_path().empty()) FreshState(plan);
+  MeasuredMemory measured{.driver_peak_bytes = ResidentBytes("VmHWM")};
+  malloc_trim(0);  // Or the data would fill freed memory, unseen.
+  measured.program_bytes = ResidentBytes("VmRSS");
+  const auto inputs = OpenInputs(plan);
+  measured.data_bytes =
+      std::max(ResidentBytes("VmRSS"), measured.program_bytes) - measured.program_bytes;
+  PrintMemory(plan, ChoosePrecision(run), measured);
 }
 
 // A job that is only to be used, such as a deployed net of Caffe's.

@@ -285,7 +285,9 @@ bool IsSound(const wire::Header& header) {
   const wire::Report& report = header.has_report() ? header.report() : header.progress();
   const wire::Traffic& traffic = report.traffic();
   return header.body_case() != wire::Header::BODY_NOT_SET &&
-         std::ranges::all_of(std::initializer_list<int64_t>{header.state().step(),
+         std::ranges::all_of(std::initializer_list<int64_t>{header.state().count(),
+                                                            header.snapshot().step(),
+                                                            header.snapshot().floats(),
                                                             header.state().first(),
                                                             header.values().step(),
                                                             header.values().staleness(),

@@ -25,7 +25,7 @@ std::optional<BestRecord> ReadBestRecord(const std::filesystem::path& path,
   if (!IsThere(path)) return std::nullopt;
   std::map<std::string, std::string> metadata;
   try {
-    metadata = ReadCheckpoint(path).metadata;
+    metadata = OpenTensors(path).metadata;
   } catch (const Error&) {
     return BestRecord{};
   }
@@ -38,10 +38,9 @@ std::optional<BestRecord> ReadBestRecord(const std::filesystem::path& path,
   return record;
 }
 
-void AddBestRecord(const std::string& metric, const MetricsLine& validation,
-                   Checkpoint& checkpoint) {
-  checkpoint.metadata[kMetricKey] = metric;
-  checkpoint.metadata[kValidationKey] = ToJson(validation);
+void AddBestRecord(const std::string& metric, const MetricsLine& validation, Metadata& metadata) {
+  metadata[kMetricKey] = metric;
+  metadata[kValidationKey] = ToJson(validation);
 }
 
 bool Beats(const std::string& metric, const MetricsLine& line,

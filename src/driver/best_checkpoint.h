@@ -20,8 +20,7 @@ struct BestRecord {
 // Nothing if there is no such file.
 std::optional<BestRecord> ReadBestRecord(const std::filesystem::path& path,
                                          const Workspace& workspace);
-void AddBestRecord(const std::string& metric, const MetricsLine& validation,
-                   Checkpoint& checkpoint);
+void AddBestRecord(const std::string& metric, const MetricsLine& validation, Metadata& metadata);
 
 // Whether the line has a finite figure of the metric that is better than any of `other`: a lower
 // loss, or more of anything else.

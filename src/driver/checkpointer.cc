@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <limits>
 #include <thread>
 
 #include "base/fail.h"
@@ -12,6 +13,7 @@
 #include "driver/best_checkpoint.h"
 #include "launch/console.h"
 #include "launch/stop_signals.h"
+#include "train/exchange/frames.h"
 
 namespace lionet {
 namespace {
@@ -20,11 +22,45 @@ namespace {
 constexpr double kLargestShare = 0.03;
 constexpr double kLongestRetrySeconds = 60;
 
+// Unlike the disk's errors, it is not worth another try.
+class NotFinite : public Error {
+ public:
+  explicit NotFinite(const Error& error) : Error(error) {}
+};
+
+// Fills in what the owners have not written, and commits the draft. With a snapshot that is only
+// the frozen parameters, which every state of the run has alike.
+void Complete(CheckpointDraft& draft, const TrainingPlan& plan, const JobState& from,
+              bool has_snapshot, int64_t step) {
+  const StateIo io(plan, from.tensors);
+  FileTensors copied;
+  for (const auto& [name, parameter, slot] : StateTensors(plan)) {
+    const bool in_file = from.tensors.contains(name);
+    if ((has_snapshot && !parameter->shards[0].group.frozen) || (slot > 0 && !in_file)) continue;
+    draft.tensors().at(name).Fill(io.Reader(*parameter, slot));
+    if (in_file) copied[name] = from.tensors.at(name);
+  }
+  draft.Scan();
+  RequireUnchanged(copied, draft.tensors());
+  for (const auto& [name, tensor] : draft.tensors()) {
+    if (!tensor.finite) throw NotFinite(Diverged(step, "'" + name + "'"));
+  }
+  draft.Commit();
+}
+
 }  // namespace
 
-Checkpointer::Checkpointer(Workspace& workspace, RunFacts facts, Snapshot first)
-    : workspace_(workspace), facts_(std::move(facts)) {
-  Take(std::move(first));
+Checkpointer::Checkpointer(Workspace& workspace, Cluster& cluster,
+                           const std::shared_ptr<const TrainingPlan>& plan, RunFacts facts,
+                           JobState first, Metadata metadata)
+    : workspace_(workspace),
+      cluster_(cluster),
+      plan_(plan),
+      facts_(std::move(facts)),
+      saved_(std::make_shared<Source>(Source{std::move(first), std::move(metadata)})),
+      newest_(saved_),
+      complete_until_(newest_step()) {
+  if (BestAtStake(*plan_, newest_step())) candidates_[newest_step()] = newest_;
   if (!job().has_keep_best()) return;
   const std::filesystem::path path = workspace.BestCheckpointPath();
   if (const std::optional<BestRecord> record = ReadBestRecord(path, workspace)) {
@@ -34,24 +70,24 @@ Checkpointer::Checkpointer(Workspace& workspace, RunFacts facts, Snapshot first)
   }
 }
 
-void Checkpointer::Take(Snapshot snapshot, double seconds) {
-  if (!newest_ || snapshot.state.step != newest_step()) newest_written_.reset();
-  newest_ = std::make_shared<const Snapshot>(std::move(snapshot));
-  gathering_seconds_ = seconds;
-  if (BestAtStake(*newest_->plan, newest_step())) candidates_[newest_step()] = newest_;
+void Checkpointer::Take(const Snapshot& snapshot, Metadata metadata) {
+  newest_ = std::make_shared<Source>(
+      Source{{snapshot.step}, std::move(metadata), snapshot.owners, snapshot.since_start});
+  complete_until_ = taken_step_ = snapshot.step;
+  if (BestAtStake(*plan_, snapshot.step)) candidates_[snapshot.step] = newest_;
   MatchBest();
 }
 
 void Checkpointer::Write(Kind kind) {
-  if (newest_written_ && *newest_written_ >= kind) return;
-  newest_written_ = kind;
+  if (newest_->written && *newest_->written >= kind) return;
+  newest_->written = kind;
   since_checkpoint_ = {};
   wants_newer_ = false;
   queue_.push_back({newest_, kind});
 }
 
 void Checkpointer::WriteAgain() {
-  Write(std::exchange(newest_written_, std::nullopt).value_or(Kind::kTimed));
+  Write(std::exchange(newest_->written, std::nullopt).value_or(Kind::kTimed));
   wants_newer_ = true;
   retry_seconds_ = 0;
 }
@@ -70,10 +106,10 @@ void Checkpointer::OnValidation(const MetricsLine& line) {
 }
 
 void Checkpointer::MatchBest() {
-  for (const auto& [step, snapshot] : std::map(candidates_)) {
+  for (const auto& [step, source] : std::map(candidates_)) {
     const auto verdict = verdicts_.find(step);
     if (verdict == verdicts_.end()) continue;
-    if (verdict->second) queue_.push_back({snapshot, Kind::kBest, *verdict->second});
+    if (verdict->second) queue_.push_back({source, Kind::kBest, *verdict->second});
     candidates_.erase(candidates_.begin(), candidates_.upper_bound(step));
     verdicts_.erase(verdicts_.begin(), std::next(verdict));
   }
@@ -88,55 +124,100 @@ bool Checkpointer::TimedDue() const {
 
 std::filesystem::path Checkpointer::PathOf(const Task& task) const {
   return task.kind == Kind::kBest ? workspace_.BestCheckpointPath()
-                                  : workspace_.CheckpointPath(task.snapshot->state.step);
+                                  : workspace_.CheckpointPath(task.source->state.step);
+}
+
+void Checkpointer::Start() {
+  const Task& task = queue_.front();
+  const Source& source = *task.source;
+  const int64_t step = source.state.step;
+  const bool best = task.kind == Kind::kBest;
+  since_write_ = {};
+  try {
+    workspace_.Restore();
+    const std::filesystem::path path = PathOf(task);
+    if (best && IsThere(path) && !(may_replace_best_ && workspace_.HasHad(path))) {
+      PrintLine("Moved the earlier best checkpoint to " + workspace_.SetAside({path}).string());
+    }
+    may_replace_best_ = may_replace_best_ || best;
+    best ? MarkBest(workspace_.root())
+         : MarkTimed(workspace_.root(), step, task.kind == Kind::kTimed);
+    // A step's file that is there already holds this very state, and the job that made it.
+    std::error_code absent;
+    if (!best && source.owners.empty() && std::filesystem::is_regular_file(path, absent)) {
+      return Commit(nullptr);
+    }
+    TensorSource contents{{}, CheckpointMetadata(*plan_, step, facts_)};
+    contents.metadata.insert(source.metadata.begin(), source.metadata.end());
+    if (best) AddBestRecord(job().keep_best(), task.validation, contents.metadata);
+    for (const StateTensor& tensor : StateTensors(*plan_)) {
+      contents.tensors[tensor.name].shape = tensor.parameter->spec.shape;
+    }
+    const auto file = std::make_shared<CheckpointDraft>(path, std::move(contents));
+    if (source.owners.empty()) return Commit(file);
+    draft_ = {file, std::make_unique<StateIo>(*plan_, file->tensors()), source.owners,
+              cluster_.generation()};
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::kBadInput) throw;
+    return OnOutcome({error.what()});
+  }
+  wire::Order order = OrderOf(wire::Order::kWrite, step);
+  *order.mutable_files() = ShareFiles(*plan_, draft_->file->tensors());
+  cluster_.Order({source.owners.begin(), source.owners.end()}, order);
+}
+
+void Checkpointer::OnMessage(const Message& message) {
+  const int sender = message.header.sender();
+  const bool awaited = draft_ && draft_->awaited.contains(sender);
+  if (message.header.has_state()) {
+    const BlockRange range = FromWire(message.header.state());
+    const std::vector<float> floats = FromFrame(message.frame, range.floats.size());
+    try {
+      if (awaited) draft_->io->Write(range, floats);
+    } catch (const Error& error) {
+      draft_->error = error.what();
+    }
+    wire::Header answer;
+    answer.set_stored(true);
+    return cluster_.Send(sender, answer, Frame());
+  }
+  if (!awaited) return;
+  if (draft_->error.empty()) draft_->error = message.header.written().error();
+  draft_->awaited.erase(sender);
+  if (!draft_->awaited.empty()) return;
+  const Draft draft = std::exchange(draft_, std::nullopt).value();
+  draft.error.empty() ? Commit(draft.file) : OnOutcome({draft.error});
 }
 
 // The thread is detached, and owns what it writes, so that a disk which hangs can be left behind.
-void Checkpointer::Start() {
-  const Task task = queue_.front();
-  const int64_t step = task.snapshot->state.step;
-  const bool best = task.kind == Kind::kBest;
-  try {
-    workspace_.Restore();
-    if (best && IsThere(PathOf(task)) && !(may_replace_best_ && workspace_.HasHad(PathOf(task)))) {
-      PrintLine("Moved the earlier best checkpoint to " +
-                workspace_.SetAside({PathOf(task)}).string());
-    }
-    may_replace_best_ = may_replace_best_ || best;
-  } catch (const Error& error) {
-    return OnOutcome({error.what()});
-  }
-  std::packaged_task<Outcome()> write(
-      [root = workspace_.root(), task, step, best, path = PathOf(task),
-       kept = job().timed_checkpoints(), metric = job().keep_best(),
-       metadata = CheckpointMetadata(*task.snapshot->plan, step, facts_)]() -> Outcome {
-        const Stopwatch watch;
-        Checkpoint checkpoint = ToCheckpoint(*task.snapshot->plan, task.snapshot->state);
-        checkpoint.metadata = metadata;
-        checkpoint.metadata.insert(task.snapshot->metadata.begin(), task.snapshot->metadata.end());
-        if (best) AddBestRecord(metric, task.validation, checkpoint);
+void Checkpointer::Commit(std::shared_ptr<CheckpointDraft> draft) {
+  const Task& task = queue_.front();
+  const bool has_snapshot = !task.source->owners.empty();
+  std::packaged_task<Outcome()> commit(
+      [root = workspace_.root(), path = PathOf(task), plan = plan_, given = std::move(draft),
+       from = has_snapshot ? saved() : task.source->state, has_snapshot,
+       step = task.source->state.step, timed = task.kind == Kind::kTimed]() mutable -> Outcome {
+        // A draft that fails must be gone before the next one takes its name.
+        const std::shared_ptr<CheckpointDraft> draft = std::move(given);
         try {
-          best ? MarkBest(root) : MarkTimed(root, step, task.kind == Kind::kTimed);
-          // A step's file that is there already holds this very state, and the job that made it.
-          if (std::error_code absent; best || !std::filesystem::is_regular_file(path, absent)) {
-            WriteCheckpoint(path, checkpoint);
-          }
+          if (draft) Complete(*draft, *plan, from, has_snapshot, step);
           File file(path, O_RDONLY);
-          if (task.kind == Kind::kTimed) PruneTimed(root, kept);
-          return {"", watch.seconds(), std::move(file)};
+          if (timed) PruneTimed(root, plan->job().proto().timed_checkpoints());
+          return {"", std::move(file), draft ? std::optional(draft->tensors()) : std::nullopt};
+        } catch (const NotFinite&) {
+          throw;
         } catch (const Error& error) {
           if (error.kind() == Error::Kind::kBadInput) throw;
           return {error.what()};
         }
       });
-  writing_ = write.get_future();
-  since_write_ = {};
-  std::thread(std::move(write)).detach();
+  committing_ = commit.get_future();
+  std::thread(std::move(commit)).detach();
 }
 
-bool Checkpointer::IsWriting() {
-  return writing_.valid() &&
-         writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+bool Checkpointer::IsCommitting() const {
+  return committing_.valid() &&
+         committing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
 bool Checkpointer::IsOverdue() {
@@ -144,16 +225,21 @@ bool Checkpointer::IsOverdue() {
 }
 
 Checkpointer::~Checkpointer() {
-  while (IsWriting() && !IsOverdue()) usleep(1000);
+  while (IsCommitting() && !IsOverdue()) usleep(1000);
 }
 
 void Checkpointer::OnOutcome(Outcome outcome) {
   error_ = outcome.error;
   if (error_.empty()) {
-    workspace_.NoteCheckpoint(PathOf(queue_.front()), std::move(outcome.file.value()));
-    PrintLine("Saved " + PathOf(queue_.front()).string());
+    const Task task = queue_.front();
     queue_.pop_front();
-    cost_seconds_ = gathering_seconds_ + outcome.seconds;
+    workspace_.NoteCheckpoint(PathOf(task), std::move(outcome.file.value()));
+    PrintLine("Saved " + PathOf(task).string());
+    Source& source = *task.source;
+    if (!source.owners.empty()) cost_seconds_ = source.since_snapshot.seconds();
+    source.owners.clear();
+    if (outcome.tensors) source.state.tensors = *std::move(outcome.tensors);
+    if (source.state.step >= saved().step) saved_ = task.source;
     retry_seconds_ = 0;
     return;
   }
@@ -162,13 +248,79 @@ void Checkpointer::OnOutcome(Outcome outcome) {
   PrintLine(fmt::format("Warning: {}. Trying again in {:g} s", error_, retry_seconds_));
 }
 
+bool Checkpointer::IsLost(const Source& source) const {
+  return !std::ranges::all_of(source.owners,
+                              [&](int owner) { return cluster_.KeepsSnapshots(owner); });
+}
+
+// A replay brings such a state again, and finds its verdict.
+void Checkpointer::DropSnapshotsIf(const std::function<bool(const Source&)>& is_dropped) {
+  const auto drops = [&](const Source& source, bool needs_replay) {
+    if (source.owners.empty() || !is_dropped(source)) return false;
+    if (needs_replay) complete_until_ = std::min(complete_until_, source.state.step - 1);
+    return true;
+  };
+  std::erase_if(candidates_, [&](const auto& entry) { return drops(*entry.second, true); });
+  std::erase_if(queue_, [&](const Task& task) {
+    const bool lost = IsLost(*task.source);
+    if (!drops(*task.source, lost)) return false;
+    if (task.kind == Kind::kBest) verdicts_[task.source->state.step] = task.validation;
+    if (task.kind == Kind::kLasting && !lost) PrintLine("Gave up on " + PathOf(task).string());
+    return true;
+  });
+  if (drops(*newest_, false)) newest_ = saved_;
+}
+
+void Checkpointer::DropSnapshots() {
+  DropSnapshotsIf([](const Source& /*source*/) { return true; });
+  std::erase_if(verdicts_, [](const auto& entry) { return !entry.second; });
+  OrderRelease(std::numeric_limits<int32_t>::max(), {});
+  taken_step_ = -1;
+  released_ = {-1, {}};
+}
+
+void Checkpointer::OrderRelease(int64_t step, const std::set<int64_t>& kept) {
+  wire::Order order = OrderOf(wire::Order::kRelease, step);
+  order.mutable_kept()->Add(kept.begin(), kept.end());
+  std::vector<int> processes = cluster_.All();
+  std::erase_if(processes, [&](int process) { return !cluster_.KeepsSnapshots(process); });
+  cluster_.Order(processes, order);
+}
+
+// Workers wait for this before the next snapshot. They need not wait for a disk that refuses.
+void Checkpointer::Release() {
+  std::set<int64_t> kept;
+  for (const Task& task : queue_) {
+    if (!task.source->owners.empty()) kept.insert(task.source->state.step);
+  }
+  for (const auto& [step, source] : candidates_) {
+    if (!source->owners.empty()) kept.insert(step);
+  }
+  if (!newest_->owners.empty() && !kept.contains(newest_step())) newest_ = saved_;
+  const bool refuses = retry_seconds_ > 0;
+  const int64_t step = kept.empty() || refuses ? taken_step_ : *kept.begin() - 1;
+  if (!refuses) kept.clear();
+  if (step < released_.first || released_ == std::pair(step, kept)) return;
+  released_ = {step, kept};
+  OrderRelease(step, kept);
+}
+
 void Checkpointer::Attend() {
-  if (IsWriting()) {
-    if (!IsOverdue()) return;
+  if (draft_ && (draft_->generation != cluster_.generation() || IsLost(*queue_.front().source))) {
+    draft_.reset();
+  }
+  if (draft_ || IsCommitting()) {
+    if (!IsOverdue()) return Release();
     throw RunFailed("the driver on host {} has been writing {} for the job's whole `wait_seconds`",
                     HostName(), PathOf(queue_.front()).string());
   }
-  if (writing_.valid()) OnOutcome(writing_.get());
+  try {
+    if (committing_.valid()) OnOutcome(committing_.get());
+  } catch (const Error&) {
+    queue_.pop_front();
+    throw;
+  }
+  DropSnapshotsIf([this](const Source& source) { return IsLost(source); });
   // While the disk refuses, only the newest state and the best wait for it, or memory would fill.
   for (auto task = queue_.begin(); retry_seconds_ > 0 && task != queue_.end();) {
     const bool outdated = std::any_of(std::next(task), queue_.end(), [&](const Task& later) {
@@ -178,16 +330,32 @@ void Checkpointer::Attend() {
     task = outdated ? queue_.erase(task) : std::next(task);
   }
   if (!queue_.empty() && since_error_.seconds() >= retry_seconds_) Start();
+  Release();
 }
 
-void Checkpointer::Finish(double patience_seconds) {
+void Checkpointer::Wait(const std::function<void()>& listen) {
+  if (StopSignals::Insistent()) throw Interrupted(SIGINT);
+  draft_ ? listen() : std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void Checkpointer::WriteSnapshots(const std::function<void()>& listen) {
+  const auto has_snapshot = [](const Task& task) { return !task.source->owners.empty(); };
+  while (std::ranges::any_of(queue_, has_snapshot)) {
+    Attend();
+    if (!draft_ && !committing_.valid()) return;
+    Wait(listen);
+  }
+}
+
+void Checkpointer::Finish(const std::function<void()>& listen, double patience_seconds) {
   constexpr double kHastyRetrySeconds = 2;
   retry_seconds_ = std::min(retry_seconds_, kHastyRetrySeconds);
   const Stopwatch watch;
   for (Attend(); !queue_.empty(); Attend()) {
-    if (StopSignals::Insistent()) throw Interrupted(SIGINT);
-    if (!writing_.valid() && watch.seconds() > patience_seconds) throw RunFailed("{}", error_);
-    usleep(1000);
+    if (!draft_ && !committing_.valid() && watch.seconds() > patience_seconds) {
+      throw RunFailed("{}", error_);
+    }
+    Wait(listen);
   }
 }
 

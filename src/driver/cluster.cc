@@ -199,7 +199,11 @@ void Cluster::Halt() {
     Member& member = members_[process];
     member.committed.reset();
     member.ready.reset();
-    if (member.address || (ending_ && member.begun)) Order({process}, OrderOf(wire::Order::kHalt));
+    if (member.address || (ending_ && member.begun)) {
+      Order({process}, OrderOf(wire::Order::kHalt));
+    } else {
+      member.begun = false;  // It has failed, and must hear nothing of the new generation.
+    }
   }
 }
 
@@ -240,7 +244,7 @@ Cluster::Holdings Cluster::HaltForGood() {
   if (!plan_->buckets().empty())
     std::ranges::copy(Servers(), std::inserter(holders, holders.end()));
   for (const int worker : workers) {
-    if (plan_->table().BlockSize(worker) > 0) holders.insert(worker);
+    if (plan_->table().BlockSize({worker}) > 0) holders.insert(worker);
   }
   const std::vector<int> list(holders.begin(), holders.end());
   return {CommonSteps(list), list};
@@ -250,6 +254,13 @@ std::vector<int> Cluster::All() const { return Numbers(0, static_cast<int>(membe
 
 std::vector<int> Cluster::Servers() const {
   return Numbers(plan_->topology().ServerProcess(0, 0), static_cast<int>(members_.size()));
+}
+
+// After a halt, a worker that NCCL has left in a sum may never answer.
+bool Cluster::KeepsSnapshots(int process) const {
+  const Member& member = members_.at(process);
+  return member.begun &&
+         (member.committed ? member.committed->end() > 0 : member.ready || !plan_->all_reduces());
 }
 
 std::vector<std::string> Cluster::WorkerDevices() const {
@@ -275,7 +286,10 @@ std::vector<ProcessRecord> Cluster::Processes() const {
 // All must have begun before any trains, or a message might find its reader unprepared.
 void Cluster::Begin(int64_t step, const std::filesystem::path& log_dir) {
   Order(All(), OrderOf(wire::Order::kBegin, step), log_dir);
-  for (Member& member : members_) member.begun = true;
+  for (Member& member : members_) {
+    member.begun = true;
+    member.committed.reset();
+  }
   for (size_t begun = 0; begun < members_.size();) {
     if (const std::optional<Message> message = Poll()) begun += message->header.has_done() ? 1 : 0;
   }
@@ -298,14 +312,14 @@ void Cluster::Order(const std::vector<int>& processes, wire::Order order,
 }
 
 std::map<int, wire::Done> Cluster::Run(wire::Order::Kind kind, int64_t step) {
-  return Run(OrderOf(kind, step));
+  return Run(plan_->ActiveWorkers(), OrderOf(kind, step));
 }
 
-std::map<int, wire::Done> Cluster::Run(const wire::Order& order, const Listener& other) {
-  const std::vector<int> workers = plan_->ActiveWorkers();
-  Order(workers, order);
+std::map<int, wire::Done> Cluster::Run(const std::vector<int>& processes, const wire::Order& order,
+                                       const Listener& other) {
+  Order(processes, order);
   std::map<int, wire::Done> answers;
-  while (answers.size() < workers.size()) {
+  while (answers.size() < processes.size()) {
     if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
     const std::optional<Message> message = Poll();
     if (message && message->header.has_done()) {

@@ -50,6 +50,8 @@ class Divergence : public Error {
 // is heard for the job's `wait_seconds` is a Disruption. Destroying it ends every process.
 class Cluster {
  public:
+  static constexpr int kPollMilliseconds = 20;
+
   // Returns when the hosts have answered. Workers keep `saved_threads` where they have the cores.
   Cluster(const TrainingPlan& plan, RunOptions options,
           std::optional<int> saved_threads = std::nullopt);
@@ -62,7 +64,7 @@ class Cluster {
   // After Halt: the steps whose state the servers hold whole. None unless all are alive.
   Range CommittedSteps();
   // For a job that is ending. Halts it, and returns the steps whose whole state its processes still
-  // hold, with those that are to send it. From then on no wait is long.
+  // hold, with those that are to save it. From then on no wait is long.
   struct Holdings {
     Range steps;
     std::vector<int> holders;
@@ -89,8 +91,8 @@ class Cluster {
   void Send(int process, const wire::Header& header, const Frame& frame) {
     endpoint_.value().Send(process, header, frame);
   }
-  // Has all begin at `step`, from the state that has been sent or else from the servers' own. With
-  // a `log_dir`, each process starts its log there.
+  // Has all begin at `step`, from the state that they have loaded or else from the servers' own.
+  // With a `log_dir`, each process starts its log there.
   void Begin(int64_t step, const std::filesystem::path& log_dir = {});
 
   // With a `log_dir`, as for Begin.
@@ -98,13 +100,18 @@ class Cluster {
              const std::filesystem::path& log_dir = {});
   std::vector<int> All() const;
   std::vector<int> Servers() const;
+  // Whether the process still has the snapshots that it took, and would write one.
+  bool KeepsSnapshots(int process) const;
+  int generation() const { return endpoint_.value().generation(); }
 
-  // The next message, or nothing after a short while.
-  std::optional<Message> Poll();
-  // Gives the active workers an order, and returns their answers by rank. Every other message
+  // The next message, or nothing after that long.
+  std::optional<Message> Poll(int milliseconds = kPollMilliseconds);
+  // Gives the processes an order, and returns their answers by rank. Every other message
   // goes to `other`. A signal throws Interrupted.
   using Listener = std::function<void(const Message&)>;
-  std::map<int, wire::Done> Run(const wire::Order& order, const Listener& other = {});
+  std::map<int, wire::Done> Run(const std::vector<int>& processes, const wire::Order& order,
+                                const Listener& other = {});
+  // The same for the active workers.
   std::map<int, wire::Done> Run(wire::Order::Kind kind, int64_t step);
 
   // Lets the processes end by themselves, and throws if one fails in doing so.
@@ -133,7 +140,7 @@ class Cluster {
   void AwaitEach(const std::vector<int>& processes, bool (*holds)(const Member&));
 
   void WatchHosts();
-  std::optional<Message> Receive();
+  std::optional<Message> Receive(int milliseconds = kPollMilliseconds);
   // False for a message that is the caller's to read.
   bool Absorb(const wire::Header& header);
   [[noreturn]] void OnError(int process, const Error& error);

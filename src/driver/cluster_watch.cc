@@ -43,7 +43,7 @@ void Cluster::Lose(int process, const std::string& text, bool reported) {
   Fail(process, text, reported);
 }
 
-std::optional<Message> Cluster::Poll() {
+std::optional<Message> Cluster::Poll(int milliseconds) {
   if (StopSignals::Insistent()) throw Interrupted(SIGINT);
   WatchHosts();
   for (const int process : All()) {
@@ -52,7 +52,7 @@ std::optional<Message> Cluster::Poll() {
       Fail(process, Name(process) + " was sent SIGTERM");
     }
   }
-  std::optional<Message> message = Receive();
+  std::optional<Message> message = Receive(milliseconds);
   if (message) return message;
   const double silence = since_message_.Seconds();
   if (silence > recovery().wait_seconds() || (ending_ && silence > kEndingSeconds)) OnStall();
@@ -95,10 +95,10 @@ void Cluster::WatchHosts() {
   }
 }
 
-std::optional<Message> Cluster::Receive() {
+std::optional<Message> Cluster::Receive(int milliseconds) {
   std::optional<Message> message;
   try {
-    message = endpoint_.value().Receive(std::chrono::milliseconds(20));
+    message = endpoint_.value().Receive(std::chrono::milliseconds(milliseconds));
   } catch (const LinkFailed& failure) {
     Lose(failure.process(), fmt::format("{}: {}", Name(failure.process()), failure.what()), true);
   }

@@ -25,19 +25,6 @@ void CheckVocabulary(const Job& job, const Saved& saved) {
       saved.path.string(), trained.size());
 }
 
-bool IsFrozen(const Job& job, const Parameter& parameter) {
-  const auto freezes = [&](const LayerProto& layer) {
-    const auto names_it = [&](const ParamProto& param) {
-      return param.name() == parameter.name || param.share_from() == parameter.name;
-    };
-    return layer.frozen() && (parameter.name.substr(0, parameter.name.rfind('.')) == layer.name() ||
-                              std::ranges::any_of(layer.param(), names_it));
-  };
-  return parameter.rule == Parameter::Rule::kFixed &&
-         (parameter.conf->frozen() ||
-          std::ranges::any_of(job.proto().neuralnet().layer(), freezes));
-}
-
 // `missing` are the parameters that no file of `checkpoint_path` gives.
 void CheckMayBeMissing(const TrainingPlan& plan, const std::vector<const Parameter*>& missing,
                        const std::set<std::string>& misfits) {
@@ -47,10 +34,7 @@ void CheckMayBeMissing(const TrainingPlan& plan, const std::vector<const Paramet
   std::vector<std::string> frozen;
   for (const Parameter* parameter : missing) {
     names.push_back(parameter->name);
-    if (IsFrozen(job, *parameter)) frozen.push_back(parameter->name);
-  }
-  if (!plan.rule()) {
-    throw BadInput("{}: no file of `checkpoint_path` has {}", where, SomeNames(names));
+    if (parameter->shards[0].group.frozen) frozen.push_back(parameter->name);
   }
   for (const Parameter* parameter : missing) {
     if (parameter->conf->has_name() && !parameter->conf->has_init() &&
@@ -76,17 +60,17 @@ JobState FreshState(const TrainingPlan& plan) {
   const Job& job = plan.job();
   const StartingWeights start = ReadStartingWeights(job, plan.table());
   CheckVocabulary(job, start.merged);
-  JobState state(plan, plan.task() == Task::kTest ? start.merged.step : job.proto().step());
-  const std::set<std::string> loaded =
-      LoadParameters(plan, start.merged.checkpoint, start.merged.path, false, state);
+  const std::vector<StateTensor> wanted = ParameterTensors(plan.table());
+  if (plan.task() == Task::kTest)
+    return {start.merged.step, FindWeights(job, start.merged, wanted, true)};
+  JobState state{job.proto().step(), FindTensors(start.merged, wanted)};
   std::vector<const Parameter*> missing;
   for (const Parameter& parameter : plan.table().parameters()) {
-    if (!loaded.contains(parameter.name)) missing.push_back(&parameter);
+    if (!state.tensors.contains(parameter.name)) missing.push_back(&parameter);
   }
   if (!missing.empty() && !job.proto().checkpoint_path().empty()) {
     CheckMayBeMissing(plan, missing, start.misfits);
   }
-  for (const Parameter* parameter : missing) InitializeParameter(plan, *parameter, state);
   return state;
 }
 
@@ -94,26 +78,19 @@ JobState RestoredState(const TrainingPlan& plan, const Saved& saved) {
   const bool trains = plan.task() == Task::kTrain;
   const bool restarts = trains && plan.rule().value().counts_updates() &&
                         plan.job().proto().facts().updater_start() == saved.step;
-  JobState state(plan, saved.step);
-  const std::set<std::string> loaded =
-      LoadParameters(plan, saved.checkpoint, saved.path, trains && !restarts, state);
-  std::vector<std::string> missing;
-  for (const Parameter& parameter : plan.table().parameters()) {
-    if (!loaded.contains(parameter.name)) missing.push_back(parameter.name);
-  }
-  if (!missing.empty()) {
-    throw BadInput("{} is of another net: it lacks {}", saved.path.string(), SomeNames(missing));
-  }
+  JobState state{saved.step,
+                 FindWeights(plan.job(), saved,
+                             restarts ? ParameterTensors(plan.table()) : StateTensors(plan))};
   CheckVocabulary(plan.job(), saved);
   if (!trains) return state;
   for (const auto& tensor : saved.checkpoint.tensors) {
-    if (loaded.contains(tensor.first) || tensor.first.starts_with("state/")) continue;
+    if (state.tensors.contains(tensor.first) || tensor.first.starts_with("state/")) continue;
     throw BadInput(
         "{} is of another net: this job has no parameter '{}'. To start from a part of it, use "
         "`checkpoint_path`",
         saved.path.string(), tensor.first);
   }
-  if (plan.slots() > 1 && loaded.size() == plan.table().parameters().size() &&
+  if (plan.slots() > 1 && state.tensors.size() == plan.table().parameters().size() &&
       saved.step > plan.job().proto().step()) {
     PrintLine(
         "The checkpoint has no state of this updater for all that trains, so it starts from zero");
@@ -121,8 +98,7 @@ JobState RestoredState(const TrainingPlan& plan, const Saved& saved) {
   return state;
 }
 
-std::map<std::string, std::string> CheckpointMetadata(const TrainingPlan& plan, int64_t step,
-                                                      const RunFacts& facts) {
+Metadata CheckpointMetadata(const TrainingPlan& plan, int64_t step, const RunFacts& facts) {
   std::string job;
   google::protobuf::TextFormat::Printer printer;
   printer.SetUseShortRepeatedPrimitives(true);

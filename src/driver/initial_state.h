@@ -1,7 +1,6 @@
 // Where a run's first state comes from: initialisers, `checkpoint_path`, or an earlier run.
 #pragma once
 
-#include <map>
 #include <string>
 
 #include "driver/job_state.h"
@@ -24,7 +23,6 @@ struct RunFacts {
   std::string vocabulary{};
   uint64_t data_fingerprint = 0;
 };
-std::map<std::string, std::string> CheckpointMetadata(const TrainingPlan& plan, int64_t step,
-                                                      const RunFacts& facts);
+Metadata CheckpointMetadata(const TrainingPlan& plan, int64_t step, const RunFacts& facts);
 
 }  // namespace lionet

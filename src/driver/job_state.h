@@ -1,78 +1,45 @@
-// A job's parameters and updater state in the driver's memory, between checkpoints, which hold
-// whole tensors by name, and processes, which hold flat blocks.
+// The driver's side of a job's state: it has the processes load one, and learns of their snapshots.
 #pragma once
 
+#include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
-#include <string>
-#include <tuple>
-#include <vector>
 
 #include "base/stopwatch.h"
-#include "comm/endpoint.h"
-#include "store/checkpoint.h"
-#include "train/training_plan.h"
+#include "driver/cluster.h"
+#include "train/state/state_io.h"
 
 namespace lionet {
 
-class Cluster;
+// Assembles the cluster, has each process load its part of the state, and has them all begin. With
+// `held_step`, they begin from the servers' own state of that step, and load only frozen groups.
+void BeginFrom(const JobState& state, const TrainingPlan& plan, Cluster& cluster,
+               const std::filesystem::path& log_dir = {}, std::optional<int64_t> held_step = {});
 
-struct JobState {
-  // All zeros.
-  JobState(const TrainingPlan& plan, int64_t step);
+// Throws, naming the file, unless each tensor of `before` that is also in `now` has its checksum.
+void RequireUnchanged(const FileTensors& before, const FileTensors& now);
 
-  int64_t step;
-  std::map<int, std::vector<std::vector<float>>> blocks;  // By holder, then slot.
+// The state of one step, in the host memory of its owners.
+struct Snapshot {
+  int64_t step = 0;
+  std::set<int> owners{};
+  Stopwatch since_start{};
 };
 
-// Whether a stored tensor can be a parameter of the wanted shape.
-bool FitsShape(Shape stored, Shape wanted);
-// Null if the checkpoint lacks it. Throws, naming `source`, unless it fits and is finite.
-const StoredTensor* FindTensor(const Checkpoint& checkpoint, const std::string& source,
-                               const std::string& name, const Shape& shape);
-
-// Loads each parameter that the checkpoint has, and returns their names. With `updater_state`, that
-// is loaded too. Throws as FindTensor does.
-std::set<std::string> LoadParameters(const TrainingPlan& plan, const Checkpoint& checkpoint,
-                                     const std::string& source, bool updater_state,
-                                     JobState& state);
-
-void InitializeParameter(const TrainingPlan& plan, const Parameter& parameter, JobState& state);
-
-// Without metadata. Throws if a number is not finite.
-Checkpoint ToCheckpoint(const TrainingPlan& plan, const JobState& state);
-
-// For the same job on another number of workers.
-JobState LaidOutAnew(const JobState& state, const TrainingPlan& from, const TrainingPlan& to);
-
-// Assembles the cluster, gives each process its part of the state, and has them all begin from it.
-void BeginFrom(const JobState& state, const TrainingPlan& plan, Cluster& cluster,
-               const std::filesystem::path& log_dir = {});
-
-// Puts the states of several steps together from the frames that their holders send.
-class StateCollector {
+// Tells when the owners' snapshots of a step cover the whole state.
+class SnapshotCollector {
  public:
-  // Frames of `known_step` and before are ignored.
-  StateCollector(const TrainingPlan& plan, int64_t known_step)
-      : plan_(plan), completed_step_(known_step) {}
+  // News of `known_step` and before is ignored.
+  SnapshotCollector(const TrainingPlan& plan, int64_t known_step);
 
-  // The state that this frame completes, if any. A frame that has come before is ignored.
-  std::optional<JobState> Add(const Message& message);
-  // From the first to the last frame of that state.
-  double gathering_seconds() const { return gathering_seconds_; }
+  // The snapshot that this news completes, if any.
+  std::optional<Snapshot> Add(const wire::Header& header);
 
  private:
-  struct Partial {
-    JobState state;
-    std::set<std::tuple<int, int, int64_t>> frames;
-    int64_t missing_floats;
-    Stopwatch since_first;
-  };
-
-  const TrainingPlan& plan_;
-  std::map<int64_t, Partial> partial_;
+  int64_t trained_floats_ = 0;
+  std::map<int64_t, std::pair<Snapshot, int64_t>> partial_;  // By step, with their floats so far.
   int64_t completed_step_;
-  double gathering_seconds_ = 0;
 };
 
 }  // namespace lionet

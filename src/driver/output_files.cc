@@ -235,7 +235,7 @@ int64_t OutputFiles::FirstMissingStep() const {
   return step;
 }
 
-OutputFiles::Metadata OutputFiles::Settle(int64_t step) {
+Metadata OutputFiles::Settle(int64_t step) {
   Metadata metadata;
   for (auto& [path, output] : outputs_) {
     auto& starts = output.starts;

@@ -10,14 +10,13 @@
 #include <tuple>
 
 #include "comm/endpoint.h"
+#include "store/tensor_source.h"
 #include "train/training_plan.h"
 
 namespace lionet {
 
 class OutputFiles {
  public:
-  using Metadata = std::map<std::string, std::string>;
-
   // Throws if a layer cannot write, or would write over a checkpoint, one of the job's own files
   // or, in a test, the rows of the training run.
   explicit OutputFiles(const TrainingPlan& plan);

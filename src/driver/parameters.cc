@@ -20,12 +20,18 @@ Checkpoint CurrentCheckpoint(const RunOptions& options) {
   InitLogging();
   if (std::optional<Saved> saved = LoadToUse(options, Pick::kNewest, Task::kGenerate).saved) {
     saved->checkpoint.metadata["step"] = std::to_string(saved->step);
-    return std::move(saved->checkpoint);
+    return ReadCheckpoint(saved->checkpoint);
   }
   const Job job = LoadToTrain(options).job;
   const TrainingPlan plan(
       job, {Task::kTrain, ChooseTopology(job, options, Task::kTrain), FileStatistics(job)});
-  Checkpoint fresh = ToCheckpoint(plan, FreshState(plan));
+  const StateIo io(plan, FreshState(plan).tensors);
+  Checkpoint fresh;
+  for (const auto& [name, parameter, slot] : StateTensors(plan)) {
+    const Shape& shape = parameter->spec.shape;
+    StoredTensor& tensor = fresh.tensors[name] = {shape, std::vector<float>(ElementCount(shape))};
+    io.Reader(*parameter, slot)(0, tensor.values);
+  }
   fresh.metadata["step"] = std::to_string(job.proto().step());
   return fresh;
 }

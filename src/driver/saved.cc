@@ -43,7 +43,7 @@ std::optional<Saved> FindSingaCheckpoint(const fs::path& workspace) {
   if (steps.empty()) return std::nullopt;
   const auto& [step, files] = *steps.rbegin();
   Saved saved{*files.begin(), {}, step};
-  for (const fs::path& file : files) saved.checkpoint.tensors.merge(ReadCheckpoint(file).tensors);
+  for (const fs::path& file : files) saved.checkpoint.tensors.merge(OpenTensors(file).tensors);
   return saved;
 }
 
@@ -107,7 +107,7 @@ std::optional<JobProto> Saved::WrittenBy() const {
 }
 
 Saved OpenCheckpoint(const fs::path& file) {
-  Saved saved{file, ReadCheckpoint(file)};
+  Saved saved{file, OpenTensors(file)};
   saved.step = saved.Number("step").value_or(StepInName(file).value_or(0));
   return saved;
 }

@@ -13,7 +13,7 @@ namespace lionet {
 // A checkpoint to go on from, or to use.
 struct Saved {
   std::filesystem::path path;
-  Checkpoint checkpoint;
+  TensorSource checkpoint;
   int64_t step = 0;
 
   // An entry of its metadata, or "". SINGA's files and other tools' have none.

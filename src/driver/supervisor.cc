@@ -7,6 +7,7 @@
 #include "base/logging.h"
 #include "base/text.h"
 #include "driver/launch_options.h"
+#include "driver/weights.h"
 #include "train/worker/batches.h"
 
 namespace lionet {
@@ -31,13 +32,20 @@ bool StateDueBetween(const TrainingPlan& plan, int64_t after, int64_t before) {
          due(job.validate_freq(), job.validate_after());
 }
 
+JobState FrozenPart(JobState state, const TrainingPlan& plan) {
+  for (const auto& [name, parameter, slot] : StateTensors(plan)) {
+    if (!parameter->shards[0].group.frozen) state.tensors.erase(name);
+  }
+  return state;
+}
+
 MetricsLine RunEvaluation(Phase phase, const TrainingPlan& plan, Cluster& cluster,
                           OutputFiles* outputs) {
   Reports reports(plan);
   std::optional<MetricsLine> line;
   wire::Order order = OrderOf(wire::Order::kEvaluate);
   order.set_phase(phase);
-  cluster.Run(order, [&](const Message& message) {
+  cluster.Run(plan.ActiveWorkers(), order, [&](const Message& message) {
     if (message.header.has_report()) line = reports.Add(message);
     if (message.header.has_rows() && outputs != nullptr) outputs->Add(message);
   });
@@ -99,10 +107,6 @@ void Supervisor::AssignHosts() {
     const Job& job = plan_->job();
     next = std::make_shared<TrainingPlan>(
         job, TrainingPlan::Options{Task::kTrain, topology, FileStatistics(job)});
-    if (checkpointer_) {
-      const Snapshot& newest = checkpointer_->newest();
-      checkpointer_->Take({next, LaidOutAnew(newest.state, *plan_, *next), newest.metadata});
-    }
     PrintLine("Going on with " + Describe(topology));
   }
   cluster_.AssignHosts(*next);
@@ -132,8 +136,8 @@ TrainResult Supervisor::Train(JobState first, RunFacts facts, bool resumed) {
                             ? named_checkpoint_
                             : workspace_.CheckpointPath(first_step_));
   }
-  checkpointer_.emplace(workspace_, std::move(facts),
-                        Snapshot{plan_, std::move(first), outputs_.Settle(first_step_)});
+  checkpointer_.emplace(workspace_, cluster_, plan_, std::move(facts), std::move(first),
+                        outputs_.Settle(first_step_));
   if (!resumed && CheckpointDue(*plan_, first_step_)) checkpointer_->Write(Kind::kLasting);
   dashboard_.Begin(resumed ? std::optional(first_step_) : std::nullopt);
   workspace_.Watch([this] { OnWorkspaceRestored(); });
@@ -182,6 +186,7 @@ TrainResult Supervisor::Attempt() {
 // Another process may fail meanwhile, most often of the same cause, so it takes several tries.
 void Supervisor::GatherGoodSteps(int64_t at_most) {
   Checkpointer& checkpointer = checkpointer_.value();
+  ending_ = true;
   for (int tries = plan_->topology().processes() + 2; tries > 0 && !trained_; --tries) {
     try {
       ReadWhatHasCome();
@@ -194,13 +199,17 @@ void Supervisor::GatherGoodSteps(int64_t at_most) {
       const int64_t newest = std::min({held.end - 1, at_most, last_step()});
       const int64_t step = std::max(std::min(newest, outputs_.FirstMissingStep()), held.first);
       if (step > newest || step <= checkpointer.newest_step()) return;
+      Generation& now = now_.value();
+      now.end_step = step;
       cluster_.Order(holders, OrderOf(wire::Order::kSaveAt, step));
-      std::deque<JobState>& states = now_.value().states;
-      while (checkpointer.newest_step() < step && states.empty()) Attend();
-      if (states.empty()) return;
-      PrintLine(fmt::format("Warning: the output layers' rows are missing from step {} on",
-                            outputs_.FirstMissingStep()));
-      return checkpointer.Take({plan_, std::move(states.back())});
+      while (now.snapshot_step < step && now.snapshots.empty()) Attend();
+      if (!now.snapshots.empty()) {
+        PrintLine(fmt::format("Warning: the output layers' rows are missing from step {} on",
+                              outputs_.FirstMissingStep()));
+        checkpointer.Take(now.snapshots.back(), {});
+        checkpointer.Write(Kind::kLasting);
+      }
+      return WriteSnapshots();
     } catch (const Interrupted&) {
       throw;
     } catch (const Error& error) {
@@ -209,15 +218,19 @@ void Supervisor::GatherGoodSteps(int64_t at_most) {
   }
 }
 
+void Supervisor::WriteSnapshots() {
+  checkpointer_.value().WriteSnapshots([this] { Attend(); });
+}
+
 void Supervisor::SaveNewest() {
   Checkpointer& checkpointer = checkpointer_.value();
   const double patience_seconds =
       std::min<double>(kLastWriteSeconds, plan_->job().proto().cluster().recovery().wait_seconds());
   trained_ = true;
   checkpointer.Write(Kind::kLasting);
-  checkpointer.Finish(patience_seconds);
+  checkpointer.Finish([this] { Attend(); }, patience_seconds);
   DespiteTheDisk([&] { workspace_.Restore(); });  // If it acts, there is more to write.
-  checkpointer.Finish(patience_seconds);
+  checkpointer.Finish([this] { Attend(); }, patience_seconds);
 }
 
 // A job that fails before its first step leaves nothing that would stand in the way of the next.
@@ -226,21 +239,21 @@ void Supervisor::SaveGoodSteps(int64_t at_most) {
   try {
     GatherGoodSteps(at_most);
     unsaved = !trained_ && checkpointer_.value().newest_step() > first_step_;
-    unsaved ? SaveNewest() : checkpointer_.value().Finish(0);
+    unsaved ? SaveNewest() : checkpointer_.value().Finish([this] { Attend(); }, 0);
   } catch (const Error& error) {
     if (unsaved) PrintLine(fmt::format("Could not save the last steps: {}", error.what()));
   }
 }
 
-// The state is sent as that of the first step, so that no recovery takes it for a newer one.
+// The state is loaded as that of the first step, so that no recovery takes it for a newer one.
 void Supervisor::ValidateBest() {
   Checkpointer& checkpointer = checkpointer_.value();
   checkpointer.SetBestValidation(std::nullopt);
   const std::filesystem::path path = workspace_.BestCheckpointPath();
-  JobState state(*plan_, first_step_);
+  JobState state{first_step_};
   try {
-    const size_t loaded = LoadParameters(*plan_, ReadCheckpoint(path), path, false, state).size();
-    if (loaded < plan_->table().parameters().size()) return;
+    state.tensors =
+        FindWeights(plan_->job(), OpenCheckpoint(path), ParameterTensors(plan_->table()));
   } catch (const Error&) {  // It is of another net, and will be set aside.
     return;
   }
@@ -253,9 +266,10 @@ void Supervisor::ValidateBest() {
 // The servers' state will do unless workers hold a part of it too, or a state that the job
 // schedules, or an output layer's rows, have been lost on their way.
 int64_t Supervisor::StepToBeginAt() {
-  const int64_t gathered = checkpointer_.value().newest_step();
+  const Checkpointer& checkpointer = checkpointer_.value();
+  const int64_t saved = checkpointer.saved().step;
   if (plan_->buckets().empty() || plan_->partitioned() || plan_->has_outer_step()) {
-    return gathered;
+    return saved;
   }
   const Range held = cluster_.CommittedSteps();
   int64_t step = std::min(held.end - 1, outputs_.FirstMissingStep());
@@ -265,13 +279,18 @@ int64_t Supervisor::StepToBeginAt() {
       (step == last_step() || IsDue(step - 1, job.disp_freq(), job.disp_after()))) {
     --step;
   }
-  const bool will_do = step >= held.first && step > gathered && step <= last_step() &&
-                       !StateDueBetween(*plan_, gathered, step);
-  return will_do ? step : gathered;
+  const bool will_do =
+      step >= held.first && step > saved && step <= last_step() &&
+      !StateDueBetween(*plan_, std::max(saved, checkpointer.complete_until()), step);
+  return will_do ? step : saved;
 }
 
 void Supervisor::ForgetGeneration() {
-  now_.emplace(Generation{Reports(*plan_), {*plan_, checkpointer_.value().newest_step()}});
+  Checkpointer& checkpointer = checkpointer_.value();
+  now_.emplace(Generation{Reports(*plan_), {*plan_, checkpointer.newest_step()}});
+  WriteSnapshots();
+  checkpointer.DropSnapshots();
+  now_->collector = {*plan_, checkpointer.newest_step()};
 }
 
 int64_t Supervisor::OpenGeneration() {
@@ -283,29 +302,32 @@ int64_t Supervisor::OpenGeneration() {
     cluster_.Halt();
   }
   ForgetGeneration();
-  const int64_t step = again ? StepToBeginAt() : checkpointer.newest_step();
-  const bool on_servers = step > checkpointer.newest_step();
+  trained_ = trained_ && checkpointer.newest_step() == last_step();
+  int64_t step = again ? StepToBeginAt() : checkpointer.newest_step();
   // Workers that NCCL has left waiting for a dead one never read their messages again.
   const bool reassigns = cluster_.NeedsAssignment() || (again && plan_->all_reduces());
-  if (on_servers && (reassigns || StateDue(*plan_, step))) {
+  if (step > checkpointer.newest_step() && (reassigns || StateDue(*plan_, step))) {
+    if (reassigns) now_.value().end_step = step;
     cluster_.Order(cluster_.Servers(), OrderOf(wire::Order::kSaveAt, step));
-    while (checkpointer.newest_step() < step) Attend();
+    while (now_.value().snapshot_step < step) Attend();
+    WriteSnapshots();
   }
   if (reassigns) {
-    if (cluster_.FittingWorkers() == 0) {  // The wait for a host may be long.
-      checkpointer.Write(Kind::kTimed);
-      checkpointer.Attend();
-    }
+    checkpointer.DropSnapshots();
+    step = checkpointer.saved().step;
     AssignHosts();
     ForgetGeneration();
   }
 
-  if (on_servers && !reassigns) {
-    cluster_.Assemble();
-    cluster_.Begin(step, workspace_.LogDir());
-  } else {
-    BeginFrom(checkpointer.newest().state, *plan_, cluster_, workspace_.LogDir());
+  const auto held_step = step > checkpointer.saved().step ? std::optional(step) : std::nullopt;
+  const JobState state =
+      held_step ? FrozenPart(checkpointer.saved(), *plan_) : checkpointer.saved();
+  if (again) {
+    FileTensors rescanned = state.tensors;
+    Scan(rescanned);
+    RequireUnchanged(state.tensors, rescanned);
   }
+  BeginFrom(state, *plan_, cluster_, workspace_.LogDir(), held_step);
   outputs_.RewindTo(*plan_, step);
   if (again) DespiteTheDisk([&] { workspace_.DropMetricsAfter(step); });
   known_step_ = step;
@@ -328,27 +350,36 @@ void Supervisor::TrainFrom(int64_t step) {
     Steer();
   }
   known_step_ = std::max(step, now.end_step);
-  if (checkpointer_.value().newest_step() >= now.end_step) return;
-  cluster_.Order(plan_->all_reduces() ? Leaders() : cluster_.All(), OrderOf(wire::Order::kSave));
-  while (checkpointer_.value().newest_step() < now.end_step) Attend();
+  if (checkpointer_.value().newest_step() < now.end_step) {
+    cluster_.Order(plan_->all_reduces() ? Leaders() : cluster_.All(), OrderOf(wire::Order::kSave));
+    while (now.snapshot_step < now.end_step) Attend();
+  }
+  if (checkpointer_.value().saved().step < now.end_step) checkpointer_.value().Write(KindAtEnd());
+  WriteSnapshots();
 }
 
-// Holds the workers whenever all must agree on a step ahead, or the disk needs time.
+// A job that goes on after it, with other workers, needs the file only to hand its state over.
+Checkpointer::Kind Supervisor::KindAtEnd() const {
+  const bool ends = ending_ || StopSignals::Received() != 0 || now_.value().end_step == last_step();
+  return ends ? Kind::kLasting : Kind::kTimed;
+}
+
+// Holds the workers whenever all must agree on a step ahead.
 void Supervisor::Steer() {
   Generation& now = now_.value();
   const Checkpointer& checkpointer = checkpointer_.value();
-  const bool timed = now.timed_step <= checkpointer.newest_step() && checkpointer.TimedDue();
+  const bool timed = now.timed_step <= now.snapshot_step && checkpointer.TimedDue();
   if (!now.held) {
     if (now.stopping) return;
     now.stopping = StopSignals::Received() != 0 || cluster_.NeedsAssignment();
-    if (!now.stopping && !timed && !checkpointer.Backlogged()) return;
+    if (!now.stopping && !timed) return;
     if (StopSignals::Received() != 0) {
       PrintLine("Stopping after this step, with a checkpoint; Ctrl-C again stops without one");
     }
     now.held.emplace();
     return cluster_.Order(Leaders(), OrderOf(wire::Order::kHold));
   }
-  if (now.held->size() < Leaders().size() || checkpointer.Backlogged()) return;
+  if (now.held->size() < Leaders().size()) return;
   const int64_t earliest = std::ranges::max(*now.held);
   now.held.reset();
   if (now.stopping) {
@@ -380,7 +411,9 @@ bool Supervisor::Attend() {
     since_look_at_workspace_ = {};
   }
   checkpointer_.value().Attend();
-  const std::optional<Message> message = cluster_.Poll();
+  // Workers may be waiting for the end of the commit.
+  const std::optional<Message> message =
+      cluster_.Poll(checkpointer_.value().IsCommitting() ? 1 : Cluster::kPollMilliseconds);
   if (!message) return false;
   const wire::Header& header = message->header;
   if (header.has_progress() && header.progress().phase() != kTrain) {
@@ -397,15 +430,13 @@ bool Supervisor::Attend() {
   }
   if (header.has_held() && now.held) now.held->push_back(header.held().step());
   if (header.has_progress()) ShowProgress(now.reports.AddProgress(header.progress()));
-  if (header.has_state()) {
-    if (std::optional<JobState> state = now.collector.Add(*message)) {
-      now.states.push_back(std::move(*state));
-    }
+  if (header.has_state() || header.has_written()) checkpointer_.value().OnMessage(*message);
+  if (header.has_snapshot()) {
+    if (const auto snapshot = now.collector.Add(header)) now.snapshots.push_back(*snapshot);
   }
-  while (!now.states.empty() && now.states.front().step <= outputs_.FirstMissingStep()) {
-    JobState state = std::move(now.states.front());
-    now.states.pop_front();
-    OnState(std::move(state));
+  for (; !now.snapshots.empty() && now.snapshots.front().step <= outputs_.FirstMissingStep();
+       now.snapshots.pop_front()) {
+    OnSnapshot(now.snapshots.front());
   }
   if (header.has_report()) {
     if (const std::optional<MetricsLine> line = now.reports.Add(*message)) Record(*line);
@@ -418,14 +449,14 @@ bool Supervisor::Attend() {
   return true;
 }
 
-void Supervisor::OnState(JobState state) {
+void Supervisor::OnSnapshot(const Snapshot& snapshot) {
   Checkpointer& checkpointer = checkpointer_.value();
-  const int64_t step = state.step;
-  checkpointer.Take({plan_, std::move(state), outputs_.Settle(step)},
-                    now_.value().collector.gathering_seconds());
-  if (CheckpointDue(*plan_, step)) checkpointer.Write(Kind::kLasting);
-  if (step == now_.value().timed_step && step < now_.value().end_step)
-    checkpointer.Write(Kind::kTimed);
+  Generation& now = now_.value();
+  now.snapshot_step = snapshot.step;
+  checkpointer.Take(snapshot, outputs_.Settle(snapshot.step));
+  if (CheckpointDue(*plan_, snapshot.step)) checkpointer.Write(Kind::kLasting);
+  if (snapshot.step == now.end_step) checkpointer.Write(KindAtEnd());
+  if (snapshot.step == now.timed_step) checkpointer.Write(Kind::kTimed);
 }
 
 void Supervisor::OnWorkspaceRestored() {

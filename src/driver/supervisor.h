@@ -2,11 +2,11 @@
 //
 // Recovery is one mechanism. The supervisor halts the job, which opens a new generation, and has
 // all processes begin again from the newest whole state: the servers' own if all of them are alive,
-// else the last that the driver gathered. Starting, resuming, replacing a process and changing the
+// else the newest checkpoint. Starting, resuming, replacing a process and changing the
 // number of workers all take that way.
 //
-// Ending early is one mechanism too. Whatever the cause, the supervisor halts the job, gathers the
-// newest state that is still whole, and writes it.
+// Ending early is one mechanism too. Whatever the cause, the supervisor halts the job, and has the
+// newest state that is still whole written.
 #pragma once
 
 #include <deque>
@@ -54,16 +54,17 @@ class Supervisor {
   void ValidateBest();
   // Returns the step at which all have begun.
   int64_t OpenGeneration();
-  // Drops what was on its way in the last generation.
+  // Drops what was on its way in the last generation, but writes the snapshots that are whole.
   void ForgetGeneration();
-  // The newest whose state is whole: on the servers, or else here.
+  // The newest whose state is whole: on the servers, or else on disk.
   int64_t StepToBeginAt();
-  // Until the last step, or an earlier one if a signal comes or hosts change. Gathers its state.
+  // Until the last step, or an earlier one if a signal comes or hosts change. Saves its state.
   void TrainFrom(int64_t step);
+  Checkpointer::Kind KindAtEnd() const;
   void Steer();
   TrainResult Conclude();
 
-  // Makes the newest whole state that the processes hold, up to that step, the checkpointer's.
+  // Writes the newest whole state that the processes hold, up to that step.
   void GatherGoodSteps(int64_t at_most = std::numeric_limits<int64_t>::max());
   void SaveNewest();
   // Both, for a job that has failed. It throws nothing, as the failure is what must be reported.
@@ -72,7 +73,9 @@ class Supervisor {
   // False if no message came.
   bool Attend();
   void ReadWhatHasCome();
-  void OnState(JobState state);
+  void OnSnapshot(const Snapshot& snapshot);
+  // Returns when the checkpointer has written the whole snapshots, or the disk has refused.
+  void WriteSnapshots();
   void OnWorkspaceRestored();
   void Record(const MetricsLine& line);
   void DespiteTheDisk(const std::function<void()>& write);
@@ -101,19 +104,21 @@ class Supervisor {
   Stopwatch since_look_at_workspace_;
   bool logs_restored_ = false;  // Whether the workers have yet to open theirs again.
   bool trained_ = false;        // Whether the last state is here, so that no newer will come.
+  bool ending_ = false;         // Whether the job has been halted for good.
   bool concluding_ = false;
   bool disk_warned_ = false;
 
   // What lasts for one generation.
   struct Generation {
     Reports reports;
-    StateCollector collector;
+    SnapshotCollector collector;
     int64_t end_step = 0;
+    int64_t snapshot_step = 0;  // Of the last one that the checkpointer has taken.
     int64_t timed_step = 0;  // Of the timed checkpoint that is on its way, if that is not yet here.
     size_t done = 0;
     bool stopping = false;
     bool evaluating_at_length = false;  // Since a signal came.
-    std::deque<JobState> states{};      // They wait here for the output layers' earlier rows.
+    std::deque<Snapshot> snapshots{};   // They wait here for the output layers' earlier rows.
     std::optional<std::vector<int64_t>> held{};  // The answers so far, while the workers are held.
   };
   std::optional<Generation> now_;

@@ -7,7 +7,6 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "driver/job_state.h"
 #include "driver/launch_options.h"
 #include "job/excerpt.h"
 #include "job/site.h"
@@ -17,12 +16,11 @@
 namespace lionet {
 namespace {
 
-using Tensors = std::map<std::string, StoredTensor>;
 using Shapes = std::map<std::string, Shape>;
 
 // What is saved beside weights, and that no net here needs: an updater's state, and PyTorch's
 // counters and constant buffers.
-bool IsNoWeight(const std::string& name, const StoredTensor& tensor) {
+bool IsNoWeight(const std::string& name, const FileTensor& tensor) {
   const auto ends = [&](const char* ending) { return name.ends_with(ending); };
   return name.starts_with("state/") ||
          std::ranges::any_of(
@@ -32,7 +30,7 @@ bool IsNoWeight(const std::string& name, const StoredTensor& tensor) {
 
 // A module that is saved inside a wrapper has a prefix on every name, such as "module.". Returns
 // the shortest such prefix without which a name is one of the net's.
-std::string WrapperPrefix(const Tensors& tensors, const Shapes& wanted) {
+std::string WrapperPrefix(const FileTensors& tensors, const Shapes& wanted) {
   if (tensors.empty()) return "";
   const std::string& first = tensors.begin()->first;
   for (size_t length = 0; tensors.rbegin()->first.starts_with(first.substr(0, length));) {
@@ -46,9 +44,14 @@ std::string WrapperPrefix(const Tensors& tensors, const Shapes& wanted) {
   return "";
 }
 
+void RequireFinite(const Saved& saved, const std::string& name) {
+  if (saved.checkpoint.tensors.at(name).finite) return;
+  throw BadInput("{}: '{}' holds a NaN or an infinity", saved.path.string(), name);
+}
+
 // Adds the tensors of one file that parameters take.
 void AddFitting(const Job& job, const Shapes& wanted, Saved file, StartingWeights& start) {
-  Tensors& tensors = file.checkpoint.tensors;
+  FileTensors& tensors = file.checkpoint.tensors;
   // A SINGA worker that owns no parameter saves none.
   if (tensors.empty() && job.proto().checkpoint_path_size() > 1) return;
   std::erase_if(tensors, [&](const auto& entry) {
@@ -68,7 +71,7 @@ void AddFitting(const Job& job, const Shapes& wanted, Saved file, StartingWeight
       shapes.push_back(fmt::format("{} ({} there, {} here)", name, Excerpt(ToString(tensor.shape)),
                                    ToString(found->second)));
     } else {
-      FindTensor(file.checkpoint, file.path, stored_name, found->second);  // It must be finite.
+      RequireFinite(file, stored_name);
       start.merged.checkpoint.tensors[name] = std::move(tensor);
       ++loaded;
     }
@@ -108,6 +111,46 @@ std::string SomeNames(std::vector<std::string> names) {
   return fmt::format("{} and {} more", Join(names), more);
 }
 
+// SINGA stores filters as [F, C * ky * kx], and a norm's vectors as [1, C, 1, 1].
+bool FitsShape(Shape stored, Shape wanted) {
+  if (wanted.size() > 2 && stored == Shape{wanted[0], ElementCount(wanted) / wanted[0]})
+    return true;
+  std::erase(stored, 1);
+  std::erase(wanted, 1);
+  return stored == wanted;
+}
+
+FileTensors FindTensors(const Saved& saved, const std::vector<StateTensor>& wanted) {
+  FileTensors found;
+  for (const auto& [name, parameter, slot] : wanted) {
+    if (!saved.checkpoint.tensors.contains(name)) continue;
+    const FileTensor& tensor = found[name] = saved.checkpoint.tensors.at(name);
+    if (!FitsShape(tensor.shape, parameter->spec.shape)) {
+      throw BadInput("{} is of another net: its '{}' is {}, but the job's is {}",
+                     saved.path.string(), name, ToString(tensor.shape),
+                     ToString(parameter->spec.shape));
+    }
+    RequireFinite(saved, name);
+  }
+  return found;
+}
+
+FileTensors FindWeights(const Job& job, const Saved& saved, const std::vector<StateTensor>& wanted,
+                        bool of_job) {
+  FileTensors found = FindTensors(saved, wanted);
+  std::vector<std::string> missing;
+  for (const auto& [name, parameter, slot] : wanted) {
+    if (slot > 0 || found.contains(name)) continue;
+    missing.push_back(fmt::format("{} ({})", name, ToString(parameter->spec.shape)));
+  }
+  if (missing.empty()) return found;
+  if (!of_job) {
+    throw BadInput("{} is of another net: it lacks {}", saved.path.string(), SomeNames(missing));
+  }
+  throw BadInput("{}: no file of `checkpoint_path` has {}",
+                 job.Where(job.proto(), "checkpoint_path"), SomeNames(missing));
+}
+
 StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table) {
   Shapes wanted;
   for (const Parameter& parameter : table.parameters()) {
@@ -135,23 +178,12 @@ Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const Par
   }
   const StartingWeights start = saved ? StartingWeights() : ReadStartingWeights(job, table);
   const Saved& source = saved ? *saved : start.merged;
-  Trained trained{std::vector<float>(static_cast<size_t>(table.BlockSize(0))), source.Vocabulary()};
-  std::vector<std::string> missing;
-  for (const Parameter& parameter : table.parameters()) {
-    if (unused.contains(parameter.name)) continue;
-    if (const StoredTensor* tensor =
-            FindTensor(source.checkpoint, source.path, parameter.name, parameter.spec.shape)) {
-      CopyToBlock(parameter, parameter.shards.at(0), tensor->values, trained.values);
-    } else {
-      missing.push_back(fmt::format("{} ({})", parameter.name, ToString(parameter.spec.shape)));
-    }
-  }
-  if (missing.empty()) return trained;
-  if (saved) {
-    throw BadInput("{} is of another net: it lacks {}", saved->path.string(), SomeNames(missing));
-  }
-  throw BadInput("{}: no file of `checkpoint_path` has {}",
-                 job.Where(job.proto(), "checkpoint_path"), SomeNames(missing));
+  std::vector<StateTensor> wanted = ParameterTensors(table);
+  std::erase_if(wanted, [&](const StateTensor& tensor) { return unused.contains(tensor.name); });
+  const StateIo io(job, wanted, FindWeights(job, source, wanted, !saved));
+  Trained trained{std::vector<float>(table.BlockSize({0})), source.Vocabulary()};
+  io.Read({{0}, 0, {0, std::ssize(trained.values)}}, trained.values);
+  return trained;
 }
 
 Device OpenOwnDevice(const Job& job, const RunOptions& options) {

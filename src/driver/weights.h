@@ -8,13 +8,23 @@
 
 #include "driver/saved.h"
 #include "lionet/run.h"
-#include "net/parameters.h"
 #include "runtime/device.h"
+#include "train/state/state_io.h"
 
 namespace lionet {
 
 // "a, b and 20 more".
 std::string SomeNames(std::vector<std::string> names);
+
+// Whether a stored tensor can be a parameter of the wanted shape.
+bool FitsShape(Shape stored, Shape wanted);
+
+// Those of the wanted tensors that `saved` has. Throws unless each fits and is finite.
+FileTensors FindTensors(const Saved& saved, const std::vector<StateTensor>& wanted);
+// The same, but it also throws if a parameter is missing. `of_job` says that `saved` stands for the
+// job's `checkpoint_path`.
+FileTensors FindWeights(const Job& job, const Saved& saved, const std::vector<StateTensor>& wanted,
+                        bool of_job = false);
 
 struct StartingWeights {
   Saved merged;                   // Only the tensors that parameters take. A later file wins.

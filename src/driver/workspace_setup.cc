@@ -51,16 +51,16 @@ void ChooseBest(Workspace& workspace, const std::string& metric,
   });
   for (const auto& [path, line] : ranked) {
     if (!Beats(metric, line, best)) return;
-    Checkpoint checkpoint;
+    TensorSource checkpoint;
     try {
-      checkpoint = ReadCheckpoint(path);
+      checkpoint = OpenTensors(path);
     } catch (const Error&) {
       continue;
     }
     if (present) SetAside(workspace, {workspace.BestCheckpointPath()});
-    AddBestRecord(metric, line, checkpoint);
+    AddBestRecord(metric, line, checkpoint.metadata);
     MarkBest(workspace.root());
-    WriteCheckpoint(workspace.BestCheckpointPath(), checkpoint);
+    CopyCheckpoint(checkpoint, workspace.BestCheckpointPath());
     return PrintLine(fmt::format("The best checkpoint so far is {}", path.string()));
   }
 }

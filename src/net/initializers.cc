@@ -5,12 +5,10 @@
 
 #include "base/fail.h"
 #include "lionet/updater.h"
+#include "net/parameters.h"
 
 namespace lionet {
 namespace {
-
-// A draw is a function of its index, so threads may share them out in any way.
-constexpr size_t kWorthThreads = 1 << 17;
 
 struct Matrix {
   double rows;
@@ -31,32 +29,32 @@ Matrix AsMatrix(const Shape& shape) {
 using Factor = double (*)(const ParamGenProto&, const Shape&);
 
 // value * factor * uniform on [low, high).
-Initializer Uniform(Factor factor) {
-  return [factor](const ParamGenProto& conf, const Shape& shape, const RandomStream& random,
-                  std::span<float> values) {
+ElementwiseInitializer Uniform(Factor factor) {
+  return {[factor](const ParamGenProto& conf, const Shape& shape, const RandomStream& random,
+                   int64_t first, std::span<float> values) {
     const auto scale = static_cast<float>(conf.value() * factor(conf, shape));
     const float low = conf.low();
     const float width = conf.high() - low;
-#pragma omp parallel for simd if (parallel : values.size() > kWorthThreads)
-    for (size_t i = 0; i < values.size(); ++i)
-      values[i] = scale * (low + width * random.Uniform(i));
-  };
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = scale * (low + width * random.Uniform(first + i));
+    }
+  }};
 }
 
 // value * factor * normal(mean, std).
-Initializer Gaussian(Factor factor) {
-  return [factor](const ParamGenProto& conf, const Shape& shape, const RandomStream& random,
-                  std::span<float> values) {
+ElementwiseInitializer Gaussian(Factor factor) {
+  return {[factor](const ParamGenProto& conf, const Shape& shape, const RandomStream& random,
+                   int64_t first, std::span<float> values) {
     const auto scale = static_cast<float>(conf.value() * factor(conf, shape));
-#pragma omp parallel for if (values.size() > kWorthThreads)
-    for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = scale * (conf.mean() + conf.std() * random.Normal(i));
-    }
-  };
+    const float mean = conf.mean();
+    const float deviation = conf.std();
+    for (float& value : values) value = scale * (mean + deviation * random.Normal(first++));
+  }};
 }
 
 void Filled(const ParamGenProto& conf, const Shape& /*shape*/, const RandomStream& /*random*/,
-            std::span<float> values) {
+            int64_t /*first*/, std::span<float> values) {
   std::ranges::fill(values, conf.value());
 }
 
@@ -123,7 +121,7 @@ double Xavier(const ParamGenProto& /*conf*/, const Shape& shape) {
 }
 
 const Registration<Initializer> kInitializers[] = {
-    {{"kConstant"}, Filled},
+    {{"kConstant"}, ElementwiseInitializer{Filled}},
     {{"kGaussian"}, Gaussian(One)},
     {{"kUniform"}, Uniform(One)},
     {{"kGaussianSqrtFanIn"}, Gaussian(ByColumns<1>)},

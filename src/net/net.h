@@ -20,6 +20,8 @@ struct NetBlock {
     kSharedGradients,
     kOwnValues,  // The parameters that this worker holds.
     kOwnGradients,
+    kSharedFrozen,  // The frozen groups of the same two holders.
+    kOwnFrozen,
     kFeed,     // All that comes from the host each step.
     kMetrics,  // Running sums, one for each row of each metric.
     kState,    // In generating text, what one run leaves for the next.

@@ -11,8 +11,13 @@ namespace lionet {
 namespace {
 
 Location ShardLocation(const Shard& shard, int shared_block, int own_block) {
-  return {shard.holder == kServers ? shared_block : own_block,
+  return {shard.group.holder == kServers ? shared_block : own_block,
           shard.offset * uint64_t{sizeof(float)}};
+}
+
+Location ValueLocation(const Shard& shard) {
+  return shard.group.frozen ? ShardLocation(shard, NetBlock::kSharedFrozen, NetBlock::kOwnFrozen)
+                            : ShardLocation(shard, NetBlock::kSharedValues, NetBlock::kOwnValues);
 }
 
 // SINGA's checkpoints and logs put "0#" before each name.
@@ -107,11 +112,11 @@ const Shard& ParameterInputs::LocalShard(const Parameter& parameter) const {
 }
 
 Value ParameterInputs::Input(const Shard& shard) {
-  const Copy copy(&shard, shard.holder == kServers ? graph_.scope.worker : shard.holder);
+  const Copy copy(&shard,
+                  shard.group.holder == kServers ? graph_.scope.worker : shard.group.holder);
   if (!inputs_.contains(copy)) {
     const int reader = std::exchange(graph_.scope.worker, copy.second);
-    const Location location = ShardLocation(shard, NetBlock::kSharedValues, NetBlock::kOwnValues);
-    inputs_.emplace(copy, graph_.AddInput({shard.shape}, location));
+    inputs_.emplace(copy, graph_.AddInput({shard.shape}, ValueLocation(shard)));
     graph_.scope.worker = reader;
   }
   return inputs_.at(copy);
@@ -155,13 +160,14 @@ void ParameterInputs::AddSample(const Parameter& parameter, Value sample) {
 }
 
 void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int workers) {
-  // A later use of a tied parameter may be the one that freezes it.
-  for (const Parameter* parameter : frozen_) {
-    table_.Find(parameter->name)->rule = Parameter::Rule::kFixed;
-    for (const Shard& shard : parameter->shards) {
-      for (int worker = 0; worker < workers; ++worker) inputs_.erase({&shard, worker});
-    }
+  // A later use of a tied parameter may be the one that freezes it, so only now are the groups
+  // known, and with them each parameter's place.
+  table_.Freeze(frozen_);
+  const std::vector<int> producers = graph_.Producers();
+  for (const auto& [copy, input] : inputs_) {
+    graph_.nodes[producers[input.id()]].kind = node::Input{ValueLocation(*copy.first)};
   }
+  std::erase_if(inputs_, [](const auto& input) { return input.first.first->group.frozen; });
   std::vector<ValueId> variables;
   variables.reserve(inputs_.size());
   for (const auto& input : inputs_) variables.push_back(input.second.id());
@@ -179,7 +185,7 @@ void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int
         summed_.contains(&parameter) ? 1 : 1.0F / std::max<size_t>(1, users_[&parameter].size());
     for (const Shard& shard : parameter.shards) {
       for (int worker = 0; worker < workers; ++worker) {
-        if (shard.holder != kServers && shard.holder != worker) continue;
+        if (shard.group.holder != kServers && shard.group.holder != worker) continue;
         graph_.scope = {parameter.name, worker};
         const auto known = gradients.find({&shard, worker});
         // The view makes it this worker's value, wherever it was computed.

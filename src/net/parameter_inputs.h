@@ -36,8 +36,8 @@ class ParameterInputs {
   // Adds to what takes the place of the gradient of a running average.
   void AddSample(const Parameter& parameter, Value sample);
 
-  // Makes each of `workers` write every gradient of its blocks, as zeros if it has no other. Those
-  // of frozen parameters are never written, and stay as the zeros that a block starts with.
+  // Moves the frozen parameters to groups of their own. Then makes each of `workers` write the
+  // gradient of every other parameter of its blocks, as zeros if it has no other.
   void AddGradientOutputs(const std::vector<Term>& objective, int workers);
 
  private:

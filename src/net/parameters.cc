@@ -13,35 +13,97 @@
 namespace lionet {
 namespace {
 
-// Calls copy(index in the whole parameter, index in the block, count) for each run of a shard.
-template <typename Copy>
-void ForEachRun(const Parameter& parameter, const Shard& shard, const Copy& copy) {
+// Elements that follow each other in the whole parameter, and are `stride` apart in the block.
+struct Run {
+  int64_t in_whole;
+  int64_t in_block;
+  int64_t count;
+  int64_t stride;
+};
+
+// The runs of a shard that lie within a range of its block, in the order of the whole parameter.
+std::vector<Run> Runs(const Parameter& parameter, const Shard& shard, Range floats) {
+  const Range wanted = shard.Overlap(shard.group, floats);
+  std::vector<Run> runs;
+  if (wanted.size() <= 0) return runs;
+  const auto add = [&](int64_t in_whole, int64_t in_block, int64_t count, int64_t stride) {
+    const auto before = [&](int64_t end) {
+      return std::min(count, CeilDiv(std::max<int64_t>(0, end - in_block), stride));
+    };
+    const Range kept{before(wanted.first), before(wanted.end)};
+    if (kept.size() == 0) return;
+    runs.push_back({in_whole + kept.first, in_block + kept.first * stride, kept.size(), stride});
+  };
   const Shape& shape = parameter.layout.shape;
   const int axis = parameter.layout.feature_axis.value_or(0);
-  const int64_t outer = ElementCount({shape.begin(), shape.begin() + axis});
-  const int64_t inner = ElementCount({shape.begin() + axis + 1, shape.end()});
-  if (!parameter.layout.filters) {
-    const int64_t run = shard.features.size() * inner;
-    for (int64_t i = 0; i < outer; ++i) {
-      copy((i * shape[axis] + shard.features.first) * inner, shard.offset + i * run, run);
+  const int64_t taps =
+      parameter.layout.filters ? ElementCount({shape.begin() + 2, shape.end()}) : 1;
+  if (taps == 1) {
+    const int64_t inner = ElementCount({shape.begin() + axis + 1, shape.end()});
+    const int64_t row =
+        parameter.shards.size() == 1 ? ElementCount(shape) : shard.features.size() * inner;
+    for (int64_t i = (wanted.first - shard.offset) / row; shard.offset + i * row < wanted.end;
+         ++i) {
+      add((i * shape[axis] + shard.features.first) * inner, shard.offset + i * row, row, 1);
     }
-    return;
+    return runs;
   }
   // [F, C, taps] in the whole, [F, taps, C] in the block.
-  const int64_t taps = ElementCount({shape.begin() + 2, shape.end()});
-  const Range filters = axis == 0 ? shard.features : Range{0, shape[0]};
+  const int64_t first_filter = axis == 0 ? shard.features.first : 0;
   const Range channels = axis == 1 ? shard.features : Range{0, shape[1]};
-  for (int64_t f = 0; f < filters.size(); ++f) {
+  const int64_t row = taps * channels.size();
+  for (int64_t f = (wanted.first - shard.offset) / row; shard.offset + f * row < wanted.end; ++f) {
     for (int64_t c = 0; c < channels.size(); ++c) {
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        copy(((filters.first + f) * shape[1] + channels.first + c) * taps + tap,
-             shard.offset + (f * taps + tap) * channels.size() + c, 1);
-      }
+      add(((first_filter + f) * shape[1] + channels.first + c) * taps, shard.offset + f * row + c,
+          taps, channels.size());
     }
+  }
+  return runs;
+}
+
+// Calls visit(runs, their total count) for each stretch that has no gap in the whole parameter, so
+// that a file is read or written in few calls.
+void ForEachStretch(std::span<const Run> runs,
+                    const std::function<void(std::span<const Run>, int64_t count)>& visit) {
+  for (size_t begin = 0, end = 0; begin < runs.size(); begin = end) {
+    int64_t count = 0;
+    for (; end < runs.size() && runs[end].in_whole == runs[begin].in_whole + count; ++end) {
+      count += runs[end].count;
+    }
+    visit(runs.subspan(begin, end - begin), count);
   }
 }
 
+// An initialiser, with the settings and the draws of one parameter.
+struct Initialization {
+  const Initializer& initializer;
+  ParamGenProto conf;
+  RandomStream random;
+};
+
+Initialization InitializationOf(const Job& job, const Parameter& parameter) {
+  const ParameterSpec& spec = parameter.spec;
+  const RandomStream random = RandomStream(job.proto().seed()).Fork("init").Fork(parameter.name);
+  ParamGenProto conf;
+  if (parameter.init == nullptr) {
+    conf.set_value(spec.fan_in > 0 ? std::sqrt(3.0F / spec.fan_in) : spec.fill);
+    return {*Registry<Initializer>::Find(spec.fan_in > 0 ? "kUniform" : "kConstant"), conf, random};
+  }
+  conf = *parameter.init;
+  // An initialiser takes axis 0 for the outputs.
+  if (spec.inputs_first) {
+    conf.set_fan(conf.fan() == ParamGenProto::FAN_IN ? ParamGenProto::FAN_OUT
+                                                     : ParamGenProto::FAN_IN);
+  }
+  return {Lookup<Initializer>(job, *parameter.init, "initialiser"), conf, random};
+}
+
 }  // namespace
+
+Range Shard::Overlap(ParameterGroup of, Range floats) const {
+  if (of != group) return {};
+  return {std::max(floats.first, offset), std::min(floats.end, offset + ElementCount(shape))};
+}
 
 Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& conf,
                                    const ParameterSpec& spec, const std::vector<Range>& shares) {
@@ -66,12 +128,27 @@ Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& co
     Shape shape = spec.shape;
     shape[axis] = features.size();
     if (spec.filters) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
-    parameter.shards.push_back({holder, features, shape, block_sizes_[holder]});
-    block_sizes_[holder] += RoundUp(ElementCount(shape), kGrain);
+    Place(parameter.shards.emplace_back(Shard{{holder}, features, shape}));
   };
   if (shares.empty()) add_shard(holder_, {0, spec.shape.at(axis)});
   for (int worker = 0; worker < std::ssize(shares); ++worker) add_shard(worker, shares[worker]);
   return parameter;
+}
+
+void ParameterTable::Place(Shard& shard) {
+  shard.offset = block_sizes_[shard.group];
+  block_sizes_[shard.group] += RoundUp(ElementCount(shard.shape), kGrain);
+}
+
+void ParameterTable::Freeze(const std::set<const Parameter*>& frozen) {
+  block_sizes_.clear();
+  for (Parameter& parameter : parameters_) {
+    if (frozen.contains(&parameter)) parameter.rule = Parameter::Rule::kFixed;
+    for (Shard& shard : parameter.shards) {
+      shard.group.frozen = frozen.contains(&parameter);
+      Place(shard);
+    }
+  }
 }
 
 Parameter* ParameterTable::Find(const std::string& name) {
@@ -95,8 +172,8 @@ void ParameterTable::Configure(Parameter& parameter, const ParamProto& own, cons
   if (own.has_init()) parameter.init = &own.init();
 }
 
-int64_t ParameterTable::BlockSize(int holder) const {
-  const auto found = block_sizes_.find(holder);
+int64_t ParameterTable::BlockSize(ParameterGroup group) const {
+  const auto found = block_sizes_.find(group);
   return found == block_sizes_.end() ? 0 : found->second;
 }
 
@@ -108,43 +185,71 @@ int64_t ParameterTable::WeightCount() const {
   return count;
 }
 
+void ReadShard(const Parameter& parameter, const Shard& shard, const RangeReader& read,
+               int64_t first, std::span<float> floats) {
+  const auto scatter = [&](std::span<const Run> runs, int64_t count) {
+    if (runs.size() == 1 && runs[0].stride == 1) {
+      return read(runs[0].in_whole, floats.subspan(runs[0].in_block - first, count));
+    }
+    std::vector<float> stretch(count);
+    read(runs[0].in_whole, stretch);
+    const float* next = stretch.data();
+    for (const Run& run : runs) {
+      for (int64_t i = 0; i < run.count; ++i)
+        floats[run.in_block - first + i * run.stride] = *next++;
+    }
+  };
+  ForEachStretch(Runs(parameter, shard, {first, first + std::ssize(floats)}), scatter);
+}
+
+void WriteShard(const Parameter& parameter, const Shard& shard, const RangeWriter& write,
+                int64_t first, std::span<const float> floats) {
+  const auto gather = [&](std::span<const Run> runs, int64_t count) {
+    if (runs.size() == 1 && runs[0].stride == 1) {
+      return write(runs[0].in_whole, floats.subspan(runs[0].in_block - first, count));
+    }
+    std::vector<float> stretch(count);
+    float* next = stretch.data();
+    for (const Run& run : runs) {
+      for (int64_t i = 0; i < run.count; ++i)
+        *next++ = floats[run.in_block - first + i * run.stride];
+    }
+    write(runs[0].in_whole, stretch);
+  };
+  ForEachStretch(Runs(parameter, shard, {first, first + std::ssize(floats)}), gather);
+}
+
 void CopyToBlock(const Parameter& parameter, const Shard& shard, std::span<const float> whole,
                  std::span<float> block) {
-  ForEachRun(parameter, shard, [&](int64_t in_whole, int64_t in_block, int64_t count) {
-    std::copy_n(&whole[in_whole], count, &block[in_block]);
-  });
+  const auto read = [&](int64_t first, std::span<float> values) {
+    std::copy_n(&whole[first], values.size(), values.begin());
+  };
+  ReadShard(parameter, shard, read, 0, block);
 }
 
 void CopyFromBlock(const Parameter& parameter, const Shard& shard, std::span<const float> block,
                    std::span<float> whole) {
-  ForEachRun(parameter, shard, [&](int64_t in_whole, int64_t in_block, int64_t count) {
-    std::copy_n(&block[in_block], count, &whole[in_whole]);
-  });
+  const auto write = [&](int64_t first, std::span<const float> values) {
+    std::ranges::copy(values, &whole[first]);
+  };
+  WriteShard(parameter, shard, write, 0, block);
 }
 
 void Initialize(const Job& job, const Parameter& parameter, std::span<float> values) {
-  const ParameterSpec& spec = parameter.spec;
-  const RandomStream random = RandomStream(job.proto().seed()).Fork("init").Fork(parameter.name);
-  if (parameter.init == nullptr) {
-    ParamGenProto init;
-    init.set_value(spec.fan_in > 0 ? std::sqrt(3.0F / spec.fan_in) : spec.fill);
-    (*Registry<Initializer>::Find(spec.fan_in > 0 ? "kUniform" : "kConstant"))(init, spec.shape,
-                                                                               random, values);
-    return;
-  }
-  const ParamGenProto& init = *parameter.init;
-  const auto& initializer = Lookup<Initializer>(job, init, "initialiser");
-  // An initialiser takes axis 0 for the outputs.
-  ParamGenProto turned = init;
-  if (spec.inputs_first) {
-    turned.set_fan(init.fan() == ParamGenProto::FAN_IN ? ParamGenProto::FAN_OUT
-                                                       : ParamGenProto::FAN_IN);
-  }
+  const Initialization how = InitializationOf(job, parameter);
   try {
-    initializer(turned, spec.shape, random, values);
-  } catch (const Error& error) {
-    throw BadInput("{}: parameter '{}': {}", job.Where(init), parameter.name, error.what());
+    how.initializer(how.conf, parameter.spec.shape, how.random, values);
+  } catch (const Error& error) {  // A layer's default never fails.
+    throw BadInput("{}: parameter '{}': {}", job.Where(*parameter.init), parameter.name,
+                   error.what());
   }
+}
+
+RangeReader InitialRanges(const Job& job, const Parameter& parameter) {
+  Initialization how = InitializationOf(job, parameter);
+  const auto* elementwise = how.initializer.target<ElementwiseInitializer>();
+  if (elementwise == nullptr) return {};
+  return std::bind_front(elementwise->fill, std::move(how.conf), parameter.spec.shape, how.random);
 }
 
 }  // namespace lionet

@@ -27,9 +27,8 @@ std::vector<Run> Runs(const ParameterTable& table, int holder, Range range) {
   std::vector<Run> runs;
   for (const Parameter& parameter : table.parameters()) {
     for (const Shard& shard : parameter.shards) {
-      const Range part{std::max(range.first, shard.offset),
-                       std::min(range.end, shard.offset + ElementCount(shard.shape))};
-      if (shard.holder != holder || part.size() <= 0) continue;
+      const Range part = shard.Overlap({holder}, range);
+      if (part.size() <= 0) continue;
       if (!runs.empty() && UpdatedAlike(*runs.back().like, parameter)) {
         runs.back().range.end = part.end;
       } else {

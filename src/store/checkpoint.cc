@@ -5,8 +5,10 @@
 // None depends on the file's layout, so they survive a copy made by another tool.
 #include "store/checkpoint.h"
 
+#include <fcntl.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -19,24 +21,15 @@
 namespace lionet {
 namespace {
 
-using Tensors = std::map<std::string, StoredTensor>;
-using Metadata = std::map<std::string, std::string>;
-
 constexpr const char* kFormatKey = "lionet.format";
 constexpr const char* kFormat = "1";
 constexpr const char* kChecksumKey = "lionet.xxh3";
 
-std::string Checksum(const void* data, size_t bytes) {
-  return fmt::format("{:016x}", XXH3_64bits(data, bytes));
-}
+std::string Hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
 
 std::string TensorChecksumKey(const std::string& name) { return kChecksumKey + ("." + name); }
 
-std::string TensorChecksum(const StoredTensor& tensor) {
-  return Checksum(tensor.values.data(), tensor.values.size() * sizeof(float));
-}
-
-std::string HeaderChecksum(const Tensors& tensors, const Metadata& metadata) {
+std::string HeaderChecksum(const FileTensors& tensors, const Metadata& metadata) {
   std::string text;
   for (const auto& [key, value] : metadata) {
     if (key != kChecksumKey)
@@ -46,11 +39,22 @@ std::string HeaderChecksum(const Tensors& tensors, const Metadata& metadata) {
     text += fmt::format("{}:{}", name.size(), name);
     for (const int64_t size : tensor.shape) text += fmt::format("[{}]", size);
   }
-  return Checksum(text.data(), text.size());
+  return Hex(XXH3_64bits(text.data(), text.size()));
+}
+
+// The metadata, with the format's own entries.
+Metadata WithChecksums(const TensorSource& contents) {
+  Metadata metadata = contents.metadata;
+  metadata[kFormatKey] = kFormat;
+  for (const auto& [name, tensor] : contents.tensors) {
+    metadata[TensorChecksumKey(name)] = Hex(tensor.checksum);
+  }
+  metadata[kChecksumKey] = HeaderChecksum(contents.tensors, metadata);
+  return metadata;
 }
 
 // Checks the format's own entries, and takes them out of the metadata.
-void Verify(Checkpoint& checkpoint) {
+void Verify(TensorSource& checkpoint, bool values_too) {
   Metadata& metadata = checkpoint.metadata;
   if (!metadata.contains(kFormatKey) && !metadata.contains(kChecksumKey)) return;  // Not Lionet's.
   if (metadata.contains(kFormatKey) && metadata[kFormatKey] != kFormat) {
@@ -61,7 +65,7 @@ void Verify(Checkpoint& checkpoint) {
     throw BadInput("is corrupt: its header does not match its checksum");
   }
   for (const auto& [name, tensor] : checkpoint.tensors) {
-    if (TensorChecksum(tensor) != metadata[TensorChecksumKey(name)]) {
+    if (values_too && Hex(tensor.checksum) != metadata[TensorChecksumKey(name)]) {
       throw BadInput("is corrupt: '{}' does not match its checksum", name);
     }
     metadata.erase(TensorChecksumKey(name));
@@ -70,13 +74,16 @@ void Verify(Checkpoint& checkpoint) {
   metadata.erase(kChecksumKey);
 }
 
-Checkpoint ReadSinga(std::istream& file) {
+// Protobuf gives the values in no fixed place, so they are copied to a file in memory.
+TensorSource OpenSinga(const std::filesystem::path& path, std::istream& file) {
   BlobProtos blobs;
   if (!blobs.ParseFromIstream(&file) || blobs.name().empty() ||
       blobs.name_size() != blobs.blob_size()) {
     throw BadInput("is cut short, or is neither safetensors nor a SINGA checkpoint");
   }
-  Checkpoint checkpoint;
+  TensorSource checkpoint;
+  const auto copy = std::make_shared<const File>(File::InMemory(path));
+  uint64_t offset = 0;
   for (int i = 0; i < blobs.name_size(); ++i) {
     const BlobProto& blob = blobs.blob(i);
     const std::string name = blobs.name(i).substr(blobs.name(i).starts_with("0#") ? 2 : 0);
@@ -87,12 +94,15 @@ Checkpoint ReadSinga(std::istream& file) {
       throw BadInput("is corrupt: '{}' has shape {} but {} values", name, ToString(shape),
                      blob.data_size());
     }
-    checkpoint.tensors[name] = {shape, {blob.data().begin(), blob.data().end()}};
+    const auto bytes = std::as_bytes(std::span(blob.data().data(), blob.data_size()));
+    copy->WriteAt(offset, bytes);
+    checkpoint.tensors[name] = {shape, "F32", copy, offset};
+    offset += bytes.size();
   }
   return checkpoint;
 }
 
-Checkpoint ReadEitherFormat(const std::filesystem::path& path) {
+TensorSource OpenEitherFormat(const std::filesystem::path& path, bool values_too) {
   std::error_code error;
   const uint64_t bytes = std::filesystem::file_size(path, error);
   if (error) throw BadInput("cannot be read: {}", error.message());
@@ -100,30 +110,22 @@ Checkpoint ReadEitherFormat(const std::filesystem::path& path) {
   if (!file) throw BadInput("cannot be read: {}", std::strerror(errno));
 
   if (path.extension() == ".safetensors" || StartsAsSafetensors(file)) {
-    Checkpoint checkpoint = ReadSafetensors(file, bytes);
-    Verify(checkpoint);
-    return checkpoint;
+    return OpenSafetensors(std::make_shared<const File>(path, O_RDONLY), bytes);
   }
+  if (!values_too) return {};
   // A SINGA worker that owns no parameter writes an empty step<N>-worker<W>.
   if (bytes == 0 && path.filename().string().find("-worker") != std::string::npos) return {};
-  return ReadSinga(file);
+  return OpenSinga(path, file);
 }
 
 }  // namespace
 
-void WriteCheckpoint(const std::filesystem::path& path, const Checkpoint& checkpoint) {
-  Metadata metadata = checkpoint.metadata;
-  metadata[kFormatKey] = kFormat;
-  for (const auto& [name, tensor] : checkpoint.tensors) {
-    metadata[TensorChecksumKey(name)] = TensorChecksum(tensor);
-  }
-  metadata[kChecksumKey] = HeaderChecksum(checkpoint.tensors, metadata);
-  WriteSafetensors(path, checkpoint.tensors, metadata);
-}
-
-Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
+TensorSource OpenTensors(const std::filesystem::path& path) {
   try {
-    return ReadEitherFormat(path);
+    TensorSource source = OpenEitherFormat(path, true);
+    Scan(source.tensors);
+    Verify(source, true);
+    return source;
   } catch (const Error& error) {
     throw BadInput("the checkpoint {} {}", path.string(),
                    DescribeForeignWeights(path).value_or(error.what()));
@@ -131,17 +133,64 @@ Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
 }
 
 Metadata ReadCheckpointMetadata(const std::filesystem::path& path) {
-  std::error_code error;
-  const uint64_t bytes = std::filesystem::file_size(path, error);
-  if (error) return {};
-  std::ifstream file(path, std::ios::binary);
-  if (!StartsAsSafetensors(file)) return {};
   try {
-    const Metadata metadata = ReadSafetensors(file, bytes, true).metadata;
-    return metadata.contains(kFormatKey) ? metadata : Metadata();
+    TensorSource source = OpenEitherFormat(path, false);
+    if (!source.metadata.contains(kFormatKey)) return {};
+    Verify(source, false);
+    return source.metadata;
   } catch (const Error&) {
     return {};
   }
+}
+
+// Checksums have a fixed length, so the header's size, and every offset, is known before they are.
+CheckpointDraft::CheckpointDraft(const std::filesystem::path& path, TensorSource contents)
+    : path_(path), contents_(std::move(contents)), unfinished_(path) {
+  for (auto& [name, tensor] : contents_.tensors) tensor = {tensor.shape, "F32", unfinished_.file()};
+  uint64_t bytes = Header().size();
+  for (const auto& entry : tensors()) bytes += ElementCount(entry.second.shape) * sizeof(float);
+  unfinished_.file()->Resize(bytes);
+}
+
+std::string CheckpointDraft::Header() {
+  TensorSource marked{contents_.tensors, WithChecksums(contents_)};
+  std::string header = SafetensorsHeader(path_, marked);
+  contents_.tensors = std::move(marked.tensors);
+  return header;
+}
+
+void CheckpointDraft::Commit() {
+  unfinished_.file()->Write(Header());
+  unfinished_.Commit();
+}
+
+void CopyCheckpoint(const TensorSource& source, const std::filesystem::path& path) {
+  CheckpointDraft draft(path, source);
+  for (const auto& [name, tensor] : draft.tensors()) {
+    tensor.Fill(std::bind_front(&FileTensor::Read, &source.tensors.at(name)));
+  }
+  draft.Scan();
+  draft.Commit();
+}
+
+Checkpoint ReadCheckpoint(const TensorSource& source) {
+  Checkpoint checkpoint{{}, source.metadata};
+  for (const auto& [name, tensor] : source.tensors) {
+    StoredTensor& stored = checkpoint.tensors[name];
+    stored = {tensor.shape, std::vector<float>(ElementCount(tensor.shape))};
+    tensor.Read(0, stored.values);
+  }
+  return checkpoint;
+}
+
+void WriteCheckpoint(const std::filesystem::path& path, const Checkpoint& checkpoint) {
+  TensorSource contents{{}, checkpoint.metadata};
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    contents.tensors[name] = {
+        .shape = tensor.shape,
+        .checksum = XXH3_64bits(tensor.values.data(), tensor.values.size() * sizeof(float))};
+  }
+  WriteSafetensors(path, checkpoint.tensors, WithChecksums(contents));
 }
 
 }  // namespace lionet

@@ -1,37 +1,62 @@
-// Checkpoints: named float32 tensors in a safetensors file, or in SINGA's own format.
+// Checkpoints: named tensors in a safetensors file, or in SINGA's own format. Parameters have their
+// names in the job; all else has a name that starts with "state/".
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
-#include "lionet/shape.h"
+#include "store/tensor_source.h"
 
 namespace lionet {
 
+// Opens safetensors, Lionet's or another tool's, or SINGA's BlobProtos, less each name's "0#", and
+// scans the tensors. The metadata lacks the format version and the checksums, and SINGA's files
+// have none. Throws, naming the file, if it is missing, cut short, corrupt or of a newer format.
+// Of another tool's format, the error says what it is and how to convert it.
+TensorSource OpenTensors(const std::filesystem::path& path);
+// From the header alone. Empty unless that is sound, and Lionet wrote it.
+Metadata ReadCheckpointMetadata(const std::filesystem::path& path);
+
+// A checkpoint that any threads and processes fill in, in any order. Its values start as zeros.
+class CheckpointDraft {
+ public:
+  // Takes the names and shapes of `contents`, and its metadata.
+  CheckpointDraft(const std::filesystem::path& path, TensorSource contents);
+
+  const FileTensors& tensors() const { return contents_.tensors; }
+  // Reads back what has been written, for its checksums and to see which tensors are finite.
+  void Scan() { lionet::Scan(contents_.tensors); }
+  // After Scan. The file is whole and on disk before it has its name.
+  void Commit();
+
+ private:
+  std::string Header();
+
+  std::filesystem::path path_;
+  TensorSource contents_;
+  UnfinishedFile unfinished_;
+};
+
+// Writes a checkpoint with the same tensors and metadata as `source`, a range at a time.
+void CopyCheckpoint(const TensorSource& source, const std::filesystem::path& path);
+
+// A checkpoint in memory, for the commands that make or change weights themselves.
 struct StoredTensor {
   Shape shape;
   std::vector<float> values;
 };
 
 struct Checkpoint {
-  // Parameters under their names in the job; all else under names that start with "state/".
   std::map<std::string, StoredTensor> tensors;
-  // Empty for SINGA's files. The format version and the checksums are not shown here.
-  std::map<std::string, std::string> metadata;
+  Metadata metadata;
 };
 
-// Adds the format version and checksums. The file is whole and on disk before it has its name.
+Checkpoint ReadCheckpoint(const TensorSource& source);
+inline Checkpoint ReadCheckpoint(const std::filesystem::path& path) {
+  return ReadCheckpoint(OpenTensors(path));
+}
 void WriteCheckpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);
-
-// Reads safetensors, Lionet's or another tool's, or SINGA's BlobProtos, less each name's "0#".
-// Throws, naming the file, if it is missing, cut short, corrupt or of a newer format. Of another
-// tool's format, the error says what it is and how to convert it.
-Checkpoint ReadCheckpoint(const std::filesystem::path& path);
-
-// From the header alone, unchecked. Empty unless that can be read, and Lionet wrote it.
-std::map<std::string, std::string> ReadCheckpointMetadata(const std::filesystem::path& path);
 
 }  // namespace lionet

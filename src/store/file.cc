@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <utility>
@@ -53,6 +55,14 @@ File::File(std::filesystem::path path, int flags)
   if (descriptor_ < 0) Fail("open");
 }
 
+File File::InMemory(std::filesystem::path name) {
+  File file;
+  file.path_ = std::move(name);
+  file.descriptor_ = memfd_create("lionet", MFD_CLOEXEC);
+  if (file.descriptor_ < 0) file.Fail("copy");
+  return file;
+}
+
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
 
@@ -77,9 +87,38 @@ void File::Write(std::string_view bytes) const {
   }
 }
 
+void File::ReadAt(uint64_t offset, std::span<std::byte> bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t read = pread(descriptor_, &bytes[done], bytes.size() - done, offset + done);
+    if (read == 0) throw RunFailed("cannot read {}: it has been cut short", path_.string());
+    if (read < 0 && errno != EINTR) Fail("read");
+    done += std::max<ssize_t>(read, 0);
+  }
+}
+
+void File::WriteAt(uint64_t offset, std::span<const std::byte> bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t written = pwrite(descriptor_, &bytes[done], bytes.size() - done, offset + done);
+    if (written < 0 && errno != EINTR) Fail("write");
+    done += std::max<ssize_t>(written, 0);
+  }
+}
+
+void File::Resize(uint64_t bytes) const {
+  if (ftruncate(descriptor_, bytes) != 0) Fail("write");
+}
+
 void File::Sync() const {
   // EINVAL: this file system has no such operation, as some have none for folders.
   if (fsync(descriptor_) != 0 && errno != EINVAL) Fail("write");
+}
+
+void File::Rename(std::filesystem::path path) {
+  if (rename(path_.c_str(), path.c_str()) != 0) {
+    const char* reason = std::strerror(errno);
+    throw RunFailed("cannot replace {}: {}", path.string(), reason);
+  }
+  path_ = std::move(path);
 }
 
 bool File::TryLock() const {
@@ -113,9 +152,47 @@ void File::CopyTo(const std::filesystem::path& path) const {
   });
 }
 
+File::Handle File::Share() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) Fail("read");
+  return {path_, fmt::format("/proc/{}/fd/{}", getpid(), descriptor_), status.st_dev,
+          status.st_ino};
+}
+
+std::shared_ptr<const File> File::Open(const Handle& handle, int flags) {
+  File file;
+  file.path_ = handle.path;
+  file.descriptor_ = open(handle.link.c_str(), flags | O_CLOEXEC | O_NONBLOCK);
+  struct stat status {};
+  const bool same = fstat(file.descriptor_, &status) == 0 && status.st_dev == handle.device &&
+                    status.st_ino == handle.inode;
+  return same ? std::make_shared<const File>(std::move(file)) : nullptr;
+}
+
 void File::Fail(std::string_view action) const {
   const char* reason = std::strerror(errno);
   throw RunFailed("cannot {} {}: {}", action, path_.string(), reason);
+}
+
+UnfinishedFile::UnfinishedFile(const std::filesystem::path& path)
+    : path_(path),
+      target_(LinkTarget(path)),
+      file_(std::make_shared<File>(fmt::format("{}.{}{}", target_.string(), getpid(), kUnfinished),
+                                   O_RDWR | O_CREAT | O_TRUNC)) {
+  CopyOwnerAndMode(target_, *file_);
+}
+
+UnfinishedFile::~UnfinishedFile() {
+  if (!committed_) unlink(file_->path().c_str());
+}
+
+void UnfinishedFile::Commit() {
+  FaultPoint("write " + path_.filename().string());
+  file_->Sync();
+  FaultPoint("rename " + path_.filename().string());
+  file_->Rename(target_);
+  committed_ = true;
+  File(std::filesystem::absolute(target_).parent_path(), O_RDONLY | O_DIRECTORY).Sync();
 }
 
 void ReplaceFile(const std::filesystem::path& path, const std::vector<std::string_view>& pieces) {
@@ -129,24 +206,9 @@ void ReplaceFileBy(const std::filesystem::path& path,
   if (std::error_code absent; std::filesystem::is_other(path, absent) || IsDescriptor(path)) {
     return write(File(path, O_WRONLY | O_APPEND));
   }
-  const std::filesystem::path target = LinkTarget(path);
-  const std::string unfinished = fmt::format("{}.{}{}", target.string(), getpid(), kUnfinished);
-  try {
-    const File file(unfinished, O_WRONLY | O_CREAT | O_TRUNC);
-    CopyOwnerAndMode(target, file);
-    write(file);
-    FaultPoint("write " + path.filename().string());
-    file.Sync();
-    FaultPoint("rename " + path.filename().string());
-    if (rename(unfinished.c_str(), target.c_str()) != 0) {
-      const char* reason = std::strerror(errno);
-      throw RunFailed("cannot replace {}: {}", path.string(), reason);
-    }
-  } catch (...) {
-    unlink(unfinished.c_str());
-    throw;
-  }
-  File(std::filesystem::absolute(target).parent_path(), O_RDONLY | O_DIRECTORY).Sync();
+  UnfinishedFile unfinished(path);
+  write(*unfinished.file());
+  unfinished.Commit();
 }
 
 bool IsThere(const std::filesystem::path& path) {

@@ -1,8 +1,12 @@
 // Writing files so that a crash or a full disk never leaves half of one.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -13,12 +17,22 @@ class File {
  public:
   // `flags` are those of open(2).
   File(std::filesystem::path path, int flags);
+  // An empty file in memory, which messages call `name`.
+  static File InMemory(std::filesystem::path name);
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();
 
   void Write(std::string_view bytes) const;
+  // These two may be called from several threads at once. Reading past the end throws.
+  void ReadAt(uint64_t offset, std::span<std::byte> bytes) const;
+  void WriteAt(uint64_t offset, std::span<const std::byte> bytes) const;
+  void Resize(uint64_t bytes) const;
   void Sync() const;
+  // Gives it that name, in place of any file that has it.
+  void Rename(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
 
   // Takes an exclusive lock until the file is closed. False if someone else has it.
   bool TryLock() const;
@@ -30,11 +44,42 @@ class File {
   // Replaces `path` with a copy that has this file's mode.
   void CopyTo(const std::filesystem::path& path) const;
 
+  // How another process of this host finds the open file, whatever has become of its name.
+  struct Handle {
+    std::filesystem::path path;
+    std::filesystem::path link;  // Under /proc.
+    uint64_t device = 0;
+    uint64_t inode = 0;
+  };
+  Handle Share() const;
+  // Null if the link is out of reach, or leads to another file.
+  static std::shared_ptr<const File> Open(const Handle& handle, int flags);
+
  private:
+  File() = default;
   [[noreturn]] void Fail(std::string_view action) const;
 
   std::filesystem::path path_;
-  int descriptor_;
+  int descriptor_ = -1;
+};
+
+// A file that is to take the place of `path`, as under ReplaceFile. It is removed unless committed.
+class UnfinishedFile {
+ public:
+  explicit UnfinishedFile(const std::filesystem::path& path);
+  UnfinishedFile(const UnfinishedFile&) = delete;
+  UnfinishedFile& operator=(const UnfinishedFile&) = delete;
+  ~UnfinishedFile();
+
+  // It stays open after the commit.
+  std::shared_ptr<const File> file() const { return file_; }
+  void Commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path target_;  // Where any links lead.
+  std::shared_ptr<File> file_;
+  bool committed_ = false;
 };
 
 // Gives `path` the pieces, end to end, as its content: on disk before it has the name, and with the

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
-#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/arithmetic.h"
-#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "store/file.h"
@@ -16,65 +13,31 @@
 namespace lionet {
 namespace {
 
-static_assert(std::endian::native == std::endian::little,
-              "values are stored as they lie in memory");
-
 using Json = nlohmann::json;
 
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 32 << 20;
 
-void ReadBytes(std::istream& file, void* to, size_t bytes) {
-  if (!file.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes))) {
-    throw BadInput("cannot be read to its end");
-  }
-}
-
-template <typename T>
-std::vector<float> ReadAsFloats(std::istream& file, size_t count) {
-  std::vector<T> stored(count);
-  ReadBytes(file, stored.data(), count * sizeof(T));
-  if constexpr (std::is_same_v<T, float>) {
-    return stored;
-  } else {
-    return std::vector<float>(stored.begin(), stored.end());
-  }
-}
-
-struct NumberType {
-  uint64_t bytes;
-  std::vector<float> (*read)(std::istream& file, size_t count);
-};
-
-template <typename T>
-constexpr NumberType kType = {sizeof(T), ReadAsFloats<T>};
-
 // Where a tensor lies, counted from the end of the header.
 struct Entry {
   std::string name;
-  NumberType type;
+  std::string type;
   Shape shape;
   uint64_t begin;
   uint64_t end;
 };
 
 Entry ParseEntry(const std::string& name, const Json& json) {
-  static const std::map<std::string, NumberType> kTypes = {
-      {"F64", kType<double>},    {"F32", kType<float>},    {"F16", kType<Float16>},
-      {"BF16", kType<Bfloat16>}, {"I64", kType<int64_t>},  {"I32", kType<int32_t>},
-      {"I16", kType<int16_t>},   {"I8", kType<int8_t>},    {"U8", kType<uint8_t>},
-      {"U16", kType<uint16_t>},  {"U32", kType<uint32_t>}, {"U64", kType<uint64_t>},
-      {"BOOL", kType<uint8_t>}};
   const auto dtype = json.at("dtype").get<std::string>();
-  if (!kTypes.contains(dtype)) {
+  if (ElementBytes(dtype) == 0) {
     throw BadInput("holds '{}' as {}, which Lionet cannot read; save it as F32", name, dtype);
   }
   const Json& range = json.at("data_offsets");
-  Entry entry{name, kTypes.at(dtype), json.at("shape").get<Shape>(), range.at(0).get<uint64_t>(),
+  Entry entry{name, dtype, json.at("shape").get<Shape>(), range.at(0).get<uint64_t>(),
               range.at(1).get<uint64_t>()};
   // A double neither overflows here nor, at any size that a file can have, rounds.
-  auto bytes = static_cast<double>(entry.type.bytes);
+  auto bytes = static_cast<double>(ElementBytes(dtype));
   for (const int64_t size : entry.shape) bytes *= size < 0 ? NAN : static_cast<double>(size);
   if (entry.end < entry.begin || bytes != static_cast<double>(entry.end - entry.begin)) {
     throw BadInput("is corrupt: '{}' has shape {} but lies in bytes {} to {}", name,
@@ -100,17 +63,17 @@ void SortAndCheckLayout(std::vector<Entry>& entries, uint64_t data_bytes) {
   }
 }
 
-std::string ReadHeader(std::istream& file, uint64_t file_bytes) {
+std::string ReadHeader(const File& file, uint64_t file_bytes) {
   if (file_bytes < kLengthBytes) throw BadInput("is cut short: it has {} bytes", file_bytes);
   uint64_t bytes = 0;
-  ReadBytes(file, &bytes, kLengthBytes);
+  file.ReadAt(0, std::as_writable_bytes(std::span(&bytes, 1)));
   if (bytes > kMaxHeaderBytes) {
     throw BadInput("is corrupt, or not safetensors: its header claims {}, and the limit is {}",
                    FormatBytes(bytes), FormatBytes(kMaxHeaderBytes));
   }
   if (bytes > file_bytes - kLengthBytes) throw BadInput("is cut short inside its header");
   std::string header(bytes, '\0');
-  ReadBytes(file, header.data(), header.size());
+  file.ReadAt(kLengthBytes, std::as_writable_bytes(std::span(header)));
   return header;
 }
 
@@ -125,9 +88,9 @@ bool StartsAsSafetensors(std::istream& file) {
   return std::string_view(&start[4], 5) == std::string_view("\0\0\0\0{", 5);
 }
 
-Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes, bool only_metadata) {
-  const std::string text = ReadHeader(file, file_bytes);
-  Checkpoint checkpoint;
+TensorSource OpenSafetensors(const std::shared_ptr<const File>& file, uint64_t file_bytes) {
+  const std::string text = ReadHeader(*file, file_bytes);
+  TensorSource source;
   std::vector<Entry> entries;
   try {
     const Json header = Json::parse(text);
@@ -135,41 +98,30 @@ Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes, bool only_me
       if (name != kMetadataKey) {
         entries.push_back(ParseEntry(name, json));
       } else if (!json.is_null()) {
-        json.get_to(checkpoint.metadata);
+        json.get_to(source.metadata);
       }
     }
   } catch (const Json::exception& error) {
     throw BadInput("is corrupt: its header is not that of safetensors ({:.200})", error.what());
   }
-  if (only_metadata) return checkpoint;
   SortAndCheckLayout(entries, file_bytes - kLengthBytes - text.size());
   for (const Entry& entry : entries) {
-    const uint64_t count = (entry.end - entry.begin) / entry.type.bytes;
-    if (count > std::numeric_limits<ptrdiff_t>::max() / sizeof(double)) {
-      throw BadInput("holds '{}', which is too large for this machine's addresses", entry.name);
-    }
-    if (count > 0) checkpoint.tensors[entry.name] = {entry.shape, entry.type.read(file, count)};
+    if (entry.end == entry.begin) continue;
+    source.tensors[entry.name] = {entry.shape, entry.type, file,
+                                  kLengthBytes + text.size() + entry.begin};
   }
-  return checkpoint;
+  return source;
 }
 
-void WriteSafetensors(const std::filesystem::path& path,
-                      const std::map<std::string, StoredTensor>& tensors,
-                      const std::map<std::string, std::string>& metadata) {
-  Json header = {{kMetadataKey, metadata}};
-  std::vector<std::string_view> pieces(2);  // The first two are for the length and the header.
-  uint64_t offset = 0;
-  for (const auto& [name, tensor] : tensors) {
+std::string SafetensorsHeader(const std::filesystem::path& path, TensorSource& contents) {
+  Json header = {{kMetadataKey, contents.metadata}};
+  uint64_t end = 0;
+  for (auto& [name, tensor] : contents.tensors) {
     if (name == kMetadataKey) throw BadInput("a parameter cannot be named {}; rename it", name);
-    if (std::ssize(tensor.values) != ElementCount(tensor.shape)) {
-      throw RunFailed("'{}' has shape {} but {} values", name, ToString(tensor.shape),
-                      tensor.values.size());
-    }
-    const size_t bytes = tensor.values.size() * sizeof(float);
+    tensor.offset = end;
+    end += ElementCount(tensor.shape) * sizeof(float);
     header[name] = {
-        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + bytes}}};
-    pieces.emplace_back(reinterpret_cast<const char*>(tensor.values.data()), bytes);
-    offset += bytes;
+        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {tensor.offset, end}}};
   }
 
   std::string text;
@@ -184,8 +136,26 @@ void WriteSafetensors(const std::filesystem::path& path,
     throw BadInput("cannot write {}: its names and job take {}, and the limit is {}", path.string(),
                    FormatBytes(length), FormatBytes(kMaxHeaderBytes));
   }
-  pieces[0] = {reinterpret_cast<const char*>(&length), kLengthBytes};
-  pieces[1] = text;
+  for (auto& entry : contents.tensors) entry.second.offset += kLengthBytes + length;
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+}
+
+void WriteSafetensors(const std::filesystem::path& path,
+                      const std::map<std::string, StoredTensor>& tensors,
+                      const Metadata& metadata) {
+  TensorSource contents{{}, metadata};
+  std::vector<std::string_view> pieces(1);  // The first is for the header.
+  for (const auto& [name, tensor] : tensors) {
+    if (std::ssize(tensor.values) != ElementCount(tensor.shape)) {
+      throw RunFailed("'{}' has shape {} but {} values", name, ToString(tensor.shape),
+                      tensor.values.size());
+    }
+    contents.tensors[name].shape = tensor.shape;
+    pieces.emplace_back(reinterpret_cast<const char*>(tensor.values.data()),
+                        tensor.values.size() * sizeof(float));
+  }
+  const std::string header = SafetensorsHeader(path, contents);
+  pieces[0] = header;
   ReplaceFile(path, pieces);
 }
 

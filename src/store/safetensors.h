@@ -15,13 +15,16 @@ namespace lionet {
 // Whether the stream begins as such a file does. Leaves it at its start.
 bool StartsAsSafetensors(std::istream& file);
 
-// Converts every number type to float32, and leaves out tensors with no elements. Throws BadInput
-// with a message that follows the file's name: "is cut short: ...".
-Checkpoint ReadSafetensors(std::istream& file, uint64_t file_bytes, bool only_metadata = false);
+// Reads only the header, and leaves out tensors with no elements. Throws BadInput with a message
+// that follows the file's name: "is cut short: ...".
+TensorSource OpenSafetensors(const std::shared_ptr<const File>& file, uint64_t file_bytes);
+
+// The bytes that come before the values, in a file of float32 tensors in the order of their names.
+// It sets each tensor's offset. `path` is for messages.
+std::string SafetensorsHeader(const std::filesystem::path& path, TensorSource& contents);
 
 // Writes atomically. Names and metadata must be valid UTF-8.
 void WriteSafetensors(const std::filesystem::path& path,
-                      const std::map<std::string, StoredTensor>& tensors,
-                      const std::map<std::string, std::string>& metadata);
+                      const std::map<std::string, StoredTensor>& tensors, const Metadata& metadata);
 
 }  // namespace lionet

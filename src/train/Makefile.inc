@@ -11,6 +11,9 @@ liblionet_la_SOURCES += \
   src/train/server/clocks.cc \
   src/train/server/reconciler.cc \
   src/train/server/server.cc \
+  src/train/state/loader.cc \
+  src/train/state/snapshots.cc \
+  src/train/state/state_io.cc \
   src/train/training_plan.cc \
   src/train/worker/batches.cc \
   src/train/worker/finite_guard.cc \
@@ -31,6 +34,9 @@ liblionet_la_SOURCES += \
   src/train/server/clocks.h \
   src/train/server/reconciler.h \
   src/train/server/server.h \
+  src/train/state/loader.h \
+  src/train/state/snapshots.h \
+  src/train/state/state_io.h \
   src/train/topology.h \
   src/train/training_plan.h \
   src/train/worker/batches.h \
@@ -40,4 +46,4 @@ liblionet_la_SOURCES += \
   src/train/worker/replica.h \
   src/train/worker/worker.h
 
-test_lionet_test_SOURCES += test/train/tree_sum_test.cc
+test_lionet_test_SOURCES += test/train/state_io_test.cc test/train/tree_sum_test.cc

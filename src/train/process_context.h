@@ -9,18 +9,34 @@
 
 namespace lionet {
 
+class Snapshots;
+
+// A range of a parameter group's block that this process holds.
+struct HeldRange {
+  ParameterGroup group;
+  Range floats;
+  Buffer version;                                // Its slots, end to end: see UpdateBlock.
+  std::vector<float>* outer_momentum = nullptr;  // Under local SGD, one more slot, on the host.
+
+  int device_slots() const {
+    return floats.size() == 0 ? 0 : static_cast<int>(version.size / sizeof(float) / floats.size());
+  }
+};
+
 struct ProcessContext {
   const TrainingPlan& plan;
   int process;
   Device& device;
   Endpoint& endpoint;
   Outbox& outbox;
+  Snapshots& snapshots;
+  bool on_drivers_host;
   // Handles the messages that have come. If `wait`, it first waits for one. When the driver
   // halts the job it throws, which unwinds whatever the process was doing.
   std::function<void(bool wait)> handle_messages;
   int64_t timed_step = 0;  // That of the driver's latest wish for a timed checkpoint.
 
-  // Whether holders are to send the driver their state of `step`.
+  // Whether holders are to take a snapshot of their state of `step`.
   bool SaveDue(int64_t step) const { return step == timed_step || StateDue(plan, step); }
 };
 

@@ -61,8 +61,14 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint
       device_(OpenDevice(choice_.device,
                          {static_cast<Precision>(setup.precision()), job_.proto().deterministic(),
                           setup.threads(), ReadSiteSettings().cache_folder})),
-      context_{plan_,    process, device_,
-               endpoint, outbox_, [this](bool wait) { HandleMessages(wait); }},
+      context_{plan_,
+               process,
+               device_,
+               endpoint,
+               outbox_,
+               snapshots_,
+               process < setup.addresses_size() && setup.addresses(process).host() == 0,
+               [this](bool wait) { HandleMessages(wait); }},
       clocks_(context_),
       clipper_(context_) {
   if (plan_.IsActive(process)) {
@@ -118,6 +124,7 @@ void Roles::Halt() {
   device_.backend().Finish();
   orders_.clear();
   outbox_.Clear();
+  snapshots_.StopWriting();
   clocks_.Forget();
   clipper_.Forget();
   context_.timed_step = 0;
@@ -143,8 +150,9 @@ void Roles::HandleMessages(bool wait) {
   }
   const bool idle = wait && !served;
   outbox_.Flush(idle);
+  const std::chrono::milliseconds patience(snapshots_.Attend() ? 1 : 500);
   if (!idle) return;
-  if (const auto message = endpoint_.Receive(std::chrono::milliseconds(500))) Dispatch(*message);
+  if (const auto message = endpoint_.Receive(patience)) Dispatch(*message);
 }
 
 void Roles::Dispatch(const Message& message) {
@@ -172,8 +180,9 @@ void Roles::Dispatch(const Message& message) {
     case wire::Header::kControl:
       return SetUp(header.control().setup());
     case wire::Header::kState:
-      return header.state().holder() == kServers ? server_.value().LoadState(message)
-                                                 : worker_.value().LoadState(message);
+      return loader_.OnFrame(message.frame);
+    case wire::Header::kStored:
+      return snapshots_.OnStored();
     case wire::Header::kOrder:
       return Accept(header.order());
     default:
@@ -190,6 +199,7 @@ void Roles::Accept(const wire::Order& order) {
       if (!order.log_path().empty()) StartProcessLog(order.log_path());
       Log(fmt::format("starting at step {} on {}", order.step(), Describe(choice_.device)));
       FaultPoint("begin", order.step());
+      snapshots_.Begin(order.step());
       if (worker_) worker_->Begin(order.step());
       if (server_) server_->Begin(order.step());
       wire::Header header;
@@ -197,13 +207,17 @@ void Roles::Accept(const wire::Order& order) {
       return endpoint_.Send(kDriver, header);
     }
     case wire::Order::kSaveAt:
-      if (worker_) worker_->SendOwnState();
+      if (worker_) worker_->SaveOwnState();
       if (server_) server_->SaveAt(order.step());
       return;
     case wire::Order::kSave:
       if (worker_) worker_->SaveState();
       if (server_) server_->SaveLastState();
       return;
+    case wire::Order::kWrite:
+      return snapshots_.StartWriting(order);
+    case wire::Order::kRelease:
+      return snapshots_.Release(order);
     case wire::Order::kHold: {
       wire::Header header;
       header.mutable_held()->set_step(worker_.value().Hold());
@@ -218,9 +232,19 @@ void Roles::Accept(const wire::Order& order) {
   }
 }
 
+void Roles::Load(const wire::Order& order) {
+  const bool only_frozen = order.kind() == wire::Order::kLoadFrozen;
+  std::vector<HeldRange> held;
+  if (server_ && !only_frozen) held = server_->PrepareToLoad();
+  if (worker_) std::ranges::copy(worker_->PrepareToLoad(only_frozen), std::back_inserter(held));
+  FaultPoint("load", order.step());
+  loader_.Load(order.files(), held);
+}
+
 void Roles::Obey(const wire::Order& order) {
   wire::Header header;
   wire::Done& done = *header.mutable_done();
+  if (order.kind() == wire::Order::kLoad || order.kind() == wire::Order::kLoadFrozen) Load(order);
   if (order.kind() == wire::Order::kTrain) done = worker_.value().Train(order.step());
   if (order.kind() == wire::Order::kEvaluate) {
     worker_.value().Evaluate(static_cast<Phase>(order.phase()), 0);

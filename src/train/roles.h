@@ -8,6 +8,8 @@
 #include "runtime/devices.h"
 #include "train/server/clocks.h"
 #include "train/server/server.h"
+#include "train/state/loader.h"
+#include "train/state/snapshots.h"
 #include "train/worker/worker.h"
 
 namespace lionet {
@@ -37,6 +39,7 @@ class Roles {
   void SetUp(const wire::Setup& setup);
   void Halt();
   void Accept(const wire::Order& order);
+  void Load(const wire::Order& order);
   void Obey(const wire::Order& order);
 
   Endpoint& endpoint_;
@@ -47,6 +50,8 @@ class Roles {
   DeviceChoice choice_;
   Device device_;
   ProcessContext context_;
+  Snapshots snapshots_{context_};
+  StateLoader loader_{context_};
   Clocks clocks_;
   Clipper clipper_;
   std::optional<Server> server_;

@@ -143,7 +143,8 @@ void TrainingPlan::CutBuckets() {
   constexpr int kNormCuts = 8;
   const bool clips = rule_ && rule_->clips_norm();
   const int servers = topology_.servers_per_group();
-  for (const auto& [holder, size] : table_.block_sizes()) {
+  for (const auto& [group, size] : table_.block_sizes()) {
+    if (group.frozen) continue;
     const int64_t frames = CeilDiv(size, kFrameFloats);
     const int64_t count = std::min(
         clips ? std::max<int64_t>(frames, kNormCuts) : RoundUp(frames, topology_.servers()),
@@ -151,8 +152,8 @@ void TrainingPlan::CutBuckets() {
     for (int i = 0; i < count; ++i) {
       const Range grains = Part(size / kGrain, count, i);
       const Range floats{grains.first * kGrain, grains.end * kGrain};
-      if (clips) norm_parts_.push_back({holder, floats});
-      if (holder != kServers) continue;
+      if (clips) norm_parts_.push_back({group.holder, floats});
+      if (group.holder != kServers) continue;
       buckets_.push_back({floats, i % servers, i / servers % topology_.server_groups});
     }
   }

@@ -9,7 +9,7 @@ import subprocess
 import time
 import unittest
 
-from disturbed import FIVE_SHARDS, SEPARATE, DisturbedTest, kill, recovery
+from disturbed import FIVE_SHARDS, SEPARATE, DisturbedTest, kill, once, recovery
 from drill import digests
 from harness import LIONET, PATIENCE, SOURCE_DIR, largest_difference, read_checkpoint
 
@@ -130,6 +130,18 @@ class Checkpoints(DisturbedTest):
                          self.train("six", "--steps", 6, *options))
         self.train("run", "--overwrite")
         self.assertEqual(os.listdir(self.folder / "run/checkpoint"), ["step12.safetensors"])
+
+    def test_the_best_is_made_again_when_its_snapshot_dies_with_its_owner(self):
+        self.validate_on_the_test_set()
+        options = [*VALIDATED, "--set", 'keep_best: "loss" updater { type: kSGD learning_rate { '
+                   "type: kFixedStep fixedstep_conf { step: [0, 6] step_lr: [0.05, 30] } } }"]
+        for name, topology in [("lone", []), ("separate", SEPARATE)]:
+            best = self.train(f"{name}-six", "--steps", 6, *topology, *options)
+            for place in ("evaluate", "save", "step"):
+                with self.subTest(topology=name, place=place):
+                    self.disturb(name + place, [*topology, *options], once(place, 6, kill))
+                    path = self.folder / (name + place) / "checkpoint/best.safetensors"
+                    self.assertEqual(read_checkpoint(path), best)
 
     def test_a_best_closing_validation_outlasts_a_longer_run(self):
         self.validate_on_the_test_set()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import time
 import unittest
@@ -73,11 +74,8 @@ class Recovery(DisturbedTest):
         seen = self.ledger()
         for name, topology in [("separate", SEPARATE), ("hosted", ["--workers", 2, *FIVE_SHARDS])]:
             with self.subTest(name):
-                def kill_once_saved(process, name=name):
-                    self.wait_until(lambda: 6 in self.checkpoint_steps(name) or self.serve())
-                    kill(process)
-
-                said = self.disturb(name, [*topology, *options], once("update", 9, kill_once_saved))
+                # The step that leads to a checkpoint waits until the one before is on disk.
+                said = self.disturb(name, [*topology, *options], once("update", 11, kill))
                 self.assertIn("going on from step 6\n", said)
                 self.assertEqual(self.checkpoint(name), calm)
                 self.assertEqual(self.checkpoint_steps(name), [0, 6, 12, 18, 20])
@@ -91,10 +89,36 @@ class Recovery(DisturbedTest):
         self.assertIn("going on from step 0\n", said)
         self.assertEqual(self.checkpoint("hosted"), calm)
 
-    def serve(self):
-        """Lets the others go on, while a callback keeps one process waiting."""
-        for point in self.points.arrivals(0):
-            point.process.release()
+    def test_frozen_weights_come_back_from_a_file_that_has_lost_its_name(self):
+        start = self.train("start", "--steps", 3)
+        self.edit_job('name: "conv"', 'name: "conv" frozen: true')
+        source = self.folder / "source.safetensors"
+        split = ["--workers", 2, "--set", "neuralnet { partition_dim: 1 }"]
+
+        def remove_and_kill(process):
+            source.unlink()
+            kill(process)
+
+        for name, topology in [("separate", SEPARATE), ("split", split)]:
+            with self.subTest(name):
+                shutil.copy(self.folder / "start/checkpoint/step3.safetensors", source)
+                options = [*topology, "--set", f'checkpoint_path: "{source}"']
+                calm = self.train(f"{name}-calm", *options)
+                self.disturb(name, options, once("step", 7, remove_and_kill))
+                self.assertEqual(self.checkpoint(name), calm)
+                self.assertEqual(calm["conv.weight"], start["conv.weight"])
+
+    def test_a_checkpoint_that_is_damaged_under_the_job_is_not_loaded(self):
+        def damage_and_kill(process):
+            with open(self.folder / "run/checkpoint/step6.safetensors", "r+b") as file:
+                file.seek(-4, os.SEEK_END)
+                file.write(b"\1\2\3\4")
+            kill(process)
+
+        options = ["--set", "checkpoint_freq: 6"]
+        said = self.disturb("run", options, once("step", 11, damage_and_kill), status=2)
+        self.assertRegex(said.splitlines()[-1], "step6.safetensors has been changed or damaged")
+        self.assertEqual(self.train("run", "--resume", *options), self.train("calm"))
 
     def test_a_lone_worker_and_a_partitioned_job_recover(self):
         split = ["--workers", 2, "--set", "neuralnet { partition_dim: 1 }", *CLIPPED]

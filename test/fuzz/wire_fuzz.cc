@@ -2,7 +2,8 @@
 // series of headers, each after one byte for its length and one that chooses its frame.
 // Instruments: src/train/roles.cc src/train/server/server.cc src/train/exchange/exchange.cc
 // src/train/exchange/frames.cc Instruments: src/train/exchange/clipper.cc src/driver/job_state.cc
-// src/driver/reports.cc Instruments: src/driver/output_files.cc
+// src/driver/reports.cc Instruments: src/driver/output_files.cc src/train/state/state_io.cc
+// src/train/state/snapshots.cc
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/text_format.h>
 
@@ -62,8 +63,9 @@ std::vector<std::string> FuzzSeeds() {
   std::string all;
   std::vector<std::string> seeds;
   for (const char* text :
-       {"state { holder: -1 slot: 1 step: 1 }", "order { kind: kBegin step: 1 }",
-        "values { step: 1 bucket: 1 }", "gradient { step: 1 end_leaf: 1 }",
+       {"state { holder: -1 count: 64 }", "snapshot { step: 1 floats: 64 }",
+        "order { kind: kBegin step: 1 }", "values { step: 1 bucket: 1 }",
+        "gradient { step: 1 end_leaf: 1 }",
         "sender: 1 gradient { step: 1 first_leaf: 1 end_leaf: 2 }", "squares { step: 1 part: 1 }",
         "order { kind: kSaveAt step: 1 }", "credit: 256", "activation { value: 3 }",
         "report { phase: 1 samples: 1 sums: [1, 2] }", "progress { samples: 1 sums: [1, 2] }",
@@ -85,7 +87,7 @@ void Fuzz(std::string_view bytes) {
   const wire::Address address = endpoint.Listen();  // All that it sends comes back to itself.
   for (const int process : {kDriver, 0, 1}) endpoint.Connect(process, address);
   roles.emplace(0, TwoWorkers(), 0, endpoint);
-  StateCollector collector(kModel, 0);
+  SnapshotCollector collector(kModel, 0);
   Reports reports(kModel);
   OutputFiles outputs(kModel);
   while (bytes.size() > 2) {
@@ -101,7 +103,14 @@ void Fuzz(std::string_view bytes) {
     }
     header.set_sender(header.sender() & 1);  // An Endpoint lets no other name through.
     Survive([&] { roles->Dispatch(message); });
-    if (header.has_state()) Survive([&] { collector.Add(message); });
+    if (header.has_snapshot()) Survive([&] { collector.Add(header); });
+    if (header.has_state()) {
+      Survive([&] {
+        const BlockRange range = FromWire(header.state());
+        std::vector<float> floats(range.floats.size());
+        StateIo(kModel, FileTensors()).Read(range, floats);
+      });
+    }
     if (header.has_report()) Survive([&] { reports.Add(message); });
     if (header.has_progress()) Survive([&] { reports.AddProgress(header.progress()); });
     if (header.has_rows()) Survive([&] { outputs.Add(message); });

@@ -175,13 +175,13 @@ TEST_F(LayerTest, BatchNormTrainsOnItsBatchAndEvaluatesOnItsAverages) {
 
   // The batch's statistics take the place of the gradients, and the updater leaves them alone.
   const TrainingPlan& plan = net->plan();
-  Floats2d blocks(UpdateBlock::kVersion + 1, Numbers(plan.table().BlockSize(0)));
+  Floats2d blocks(UpdateBlock::kVersion + 1, Numbers(plan.table().BlockSize({0})));
   for (const Parameter& parameter : plan.table().parameters()) {
     const Shard& shard = parameter.shards[0];
     CopyToBlock(parameter, shard, net->Get(parameter.name), blocks[UpdateBlock::kVersion]);
     CopyToBlock(parameter, shard, net->Gradient(parameter.name), blocks[UpdateBlock::kGradients]);
   }
-  const Range all{0, plan.table().BlockSize(0)};
+  const Range all{0, plan.table().BlockSize({0})};
   const Numbers updated =
       RunGraph(plan.rule()->BuildGraph(plan.table(), 0, all, true), blocks)[UpdateBlock::kVersion];
   const auto after = [&](const std::string& name) {

@@ -37,7 +37,8 @@ NetRunner::NetRunner(const std::string& job_text, const NetRunnerOptions& option
       batches_(plan_, phase_),
       passes_(plan_.Passes(phase_, 0)),
       device_(OpenTestDevice(options.device)),
-      values_(device_.Allocate(plan_.table().BlockSize(0) * sizeof(float))),
+      values_(device_.Allocate(plan_.table().BlockSize({0}) * sizeof(float))),
+      frozen_(device_.Allocate(plan_.table().BlockSize({0, true}) * sizeof(float))),
       gradients_(device_.Allocate(values_.size)) {
   for (const Pass& pass : passes_) {
     if (!compiled_.contains(pass.net)) compiled_[pass.net] = Compile(*pass.net);
@@ -62,6 +63,7 @@ NetRunner::Compiled NetRunner::Compile(const Net& net) {
   compiled.program = std::make_unique<Program>(device_, WorkerGraph(observed, 0));
   compiled.blocks.resize(kObjectiveBlock + 1);
   compiled.blocks[NetBlock::kOwnValues] = values_;
+  compiled.blocks[NetBlock::kOwnFrozen] = frozen_;
   compiled.blocks[NetBlock::kOwnGradients] = gradients_;
   compiled.blocks[NetBlock::kFeed] = device_.Allocate(net.feed_bytes[0]);
   compiled.blocks[NetBlock::kMetrics] = device_.Allocate(net.metric_floats * sizeof(float));
@@ -83,9 +85,10 @@ void NetRunner::Set(const std::string& name, const std::vector<float>& values) {
     throw RunFailed("{} numbers do not fill '{}', {}", values.size(), name,
                     ToString(target.spec.shape));
   }
-  std::vector<float> block = device_.Read(values_);
+  const Buffer buffer = target.shards[0].group.frozen ? frozen_ : values_;
+  std::vector<float> block = device_.Read(buffer);
   CopyToBlock(target, target.shards[0], values, block);
-  device_.backend().Upload(std::as_bytes(std::span(block)), values_);
+  device_.backend().Upload(std::as_bytes(std::span(block)), buffer);
 }
 
 std::vector<float> NetRunner::Whole(const std::string& name, Buffer block) const {
@@ -95,9 +98,13 @@ std::vector<float> NetRunner::Whole(const std::string& name, Buffer block) const
   return whole;
 }
 
-std::vector<float> NetRunner::Get(const std::string& name) const { return Whole(name, values_); }
+std::vector<float> NetRunner::Get(const std::string& name) const {
+  return Whole(name, parameter(name).shards[0].group.frozen ? frozen_ : values_);
+}
 
 std::vector<float> NetRunner::Gradient(const std::string& name) const {
+  const Shard& shard = parameter(name).shards[0];
+  if (shard.group.frozen) return std::vector<float>(ElementCount(shard.shape));  // It has none.
   return Whole(name, gradients_);
 }
 

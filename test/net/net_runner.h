@@ -64,6 +64,7 @@ class NetRunner {
   std::vector<Pass> passes_;
   Device device_;
   Buffer values_;
+  Buffer frozen_;
   Buffer gradients_;
   std::map<const Net*, Compiled> compiled_;
   const Net* last_ = nullptr;

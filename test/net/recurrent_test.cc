@@ -234,7 +234,7 @@ TEST_P(CellTest, GeneratingStepByStepGivesTheUnrolledScores) {
 
   const Job parsed = TestJob(job);
   const std::unique_ptr<TrainingPlan> plan = BuildTextModel(parsed);
-  Floats values(plan->table().BlockSize(0));
+  Floats values(plan->table().BlockSize({0}));
   for (const Parameter& parameter : plan->table().parameters()) {
     CopyToBlock(parameter, parameter.shards[0], unrolled.Get(parameter.name), values);
   }

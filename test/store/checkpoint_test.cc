@@ -6,6 +6,7 @@
 #include <cmath>
 #include <csignal>
 #include <cstring>
+#include <numeric>
 
 #include "lionet/record.pb.h"
 #include "store/safetensors.h"
@@ -57,6 +58,34 @@ class CheckpointTest : public testing::Test {
 TEST_F(CheckpointTest, KeepsEveryBitUnderAnyFileName) {
   EXPECT_TRUE(Same(Read(SampleBytes()), Sample()));
   EXPECT_TRUE(Same(Read(SampleBytes(), "renamed.bin"), Sample()));
+}
+
+TEST_F(CheckpointTest, ADraftThatIsFilledInAnyOrderHasTheBytesOfAWholeWrite) {
+  const std::string whole = SampleBytes();
+  const std::filesystem::path path = dir_ / "draft.safetensors";
+  CheckpointDraft draft(path, OpenTensors(path_));
+  for (const auto& [name, tensor] : Sample().tensors) {
+    for (int64_t i = std::ssize(tensor.values) - 1; i >= 0; --i) {
+      draft.tensors().at(name).Write(i, std::span(tensor.values).subspan(i, 1));
+    }
+  }
+  draft.Scan();
+  EXPECT_FALSE(draft.tensors().at("w").finite);
+  EXPECT_TRUE(draft.tensors().at("scalar").finite);
+  EXPECT_FALSE(std::filesystem::exists(path));
+  draft.Commit();
+  EXPECT_EQ(FileContents(path), whole);
+}
+
+TEST_F(CheckpointTest, OpenTensorsOutlastTheirFilesName) {
+  Checkpoint large{{{"w", {{300001}, std::vector<float>(300001)}}}, {{"step", "1"}}};
+  std::iota(large.tensors["w"].values.begin(), large.tensors["w"].values.end(), 0.0F);
+  WriteCheckpoint(path_, large);
+  const std::string bytes = FileContents(path_);
+  const TensorSource source = OpenTensors(path_);
+  std::filesystem::remove(path_);
+  CopyCheckpoint(source, path_);
+  EXPECT_EQ(FileContents(path_), bytes);
 }
 
 TEST_F(CheckpointTest, WritesTheLayoutOfSafetensors) {

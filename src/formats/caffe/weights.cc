@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "driver/job_state.h"
 #include "driver/weights.h"
 #include "job/excerpt.h"
 

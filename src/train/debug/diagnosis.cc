@@ -54,7 +54,7 @@ Graph Probed(const Net& net, std::vector<wire::Finding>& findings) {
 
 }  // namespace
 
-std::optional<wire::Finding> Diagnose(Device& device, Exchange& exchange, Buffer own_values,
+std::optional<wire::Finding> Diagnose(Device& device, Exchange& exchange, const Blocks& parameters,
                                       const Batches& batches, const std::vector<Pass>& passes,
                                       const BatchPlace& place) {
   std::map<const Net*, std::vector<Pass>> by_net;
@@ -62,7 +62,7 @@ std::optional<wire::Finding> Diagnose(Device& device, Exchange& exchange, Buffer
   std::optional<wire::Finding> first;
   for (const auto& [net, its_passes] : by_net) {
     std::vector<wire::Finding> findings;
-    ProbeProgram program(device, exchange, own_values, its_passes[0], Probed(*net, findings));
+    ProbeProgram program(device, exchange, parameters, its_passes[0], Probed(*net, findings));
     for (const Pass& pass : its_passes) {
       const std::vector<float> probes = program.Run(batches, pass, place);
       const auto bad = std::ranges::find_if(probes, [](float probe) { return std::isnan(probe); });

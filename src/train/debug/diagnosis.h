@@ -9,7 +9,7 @@
 namespace lionet {
 
 // The first such value of any of the passes that is NaN or infinite. It changes no parameter.
-std::optional<wire::Finding> Diagnose(Device& device, Exchange& exchange, Buffer own_values,
+std::optional<wire::Finding> Diagnose(Device& device, Exchange& exchange, const Blocks& parameters,
                                       const Batches& batches, const std::vector<Pass>& passes,
                                       const BatchPlace& place);
 

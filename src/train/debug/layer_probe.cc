@@ -1,6 +1,7 @@
 #include "train/debug/layer_probe.h"
 
 #include <algorithm>
+#include <set>
 #include <string>
 
 #include "graph/differentiate.h"
@@ -11,13 +12,14 @@ namespace {
 // Which values a parameter's gradient could pass through. What comes before those, such as the
 // cropping of images, need have no gradient.
 std::vector<bool> FollowsParameter(const Graph& graph) {
+  const std::set<int> parameter_blocks = {NetBlock::kSharedValues, NetBlock::kOwnValues,
+                                          NetBlock::kSharedFrozen, NetBlock::kOwnFrozen};
   std::vector<bool> follows(graph.types.size());
   for (const Node& node : graph.nodes) {
     const auto* input = node.As<node::Input>();
     const auto* view = node.As<node::View>();
     if (view != nullptr && view->gradient_factor == 0) continue;
-    const bool found = input != nullptr ? input->location.block == NetBlock::kSharedValues ||
-                                              input->location.block == NetBlock::kOwnValues
+    const bool found = input != nullptr ? parameter_blocks.contains(input->location.block)
                                         : std::ranges::any_of(
                                               node.inputs, [&](ValueId in) { return follows[in]; });
     for (const ValueId output : node.outputs) follows[output] = found;
@@ -70,8 +72,9 @@ bool LayerProbe::RunsOn(const TrainingPlan& plan, int worker) {
          (plan.partitioned() ? plan.topology().GroupOf(worker) == 0 : worker == 0);
 }
 
-LayerProbe::LayerProbe(Device& device, Exchange& exchange, Buffer own_values, const Pass& pass)
-    : pass_(pass), program_(device, exchange, own_values, pass, Probed(*pass.net, names_)) {}
+LayerProbe::LayerProbe(Device& device, Exchange& exchange, const Blocks& parameters,
+                       const Pass& pass)
+    : pass_(pass), program_(device, exchange, parameters, pass, Probed(*pass.net, names_)) {}
 
 wire::LayerSizes LayerProbe::Run(const Batches& batches, const BatchPlace& place) {
   wire::LayerSizes sizes = names_;

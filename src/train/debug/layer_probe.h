@@ -13,7 +13,7 @@ class LayerProbe {
   // Worker 0, and the others of its group if they share its layers. Those run it at the same step.
   static bool RunsOn(const TrainingPlan& plan, int worker);
 
-  LayerProbe(Device& device, Exchange& exchange, Buffer own_values, const Pass& pass);
+  LayerProbe(Device& device, Exchange& exchange, const Blocks& parameters, const Pass& pass);
 
   // With the parameters as they are now. Only worker 0 gets the sizes.
   wire::LayerSizes Run(const Batches& batches, const BatchPlace& place);

@@ -14,13 +14,12 @@ void AddProbe(Value number) {
   graph.AddOutput(number, {kProbes, graph.outputs.size() * uint64_t{sizeof(float)}});
 }
 
-ProbeProgram::ProbeProgram(Device& device, Exchange& exchange, Buffer own_values, const Pass& pass,
+ProbeProgram::ProbeProgram(Device& device, Exchange& exchange, Blocks parameters, const Pass& pass,
                            const Graph& probed)
     : device_(device),
       program_(device, FuseMaps(Cut(Prune(probed), pass.part))),
-      blocks_(kProbes + 1) {
-  blocks_[NetBlock::kSharedValues] = exchange.values();
-  blocks_[NetBlock::kOwnValues] = own_values;
+      blocks_(std::move(parameters)) {
+  blocks_.resize(kProbes + 1);
   blocks_[NetBlock::kFeed] = device.Allocate(pass.net->feed_bytes[pass.part]);
   blocks_[NetBlock::kMetrics] = device.Allocate(pass.net->metric_floats * sizeof(float));
   blocks_[kProbes] = device.Allocate(probed.outputs.size() * sizeof(float));

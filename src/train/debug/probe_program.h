@@ -16,7 +16,7 @@ void AddProbe(Value number);
 class ProbeProgram {
  public:
   // `probed` is made from the graph of the pass's net, and has all workers' nodes.
-  ProbeProgram(Device& device, Exchange& exchange, Buffer own_values, const Pass& pass,
+  ProbeProgram(Device& device, Exchange& exchange, Blocks parameters, const Pass& pass,
                const Graph& probed);
   ProbeProgram(const ProbeProgram&) = delete;
   ProbeProgram& operator=(const ProbeProgram&) = delete;

@@ -14,9 +14,9 @@ std::vector<float> GradientMask(const ParameterTable& table, const NormPart& par
   std::vector<float> mask(part.floats.size() / kGrain, 1);
   for (const Parameter& parameter : table.parameters()) {
     for (const Shard& shard : parameter.shards) {
-      if (parameter.rule != Parameter::Rule::kAverage || shard.holder != part.holder) continue;
-      const int64_t end = std::min(part.floats.end, shard.offset + ElementCount(shard.shape));
-      for (int64_t at = std::max(part.floats.first, shard.offset); at < end; at += kGrain) {
+      if (parameter.rule != Parameter::Rule::kAverage) continue;
+      const Range samples = shard.Overlap({part.holder}, part.floats);
+      for (int64_t at = samples.first; at < samples.end; at += kGrain) {
         mask[(at - part.floats.first) / kGrain] = 0;
       }
     }

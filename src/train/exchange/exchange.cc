@@ -19,7 +19,7 @@ Exchange::Exchange(ProcessContext& context, Server* server)
       plan_(context.plan),
       device_(context.device),
       server_(server),
-      values_(device_.Allocate(plan_.table().BlockSize(kServers) * sizeof(float))),
+      values_(device_.Allocate(plan_.table().BlockSize({kServers}) * sizeof(float))),
       versions_(plan_.buckets().size(), -1) {
   // Worker 0 makes the id. Any that is not on CUDA asks too, so as to be refused at start-up.
   if (plan_.all_reduces() && (context.process == 0 || device_.backend().info().kind != "cuda")) {

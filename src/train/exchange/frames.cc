@@ -1,11 +1,9 @@
 #include "train/exchange/frames.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "base/dtype.h"
 #include "base/fail.h"
-#include "base/fault_point.h"
 
 namespace lionet {
 namespace {
@@ -61,48 +59,6 @@ std::vector<float> FromFrame(const Frame& frame, size_t count) {
 void FromFrame(Device& device, const Frame& frame, Buffer to) {
   if (frame.bytes().size() == to.size) return device.backend().Upload(frame.bytes(), to);
   device.Write(FromFrame(frame, to.size / sizeof(float)), to);
-}
-
-wire::Floats FloatsAt(int holder, int slot, int64_t first, int64_t step) {
-  wire::Floats floats;
-  floats.set_holder(holder);
-  floats.set_slot(slot);
-  floats.set_first(first);
-  floats.set_step(step);
-  return floats;
-}
-
-void SendVersion(Endpoint& endpoint, Device& device, Buffer version, int holder, Range range,
-                 int64_t step) {
-  const auto floats = static_cast<int64_t>(version.size / sizeof(float));
-  for (int slot = 0; slot * range.size() < floats; ++slot) {
-    FaultPoint("save", step);
-    for (int64_t done = 0; done < range.size(); done += kFrameFloats) {
-      wire::Header header;
-      *header.mutable_state() = FloatsAt(holder, slot, range.first + done, step);
-      const int64_t count = std::min(kFrameFloats, range.size() - done);
-      endpoint.Send(kDriver, header,
-                    ToFrame(device, Floats(version, slot * range.size() + done, count)));
-    }
-  }
-}
-
-void LoadIntoVersion(Device& device, const Message& message, Buffer version, Range range) {
-  const wire::Floats& floats = message.header.state();
-  FaultPoint("load", floats.step());
-  const int64_t count = floats.zeros() > 0
-                            ? floats.zeros()
-                            : static_cast<int64_t>(message.frame.bytes().size() / sizeof(float));
-  const auto slots =
-      static_cast<int64_t>(version.size / sizeof(float)) / std::max<int64_t>(1, range.size());
-  if (floats.slot() < 0 || floats.slot() >= slots || count == 0 || floats.first() < range.first ||
-      floats.first() > range.end - count) {
-    throw RunFailed("a state came for floats that this process does not hold");
-  }
-  const Buffer to =
-      Floats(version, floats.slot() * range.size() + floats.first() - range.first, count);
-  if (floats.zeros() > 0) return device.Zero(to);
-  FromFrame(device, message.frame, to);
 }
 
 }  // namespace lionet

@@ -25,12 +25,4 @@ Outbox::FrameSource LendFrame(Device& device, Buffer from, bool bfloat16);
 std::vector<float> FromFrame(const Frame& frame, size_t count);
 void FromFrame(Device& device, const Frame& frame, Buffer to);
 
-wire::Floats FloatsAt(int holder, int slot, int64_t first, int64_t step);
-
-// Sends the driver a version (see UpdateBlock) that covers `range` of a holder's block.
-void SendVersion(Endpoint& endpoint, Device& device, Buffer version, int holder, Range range,
-                 int64_t step);
-// Takes one of the driver's frames into such a version.
-void LoadIntoVersion(Device& device, const Message& message, Buffer version, Range range);
-
 }  // namespace lionet

@@ -7,6 +7,7 @@
 #include "base/fault_point.h"
 #include "data/values.h"
 #include "train/exchange/frames.h"
+#include "train/state/snapshots.h"
 
 namespace lionet {
 
@@ -42,16 +43,19 @@ Server::Server(ProcessContext& context, Clipper& clipper, int number)
   clipper.WhenComplete([this](int group) { UpdateClipped(group); });
 }
 
-void Server::LoadState(const Message& message) {
+HeldRange Server::Held(Share& share) const {
+  return {{kServers},
+          share.floats,
+          share.versions[0],
+          plan_.saved_slots() > plan_.slots() ? &share.outer_momentum : nullptr};
+}
+
+std::vector<HeldRange> Server::PrepareToLoad() {
   holds_state_ = false;
-  for (auto& [bucket, share] : shares_) {
-    if (share.floats.first != message.header.state().first()) continue;
-    if (message.header.state().slot() == plan_.slots()) {
-      share.outer_momentum = FromFrame(message.frame, share.floats.size());
-    } else {
-      LoadIntoVersion(device_, message, share.versions[0], share.floats);
-    }
-  }
+  std::vector<HeldRange> held;
+  held.reserve(shares_.size());
+  for (auto& [bucket, share] : shares_) held.push_back(Held(share));
+  return held;
 }
 
 // Groups that do not wait for each other have no common version to go back to: they keep the
@@ -255,11 +259,7 @@ void Server::Publish(int bucket, int group, bool exact) {
 void Server::Save(int bucket) {
   Share& share = shares_.at(bucket);
   share.saved_step = share.step();
-  SendVersion(context_.endpoint, device_, share.versions[0], kServers, share.floats, share.step());
-  if (plan_.saved_slots() == plan_.slots()) return;
-  wire::Header header;
-  *header.mutable_state() = FloatsAt(kServers, plan_.slots(), share.floats.first, share.step());
-  context_.endpoint.Send(kDriver, header, ToFrame(share.outer_momentum));
+  context_.snapshots.Add(share.step(), Held(share));
 }
 
 }  // namespace lionet

@@ -30,13 +30,14 @@ class Server {
   Server(ProcessContext& context, Clipper& clipper, int number);
   void DeliverLocally(LocalDelivery delivery) { deliver_locally_ = std::move(delivery); }
 
-  void LoadState(const Message& message);
+  // The ranges that a new state is to be loaded into. Until Begin, the server holds no state.
+  std::vector<HeldRange> PrepareToLoad();
   // Sends the workers the values of `step`: those just loaded, or else the committed ones.
   void Begin(int64_t step);
   // For a new generation: drops the step in flight, and says which steps it can begin from.
   wire::Committed Halt();
   void SaveAt(int64_t step);
-  // Training is over: the master of each bucket sends it to the driver.
+  // Training is over: the master of each bucket takes a snapshot of it.
   void SaveLastState();
 
   void OnGradient(const Message& message);
@@ -77,6 +78,7 @@ class Server {
     int64_t step() const;
   };
 
+  HeldRange Held(Share& share) const;
   void GoBackTo(int64_t step);
   void Add(int bucket, int worker, int64_t step, Range leaves, Sum sum);
   void UpdateClipped(int group);
@@ -91,7 +93,7 @@ class Server {
   Device& device_;
   Clipper& clipper_;
   int group_;
-  bool holds_state_ = false;  // False from the first frame of a state until Begin.
+  bool holds_state_ = false;  // False from the start of a load until Begin.
   LocalDelivery deliver_locally_;
   Adder adder_;
   Buffer rate_;

@@ -8,9 +8,32 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "runtime/program.h"
+#include "train/state/snapshots.h"
 
 namespace lionet {
 namespace {
+
+uint64_t Block(const char* what, uint64_t bytes, uint64_t largest_allocation) {
+  if (bytes <= largest_allocation) return bytes;
+  throw BadInput("{} need one block of {}, but the device's largest allocation is {}", what,
+                 FormatBytes(bytes), FormatBytes(largest_allocation));
+}
+
+// Two versions of its buckets, and the gradients that wait for their siblings in the tree of sums,
+// or for the norm.
+uint64_t ServerBytes(const TrainingPlan& plan, int process) {
+  const Topology& topology = plan.topology();
+  const int number = process - topology.ServerProcess(0, 0);
+  uint64_t held = 0;
+  for (const Bucket& bucket : plan.buckets()) {
+    if (number >= 0 && bucket.server == number % topology.servers_per_group()) {
+      held += bucket.floats.size() * sizeof(float);
+    }
+  }
+  if (!plan.rule()) return held;
+  const int waiting = std::max(plan.active_per_group() / 2, plan.rule()->clips_norm() ? 1 : 0);
+  return held * (2 * plan.slots() + waiting * topology.clients_per_server_group());
+}
 
 // Why the worker does not fit, or "".
 std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& choice,
@@ -21,7 +44,9 @@ std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& cho
   // The rest is for the kernels' scratch, the driver and the libraries.
   const uint64_t usable = share / 10 * 9;
   try {
-    const uint64_t need = WorkerMemory(plan, worker, device.largest_allocation, precision).total();
+    const uint64_t need = ParameterBytes(plan, worker, device.largest_allocation) +
+                          BatchBytes(plan, worker, device.largest_allocation, precision) +
+                          (device.kind == "cpu" ? SnapshotBytes(plan, worker) : 0);
     if (need <= usable) return "";
     return fmt::format(
         "it needs {}, and {} of the device's {} can be used{}", FormatBytes(need),
@@ -34,35 +59,35 @@ std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& cho
 
 }  // namespace
 
-MemoryNeed WorkerMemory(const TrainingPlan& plan, int worker, uint64_t largest_allocation,
-                        Precision precision) {
-  const auto block = [&](const char* what, uint64_t bytes) {
-    if (bytes <= largest_allocation) return bytes;
-    throw BadInput("{} need one block of {}, but the device's largest allocation is {}", what,
-                   FormatBytes(bytes), FormatBytes(largest_allocation));
-  };
-  const uint64_t shared = plan.table().BlockSize(kServers) * sizeof(float);
-  const uint64_t own = plan.table().BlockSize(plan.OwnBlock(worker)) * sizeof(float);
-  MemoryNeed need;
-  need.parameter_bytes = block("the parameters", shared) +
-                         block("the parameters and their updater state", own * plan.slots());
-  if (plan.topology().separate_servers == 0) {
-    // Two versions of its buckets, and room for the other workers' gradients of them.
-    need.parameter_bytes +=
-        2 * shared * plan.slots() / plan.topology().servers_per_group() + shared / 2;
+uint64_t ParameterBytes(const TrainingPlan& plan, int process, uint64_t largest_allocation) {
+  uint64_t bytes = ServerBytes(plan, process);
+  if (!plan.IsActive(process)) return bytes;
+  const uint64_t gradients =
+      plan.Has(kTrain) ? std::bit_width(plan.Passes(kTrain, process).size()) : 0;
+  for (const auto& [group, floats] : plan.table().block_sizes()) {
+    const bool own = group.holder == plan.OwnBlock(process);
+    if (!own && group.holder != kServers) continue;
+    const uint64_t values = floats * sizeof(float);
+    bytes += own && !group.frozen ? Block("the parameters and their updater state",
+                                          values * plan.slots(), largest_allocation)
+                                  : Block("the parameters", values, largest_allocation);
+    if (!group.frozen) bytes += values * gradients;
   }
+  return bytes;
+}
+
+uint64_t BatchBytes(const TrainingPlan& plan, int process, uint64_t largest_allocation,
+                    Precision precision) {
+  uint64_t bytes = 0;
+  std::set<const Net*> compiled;
   for (const Phase phase : plan.phases()) {
-    const std::vector<Pass> passes = plan.Passes(phase, worker);
-    if (phase == kTrain) need.parameter_bytes += (shared + own) * std::bit_width(passes.size());
-    std::set<const Net*> compiled;
-    for (const Pass& pass : passes) {
+    for (const Pass& pass : plan.Passes(phase, process)) {
       if (!compiled.insert(pass.net).second) continue;
-      need.batch_bytes +=
-          block("the inputs", pass.net->feed_bytes[pass.part]) +
-          PlannedBytes(WorkerGraph(*pass.net, pass.part), largest_allocation, precision);
+      bytes += Block("the inputs", pass.net->feed_bytes[pass.part], largest_allocation) +
+               PlannedBytes(WorkerGraph(*pass.net, pass.part), largest_allocation, precision);
     }
   }
-  return need;
+  return bytes;
 }
 
 void RequireFit(const TrainingPlan& plan, int worker, const DeviceChoice& choice,

@@ -8,16 +8,12 @@
 
 namespace lionet {
 
-struct MemoryNeed {
-  uint64_t parameter_bytes = 0;  // With gradients, updater state and any hosted server.
-  uint64_t batch_bytes = 0;      // Activations and feeds, without the kernels' scratch.
-
-  uint64_t total() const { return parameter_bytes + batch_bytes; }
-};
-
-// Throws if a tensor or block is larger than `largest_allocation`.
-MemoryNeed WorkerMemory(const TrainingPlan& plan, int worker, uint64_t largest_allocation,
-                        Precision precision = Precision::kFp32);
+// What a process allocates on its device. Both throw if a tensor or a block is larger than
+// `largest_allocation`. The first counts gradients, updater state and any server in the process.
+// The second counts activations and feeds, without the kernels' scratch.
+uint64_t ParameterBytes(const TrainingPlan& plan, int process, uint64_t largest_allocation);
+uint64_t BatchBytes(const TrainingPlan& plan, int process, uint64_t largest_allocation,
+                    Precision precision);
 
 // Throws if the worker does not fit its share of the device, naming the largest batch size that
 // would.

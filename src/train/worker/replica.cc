@@ -23,8 +23,15 @@ Replica::Replica(ProcessContext& context, Exchange& exchange, Clipper& clipper)
       clipper_(clipper),
       own_block_(plan_.OwnBlock(context.process)),
       adder_(device_),
-      own_floats_(plan_.table().BlockSize(own_block_)),
-      own_version_(device_.Allocate(own_floats_ * sizeof(float) * plan_.slots())) {
+      own_floats_(plan_.table().BlockSize({own_block_})),
+      own_{{own_block_},
+           {0, own_floats_},
+           device_.Allocate(own_floats_ * sizeof(float) * plan_.slots())} {
+  for (const int holder : {kServers, own_block_}) {
+    const ParameterGroup group{.holder = holder, .frozen = true};
+    const int64_t floats = plan_.table().BlockSize(group);
+    frozen_.push_back({group, {0, floats}, device_.Allocate(floats * sizeof(float))});
+  }
   // All data is checked before anything is compiled, so that a bad file is reported at once.
   for (const Phase phase : plan_.phases()) {
     if (plan_.Passes(phase, context.process).empty()) continue;
@@ -36,11 +43,18 @@ Replica::Replica(ProcessContext& context, Exchange& exchange, Clipper& clipper)
   }
 }
 
-Blocks Replica::Bind(const PhaseRunner::Compiled& compiled, const Gradients& gradients) const {
+Blocks Replica::ParameterBlocks() const {
   Blocks blocks(NetBlock::kCount);
   blocks[NetBlock::kSharedValues] = exchange_.values();
+  blocks[NetBlock::kOwnValues] = own_.version;
+  blocks[NetBlock::kSharedFrozen] = frozen_[0].version;
+  blocks[NetBlock::kOwnFrozen] = frozen_[1].version;
+  return blocks;
+}
+
+Blocks Replica::Bind(const PhaseRunner::Compiled& compiled, const Gradients& gradients) const {
+  Blocks blocks = ParameterBlocks();
   blocks[NetBlock::kSharedGradients] = gradients.shared;
-  blocks[NetBlock::kOwnValues] = own_version_;
   blocks[NetBlock::kOwnGradients] = gradients.own;
   blocks[NetBlock::kFeed] = compiled.feed;
   blocks[NetBlock::kMetrics] = compiled.metrics;
@@ -50,7 +64,7 @@ Blocks Replica::Bind(const PhaseRunner::Compiled& compiled, const Gradients& gra
 
 // A feed opens with the rate.
 Blocks Replica::UpdateBlocks(Buffer feed) const {
-  return {stack_[0].own, feed, own_version_, {}, {}, clipper_.factor(), guard_.value().healthy()};
+  return {stack_[0].own, feed, own_.version, {}, {}, clipper_.factor(), guard_.value().healthy()};
 }
 
 void Replica::CompileUpdate() {
@@ -177,7 +191,7 @@ void Replica::CaptureTrainingPass(size_t index, size_t depth, const std::vector<
   std::vector<std::function<void()>> epilogue;
   if (index + 1 < passes.size()) {
     epilogue = {merge_all(&Gradients::own, own_floats_),
-                merge_all(&Gradients::shared, plan_.table().BlockSize(kServers))};
+                merge_all(&Gradients::shared, plan_.table().BlockSize({kServers}))};
   } else if (plan_.all_reduces()) {
     AddAllReduces(program, depth, pauses);
     pauses.emplace(program.size(), device_.backend().Capture(update));

@@ -36,8 +36,11 @@ class Replica {
   // worker's own parameters.
   void Run(Phase phase, size_t pass, int64_t step);
 
-  // The parameters that this worker holds, and their updater state (see UpdateBlock).
-  Buffer own_version() const { return own_version_; }
+  // The parameters that this worker trains itself, with their updater state, and its frozen groups.
+  const HeldRange& own() const { return own_; }
+  const std::vector<HeldRange>& frozen() const { return frozen_; }
+  // A net's blocks, with those of the parameters' values bound.
+  Blocks ParameterBlocks() const;
 
   std::vector<KernelTime> Profile();
 
@@ -71,7 +74,8 @@ class Replica {
   int own_block_;
   Adder adder_;
   int64_t own_floats_;
-  Buffer own_version_;
+  HeldRange own_;
+  std::vector<HeldRange> frozen_;  // The shared group, and this worker's own.
   std::unique_ptr<Program> own_update_;
   std::function<void(Buffer gradient)> enqueue_squares_;
   std::optional<FiniteGuard> guard_;

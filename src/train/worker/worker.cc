@@ -13,6 +13,7 @@
 #include "job/phases.h"
 #include "train/debug/diagnosis.h"
 #include "train/exchange/frames.h"
+#include "train/state/snapshots.h"
 
 namespace lionet {
 namespace {
@@ -88,10 +89,9 @@ Worker::Worker(ProcessContext& context, Clocks& clocks, Clipper& clipper, Server
       exchange_(context, server),
       replica_(context, exchange_, clipper) {
   if (!LayerProbe::RunsOn(plan_, rank_)) return;
-  probe_.emplace(device_, exchange_, replica_.own_version(), replica_.runner(kTrain).passes()[0]);
+  probe_.emplace(device_, exchange_, replica_.ParameterBlocks(),
+                 replica_.runner(kTrain).passes()[0]);
 }
-
-Range Worker::OwnFloats() const { return {0, plan_.table().BlockSize(plan_.OwnBlock(rank_))}; }
 
 void Worker::DescribeData(wire::Ready& ready) {
   if (plan_.Has(kTrain)) ready.set_training_records(replica_.runner(kTrain).batches().size());
@@ -102,10 +102,10 @@ void Worker::DescribeData(wire::Ready& ready) {
 }
 
 void Worker::Begin(int64_t step) {
-  first_step_ = reported_step_ = step_ = step;
+  first_step_ = reported_step_ = saved_step_ = step_ = step;
   stop_step_ = std::numeric_limits<int64_t>::max();
   in_step_ = held_ = false;
-  holds_state_ = true;
+  holds_state_ = holds_frozen_ = true;
   evaluation_seconds_ = 0;
   replica_.Begin(step);
 }
@@ -113,24 +113,24 @@ void Worker::Begin(int64_t step) {
 // Only the device knows whether the update of the step in flight has been made.
 Range Worker::Halt() {
   exchange_.Forget();
-  if (OwnFloats().size() == 0) return {0, std::numeric_limits<int64_t>::max()};
+  if (replica_.own().floats.size() == 0) return {0, std::numeric_limits<int64_t>::max()};
   if (!holds_state_) return {};
   step_ = replica_.UpdatedUntil().value_or(step_);
   return {step_, step_ + 1};
 }
 
-void Worker::LoadState(const Message& message) {
-  holds_state_ = false;
-  LoadIntoVersion(device_, message, replica_.own_version(), OwnFloats());
+std::vector<HeldRange> Worker::PrepareToLoad(bool only_frozen) {
+  if (only_frozen) return holds_frozen_ ? std::vector<HeldRange>() : replica_.frozen();
+  holds_state_ = holds_frozen_ = false;
+  std::vector<HeldRange> held = replica_.frozen();
+  held.push_back(replica_.own());
+  return held;
 }
 
-void Worker::SendOwnState() {
-  SendVersion(endpoint_, device_, replica_.own_version(), plan_.OwnBlock(rank_), OwnFloats(),
-              step_);
-}
+void Worker::SaveOwnState() { context_.snapshots.Add(step_, replica_.own()); }
 
 void Worker::SaveState() {
-  if (plan_.OwnBlock(rank_) == rank_) SendOwnState();
+  if (plan_.OwnBlock(rank_) == rank_) SaveOwnState();
 }
 
 // The failure waits until the step before is whole on every server, so that it can be saved.
@@ -158,7 +158,10 @@ wire::Done Worker::Train(int64_t end_step) {
     if (step_ >= std::min(end_step, stop_step_)) break;
     in_step_ = true;
     AwaitTurn();
-    if (plan_.task() == Task::kTrain) RunScheduledEvents();
+    if (plan_.task() == Task::kTrain) {
+      RunScheduledEvents();
+      AwaitRoomForSnapshot(end_step);
+    }
     for (size_t pass = 0; pass < runner.passes().size(); ++pass) {
       feeder.Feed(runner.passes()[pass], step_,
                   [this](Prefetcher& ahead) { return NextFeed(ahead); });
@@ -219,7 +222,7 @@ std::optional<wire::Finding> Worker::Diagnose() {
     for (const Pass& pass : plan_.Passes(kTrain, worker)) passes.push_back(pass);
   }
   try {
-    return lionet::Diagnose(device_, exchange_, replica_.own_version(),
+    return lionet::Diagnose(device_, exchange_, replica_.ParameterBlocks(),
                             replica_.runner(kTrain).batches(), passes,
                             TrainingPlace(plan_, rank_, step_));
   } catch (const Error& error) {  // Such as a device with no room for a second program.
@@ -285,6 +288,13 @@ void Worker::RunScheduledEvents() {
   if (step_ == first_step_ || !context_.SaveDue(step_)) return;
   CheckHealth();
   SaveState();
+  saved_step_ = step_;
+}
+
+// An owner has memory for one snapshot. So a step that leads to the next one waits for the disk.
+void Worker::AwaitRoomForSnapshot(int64_t end_step) {
+  if (!context_.SaveDue(step_ + 1) && step_ + 1 < std::min(end_step, stop_step_)) return;
+  while (!context_.snapshots.IsReleased(saved_step_)) context_.handle_messages(true);
 }
 
 void Worker::ProbeLayers() {

@@ -29,12 +29,15 @@ class Worker {
   // Adds what the driver compares between hosts.
   void DescribeData(wire::Ready& ready);
 
-  void LoadState(const Message& message);
+  // The ranges that a new state is to be loaded into. With `only_frozen`, those are the frozen
+  // groups if the worker lacks them. Until Begin, the worker holds none of the ranges.
+  std::vector<HeldRange> PrepareToLoad(bool only_frozen);
   void Begin(int64_t step);
   // For a new generation: drops the step in flight. Returns the one step of which it has its own
   // parameters or, if it has no such parameters, all steps.
   Range Halt();
-  void SendOwnState();
+  // Takes a snapshot of its own parameters.
+  void SaveOwnState();
   // The same, unless they are a copy of another worker's.
   void SaveState();
 
@@ -51,7 +54,6 @@ class Worker {
   void GoOnUntil(int64_t step);
 
  private:
-  Range OwnFloats() const;
   void AwaitTurn();
   // Does not return if a step has diverged.
   void CheckHealth();
@@ -59,6 +61,7 @@ class Worker {
   void ShowLife();
   void ShowLongEvaluation(Phase phase);
   void RunScheduledEvents();
+  void AwaitRoomForSnapshot(int64_t end_step);
   void ProbeLayers();
   // Sends the driver the output layers' rows of a pass that has just run. `batch` is where its real
   // rows lie among the `total` of this step or evaluation.
@@ -78,7 +81,10 @@ class Worker {
   int64_t reported_step_ = 0;
   int64_t step_ = 0;  // How many updates have been made.
   int64_t stop_step_ = std::numeric_limits<int64_t>::max();
-  bool holds_state_ = false;  // False from the first frame of a state until Begin.
+  int64_t saved_step_ = 0;  // The last at which the job's owners have taken a snapshot.
+  // False from the start of a load until Begin.
+  bool holds_state_ = false;
+  bool holds_frozen_ = false;
   bool in_step_ = false;
   bool held_ = false;
   Stopwatch since_report_;

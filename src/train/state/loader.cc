@@ -1,0 +1,82 @@
+#include "train/state/loader.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <future>
+
+#include "data/parallel.h"
+#include "train/exchange/frames.h"
+
+namespace lionet {
+
+void StateLoader::Load(const wire::StateFiles& files, const std::vector<HeldRange>& held) {
+  const StateIo io(context_.plan, files, context_.on_drivers_host, O_RDONLY);
+  const auto read = [&](const BlockRange& range, std::vector<float>& floats) {
+    floats.resize(range.floats.size());
+    if (io.has_files_open() || !io.InFiles(range)) return io.Read(range, floats);
+    floats = FetchFromDriver(range);
+  };
+
+  // The state passes through host memory in rounds, of a size that adds little to the process's
+  // peak, and in which each thread has two parts to fill.
+  int64_t total = 0;
+  for (const HeldRange& one : held) total += one.floats.size();
+  const size_t round_parts = io.has_files_open() ? 2 * LoadingThreads() : 1;
+  const int64_t part_floats = std::clamp<int64_t>(total / 64 / round_parts, 1 << 14, kFrameFloats);
+
+  std::vector<std::pair<BlockRange, Buffer>> parts;
+  for (const HeldRange& one : held) {
+    const int64_t size = one.floats.size();
+    for (int slot = 0; slot < one.device_slots(); ++slot) {
+      const Buffer to = Floats(one.version, slot * size, size);
+      if (slot > 0 && !io.InFiles({one.group, slot, one.floats})) {
+        context_.device.Zero(to);
+        continue;
+      }
+      for (int64_t done = 0; done < size; done += part_floats) {
+        const int64_t count = std::min(part_floats, size - done);
+        const int64_t first = one.floats.first + done;
+        parts.push_back({{one.group, slot, {first, first + count}}, Floats(to, done, count)});
+      }
+    }
+    if (one.outer_momentum != nullptr) {
+      read({one.group, one.device_slots(), one.floats}, *one.outer_momentum);
+    }
+  }
+
+  // All cores fill the next round while this thread uploads the last. It alone may use the device
+  // and the sockets, so it also does the fetching from the driver.
+  using Round = std::vector<std::vector<float>>;
+  const auto start = [&](size_t first, Round round) {
+    round.resize(std::min(round_parts, parts.size() - first));
+    return std::async(io.has_files_open() ? std::launch::async : std::launch::deferred,
+                      [&, first, round = std::move(round)]() mutable {
+                        ForEachInParallel(std::ssize(round), LoadingThreads(), [&](int64_t i) {
+                          read(parts[first + i].first, round[i]);
+                        });
+                        return std::move(round);
+                      });
+  };
+  std::future<Round> next = start(0, {});
+  Round uploaded;
+  for (size_t first = 0; first < parts.size(); first += uploaded.size()) {
+    Round round = next.get();
+    next = start(first + round.size(), std::move(uploaded));
+    for (size_t i = 0; i < round.size(); ++i)
+      context_.device.Write(round[i], parts[first + i].second);
+    uploaded = std::move(round);
+    context_.handle_messages(false);
+  }
+}
+
+std::vector<float> StateLoader::FetchFromDriver(const BlockRange& range) {
+  wire::Header header;
+  *header.mutable_state() = ToWire(range);
+  answer_.reset();
+  context_.endpoint.Send(kDriver, header);
+  while (!answer_) context_.handle_messages(true);
+  return FromFrame(*answer_, range.floats.size());
+}
+
+}  // namespace lionet

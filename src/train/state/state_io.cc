@@ -1,0 +1,152 @@
+#include "train/state/state_io.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "comm/endpoint.h"
+
+namespace lionet {
+
+std::vector<StateTensor> ParameterTensors(const ParameterTable& table) {
+  std::vector<StateTensor> tensors;
+  for (const Parameter& parameter : table.parameters()) {
+    tensors.push_back({parameter.name, &parameter, 0});
+  }
+  return tensors;
+}
+
+std::vector<StateTensor> StateTensors(const TrainingPlan& plan) {
+  std::vector<StateTensor> tensors = ParameterTensors(plan.table());
+  for (int slot = 1; slot < plan.saved_slots(); ++slot) {
+    const std::string state =
+        slot < plan.slots() ? plan.rule().value().state_names()[slot - 1] : "outer_momentum";
+    for (const Parameter& parameter : plan.table().parameters()) {
+      if (parameter.rule != Parameter::Rule::kUpdater) continue;
+      tensors.push_back({fmt::format("state/{}/{}", parameter.name, state), &parameter, slot});
+    }
+  }
+  return tensors;
+}
+
+wire::Floats ToWire(const BlockRange& range) {
+  wire::Floats floats;
+  floats.set_holder(range.group.holder);
+  floats.set_frozen(range.group.frozen);
+  floats.set_slot(range.slot);
+  floats.set_first(range.floats.first);
+  floats.set_count(range.floats.size());
+  return floats;
+}
+
+BlockRange FromWire(const wire::Floats& floats) {
+  if (floats.count() > kFrameFloats) {
+    throw RunFailed("{} floats of a state do not fit one frame", floats.count());
+  }
+  return {{floats.holder(), floats.frozen()},
+          floats.slot(),
+          {floats.first(), floats.first() + floats.count()}};
+}
+
+wire::StateFiles ShareFiles(const TrainingPlan& plan, const FileTensors& tensors) {
+  wire::StateFiles shared;
+  std::map<const File*, int> numbers;
+  const std::vector<StateTensor> listed = StateTensors(plan);
+  for (int index = 0; index < std::ssize(listed); ++index) {
+    if (!tensors.contains(listed[index].name)) continue;
+    const FileTensor& tensor = tensors.at(listed[index].name);
+    if (numbers.try_emplace(tensor.file.get(), shared.files_size()).second) {
+      const File::Handle handle = tensor.file->Share();
+      wire::SharedFile& file = *shared.add_files();
+      file.set_path(handle.path);
+      file.set_link(handle.link);
+      file.set_device(handle.device);
+      file.set_inode(handle.inode);
+    }
+    wire::TensorPlace& place = *shared.add_tensors();
+    place.set_tensor(index);
+    place.set_file(numbers.at(tensor.file.get()));
+    place.set_offset(tensor.offset);
+    place.set_type(tensor.type);
+  }
+  return shared;
+}
+
+StateIo::StateIo(const Job& job, const std::vector<StateTensor>& listed, const FileTensors& files)
+    : job_(job) {
+  for (const auto& [name, parameter, slot] : listed) {
+    if (slot == 0) parameters_.push_back(parameter);
+    if (files.contains(name)) files_[{parameter, slot}] = files.at(name);
+  }
+}
+
+StateIo::StateIo(const TrainingPlan& plan, const wire::StateFiles& shared, bool on_drivers_host,
+                 int flags)
+    : StateIo(plan, FileTensors()) {
+  std::vector<std::shared_ptr<const File>> files;
+  for (const wire::SharedFile& file : shared.files()) {
+    const File::Handle handle{file.path(), file.link(), file.device(), file.inode()};
+    files.push_back(on_drivers_host ? File::Open(handle, flags) : nullptr);
+    has_files_open_ = has_files_open_ && files.back();
+  }
+  const std::vector<StateTensor> listed = StateTensors(plan);
+  for (const wire::TensorPlace& place : shared.tensors()) {
+    const StateTensor& tensor = listed.at(place.tensor());
+    files_[{tensor.parameter, tensor.slot}] = {tensor.parameter->spec.shape, place.type(),
+                                               files.at(place.file()), place.offset()};
+  }
+}
+
+std::vector<StateIo::Entry> StateIo::ShardsIn(const BlockRange& range) const {
+  std::vector<Entry> entries;
+  for (const Parameter* parameter : parameters_) {
+    for (const Shard& shard : parameter->shards) {
+      if (shard.Overlap(range.group, range.floats).size() > 0)
+        entries.push_back({parameter, &shard});
+    }
+  }
+  return entries;
+}
+
+bool StateIo::InFiles(const BlockRange& range) const {
+  return std::ranges::any_of(ShardsIn(range), [&](const Entry& entry) {
+    return files_.contains({entry.parameter, range.slot});
+  });
+}
+
+RangeReader StateIo::Reader(const Parameter& parameter, int slot) const {
+  if (const auto file = files_.find({&parameter, slot}); file != files_.end()) {
+    return std::bind_front(&FileTensor::Read, &file->second);
+  }
+  if (slot > 0)
+    return [](int64_t /*first*/, std::span<float> values) { std::ranges::fill(values, 0); };
+  if (RangeReader ranges = InitialRanges(job_, parameter)) return ranges;
+
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<std::vector<float>> whole = initialized_.second;
+  if (initialized_.first != &parameter) {
+    whole = std::make_shared<std::vector<float>>(ElementCount(parameter.spec.shape));
+    Initialize(job_, parameter, *whole);
+    if (std::ssize(*whole) > kFrameFloats) initialized_ = {&parameter, whole};
+  }
+  return [whole](int64_t first, std::span<float> values) {
+    std::copy_n(whole->begin() + first, values.size(), values.begin());
+  };
+}
+
+void StateIo::Read(const BlockRange& range, std::span<float> floats) const {
+  std::ranges::fill(floats, 0);
+  for (const auto [parameter, shard] : ShardsIn(range)) {
+    ReadShard(*parameter, *shard, Reader(*parameter, range.slot), range.floats.first, floats);
+  }
+}
+
+void StateIo::Write(const BlockRange& range, std::span<const float> floats) const {
+  for (const auto [parameter, shard] : ShardsIn(range)) {
+    const auto file = files_.find({parameter, range.slot});
+    if (file == files_.end()) continue;
+    WriteShard(*parameter, *shard, std::bind_front(&FileTensor::Write, &file->second),
+               range.floats.first, floats);
+  }
+}
+
+}  // namespace lionet
