@@ -165,8 +165,8 @@ void Inherit(const Job& job, const std::vector<const LayerProto*>& inputs, const
   try {
     Records records(job, inputs, &parent);
     Follow(job, *earlier, records, split);
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): other classes or columns are other data.
+  } catch (const Error&) {
+    return;  // Other classes or columns are other data.
   }
 }
 
@@ -178,7 +178,8 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   StoreProto store = first.store_conf();
   SplitFactsProto& split = *store.mutable_facts()->mutable_split();
   split.set_seed(job.proto().seed());
-  const SplitFactsProto& earlier = trained ? FactsOf(*trained).split() : split.default_instance();
+  const SplitFactsProto& earlier =
+      trained ? FactsOf(*trained).split() : SplitFactsProto::default_instance();
   if (trained != nullptr) {
     if (!Follow(job, *trained, records, split)) throw OtherData(job, first);
   } else if (const std::optional<JobProto> parent =

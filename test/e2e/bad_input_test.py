@@ -21,7 +21,8 @@ class BadJobs(JobTest):
         self.refuse_edit('srclayers: "norm"', 'srclayers: "nrom"', "job.conf:16", "nrom", "'norm'")
 
     def test_a_window_larger_than_its_map(self):
-        self.refuse_edit("kernel: 2", "kernel: 7", "job.conf:16", "'pool'", "`kernel` of 7x7", "6x6")
+        self.refuse_edit("kernel: 2", "kernel: 7", "job.conf:16", "'pool'", "`kernel` of 7x7",
+                         "6x6")
 
     def test_mismatched_shapes(self):
         self.refuse_edit("kSoftmaxLoss", "kEuclideanLoss", "job.conf:19", "3 values", "64")

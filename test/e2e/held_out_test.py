@@ -91,8 +91,10 @@ class OtherData(TableTest):
         self.job.write_text("""name: "job" train_steps: 5
             updater { type: kSGD learning_rate { type: kFixed } }
             neuralnet {
-              layer { name: "y" type: kInput store_conf { path: "y.npy" batchsize: 5 hold_out: 0.2 } }
-              layer { name: "x" type: kInput store_conf { path: "x.npy" batchsize: 5 hold_out: 0.2 } }
+              layer { name: "y" type: kInput
+                      store_conf { path: "y.npy" batchsize: 5 hold_out: 0.2 } }
+              layer { name: "x" type: kInput
+                      store_conf { path: "x.npy" batchsize: 5 hold_out: 0.2 } }
               layer { name: "fit" type: kInnerProduct innerproduct_conf { num_output: 1 } }
               layer { type: kEuclideanLoss srclayers: ["fit", "y"] } }""")
         write(1)
@@ -133,7 +135,8 @@ class OtherData(TableTest):
         self.job.write_text("""name: "job" train_steps: 2
             updater { type: kSGD learning_rate { type: kFixed } }
             neuralnet { unroll_len: 4
-              layer { type: kCharRNN char_rnn_conf { path: "text.txt" unroll_len: 4 hold_out: 0.1 } }
+              layer { type: kCharRNN
+                      char_rnn_conf { path: "text.txt" unroll_len: 4 hold_out: 0.1 } }
               layer { type: kRNNLabel }
               layer { type: kEmbedding embedding_conf { vocab_size: 5 feature_dim: 4 } }
               layer { type: kInnerProduct innerproduct_conf { num_output: 5 } }

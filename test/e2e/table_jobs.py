@@ -73,7 +73,8 @@ class OrderTest(JobTest):
         self.job.write_text(f"""name: "job" train_epochs: 2
             updater {{ type: kSGD learning_rate {{ type: kFixed base_lr: 0.001 }} }}
             neuralnet {{
-              layer {{ name: "data" type: {kind} store_conf {{ {settings} shape: 1 batchsize: 4 }} }}
+              layer {{ name: "data" type: {kind}
+                       store_conf {{ {settings} shape: 1 batchsize: 4 }} }}
               layer {{ name: "seen" type: kCSVOutput store_conf {{ path: "seen.csv" }} }}
               layer {{ name: "scores" type: kInnerProduct srclayers: "data"
                        innerproduct_conf {{ num_output: 2 }} }}

@@ -31,8 +31,8 @@ TEST(Slurm, CountsTheJobsOwnResourcesByNode) {
                  "     Nodes=d CPU_IDs=0 Mem=100 GRES=gpu:1(IDX:0)",
                  "JobId=7 ArrayJobId=7 ArrayTaskId=1 JobName=x", "   NumNodes=5 NumCPUs=8",
                  "   JOB_GRES=gpu:9", "     Nodes=a[1-2,5] CPU_IDs=0-1 Mem=200 GRES=gpu:2(IDX:0,3)",
-                 "     Nodes=b CPU_IDs=0 Mem=100 GRES=gpu:a100:2(IDX:0-1),"
-                 "gpu:1g.5gb:1(IDX:4),nic:1(IDX:0),bandwidth(CNT:100)",
+                 ("     Nodes=b CPU_IDs=0 Mem=100 GRES=gpu:a100:2(IDX:0-1),"
+                  "gpu:1g.5gb:1(IDX:4),nic:1(IDX:0),bandwidth(CNT:100)"),
                  "     Nodes=c CPU_IDs=0 Mem=100 GRES="},
                 "7"),
             expected);

@@ -41,7 +41,7 @@ std::vector<uint8_t> WithV4Header(std::span<const uint8_t> file, BmpHeader heade
   const uint32_t kept =
       kFileHeaderBytes + kV3InfoBytes - (header.info_bytes < kV3InfoBytes ? 4 : 0);
   std::vector<uint8_t> normal(file.begin(),
-                              file.begin() + std::min(kept, uint32_t{header.pixels_at}));
+                              file.begin() + std::min<uint32_t>(kept, header.pixels_at));
   normal.resize(kFileHeaderBytes + kV4InfoBytes);
   normal.insert(normal.end(), palette.begin(), palette.end());
   normal.resize(kFileHeaderBytes + kV4InfoBytes + palette_bytes);
