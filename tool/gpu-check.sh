@@ -41,6 +41,7 @@ time-lenet-fp32       bench lenet --device cuda
 time-mlp-fp32         bench mlp --device cuda
 time-cifar-opencl     bench cifar --device opencl
 time-mlp-opencl       bench mlp --device opencl
+large-model           python3 -B tool/large_model.py
 CASES
 }
 

@@ -96,7 +96,8 @@ class Memory(DisturbedTest):
     def test_check_knows_a_job_whose_memory_is_its_batch_and_its_data(self):
         write_idx(self.folder / "train-images", [10000, 64, 64], bytes(range(250)) * (40 * 64 * 64))
         write_idx(self.folder / "train-labels", [10000], [0, 1] * 5000)
-        block = ("layer { type: kConvolution convolution_conf { num_filters: 16 kernel: 3 pad: 1 } }"
+        block = ("layer { type: kConvolution "
+                 "convolution_conf { num_filters: 16 kernel: 3 pad: 1 } }"
                  "layer { type: kReLU } ")
         sgd = "updater { type: kSGD learning_rate { type: kFixed base_lr: 0.001 } }"
         self.job.write_text(job(block * 3, sgd, "[1, 64, 64]", 128))

@@ -128,7 +128,8 @@ class Units(Predicting):
 
     def test_large_targets_keep_their_digits(self):
         targets = [1_700_000_000 + 100 * a for a, _ in X]
-        self.save_csv("d.csv", [["a", "b", "y"], *([*x, y] for x, y in zip(X, targets, strict=True))])
+        self.save_csv("d.csv", [["a", "b", "y"],
+                                *([*x, y] for x, y in zip(X, targets, strict=True))])
         self.train_net(input_layer("d", 'path: "d.csv" target_column: "y"') + fit("d", "d", 1))
         self.assert_predicts(targets, "--input", "d.csv")
 
