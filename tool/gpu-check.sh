@@ -24,7 +24,17 @@ golden-cuda           golden --device cuda
 golden-cuda-servers   golden --device cuda --workers 3 --servers 2
 golden-cuda-split     golden --device cuda --workers 2 --set 'neuralnet { partition_dim: 1 }'
 golden-opencl         golden --device opencl
+CASES
+}
+
+# These run side by side next. Their processes must open the GPU within seconds, which they cannot
+# while the checks compile.
+disturbances() {
+  cat <<'CASES'
 recovery-cuda         TEST_DEVICE=cuda each_test test/e2e/recovery_test.py
+lost-work-cuda        TEST_DEVICE=cuda each_test test/e2e/lost_work_test.py
+drill-cuda            TEST_DEVICE=cuda python3 -B test/e2e/drill_test.py
+nccl                  TEST_DEVICE=cuda python3 -B test/e2e/topologies_test.py -k nccl
 CASES
 }
 
@@ -46,7 +56,7 @@ CASES
 }
 
 # The seconds after the start at which each list is cut short.
-readonly CHECKS_END=180 TIMINGS_END=290
+readonly CHECKS_END=200 TIMINGS_END=290
 
 # unit FILTER. GoogleTest succeeds even if it finds no test, or skips them all.
 unit() {
@@ -152,7 +162,7 @@ run_case() {
 }
 
 run() {
-  local pattern=$2 name command names=() status=0
+  local pattern=$2 list name command names=() status=0
   [[ -f $archive ]] || fail "there is no $archive; make it with 'tool/gpu-check.sh pack BUILD'"
   logs=$(realpath -m "$1")
   mkdir -p "$logs" "$work/cases" "$work/vendors"
@@ -166,12 +176,14 @@ run() {
   find_nvidia_libraries
   require_gpu
 
-  while read -r name command; do
-    [[ $name =~ $pattern ]] || continue
-    names+=("$name")
-    run_case "$CHECKS_END" "$name" "$command" &
-  done < <(checks)
-  wait
+  for list in checks disturbances; do
+    while read -r name command; do
+      [[ $name =~ $pattern ]] || continue
+      names+=("$name")
+      run_case "$CHECKS_END" "$name" "$command" &
+    done < <($list)
+    wait
+  done
   while read -r name command; do
     [[ $name =~ $pattern ]] || continue
     names+=("$name")

@@ -63,8 +63,8 @@ Job ReadJob(const RunOptions& options) {
 // The last file of `checkpoint_path` that records a job, without its tensors.
 std::optional<Saved> StartedFrom(const Job& job) {
   const auto& paths = job.proto().checkpoint_path();
-  for (auto path = paths.rbegin(); path != paths.rend(); ++path) {
-    const fs::path file = job.ResolveInput(*path);
+  for (int i = paths.size() - 1; i >= 0; --i) {
+    const fs::path file = job.ResolveInput(paths[i]);
     Saved saved{file, {{}, ReadCheckpointMetadata(file)}};
     if (saved.WrittenBy()) return saved;
   }

@@ -62,7 +62,7 @@ def write_photos(folder):
                          + chunk(b"IDAT" + zlib.compress(rows)) + chunk(b"IEND"))
 
 
-def write_text(settings, missing):
+def write_text(missing, settings=""):
     if (path := missing.get("path")) and "kUint16" in settings:
         path.write_bytes(array.array("H", random.Random(0).choices(range(256), k=10000)))
     elif path:
@@ -85,4 +85,4 @@ def write_inputs(job_text, folder):
         if block == "store_conf":
             write_store(settings, missing)
         else:
-            write_text(settings, missing)
+            write_text(missing, settings)

@@ -95,7 +95,8 @@ class ColumnSchema {
       return word.find_first_not_of("+-/") == std::string::npos;
     };
     const auto is_code = [](const std::string& word) {
-      return word.size() == 2 && word.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ") == word.npos;
+      return word.size() == 2 &&
+             word.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ") == std::string_view::npos;
     };
     if (sample_.empty()) return;
     for (const std::string& mark : marks_) {

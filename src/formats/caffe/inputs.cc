@@ -145,6 +145,7 @@ void ImportData(CaffePhase& phase) {
   const caffe::Layer& conf = phase.conf();
   const caffe::Data& data = DataOf(conf);
   std::vector<Top> tops;
+  tops.reserve(conf.top_size());
   for (int i = 0; i < conf.top_size(); ++i) {
     tops.push_back({.index = i,
                     .batch = data.batch_size(),
