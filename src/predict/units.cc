@@ -72,7 +72,7 @@ class TargetTrace {
   // Of each value of the layer's output, in order; only one, if a layer has picked among them; and
   // none, if they are computed.
   Units Of(const LayerProto& layer) const {
-    if (IsStoreInput(layer) && !layer.has_user_type()) return RecordUnits(job_, AsTrained(layer));
+    if (IsStoreInput(layer) && !layer.has_user_type()) return RecordUnits(job_, *AsTrained(layer));
     const bool preprocesses = IsType(layer, kImagePreprocess);
     const bool joins = IsAnyOf(layer, {kConcate, kStack});
     const bool keeps_order = IsAnyOf(layer, {kReshape, kSplit, kBridgeSrc, kBridgeDst}) ||
@@ -102,11 +102,11 @@ class TargetTrace {
 
  private:
   // The net has learnt the scale of training's input, whatever an evaluation's is.
-  const LayerProto& AsTrained(const LayerProto& input) const {
+  const LayerProto* AsTrained(const LayerProto& input) const {
     const LayerProto* trained = FindLayer(job_, kTrain, input.name());
     const bool alike =
         trained != nullptr && RecordShape(trained->store_conf()) == RecordShape(input.store_conf());
-    return alike ? *trained : input;
+    return alike ? trained : &input;
   }
 
   const Job& job_;

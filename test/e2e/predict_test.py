@@ -23,6 +23,7 @@ neuralnet { %s }
 """
 DRAW = random.Random(0)
 X = [[DRAW.uniform(-2, 2), DRAW.uniform(-2, 2)] for _ in range(40)]
+Y = [[100 + 10 * a, -50 + 4 * b] for a, b in X]
 
 
 def flat(values):
@@ -86,18 +87,16 @@ class Predicting(JobTest):
 
 
 class Units(Predicting):
-    Y = tuple([100 + 10 * a, -50 + 4 * b] for a, b in X)
-
     def setUp(self):
         super().setUp()
         self.save("x.npy", X)
-        self.save("y.npy", self.Y)
+        self.save("y.npy", Y)
         self.x = input_layer("x", 'path: "x.npy"')
 
     def test_each_scaling_of_the_targets_is_undone(self):
         self.save("mean.npy", [90, -40])
         self.save("std.npy", [5, 2])
-        self.save_csv("y.csv", [["p", "q"], *self.Y])
+        self.save_csv("y.csv", [["p", "q"], *Y])
         for settings in [
             'path: "y.npy" mean_value: 25 std_value: 50',
             'path: "y.npy" mean_file: "mean.npy" std_file: "std.npy" mean_value: 7'
@@ -106,12 +105,12 @@ class Units(Predicting):
         ]:
             with self.subTest(settings):
                 self.train_net(self.x + input_layer("y", settings) + fit("x", "y", 2))
-                self.assert_predicts(self.Y, "--input", "x.npy")
+                self.assert_predicts(Y, "--input", "x.npy")
 
     def test_an_autoencoder_gives_back_its_input_and_a_layer_stays_scaled(self):
         self.train_net(input_layer("y", 'path: "y.npy" channel_mean: [100, -50] '
                                         'channel_std: [10, 4]') + fit("y", "y", 2))
-        self.assert_predicts(self.Y, "--input", "y.npy")
+        self.assert_predicts(Y, "--input", "y.npy")
         self.assert_predicts(X, "--input", "y.npy", "--layer", "fit")
 
     def test_units_follow_the_targets_through_layers_that_move_them(self):
@@ -120,9 +119,9 @@ class Units(Predicting):
         alike = input_layer("y", 'path: "y.npy" mean_value: -50 std_value: 4')
         unlike = input_layer("y", 'path: "y.npy" channel_mean: [100, -50] channel_std: [10, 4]')
         self.train_net(self.x + unlike + reshape + fit("x", "t", 2))
-        self.assert_predicts(self.Y, "--input", "x.npy")
+        self.assert_predicts(Y, "--input", "x.npy")
         self.train_net(self.x + alike + gather + fit("x", "t", 1))
-        self.assert_predicts([row[1] for row in self.Y], "--input", "x.npy")
+        self.assert_predicts([row[1] for row in Y], "--input", "x.npy")
         self.train_net(self.x + unlike + gather + fit("x", "t", 1))
         self.refuse(["predict", "job.conf", "--input", "x.npy"], "'t'", "units", "--layer fit")
 
