@@ -27,20 +27,21 @@ golden-opencl         golden --device opencl
 CASES
 }
 
-# These run side by side next. Their processes must open the GPU within seconds, which they cannot
-# while the checks compile.
+# These run side by side next.
 disturbances() {
   cat <<'CASES'
-recovery-cuda         TEST_DEVICE=cuda each_test test/e2e/recovery_test.py
+recovery-cuda         TEST_DEVICE=cuda each_test test/e2e/recovery_test.py stalled
 lost-work-cuda        TEST_DEVICE=cuda each_test test/e2e/lost_work_test.py
 drill-cuda            TEST_DEVICE=cuda python3 -B test/e2e/drill_test.py
 nccl                  TEST_DEVICE=cuda python3 -B test/e2e/topologies_test.py -k nccl
 CASES
 }
 
-# These run afterwards, one at a time. The batches are those of tool/torch_peer.py on a GPU.
+# These run afterwards, one at a time. The first gives its processes only seconds to open the GPU.
+# The batches are those of tool/torch_peer.py on a GPU.
 timings() {
   cat <<'CASES'
+stall-cuda            TEST_DEVICE=cuda python3 -B test/e2e/recovery_test.py -k stalled
 time-gpt2-bf16        bench gpt2 --device cuda --precision bf16 --batch 16
 time-resnet50-bf16    bench resnet50 --device cuda --precision bf16 --batch 256
 time-char-gpt-bf16    bench char-gpt --device cuda --precision bf16 --batch 64
@@ -68,10 +69,11 @@ unit() {
 
 golden() { python3 -B test/e2e/golden_test.py "$@"; }
 
-# each_test SCRIPT: a process for each of its tests, which mostly wait for devices to open.
+# each_test SCRIPT [WORD]: a process for each of its tests, but those with WORD in their names. They
+# mostly wait for devices to open.
 each_test() {
   local tests
-  tests=$(grep -oP '^ +def \Ktest_\w+' "$1") &&
+  tests=$(grep -oP '^ +def \Ktest_\w+' "$1" | grep -v "${2:-^$}") &&
     xargs -P 6 -I NAME python3 -B "$1" -v -k '*.NAME' <<<"$tests" &&
     echo "$(wc -l <<<"$tests") tests"
 }
