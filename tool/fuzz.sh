@@ -56,8 +56,8 @@ for target in "${targets[@]}"; do
   folder=$build/fuzz/$target
   mkdir -p "$folder/corpus"
   # The program's own, instrumented functions take the place of the library's.
-  "$cxx" "${sanitizers[@]}" "${objects[@]}" -o "$folder/fuzzer" .libs/liblionet.so \
-    "-Wl,-rpath,$build/.libs" "${libraries[@]}"
+  "$cxx" "${sanitizers[@]}" "${objects[@]}" -o "$folder/fuzzer" \
+    -Wl,--copy-dt-needed-entries .libs/liblionet.so "-Wl,-rpath,$build/.libs" "${libraries[@]}"
   if FUZZ_FOLDER=$folder "$folder/fuzzer" "$folder/corpus" -max_total_time="$seconds" -max_len=4096 \
     -len_control=20 -timeout=20 -malloc_limit_mb=256 -artifact_prefix="$folder/" >"$folder/log" 2>&1; then
     echo "$target: $(tail -n 1 "$folder/log")"
