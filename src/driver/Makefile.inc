@@ -18,6 +18,7 @@ liblionet_la_SOURCES += \
   src/driver/run.cc \
   src/driver/saved.cc \
   src/driver/supervisor.cc \
+  src/driver/supervisor_ending.cc \
   src/driver/test_input.cc \
   src/driver/trained_job.cc \
   src/driver/weights.cc \

@@ -44,6 +44,9 @@ class Supervisor {
   TrainResult Train(JobState first, RunFacts facts, bool resumed);
 
  private:
+  // How long the last checkpoint waits for room on a full disk.
+  static constexpr double kLastWriteSeconds = 60;
+
   // Counts the failure, and throws if it is one too many.
   void CountFailure(const Disruption& disruption);
   void AssignHosts();
