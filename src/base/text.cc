@@ -65,6 +65,15 @@ std::string Join(const std::vector<std::string>& words, std::string_view separat
   return fmt::format("{}", fmt::join(words, separator));
 }
 
+// Between single quotes nothing is special to a shell, except a backslash to fish.
+std::string ShellWord(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : text) {
+    word += letter == '\'' || letter == '\\' ? fmt::format("'\\{}'", letter) : std::string{letter};
+  }
+  return word + "'";
+}
+
 std::string Suggestion(std::string_view word, const std::vector<std::string>& known) {
   std::map<size_t, std::set<std::string>> by_distance;
   for (const std::string& candidate : known) {

@@ -15,16 +15,16 @@
 namespace lionet {
 namespace {
 
-constexpr size_t kKeyMessages = 40;
+constexpr size_t kKeyLetters = 40;
 constexpr std::string_view kKeyFileMark = "lionet-key";
 
-using KeyText = std::array<char, kKeyMessages + 1>;
+using KeyText = std::array<char, kKeyLetters + 1>;
 
 Error NoCurve() { return RunFailed("this host's libzmq lacks CURVE, which a job over tcp needs"); }
 
 bool IsKey(const std::string& text) {
   std::array<uint8_t, 32> bytes{};
-  return text.size() == kKeyMessages && std::strlen(text.c_str()) == kKeyMessages &&
+  return text.size() == kKeyLetters && std::strlen(text.c_str()) == kKeyLetters &&
          zmq_z85_decode(bytes.data(), text.c_str()) != nullptr;
 }
 
@@ -59,7 +59,7 @@ JoinKey JoinKey::Read(std::istream& text, const std::string& name) {
   std::string mark;
   JoinKey key;
   for (std::string* word : {&mark, &key.driver_public_key, &key.agent_secret_key}) {
-    text >> std::setw(kKeyMessages + 1) >> *word;
+    text >> std::setw(kKeyLetters + 1) >> *word;
   }
   if (mark != kKeyFileMark || !IsKey(key.driver_public_key) || !IsKey(key.agent_secret_key)) {
     throw BadInput("{} does not hold a job's key, which is join.key in the job's workspace", name);

@@ -21,18 +21,10 @@ namespace fs = std::filesystem;
 // Over all inputs. Each takes 21 bytes of the job's text, which every process and checkpoint gets.
 constexpr int64_t kMostKeys = int64_t{1} << 17;
 
-float HeldFraction(const LayerProto& input) {
-  return IsTextInput(input) ? input.char_rnn_conf().hold_out() : input.store_conf().hold_out();
-}
-
-const std::string& PathOf(const LayerProto& input) {
-  return IsTextInput(input) ? input.char_rnn_conf().path() : input.store_conf().path();
-}
-
 bool SameData(const Job& job, const LayerProto& one, const LayerProto& other) {
   std::error_code absent;
-  return PathOf(one) == PathOf(other) ||
-         fs::equivalent(job.ResolveInput(PathOf(one)), job.ResolveInput(PathOf(other)), absent);
+  return DataPath(one) == DataPath(other) ||
+         fs::equivalent(job.ResolveInput(DataPath(one)), job.ResolveInput(DataPath(other)), absent);
 }
 
 Error Moved(const Job& job, const LayerProto& input, const std::string& cause) {
@@ -45,7 +37,7 @@ Error Moved(const Job& job, const LayerProto& input, const std::string& cause) {
 
 Error OtherData(const Job& job, const LayerProto& input) {
   return Moved(job, input,
-               PathOf(input) + " differs from the data that `hold_out` split in training");
+               DataPath(input) + " differs from the data that `hold_out` split in training");
 }
 
 // All the records of inputs that are split alike, side by side, as images are with their masks.
@@ -55,7 +47,7 @@ class Records {
   Records(const Job& job, const std::vector<const LayerProto*>& inputs,
           const JobProto* trained = nullptr) {
     for (const LayerProto* input : inputs) {
-      Part& part = parts_.emplace_back(Part{*input, job.ResolveInput(PathOf(*input))});
+      Part& part = parts_.emplace_back(Part{*input, job.ResolveInput(DataPath(*input))});
       StoreProto& store = *part.layer.mutable_store_conf();
       store.clear_hold_out();
       if (const LayerProto* earlier = trained ? Namesake(*trained, *input, kTrain) : nullptr) {
@@ -192,7 +184,7 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   if (split.held_index_size() > 0 && earlier.fingerprint() != split.fingerprint() && plan.print) {
     plan.print(fmt::format(
         "{} has changed since the weights were trained; holding out the {} that were held out then",
-        PathOf(first), Counted(split.held_index_size(), "record")));
+        DataPath(first), Counted(split.held_index_size(), "record")));
   }
   // A checkpoint of format 1 may have the count alone.
   if (earlier.has_records() && !earlier.has_fingerprint() && earlier.records() != split.records()) {
@@ -211,7 +203,7 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
 // large, evenly spaced ones.
 SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProto* trained) {
   constexpr uint64_t kBlockBytes = 1 << 16;
-  const fs::path path = FindFile(job, input, "path", PathOf(input));
+  const fs::path path = FindFile(job, input, "path", DataPath(input));
   RefusePipe(path);
   const RandomAccessFile file(path);
   const uint64_t size = file.Size();
@@ -276,7 +268,7 @@ std::map<const LayerProto*, SplitFactsProto> PinSplits(const Job& job, const Pin
         (splits[input] = shared->second).clear_held_key();
       } else if (IsTextInput(*input)) {
         splits[input] = PinText(job, *input, earlier);
-      } else if (!PathOf(*input).empty() && !BackendOf(job, *input).empty()) {
+      } else if (!DataPath(*input).empty() && !BackendOf(job, *input).empty()) {
         if (inputs.empty()) trained = earlier;
         inputs.push_back(input);
       }

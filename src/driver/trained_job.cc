@@ -220,7 +220,7 @@ std::vector<std::string> TrainingPaths(const JobProto& job) {
   std::vector<std::string> paths;
   for (const LayerProto& layer : job.neuralnet().layer()) {
     if (!IsInput(layer) || !InPhase(layer, kTrain)) continue;
-    paths.push_back(IsTextInput(layer) ? layer.char_rnn_conf().path() : layer.store_conf().path());
+    paths.push_back(DataPath(layer));
   }
   return paths;
 }

@@ -142,7 +142,7 @@ void WriteWeights(const Job& job, const std::optional<Saved>& saved, const Expor
 
 void Export(const ExportOptions& options) {
   InitLogging();
-  const std::string ending = Lowered(std::filesystem::path(options.output).extension().string());
+  const std::string ending = Ending(options.output);
   if (ending != ".onnx" && ending != ".safetensors") {
     throw BadInput("--output: the name '{}' must end in .onnx or .safetensors", options.output);
   }

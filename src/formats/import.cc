@@ -36,12 +36,6 @@ std::optional<std::string> FindNamed(const std::string& name, const std::string&
   return std::nullopt;
 }
 
-// Also by a link that leads nowhere.
-bool IsTaken(const fs::path& path) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(path, absent));
-}
-
 CaffeNet ReadNetOf(const ImportOptions& options, const std::string& name) {
   if (options.net) return ReadCaffeNet(*options.net);
   if (!options.solver) throw BadInput("give a net's .prototxt, or a --solver that names one");
@@ -140,7 +134,7 @@ class Importer {
       if (file) read.push_back(*file);
     }
     CheckOutputFile(path, read);
-    if (IsTaken(path) && !options_.overwrite) {
+    if (IsThere(path) && !options_.overwrite) {
       throw BadInput("{} exists; name another --output, or add --overwrite", path.string());
     }
   }
@@ -150,7 +144,7 @@ class Importer {
     std::stringstream earlier;
     earlier << std::ifstream(options_.output).rdbuf();
     const std::string job = earlier.str();
-    if (IsTaken(path) && (job.find(kHeading) == std::string::npos ||
+    if (IsThere(path) && (job.find(kHeading) == std::string::npos ||
                           job.find('"' + path.filename().string() + '"') == std::string::npos)) {
       throw BadInput(
           "{} exists, and no earlier import to {} wrote it; move it away, or name another --output",

@@ -3,7 +3,6 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 namespace lionet {
@@ -13,10 +12,7 @@ namespace {
 // a validation set.
 bool IsOwnInput(const LayerProto& layer, Phase phase) {
   if (!IsInput(layer) || !InPhase(layer, phase)) return false;
-  if (InPhase(layer, kTrain)) {
-    return (IsTextInput(layer) ? layer.char_rnn_conf().hold_out() : layer.store_conf().hold_out()) >
-           0;
-  }
+  if (InPhase(layer, kTrain)) return HeldFraction(layer) > 0;
   return phase == kTest || layer.include_size() > 0 || !InPhase(layer, kTest);
 }
 
@@ -31,10 +27,12 @@ bool IsType(const LayerProto& layer, LayerType type) {
   return !layer.has_user_type() && layer.type() == type;
 }
 
+bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types) {
+  return std::ranges::any_of(types, [&](LayerType type) { return IsType(layer, type); });
+}
+
 bool ReadsLabels(const LayerProto& layer) {
-  return std::ranges::any_of(
-      std::array{kSoftmaxLoss, kCudnnSoftmaxLoss, kSigmoidLoss, kEuclideanLoss, kAccuracy},
-      [&](LayerType type) { return IsType(layer, type); });
+  return IsAnyOf(layer, {kSoftmaxLoss, kCudnnSoftmaxLoss, kSigmoidLoss, kEuclideanLoss, kAccuracy});
 }
 
 bool IsStoreInput(const LayerProto& layer) {
@@ -48,6 +46,14 @@ bool IsInput(const LayerProto& layer) {
   if (layer.has_user_type()) return layer.srclayers_size() == 0;
   return IsStoreInput(layer) || IsTextInput(layer) ||
          (layer.type() == kDummy && layer.dummy_conf().input());
+}
+
+const std::string& DataPath(const LayerProto& input) {
+  return IsTextInput(input) ? input.char_rnn_conf().path() : input.store_conf().path();
+}
+
+float HeldFraction(const LayerProto& input) {
+  return IsTextInput(input) ? input.char_rnn_conf().hold_out() : input.store_conf().hold_out();
 }
 
 std::vector<std::string> NamedFiles(const LayerProto& layer) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,8 @@ bool InPhase(const LayerProto& layer, Phase phase);
 
 // A `user_type` wins over any `type`.
 bool IsType(const LayerProto& layer, LayerType type);
+// Whether the layer has one of these built-in types.
+bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types);
 // Whether it is a loss or a measure, whose second source has the labels or targets.
 bool ReadsLabels(const LayerProto& layer);
 
@@ -24,6 +27,10 @@ bool IsInput(const LayerProto& layer);
 bool IsStoreInput(const LayerProto& layer);
 // Whether it is one that `char_rnn_conf` describes.
 bool IsTextInput(const LayerProto& layer);
+
+// The `path` and the `hold_out` of a store input or a text input.
+const std::string& DataPath(const LayerProto& input);
+float HeldFraction(const LayerProto& input);
 
 // The paths that its settings name, as they are written. Some are empty.
 std::vector<std::string> NamedFiles(const LayerProto& layer);

@@ -53,15 +53,6 @@ std::vector<Host> ListHosts(Launcher launcher, const std::optional<std::string>&
   return ReadHostFile(ReadSiteSettings().folder / "hostfile");
 }
 
-// Between single quotes nothing is special to a shell, except a backslash to fish.
-std::string ShellWord(const std::string& text) {
-  std::string word = "'";
-  for (const char letter : text) {
-    word += letter == '\'' || letter == '\\' ? fmt::format("'\\{}'", letter) : std::string{letter};
-  }
-  return word + "'";
-}
-
 // The first word that is not `env` or one of its settings.
 std::string ProgramOf(const std::vector<std::string>& command) {
   const auto program = std::ranges::find_if(command, [](const std::string& word) {

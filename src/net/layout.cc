@@ -56,8 +56,7 @@ Tensor AsImage(const Tensor& x, int spatial_axes) {
   if (x.value.rank() != rank) {
     throw BadInput(
         "it needs samples of channels and {}, but its source gives the shape {}; check its "
-        "`dimensions`, "
-        "and those of the convolutions, poolings and batch norms before it",
+        "`dimensions`, and those of the convolutions, poolings and batch norms before it",
         Counted(spatial_axes, "more size"), SampleShape(x));
   }
   return x.channels_last ? x : Tensor{Transpose(x.value, ChannelsLastOrder(rank)), true};

@@ -54,16 +54,16 @@ std::vector<int32_t> ParseTokens(std::string text, int64_t limit) {
 // The model, part of the way through a text.
 class Writer {
  public:
-  Writer(TextModel& plan, const GenerateOptions& given, uint64_t job_seed,
+  Writer(TextModel& model, const GenerateOptions& given, uint64_t job_seed,
          std::vector<int32_t> prompt)
-      : plan_(plan),
+      : model_(model),
         given_(given),
         random_(RandomStream(given.seed ? *given.seed : job_seed).Fork("generate")),
         unread_(std::move(prompt)) {}
 
   // Draws one of the tokens that are `allowed`, and goes on from it. Nothing if there is none.
   std::optional<int32_t> Next(const std::function<bool(int32_t)>& allowed) {
-    for (const int32_t token : std::exchange(unread_, {})) scores_ = plan_.Read(token);
+    for (const int32_t token : std::exchange(unread_, {})) scores_ = model_.Read(token);
     std::vector<int32_t> tokens;
     for (int32_t token = 0; token < std::ssize(scores_); ++token) {
       if (allowed(token)) tokens.push_back(token);
@@ -83,7 +83,7 @@ class Writer {
   }
 
  private:
-  TextModel& plan_;
+  TextModel& model_;
   const GenerateOptions& given_;
   RandomStream random_;
   std::vector<int32_t> unread_;

@@ -46,7 +46,7 @@ bool IsAt(const fs::path& file, const fs::path& place,
 
 // Whether the name may be that of a command's earlier output, which a user can keep anywhere.
 bool IsOutputName(const fs::path& path) {
-  const std::string ending = Lowered(path.extension().string());
+  const std::string ending = Ending(path);
   return ending == ".csv" || ending == ".npy" || ending == ".onnx" || ending == ".safetensors";
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 
 #include "base/fail.h"
 #include "data/dataset.h"
@@ -12,10 +11,6 @@ namespace lionet {
 namespace {
 
 using Units = std::vector<Unit>;
-
-bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types) {
-  return std::ranges::any_of(types, [&](LayerType type) { return IsType(layer, type); });
-}
 
 bool AllAlike(const Units& units) {
   return std::ranges::count(units, units.front()) == std::ssize(units);

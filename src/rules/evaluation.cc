@@ -13,10 +13,6 @@
 namespace lionet::rules {
 namespace {
 
-float HeldOut(const LayerProto& input) {
-  return IsTextInput(input) ? input.char_rnn_conf().hold_out() : input.store_conf().hold_out();
-}
-
 // The store input that takes this one's place in training: by name, or as the same source of a
 // layer that both phases have, or as the only one of each. Null if there is none.
 const LayerProto* Counterpart(const PhaseNet& net, const LayerProto& input) {
@@ -101,7 +97,8 @@ void HeldOutIsRead(const PhaseNet& net) {
   for (const NetInput& input : net.net().inputs) {
     const LayerProto& layer = *input.layer;
     const auto reads_them = [&](const LayerProto& other) {
-      return (InPhase(other, kVal) || InPhase(other, kTest)) && HeldOut(other) == HeldOut(layer) &&
+      return (InPhase(other, kVal) || InPhase(other, kTest)) &&
+             HeldFraction(other) == HeldFraction(layer) &&
              (&other == &layer || ReadSameFile(job, other, layer));
     };
     if (layer.store_conf().hold_out() == 0 ||
@@ -120,10 +117,10 @@ void HeldOutIsRead(const PhaseNet& net) {
 void HeldOutIsUnseen(const PhaseNet& net) {
   const Job& job = net.job();
   for (const NetInput& input : net.net().inputs) {
-    const float own = HeldOut(*input.layer);
+    const float own = HeldFraction(*input.layer);
     for (const LayerProto* trained : job.Layers(kTrain)) {
       if (!IsInput(*trained) || !ReadSameFile(job, *trained, *input.layer) ||
-          own == HeldOut(*trained) || (own > 0 && own < HeldOut(*trained))) {
+          own == HeldFraction(*trained) || (own > 0 && own < HeldFraction(*trained))) {
         continue;
       }
       job.RefuseUnlessAllowed(
@@ -131,7 +128,7 @@ void HeldOutIsUnseen(const PhaseNet& net) {
           fmt::format("{}: it would evaluate records of {} that training reads too, as its "
                       "`hold_out` is {} and training's ({}) is {}; give both the same",
                       net.At(*input.layer), DataPath(*trained), own, job.Where(*trained),
-                      HeldOut(*trained)));
+                      HeldFraction(*trained)));
     }
   }
 }
@@ -151,8 +148,7 @@ void ColumnsAreReadAlike(const PhaseNet& net) {
     }
     throw BadInput(
         "{}: layer '{}' reads {}, but its training input ({}) reads {}. Give both the same "
-        "settings "
-        "for columns, such as `label_column`.",
+        "settings for columns, such as `label_column`.",
         job.Where(layer.store_conf()), layer.name(),
         is_table ? "a table, and recodes its columns" : "numbers as they are",
         job.Where(training->store_conf()),

@@ -9,10 +9,6 @@
 
 namespace lionet {
 
-const std::string& DataPath(const LayerProto& input) {
-  return IsTextInput(input) ? input.char_rnn_conf().path() : input.store_conf().path();
-}
-
 bool IsSameFile(const Job& job, const std::string& one, const std::string& other) {
   if (one.empty() || other.empty()) return false;
   std::error_code absent;

@@ -11,9 +11,6 @@
 
 namespace lionet {
 
-// The `path` of a store input or a text input.
-const std::string& DataPath(const LayerProto& input);
-
 // By any spelling or link. An empty path is no file.
 bool IsSameFile(const Job& job, const std::string& one, const std::string& other);
 // Whether both inputs read one file and, if that is a .npz of several arrays, one of those.

@@ -70,8 +70,4 @@ Layers Upstream(const Job& job, Phase phase, const LayerProto& layer) {
   return layers;
 }
 
-bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types) {
-  return std::ranges::any_of(types, [&](LayerType type) { return IsType(layer, type); });
-}
-
 }  // namespace lionet

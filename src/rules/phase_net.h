@@ -1,7 +1,6 @@
 // One phase's net as the rules see it: which layers feed which, and what each loss compares.
 #pragma once
 
-#include <initializer_list>
 #include <map>
 #include <string>
 #include <vector>
@@ -54,8 +53,5 @@ class PhaseNet {
 
 // The layer and all of the phase that lead to it, in file order. The phase need not be built.
 Layers Upstream(const Job& job, Phase phase, const LayerProto& layer);
-
-// Whether the layer has one of these built-in types.
-bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types);
 
 }  // namespace lionet

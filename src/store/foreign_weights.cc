@@ -48,12 +48,6 @@ constexpr Converter kFromHdf5 = {
     "import h5py; w = {}; h5py.File(f).visititems(lambda k, v: w.update({k: v[...]} "
     "if isinstance(v, h5py.Dataset) else {}))"};
 
-std::string ShellWord(const fs::path& path) {
-  std::string word = "'";
-  for (const char letter : path.string()) word += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return word + "'";
-}
-
 // The command comes last, so that it can be copied.
 std::string Convertible(std::string_view what, const Converter& converter, const fs::path& path) {
   return fmt::format(
@@ -158,8 +152,7 @@ std::optional<std::string> DescribeForeignWeights(const fs::path& path) {
   if (text.find("<!doctype html") != std::string::npos || text.find("<html") != std::string::npos ||
       text.starts_with("<?xml")) {
     return "is a web page (HTML or XML), so its download has failed. Fetch it again from the "
-           "address "
-           "of the file itself, with a login if it needs one.";
+           "address of the file itself, with a login if it needs one.";
   }
   return has("\"weight_map\"") ? DescribeIndex(start, path) : std::nullopt;
 }

@@ -59,7 +59,7 @@ class Connector {
     for (size_t use = 0; use < uses.size(); ++use) scopes_[use].parent = uses[use].parent;
     for (const Written& entry : written) entry.is_heading ? Open(entry) : Add(entry);
     NameTheRest();
-    for (const Phase phase : kPhases) Schema(phase);
+    for (const Phase phase : kPhases) Survey(phase);
   }
 
   std::vector<Connected> Run() {
@@ -145,7 +145,7 @@ class Connector {
     }
   }
 
-  void Schema(Phase phase) {
+  void Survey(Phase phase) {
     Chain& chain = chains_[phase];
     chain.before = {kNoLayer};
     for (int index = 0; index < std::ssize(layers_); ++index) {

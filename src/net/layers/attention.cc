@@ -141,8 +141,7 @@ Tensor MultiHeadAttention(LayerContext& layer) {
   if (qkv.size(-1) % (3 * heads) != 0) {
     throw BadInput(
         "its {} values are not the queries, keys and values of {} of one size; make them a "
-        "multiple "
-        "of 3 times `num_heads`, as by the `num_output` before it",
+        "multiple of 3 times `num_heads`, as by the `num_output` before it",
         qkv.size(-1), Counted(heads, "head"));
   }
   if (over_time && Generates(layer)) return {AttendToPast(layer, qkv)};

@@ -35,8 +35,7 @@ int AxisOf(const LayerContext& layer, const Tensor& x, int dim, const char* fiel
   if (dim == 0 && layer.rows() != layer.batch()) {
     throw BadInput(
         "`{}: 0` is the batch axis, which needs the whole batch in one micro-batch; use one worker "
-        "and "
-        "`batch_shards: 1`, or `{}: 1` for the features",
+        "and `batch_shards: 1`, or `{}: 1` for the features",
         field, field);
   }
   if (dim == 0 || !x.channels_last) return dim + 1;

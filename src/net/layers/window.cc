@@ -15,8 +15,7 @@ void CheckWindowFits(const Window& window, const Tensor& source, const Tensor& i
     const bool dilated = window.dilation[axis] > 1;
     throw BadInput(
         "its `kernel` of {}{} does not fit the {} maps of its source's samples, {}, with a `pad` "
-        "of "
-        "{}; {}",
+        "of {}; {}",
         ToString(window.size),
         dilated ? fmt::format(", under `dilation: {}`,", window.dilation[axis]) : "",
         ToString(sizes), SampleShape(source), ToString(window.pad),
