@@ -1,6 +1,6 @@
 // Checkpoints: Lionet's, other tools' safetensors, and SINGA's.
 // Instruments: src/store/checkpoint.cc src/store/foreign_weights.cc src/store/safetensors.cc
-// src/store/tensor_source.cc
+// Instruments: src/store/tensor_source.cc
 #include <cstdlib>
 #include <fstream>
 #include <iterator>

@@ -1,9 +1,9 @@
 // Messages, as a worker that hosts a server takes them, and as the driver does. An input is a
 // series of headers, each after one byte for its length and one that chooses its frame.
 // Instruments: src/train/roles.cc src/train/server/server.cc src/train/exchange/exchange.cc
-// src/train/exchange/frames.cc Instruments: src/train/exchange/clipper.cc src/driver/job_state.cc
-// src/driver/reports.cc Instruments: src/driver/output_files.cc src/train/state/state_io.cc
-// src/train/state/snapshots.cc
+// Instruments: src/train/exchange/frames.cc src/train/exchange/clipper.cc src/driver/job_state.cc
+// Instruments: src/driver/reports.cc src/driver/output_files.cc src/train/state/state_io.cc
+// Instruments: src/train/state/snapshots.cc
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/text_format.h>
 
