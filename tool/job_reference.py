@@ -12,7 +12,7 @@ from pathlib import Path
 PROTOS = Path(__file__).resolve().parents[1] / "src" / "job" / "proto"
 OPENING = re.compile(r"(message|enum) (\w+) \{(\})?")
 FIELD = re.compile(r"(optional|repeated) ([\w.]+) (\w+) = \d+"
-                   r"(?: \[default = (.*)\]| \[\w+ = \w+\])?;")
+                   r"(?: \[default = (.*)\]| \[(\w+) = \w+\])?;")
 VALUE = re.compile(r"(\w+) = -?\d+;")
 IGNORED = re.compile(r"(syntax|package|import|option|extensions|reserved) .*;|")
 HEADING = """\
@@ -63,6 +63,8 @@ def read_blocks(path: Path) -> list[Block]:
         elif code == "}":
             around.pop()
         elif match := FIELD.fullmatch(code):
+            if match[5] == "deprecated":
+                comment = f"Accepted from SINGA's files; no effect. {comment}".strip()
             around[-1].entries.append(
                 Entry(match[3], comment, match[2], match[1] == "repeated", match[4] or ""))
         elif match := VALUE.fullmatch(code):

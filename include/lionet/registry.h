@@ -24,8 +24,11 @@ class Registry {
     return names;
   }
 
-  // A later entry replaces an earlier one of the same name.
+  // A later entry replaces an earlier one of the same name, but keeps its traits if it has none.
   static void Add(const std::string& name, T entry) {
+    if constexpr (requires { entry.traits = nullptr; }) {
+      if (const T* earlier = Find(name); earlier && !entry.traits) entry.traits = earlier->traits;
+    }
     Entries().insert_or_assign(name, std::move(entry));
   }
 

@@ -4,12 +4,14 @@ nodist_liblionet_la_SOURCES += \
   gen/lionet/layer.pb.cc \
   gen/lionet/layer_settings.pb.cc \
   gen/lionet/record.pb.cc \
+  gen/lionet/singa.pb.cc \
   gen/lionet/site.pb.cc \
   gen/lionet/updater.pb.cc
 
 liblionet_la_SOURCES += \
   src/job/findings.cc \
   src/job/job.cc \
+  src/job/lora.cc \
   src/job/parse/block_syntax.cc \
   src/job/parse/blocks.cc \
   src/job/parse/connect.cc \
@@ -20,6 +22,7 @@ liblionet_la_SOURCES += \
   src/job/parse/text_format.cc \
   src/job/phases.cc \
   src/job/ranges.cc \
+  src/job/singa/upgrade.cc \
   src/job/site.cc \
   src/job/validate.cc \
   src/job/excerpt.h \
@@ -36,7 +39,9 @@ liblionet_la_SOURCES += \
   src/job/parse/text_format.h \
   src/job/phases.h \
   src/job/ranges.h \
+  src/job/setting.h \
+  src/job/singa/upgrade.h \
   src/job/site.h \
   src/job/validate.h
 
-test_lionet_test_SOURCES += test/job/blocks_test.cc test/job/job_test.cc
+test_lionet_test_SOURCES += test/job/blocks_test.cc test/job/job_test.cc test/job/upgrade_test.cc

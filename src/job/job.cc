@@ -10,6 +10,7 @@
 #include "job/parse/document.h"
 #include "job/parse/text_format.h"
 #include "job/phases.h"
+#include "job/singa/upgrade.h"
 #include "job/validate.h"
 
 namespace lionet {
@@ -46,6 +47,8 @@ Job::Job(JobSource source) : parsed_(std::make_unique<Parsed>(std::move(source))
   const JobSource& given = parsed_->source;
   Document& document = parsed_->document;
   for (const std::string& patch : parsed_->patches) document.Patch("--set", patch);
+  singa::CheckBeforeUpgrade(*this);
+  document.Upgrade();
   for (const std::string& finding : given.findings) document.AddFinding(finding);
   if (given.steps) document.Patch("--steps", fmt::format("train_steps: {}", *given.steps));
   if (given.batch) document.SetBatch("--batch", *given.batch);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "lionet/layer.h"
+
 namespace lionet {
 namespace {
 
@@ -12,55 +14,59 @@ namespace {
 // a validation set.
 bool IsOwnInput(const LayerProto& layer, Phase phase) {
   if (!IsInput(layer) || !InPhase(layer, phase)) return false;
-  if (InPhase(layer, kTrain)) return HeldFraction(layer) > 0;
+  if (InPhase(layer, kTrain)) return layer.store_conf().hold_out() > 0;
   return phase == kTest || layer.include_size() > 0 || !InPhase(layer, kTest);
 }
 
 }  // namespace
+
+bool NameMatches(std::string_view pattern, std::string_view name) {
+  size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return name == pattern;
+  if (!name.starts_with(pattern.substr(0, star))) return false;
+  for (; star != std::string_view::npos; star = pattern.find('*')) {
+    const size_t at = name.find(pattern.substr(0, star));
+    if (at == std::string_view::npos) return false;
+    name.remove_prefix(at + star);
+    pattern.remove_prefix(star + 1);
+  }
+  return name.ends_with(pattern);
+}
 
 bool InPhase(const LayerProto& layer, Phase phase) {
   return (layer.include_size() == 0 || std::ranges::count(layer.include(), phase) > 0) &&
          std::ranges::count(layer.exclude(), phase) == 0;
 }
 
-bool IsType(const LayerProto& layer, LayerType type) {
-  return !layer.has_user_type() && layer.type() == type;
-}
-
-bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types) {
-  return std::ranges::any_of(types, [&](LayerType type) { return IsType(layer, type); });
+LayerTraits TraitsOf(const LayerProto& layer) {
+  const Layer* known = Registry<Layer>::Find(
+      layer.has_user_type() ? layer.user_type() : std::string(LayerType_Name(layer.type())));
+  if (known != nullptr && known->traits) return known->traits(layer);
+  if (!layer.has_user_type()) return {};
+  if (layer.srclayers_size() > 0) return {.has_objective = true};
+  return {.role = layer.has_store_conf() ? Role::kInput : Role::kGenerator};
 }
 
 bool ReadsLabels(const LayerProto& layer) {
-  return IsAnyOf(layer, {kSoftmaxLoss, kCudnnSoftmaxLoss, kSigmoidLoss, kEuclideanLoss, kAccuracy});
+  const Role role = TraitsOf(layer).role;
+  return role == Role::kLoss || role == Role::kMetric;
+}
+
+bool IsInput(const LayerProto& layer) {
+  return IsStoreInput(layer) || TraitsOf(layer).role == Role::kGenerator;
 }
 
 bool IsStoreInput(const LayerProto& layer) {
-  if (layer.has_user_type()) return layer.srclayers_size() == 0 && layer.has_store_conf();
-  return layer.type() == kInput || layer.type() == kRecordInput || layer.type() == kCSVInput;
+  const Role role = TraitsOf(layer).role;
+  return role == Role::kInput || role == Role::kTextInput;
 }
 
-bool IsTextInput(const LayerProto& layer) { return IsType(layer, kCharRNN); }
-
-bool IsInput(const LayerProto& layer) {
-  if (layer.has_user_type()) return layer.srclayers_size() == 0;
-  return IsStoreInput(layer) || IsTextInput(layer) ||
-         (layer.type() == kDummy && layer.dummy_conf().input());
-}
-
-const std::string& DataPath(const LayerProto& input) {
-  return IsTextInput(input) ? input.char_rnn_conf().path() : input.store_conf().path();
-}
-
-float HeldFraction(const LayerProto& input) {
-  return IsTextInput(input) ? input.char_rnn_conf().hold_out() : input.store_conf().hold_out();
-}
+bool IsTextInput(const LayerProto& layer) { return TraitsOf(layer).role == Role::kTextInput; }
 
 std::vector<std::string> NamedFiles(const LayerProto& layer) {
   const StoreProto& store = layer.store_conf();
-  const CharRNNProto& text = layer.char_rnn_conf();
   return {store.path(),       store.label_path(), store.mean_file(), store.std_file(),
-          store.class_file(), text.path(),        text.vocab_path()};
+          store.class_file(), store.vocab_path()};
 }
 
 int64_t BatchSize(const LayerProto& layer) {
@@ -68,9 +74,6 @@ int64_t BatchSize(const LayerProto& layer) {
   if (IsStoreInput(layer)) {
     const auto& sizes = layer.store_conf().batchsize();
     return std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
-  }
-  if (layer.type() == kCharRNN || layer.has_char_rnn_conf()) {
-    return layer.char_rnn_conf().batchsize();
   }
   const auto& shape = layer.dummy_conf().shape();
   return shape.empty() ? 0 : shape[0];

@@ -1,23 +1,25 @@
-// Which phases a job has, and which layers feed them.
+// Which phases a job has, and what part each layer plays in them.
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "job/job.h"
+#include "lionet/layer_traits.h"
 
 namespace lionet {
+
+// Each * of the pattern stands for any text.
+bool NameMatches(std::string_view pattern, std::string_view name);
 
 // Whether the layer's `include` and `exclude` leave it in the phase.
 bool InPhase(const LayerProto& layer, Phase phase);
 
-// A `user_type` wins over any `type`.
-bool IsType(const LayerProto& layer, LayerType type);
-// Whether the layer has one of these built-in types.
-bool IsAnyOf(const LayerProto& layer, std::initializer_list<LayerType> types);
+// Those that its type is registered with. A `user_type` wins over any `type`.
+LayerTraits TraitsOf(const LayerProto& layer);
 // Whether it is a loss or a measure, whose second source has the labels or targets.
 bool ReadsLabels(const LayerProto& layer);
 
@@ -25,12 +27,8 @@ bool ReadsLabels(const LayerProto& layer);
 bool IsInput(const LayerProto& layer);
 // Whether it is an input that `store_conf` describes.
 bool IsStoreInput(const LayerProto& layer);
-// Whether it is one that `char_rnn_conf` describes.
+// Whether it is one of those whose records are windows of a text.
 bool IsTextInput(const LayerProto& layer);
-
-// The `path` and the `hold_out` of a store input or a text input.
-const std::string& DataPath(const LayerProto& input);
-float HeldFraction(const LayerProto& input);
 
 // The paths that its settings name, as they are written. Some are empty.
 std::vector<std::string> NamedFiles(const LayerProto& layer);

@@ -59,10 +59,10 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Job", kFromZero, "validate_freq validate_steps validate_after");
   add("Job", kFromZero, "checkpoint_freq checkpoint_after checkpoint_seconds");
   add("Job", kAboveZero, "train_epochs test_epochs validate_epochs checkpoint_epochs");
-  add("Job", kFromOne, "timed_checkpoints");
+  add("Job", kFromOne, "timed_checkpoints micro_batch");
   add("CD", kGibbsSteps, "cd_k");
   add("Cluster", kFromOne, "nworker_groups nserver_groups nworkers_per_group nservers_per_group");
-  add("Cluster", kFromOne, "nworkers_per_procs nservers_per_procs sync_freq batch_shards");
+  add("Cluster", kFromOne, "sync_freq batch_shards");
   add("Cluster", kFromZero, "max_staleness");
   add("Recovery", kFromZero, "max_restarts");
   add("Recovery", kAboveZero, "forget_seconds freeze_seconds wait_seconds");
@@ -120,10 +120,17 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   }
   add("Convolution", kFromZero, "output_pad");
   add("LayerNorm", kAboveZero, "epsilon");
-  add("Attention", kFromOne, "num_heads");
-  add("Attention", kFromZero, "padding_index");
+  add("Attention", kFromOne, "num_heads num_kv_heads");
+  add("Attention", kFromZero, "padding_index window");
   add("Attention", kBelowOne, "dropout_ratio");
   add("Attention", kAboveZero, "scale");
+  add("RMSNorm", kAboveZero, "epsilon");
+  add("RMSNorm", kFromOne, "head_size");
+  add("Rotary", kFromOne, "head_size original_length");
+  add("Rotary", kAboveZero, "theta factor low_turns high_turns");
+  add("Lora", kFromOne, "rank");
+  add("Lora", kAboveZero, "alpha");
+  add("Lora", kBelowOne, "dropout_ratio");
   add("Position", kFromOne, "max_length");
   add("Resize", kFromOne, "height width");
   add("Resize", kAboveZero, "scale");
@@ -151,8 +158,6 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Concate", kFromOne, "num_concates");
   add("Slice", kFromZero, "slice_dim");
   add("Slice", kFromOne, "num_slices");
-  add("Split", kFromOne, "num_splits");
-  add("RNNDummy", kFromOne, "shape");
   return ranges;
 }
 

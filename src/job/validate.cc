@@ -7,29 +7,27 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "job/excerpt.h"
+#include "job/lora.h"
 #include "job/phases.h"
 #include "job/ranges.h"
+#include "job/setting.h"
+#include "job/singa/upgrade.h"
 
 namespace lionet {
 namespace {
-
-using ProtoMessage = google::protobuf::Message;
 
 std::string Subject(const LayerProto& layer) {
   return fmt::format("layer '{}': ", Excerpt(layer.name()));
 }
 
-// Throws unless `owner` has a block named `block` that sets `field`. `who` needs it.
-void Require(const Job& job, const ProtoMessage& owner, const std::string& who, const char* block,
-             const char* field) {
-  const ProtoMessage& settings =
-      owner.GetReflection()->GetMessage(owner, owner.GetDescriptor()->FindFieldByName(block));
-  const auto* descriptor = settings.GetDescriptor()->FindFieldByName(field);
-  if (descriptor->is_repeated() ? settings.GetReflection()->FieldSize(settings, descriptor) > 0
-                                : settings.GetReflection()->HasField(settings, descriptor)) {
-    return;
-  }
-  throw BadInput("{}: {} needs {} {{ {}: ... }}", job.Where(owner, block), who, block, field);
+// Throws unless `owner` gives the Setting of that `name`. `who` needs it.
+void Require(const Job& job, const google::protobuf::Message& owner, const std::string& who,
+             const char* name) {
+  const Setting setting(owner, name);
+  if (setting.IsGiven(owner)) return;
+  const std::string block(setting.block->name());
+  throw BadInput("{}: {} needs {} {{ {}: ... }}", job.Where(owner, block), who, block,
+                 setting.field->name());
 }
 
 void CheckFixedSteps(const Job& job, const FixedStepProto& steps) {
@@ -47,25 +45,25 @@ void CheckFixedSteps(const Job& job, const FixedStepProto& steps) {
 
 void CheckSchedule(const Job& job, const LRGenProto& rate) {
   if (rate.has_user_type()) return;
-  const auto require = [&](const char* block, const char* field) {
-    Require(job, rate, "a learning rate of type " + ChangeMethod_Name(rate.type()), block, field);
+  const auto require = [&](const char* setting) {
+    Require(job, rate, "a learning rate of type " + ChangeMethod_Name(rate.type()), setting);
   };
   switch (rate.type()) {
     case kInverseT:
-      require("inverset_conf", "final_lr");
+      require("inverset_conf.final_lr");
       break;
     case kExponential:
-      require("exponential_conf", "change_freq");
+      require("exponential_conf.change_freq");
       break;
     case kLinear:
-      require("linear_conf", "change_freq");
-      require("linear_conf", "final_lr");
+      require("linear_conf.change_freq");
+      require("linear_conf.final_lr");
       break;
     case kStep:
-      require("step_conf", "change_freq");
+      require("step_conf.change_freq");
       break;
     case kFixedStep:
-      require("fixedstep_conf", "step");
+      require("fixedstep_conf.step");
       CheckFixedSteps(job, rate.fixedstep_conf());
       break;
     default:
@@ -74,7 +72,7 @@ void CheckSchedule(const Job& job, const LRGenProto& rate) {
 }
 
 void CheckUpdater(const Job& job, const UpdaterProto& updater) {
-  if (updater.has_rmsprop_conf()) Require(job, updater, "kRMSProp", "rmsprop_conf", "rho");
+  if (updater.has_rmsprop_conf()) Require(job, updater, "kRMSProp", "rmsprop_conf.rho");
   if (updater.clip_low() > updater.clip_high()) {
     throw BadInput("{}: clip_low {} is above clip_high {}", job.Where(updater, "clip_low"),
                    updater.clip_low(), updater.clip_high());
@@ -97,81 +95,6 @@ void CheckCluster(const Job& job, const ClusterProto& cluster) {
   }
 }
 
-// What to use in place of a deprecated input layer; null for any other type.
-const char* Replacement(LayerType type) {
-  switch (type) {
-    case kShardData:
-      return "Use kRecordInput, on a kvfile of RecordProto values.";
-    case kLMDBData:
-      return "Use kInput, on the data as a kvfile, IDX or CSV file.";
-    case kLabel:
-      return "Remove it, and name the input layer as the loss's second source.";
-    case kMnist:
-      return "Use kInput, with mean_value and std_value in its store_conf.";
-    case kRGBImage:
-      return "Use kInput with a mean_file, followed by kImagePreprocess.";
-    default:
-      return nullptr;
-  }
-}
-
-void CheckRequiredSettings(const Job& job, const LayerProto& layer) {
-  const auto require = [&](const char* block, const char* field) {
-    Require(job, layer, Subject(layer) + LayerType_Name(layer.type()), block, field);
-  };
-  switch (layer.type()) {
-    case kInput:
-    case kRecordInput:
-    case kCSVInput:
-      require("store_conf", "batchsize");
-      break;
-    case kConvolution:
-    case kCConvolution:
-    case kCudnnConv:
-    case kTransposedConvolution:
-      require("convolution_conf", "num_filters");
-      break;
-    case kAttention:
-      require("attention_conf", "num_heads");
-      break;
-    case kReshape:
-      require("reshape_conf", "shape");
-      break;
-    case kTranspose:
-      require("transpose_conf", "order");
-      break;
-    case kGRU:
-      require("gru_conf", "dim_hidden");
-      break;
-    case kLSTM:
-      require("lstm_conf", "dim_hidden");
-      break;
-    case kDummy:
-      if (layer.dummy_conf().input()) require("dummy_conf", "shape");
-      break;
-    case kRNNDummy:
-    case kCharRNNOutput:
-      throw BadInput(
-          "{}: {}{} is for sampling text, which needs no net of its own. Run `lionet generate JOB "
-          "--prompt TEXT` on the job that trained the model.",
-          job.Where(layer, "type"), Subject(layer), LayerType_Name(layer.type()));
-    case kRBMVis:
-    case kRBMHid:
-      require("rbm_conf", "hdim");
-      break;
-    case kOneHot:
-      require("onehot_conf", "vocab_size");
-      break;
-    case kEmbedding:
-      require("embedding_conf", "vocab_size");
-      break;
-    case kUserLayer:
-      throw BadInput("{}: {}it needs a type, or a user_type", job.Where(layer), Subject(layer));
-    default:
-      break;
-  }
-}
-
 void CheckBounds(const Job& job, const ParamGenProto& init, const std::string& subject) {
   if (init.low() > init.high()) {
     throw BadInput("{}: {}low {} is above high {}", job.Where(init, "low"), subject, init.low(),
@@ -187,14 +110,15 @@ void CheckDefaults(const Job& job, const ParamProto& defaults) {
   }
 }
 
-void CheckLayer(const Job& job, const LayerProto& layer) {
-  if (!layer.has_user_type()) {
-    if (const char* replacement = Replacement(layer.type()); replacement != nullptr) {
-      throw BadInput("{}: {}{} was deprecated in SINGA 0.3, and Lionet does not have it. {}",
-                     job.Where(layer, "type"), Subject(layer), LayerType_Name(layer.type()),
-                     replacement);
-    }
-    CheckRequiredSettings(job, layer);
+// The size of `scores` may be left to the data, which is read later.
+void CheckLayer(const Job& job, const LayerProto& layer, const std::set<std::string>& scores) {
+  singa::RefuseRemains(job, layer);
+  if (!layer.has_user_type() && layer.type() == kUserLayer) {
+    throw BadInput("{}: {}it needs a type, or a user_type", job.Where(layer), Subject(layer));
+  }
+  const LayerTraits traits = TraitsOf(layer);
+  if (traits.required != nullptr && !(traits.data_may_size && scores.contains(layer.name()))) {
+    Require(job, layer, Subject(layer) + LayerType_Name(layer.type()), traits.required);
   }
   CheckRanges(job, layer, Subject(layer));
   if (BatchSize(layer) > std::numeric_limits<int32_t>::max()) {
@@ -254,16 +178,13 @@ void ValidatePhase(const Job& job, Phase phase) {
     throw BadInput("{}: include and exclude leave no layer in phase {}",
                    job.Where(job.proto(), "neuralnet"), Phase_Name(phase));
   }
-  std::set<std::string> scores;  // Their size may be left to the data, which is read later.
+  std::set<std::string> scores;
   for (const LayerProto* layer : layers) {
     if (ReadsLabels(*layer) && layer->srclayers_size() > 0) scores.insert(layer->srclayers(0));
   }
   std::map<std::string, const LayerProto*> by_name;
   for (const LayerProto* layer : layers) {
-    CheckLayer(job, *layer);
-    if (IsType(*layer, kInnerProduct) && !scores.contains(layer->name())) {
-      Require(job, *layer, Subject(*layer) + "kInnerProduct", "innerproduct_conf", "num_output");
-    }
+    CheckLayer(job, *layer, scores);
     if (const auto [first, is_new] = by_name.emplace(layer->name(), layer); !is_new) {
       throw BadInput(
           "{}: phase {} already has a layer named '{}' ({}). Rename one, or give each "
@@ -283,6 +204,7 @@ void Validate(const Job& job) {
   const JobProto& proto = job.proto();
   CheckRanges(job, proto, "");
   CheckNet(job, proto.neuralnet());
+  CheckLora(job);
   CheckUpdater(job, proto.updater());
   const bool validates = EvaluationSteps(job, kVal).has_value();
   const bool tests = EvaluationSteps(job, kTest).has_value();

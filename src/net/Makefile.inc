@@ -1,8 +1,9 @@
-pkginclude_HEADERS += include/lionet/layer.h include/lionet/updater.h
+pkginclude_HEADERS += include/lionet/layer.h include/lionet/layer_traits.h include/lionet/updater.h
 
 liblionet_la_SOURCES += \
   src/net/initializers.cc \
   src/net/layer_call.cc \
+  src/net/layer_data.cc \
   src/net/layer_sources.cc \
   src/net/layers/accuracy.cc \
   src/net/layers/activation.cc \
@@ -11,7 +12,6 @@ liblionet_la_SOURCES += \
   src/net/layers/axes.cc \
   src/net/layers/batch_norm.cc \
   src/net/layers/channelwise.cc \
-  src/net/layers/char_rnn.cc \
   src/net/layers/connection.cc \
   src/net/layers/convolution.cc \
   src/net/layers/cross_entropy.cc \
@@ -31,10 +31,13 @@ liblionet_la_SOURCES += \
   src/net/layers/one_hot.cc \
   src/net/layers/output.cc \
   src/net/layers/pooling.cc \
+  src/net/layers/positions.cc \
   src/net/layers/rbm.cc \
   src/net/layers/resize.cc \
+  src/net/layers/rms_norm.cc \
   src/net/layers/rnn_label.cc \
   src/net/layers/softmax.cc \
+  src/net/layers/time_axis.cc \
   src/net/layers/window.cc \
   src/net/layout.cc \
   src/net/net.cc \

@@ -17,7 +17,7 @@ namespace {
 
 // An image without a channel axis, like a bare number a sample, is one feature.
 int64_t FeatureCount(const Tensor& x) {
-  const bool single = x.value.rank() == 1 || (x.value.rank() == 3 && !x.channels_last);
+  const bool single = x.value.rank() == 1 || (x.value.rank() == 3 && x.feature_axis() == 1);
   return single ? 1 : x.value.size(x.feature_axis());
 }
 
@@ -31,14 +31,16 @@ LayerCall::LayerCall(NetUnderConstruction& building, const LayerProto& conf, int
       worker_(worker),
       split_(split),
       wires_(building.wiring.Wires(conf)),
-      rows_(micro_batch_rows()) {
+      rows_(micro_batch_rows()),
+      context_(building.wiring.Steps(conf)) {
   if (wires_.empty()) return;
   const LayerOutput& first = OutputOf(wires_[0]);
   rows_ = first.parts[0].tensor.value.size(0) / first.steps;
-}
-
-int64_t LayerCall::steps() const {
-  return building_.plan.stepwise ? 1 : building_.wiring.Steps(conf_);
+  if (first.context > 0 && context_ == 1) {
+    length_ = first.parts[0].tensor.value.size(1);
+    context_ = first.context;
+    packed_input_ = first.packed_input;
+  }
 }
 
 void LayerCall::Run(const Layer& layer, LayerOutput& output) {
@@ -52,14 +54,25 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
   CheckAllUsed();
   if (const auto fed = fed_.find(result.value.id()); fed != fed_.end()) output.fed = fed->second;
   result.value = Cast(result.value, DType::kFloat32);
+  if (generating() && length_ > 0 && !(result.is_sequence && result.value.size(1) == length_)) {
+    RefuseToGenerate(wires_[0]);
+  }
+  // Only in generating does a run compute less than a whole sequence.
+  const auto context_of = [&](const Tensor& x) {
+    return !x.is_sequence ? 0 : generating() ? context_ : x.value.size(1);
+  };
 
   output.steps = steps();
+  output.context = context_of(result);
+  output.packed_input = packed_input_;
   output.parameters = parameters_;
   output.parts.push_back(
       {result, worker_, shares_.size() <= 1 ? Range{0, FeatureCount(result)} : shares_[worker_]});
   for (const Tensor& part : handed_out_) {
     LayerOutput& handed = output.handed_out.emplace_back();
     handed.steps = steps();
+    handed.context = context_of(part);
+    handed.packed_input = packed_input_;
     handed.parts = {{part, worker_, {0, FeatureCount(part)}}};
   }
 }
@@ -85,18 +98,26 @@ std::pair<Value, Location> LayerCall::AddState(const Shape& shape) {
   return {state, location};
 }
 
+Value LayerCall::Carry(const Shape& shape, const std::function<Value(Value)>& update) {
+  const auto [before, location] = AddState(shape);
+  const Value after = update(before);
+  graph().AddOutput(after, location);
+  return after;
+}
+
 Value LayerCall::Unroll(const Values& sequences, Values state, const Cell& cell) {
-  if (steps() > kMaxCellSteps) {
-    throw BadInput("its `unroll_len` of {} is past the limit of {} for a recurrent layer", steps(),
-                   kMaxCellSteps);
+  const int64_t count = std::max(steps(), length_);
+  if (count > kMaxCellSteps) {
+    throw BadInput("its {} of {} is past the limit of {} for a recurrent layer",
+                   length_ > 0 ? "sequences' length" : "`unroll_len`", count, kMaxCellSteps);
   }
   std::vector<Location> kept;
-  for (size_t i = 0; building_.plan.stepwise && i < state.size(); ++i) {
+  for (size_t i = 0; generating() && i < state.size(); ++i) {
     std::tie(state[i], kept.emplace_back()) = AddState(state[i].shape());
   }
-  std::vector<Values> inputs(steps());
+  std::vector<Values> inputs(count);
   for (const Value& sequence : sequences) {
-    const Values parts = Split(sequence, 0, steps());
+    const Values parts = Split(sequence, 0, count);
     for (size_t step = 0; step < inputs.size(); ++step) inputs[step].push_back(parts[step]);
   }
   Values outputs;
@@ -113,12 +134,13 @@ Value LayerCall::Unroll(const Values& sequences, Values state, const Cell& cell)
 }
 
 Value LayerCall::Positions(int64_t limit) {
-  if (!building_.plan.stepwise) return Count(graph(), {steps()});
+  const int64_t count = std::max(steps(), length_);
+  const Value places = Count(graph(), {count});
+  if (!generating()) return places;
   int64_t& context = building_.net.context;
   context = context == 0 ? limit : std::min(context, limit);
-  const auto [runs, location] = AddState({1});
-  graph().AddOutput(runs + 1, location);
-  return runs;
+  const auto advance = static_cast<float>(count);
+  return places + (Carry({1}, [&](Value read) { return read + advance; }) - advance);
 }
 
 Value LayerCall::Parameter(const ParameterSpec& spec) {
@@ -159,7 +181,8 @@ Value LayerCall::Uniform(const Tensor& like) {
     strides[axis] = axis + 1 == shape.size() ? 1 : strides[axis + 1] * shape[axis + 1];
   }
   if (!shares_.empty() && shape.size() > 1) {
-    draw.element_offset = static_cast<uint32_t>(shares_[worker_].first * strides[1]);
+    if (like.is_sequence) strides[1] = shares_.back().end;
+    draw.element_offset = static_cast<uint32_t>(shares_[worker_].first * (like.is_sequence ? 1 : strides[1]));
   }
   if (like.channels_last) std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
   draw.element_strides = strides;
@@ -178,29 +201,12 @@ Value LayerCall::Uniform(const Tensor& like) {
 }
 
 void LayerCall::AddObjective(Value per_sample) {
-  if (training_) building_.net.objective.push_back({per_sample.id(), 1.0F / batch()});
-}
-
-void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
-  if (building_.plan.stepwise) return;
-  if (rows.rank() != 2 || rows.size(0) != steps() * micro_batch_rows()) {
-    throw BadInput("it can write only one row a sample, and not {}", ToString(rows.shape()));
-  }
-  Value table = Transpose(Reshape(rows, {steps(), micro_batch_rows(), -1}), {1, 0, 2});
-  table = Reshape(table, {micro_batch_rows(), -1});
-  if (labels) {
-    const Value column = Cast(Reshape(*labels, {-1, 1}), DType::kFloat32);
-    table = Concat({Slice(column, 0, 0, micro_batch_rows()), table}, 1);
-  }
-  Net& net = building_.net;
-  const Range floats{net.output_floats, net.output_floats + table.type().elements()};
-  graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * uint64_t{sizeof(float)}});
-  net.output_rows.push_back({&conf_, micro_batch_, table.size(1), labels.has_value(), floats});
-  net.output_floats = RoundUp(floats.end, kGrain);
+  const float weight = 1.0F / (batch() * std::max<int64_t>(length_, 1));
+  if (training_) building_.net.objective.push_back({Weighted(per_sample).id(), weight});
 }
 
 void LayerCall::AddMetric(const std::string& name, Value per_sample) {
-  if (building_.plan.stepwise) return;
+  if (generating()) return;
   Net& net = building_.net;
   const std::string& owner = building_.metric_owners.try_emplace(name, conf_.name()).first->second;
   const std::string key =
@@ -211,13 +217,13 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
   // One running sum an element: adding them up is left to the host, when it reports.
   const int64_t count = per_sample.type().elements();
   if (count % rows() != 0) throw BadInput("its metric '{}' lacks a value for each sample", name);
-  Value addend = Reshape(per_sample, {count});
+  Value addend = Reshape(Weighted(per_sample), {count});
   if (building_.plan.phase != kTrain) {
-    const Value real = AddFeed({Feed::Kind::kWeights}, {{micro_batch_rows()}});
+    const Value real = AddFeed({Feed::kRealRows}, {{micro_batch_rows(), 1}});
     // Rows that were cut from the batch, or joined, cannot be told from its padding one by one.
     addend = rows() == micro_batch_rows()
-                 ? Select(real, Reshape(addend, {-1, rows()}), 0)
-                 : addend * (Sum(real, 0) / static_cast<float>(micro_batch_rows()));
+                 ? Select(real, Reshape(addend, {steps(), rows(), -1}), 0)
+                 : addend * (Sum(Reshape(real, {-1}), 0) / static_cast<float>(micro_batch_rows()));
   }
   const Location location{NetBlock::kMetrics, net.metric_floats * uint64_t{sizeof(float)}};
   graph().AddOutput(graph().AddInput(addend.type(), location) + addend, location);

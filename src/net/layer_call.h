@@ -1,5 +1,5 @@
 // One call of a layer's function: for one micro-batch, on one worker. How it reads its
-// sources and the host's data is in layer_sources.cc; all else is in layer_call.cc.
+// sources is in layer_sources.cc, the host's data in layer_data.cc, and all else in layer_call.cc.
 #pragma once
 
 #include <map>
@@ -24,6 +24,8 @@ struct LayerOutput {
   std::vector<Part> parts;
   std::map<int, Tensor> gathered;  // The whole, on each worker that has asked for it.
   int64_t steps = 1;
+  int64_t context = 0;  // If it is a sequence, the length that the job gives it.
+  std::optional<int> packed_input;  // If it is one of packed documents, the input that they come from.
   std::optional<Feed> fed;  // If the output is just these records or indices from the host.
   Values parameters;
   std::vector<LayerOutput> handed_out;  // By consumer.
@@ -58,37 +60,43 @@ class LayerCall final : public LayerContext {
 
   const JobProto& job() const override { return building_.job.proto(); }
   const LayerProto& conf() const override { return conf_; }
-  bool training() const override { return training_; }
   Graph& graph() const override { return building_.net.graph; }
+  bool training() const override { return training_; }
   int64_t batch() const override { return building_.plan.batch * rows_ / micro_batch_rows(); }
   int64_t rows() const override { return rows_; }
-  int64_t steps() const override;
   int source_count() const override { return static_cast<int>(wires_.size()); }
   Tensor Source(int index) override;
-  Value Labels(int index, int64_t classes) override;
-  bool HasLabels(int index) override;
-  Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) override;
   void HandOut(const std::vector<Tensor>& parts) override { handed_out_ = parts; }
-  Value Unroll(const Values& sequences, Values state, const Cell& cell) override;
   Value Parameter(const ParameterSpec& spec) override;
   Value RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
                        float momentum) override;
   Value SourceParameter(int index, int position) override;
   void SkipParameter() override { ++next_parameter_; }
   Value Uniform(const Tensor& like) override;
+  Noise DrawNoise() override;
   void AddObjective(Value per_sample) override;
   void AddMetric(const std::string& name, Value per_sample) override;
-  void WriteRows(Value rows, std::optional<Value> labels) override;
+
   Value Records(const Shape& shape) override;
   Value RecordStatistic(const std::string& field, const Shape& shape) override;
+  Value Labels(int index, int64_t classes) override;
+  bool HasLabels(int index) override;
+  Value Targets(int index) override;
+  Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) override;
+  std::optional<Value> PackedField(const char* field) override;
+  void WriteRows(Value rows, std::optional<Value> labels) override;
+
   FeatureRange FeatureShare(int64_t features, int64_t granule) override;
   Tensor SourceShare(int index) override;
   int64_t SourceFeatures(int index) override;
-  bool frozen() const override { return conf_.frozen(); }
-  int64_t context() const override { return building_.wiring.Steps(conf_); }
+
+  int64_t steps() const override { return generating() ? 1 : building_.wiring.Steps(conf_); }
+  int64_t length() const override { return length_; }
+  int64_t context() const override { return context_; }
+  bool generating() const override { return building_.plan.stepwise; }
   Value Positions(int64_t limit) override;
-  Value Targets(int index) override;
-  Noise DrawNoise() override;
+  Value Carry(const Shape& shape, const std::function<Value(Value)>& update) override;
+  Value Unroll(const Values& sequences, Values state, const Cell& cell) override;
 
  private:
   int64_t micro_batch_rows() const { return building_.plan.micro_batches[micro_batch_].rows; }
@@ -103,9 +111,16 @@ class LayerCall final : public LayerContext {
   // Some features of a source, brought to this worker.
   Tensor GatherFeatures(const LayerOutput& source, Range features);
   // From the source's time steps to this layer's.
-  Tensor AlongWire(const Wire& wire, const Tensor& x);
+  Tensor AlongWire(const Wire& wire, Tensor x);
   Value AddFeed(Feed feed, const TensorType& type);
-  Value FeedIndices(int input, const StepMap& columns, std::optional<int64_t> classes);
+  // The net's input that a wire comes straight from, or null.
+  NetInput* InputAt(const Wire& wire) const;
+  int IndexOf(const NetInput& input) const { return &input - building_.net.inputs.data(); }
+  // The field of `whole`, which an input gave, as indices below `classes`.
+  Value FeedIndices(Feed whole, std::optional<StepMap> columns, std::optional<int64_t> classes);
+  // Values for each token, each times its weight if the documents are packed.
+  Value Weighted(Value per_token);
+  [[noreturn]] static void RefuseToGenerate(const Wire& wire);
 
   NetUnderConstruction& building_;
   const LayerProto& conf_;
@@ -115,6 +130,9 @@ class LayerCall final : public LayerContext {
   std::vector<Range> shares_;  // Each worker's features, if the layer is split.
   std::vector<Wire> wires_;
   int64_t rows_;  // The micro-batch's, unless a layer before has cut or joined along the batch.
+  int64_t length_ = 0;
+  int64_t context_;
+  std::optional<int> packed_input_;
   bool training_ = false;
   std::set<int> used_sources_;
   std::map<ValueId, Feed> fed_;

@@ -6,6 +6,15 @@
 #include "base/text.h"
 
 namespace lionet {
+namespace {
+
+void RefuseSequence(const Tensor& x) {
+  if (!x.is_sequence) return;
+  throw BadInput(
+      "it needs images, but its source gives a sequence; put a kTranspose or kReshape between them");
+}
+
+}  // namespace
 
 std::vector<int> ChannelsLastOrder(int rank) {
   std::vector<int> order(rank);
@@ -37,6 +46,7 @@ Tensor ChannelsFirst(const Tensor& x) {
 
 Tensor AsImage(const Tensor& x) {
   if (x.channels_last) return x;
+  RefuseSequence(x);
   Shape shape = x.value.shape();
   if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
   if (shape.size() != 4) {
@@ -51,6 +61,7 @@ Tensor AsImage(const Tensor& x) {
 }
 
 Tensor AsImage(const Tensor& x, int spatial_axes) {
+  RefuseSequence(x);
   const int rank = spatial_axes + 2;
   if (spatial_axes == 2 && !x.channels_last) return AsImage(x);
   if (x.value.rank() != rank) {
@@ -75,7 +86,8 @@ Tensor AlongAxis(const Tensor& x, int axis, const std::function<Value(Value)>& a
   std::vector<int> swap(x.value.rank());
   std::iota(swap.begin(), swap.end(), 0);
   std::swap(swap[axis], swap.back());
-  return {Transpose(apply(Transpose(ChannelsFirst(x).value, swap)), swap)};
+  const Tensor ordered = ChannelsFirst(x);
+  return ordered.With(Transpose(apply(Transpose(ordered.value, swap)), swap));
 }
 
 Value Count(Graph& graph, const Shape& shape) {
@@ -115,8 +127,11 @@ std::string SampleShape(const Tensor& x) {
 }
 
 Tensor Flatten(const Tensor& x) {
-  const Tensor ordered = ChannelsFirst(x);
-  return ordered.With(Reshape(ordered.value, {ordered.value.size(0), -1}));
+  return {Reshape(ChannelsFirst(x).value, {x.value.size(0), -1})};
+}
+
+Value Rows(const Tensor& x) {
+  return x.is_sequence ? Reshape(x.value, {x.value.size(0) * x.value.size(1), -1}) : Flatten(x).value;
 }
 
 }  // namespace lionet

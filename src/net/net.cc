@@ -41,14 +41,14 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
   }
   const std::vector<LayerOutput::Part>& parts = outputs[0].parts;
   Shape shape = JobShape(parts[0].tensor);
-  if (parts.size() > 1) shape[1] = parts.back().features.end;
+  if (parts.size() > 1) shape[parts[0].tensor.is_sequence ? shape.size() - 1 : 1] = parts.back().features.end;
   building.net.layers.push_back({conf.name(),
                                  TypeName(conf),
                                  {shape.begin() + 1, shape.end()},
                                  parameters,
                                  outputs[0].steps,
                                  parts[0].tensor.value.id(),
-                                 parts[0].tensor.channels_last});
+                                 parts[0].tensor.channels_last, parts[0].tensor.is_sequence});
   building.outputs[conf.name()] = std::move(outputs);
 }
 
@@ -59,17 +59,17 @@ int64_t RowsOf(const NetUnderConstruction& building, const LayerProto& layer) {
 }
 
 bool CutsOrJoinsBatch(const LayerProto& layer) {
-  return (IsType(layer, kConcate) && layer.concate_conf().concate_dim() == 0) ||
-         (IsType(layer, kSlice) && layer.slice_conf().slice_dim() == 0);
+  const LayerTraits traits = TraitsOf(layer);
+  return (traits.flow == Flow::kJoins || traits.flow == Flow::kCuts) && traits.axis == 0;
 }
 
-// A kConcate or kSlice works along the batch unless it is told otherwise, and it is a later layer
+// A layer that cuts or joins works along the batch unless it is told otherwise, and it is a later layer
 // that then finds its sources unequal. This throws if that is why `failed` failed.
 void BlameBatchAxis(const NetUnderConstruction& building, const LayerProto& failed) {
   if (CutsOrJoinsBatch(failed)) return;
   const int64_t batch = building.plan.micro_batches[0].rows;
   const LayerProto* culprit = nullptr;
-  bool needs_batch = IsType(failed, kCSVOutput) || IsType(failed, kRecordOutput);
+  bool needs_batch = TraitsOf(failed).role == Role::kOutput;
   for (const std::string& name : failed.srclayers()) {
     if (!building.outputs.contains(name)) return;
     const LayerProto& source =
@@ -87,7 +87,7 @@ void BlameBatchAxis(const NetUnderConstruction& building, const LayerProto& fail
     if (wires.empty()) return;
     culprit = wires[0].source;
   }
-  const bool joins = IsType(*culprit, kConcate);
+  const bool joins = TraitsOf(*culprit).flow == Flow::kJoins;
   throw BadInput(
       "{0}: layer '{1}': it {2} along the batch, as its `{3}` is 0, so '{4}' gets {5} rows for a "
       "batch of {6}; set `{3}: 1` for features or channels",
@@ -97,13 +97,13 @@ void BlameBatchAxis(const NetUnderConstruction& building, const LayerProto& fail
 }
 
 // The layer whose accuracy is reported under the bare name: the last loss that has one, as a
-// prediction is that of the last loss, or else the first kAccuracy of the last scores.
+// prediction is that of the last loss, or else the first metric of the last scores.
 const LayerProto* MainClassifier(const Job& job, Phase phase) {
   const LayerProto* loss = nullptr;
   const LayerProto* measure = nullptr;
   for (const LayerProto* layer : job.Layers(phase)) {
-    if (!ReadsLabels(*layer) || IsType(*layer, kEuclideanLoss)) continue;
-    if (!IsType(*layer, kAccuracy)) {
+    if (!ReadsLabels(*layer) || TraitsOf(*layer).meaning == Meaning::kTargets) continue;
+    if (TraitsOf(*layer).role == Role::kLoss) {
       loss = layer;
     } else if (measure == nullptr ||
                !std::ranges::equal(measure->srclayers(), layer->srclayers())) {
@@ -123,10 +123,7 @@ void AddGradients(NetUnderConstruction& building) {
     if (layer == layers.end()) throw;
     throw Error(error.kind(),
                 fmt::format("{}: layer '{}': {}", building.job.Where(**layer), (*layer)->name(),
-                            IsType(**layer, kImagePreprocess)
-                                ? "`cropsize`, `pad` and `mirror` pass no gradient back; put it "
-                                  "before every layer that is trained"
-                                : error.what()));
+error.what()));
   }
 }
 
@@ -140,16 +137,6 @@ Statistics ReadStatistics(const NetPlan& plan, const LayerProto& conf) {
   if (conf.store_conf().has_mean_file()) read("mean_file");
   if (conf.store_conf().has_std_file()) read("std_file");
   return statistics;
-}
-
-void CheckAlgorithm(const Job& job) {
-  const AlgProto& algorithm = job.proto().train_one_batch();
-  if (algorithm.has_user_alg() || (algorithm.has_alg() && algorithm.alg() == kUserAlg)) {
-    throw BadInput(
-        "{}: Lionet has no `user_alg`; set `alg` to kBP, kBPTT or kCD, and write any other rule as "
-        "a layer with an objective of its own, or as an updater",
-        job.Where(algorithm));
-  }
 }
 
 void CheckTrainable(const Job& job, const Net& net, const ParameterTable& table) {
@@ -174,7 +161,6 @@ void CheckTrainable(const Job& job, const Net& net, const ParameterTable& table)
 uint64_t CounterOffset(size_t micro_batch) { return (1 + micro_batch) * kAlignment; }
 
 Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
-  CheckAlgorithm(job);
   Net net;
   net.micro_batches = plan.micro_batches;
   net.feed_bytes.assign(plan.workers, CounterOffset(plan.micro_batches.size()));

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/differentiate.h"
@@ -40,19 +42,18 @@ struct MicroBatch {
 // draws (see Draw), each on its own kAlignment bytes. Its data follows.
 uint64_t CounterOffset(size_t micro_batch);
 
+// One field of an input's records, for one micro-batch.
 struct Feed {
-  enum class Kind {
-    kRecords,
-    kLabels,   // int32 [steps, rows]: the same at each time step.
-    kIndices,  // int32 [steps, rows]: the values of a record that `columns` picks, or -1.
-    kWeights,  // In evaluation, 1 for a real row and 0 for padding.
-    kTargets,  // [rows, target_size]: the numbers that a record is to predict.
-  };
-  Kind kind = Kind::kRecords;
+  // In place of a field: in an evaluation, 1 for a real row and 0 for one that pads the last batch.
+  static constexpr std::string_view kRealRows = "real rows";
+
+  std::string_view field;
   int input = 0;  // Which of the net's inputs.
+  // If set, the feed is int32 [steps, rows]: the number of each record that a time step reads, or
+  // -1. Otherwise it is the field as it is, [rows, its size].
+  std::optional<StepMap> columns = std::nullopt;
   int micro_batch = 0;
   uint64_t offset = 0;
-  StepMap columns{};
 };
 
 struct NetInput {
@@ -89,6 +90,7 @@ struct LayerSummary {
   int64_t steps = 1;
   ValueId output = 0;  // For the first micro-batch; a part of it, if the layer is split by feature.
   bool channels_last = false;  // Whether `output` is N,H,W,C.
+  bool is_sequence = false;
 };
 
 struct Net {
@@ -105,7 +107,7 @@ struct Net {
   std::vector<OutputRows> output_rows;
   int64_t output_floats = 0;
   uint64_t state_bytes = 0;
-  // In generating text, the runs after which kState must start from zeros again; 0 for no limit.
+  // In generating text, the tokens after which kState must start from zeros again; 0 for no limit.
   int64_t context = 0;
   std::vector<LayerSummary> layers;
 };
@@ -120,11 +122,12 @@ struct NetPlan {
   int workers = 1;  // How many share each layer that is split by feature.
   // Where it is empty, no file is read, and stand-ins keep the graph's form.
   StatisticReader read_statistic;
-  // For generating text: every layer computes one time step a run, as in evaluation, and keeps its
-  // state in kState. The graph has no metric or gradient.
+  // For generating text: a run computes one time step, or `run_tokens` of a sequence, as in
+  // evaluation, and layers keep their state in kState. The graph has no metric or gradient.
   bool stepwise = false;
   // For predicting: the phase's layers compute as in evaluation, and the graph has no gradient.
   bool inference = false;
+  int64_t run_tokens = 1;
 
   bool trains() const { return phase == kTrain && !stepwise && !inference; }
 };

@@ -20,11 +20,6 @@ Location ValueLocation(const Shard& shard) {
                             : ShardLocation(shard, NetBlock::kSharedValues, NetBlock::kOwnValues);
 }
 
-// SINGA's checkpoints and logs put "0#" before each name.
-std::string SharedName(const ParamProto& conf) {
-  return conf.share_from().starts_with("0#") ? conf.share_from().substr(2) : conf.share_from();
-}
-
 }  // namespace
 
 ParameterInputs::ParameterInputs(const Job& job, Graph& graph, ParameterTable& table)
@@ -53,7 +48,7 @@ const ParamProto& ParameterInputs::Owner(const ParamProto& conf) const {
     if (!visited.insert(owner).second) {
       throw BadInput("`share_from` leads from '{}' round in a circle", conf.name());
     }
-    const auto next = named_.find(SharedName(*owner));
+    const auto next = named_.find(owner->share_from());
     if (next == named_.end()) break;
     owner = next->second;
   }
@@ -78,14 +73,11 @@ Parameter& ParameterInputs::Unnamed(const std::string& name, const ParameterUse&
 Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
   const ParamProto& conf = Block(use);
   const ParamProto& owner = Owner(conf);
-  if (owner.has_user_type() || owner.type() != kParam) {
-    throw BadInput("parameters have no types; for other behaviour, write an updater or a layer");
-  }
   const bool unnamed = !owner.share_from().empty();
   const std::string name =
       owner.name().empty() ? use.layer.name() + "." + use.spec.role : owner.name();
   Parameter& parameter =
-      unnamed ? Unnamed(SharedName(owner), use)
+      unnamed ? Unnamed(owner.share_from(), use)
               : table_.Declare(name, owner, use.spec,
                                use.spec.feature_axis ? use.shares : std::vector<Range>());
   const std::pair user(&use.layer, use.position);
@@ -102,7 +94,9 @@ Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
   }
   parameter.is_statistic = use.is_statistic;
   if (!unnamed) table_.Configure(parameter, owner, job_.proto().neuralnet());
-  if (use.layer.frozen() || conf.frozen() || parameter.conf->frozen()) frozen_.insert(&parameter);
+  // A parameter's own block wins over the net's `lora`, and so does its layer.
+  const bool is_base = job_.proto().neuralnet().has_lora() && !use.spec.is_adapter && !use.layer.has_frozen() && !parameter.conf->has_frozen();
+  if (is_base || use.layer.frozen() || conf.frozen() || parameter.conf->frozen()) frozen_.insert(&parameter);
   if (conf.sum_gradients() || parameter.conf->sum_gradients()) summed_.insert(&parameter);
   return parameter;
 }

@@ -22,10 +22,10 @@ int64_t Shift(const LayerProto& layer, int position) {
   return position < layer.shift_size() ? layer.shift(position) : 0;
 }
 
-// A kGather without indices takes a source's axis apart into its own time steps.
+// A layer that picks without indices takes a source's axis apart into its own time steps.
 bool GathersSteps(const LayerProto& layer) {
-  return IsType(layer, kGather) && layer.gather_conf().index().empty() &&
-         layer.srclayers_size() == 1;
+  const LayerTraits traits = TraitsOf(layer);
+  return traits.flow == Flow::kPicks && traits.picked.empty() && layer.srclayers_size() == 1;
 }
 
 }  // namespace
@@ -59,7 +59,6 @@ Value Rearrange(Value x, int64_t entries, const StepMap& map) {
 
 Wiring::Wiring(const Job& job, Phase phase) : job_(job), listed_(job.Layers(phase)) {
   for (const LayerProto* layer : listed_) by_name_[layer->name()] = layer;
-  for (const LayerProto* layer : listed_) CheckRbm(*layer);
   Sort();
 
   std::map<std::string, int> depths;
@@ -76,30 +75,10 @@ Wiring::Wiring(const Job& job, Phase phase) : job_(job), listed_(job.Layers(phas
   }
 }
 
-// The two layers of an RBM name each other: the one circle that a net may have.
-void Wiring::CheckRbm(const LayerProto& layer) const {
-  const auto source = [&](const LayerProto& of, int position, LayerType type) {
-    const LayerProto* found =
-        position < of.srclayers_size() ? by_name_.at(of.srclayers(position)) : nullptr;
-    return found != nullptr && IsType(*found, type) ? found : nullptr;
-  };
-  if (IsType(layer, kRBMVis)) {
-    const LayerProto* hidden = source(layer, 1, kRBMHid);
-    if (hidden != nullptr && source(*hidden, 0, kRBMVis) == &layer) return;
-  } else if (!IsType(layer, kRBMHid) || source(layer, 0, kRBMVis) != nullptr) {
-    return;
-  }
-  throw BadInput(
-      "{}: layer '{}': the `srclayers` of a kRBMVis are its data, then its kRBMHid, whose one "
-      "source is that kRBMVis",
-      job_.Where(layer, "srclayers"), layer.name());
-}
-
 std::vector<int> Wiring::Connected(const LayerProto& layer) {
   std::vector<int> positions;
   for (int i = 0; i < layer.srclayers_size(); ++i) {
-    if (Connection(layer, i) == kUnrollCustomized || (IsType(layer, kRBMVis) && i == 1)) continue;
-    positions.push_back(i);
+    if (Connection(layer, i) != kUnrollCustomized) positions.push_back(i);
   }
   return positions;
 }

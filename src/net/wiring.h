@@ -56,7 +56,6 @@ class Wiring {
   // The positions in `srclayers` that carry values.
   static std::vector<int> Connected(const LayerProto& layer);
   void Sort();
-  void CheckRbm(const LayerProto& layer) const;
 
   const Job& job_;
   std::vector<const LayerProto*> listed_;

@@ -119,7 +119,7 @@ void Generate(GenerateOptions given) {
   auto [job, saved] = LoadModel(given.run);
   const std::unique_ptr<TrainingPlan> plan = BuildTextModel(job);
   const NetInput& input = plan->AnyNet(kTrain).inputs.at(0);
-  const CharRNNProto& conf = input.layer->char_rnn_conf();
+  const StoreProto& conf = input.layer->store_conf();
   constexpr const char* kIdsOnly = "the model has no vocabulary of bytes; give its ids as --tokens";
   if (given.prompt && HoldsTokens(conf)) throw BadInput(kIdsOnly);
   Trained trained = LoadTrained(job, std::exchange(saved, std::nullopt), plan->table());

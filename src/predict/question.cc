@@ -6,17 +6,6 @@
 #include "job/validate.h"
 
 namespace lionet {
-namespace {
-
-std::optional<Meaning> MeaningUnderLoss(const LayerProto& layer) {
-  if (layer.has_user_type() || layer.srclayers_size() != 2) return std::nullopt;
-  if (layer.type() == kSoftmaxLoss || layer.type() == kCudnnSoftmaxLoss)
-    return Meaning::kClassScores;
-  if (layer.type() == kSigmoidLoss) return Meaning::kYesScores;
-  return layer.type() == kEuclideanLoss ? std::optional(Meaning::kTargets) : std::nullopt;
-}
-
-}  // namespace
 
 Phase PhaseToRun(const Job& job) {
   for (const Phase phase : {kTest, kVal}) {
@@ -37,14 +26,15 @@ Net BuildPredictingNet(const Job& job, Phase phase, ParameterTable& table,
 Question FindQuestion(const Job& job, Phase phase, const std::optional<std::string>& name) {
   const std::vector<const LayerProto*> layers = job.Layers(phase);
   for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
-    const std::optional<Meaning> meaning = MeaningUnderLoss(**layer);
-    if (!meaning || name.value_or((*layer)->name()) != (*layer)->name()) continue;
-    return {(*layer)->srclayers(0), *meaning,
+    const LayerTraits traits = TraitsOf(**layer);
+    if (traits.role != Role::kLoss || (*layer)->srclayers_size() != 2) continue;
+    if (name.value_or((*layer)->name()) != (*layer)->name()) continue;
+    return {(*layer)->srclayers(0), traits.meaning,
             *std::ranges::find(layers, (*layer)->srclayers(1), &LayerProto::name)};
   }
   if (name) return {*name};
   const LayerProto& last = *layers.back();
-  if (last.type() != kSoftmax && last.type() != kCudnnSoftmax) return {last.name()};
+  if (TraitsOf(last).meaning != Meaning::kClassProbabilities) return {last.name()};
   const auto input = std::ranges::find_if(layers, [](auto* layer) { return IsStoreInput(*layer); });
   return {last.name(), Meaning::kClassProbabilities, input == layers.end() ? nullptr : *input};
 }

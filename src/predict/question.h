@@ -9,9 +9,6 @@
 
 namespace lionet {
 
-// What the host makes of a layer's output.
-enum class Meaning { kFeatures, kClassScores, kClassProbabilities, kYesScores, kTargets };
-
 struct Question {
   std::string layer;
   Meaning meaning = Meaning::kFeatures;

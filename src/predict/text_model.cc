@@ -7,6 +7,7 @@
 #include "data/values.h"
 #include "job/phases.h"
 #include "job/validate.h"
+#include "lionet/reader.h"
 
 namespace lionet {
 namespace {
@@ -16,10 +17,10 @@ std::string ScoresLayer(const Job& job) {
   const std::vector<const LayerProto*> layers = job.Layers(kTrain);
   const auto is_next_byte = [&](const std::string& name) {
     const LayerProto& source = **std::ranges::find(layers, name, &LayerProto::name);
-    return source.type() == kRNNLabel || IsTextInput(source);
+    return TraitsOf(source).role == Role::kLabels || IsTextInput(source);
   };
   const auto loss = std::find_if(layers.rbegin(), layers.rend(), [&](const LayerProto* layer) {
-    return (layer->type() == kSoftmaxLoss || layer->type() == kCudnnSoftmaxLoss) &&
+    return TraitsOf(*layer).meaning == Meaning::kClassScores &&
            layer->srclayers_size() == 2 && is_next_byte(layer->srclayers(1));
   });
   const auto count = [&](bool (*is)(const LayerProto&)) {
@@ -27,9 +28,8 @@ std::string ScoresLayer(const Job& job) {
   };
   if (loss == layers.rend() || count(IsInput) != 1 || count(IsTextInput) != 1) {
     throw BadInput(
-        "{}: this is no character model or language model, whose one input is a kCharRNN, and "
-        "whose kSoftmaxLoss "
-        "takes its labels from a kRNNLabel",
+        "{}: this is no character model or language model, whose one input is a kText, and whose "
+        "kSoftmaxLoss takes its labels from that",
         job.Where(job.proto(), "neuralnet"));
   }
   return (*loss)->srclayers(0);
@@ -73,7 +73,7 @@ std::vector<float> TextModel::Read(int32_t index) {
 
 void TextModel::Step(int32_t index) {
   for (const Feed& feed : net_.feeds) {
-    if (feed.kind != Feed::Kind::kIndices || feed.columns.first != 0) continue;
+    if (feed.field != kIdsField || (feed.columns && feed.columns->first != 0)) continue;
     device_.backend().Upload(std::as_bytes(std::span(&index, 1)),
                              blocks_[NetBlock::kFeed].View(feed.offset, sizeof index));
   }

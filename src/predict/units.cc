@@ -38,23 +38,11 @@ Units RecordUnits(const Job& job, const LayerProto& input) {
   const StoreProto& store = input.store_conf();
   Units units = ColumnUnits(store.facts().feature());
   units.resize(static_cast<size_t>(ElementCount(RecordShape(store))));
-  // Each of the `numbers` stands for an equal run of the record's values.
-  const auto undo = [&](const auto& numbers, bool divided) {
-    for (size_t i = 0; i < units.size() && !numbers.empty(); ++i) {
-      const double number = numbers[i / (units.size() / numbers.size())];
-      Unit& unit = units[i];
-      unit = divided ? Unit{unit.scale * number, unit.offset}
-                     : Unit{unit.scale, unit.offset + unit.scale * number};
-    }
-  };
-  undo(store.has_mean_file() ? ReadMeanFile(job, input) : std::vector{store.mean_value()}, false);
-  if (store.has_std_file()) {
-    undo(ReadStdFile(job, input), true);
-  } else if (store.has_std_value()) {
-    undo(std::vector{store.std_value()}, true);
+  const Scaling scaling(job, input, 1);
+  for (size_t i = 0; i < units.size(); ++i) {
+    const Unit next = scaling.At(i, units.size());
+    units[i] = {units[i].scale * next.scale, units[i].offset + units[i].scale * next.offset};
   }
-  undo(store.channel_mean(), false);
-  undo(store.channel_std(), true);
   return units;
 }
 
@@ -68,20 +56,19 @@ class TargetTrace {
   // none, if they are computed.
   Units Of(const LayerProto& layer) const {
     if (IsStoreInput(layer) && !layer.has_user_type()) return RecordUnits(job_, *AsTrained(layer));
-    const bool preprocesses = IsType(layer, kImagePreprocess);
-    const bool joins = IsAnyOf(layer, {kConcate, kStack});
-    const bool keeps_order = IsAnyOf(layer, {kReshape, kSplit, kBridgeSrc, kBridgeDst}) ||
-                             (preprocesses && layer.rgbimage_conf().cropsize() == 0) ||
-                             (joins && layer.concate_conf().concate_dim() == 1);
-    const bool picks = IsAnyOf(layer, {kSlice, kGather, kTranspose, kResize, kMaxPool});
-    if (!preprocesses && !joins && !keeps_order && !picks) return {};
+    const LayerTraits traits = TraitsOf(layer);
+    const Flow flow = traits.flow;
+    const bool joins = flow == Flow::kJoins || flow == Flow::kStacks;
+    const bool keeps_order = flow == Flow::kCopies || (flow == Flow::kJoins && traits.axis == 1);
+    const bool picks = flow == Flow::kCuts || flow == Flow::kPicks || flow == Flow::kReorders || flow == Flow::kResamples;
+    if (!joins && !keeps_order && !picks) return {};
     Units units;
     for (int i = 0; i < (joins ? layer.srclayers_size() : 1); ++i) {
       const Units part = Of(*FindLayer(job_, phase_, layer.srclayers(i)));
       if (part.empty()) return {};
       units.insert(units.end(), part.begin(), part.end());
     }
-    for (Unit& unit : units) unit.scale /= preprocesses ? layer.rgbimage_conf().scale() : 1;
+    for (Unit& unit : units) unit.scale /= traits.factor;
     return keeps_order ? units : Units{Common(units, layer)};
   }
 

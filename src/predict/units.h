@@ -4,16 +4,9 @@
 #include <vector>
 
 #include "predict/question.h"
+#include "rules/input_files.h"
 
 namespace lionet {
-
-// A number in the file's units is output * scale + offset.
-struct Unit {
-  double scale = 1;
-  double offset = 0;
-
-  bool operator==(const Unit&) const = default;
-};
 
 // One for each of the `width` values of an answer, or none if the answer needs no scaling. It
 // undoes a table's standardising and the means and deviations of the input that has the targets,

@@ -16,7 +16,7 @@ namespace {
 // The store input that takes this one's place in training: by name, or as the same source of a
 // layer that both phases have, or as the only one of each. Null if there is none.
 const LayerProto* Counterpart(const PhaseNet& net, const LayerProto& input) {
-  if (!IsStoreInput(input)) return nullptr;
+  if (TraitsOf(input).role != Role::kInput) return nullptr;
   const LayerProto* known = TrainingInput(net.job().proto(), input);
   if (known != nullptr && (known->name() == input.name() || net.net().inputs.size() == 1)) {
     return known;
@@ -37,14 +37,15 @@ const LayerProto* Counterpart(const PhaseNet& net, const LayerProto& input) {
   return nullptr;
 }
 
-// The product of the `scale`s of the kImagePreprocess layers that follow an input.
+// The product of the factors of the layers that follow an input.
 double PreprocessScale(const Job& job, Phase phase, const LayerProto& input) {
   double scale = 1;
   const LayerProto* last = &input;
   for (const LayerProto* layer : job.Layers(phase)) {
-    if (!IsType(*layer, kImagePreprocess)) continue;
+    const double factor = TraitsOf(*layer).factor;
+    if (factor == 1) continue;
     if (std::ranges::count(Upstream(job, phase, *layer), last) == 0) continue;
-    scale *= layer->rgbimage_conf().scale();
+    scale *= factor;
     last = layer;
   }
   return scale;
@@ -98,10 +99,10 @@ void HeldOutIsRead(const PhaseNet& net) {
     const LayerProto& layer = *input.layer;
     const auto reads_them = [&](const LayerProto& other) {
       return (InPhase(other, kVal) || InPhase(other, kTest)) &&
-             HeldFraction(other) == HeldFraction(layer) &&
+             other.store_conf().hold_out() == layer.store_conf().hold_out() &&
              (&other == &layer || ReadSameFile(job, other, layer));
     };
-    if (layer.store_conf().hold_out() == 0 ||
+    if (layer.store_conf().hold_out() == 0 || IsTextInput(layer) ||
         std::ranges::any_of(job.proto().neuralnet().layer(), reads_them)) {
       continue;
     }
@@ -117,18 +118,18 @@ void HeldOutIsRead(const PhaseNet& net) {
 void HeldOutIsUnseen(const PhaseNet& net) {
   const Job& job = net.job();
   for (const NetInput& input : net.net().inputs) {
-    const float own = HeldFraction(*input.layer);
+    const float own = input.layer->store_conf().hold_out();
     for (const LayerProto* trained : job.Layers(kTrain)) {
       if (!IsInput(*trained) || !ReadSameFile(job, *trained, *input.layer) ||
-          own == HeldFraction(*trained) || (own > 0 && own < HeldFraction(*trained))) {
+          own == trained->store_conf().hold_out() || (own > 0 && own < trained->store_conf().hold_out())) {
         continue;
       }
       job.RefuseUnlessAllowed(
           kTestOnTraining,
           fmt::format("{}: it would evaluate records of {} that training reads too, as its "
                       "`hold_out` is {} and training's ({}) is {}; give both the same",
-                      net.At(*input.layer), DataPath(*trained), own, job.Where(*trained),
-                      HeldFraction(*trained)));
+                      net.At(*input.layer), trained->store_conf().path(), own, job.Where(*trained),
+                      trained->store_conf().hold_out()));
     }
   }
 }

@@ -17,8 +17,8 @@ bool IsSameFile(const Job& job, const std::string& one, const std::string& other
 }
 
 bool ReadSameFile(const Job& job, const LayerProto& one, const LayerProto& other) {
-  if (!IsSameFile(job, DataPath(one), DataPath(other))) return false;
-  const std::filesystem::path path = job.ResolveInput(DataPath(one));
+  if (!IsSameFile(job, one.store_conf().path(), other.store_conf().path())) return false;
+  const std::filesystem::path path = job.ResolveInput(one.store_conf().path());
   return one.name() == other.name() || !IsNpz(path) || NpzNames(path).size() == 1;
 }
 
@@ -37,7 +37,7 @@ bool IsAtHand(const Job& job, const std::string& path) {
 
 std::unique_ptr<Dataset> OpenIfAtHand(const Job& job, const LayerProto& input, Phase phase) {
   const StoreProto& store = input.store_conf();
-  if (!IsStoreInput(input) || !IsAtHand(job, store.path()) ||
+  if (TraitsOf(input).role != Role::kInput || !IsAtHand(job, store.path()) ||
       (store.has_label_path() && !IsAtHand(job, store.label_path())) || store.shape().empty() ||
       BackendOf(job, input).empty()) {
     return nullptr;
@@ -56,12 +56,12 @@ Scaling::Scaling(const Job& job, const LayerProto& input, double factor) : facto
   if (channel_deviation_.empty()) channel_deviation_ = {1};
 }
 
-double Scaling::Apply(double x, size_t index, size_t size) const {
+Unit Scaling::At(size_t index, size_t size) const {
   // Channels come first in a record, so each has an equal stretch of it.
-  const auto at = [&](const std::vector<float>& numbers) {
+  const auto at = [&](const std::vector<float>& numbers) -> double {
     return numbers[index * numbers.size() / size];
   };
-  return ((x - at(mean_)) / at(deviation_) - at(channel_mean_)) / at(channel_deviation_) * factor_;
+  return {at(deviation_) * at(channel_deviation_) / factor_, at(mean_) + at(deviation_) * at(channel_mean_)};
 }
 
 bool Scaling::Equals(const Scaling& other) const {
@@ -72,12 +72,10 @@ bool Scaling::Equals(const Scaling& other) const {
                      one->channel_deviation_.size()});
   }
   for (size_t i = 0; i < size; ++i) {
-    const double offset = Apply(0, i, size);
-    const double gain = Apply(1, i, size) - offset;
-    const double other_offset = other.Apply(0, i, size);
-    const double other_gain = other.Apply(1, i, size) - other_offset;
-    if (std::abs(gain - other_gain) > kTolerance * std::abs(gain) ||
-        std::abs(offset - other_offset) > kTolerance * (std::abs(offset) + std::abs(gain))) {
+    const Unit own = At(i, size);
+    const Unit theirs = other.At(i, size);
+    if (std::abs(own.scale - theirs.scale) > kTolerance * std::abs(own.scale) ||
+        std::abs(own.offset - theirs.offset) > kTolerance * (std::abs(own.offset) + 1)) {
       return false;
     }
   }

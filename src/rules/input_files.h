@@ -23,14 +23,22 @@ bool IsAtHand(const Job& job, const std::string& path);
 // A store input's records in one phase, or null if they are not at hand.
 std::unique_ptr<Dataset> OpenIfAtHand(const Job& job, const LayerProto& input, Phase phase);
 
-// What an input's means and deviations make of a stored value x: gain * x + offset.
+// A file's number is scale * the net's + offset.
+struct Unit {
+  double scale = 1;
+  double offset = 0;
+
+  bool operator==(const Unit&) const = default;
+};
+
+// What an input's means and deviations make of its stored values.
 class Scaling {
  public:
   // It reads any `mean_file` and `std_file`. `factor` multiplies the result.
   Scaling(const Job& job, const LayerProto& input, double factor);
 
   // For value `index` of a record of `size`.
-  double Apply(double x, size_t index, size_t size) const;
+  Unit At(size_t index, size_t size) const;
   // Within rounding.
   bool Equals(const Scaling& other) const;
 

@@ -11,10 +11,10 @@
 namespace lionet::rules {
 namespace {
 
-// Whether the layer trains, reports or writes something. A user's own may.
+// Whether the layer may train, report or write something.
 bool HasEffect(const LayerProto& layer) {
-  return ReadsLabels(layer) || IsAnyOf(layer, {kRBMHid, kCSVOutput, kRecordOutput}) ||
-         layer.dummy_conf().output() || (layer.has_user_type() && layer.srclayers_size() > 0);
+  const LayerTraits traits = TraitsOf(layer);
+  return ReadsLabels(layer) || traits.role == Role::kOutput || traits.has_objective;
 }
 
 bool IsUsed(const Job& job, Phase phase, const LayerProto& input) {
@@ -142,7 +142,7 @@ void NormsHaveSeveralValues(const PhaseNet& net) {
 void LossesGetScores(const PhaseNet& net) {
   const std::vector<Form> forms = Forms(net.net().graph);
   for (const Loss& loss : net.losses()) {
-    if (!IsAnyOf(*loss.layer, {kSoftmaxLoss, kCudnnSoftmaxLoss, kSigmoidLoss})) continue;
+    if (loss.meaning != Meaning::kClassScores && loss.meaning != Meaning::kYesScores) continue;
     const Form& form = forms[net.Summary(*loss.prediction).output];
     if (form.kind != Form::kProbabilities) continue;
     net.job().RefuseUnlessAllowed(
@@ -151,7 +151,7 @@ void LossesGetScores(const PhaseNet& net) {
                     "itself. Remove the layer, or let the loss read the scores before it",
                     net.At(net.Find(form.origin->scope.layer)),
                     form.origin->AsMap() ? "sigmoid" : "softmax", loss.layer->name(),
-                    IsType(*loss.layer, kSigmoidLoss) ? "sigmoid" : "softmax"));
+                    loss.meaning == Meaning::kYesScores ? "sigmoid" : "softmax"));
   }
 }
 

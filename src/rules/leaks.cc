@@ -15,8 +15,9 @@ namespace lionet::rules {
 namespace {
 
 bool PredictsNext(const PhaseNet& net, const Loss& loss) {
-  return std::ranges::any_of(Upstream(net.job(), net.phase(), *loss.target),
-                             [](const LayerProto* layer) { return IsType(*layer, kRNNLabel); });
+  const auto gives_next = [](const LayerProto* layer) { return TraitsOf(*layer).ahead > 0; };
+  return (IsTextInput(*loss.target) && loss.takes == kLabelField) ||
+         std::ranges::any_of(Upstream(net.job(), net.phase(), *loss.target), gives_next);
 }
 
 // Whether all that the predictions read is also the target of some loss.
@@ -45,10 +46,10 @@ std::set<std::string> Features(const StoreProto& store) {
 std::set<std::string> Answers(const Loss& loss, const StoreProto& store,
                               const std::set<std::string>& features) {
   std::set<std::string> names;
-  if (loss.takes == Feed::Kind::kRecords) {
+  if (loss.takes.empty()) {
     // An autoencoder predicts all of them.
     if (!std::ranges::includes(Features(store), features)) names = Features(store);
-  } else if (loss.takes == Feed::Kind::kTargets) {
+  } else if (loss.takes == kTargetsField) {
     for (const std::string& name : store.target_column()) names.insert(Lowered(name));
   } else if (store.has_label_column()) {
     names.insert(Lowered(store.label_column()));
@@ -74,8 +75,9 @@ void NextTokenIsHidden(const PhaseNet& net) {
             fmt::format(
                 "{}: it lets a time step see the next token, which is the target of '{}'; {}",
                 net.At(layer), loss.layer->name(),
-                IsType(layer, kAttention) && !layer.attention_conf().causal()
+                reach.SeesAllSteps(layer)
                     ? "set `causal: true` in its `attention_conf`"
+                : loss.takes == kLabelField ? "each layer must keep the tokens of its sequence apart"
                     : "a causal net reads the text by kEmbedding or kOneHot, its own steps "
                       "by kUnrollOneToOne, and a kRNNLabel only under `shift`"));
       }
@@ -86,7 +88,7 @@ void NextTokenIsHidden(const PhaseNet& net) {
 // An autoencoder is meant to read its target, and teacher forcing reads only earlier steps of it.
 void TargetIsHidden(const PhaseNet& net) {
   for (const Loss& loss : net.losses()) {
-    if (loss.takes != Feed::Kind::kRecords || PredictsNext(net, loss)) continue;
+    if (!loss.takes.empty() || PredictsNext(net, loss)) continue;
     if (net.IsLearnt(*loss.target)) continue;  // A teacher reads what its student does.
     for (const LayerProto* input : net.Inputs(*loss.target)) {
       const Reach reach(net, *input);
@@ -111,7 +113,7 @@ void TargetIsNoFeature(const PhaseNet& net) {
     const StoreProto& answers = loss.target->store_conf();
     for (const LayerProto* input : net.Inputs(*loss.prediction)) {
       const StoreProto& store = input->store_conf();
-      if (loss.takes == Feed::Kind::kLabels && !IsNpz(job.ResolveInput(store.path())) &&
+      if (loss.takes == kLabelField && !IsNpz(job.ResolveInput(store.path())) &&
           IsSameFile(job, store.path(), answers.label_path())) {
         job.RefuseUnlessAllowed(
             kReadsTarget,

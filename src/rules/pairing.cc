@@ -84,15 +84,14 @@ std::string DataFault(const PhaseNet& net, const LayerProto& one, const LayerPro
 // Whether a sample has pixels, and not just a number for each channel.
 bool IsImage(const Shape& shape) { return shape.size() >= 2 && shape.back() > 1; }
 
-// The kImagePreprocess layers on the way that shift or flip at random. Each has draws of its own.
+// The layers on the way that shift or flip at random. Each has draws of its own.
 Layers Movers(const PhaseNet& net, const LayerProto& end) {
   Layers layers = Upstream(net.job(), kTrain, end);
   std::erase_if(layers, [&](const LayerProto* layer) {
-    if (!IsType(*layer, kImagePreprocess)) return true;
-    const RGBImageProto& conf = layer->rgbimage_conf();
-    const Shape& source = net.Summary(net.Find(layer->srclayers(0))).shape;
-    return !conf.mirror() && conf.pad() == 0 &&
-           ElementCount(net.Summary(*layer).shape) == ElementCount(source);
+    const LayerTraits traits = TraitsOf(*layer);
+    const auto size = [&](const LayerProto& of) { return ElementCount(net.Summary(of).shape); };
+    return !traits.moves_at_random &&
+           !(traits.crops_at_random && size(*layer) != size(net.Find(layer->srclayers(0))));
   });
   return layers;
 }
@@ -119,7 +118,7 @@ const char* CutApartBy(const StoreProto& a, const StoreProto& b) {
 void InputsAreInStep(const PhaseNet& net) {
   if (net.net().inputs.size() < 2) return;
   const auto joins_batches = [](const LayerProto* layer) {
-    return IsType(*layer, kConcate) && layer->concate_conf().concate_dim() == 0;
+    return TraitsOf(*layer).flow == Flow::kJoins && TraitsOf(*layer).axis == 0;
   };
   std::set<std::pair<const LayerProto*, const LayerProto*>> checked;
   for (const LayerProto* layer : net.wiring().layers()) {
@@ -128,7 +127,7 @@ void InputsAreInStep(const PhaseNet& net) {
       continue;
     }
     Layers inputs = net.Inputs(*layer);
-    std::erase_if(inputs, [](const LayerProto* input) { return !IsStoreInput(*input); });
+    std::erase_if(inputs, [](const LayerProto* input) { return TraitsOf(*input).role != Role::kInput; });
     for (size_t i = 1; i < inputs.size(); ++i) {
       // Only folders have names to compare, so each goes with the first folder.
       const auto is_like = [&](const LayerProto* input) {
@@ -150,7 +149,7 @@ void InputsAreInStep(const PhaseNet& net) {
 // A target with pixels fits its image only if both are shifted and flipped alike.
 void MasksMoveWithImages(const PhaseNet& net) {
   for (const Loss& loss : net.losses()) {
-    if (loss.takes != Feed::Kind::kRecords || !(IsImage(net.Summary(*loss.target).shape) ||
+    if (!loss.takes.empty() || !(IsImage(net.Summary(*loss.target).shape) ||
                                                 IsImage(net.Summary(*loss.prediction).shape))) {
       continue;
     }

@@ -9,7 +9,7 @@ namespace lionet {
 namespace {
 
 // A layer asks for labels or targets by adding their place in the feed to the graph.
-Feed::Kind TakenBy(const Net& net, const LayerProto& loss) {
+std::string_view TakenBy(const Net& net, const LayerProto& loss) {
   for (const Node& node : net.graph.nodes) {
     const auto* input = node.As<node::Input>();
     if (input == nullptr || input->location.block != NetBlock::kFeed) continue;
@@ -17,12 +17,12 @@ Feed::Kind TakenBy(const Net& net, const LayerProto& loss) {
     for (const Feed& feed : net.feeds) {
       if (feed.offset == input->location.offset &&
           net.micro_batches[feed.micro_batch].worker == node.scope.worker &&
-          (feed.kind == Feed::Kind::kLabels || feed.kind == Feed::Kind::kTargets)) {
-        return feed.kind;
+          (feed.field == kLabelField || feed.field == kTargetsField)) {
+        return feed.field;
       }
     }
   }
-  return Feed::Kind::kRecords;
+  return {};
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ PhaseNet::PhaseNet(const TrainingPlan& plan, Phase phase)
     layers_[layer->name()] = layer;
     if (!ReadsLabels(*layer)) continue;
     const std::vector<Wire> wires = wiring_.Wires(*layer);
-    losses_.push_back({layer, wires.at(0).source, wires.at(1).source, TakenBy(net(), *layer)});
+    losses_.push_back({layer, wires.at(0).source, wires.at(1).source, TakenBy(net(), *layer), TraitsOf(*layer).meaning});
   }
 }
 

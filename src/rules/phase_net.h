@@ -5,19 +5,21 @@
 #include <string>
 #include <vector>
 
+#include "lionet/reader.h"
 #include "train/training_plan.h"
 
 namespace lionet {
 
 using Layers = std::vector<const LayerProto*>;
 
-// A loss or a kAccuracy.
+// A loss or a metric.
 struct Loss {
   const LayerProto* layer = nullptr;
   const LayerProto* prediction = nullptr;
   const LayerProto* target = nullptr;
-  // What it takes from `target`: an input's kLabels or kTargets, or kRecords for a layer's output.
-  Feed::Kind takes = Feed::Kind::kRecords;
+  // The field that it takes from `target`, which is then an input; empty for the layer's output.
+  std::string_view takes;
+  Meaning meaning = Meaning::kFeatures;  // Of the prediction.
 };
 
 class PhaseNet {

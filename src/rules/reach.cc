@@ -50,7 +50,7 @@ Reach::Reach(const PhaseNet& net, const LayerProto& input) : net_(net), input_(i
   }
   for (const LayerProto* layer : net.wiring().layers()) {
     Places& places = places_[layer] = Compute(*layer);
-    if (layer->srclayers().empty() || IsType(*layer, kRNNLabel)) continue;
+    if (layer->srclayers().empty() || TraitsOf(*layer).role == Role::kLabels) continue;
     for (int64_t place = 0; place < std::ssize(places); ++place) {
       Entries& seen = places[place];
       if (seen.last() > place && seen.looks_ahead == nullptr) seen.looks_ahead = layer;
@@ -59,11 +59,20 @@ Reach::Reach(const PhaseNet& net, const LayerProto& input) : net_(net), input_(i
 }
 
 Reach::Places Reach::ReadByLoss(const Loss& loss, int source) const {
-  // An input's labels and targets are no part of its records.
-  if (source == 1 && loss.takes != Feed::Kind::kRecords) {
-    return Places(net_.wiring().Steps(*loss.layer));
+  const int64_t steps = net_.wiring().Steps(*loss.layer);
+  const LayerSummary& prediction = net_.Summary(*loss.prediction);
+  const bool by_token = steps == 1 && prediction.is_sequence;
+  Places places(by_token ? FirstSize(prediction) : steps);
+  // An input's labels and targets are no part of its records, but a token's label is the next one.
+  if (source == 1 && !loss.takes.empty()) {
+    if (!IsTextInput(*loss.target) || !HaveSameRecords(net_.job(), *loss.target, input_)) return places;
+    for (int64_t i = 0; i < std::ssize(places); ++i) places[i].runs = {{i + 1, i + 2}};
+    return places;
   }
-  return ByStep(*loss.layer, net_.wiring().Wires(*loss.layer).at(source));
+  const Wire wire = net_.wiring().Wires(*loss.layer).at(source);
+  if (!by_token) return ByStep(*loss.layer, wire);
+  const Places read = ByEntry(*loss.layer, wire);
+  return read.size() == places.size() ? read : Places(places.size(), Union(read));
 }
 
 Reach::Places Reach::Compute(const LayerProto& layer) const {
@@ -78,13 +87,11 @@ Reach::Places Reach::Compute(const LayerProto& layer) const {
   }
   Places places(steps);
   if (Corrupts(layer)) return places;
+  const LayerTraits traits = TraitsOf(layer);
   // These sources give no values to the output.
-  if (ReadsLabels(layer) ||
-      (IsType(layer, kAttention) && layer.attention_conf().has_padding_index())) {
-    wires.pop_back();
-  }
-  const bool stacks = IsType(layer, kStack) && IsFirstAxis(layer.stack_conf().axis(), layer);
-  const bool joins = IsType(layer, kConcate) && layer.concate_conf().concate_dim() == 1;
+  if (ReadsLabels(layer) || traits.last_is_mask) wires.pop_back();
+  const bool stacks = traits.flow == Flow::kStacks && IsFirstAxis(traits.axis, layer);
+  const bool joins = traits.flow == Flow::kJoins && traits.axis == 1;
   if (steps == 1 && (stacks || joins) && entries <= kMostEntries) {
     places.clear();
     for (const Wire& wire : wires) {
@@ -100,26 +107,27 @@ Reach::Places Reach::Compute(const LayerProto& layer) const {
     if (read.size() > places.size()) places.resize(read.size(), Entries(places[0]));
     for (size_t i = 0; i < places.size(); ++i) places[i].Add(read[std::min(i, read.size() - 1)]);
   }
-  if (sees_all_steps_.contains(layer.name())) std::ranges::fill(places, Union(places));
+  if (SeesAllSteps(layer)) std::ranges::fill(places, Union(places));
   return places;
 }
 
-// The places of a source that are left once a kSlice has handed out a part, or a kGather has
-// chosen.
+// The places of a source that are left once it has handed out a part, or the layer has picked some.
 Reach::Places Reach::Picked(const LayerProto& layer, const Wire& wire) const {
   const LayerProto& source = *wire.source;
   Places places = places_.at(&source);
   if (net_.wiring().Steps(source) > 1 || places.size() == 1) return places;
-  if (IsType(source, kSlice) && source.slice_conf().slice_dim() > 0) {
-    if (source.slice_conf().slice_dim() > 1) return {{}};
-    const int64_t size = std::ssize(places) / source.slice_conf().num_slices();
+  if (const LayerTraits cut = TraitsOf(source); cut.flow == Flow::kCuts && cut.axis > 0) {
+    // A sequence's tokens all keep their places when its features are cut.
+    if (cut.axis > 1) return net_.Summary(source).is_sequence ? places : Places(1);
+    const int64_t size = std::ssize(places) / cut.parts;
     const auto part = places.begin() + size * net_.wiring().Rank(layer, wire);
     places = Places(part, part + size);
   }
-  if (!IsType(layer, kGather) || wire.position > 0 || places.size() == 1) return places;
-  if (!IsFirstAxis(layer.gather_conf().axis(), source) || layer.srclayers_size() > 1) return {{}};
+  const LayerTraits traits = TraitsOf(layer);
+  if (traits.flow != Flow::kPicks || wire.position > 0 || places.size() == 1) return places;
+  if (!IsFirstAxis(traits.axis, source) || layer.srclayers_size() > 1) return {{}};
   Places chosen;
-  for (const int index : layer.gather_conf().index()) chosen.push_back(places.at(index));
+  for (const int index : traits.picked) chosen.push_back(places.at(index));
   return chosen.empty() ? places : chosen;
 }
 
@@ -127,10 +135,10 @@ Reach::Places Reach::ByStep(const LayerProto& layer, const Wire& wire) const {
   const Places source = Picked(layer, wire);
   const Entries all = Union(source);
   const bool over_time = net_.wiring().Steps(*wire.source) > 1;
-  const bool gathers = IsType(layer, kGather) && layer.gather_conf().index().empty();
-  const bool indexes = IsAnyOf(layer, {kEmbedding, kOneHot, kRNNLabel}) &&
+  const LayerTraits traits = TraitsOf(layer);
+  const bool gathers = traits.flow == Flow::kPicks && traits.picked.empty();
+  const bool indexes = traits.flow == Flow::kLooksUp &&
                        std::ssize(source) == ElementCount(net_.Summary(*wire.source).shape);
-  const int64_t ahead = IsType(layer, kRNNLabel) ? 1 : 0;
   Places places(net_.wiring().Steps(layer));
   for (int64_t step = 0; step < std::ssize(places); ++step) {
     const std::optional<int64_t> read = wire.map.At(wire.map.steps == 1 ? 0 : step);
@@ -138,7 +146,7 @@ Reach::Places Reach::ByStep(const LayerProto& layer, const Wire& wire) const {
     if (over_time) {
       places[step] = source.at(*read);
     } else if ((gathers || indexes) && source.size() > 1) {
-      places[step] = source.at(step - wire.map.active.first + ahead);
+      places[step] = source.at(step - wire.map.active.first + traits.ahead);
     } else {
       places[step] = all;
     }
@@ -157,20 +165,19 @@ bool Reach::IsFirstAxis(int axis, const LayerProto& of) const {
 
 // Whether entry i of the output depends on no later entry of the source.
 bool Reach::KeepsEntries(const LayerProto& layer, const LayerProto& source) const {
-  if (IsAnyOf(layer, {kSlice, kGather})) return true;
+  const LayerTraits traits = TraitsOf(layer);
+  if (traits.flow == Flow::kCuts || traits.flow == Flow::kPicks) return true;
   if (FirstSize(net_.Summary(layer)) != FirstSize(net_.Summary(source))) return false;
-  if (IsType(layer, kLayerNorm)) return !IsFirstAxis(layer.layernorm_conf().axis(), layer);
-  if (IsType(layer, kInnerProduct)) return net_.Summary(layer).shape.size() > 1;
-  return IsAnyOf(
-      layer,
-      {kSplit, kBridgeSrc, kBridgeDst,       kDummy,  kDropout,           kReshape,  kConcate,
-       kAdd,   kEltwise,   kImagePreprocess, kResize, kActivation,        kReLU,     kLeakyReLU,
-       kGELU,  kSiLU,      kSigmoid,         kTanh,   kPositionEmbedding, kAttention});
+  if (traits.flow == Flow::kAlongAxis) return !IsFirstAxis(traits.axis, layer);
+  // A layer that keeps a sequence works on each token by itself, or looks only back.
+  return (net_.Summary(layer).is_sequence && net_.Summary(source).is_sequence) ||
+         traits.flow == Flow::kElementwise || traits.flow == Flow::kCopies ||
+         traits.flow == Flow::kResamples || traits.flow == Flow::kJoins;
 }
 
 // Noise or a mask from another input, applied before any parameter, is how a denoiser begins.
 bool Reach::Corrupts(const LayerProto& layer) const {
-  return IsAnyOf(layer, {kAdd, kEltwise}) && net_.net().inputs.size() > 1 &&
+  return TraitsOf(layer).flow == Flow::kElementwise && net_.net().inputs.size() > 1 &&
          !net_.IsLearnt(layer) && net_.Inputs(layer).size() > 1;
 }
 

@@ -33,9 +33,12 @@ class Reach {
   // Inputs that read the same columns of the same file count as `input` too.
   Reach(const PhaseNet& net, const LayerProto& input);
 
-  // For each time step of the loss.
+  // For each token or time step of the loss.
   std::vector<Entries> Prediction(const Loss& loss) const { return ReadByLoss(loss, 0); }
   std::vector<Entries> Target(const Loss& loss) const { return ReadByLoss(loss, 1); }
+
+ // Whether the layer has attention that is not causal.
+  bool SeesAllSteps(const LayerProto& layer) const { return sees_all_steps_.contains(layer.name()); }
 
  private:
   // A set for each time step, or else for each entry of a sample's first axis, or one for all.
@@ -52,7 +55,7 @@ class Reach {
 
   const PhaseNet& net_;
   const LayerProto& input_;
-  std::set<std::string> sees_all_steps_;  // The layers with attention that is not causal.
+  std::set<std::string> sees_all_steps_;
   std::map<const LayerProto*, Places> places_;
 };
 

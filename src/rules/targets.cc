@@ -103,13 +103,12 @@ struct TargetSource {
 
 TargetSource SourceOf(const PhaseNet& net, const Loss& loss) {
   TargetSource source{loss.target};
-  while (source.input->srclayers_size() == 1 &&
-         (IsAnyOf(*source.input, {kSplit, kBridgeSrc, kBridgeDst, kDummy, kReshape, kTranspose,
-                                  kResize, kMaxPool, kImagePreprocess}) ||
-          (IsType(*source.input, kGather) && source.input->gather_conf().index().empty()))) {
-    if (IsType(*source.input, kImagePreprocess)) {
-      source.factor *= source.input->rgbimage_conf().scale();
-    }
+  while (source.input->srclayers_size() == 1) {
+    const LayerTraits traits = TraitsOf(*source.input);
+    const bool moves = traits.flow == Flow::kResamples || traits.flow == Flow::kReorders ||
+                       (traits.flow == Flow::kPicks && traits.picked.empty());
+    if (traits.flow != Flow::kCopies && !moves) break;
+    source.factor *= traits.factor;
     source.input = &net.Find(source.input->srclayers(0));
   }
   return source;
@@ -121,7 +120,7 @@ TargetSource SourceOf(const PhaseNet& net, const Loss& loss) {
 // "test_tube", so it takes two parts whose names are otherwise alike.
 void ClassesAreNoSplits(const PhaseNet& net) {
   for (const Loss& loss : net.losses()) {
-    if (loss.takes != Feed::Kind::kLabels || BackendOf(net.job(), *loss.target) != "images") {
+    if (loss.takes != kLabelField || BackendOf(net.job(), *loss.target) != "images") {
       continue;
     }
     const StoreProto& store = loss.target->store_conf();
@@ -148,9 +147,9 @@ void ClassesAreSeveral(const PhaseNet& net) {
   for (const NetInput& input : net.net().inputs) {
     const LayerProto& layer = *input.layer;
     const auto learns_labels = [&](const Loss& loss) {
-      return loss.target == &layer && loss.takes == Feed::Kind::kLabels;
+      return loss.target == &layer && loss.takes == kLabelField;
     };
-    if (std::ranges::none_of(net.losses(), learns_labels)) continue;
+    if (IsTextInput(layer) || std::ranges::none_of(net.losses(), learns_labels)) continue;
     const std::optional<int32_t> label = OnlyLabel(net.job(), layer);
     // A label that is out of range has a message of its own.
     if (!label || *label < 0 || *label >= input.classes) continue;
@@ -172,12 +171,12 @@ void ClassesAreSeveral(const PhaseNet& net) {
 void TargetsAreInRange(const PhaseNet& net) {
   constexpr double kRounding = 1e-3;
   for (const Loss& loss : net.losses()) {
-    if (!IsType(*loss.layer, kSigmoidLoss) || loss.takes == Feed::Kind::kLabels) continue;
+    if (loss.meaning != Meaning::kYesScores || loss.takes == kLabelField) continue;
     const auto [input, factor] = SourceOf(net, loss);
     const std::unique_ptr<Dataset> dataset = OpenIfAtHand(net.job(), *input, net.phase());
     if (!dataset) continue;
     const StoreProto& store = input->store_conf();
-    const bool columns = loss.takes == Feed::Kind::kTargets;
+    const bool columns = loss.takes == kTargetsField;
     std::vector<float> values(columns ? store.target_column_size()
                                       : ElementCount(RecordShape(store)));
     // One target for several scores is the number of a class.
@@ -192,7 +191,8 @@ void TargetsAreInRange(const PhaseNet& net) {
     for (const int64_t record : Sample(*dataset, 1 + budget / std::ssize(values))) {
       columns ? dataset->ReadTargets(record, values) : dataset->Read(record, values);
       for (size_t i = 0; i < values.size(); ++i) {
-        const double target = columns ? values[i] : scaling.Apply(values[i], i, values.size());
+        const Unit unit = columns ? Unit{} : scaling.At(i, values.size());
+        const double target = (values[i] - unit.offset) / unit.scale;
         if (target >= -kRounding && target <= most + kRounding &&
             (!numbered || std::abs(target - std::round(target)) <= kRounding)) {
           continue;

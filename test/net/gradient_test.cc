@@ -327,6 +327,17 @@ std::vector<Case> Cases() {
       {"smoothed", WithLoss("type: kSoftmaxLoss softmaxloss_conf { label_smoothing: 0.2 }")},
       {"kSigmoidLoss", WithLoss("type: kSigmoidLoss sigmoidloss_conf { label_smoothing: 0.2 }")},
       // The first loss has an objective, and its probabilities feed the second.
+      {"language_model", R"(neuralnet { lora { rank: 2 layer: "qkv" dropout_ratio: 0.2 }
+          layer { type: kText store_conf { shape: 4 batchsize: 2 } }
+          layer { type: kEmbedding frozen: false
+                  embedding_conf { vocab_size: 5 feature_dim: 4 scale: 1.5 } }
+          layer { type: kRMSNorm frozen: false rmsnorm_conf { head_size: 2 offset: 1 epsilon: 0.1 } }
+          layer { name: "qkv" type: kInnerProduct innerproduct_conf { num_output: 8 } }
+          layer { type: kRotary rotary_conf { head_size: 2 } }
+          layer { type: kAttention
+                  attention_conf { num_heads: 2 num_kv_heads: 1 causal: true window: 3 } }
+          layer { type: kLSTM lstm_conf { dim_hidden: 5 } }
+          layer { type: kSoftmaxLoss } })"},
       {"two_losses", OnFeatures(R"(srclayers: "data" type: kSoftmaxLoss)")},
       {"two_consumers",
        Classified(Data("4") + Product("fork", "data", 4) +

@@ -10,6 +10,8 @@
 #include "job/excerpt.h"
 #include "job/limits.h"
 #include "job/phases.h"
+#include "job/setting.h"
+#include "job/singa/upgrade.h"
 
 namespace lionet {
 namespace {
@@ -20,7 +22,13 @@ constexpr const char* kNothing = "$nothing";  // The source where a phase has no
 
 using Names = std::vector<std::string>;
 
-bool GivesLabels(const LayerProto& layer) { return IsType(layer, kRNNLabel); }
+// The layer as it will be. Its default name, and any --set, still go by the type that it has.
+LayerProto Upgraded(LayerProto layer) {
+  layer.set_type(singa::OwnType(layer.type()));
+  return layer;
+}
+
+bool GivesLabels(const LayerProto& layer) { return TraitsOf(layer).role == Role::kLabels; }
 
 // "relu" for kReLU.
 std::string TypeWord(const LayerProto& layer) {
@@ -59,7 +67,7 @@ class Connector {
     for (size_t use = 0; use < uses.size(); ++use) scopes_[use].parent = uses[use].parent;
     for (const Written& entry : written) entry.is_heading ? Open(entry) : Add(entry);
     NameTheRest();
-    for (const Phase phase : kPhases) Survey(phase);
+    for (const Phase phase : kPhases) FollowChain(phase);
   }
 
   std::vector<Connected> Run() {
@@ -81,7 +89,7 @@ class Connector {
   struct Chain {
     std::vector<int> before;  // For each position, the last layer before it that passes values on.
     int input = kNoLayer;     // The first.
-    int labels = kNoLayer;    // The last kRNNLabel.
+    int labels = kNoLayer;    // The last that gives labels.
   };
 
   std::string Prefix(int use) const { return use == kNoUse ? "" : scopes_[use].prefix; }
@@ -145,11 +153,11 @@ class Connector {
     }
   }
 
-  void Survey(Phase phase) {
+  void FollowChain(Phase phase) {
     Chain& chain = chains_[phase];
     chain.before = {kNoLayer};
     for (int index = 0; index < std::ssize(layers_); ++index) {
-      const LayerProto& layer = *layers_[index].layer;
+      const LayerProto layer = Upgraded(*layers_[index].layer);
       const bool present = InPhase(layer, phase);
       if (present && IsInput(layer) && chain.input == kNoLayer) chain.input = index;
       if (present && GivesLabels(layer)) chain.labels = index;
@@ -204,7 +212,7 @@ class Connector {
   }
 
   Names Sources(int index, Phase phase) const {
-    const LayerProto& layer = *layers_[index].layer;
+    const LayerProto layer = Upgraded(*layers_[index].layer);
     const int use = layers_[index].use;
     const Chain& chain = chains_.at(phase);
     Names sources;
@@ -282,11 +290,12 @@ class Connector {
 
 // 0 if the input does not say.
 int OutputCount(const LayerProto& loss, const StoreProto& store) {
-  if (store.target_column_size() > 0 && !IsType(loss, kSoftmaxLoss)) {
+  const Meaning meaning = TraitsOf(loss).meaning;
+  if (store.target_column_size() > 0 && meaning != Meaning::kClassScores) {
     return store.target_column_size();
   }
   const int classes = store.facts().class_name_size();
-  return IsType(loss, kSigmoidLoss) && classes == 2 ? 1 : classes;
+  return meaning == Meaning::kYesScores && classes == 2 ? 1 : classes;
 }
 
 }  // namespace
@@ -312,9 +321,11 @@ void SizeOutputs(NetProto& net) {
   }
   for (LayerProto& layer : *net.mutable_layer()) {
     const auto count = counts.find(layer.name());
-    if (count == counts.end() || !IsType(layer, kInnerProduct)) continue;
-    if (layer.innerproduct_conf().has_num_output()) continue;
-    layer.mutable_innerproduct_conf()->set_num_output(count->second);
+    if (count == counts.end() || !TraitsOf(layer).data_may_size) continue;
+    const Setting size(layer, TraitsOf(layer).required);
+    if (size.IsGiven(layer)) continue;
+    auto* settings = LayerProto::GetReflection()->MutableMessage(&layer, size.block);
+    settings->GetReflection()->SetInt32(settings, size.field, count->second);
   }
 }
 

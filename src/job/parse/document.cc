@@ -7,6 +7,7 @@
 #include "job/excerpt.h"
 #include "job/parse/connect.h"
 #include "job/phases.h"
+#include "job/singa/upgrade.h"
 
 namespace lionet {
 namespace {
@@ -47,24 +48,10 @@ void CopyValue(const ProtoMessage& from, const FieldDescriptor& field, int index
 
 bool HasPhases(const LayerProto& layer) { return layer.include_size() + layer.exclude_size() > 0; }
 
-// Each * of the pattern stands for any text.
-bool Matches(std::string_view pattern, std::string_view name) {
-  size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return name == pattern;
-  if (!name.starts_with(pattern.substr(0, star))) return false;
-  for (; star != std::string_view::npos; star = pattern.find('*')) {
-    const size_t at = name.find(pattern.substr(0, star));
-    if (at == std::string_view::npos) return false;
-    name.remove_prefix(at + star);
-    pattern.remove_prefix(star + 1);
-  }
-  return name.ends_with(pattern);
-}
-
 // Whether `layer` is in every phase that `patch` includes, and in none that it excludes.
 bool Selects(const LayerProto& patch, const LayerProto& layer) {
   const auto has_layer = [&](int phase) { return InPhase(layer, static_cast<Phase>(phase)); };
-  return (patch.has_name() ? Matches(patch.name(), layer.name())
+  return (patch.has_name() ? NameMatches(patch.name(), layer.name())
                            : HasPhases(patch) && HasPhases(layer)) &&
          std::ranges::all_of(patch.include(), has_layer) &&
          std::ranges::none_of(patch.exclude(), has_layer);
@@ -204,6 +191,17 @@ void Document::CopyPlaces(const ProtoMessage& from, const ProtoMessage& to) {
   }
 }
 
+void Document::Upgrade() {
+  singa::Upgrade(job_, [&](const ProtoMessage& from, const ProtoMessage& to) {
+    for (auto place = places_.lower_bound({&from, nullptr, 0});
+         place != places_.end() && std::get<0>(place->first) == &from; ++place) {
+      const Field* field = std::get<1>(place->first);
+      const Field* namesake = field ? to.GetDescriptor()->FindFieldByName(field->name()) : nullptr;
+      if (field == nullptr || namesake != nullptr) places_[{&to, namesake, 0}] = place->second;
+    }
+  });
+}
+
 void Document::Finish() {
   if (job_.has_neuralnet()) SizeOutputs(*job_.mutable_neuralnet());
 }
@@ -220,9 +218,6 @@ void Document::SetBatch(const std::string& option, int batch) {
       layer.mutable_store_conf()->clear_batchsize();
       layer.mutable_store_conf()->add_batchsize(batch);
       record(layer.store_conf(), "batchsize");
-    } else if (layer.type() == kCharRNN || layer.has_char_rnn_conf()) {
-      layer.mutable_char_rnn_conf()->set_batchsize(batch);
-      record(layer.char_rnn_conf(), "batchsize");
     } else if (layer.dummy_conf().shape_size() > 0) {
       layer.mutable_dummy_conf()->set_shape(0, batch);
       record(layer.dummy_conf(), "shape");

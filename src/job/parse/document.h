@@ -26,7 +26,10 @@ class Document {
   // repeated field is replaced.
   void Patch(const std::string& option, const std::string& text);
 
-  // The same for a patch that Lionet wrote, which may be of any length.
+  // Rewrites SINGA's spellings. It comes after the user's patches, which may use them too.
+  void Upgrade();
+
+  // As Patch, for one that Lionet wrote, which may be of any length.
   void AddFinding(const std::string& text);
 
   // Sets the batch size of the training phase's inputs.

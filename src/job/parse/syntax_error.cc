@@ -82,10 +82,7 @@ std::vector<std::string> BlocksWith(const Descriptor& type, const std::string& f
       for (int i = 0; i < path.type->field_count(); ++i) {
         const FieldDescriptor& child = *path.type->field(i);
         const Descriptor* inner = child.message_type();
-        // Nobody should be sent to the settings of a refused layer.
-        if (inner == nullptr || inner->name() == "DataProto" || inner->name() == "MnistProto") {
-          continue;
-        }
+        if (inner == nullptr || child.options().deprecated()) continue;
         next.push_back({inner, path.opening + std::string(child.name()) + " { ",
                         path.closing.empty() ? "}" : path.closing + " }"});
         if (inner->FindFieldByName(field) != nullptr) {

@@ -6,14 +6,14 @@ namespace lionet {
 namespace {
 
 Tensor Accuracy(LayerContext& layer) {
-  const Tensor scores = Flatten(layer.Source(0));
-  const Value labels = layer.Labels(1, scores.value.size(1));
-  const Value right = InTopK(scores.value, labels, layer.conf().argsort_conf().topk());
+  const Value scores = Rows(layer.Source(0));
+  const Value labels = layer.Labels(1, scores.size(1));
+  const Value right = InTopK(scores, labels, layer.conf().argsort_conf().topk());
   layer.AddMetric("accuracy", right);
-  return scores.With(Reshape(right, {-1, 1}));
+  return layer.FromRows(Reshape(right, {-1, 1}));
 }
 
-const Registration<Layer> kAccuracyLayer({"kAccuracy"}, {Accuracy});
+const Registration<Layer> kAccuracyLayer({"kAccuracy"}, {.build = Accuracy, .traits = Always({.role = Role::kMetric})});
 
 }  // namespace
 }  // namespace lionet

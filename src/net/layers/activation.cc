@@ -28,17 +28,16 @@ Value Activate(Value x, ActivationType type, const LayerProto& conf, float slope
 
 // Without a type, `activation_conf` gives it.
 Layer Activation(std::optional<ActivationType> type, float slope = 0) {
-  return {
-      [type, slope](LayerContext& layer) {
+  const auto build = [type, slope](LayerContext& layer) {
         const LayerProto& conf = layer.conf();
         const Tensor x = layer.SourceShare(0);
         return x.With(Activate(x.value, type.value_or(conf.activation_conf().type()), conf, slope));
-      },
-      Layer::kByFeature};
+};
+  return {.build = build, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kElementwise})};
 }
 
 const Registration<Layer> kActivationLayers[] = {
-    {{"kActivation", "kCudnnActivation"}, Activation(std::nullopt)},
+    {{"kActivation"}, Activation(std::nullopt)},
     {{"kReLU"}, Activation(RELU)},
     {{"kLeakyReLU"}, Activation(RELU, 0.01F)},
     {{"kGELU"}, Activation(GELU)},

@@ -6,12 +6,12 @@ namespace lionet {
 namespace {
 
 Tensor ArgSort(LayerContext& layer) {
-  const Tensor scores = Flatten(layer.Source(0));
+  const Value scores = Rows(layer.Source(0));
   const int topk = layer.conf().argsort_conf().topk();
-  if (topk > scores.value.size(1)) {
-    throw BadInput("`topk: {}` is more than the {} scores of a sample", topk, scores.value.size(1));
+  if (topk > scores.size(1)) {
+    throw BadInput("`topk: {}` is more than the {} scores of a sample", topk, scores.size(1));
   }
-  return scores.With(TopK(scores.value, topk));
+  return layer.FromRows(TopK(scores, topk));
 }
 
 const Registration<Layer> kArgSortLayer({"kArgSort"}, {ArgSort});

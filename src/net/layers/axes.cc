@@ -108,11 +108,20 @@ Tensor GatherEntries(LayerContext& layer) {
   return {Gather(x, Constant(layer.graph(), {conf.index_size()}, indices), axis)};
 }
 
+LayerTraits StackTraits(const LayerProto& conf) {
+  return {.flow = Flow::kStacks, .axis = conf.stack_conf().axis()};
+}
+
+LayerTraits GatherTraits(const LayerProto& conf) {
+  const auto& index = conf.gather_conf().index();
+  return {.flow = Flow::kPicks, .axis = conf.gather_conf().axis(), .picked = {index.begin(), index.end()}};
+}
+
 const Registration<Layer> kAxisLayers[] = {
-    {{"kReshape"}, {ReshapeSamples}},
-    {{"kTranspose"}, {TransposeSamples}},
-    {{"kStack"}, {StackSources}},
-    {{"kGather"}, {GatherEntries}},
+    {{"kReshape"}, {.build = ReshapeSamples, .traits = Always({.required = "reshape_conf.shape", .flow = Flow::kCopies})}},
+    {{"kTranspose"}, {.build = TransposeSamples, .traits = Always({.required = "transpose_conf.order", .flow = Flow::kReorders})}},
+    {{"kStack"}, {.build = StackSources, .traits = StackTraits}},
+    {{"kGather"}, {.build = GatherEntries, .traits = GatherTraits}},
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace {
 
 Tensor ScaleChannels(LayerContext& layer) {
   const Tensor source = layer.SourceShare(0);
-  const Tensor x = source.value.rank() == 2 ? source : AsAnyImage(source);
+  const Tensor x = source.value.rank() == 2 || source.is_sequence ? source : AsAnyImage(source);
   const auto parameter = [&](const char* role, float fill) {
     return layer.Parameter(
         {.role = role, .shape = {layer.SourceFeatures(0)}, .fill = fill, .feature_axis = 0});
@@ -32,7 +32,7 @@ Tensor WithinChannelLrn(LayerContext& layer) {
 }
 
 const Registration<Layer> kChannelwiseLayers[] = {
-    {{"kScale"}, {ScaleChannels, Layer::kByFeature}},
+    {{"kScale"}, {.build = ScaleChannels, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kElementwise})}},
     {{"kWithinChannelLRN"}, {WithinChannelLrn, Layer::kByFeature}},
 };
 

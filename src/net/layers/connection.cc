@@ -1,8 +1,7 @@
 // The layers that only route values. An axis is the job's: 0 the batch, then C, H, W.
 //   kSlice    cuts its source into `num_slices` equal parts along `slice_dim`, one a consumer
 //   kConcate  joins its sources, in order, along `concate_dim`
-//   kSplit, kBridgeSrc, kBridgeDst  the identity, as any layer may have several consumers and any
-//                                   edge may cross between workers
+//   kSplit    the identity, as any layer may have several consumers
 #include <algorithm>
 
 #include "base/fail.h"
@@ -91,10 +90,19 @@ Tensor Concatenate(LayerContext& layer) {
 
 Tensor Identity(LayerContext& layer) { return layer.SourceShare(0); }
 
+LayerTraits SliceTraits(const LayerProto& conf) {
+  const SliceProto& slice = conf.slice_conf();
+  return {.flow = Flow::kCuts, .axis = slice.slice_dim(), .parts = slice.num_slices()};
+}
+
+LayerTraits ConcateTraits(const LayerProto& conf) {
+  return {.flow = Flow::kJoins, .axis = conf.concate_conf().concate_dim()};
+}
+
 const Registration<Layer> kConnectionLayers[] = {
-    {{"kSlice"}, {SliceForConsumers}},
-    {{"kConcate"}, {Concatenate}},
-    {{"kSplit", "kBridgeSrc", "kBridgeDst"}, {Identity, Layer::kByFeature}},
+    {{"kSlice"}, {.build = SliceForConsumers, .traits = SliceTraits}},
+    {{"kConcate"}, {.build = Concatenate, .traits = ConcateTraits}},
+    {{"kSplit"}, {.build = Identity, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kCopies})}},
 };
 
 }  // namespace

@@ -95,9 +95,10 @@ Tensor TransposedConvolution(LayerContext& layer) {
                                    Shape(window.size.size(), conf.output_pad()), conf.groups()));
 }
 
+const Layer::Traits kTraits = Always({.required = "convolution_conf.num_filters"});
 const Registration<Layer> kConvolutionLayers[] = {
-    {{"kConvolution", "kCConvolution", "kCudnnConv"}, {Convolution, Layer::kByFeature}},
-    {{"kTransposedConvolution"}, {TransposedConvolution, Layer::kByFeature}},
+    {{"kConvolution"}, {.build = Convolution, .split = Layer::kByFeature, .traits = kTraits}},
+    {{"kTransposedConvolution"}, {.build = TransposedConvolution, .split = Layer::kByFeature, .traits = kTraits}},
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// The cross-entropies. Sources: scores [N, C], then a layer with labels. The output is p, and the
+// The cross-entropies. Sources: scores [N, C] or a sequence of them, then a layer with labels.
+// The output is p, and the
 // objective is scale * loss, divided by the time steps under `mean_over_steps`.
 //
 // kSoftmaxLoss  p = softmax(scores); loss = -sum of t ln p, where t is 1 at the label, less the
@@ -25,19 +26,19 @@ void AddLoss(LayerContext& layer, const Conf& conf, Value loss) {
 
 Tensor SoftmaxLoss(LayerContext& layer) {
   const SoftmaxLossProto& conf = layer.conf().softmaxloss_conf();
-  const Tensor scores = Flatten(layer.Source(0));
-  const Value labels = layer.Labels(1, scores.value.size(1));
+  const Value scores = Rows(layer.Source(0));
+  const Value labels = layer.Labels(1, scores.size(1));
   // Evaluation reports the plain loss, which jobs with any smoothing can be compared by.
   const CrossEntropy entropy =
-      SoftmaxCrossEntropy(scores.value, labels, layer.training() ? conf.label_smoothing() : 0);
+      SoftmaxCrossEntropy(scores, labels, layer.training() ? conf.label_smoothing() : 0);
   AddLoss(layer, conf, entropy.loss);
-  layer.AddMetric("accuracy", InTopK(scores.value, labels, conf.topk()));
-  return scores.With(entropy.probabilities);
+  layer.AddMetric("accuracy", InTopK(scores, labels, conf.topk()));
+  return layer.FromRows(entropy.probabilities);
 }
 
 Tensor SigmoidLoss(LayerContext& layer) {
   const SigmoidLossProto& conf = layer.conf().sigmoidloss_conf();
-  const Value scores = Flatten(layer.Source(0)).value;
+  const Value scores = Rows(layer.Source(0));
   const int64_t width = scores.size(1);
   std::optional<Value> labels;
   if (layer.HasLabels(1)) labels = layer.Labels(1, std::max<int64_t>(width, 2));
@@ -54,12 +55,12 @@ Tensor SigmoidLoss(LayerContext& layer) {
                                   ? InTopK(scores, *labels, 1)
                                   : Sum(Equal(Greater(scores, 0), Greater(targets, 0.5F)), 1) /
                                         static_cast<float>(width));
-  return {Sigmoid(scores)};
+  return layer.FromRows(Sigmoid(scores));
 }
 
 const Registration<Layer> kCrossEntropyLayers[] = {
-    {{"kSoftmaxLoss", "kCudnnSoftmaxLoss"}, {SoftmaxLoss}},
-    {{"kSigmoidLoss"}, {SigmoidLoss}},
+    {{"kSoftmaxLoss"}, {.build = SoftmaxLoss, .traits = Always({.role = Role::kLoss, .meaning = Meaning::kClassScores})}},
+    {{"kSigmoidLoss"}, {.build = SigmoidLoss, .traits = Always({.role = Role::kLoss, .meaning = Meaning::kYesScores})}},
 };
 
 }  // namespace

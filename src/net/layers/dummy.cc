@@ -19,7 +19,13 @@ Tensor Dummy(LayerContext& layer) {
   return x;
 }
 
-const Registration<Layer> kDummyLayer({"kDummy"}, {Dummy});
+LayerTraits DummyTraits(const LayerProto& layer) {
+  const DummyProto& conf = layer.dummy_conf();
+  if (!conf.input()) return {.has_objective = conf.output(), .flow = Flow::kCopies};
+  return {.role = Role::kGenerator, .has_objective = conf.output(), .required = "dummy_conf.shape"};
+}
+
+const Registration<Layer> kDummyLayer({"kDummy"}, {.build = Dummy, .traits = DummyTraits});
 
 }  // namespace
 }  // namespace lionet

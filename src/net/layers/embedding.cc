@@ -1,4 +1,5 @@
-// y [N, feature_dim]: the table's row at the source's index for this time step.
+// The table's row for each id of a sequence, [N, length] -> [N, length, feature_dim], or else for
+// the source's index at this time step; times `scale`.
 // Parameter: the table [vocab_size, feature_dim].
 #include "lionet/layer.h"
 
@@ -13,10 +14,10 @@ Tensor Embedding(LayerContext& layer) {
                                        .shape = {conf.vocab_size(), conf.feature_dim()},
                                        .fan_in = 1,
                                        .feature_axis = 1});
-  return {Gather(table, indices)};
+  return layer.FromRows(Gather(table, indices) * conf.scale());
 }
 
-const Registration<Layer> kEmbeddingLayer({"kEmbedding"}, {Embedding, Layer::kByFeature});
+const Registration<Layer> kEmbeddingLayer({"kEmbedding"}, {.build = Embedding, .split = Layer::kByFeature, .traits = Always({.required = "embedding_conf.vocab_size", .flow = Flow::kLooksUp})});
 
 }  // namespace
 }  // namespace lionet

@@ -7,21 +7,21 @@ namespace lionet {
 namespace {
 
 Tensor EuclideanLoss(LayerContext& layer) {
-  const Tensor prediction = Flatten(layer.Source(0));
+  const Value prediction = Rows(layer.Source(0));
   const Value target = layer.Targets(1);
-  if (prediction.value.shape() != target.shape()) {
+  if (prediction.shape() != target.shape()) {
     throw BadInput("'{}' predicts {} values a sample, but the target '{}' has {}; make them equal",
-                   layer.conf().srclayers(0), prediction.value.size(1), layer.conf().srclayers(1),
+                   layer.conf().srclayers(0), prediction.size(1), layer.conf().srclayers(1),
                    target.size(1));
   }
-  const Value difference = prediction.value - target;
+  const Value difference = prediction - target;
   const Value loss = Sum(difference * difference, 1);
   layer.AddObjective(loss * 0.5F);
   layer.AddMetric("loss", loss);
-  return prediction.With(loss);
+  return layer.FromRows(loss);
 }
 
-const Registration<Layer> kEuclideanLossLayer({"kEuclideanLoss"}, {EuclideanLoss});
+const Registration<Layer> kEuclideanLossLayer({"kEuclideanLoss"}, {.build = EuclideanLoss, .traits = Always({.role = Role::kLoss, .meaning = Meaning::kTargets})});
 
 }  // namespace
 }  // namespace lionet

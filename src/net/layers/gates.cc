@@ -11,7 +11,9 @@ std::vector<Value> Gates::FromState(Value h) const {
 }
 
 Gates ReadGates(LayerContext& layer, const GateSettings& settings) {
-  const Value x = Flatten(layer.Source(0)).value;
+  Tensor source = layer.Source(0);
+  if (source.is_sequence) source.value = Transpose(layer.FromRows(Rows(source)).value, {1, 0, 2});
+  const Value x = Rows(source);  // Step after step.
   const int64_t hidden = settings.hidden;
   const int64_t matrices = 2 * std::ssize(settings.letters);
   const int64_t all = 3 * std::ssize(settings.letters);
@@ -43,6 +45,12 @@ Gates ReadGates(LayerContext& layer, const GateSettings& settings) {
     from_input.push_back(MatMul(x, weights[gate], options));
   }
   return {from_input, Concat(recurrent, 0)};
+}
+
+Tensor Recur(LayerContext& layer, const Gates& gates, const Values& state, const Cell& cell) {
+  const Value outputs = layer.Unroll(gates.from_input, state, cell);
+  if (layer.length() == 0) return {outputs};
+  return layer.FromRows(Transpose(Reshape(outputs, {layer.length(), layer.rows(), -1}), {1, 0, 2}));
 }
 
 Value FirstState(LayerContext& layer, int64_t hidden) {

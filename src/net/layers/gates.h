@@ -32,4 +32,7 @@ Gates ReadGates(LayerContext& layer, const GateSettings& settings);
 // h [N, hidden] before the first time step: source 1, if there is one, else zeros.
 Value FirstState(LayerContext& layer, int64_t hidden);
 
+// The layer's output: `cell` at each token of a sequence, or else at each time step.
+Tensor Recur(LayerContext& layer, const Gates& gates, const Values& state, const Cell& cell);
+
 }  // namespace lionet

@@ -19,10 +19,10 @@ Tensor Gru(LayerContext& layer) {
     const Value c = Tanh(x[2] + r * u[2]);
     return Values{c + z * (h - c)};
   };
-  return {layer.Unroll(gates.from_input, {FirstState(layer, conf.dim_hidden())}, cell)};
+  return Recur(layer, gates, {FirstState(layer, conf.dim_hidden())}, cell);
 }
 
-const Registration<Layer> kGruLayer({"kGRU"}, {Gru});
+const Registration<Layer> kGruLayer({"kGRU"}, {.build = Gru, .traits = Always({.required = "gru_conf.dim_hidden"})});
 
 }  // namespace
 }  // namespace lionet

@@ -81,7 +81,15 @@ Tensor ImagePreprocess(LayerContext& layer) {
   return x.With(x.value * conf.scale());
 }
 
-const Registration<Layer> kImagePreprocessLayer({"kImagePreprocess"}, {ImagePreprocess});
+LayerTraits PreprocessTraits(const LayerProto& layer) {
+  const RGBImageProto& conf = layer.rgbimage_conf();
+  return {.flow = conf.cropsize() > 0 ? Flow::kResamples : Flow::kCopies,
+          .factor = conf.scale(),
+          .moves_at_random = conf.mirror() || conf.pad() > 0,
+          .crops_at_random = conf.cropsize() > 0};
+}
+
+const Registration<Layer> kImagePreprocessLayer({"kImagePreprocess"}, {.build = ImagePreprocess, .traits = PreprocessTraits});
 
 }  // namespace
 }  // namespace lionet

@@ -1,7 +1,10 @@
-// Records [N, shape...] from any reader, with y = (x - mean) / std. A file wins over a number.
-// Each channel's own mean and deviation, if any, then apply to the result.
+// kInput  Records [N, shape...] from any reader, with y = (x - mean) / std. A file wins over a
+//         number. Each channel's own mean and deviation, if any, then apply to the result.
+// kText   Windows of a text, as sequences of ids [N, length], where each token's label is the next.
+//         Without `has_label` they are plain records, for layers under `unroll_len` to read.
 #include "base/fail.h"
 #include "base/text.h"
+#include "job/limits.h"
 #include "lionet/layer.h"
 
 namespace lionet {
@@ -43,7 +46,18 @@ Tensor Input(LayerContext& layer) {
   return {x};
 }
 
-const Registration<Layer> kInputLayer({"kInput", "kRecordInput", "kCSVInput"}, {Input});
+Tensor Text(LayerContext& layer) {
+  const StoreProto& conf = layer.conf().store_conf();
+  if (conf.shape_size() != 1 || conf.shape(0) > kMaxTimeSteps + (conf.has_label() ? 0 : 1)) {
+    throw BadInput("it needs one `shape` in its `store_conf`: the tokens of a window, up to {}", kMaxTimeSteps);
+  }
+  return {.value = layer.Records({conf.shape(0)}), .is_sequence = conf.has_label()};
+}
+
+const Registration<Layer> kInputLayers[] = {
+    {{"kInput"}, {.build = Input, .traits = Always({.role = Role::kInput, .required = "store_conf.batchsize"})}},
+    {{"kText"}, {.build = Text, .traits = Always({.role = Role::kTextInput, .required = "store_conf.batchsize"})}},
+};
 
 }  // namespace
 }  // namespace lionet

@@ -3,6 +3,7 @@
 //                   fewer axes gets such sizes at its end: [N, C] joins [N, C, H, W] by channel.
 //   kMatMul         a [N, ..., M, K], b [N, ..., K, P] -> [N, ..., M, P]
 #include <algorithm>
+#include <tuple>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -61,7 +62,7 @@ Tensor Eltwise(LayerContext& layer) {
                    Counted(std::ssize(sources), "source"), conf.coeff_size());
   }
   const Tensor& like = *std::ranges::max_element(
-      sources, {}, [](const Tensor& x) { return std::pair(x.value.rank(), x.channels_last); });
+      sources, {}, [](const Tensor& x) { return std::tuple(x.value.rank(), x.channels_last, x.is_sequence); });
   const auto term = [&](int i) {
     return Aligned(sources[i], like) * (conf.coeff().empty() ? 1.0F : conf.coeff(i));
   };
@@ -100,7 +101,7 @@ Tensor MatrixProduct(LayerContext& layer) {
 }
 
 const Registration<Layer> kJoiningLayers[] = {
-    {{"kEltwise", "kAdd"}, {Eltwise, Layer::kByFeature}},
+    {{"kEltwise", "kAdd"}, {.build = Eltwise, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kElementwise})}},
     {{"kMatMul"}, {MatrixProduct}},
 };
 

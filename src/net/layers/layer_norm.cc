@@ -18,7 +18,11 @@ Tensor LayerNormalization(LayerContext& layer) {
   });
 }
 
-const Registration<Layer> kLayerNormLayer({"kLayerNorm"}, {LayerNormalization});
+LayerTraits NormTraits(const LayerProto& conf) {
+  return {.flow = Flow::kAlongAxis, .axis = conf.layernorm_conf().axis()};
+}
+
+const Registration<Layer> kLayerNormLayer({"kLayerNorm"}, {.build = LayerNormalization, .traits = NormTraits});
 
 }  // namespace
 }  // namespace lionet

@@ -12,7 +12,7 @@ Tensor Lrn(LayerContext& layer) {
       LocalResponseNorm(x.value, conf.local_size(), conf.alpha(), conf.beta(), conf.knorm()));
 }
 
-const Registration<Layer> kLrnLayer({"kLRN", "kCudnnLRN"}, {Lrn});
+const Registration<Layer> kLrnLayer({"kLRN"}, {Lrn});
 
 }  // namespace
 }  // namespace lionet

@@ -23,10 +23,10 @@ Tensor Lstm(LayerContext& layer) {
     return Values{output * Tanh(c), c};
   };
   const Value h = FirstState(layer, conf.dim_hidden());
-  return {layer.Unroll(gates.from_input, {h, Fill(layer.graph(), h.shape(), 0)}, cell)};
+  return Recur(layer, gates, {h, Fill(layer.graph(), h.shape(), 0)}, cell);
 }
 
-const Registration<Layer> kLstmLayer({"kLSTM"}, {Lstm});
+const Registration<Layer> kLstmLayer({"kLSTM"}, {.build = Lstm, .traits = Always({.required = "lstm_conf.dim_hidden"})});
 
 }  // namespace
 }  // namespace lionet

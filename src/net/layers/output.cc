@@ -7,7 +7,7 @@ namespace lionet {
 namespace {
 
 Layer Output(const std::string& backend) {
-  return {[backend](LayerContext& layer) {
+  const auto build = [backend](LayerContext& layer) {
     const StoreProto& store = layer.conf().store_conf();
     if (store.path().empty()) throw BadInput("it needs a `path` in its `store_conf`");
     if (store.has_backend() && store.backend() != backend) {
@@ -15,11 +15,12 @@ Layer Output(const std::string& backend) {
     }
     const Tensor x = layer.Source(0);
     constexpr int64_t kLabelsExactAsFloats = 1 << 24;
-    layer.WriteRows(Flatten(x).value, layer.HasLabels(0)
+    layer.WriteRows(Flatten(x).value, layer.HasLabels(0) && !x.is_sequence
                                           ? std::optional(layer.Labels(0, kLabelsExactAsFloats))
                                           : std::nullopt);
     return x;
-  }};
+  };
+  return {.build = build, .traits = Always({.role = Role::kOutput})};
 }
 
 const Registration<Layer> kOutputLayers[] = {

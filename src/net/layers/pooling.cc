@@ -15,7 +15,7 @@ namespace lionet {
 namespace {
 
 Layer Pooling(PoolMode maximum, PoolMode average) {
-  return {[=](LayerContext& layer) {
+  const auto build = [=](LayerContext& layer) {
             const PoolingProto& conf = layer.conf().pooling_conf();
             const Tensor source = layer.SourceShare(0);
             const Tensor x = ImagesFor(conf, source);
@@ -35,8 +35,9 @@ Layer Pooling(PoolMode maximum, PoolMode average) {
             }
             return x.With(conf.round_up() ? PoolRoundingUp(x.value, window, mode)
                                           : Pool(x.value, window, mode));
-          },
-          Layer::kByFeature};
+};
+  const bool only_picks = average == PoolMode::kMax;
+  return {.build = build, .split = Layer::kByFeature, .traits = Always({.flow = only_picks ? Flow::kResamples : Flow::kMixes})};
 }
 
 const Registration<Layer> kPoolingLayers[] = {

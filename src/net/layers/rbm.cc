@@ -7,7 +7,7 @@
 // has contrastive divergence as its gradient. Both layers use W, so its gradient is halved.
 // The reported loss is the sum of (v0 - v1)^2, for the first reconstruction v1.
 //
-// kRBMVis  sources: the data, then its kRBMHid;  parameters: W [hdim, vdim], a;  output: v0
+// kRBMVis  source: the data;  parameters: W [hdim, vdim], a;  output: v0
 // kRBMHid  source: its kRBMVis;  parameters: W, by `share_from`, and b;  output: h0
 #include <algorithm>
 #include <numbers>
@@ -69,9 +69,10 @@ Tensor HiddenUnits(LayerContext& layer) {
   return {h0};
 }
 
+const Layer::Traits kTraits = Always({.has_objective = true, .required = "rbm_conf.hdim"});
 const Registration<Layer> kRbmLayers[] = {
-    {{"kRBMVis"}, {.build = VisibleUnits, .contrastive = true}},
-    {{"kRBMHid"}, {.build = HiddenUnits, .contrastive = true}},
+    {{"kRBMVis"}, {.build = VisibleUnits, .contrastive = true, .traits = kTraits}},
+    {{"kRBMHid"}, {.build = HiddenUnits, .contrastive = true, .traits = kTraits}},
 };
 
 }  // namespace

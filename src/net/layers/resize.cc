@@ -40,7 +40,7 @@ Tensor ResizeImages(LayerContext& layer) {
   return x.With(Resize(x.value, sizes, ModeOf(conf)));
 }
 
-const Registration<Layer> kResizeLayer({"kResize"}, {ResizeImages, Layer::kByFeature});
+const Registration<Layer> kResizeLayer({"kResize"}, {.build = ResizeImages, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kResamples})});
 
 }  // namespace
 }  // namespace lionet

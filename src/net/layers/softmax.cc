@@ -15,16 +15,16 @@ Tensor SoftmaxOfParts(LayerContext& layer) {
     const Tensor x = layer.Source(0);
     return AlongAxis(x, SampleAxis(conf.axis(), x.value.rank(), "axis"), Softmax);
   }
-  const Tensor x = Flatten(layer.Source(0));
-  if (x.value.size(1) % parts != 0) {
+  const Value x = Rows(layer.Source(0));
+  if (x.size(1) % parts != 0) {
     throw BadInput("`num_softmax_per_instance: {}` must divide the {} values of a sample", parts,
-                   x.value.size(1));
+                   x.size(1));
   }
-  const Value rows = Reshape(x.value, {-1, x.value.size(1) / parts});
-  return x.With(Reshape(Softmax(rows), x.value.shape()));
+  const Value rows = Reshape(x, {-1, x.size(1) / parts});
+  return layer.FromRows(Reshape(Softmax(rows), x.shape()));
 }
 
-const Registration<Layer> kSoftmaxLayer({"kSoftmax", "kCudnnSoftmax"}, {SoftmaxOfParts});
+const Registration<Layer> kSoftmaxLayer({"kSoftmax"}, {.build = SoftmaxOfParts, .traits = Always({.meaning = Meaning::kClassProbabilities})});
 
 }  // namespace
 }  // namespace lionet

@@ -1,0 +1,195 @@
+// How a LayerCall gets the fields of the host's records, and gives rows back.
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "job/phases.h"
+#include "lionet/reader.h"
+#include "net/layer_call.h"
+#include "runtime/backend.h"
+
+namespace lionet {
+namespace {
+
+// A limit of 0 is none.
+void Tighten(int64_t& limit, int64_t classes) {
+  limit = limit == 0 ? classes : std::min(limit, classes);
+}
+
+}  // namespace
+
+NetInput* LayerCall::InputAt(const Wire& wire) const {
+  std::vector<NetInput>& inputs = building_.net.inputs;
+  const auto input = std::ranges::find(inputs, wire.source, &NetInput::layer);
+  return input == inputs.end() ? nullptr : &*input;
+}
+
+Value LayerCall::AddFeed(Feed feed, const TensorType& type) {
+  Net& net = building_.net;
+  const int home = net.micro_batches[micro_batch_].worker;
+  feed.micro_batch = micro_batch_;
+  auto known = std::ranges::find_if(net.feeds, [&](const Feed& other) {
+    return other.field == feed.field && other.input == feed.input &&
+           other.micro_batch == micro_batch_ && other.columns == feed.columns;
+  });
+  if (known == net.feeds.end()) {
+    feed.offset = net.feed_bytes[home];
+    known = net.feeds.insert(known, feed);
+    net.feed_bytes[home] += RoundUp(type.bytes(), kAlignment);
+  }
+  graph().scope.worker = home;
+  const Value value = graph().AddInput(type, {NetBlock::kFeed, known->offset});
+  graph().scope.worker = worker_;
+  fed_.emplace(value.id(), *known);
+  return value;
+}
+
+Value LayerCall::Records(const Shape& shape) {
+  std::vector<NetInput>& inputs = building_.net.inputs;
+  auto input = std::ranges::find(inputs, &conf_, &NetInput::layer);
+  if (input == inputs.end()) input = inputs.insert(input, {&conf_, ElementCount(shape)});
+  Shape batch = shape;
+  batch.insert(batch.begin(), micro_batch_rows());
+  if (!IsTextInput(conf_)) return AddFeed({kValuesField, IndexOf(*input)}, {batch});
+  context_ = batch[1];
+  // New data and prompts come one document to a row.
+  if (conf_.store_conf().packed() && !generating() && !building_.plan.inference) packed_input_ = IndexOf(*input);
+  if (generating() && conf_.store_conf().has_label()) batch[1] = building_.plan.run_tokens;
+  return AddFeed({kIdsField, IndexOf(*input)}, {batch, DType::kInt32});
+}
+
+Value LayerCall::RecordStatistic(const std::string& field, const Shape& shape) {
+  if (!building_.plan.read_statistic) {
+    return Constant(graph(), shape, std::vector<float>(ElementCount(shape), 1));
+  }
+  const auto found = building_.statistics.find(field);
+  if (found == building_.statistics.end()) throw BadInput("its `store_conf` needs a `{}`", field);
+  return Constant(graph(), shape, found->second);
+}
+
+Value LayerCall::FeedIndices(Feed whole, std::optional<StepMap> columns,
+                             std::optional<int64_t> classes) {
+  NetInput& input = building_.net.inputs[whole.input];
+  if (classes) Tighten(whole.field == kLabelField ? input.classes : input.index_limit, *classes);
+  whole.columns = columns;
+  return AddFeed(whole, {{(columns ? columns->steps : length_) * micro_batch_rows()}, DType::kInt32});
+}
+
+Value LayerCall::Indices(int index, int64_t ahead, std::optional<int64_t> classes) {
+  const Wire& wire = UseWire(index);
+  const LayerOutput& source = OutputOf(wire);
+  const bool from_host = source.fed && !source.fed->columns;
+  if (length_ > 0) {
+    if (ahead > 0) throw BadInput("'{}' has labels of its own; give it to the loss", wire.source->name());
+    if (from_host) return FeedIndices(*source.fed, std::nullopt, classes);
+    const Value ids = Rows(Whole(wire));
+    if (ids.size(1) == 1) return Reshape(ids, {-1});
+    throw BadInput("it reads one index a token, but '{}' has {}", wire.source->name(), ids.size(1));
+  }
+  const Tensor x = Flatten(Whole(wire));
+  const int64_t width = x.value.size(1);
+  // Adding 1 for the way makes the zeros of a step that reads nothing -1.
+  if (building_.wiring.Steps(*wire.source) > 1) {
+    if (width == 1 && ahead == 0) return Reshape(AlongWire(wire, {x.value + 1}).value - 1, {-1});
+    throw BadInput("it reads {}, but '{}' has {} a sample at each of its time steps",
+                   ahead == 0 ? "one index a time step" : "a layer with `unroll_len: 1`",
+                   wire.source->name(), Counted(width, "value"));
+  }
+  StepMap columns{wire.map.steps, wire.map.active, ahead, 1};
+  if (const int64_t needed = ahead + columns.active.size(); needed > width) {
+    throw BadInput(
+        "its {} need {} a sample, but '{}' has {}; make the `unroll_len` of the net and of the "
+        "input agree",
+        Counted(columns.steps, "time step"), Counted(needed, "value"), wire.source->name(), width);
+  }
+  if (generating()) {
+    if (!from_host || !columns.full()) RefuseToGenerate(wire);
+    columns = {.first = ahead};
+  }
+  if (from_host) return FeedIndices(*source.fed, columns, classes);
+  return Rearrange(Reshape(Transpose(x.value + 1, {1, 0}), {-1}), width, columns) - 1;
+}
+
+std::optional<Value> LayerCall::PackedField(const char* field) {
+  if (!packed_input_) return std::nullopt;
+  if (const int64_t tokens = building_.net.inputs[*packed_input_].record_size; length_ != tokens) {
+    throw BadInput("it has {} of a row of packed documents, which has {}", Counted(length_, "token"), tokens);
+  }
+  const bool is_float = std::string_view(field) == kWeightField;
+  return AddFeed({field, *packed_input_}, {{micro_batch_rows(), length_}, is_float ? DType::kFloat32 : DType::kInt32});
+}
+
+Value LayerCall::Weighted(Value per_token) {
+  const std::optional<Value> weights = PackedField(kWeightField);
+  return weights ? Reshape(per_token, {rows(), length_, -1}) * Reshape(*weights, {rows(), length_, 1}) : per_token;
+}
+
+Value LayerCall::Targets(int index) {
+  const Wire& wire = UseWire(index);
+  NetInput* input = InputAt(wire);
+  const int64_t size = wire.source->store_conf().target_column_size();
+  if (input == nullptr || size == 0) return StopGradient(Rows(Source(index)));
+  input->target_size = size;
+  const Value targets = AddFeed({kTargetsField, IndexOf(*input)}, {{micro_batch_rows(), size}});
+  return AlongWire(wire, {targets}).value;
+}
+
+bool LayerCall::HasLabels(int index) {
+  const Wire& wire = UseWire(index);
+  const StoreProto& store = wire.source->store_conf();
+  if (store.target_column_size() > 0 && !store.has_label_column()) return false;
+  return InputAt(wire) != nullptr && store.has_label();
+}
+
+Value LayerCall::Labels(int index, int64_t classes) {
+  const Wire& wire = UseWire(index);
+  const std::string& name = wire.source->name();
+  const std::optional<Feed>& fed = OutputOf(wire).fed;
+  const bool offered = fed && fed->columns;
+  if (!wire.map.full() || (offered && !fed->columns->full())) {
+    throw BadInput(
+        "some of its time steps get no label from '{}'; read the labels without `shift`, or give "
+        "the layer `unroll_len: 1` for kUnrollFirstToLast",
+        name);
+  }
+  const bool is_text = IsTextInput(*wire.source);
+  const NetInput* input = InputAt(wire);
+  if (!offered && (input == nullptr || (is_text && !HasLabels(index)))) {
+    throw BadInput("its source '{}' has no labels; list the scores first, then {}", name,
+                   is_text ? "a kRNNLabel on the text" : "the input layer");
+  }
+  const int64_t labels = is_text ? input->record_size : 1;
+  if (is_text ? labels != context_ : length_ > 0) {
+    throw BadInput("it has scores for {} of a sample, but '{}' has {}", Counted(context_, "token"),
+                   name, Counted(labels, "label"));
+  }
+  if (offered) {
+    const int64_t first = fed->columns->first + wire.map.first;
+    return FeedIndices(*fed, StepMap{steps(), {0, steps()}, first, wire.map.stride}, classes);
+  }
+  // A sample's one label is that of all its time steps.
+  const StepMap columns{steps(), {0, steps()}, 0, is_text ? 1 : 0};
+  return FeedIndices({kLabelField, IndexOf(*input)},
+                     length_ > 0 ? std::nullopt : std::optional(columns), classes);
+}
+
+void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
+  if (generating()) return;
+  if (rows.rank() != 2 || rows.size(0) != steps() * micro_batch_rows()) {
+    throw BadInput("it can write only one row a sample, and not {}", ToString(rows.shape()));
+  }
+  Value table = Transpose(Reshape(rows, {steps(), micro_batch_rows(), -1}), {1, 0, 2});
+  table = Reshape(table, {micro_batch_rows(), -1});
+  if (labels) {
+    const Value column = Cast(Reshape(*labels, {-1, 1}), DType::kFloat32);
+    table = Concat({Slice(column, 0, 0, micro_batch_rows()), table}, 1);
+  }
+  Net& net = building_.net;
+  const Range floats{net.output_floats, net.output_floats + table.type().elements()};
+  graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * uint64_t{sizeof(float)}});
+  net.output_rows.push_back({&conf_, micro_batch_, table.size(1), labels.has_value(), floats});
+  net.output_floats = RoundUp(floats.end, kGrain);
+}
+
+}  // namespace lionet
