@@ -49,8 +49,8 @@ install_build_packages() {
   install_packages "${TOOL_PACKAGES[@]}" "${LIBRARY_PACKAGES[@]}" "${onednn[@]}" "$@"
 }
 
-# What tool/hosts.py needs. The packages that hold or pull in a daemon are only unpacked, into the
-# cache: installing them would add users, make keys and enable services.
+# What tool/check/hosts.py needs. The packages that hold or pull in a daemon are only unpacked,
+# into the cache: installing them would add users, make keys and enable services.
 install_cluster_packages() {
   install_packages iproute2 util-linux procps openssh-client openmpi-bin slurm-wlm-basic-plugins \
     libwrap0 liblz4-1 libreadline8

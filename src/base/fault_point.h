@@ -1,4 +1,4 @@
-// The places at which a drill (tool/drill.py) can strike.
+// The places at which a drill (tool/check/drill.py) can strike.
 #pragma once
 
 #include <cstdint>

@@ -12,7 +12,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT / "test/e2e"), str(ROOT / "tool")]
+sys.path[:0] = [str(ROOT / "test/e2e"), str(ROOT / "tool/check")]
 
 from fault_points import FaultPoints  # noqa: E402
 from harness import LIONET, PATIENCE, JobTest, skip_script  # noqa: E402

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT / "test/e2e"), str(ROOT / "tool")]
+sys.path[:0] = [str(ROOT / "test/e2e"), str(ROOT / "tool/check")]
 
 from harness import LIONET, PATIENCE, JobTest  # noqa: E402
 from hosts import DAEMONS, Hosts  # noqa: E402

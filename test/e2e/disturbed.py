@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tool"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tool/check"))
 
 from fault_points import FaultPoints
 from harness import LIONET, PATIENCE, JobTest

@@ -12,8 +12,9 @@ from harness import DEVICE, SOURCE_DIR
 class Drill(unittest.TestCase):
     def test_faults_change_no_bit(self):
         cuts = [] if os.environ.get("LIONET_CLUSTER_TESTS") else ["--no-cuts"]
-        run = subprocess.run([sys.executable, "-B", SOURCE_DIR / "tool/drill.py", "--faults", "10",
-                              *cuts, "--", "--device", DEVICE], text=True, capture_output=True)
+        run = subprocess.run([sys.executable, "-B", SOURCE_DIR / "tool/check/drill.py",
+                              "--faults", "10", *cuts, "--", "--device", DEVICE],
+                             text=True, capture_output=True)
         self.assertEqual(run.returncode, 0, run.stderr)
         self.assertGreaterEqual(json.loads(run.stdout.splitlines()[-1])["faults"], 10)
 

@@ -29,17 +29,17 @@ def options_by_command():
 
 class ManualTest(unittest.TestCase):
     def test_the_reference_is_current(self):
-        made = output_of(sys.executable, SOURCE_DIR / "tool/job_reference.py")
+        made = output_of(sys.executable, SOURCE_DIR / "tool/check/job_reference.py")
         self.assertTrue(made == (SOURCE_DIR / "docs/reference.md").read_text(),
-                        "run: tool/job_reference.py >docs/reference.md")
+                        "run: tool/check/job_reference.py >docs/reference.md")
         self.assertIn("| `checkpoint_seconds` | float | `60` | Seconds between timed", made)
         anchors = {name.replace(".", "").lower() for name in re.findall(r"(?m)^## (.*)", made)}
         self.assertEqual(set(re.findall(r"\]\(#(\w+)\)", made)), anchors)
 
     def test_the_chart_is_current(self):
-        made = output_of(sys.executable, SOURCE_DIR / "tool/speed_chart.py")
+        made = output_of(sys.executable, SOURCE_DIR / "tool/bench/speed_chart.py")
         self.assertTrue(made == (SOURCE_DIR / "docs/speed.svg").read_text(),
-                        "run: tool/speed_chart.py >docs/speed.svg")
+                        "run: tool/bench/speed_chart.py >docs/speed.svg")
 
     def test_each_command_has_an_example_with_its_own_options(self):
         for name, options in options_by_command().items():

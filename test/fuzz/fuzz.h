@@ -1,6 +1,6 @@
-// What a libFuzzer target of tool/fuzz.sh defines. A target is test/fuzz/NAME_fuzz.cc, and its
-// lines that start with "// Instruments:" list the sources to compile with coverage and sanitizers.
-// All else comes from the built library.
+// What a libFuzzer target of tool/check/fuzz.sh defines. A target is test/fuzz/NAME_fuzz.cc, and
+// its lines that start with "// Instruments:" list the sources to compile with coverage and
+// sanitizers. All else comes from the built library.
 #pragma once
 
 #include <filesystem>

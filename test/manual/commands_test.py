@@ -26,7 +26,7 @@ from harness import has_device
 # checks their options and paths.
 RUN_ELSEWHERE = {
     r"autogen|configure|make install|tool/(demo|test)\.sh|pip install (\.|git)":
-        "tool/release-check.sh",
+        "tool/check/release-check.sh",
     r"--hostfile|sbatch": "test/cluster/launchers_test.py",  # Under tool/test.sh --cluster.
     r"--join|lionet join": "test/e2e/elastic_test.py",
     r"^make$|example\.so": "test/e2e/plugin_test.py",

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: tool/release-check.sh [CHECK...] [CONFIGURE-FLAG...]
+# Usage: tool/check/release-check.sh [CHECK...] [CONFIGURE-FLAG...]
 # The checks of the packaging that take a whole build, by default all, on a clone of HEAD:
 #   distcheck  `make distcheck`
 #   tarball    installs from the tarball, deletes the sources, and trains the demo's job
@@ -12,7 +12,7 @@
 # A check works in a temporary folder, which stays if it fails.
 set -euo pipefail
 # shellcheck source=tool/setup.sh
-source "$(dirname "$0")/setup.sh"
+source "$(dirname "$0")/../setup.sh"
 
 ALL_CHECKS=(distcheck tarball clone pip clang demo test)
 checks=() flags=()

@@ -7,9 +7,9 @@ A ratio is PyTorch's time over Lionet's: above 1, Lionet is faster. The floor is
 step's products, convolutions and attentions at the rate of PyTorch's large matrix product.
 The start is the time from the command until the first step begins, and ends, with the caches warm.
 
-    tool/compare.py
-    tool/compare.py --device cuda,opencl
-    tool/compare.py --device cuda --precision bf16 --compile resnet20 resnet50:64
+    tool/bench/compare.py
+    tool/bench/compare.py --device cuda,opencl
+    tool/bench/compare.py --device cuda --precision bf16 --compile resnet20 resnet50:64
 """
 
 import argparse
@@ -32,7 +32,7 @@ except ImportError:
 
 import torch_peer
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 SECOND_BIASES = {"char-gru": 3 * 512}  # PyTorch's GRU has two for each gate, and Lionet's has one.
 
 

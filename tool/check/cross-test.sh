@@ -1,11 +1,11 @@
 #!/bin/bash
-# Usage: tool/cross-test.sh [arm-linux-gnueabihf | aarch64-linux-gnu] [GOOGLETEST-FLAG...]
+# Usage: tool/check/cross-test.sh [arm-linux-gnueabihf | aarch64-linux-gnu] [GOOGLETEST-FLAG...]
 # On Debian, cross-builds for 32-bit and 64-bit ARM, or for the one named, and runs the unit tests
 # under qemu-user. The target's libraries are unpacked into build/<target>/sysroot; the host gains
 # only the cross-compilers and qemu.
 set -euo pipefail
 # shellcheck source=tool/setup.sh
-source "$(dirname "$0")/setup.sh"
+source "$(dirname "$0")/../setup.sh"
 
 declare -A ARCHITECTURES=([arm-linux-gnueabihf]=armhf [aarch64-linux-gnu]=arm64)
 targets=(arm-linux-gnueabihf aarch64-linux-gnu)

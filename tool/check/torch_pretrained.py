@@ -4,8 +4,8 @@
 An error is the largest difference between two scores, over PyTorch's largest score. Run it with a
 Python that has PyTorch, NumPy, safetensors and huggingface_hub, which fetches the weights.
 
-    tool/torch_pretrained.py
-    tool/torch_pretrained.py --device cuda gpt2
+    tool/check/torch_pretrained.py
+    tool/check/torch_pretrained.py --device cuda gpt2
 """
 
 import argparse
@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from compare import ROOT
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor
 from torch_gradients import TOLERANCE, add_lionet_options, run_lionet
 
+ROOT = Path(__file__).resolve().parents[2]
 Weights = dict[str, Tensor]
 
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: tool/thread-check.sh BUILD
+# Usage: tool/check/thread-check.sh BUILD
 # Runs the tests of the messaging code under ThreadSanitizer. BUILD is a folder where Lionet has been
 # built; the sources of src/comm are compiled again, and take the place of the library's.
 set -euo pipefail
@@ -8,7 +8,7 @@ if (($# != 1)) || [[ ! -f $1/.libs/liblionet.so ]]; then
   echo "usage: $0 BUILD, where BUILD has a built Lionet" >&2
   exit 2
 fi
-top=$(realpath "$(dirname "$0")/..")
+top=$(realpath "$(dirname "$0")/../..")
 cd "$1"
 mkdir -p threads
 # shellcheck disable=SC2016 # For make to expand.

@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 """Draws the ratios of docs/performance.md, so that the README's chart cannot drift from them.
 
-    tool/speed_chart.py >docs/speed.svg
+    tool/bench/speed_chart.py >docs/speed.svg
 """
 
 import html
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/performance.md"
 # The page's headings, and what each one's table is held against.
 PANELS = {"CPU, float32": "eager, on 2 cores", "CUDA, bf16": "compiled, as a CUDA graph",
           "OpenCL, float32": "cuDNN, as a CUDA graph"}

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures what a large model costs besides its steps: the start, the driver and a checkpoint.
 
-    tool/large_model.py [OPTION...]     # by default: --device cuda --precision bf16 --batch 4
+    tool/bench/large_model.py [OPTION...]     # by default: --device cuda --precision bf16 --batch 4
 
 It trains GPT-2 of 1.56 billion weights under AdamW on random tokens, once to fill the kernel cache
 and once to measure. The temporary folder needs room for a checkpoint of 19 GB.
@@ -20,7 +20,7 @@ import tempfile
 import time
 from pathlib import Path
 
-JOB = Path(__file__).resolve().parents[1] / "examples/benchmark/gpt2.conf"
+JOB = Path(__file__).resolve().parents[2] / "examples/benchmark/gpt2.conf"
 CHECKPOINT_STEP = 30
 SETTINGS = f"""let width: 1600 let heads: 25 let depth: 48
     disp_freq: 1 checkpoint_seconds: 0 checkpoint_freq: 1000000 checkpoint_after: {CHECKPOINT_STEP}

@@ -6,8 +6,8 @@ each gradient, negated, as the updater's state. An error is the length of the di
 of PyTorch's gradient, for the worst parameter. Run it with a Python that has PyTorch, NumPy and
 safetensors.
 
-    tool/torch_gradients.py
-    tool/torch_gradients.py --device opencl lenet char-gpt
+    tool/check/torch_gradients.py
+    tool/check/torch_gradients.py --device opencl lenet char-gpt
 """
 
 import argparse
@@ -21,10 +21,12 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-import torch_peer
-from compare import ROOT, find_lionet
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "bench"))
+import torch_peer
+from compare import ROOT, find_lionet
 
 TOLERANCE = 1e-3
 ONE_STEP = """disp_freq: 1 checkpoint_path: "start.safetensors"

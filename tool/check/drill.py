@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Kills, freezes and cuts off a job's processes, and checks that it ends with the same bits.
 
-    tool/drill.py                                      # its own job, 3 workers and 2 servers
-    tool/drill.py my.conf --faults 50 -- --workers 4 --steps 200
+    tool/check/drill.py                                      # its own job, 3 workers and 2 servers
+    tool/check/drill.py my.conf --faults 50 -- --workers 4 --steps 200
 
 The job runs once undisturbed, and then again and again under faults, each time in a workspace of
 its own. A run must not hang, must leave no process behind, and must write the undisturbed run's
@@ -277,7 +277,7 @@ class Drill:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("job", nargs="?", help="by default tool/drill.conf")
+    parser.add_argument("job", nargs="?", help="by default tool/check/drill.conf")
     parser.add_argument("--faults", type=int, default=200, help="at least this many")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--lionet", default=os.environ.get("LIONET", "lionet"))

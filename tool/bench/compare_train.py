@@ -5,8 +5,8 @@ A ratio is training's samples a second over the benchmark's, whose batch is alre
 The two take turns, and each figure is the median of its rounds. The CIFAR-sized data is 50,000
 random images in CIFAR-10's own format, converted as examples/cifar10/README.md says.
 
-    tool/compare_train.py
-    tool/compare_train.py --device cuda --precision bf16
+    tool/bench/compare_train.py
+    tool/bench/compare_train.py --device cuda --precision bf16
 """
 
 import argparse
@@ -19,7 +19,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 DEBIAN_FASHION = "/usr/share/datasets/fashion-mnist"
 JOBS = ["fashion-mnist/lenet.conf", "fashion-mnist/resnet-small.conf", "cifar10/convnet.conf"]
 REPORTS = 6  # A warm-up, and then five to take the median of, as the benchmark does.

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Usage: tool/gpu-check.sh pack BUILD
-#        tool/gpu-check.sh run LOGS [PATTERN]
+# Usage: tool/check/gpu-check.sh pack BUILD
+#        tool/check/gpu-check.sh run LOGS [PATTERN]
 # Checks Lionet on an NVIDIA GPU, through CUDA and OpenCL, in under 5 minutes.
 #   pack  Builds in BUILD, configured with --with-gtest --enable-cudnn --enable-opencl, and writes
 #         build/gpu-check.tar.xz: Lionet, its unit tests and the libraries that they need.
@@ -38,7 +38,7 @@ CASES
 }
 
 # These run afterwards, one at a time. The first gives its processes only seconds to open the GPU.
-# The batches are those of tool/torch_peer.py on a GPU.
+# The batches are those of tool/bench/torch_peer.py on a GPU.
 timings() {
   cat <<'CASES'
 stall-cuda            TEST_DEVICE=cuda python3 -B test/e2e/recovery_test.py -k stalled
@@ -52,7 +52,7 @@ time-lenet-fp32       bench lenet --device cuda
 time-mlp-fp32         bench mlp --device cuda
 time-cifar-opencl     bench cifar --device opencl
 time-mlp-opencl       bench mlp --device opencl
-large-model           python3 -B tool/large_model.py
+large-model           python3 -B tool/bench/large_model.py
 CASES
 }
 
@@ -165,7 +165,7 @@ run_case() {
 
 run() {
   local pattern=$2 list name command names=() status=0
-  [[ -f $archive ]] || fail "there is no $archive; make it with 'tool/gpu-check.sh pack BUILD'"
+  [[ -f $archive ]] || fail "there is no $archive; make it with '$0 pack BUILD'"
   logs=$(realpath -m "$1")
   mkdir -p "$logs" "$work/cases" "$work/vendors"
   tar -C "$work" -xJf "$archive"
@@ -204,7 +204,7 @@ run() {
   return "$status"
 }
 
-top=$(realpath "$(dirname "$0")/..")
+top=$(realpath "$(dirname "$0")/../..")
 archive=$top/build/gpu-check.tar.xz
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

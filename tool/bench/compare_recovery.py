@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """How long training stands still after a kill, in Lionet and under `torchrun --max-restarts`.
 
-    tool/compare_recovery.py --lionet build/demo/lionet --python /path/to/python-with-torch
+    tool/bench/compare_recovery.py --lionet build/demo/lionet --python /path/to/python-with-torch
 
 Both train LeNet at a batch of 64 on two one-thread workers of this host; Lionet has a server too.
 A figure is the median time from a SIGKILL to the end of the first step after the recovery. Lionet's
@@ -19,9 +19,10 @@ import tempfile
 import time
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "check"))
 from fault_points import FaultPoints
 
-JOB = Path(__file__).resolve().parents[1] / "examples/fashion-mnist/lenet.conf"
+JOB = Path(__file__).resolve().parents[2] / "examples/fashion-mnist/lenet.conf"
 KILLS = 5
 STEPS_BETWEEN = 30
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Prints the reference of a job's fields, made from the comments of src/job/proto/*.proto.
 
-Usage: tool/job_reference.py >docs/reference.md
+Usage: tool/check/job_reference.py >docs/reference.md
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-PROTOS = Path(__file__).resolve().parents[1] / "src" / "job" / "proto"
+PROTOS = Path(__file__).resolve().parents[2] / "src" / "job" / "proto"
 OPENING = re.compile(r"(message|enum) (\w+) \{(\})?")
 FIELD = re.compile(r"(optional|repeated) ([\w.]+) (\w+) = \d+"
                    r"(?: \[default = (.*)\]| \[\w+ = \w+\])?;")
@@ -20,7 +20,7 @@ HEADING = """\
 
 Every field of a [job file](jobs.md), which is a [JobProto](#jobproto). A field that is not given
 has its default; where none is shown and the meaning says nothing else, that is 0, false, empty, or
-an enum's first value. `tool/job_reference.py` makes this page from the comments in
+an enum's first value. `tool/check/job_reference.py` makes this page from the comments in
 `src/job/proto/*.proto`.
 """
 

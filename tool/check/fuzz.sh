@@ -1,7 +1,7 @@
 #!/bin/bash
 # Fuzzes the parsers with libFuzzer, AddressSanitizer and UndefinedBehaviorSanitizer.
 #
-#   tool/fuzz.sh BUILD [SECONDS [TARGET...]]
+#   tool/check/fuzz.sh BUILD [SECONDS [TARGET...]]
 #
 # BUILD is a folder where Lionet has been built. Each TARGET, by default every test/fuzz/*_fuzz.cc,
 # runs for SECONDS (15). Its corpus, log and findings stay in BUILD/fuzz/TARGET, and
@@ -12,7 +12,7 @@ if (($# == 0)) || [[ ! -f $1/.libs/liblionet.so ]]; then
   echo "usage: $0 BUILD [SECONDS [TARGET...]], where BUILD has a built Lionet" >&2
   exit 2
 fi
-top=$(realpath "$(dirname "$0")/..")
+top=$(realpath "$(dirname "$0")/../..")
 build=$(realpath "$1")
 seconds=${2:-15}
 targets=("${@:3}")

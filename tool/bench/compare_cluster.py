@@ -4,9 +4,9 @@
 Run it with a Python that has PyTorch. The links are between network namespaces (see hosts.py), so
 those two comparisons need root.
 
-    tool/compare_cluster.py host --workers 1,2,4,8   a step, on this host's cores
-    tool/compare_cluster.py link                     an mlp step between two hosts, at 1 Gbit/s
-    tool/compare_cluster.py slow-link                the time to an accuracy of 0.88, at 100 Mbit/s
+    tool/bench/compare_cluster.py host --workers 1,2,4,8  a step, on this host's cores
+    tool/bench/compare_cluster.py link       an mlp step between two hosts, at 1 Gbit/s
+    tool/bench/compare_cluster.py slow-link  the time to an accuracy of 0.88, at 100 Mbit/s
 """
 
 import argparse
@@ -20,10 +20,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "check"))
 from hosts import Hosts
 
 TOOL = Path(__file__).resolve().parent
-EXAMPLES = TOOL.parent / "examples"
+EXAMPLES = TOOL.parents[1] / "examples"
 TARGET_ACCURACY = 0.88
 
 Line = dict[str, Any]
@@ -159,7 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("comparison", choices=comparisons)
-    parser.add_argument("--lionet", default=TOOL.parent / "build/test/lionet",
+    parser.add_argument("--lionet", default=TOOL.parents[1] / "build/test/lionet",
                         type=os.path.abspath, help="the program (default: %(default)s)")
     parser.add_argument("--models", default="mlp,lenet,cifar", type=lambda text: text.split(","))
     parser.add_argument("--workers", default="2", type=lambda text: list(map(int, text.split(","))))
