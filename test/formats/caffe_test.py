@@ -153,10 +153,12 @@ class Import(PeerTest):
         net.classify(net.pool(net.conv("data", 3, 3)), 4)
         old = net.text.split("\n", 1)[1].replace("layer {", "layers {")
         old = re.sub(r'type: "(\w+)"', lambda kind: "type: " + kind[1].upper(), old)
-        old = old.replace("INNERPRODUCT", "INNER_PRODUCT blobs_lr: 1 blobs_lr: 2")
+        old = old.replace("INNERPRODUCT", 'INNER_PRODUCT param: "w" blobs_lr: 1 blobs_lr: 2')
         self.compare('input: "data" input_dim: 2 input_dim: 2 input_dim: 5 input_dim: 5\n' + old,
                      net.sample, deploy=net.text, old=True, devices=["cpu"])
         self.assertIn("param { lr_scale: 2 }", (self.folder / "net.conf").read_text())
+        self.write("net.prototxt", old.replace("POOLING", "POWER"))
+        self.imported("net.prototxt", status=2, texts=["net.prototxt:3: layer", "'POWER'"])
 
     def test_a_net_trains_with_each_solver(self):
         self.write("net.prototxt", NET)
@@ -285,6 +287,30 @@ class Import(PeerTest):
             with self.subTest(text):
                 self.assert_one_step(text, targets, lambda x, f=factor, g=gradient: f * g(x))
         self.imported("net.prototxt", "--data", "x.npy", status=2, texts=["'label'", "--labels"])
+
+    def test_a_loss_weight_changes_neither_the_reported_loss_nor_the_answers(self):
+        targets = np.random.default_rng(5).random([8, 3], np.float32)
+        x = RECORDS.reshape(8, 3)
+        start = np.random.default_rng(4).standard_normal([3, 3])
+        for weight in [0.25, 3, 0, -1]:
+            with self.subTest(weight):
+                loss = measure("EuclideanLoss", "fc", "label", f"loss_weight: {weight}")
+                self.assert_one_step(DATA + LABEL % "dim: 3" + FC + loss, targets,
+                                     lambda scores, w=weight: w * (scores - targets))
+                self.assertAlmostEqual(self.metrics("net", "train")[0]["loss"],
+                                       ((x @ start.T - targets) ** 2).sum() / 8, delta=1e-5)
+                learnt = np.reshape(self.checkpoint("net")["fc.weight"], [3, 3])
+                self.assert_agree(self.predict("net.conf", RECORDS), x @ learnt.T)
+
+    def test_settings_of_how_caffe_runs_change_nothing(self):
+        self.write("net.prototxt", NET)
+        self.write("solver.prototxt", SOLVER)
+        plain = self.imported("--solver", "solver.prototxt", *STRIPES)
+        self.write("net.prototxt", "force_backward: true " + NET.replace(
+            "kernel_size: 3", "engine: CUDNN, kernel_size: 3").replace(
+            "batch_size: 8", 'source: "a" "type: B"; backend:\nLMDB batch_size: 8'))
+        self.write("solver.prototxt", SOLVER + "solver_mode: GPU device_id: -1")
+        self.assertEqual(self.imported("--solver", "solver.prototxt", *STRIPES), plain)
 
     def test_a_target_may_be_the_data_or_may_learn_too(self):
         x = RECORDS.reshape(8, 3)

@@ -3,15 +3,18 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <limits>
+#include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "data/file_kind.h"
 #include "data/values.h"
-#include "formats/caffe/net.h"
+#include "formats/caffe/phase.h"
 #include "job/excerpt.h"
+#include "job/parse/lexer.h"
 #include "job/parse/text_format.h"
 
 namespace lionet {
@@ -19,49 +22,89 @@ namespace {
 
 using Lines = google::protobuf::TextFormat::ParseInfoTree;
 
-// Of entry `index` of the net's `field`: the line of its type.
-std::string Place(const std::string& path, const Lines& lines, const char* field, int index,
-                  const std::string& name) {
-  const auto* list = caffe::Net::descriptor()->FindFieldByName(field);
-  const Lines* own = lines.GetTreeForNested(list, index);
-  const int line = own == nullptr
-                       ? -1
-                       : own->GetLocation(list->message_type()->FindFieldByName("type"), -1).line;
-  return fmt::format("{}: layer '{}'", TextName{path}.At(line), Excerpt(name));
+// These say how Caffe runs or where its own files are, and not what it computes.
+const std::set<std::string_view> kIdleFields = {
+    "average_loss",  "backend",          "debug_info",       "device_id",
+    "engine",        "force_backward",   "force_nd_im2col",  "layer_wise_reduce",
+    "prefetch",      "root_folder",      "shuffle",          "snapshot_after_train",
+    "snapshot_diff", "snapshot_format",  "snapshot_prefix",  "solver_mode",
+    "source",        "stable_prod_grad", "test_compute_loss"};
+
+// Without case and underscores, INNER_PRODUCT is "InnerProduct".
+std::string TodaysType(std::string_view old) {
+  if (old == "SOFTMAX_LOSS") return "SoftmaxWithLoss";
+  std::string letters = Lowered(std::string(old));
+  std::erase(letters, '_');
+  for (const auto& [type, rule] : CaffeRules()) {
+    if (Lowered(type) == letters) return type;
+  }
+  return std::string(old);
 }
 
-void CheckTypes(const std::string& path, const Lines& lines, const caffe::Net& net) {
-  const std::vector<std::string> known = CaffeLayerTypes();
-  for (int i = 0; i < net.layer_size(); ++i) {
-    const caffe::Layer& layer = net.layer(i);
-    if (!layer.has_type() || std::ranges::count(known, layer.type()) > 0) continue;
+// Parses a text, less its idle settings. Two fields of 2014 have today's names but other types, so
+// `type: RELU` is read as `type: "ReLU"`, and `param: "w"` as `blob_name: "w"`.
+void ParseCaffeText(const std::string& path, const char* what, google::protobuf::Message& message,
+                    Lines& lines) {
+  const std::string given = PlainText({path}, ReadTextFile(path, what));
+  const std::vector<Lexeme> tokens = Lex(given);
+  std::vector<std::string> words;
+  words.reserve(tokens.size());
+  for (const Lexeme& token : tokens) words.emplace_back(token.text);
+  for (size_t i = 0; i + 3 < tokens.size(); ++i) {
+    const Lexeme& value = tokens[i + 2];
+    if (words[i + 1] != ":" || value.text == "{" || value.text == "<") continue;
+    if (words[i] == "type" && value.kind == Lexeme::kWord) {
+      words[i + 2] = '"' + TodaysType(value.text) + '"';
+    } else if (words[i] == "param" &&
+               tokens[i + (value.text == "[" ? 3 : 2)].kind == Lexeme::kString) {
+      words[i] = "blob_name";
+    } else if (kIdleFields.contains(words[i])) {
+      size_t end = i + (value.text == "-" ? 4 : 3);
+      while (end < tokens.size() &&
+             (tokens[end].kind == Lexeme::kString || words[end] == "," || words[end] == ";"))
+        ++end;
+      std::fill_n(&words[i], end - i, "");
+    }
+  }
+  std::string text;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    text.append(tokens[i].line - (i == 0 ? 0 : tokens[i - 1].line), '\n');
+    text += (tokens[i].spaced ? " " : "") + words[i];
+  }
+  ParseText([&](int line) { return TextName{path}.At(line); }, text, message, lines);
+}
+
+// The net's layers, each with the line of its type. Throws on an unknown type.
+std::vector<CaffeLayer> LayersIn(const std::string& path, const Lines& lines,
+                                 const caffe::Net& net) {
+  const bool old = net.layer().empty();
+  const auto* list = caffe::Net::descriptor()->FindFieldByName(old ? "layers" : "layer");
+  const auto* type = caffe::Layer::descriptor()->FindFieldByName("type");
+  std::vector<std::string> known;
+  for (const auto& rule : CaffeRules()) known.push_back(rule.first);
+  std::vector<CaffeLayer> layers;
+  for (const caffe::Layer& layer : old ? net.layers() : net.layer()) {
+    const Lines* own = lines.GetTreeForNested(list, static_cast<int>(layers.size()));
+    const int line = own == nullptr ? -1 : own->GetLocation(type, -1).line;
+    layers.push_back(
+        {layer, fmt::format("{}: layer '{}'", TextName{path}.At(line), Excerpt(layer.name()))});
+    if (!layer.has_type() || CaffeRules().contains(layer.type())) continue;
     throw BadInput("{}: Lionet cannot import Caffe's type '{}'.{} It imports {}.",
-                   Place(path, lines, "layer", i, layer.name()), Excerpt(layer.type()),
+                   layers.back().place, Excerpt(layer.type()),
                    Suggestion(Excerpt(layer.type()), known), Join(known));
   }
+  return layers;
 }
 
-// Without case and underscores, "INNER_PRODUCT" is "InnerProduct".
-std::string TodaysType(caffe::OldLayer::Type type) {
-  if (type == caffe::OldLayer::SOFTMAX_LOSS) return "SoftmaxWithLoss";
-  std::string old = caffe::OldLayer::Type_Name(type);
-  std::erase(old, '_');
-  const std::vector<std::string> known = CaffeLayerTypes();
-  return *std::ranges::find(known, Lowered(old), Lowered);
-}
-
-caffe::Layer Upgraded(const caffe::OldLayer& old) {
-  caffe::Layer layer;
-  layer.ParseFromString(old.SerializeAsString());
-  if (old.has_type()) layer.set_type(TodaysType(old.type()));
-  for (int i = 0; i < std::max({old.param_size(), old.blobs_lr_size(), old.weight_decay_size()});
-       ++i) {
-    caffe::Param& param = *layer.add_param();
-    if (i < old.param_size()) param.set_name(old.param(i));
-    if (i < old.blobs_lr_size()) param.set_lr_mult(old.blobs_lr(i));
-    if (i < old.weight_decay_size()) param.set_decay_mult(old.weight_decay(i));
+void UpgradeParams(caffe::Layer& layer) {
+  const int count =
+      std::max({layer.blob_name_size(), layer.blobs_lr_size(), layer.weight_decay_size()});
+  for (int i = 0; i < count; ++i) {
+    caffe::Param& param = i < layer.param_size() ? *layer.mutable_param(i) : *layer.add_param();
+    if (i < layer.blob_name_size()) param.set_name(layer.blob_name(i));
+    if (i < layer.blobs_lr_size()) param.set_lr_mult(layer.blobs_lr(i));
+    if (i < layer.weight_decay_size()) param.set_decay_mult(layer.weight_decay(i));
   }
-  return layer;
 }
 
 CaffeLayer OldInput(const std::string& path, const caffe::Net& net, int index) {
@@ -121,25 +164,17 @@ CaffeNet ReadCaffeNet(const std::string& path) {
   caffe::Net net;
   Lines lines;
   try {
-    ParseText(TextName{path}, ReadTextFile(path, "net"), net, lines);
+    ParseCaffeText(path, "net", net, lines);
   } catch (const Error&) {
     // The parser stops at the settings of an unknown type, but it is the type that matters.
-    CheckTypes(path, lines, net);
+    LayersIn(path, lines, net);
     throw;
   }
-  CheckTypes(path, lines, net);
-
-  CaffeNet read{path, net.name(), {}};
+  CaffeNet read{path, {}};
   for (int i = 0; i < net.input_size(); ++i) read.layers.push_back(OldInput(path, net, i));
+  std::ranges::move(LayersIn(path, lines, net), std::back_inserter(read.layers));
   if (net.layers_size() > 0 && net.layer_size() > 0) {
     throw BadInput("{}: it has both `layer` and the older `layers`; use one of the two", path);
-  }
-  for (int i = 0; i < net.layers_size(); ++i) {
-    read.layers.push_back(
-        {Upgraded(net.layers(i)), Place(path, lines, "layers", i, net.layers(i).name())});
-  }
-  for (int i = 0; i < net.layer_size(); ++i) {
-    read.layers.push_back({net.layer(i), Place(path, lines, "layer", i, net.layer(i).name())});
   }
   if (read.layers.empty()) throw BadInput("{}: the net has no layers", path);
   if (std::ssize(read.layers) > kMaxLayers) {
@@ -148,6 +183,7 @@ CaffeNet ReadCaffeNet(const std::string& path) {
   for (CaffeLayer& layer : read.layers) {
     caffe::Layer& conf = layer.conf;
     if (!conf.has_type()) throw BadInput("{}: it needs a `type`", layer.place);
+    UpgradeParams(conf);
     if (conf.name().empty()) conf.set_name(conf.top().empty() ? conf.type() : conf.top(0));
     const auto is_text = [](const std::string& name) { return IsUtf8(name); };
     if (!is_text(conf.name()) || !std::ranges::all_of(conf.top(), is_text)) {
@@ -160,7 +196,7 @@ CaffeNet ReadCaffeNet(const std::string& path) {
 caffe::Solver ReadCaffeSolver(const std::string& path) {
   caffe::Solver solver;
   Lines lines;
-  ParseText(TextName{path}, ReadTextFile(path, "solver"), solver, lines);
+  ParseCaffeText(path, "solver", solver, lines);
   return solver;
 }
 

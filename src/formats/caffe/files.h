@@ -18,7 +18,6 @@ struct CaffeLayer {
 // Inputs and layers in the forms of 2014 are brought into today's.
 struct CaffeNet {
   std::string path;
-  std::string name;
   std::vector<CaffeLayer> layers;
 };
 

@@ -35,15 +35,23 @@ std::string Flattened(CaffePhase& phase, const char* suffix, const std::string& 
   return phase.Add(phase.conf().name() + suffix, kFlattenSettings, {source}).name();
 }
 
-// kEuclideanLoss has no weight w. But its gradient is a - b, and none goes to the target b, so the
-// target (1 - w) a + w b gives the gradient w (a - b).
+// kEuclideanLoss has no weight w, and sends no gradient to its target. From the prediction w a and
+// the target (w - 1) a + b, it reports the loss of a - b, and a gets the gradient w (a - b).
+// `lionet predict` answers with the prediction of the last loss, so one of a against itself
+// follows.
 void AddSquares(CaffePhase& phase, const std::string& prediction, std::string target) {
   if (const float weight = LossWeight(phase); weight != 1 && !phase.is_test()) {
-    const std::string mix =
-        fmt::format("type: kAdd eltwise_conf {{ coeff: [{}, {}] }}", 1 - weight, weight);
-    const std::vector<std::string> both = {Flattened(phase, "/prediction", prediction),
-                                           Flattened(phase, "/target", target)};
-    target = phase.Add(phase.conf().name() + "/weighted", mix, both).name();
+    const std::string& name = phase.conf().name();
+    const std::string a = Flattened(phase, "/prediction", prediction);
+    const std::string b = Flattened(phase, "/target", target);
+    const auto mix = [&](const char* suffix, float of_a, float of_b, const std::string& second) {
+      const std::string sum =
+          fmt::format("type: kAdd eltwise_conf {{ coeff: [{}, {}] }}", of_a, of_b);
+      return phase.Add(name + suffix, sum, {a, second}).name();
+    };
+    phase.Add(name + "/weighted", "type: kEuclideanLoss",
+              {mix("/scaled", weight, 0, a), mix("/shifted", weight - 1, 1, b)});
+    target = mix("/itself", 1, 0, b);
   }
   AddMeasure(phase, "type: kEuclideanLoss", prediction, target);
 }

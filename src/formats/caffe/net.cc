@@ -57,10 +57,4 @@ ImportedNet ImportNet(const CaffeNet& train, const CaffeNet& test, const CaffeDa
   return imported;
 }
 
-std::vector<std::string> CaffeLayerTypes() {
-  std::vector<std::string> types;
-  for (const auto& rule : CaffeRules()) types.push_back(rule.first);
-  return types;
-}
-
 }  // namespace lionet

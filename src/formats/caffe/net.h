@@ -48,9 +48,6 @@ struct ImportedNet {
 // A net without a loss is taken as Caffe deploys it: in its test phase alone.
 ImportedNet ImportNet(const CaffeNet& train, const CaffeNet& test, const CaffeData& data);
 
-// The types of layer that ImportNet takes.
-std::vector<std::string> CaffeLayerTypes();
-
 // The transform of an input layer, wherever the file has it.
 caffe::Transform TransformOf(const caffe::Layer& layer);
 
