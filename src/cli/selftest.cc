@@ -3,7 +3,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +12,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/build_info.h"
@@ -24,35 +25,38 @@ namespace {
 
 constexpr int kDefaultTimeout = 120;
 
-struct Settings {
-  std::optional<std::string> device;
-  std::optional<std::string> precision;
-  std::vector<std::string> ops;
-  std::optional<int> timeout;
-};
+// The cases of the named ops, or of all if there are none. Throws on an unknown name.
+std::vector<const OpCase*> SelectCases(const std::vector<std::string>& ops) {
+  std::vector<const OpCase*> cases;
+  std::vector<std::string> known;
+  for (const OpCase& op_case : OpCases()) {
+    const std::string name(OpName(op_case.op));
+    if (known.empty() || known.back() != name) known.push_back(name);
+    if (ops.empty() || std::ranges::count(ops, name) > 0) cases.push_back(&op_case);
+  }
+  for (const std::string& op : ops) {
+    if (std::ranges::count(known, op) > 0) continue;
+    throw BadInput("there is no op '{}'.{} The ops are {}", op, Suggestion(op, known), Join(known));
+  }
+  return cases;
+}
 
-// One run of `lionet selftest-child`.
+// A process that runs cases. A bare fork is safe, as this one has opened no device and no socket.
 class Child {
  public:
-  Child(const Settings& settings, size_t first) {
-    std::vector<std::string> words = {
-        "lionet", "selftest-child", "--device=" + settings.device.value_or("auto"),
-        "--precision=" + settings.precision.value_or("fp32"), fmt::format("--first={}", first)};
-    for (const std::string& op : settings.ops) words.push_back("--op=" + op);
-    std::vector<char*> argv(words.size() + 1);
-    std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
-
+  Child(const Settings& settings, std::span<const OpCase* const> cases) {
     std::array<int, 2> ends = {};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) throw RunFailed("no pipe: {}", std::strerror(errno));
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], kChannel);
-    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    const int error = posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, argv.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
+    std::fflush(stdout);
+    pid_ = fork();
+    if (pid_ < 0) throw RunFailed("cannot start a child process: {}", std::strerror(errno));
+    if (pid_ == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      dup2(STDERR_FILENO, STDOUT_FILENO);
+      std::exit(RunCases(settings, cases, ends[1]));
+    }
     close(ends[1]);
     channel_ = ends[0];
-    if (error != 0) throw RunFailed("cannot start a child process: {}", std::strerror(error));
   }
   ~Child() {
     close(channel_);
@@ -109,6 +113,7 @@ class Report {
   explicit Report(std::vector<const OpCase*> cases) : cases_(std::move(cases)) {}
 
   size_t done() const { return done_; }
+  std::span<const OpCase* const> rest() const { return std::span(cases_).subspan(done_); }
   bool complete() const { return done_ == cases_.size(); }
 
   // Of the next case; `fault` is empty if it passed.
@@ -148,7 +153,7 @@ int Run(const Settings& settings) {
   const int timeout = settings.timeout.value_or(kDefaultTimeout);
   Report report(SelectCases(settings.ops));
   while (!report.complete()) {
-    Child child(settings, report.done());
+    Child child(settings, report.rest());
     const std::string opened = child.Receive();
     const std::string fate = opened.empty() ? child.Fate() : "";
     if (child.refused()) return static_cast<int>(Error::Kind::kBadInput);
@@ -188,20 +193,4 @@ const Registration<Command> kSelftest({"selftest"}, {"Check every op of a device
                                                      "lionet selftest --device opencl", Define});
 
 }  // namespace
-
-std::vector<const OpCase*> SelectCases(const std::vector<std::string>& ops) {
-  std::vector<const OpCase*> cases;
-  std::vector<std::string> known;
-  for (const OpCase& op_case : OpCases()) {
-    const std::string name(OpName(op_case.op));
-    if (known.empty() || known.back() != name) known.push_back(name);
-    if (ops.empty() || std::ranges::count(ops, name) > 0) cases.push_back(&op_case);
-  }
-  for (const std::string& op : ops) {
-    if (std::ranges::count(known, op) > 0) continue;
-    throw BadInput("there is no op '{}'.{} The ops are {}", op, Suggestion(op, known), Join(known));
-  }
-  return cases;
-}
-
 }  // namespace lionet::selftest

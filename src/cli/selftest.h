@@ -2,6 +2,8 @@
 // that does, and another from the next case on whenever one fails, crashes or hangs.
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,14 +11,20 @@
 
 namespace lionet::selftest {
 
-// The child writes its messages to this descriptor, as a driver may print to the usual ones. Each
-// is one of these letters, a text, and a zero byte.
-inline constexpr int kChannel = 3;
+struct Settings {
+  std::optional<std::string> device;
+  std::optional<std::string> precision;
+  std::vector<std::string> ops;
+  std::optional<int> timeout;
+};
+
+// Each of the child's messages is one of these letters, a text, and a zero byte.
 inline constexpr char kOpened = 'O';  // First, with the device's report.
 inline constexpr char kPassed = 'P';  // Then one of these two a case, the second with the reason.
 inline constexpr char kFailed = 'F';
 
-// The cases of the named ops, or of all if there are none. Throws on an unknown name.
-std::vector<const OpCase*> SelectCases(const std::vector<std::string>& ops);
+// The child's work. Its messages go to the descriptor `channel`, as a driver may print to the usual
+// ones. Returns its exit status.
+int RunCases(const Settings& settings, std::span<const OpCase* const> cases, int channel);
 
 }  // namespace lionet::selftest

@@ -76,9 +76,7 @@ const char* Objection(const Job& job, const fs::path& path) {
     if (fs::is_directory(input, absent) && path.extension() == ".csv") continue;
     if (HasContent(path) && IsWithin(path, input)) return "which the job reads";
   }
-  if (HasContent(path)) {
-    if (std::ifstream file(path); StartsAsSafetensors(file)) return "which is a checkpoint";
-  }
+  if (IsSafetensors(path)) return "which is a checkpoint";
   for (const char* part : {"checkpoint", "metrics.jsonl", "processes.json"}) {
     if (IsWithin(path, job.workspace() / part)) return "which is the workspace's own";
   }

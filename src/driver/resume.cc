@@ -116,7 +116,7 @@ void CompareWithSaved(const TrainingPlan& plan, const Saved& saved, const RunFac
     PrintLine(fmt::format("Changed: threads a worker: {} -> {}, so the last bits may differ",
                           threads, facts.threads));
   }
-  const std::optional<JobProto> before = saved.WrittenBy();
+  const std::optional<JobProto>& before = saved.WrittenBy();
   if (!before) return;
   std::string report;
   {

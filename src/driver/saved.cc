@@ -4,7 +4,6 @@
 
 #include <cinttypes>
 #include <cstdio>
-#include <fstream>
 #include <set>
 #include <sstream>
 
@@ -13,7 +12,6 @@
 #include "job/limits.h"
 #include "job/phases.h"
 #include "launch/console.h"
-#include "store/safetensors.h"
 #include "store/workspace.h"
 
 namespace lionet {
@@ -41,8 +39,8 @@ std::optional<Saved> FindSingaCheckpoint(const fs::path& workspace) {
     steps[StepInName(entry.path()).value_or(0)].insert(entry.path());
   }
   if (steps.empty()) return std::nullopt;
-  const auto& [step, files] = *steps.rbegin();
-  Saved saved{*files.begin(), {}, step};
+  const std::set<fs::path>& files = steps.rbegin()->second;
+  Saved saved(*files.begin(), {});
   for (const fs::path& file : files) saved.checkpoint.tensors.merge(OpenTensors(file).tensors);
   return saved;
 }
@@ -58,6 +56,16 @@ std::optional<Saved> FindNewest(const fs::path& workspace) {
     }
   }
   return FindSingaCheckpoint(workspace);
+}
+
+// Whether the newest checkpoint with a sound header was trained under `keep_best`.
+bool KeptBest(const fs::path& workspace) {
+  for (auto steps = CheckpointSteps(workspace); !steps.empty(); steps.pop_back()) {
+    const fs::path file = CheckpointPath(workspace, steps.back());
+    const Saved header(file, {{}, ReadCheckpointMetadata(file)});
+    if (header.WrittenBy()) return header.WrittenBy()->has_keep_best();
+  }
+  return false;
 }
 
 }  // namespace
@@ -79,12 +87,14 @@ std::string Saved::Vocabulary() const {
   return bytes;
 }
 
-std::optional<JobProto> Saved::WrittenBy() const {
+Saved::Saved(fs::path file, TensorSource contents)
+    : path(std::move(file)), checkpoint(std::move(contents)) {
+  step = Number("step").value_or(StepInName(path).value_or(0));
   google::protobuf::TextFormat::Parser parser;
   parser.AllowUnknownField(true);
   parser.SetRecursionLimit(kMaxNesting);
   JobProto job;
-  if (!parser.ParseFromString(Text("job"), &job) || !job.has_neuralnet()) return std::nullopt;
+  if (!parser.ParseFromString(Text("job"), &job) || !job.has_neuralnet()) return;
   // Pins that stand in the metadata, or follow from the job.
   for (LayerProto& layer : *job.mutable_neuralnet()->mutable_layer()) {
     if (IsTextInput(layer) && !Vocabulary().empty()) FactsOf(layer).set_vocabulary(Vocabulary());
@@ -103,13 +113,7 @@ std::optional<JobProto> Saved::WrittenBy() const {
       if (const auto records = Number("training_records")) split.set_records(*records);
     }
   }
-  return job;
-}
-
-Saved OpenCheckpoint(const fs::path& file) {
-  Saved saved{file, OpenTensors(file)};
-  saved.step = saved.Number("step").value_or(StepInName(file).value_or(0));
-  return saved;
+  written_by_ = std::move(job);
 }
 
 Saved OpenCheckpoint(const Job& job, const std::string& path) {
@@ -124,25 +128,17 @@ Saved OpenCheckpoint(const Job& job, const std::string& path) {
 }
 
 std::optional<Saved> FindInWorkspace(const fs::path& workspace, Pick pick) {
-  std::optional<Saved> newest = FindNewest(workspace);
   const fs::path best = BestCheckpointPath(workspace);
-  if (std::error_code absent; !fs::exists(best, absent)) return newest;
-  if (newest &&
-      (pick == Pick::kNewest || !newest->WrittenBy().value_or(JobProto()).has_keep_best())) {
-    return newest;
+  std::error_code absent;
+  const bool has_best = fs::exists(best, absent);
+  if (!has_best || pick == Pick::kNewest || !KeptBest(workspace)) {
+    if (std::optional<Saved> newest = FindNewest(workspace); newest || !has_best) return newest;
   }
-  newest.reset();
   Saved saved = OpenCheckpoint(best);
   if (pick == Pick::kBest) {
     PrintLine(fmt::format("Using the best weights, of step {}: {}", saved.step, best.string()));
   }
   return saved;
-}
-
-bool IsCheckpointFile(const fs::path& path) {
-  if (std::error_code absent; !fs::is_regular_file(path, absent)) return false;
-  std::ifstream file(path, std::ios::binary);
-  return StartsAsSafetensors(file);
 }
 
 }  // namespace lionet

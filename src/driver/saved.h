@@ -6,15 +6,15 @@
 #include <string>
 
 #include "job/job.h"
-#include "store/checkpoint.h"
+#include "store/safetensors.h"
 
 namespace lionet {
 
 // A checkpoint to go on from, or to use.
-struct Saved {
-  std::filesystem::path path;
-  TensorSource checkpoint;
-  int64_t step = 0;
+class Saved {
+ public:
+  Saved() = default;
+  Saved(std::filesystem::path file, TensorSource contents);
 
   // An entry of its metadata, or "". SINGA's files and other tools' have none.
   std::string Text(const std::string& key) const;
@@ -22,10 +22,17 @@ struct Saved {
   // The bytes of a character model, by index; else empty.
   std::string Vocabulary() const;
   // The job that wrote it, if Lionet did, with all its pins.
-  std::optional<JobProto> WrittenBy() const;
+  const std::optional<JobProto>& WrittenBy() const { return written_by_; }
+
+  std::filesystem::path path;
+  TensorSource checkpoint;
+  int64_t step = 0;  // From the metadata, or else from the file's name.
+
+ private:
+  std::optional<JobProto> written_by_;
 };
 
-Saved OpenCheckpoint(const std::filesystem::path& file);
+inline Saved OpenCheckpoint(const std::filesystem::path& file) { return {file, OpenTensors(file)}; }
 // A path that names a SINGA checkpoint which is not there finds Lionet's own of that step.
 Saved OpenCheckpoint(const Job& job, const std::string& path);
 
@@ -38,6 +45,6 @@ enum class Pick {
 std::optional<Saved> FindInWorkspace(const std::filesystem::path& workspace, Pick pick);
 
 // Whether the file starts as a safetensors file does, and so is no job file.
-bool IsCheckpointFile(const std::filesystem::path& path);
+inline bool IsCheckpointFile(const std::filesystem::path& path) { return IsSafetensors(path); }
 
 }  // namespace lionet

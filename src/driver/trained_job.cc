@@ -243,6 +243,23 @@ void CheckOwnWorkspace(const Job& job, const Saved& saved, const JobProto& train
       job.workspace().string(), author, job.source().path, saved.path.string());
 }
 
+// How the job's file, apart from any --set, departs from what was trained.
+struct Departure {
+  Changes changes;
+  std::optional<Job> restored{};
+};
+
+Departure FindDeparture(const Job& job, const Saved& saved, bool chosen) {
+  if (!saved.WrittenBy()) return {};
+  const JobProto& trained = *saved.WrittenBy();
+  if (!chosen) CheckOwnWorkspace(job, saved, trained);
+  Changes changes = FindChanges(job.proto(), trained);
+  if (changes.empty()) return {};
+  std::optional<Job> restored = Restored(job, trained);
+  if (restored) changes = FindChanges(job.proto(), restored->proto());
+  return {std::move(changes), std::move(restored)};
+}
+
 void Relocate(const std::vector<fs::path>& folders, std::string& path) {
   for (const fs::path& folder : folders) {
     if (std::error_code absent; path.empty() || !fs::exists(folder / path, absent)) continue;
@@ -289,14 +306,9 @@ Job RecordedJob(const Saved& saved, const fs::path& workspace, JobSource given) 
 }
 
 Job AsTrained(Job job, const Saved& saved, bool chosen) {
-  const JobProto trained = saved.WrittenBy().value_or(job.proto());
-  if (!chosen) CheckOwnWorkspace(job, saved, trained);
-  Changes changes = FindChanges(job.proto(), trained);
+  auto [changes, restored] = FindDeparture(job, saved, chosen);
   if (changes.empty()) return job;
-  std::optional<Job> restored = Restored(job, trained);
-  if (restored) changes = FindChanges(job.proto(), restored->proto());
-  if (changes.empty()) return job;
-  const std::string author = OtherAuthor(job, trained);
+  const std::string author = OtherAuthor(job, *saved.WrittenBy());
   if (!restored || !author.empty()) {
     throw BadInput(
         "{0} is of another net than {1}{2}: {3}. To use that model as it was trained, give {0} in "
@@ -329,13 +341,7 @@ Job AsStartedFrom(Job job, const Saved& parent) {
 }
 
 void CheckTrainsOn(const Job& job, const Saved& saved, bool chosen) {
-  const JobProto trained = saved.WrittenBy().value_or(job.proto());
-  if (!chosen) CheckOwnWorkspace(job, saved, trained);
-  Changes changes = FindChanges(job.proto(), trained);
-  if (changes.empty()) return;
-  if (const std::optional<Job> restored = Restored(job, trained)) {
-    changes = FindChanges(job.proto(), restored->proto());
-  }
+  const Changes changes = FindDeparture(job, saved, chosen).changes;
   if (changes.empty()) return;
   throw BadInput(
       "{} was trained with another net or preprocessing than {} has: {}. Give those settings as "

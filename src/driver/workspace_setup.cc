@@ -80,19 +80,14 @@ std::vector<fs::path> PathsReadBy(const Job& job) {
 }
 
 void RefuseToOverwrite(const Workspace& workspace) {
-  if (const std::vector<int64_t> steps = workspace.CheckpointSteps(); !steps.empty()) {
-    throw BadInput(
-        "the workspace {} holds a checkpoint of step {}; give --resume to go on from it, "
-        "--overwrite to start again, or another --workspace",
-        workspace.root().string(), steps.back());
-  }
+  const std::vector<int64_t> steps = workspace.CheckpointSteps();
   const fs::path best = workspace.BestCheckpointPath();
-  if (ReadBestRecord(best, workspace).value_or(BestRecord{}).step) {
-    throw BadInput(
-        "the workspace {} holds a best checkpoint; give --resume to go on from it, "
-        "--overwrite to start again, or another --workspace",
-        workspace.root().string());
-  }
+  if (steps.empty() && !ReadBestRecord(best, workspace).value_or(BestRecord{}).step) return;
+  throw BadInput(
+      "the workspace {} holds {}; give --resume to go on from it, --overwrite to start again, or "
+      "another --workspace",
+      workspace.root().string(),
+      steps.empty() ? "a best checkpoint" : fmt::format("a checkpoint of step {}", steps.back()));
 }
 
 // Only now, with the job, the data and the devices known to be sound, is anything removed.

@@ -214,10 +214,7 @@ Inference& TrainedModel::CompiledFor(int64_t rows) {
 
 std::vector<double> TrainedModel::RunBatch(const std::vector<std::span<const float>>& records,
                                            int64_t rows) {
-  return Interpret(CompiledFor(rows).Run(records));
-}
-
-std::vector<double> TrainedModel::Interpret(std::vector<float> outputs) const {
+  std::vector<float> outputs = CompiledFor(rows).Run(records);
   const auto size = static_cast<size_t>(width());
   const bool binary = is_binary();
   std::vector<double> answers;

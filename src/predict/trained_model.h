@@ -42,7 +42,6 @@ class TrainedModel {
   Inference& CompiledFor(int64_t rows);
   // The answers for up to a batch of records of each input.
   std::vector<double> RunBatch(const std::vector<std::span<const float>>& records, int64_t rows);
-  std::vector<double> Interpret(std::vector<float> outputs) const;
   void CheckFinite(std::span<const double> answer, const std::string& source) const;
 
   const Job job_;

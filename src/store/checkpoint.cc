@@ -102,17 +102,16 @@ TensorSource OpenSinga(const std::filesystem::path& path, std::istream& file) {
   return checkpoint;
 }
 
-TensorSource OpenEitherFormat(const std::filesystem::path& path, bool values_too) {
+TensorSource OpenEitherFormat(const std::filesystem::path& path) {
   std::error_code error;
   const uint64_t bytes = std::filesystem::file_size(path, error);
   if (error) throw BadInput("cannot be read: {}", error.message());
   std::ifstream file(path, std::ios::binary);
   if (!file) throw BadInput("cannot be read: {}", std::strerror(errno));
 
-  if (path.extension() == ".safetensors" || StartsAsSafetensors(file)) {
+  if (path.extension() == ".safetensors" || IsSafetensors(path)) {
     return OpenSafetensors(std::make_shared<const File>(path, O_RDONLY), bytes);
   }
-  if (!values_too) return {};
   // A SINGA worker that owns no parameter writes an empty step<N>-worker<W>.
   if (bytes == 0 && path.filename().string().find("-worker") != std::string::npos) return {};
   return OpenSinga(path, file);
@@ -122,7 +121,7 @@ TensorSource OpenEitherFormat(const std::filesystem::path& path, bool values_too
 
 TensorSource OpenTensors(const std::filesystem::path& path) {
   try {
-    TensorSource source = OpenEitherFormat(path, true);
+    TensorSource source = OpenEitherFormat(path);
     Scan(source.tensors);
     Verify(source, true);
     return source;
@@ -133,8 +132,9 @@ TensorSource OpenTensors(const std::filesystem::path& path) {
 }
 
 Metadata ReadCheckpointMetadata(const std::filesystem::path& path) {
+  if (!IsSafetensors(path)) return {};
   try {
-    TensorSource source = OpenEitherFormat(path, false);
+    TensorSource source = OpenEitherFormat(path);
     if (!source.metadata.contains(kFormatKey)) return {};
     Verify(source, false);
     return source.metadata;

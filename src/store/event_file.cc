@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <fstream>
 #include <string_view>
@@ -20,45 +21,38 @@ namespace fs = std::filesystem;
 constexpr std::string_view kPrefix = "events.out.tfevents.";
 constexpr std::string_view kSuffix = ".lionet";
 constexpr int64_t kAll = -1;  // As the step to drop from: the files go too.
-constexpr int kLengthBytes = 8;
-constexpr int kChecksumBytes = 4;
-
-std::string LittleEndian(uint64_t number, int bytes) {
-  std::string text;
-  for (int i = 0; i < bytes; ++i) text += static_cast<char>(number >> (8 * i));
-  return text;
-}
 
 // CRC-32C, rotated and offset as the format asks.
-std::string Checksum(std::string_view bytes) {
+uint32_t Checksum(std::string_view bytes) {
   uint32_t crc = ~0U;
   for (const unsigned char byte : bytes) {
     crc ^= byte;
     for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82F63B78U);
   }
-  crc = ~crc;
-  return LittleEndian(((crc >> 15) | (crc << 17)) + 0xA282EAD8U, kChecksumBytes);
+  return std::rotr(~crc, 15) + 0xA282EAD8U;
 }
 
+// As the number lies in memory, which is little-endian.
+std::string BytesOf(auto number) { return {reinterpret_cast<const char*>(&number), sizeof number}; }
+
 std::string Framed(const std::string& payload) {
-  const std::string length = LittleEndian(payload.size(), kLengthBytes);
-  return length + Checksum(length) + payload + Checksum(payload);
+  const std::string length = BytesOf(uint64_t{payload.size()});
+  return length + BytesOf(Checksum(length)) + payload + BytesOf(Checksum(payload));
 }
 
 // Nothing at the end, or at a record that is cut short or damaged.
 std::optional<std::string> ReadPayload(std::istream& file) {
-  const auto read_checked = [&](uint64_t size) -> std::optional<std::string> {
-    std::string bytes(static_cast<size_t>(size), '\0');
-    std::string checksum(kChecksumBytes, '\0');
-    file.read(bytes.data(), std::ssize(bytes)).read(checksum.data(), kChecksumBytes);
-    return file && checksum == Checksum(bytes) ? std::optional(bytes) : std::nullopt;
+  const auto read_checked = [&](char* bytes, size_t size) {
+    uint32_t checksum = 0;
+    file.read(bytes, size).read(reinterpret_cast<char*>(&checksum), sizeof checksum);
+    return file && checksum == Checksum({bytes, size});
   };
-  const std::optional<std::string> length = read_checked(kLengthBytes);
-  if (!length) return std::nullopt;
-  uint64_t size = 0;
-  for (int i = kLengthBytes - 1; i >= 0; --i) size = size << 8 | static_cast<uint8_t>((*length)[i]);
   constexpr uint64_t kBeyondAnyEvent = 1 << 26;
-  return size < kBeyondAnyEvent ? read_checked(size) : std::nullopt;
+  uint64_t size = 0;
+  if (!read_checked(reinterpret_cast<char*>(&size), sizeof size) || size >= kBeyondAnyEvent)
+    return std::nullopt;
+  std::string payload(static_cast<size_t>(size), '\0');
+  return read_checked(payload.data(), payload.size()) ? std::optional(payload) : std::nullopt;
 }
 
 double Now() {

@@ -116,11 +116,9 @@ std::optional<std::string> DescribeForeignWeights(const fs::path& path) {
   std::error_code absent;
   if (fs::is_directory(path, absent)) return DescribeFolder(path);
   const uintmax_t size = fs::file_size(path, absent);
-  if (absent) return std::nullopt;
-  std::ifstream file(path, std::ios::binary);
-  if (StartsAsSafetensors(file)) return std::nullopt;
+  if (absent || IsSafetensors(path)) return std::nullopt;
   std::string start(std::min<uintmax_t>(size, kStartBytes), '\0');
-  file.read(start.data(), std::ssize(start));
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
   const auto has = [&](const char* text) { return start.find(text) != std::string::npos; };
 
   if (start.starts_with("PK\3\4")) {

@@ -1,8 +1,8 @@
 #include "store/safetensors.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/arithmetic.h"
@@ -19,43 +19,30 @@ constexpr const char* kMetadataKey = "__metadata__";
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 32 << 20;
 
-// Where a tensor lies, counted from the end of the header.
-struct Entry {
-  std::string name;
-  std::string type;
-  Shape shape;
-  uint64_t begin;
-  uint64_t end;
-};
+// The name of the tensor in each range of bytes, which count from the end of the header.
+using Layout = std::multimap<std::pair<uint64_t, uint64_t>, std::string>;
 
-Entry ParseEntry(const std::string& name, const Json& json) {
-  const auto dtype = json.at("dtype").get<std::string>();
-  if (ElementBytes(dtype) == 0) {
-    throw BadInput("holds '{}' as {}, which Lionet cannot read; save it as F32", name, dtype);
-  }
-  const Json& range = json.at("data_offsets");
-  Entry entry{name, dtype, json.at("shape").get<Shape>(), range.at(0).get<uint64_t>(),
-              range.at(1).get<uint64_t>()};
+void CheckEntry(const std::string& name, const FileTensor& tensor, uint64_t begin, uint64_t end) {
   // A double neither overflows here nor, at any size that a file can have, rounds.
-  auto bytes = static_cast<double>(ElementBytes(dtype));
-  for (const int64_t size : entry.shape) bytes *= size < 0 ? NAN : static_cast<double>(size);
-  if (entry.end < entry.begin || bytes != static_cast<double>(entry.end - entry.begin)) {
-    throw BadInput("is corrupt: '{}' has shape {} but lies in bytes {} to {}", name,
-                   ToString(entry.shape), entry.begin, entry.end);
+  auto bytes = static_cast<double>(ElementBytes(tensor.type));
+  if (bytes == 0) {
+    throw BadInput("holds '{}' as {}, which Lionet cannot read; save it as F32", name, tensor.type);
   }
-  return entry;
+  for (const int64_t size : tensor.shape) bytes *= size < 0 ? NAN : static_cast<double>(size);
+  if (end < begin || bytes != static_cast<double>(end - begin)) {
+    throw BadInput("is corrupt: '{}' has shape {} but lies in bytes {} to {}", name,
+                   ToString(tensor.shape), begin, end);
+  }
 }
 
 // With no gap and no overlap, reading allocates no more elements than the file has bytes.
-void SortAndCheckLayout(std::vector<Entry>& entries, uint64_t data_bytes) {
-  std::ranges::sort(entries, {},
-                    [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+void CheckLayout(const Layout& layout, uint64_t data_bytes) {
   uint64_t end = 0;
-  for (const Entry& entry : entries) {
-    if (entry.begin != end) {
-      throw BadInput("is corrupt: '{}' starts at byte {}, not {}", entry.name, entry.begin, end);
+  for (const auto& [range, name] : layout) {
+    if (range.first != end) {
+      throw BadInput("is corrupt: '{}' starts at byte {}, not {}", name, range.first, end);
     }
-    end = entry.end;
+    end = range.second;
   }
   if (end != data_bytes) {
     throw BadInput("is {}: its tensors need {} bytes and it has {}",
@@ -79,37 +66,37 @@ std::string ReadHeader(const File& file, uint64_t file_bytes) {
 
 }  // namespace
 
-bool StartsAsSafetensors(std::istream& file) {
+bool IsSafetensors(const std::filesystem::path& path) {
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return false;
   std::array<char, kLengthBytes + 1> start{};
-  file.read(start.data(), start.size());
-  file.clear();
-  file.seekg(0);
+  std::ifstream(path, std::ios::binary).read(start.data(), start.size());
   // The upper half of the length, and the header's first character.
   return std::string_view(&start[4], 5) == std::string_view("\0\0\0\0{", 5);
 }
 
 TensorSource OpenSafetensors(const std::shared_ptr<const File>& file, uint64_t file_bytes) {
   const std::string text = ReadHeader(*file, file_bytes);
+  const uint64_t start = kLengthBytes + text.size();
   TensorSource source;
-  std::vector<Entry> entries;
+  Layout layout;
   try {
     const Json header = Json::parse(text);
     for (const auto& [name, json] : header.get_ref<const Json::object_t&>()) {
-      if (name != kMetadataKey) {
-        entries.push_back(ParseEntry(name, json));
-      } else if (!json.is_null()) {
-        json.get_to(source.metadata);
+      if (name == kMetadataKey) {
+        if (!json.is_null()) json.get_to(source.metadata);
+        continue;
       }
+      const auto [begin, end] = json.at("data_offsets").get<Layout::key_type>();
+      const FileTensor tensor{json.at("shape").get<Shape>(), json.at("dtype").get<std::string>(),
+                              file, start + begin};
+      CheckEntry(name, tensor, begin, end);
+      layout.emplace(std::pair(begin, end), name);
+      if (end > begin) source.tensors[name] = tensor;
     }
   } catch (const Json::exception& error) {
     throw BadInput("is corrupt: its header is not that of safetensors ({:.200})", error.what());
   }
-  SortAndCheckLayout(entries, file_bytes - kLengthBytes - text.size());
-  for (const Entry& entry : entries) {
-    if (entry.end == entry.begin) continue;
-    source.tensors[entry.name] = {entry.shape, entry.type, file,
-                                  kLengthBytes + text.size() + entry.begin};
-  }
+  CheckLayout(layout, file_bytes - start);
   return source;
 }
 

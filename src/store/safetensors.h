@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <istream>
 #include <map>
 #include <string>
 
@@ -12,8 +11,8 @@
 
 namespace lionet {
 
-// Whether the stream begins as such a file does. Leaves it at its start.
-bool StartsAsSafetensors(std::istream& file);
+// Whether it is a plain file that begins as such a file does.
+bool IsSafetensors(const std::filesystem::path& path);
 
 // Reads only the header, and leaves out tensors with no elements. Throws BadInput with a message
 // that follows the file's name: "is cut short: ...".

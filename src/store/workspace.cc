@@ -32,13 +32,14 @@ fs::path TimedMark(const fs::path& workspace, int64_t step) {
   return workspace / kCheckpointDir / fmt::format(".step{}.timed", step);
 }
 
-// Empty if there is no such folder.
-std::vector<std::string> FileNames(const fs::path& folder) {
+// Of its files, or else of its folders. Empty if there is no such folder.
+std::vector<std::string> NamesIn(const fs::path& folder,
+                                 fs::file_type type = fs::file_type::regular) {
   std::error_code error;
   std::vector<std::string> names;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
     std::error_code dangling;
-    if (entry.is_regular_file(dangling)) names.push_back(entry.path().filename());
+    if (entry.status(dangling).type() == type) names.push_back(entry.path().filename());
   }
   if (error && error != std::errc::no_such_file_or_directory) {
     throw BadInput("cannot list {}: {}", folder.string(), error.message());
@@ -46,39 +47,33 @@ std::vector<std::string> FileNames(const fs::path& folder) {
   return names;
 }
 
-std::vector<int64_t> StepsIn(const fs::path& folder) {
-  std::vector<int64_t> steps;
-  for (const std::string& name : FileNames(folder)) {
-    if (!name.starts_with("step")) continue;
-    int64_t step = -1;
-    std::from_chars(name.data() + 4, name.data() + name.size(), step);
-    if (step >= 0 && name == CheckpointName(step)) steps.push_back(step);
-  }
-  std::ranges::sort(steps);
-  return steps;
-}
-
-// superseded/ itself is the first.
-fs::path SupersededDir(const fs::path& workspace, int number) {
-  const fs::path folder = workspace / kCheckpointDir / kSupersededDir;
-  return number == 1 ? folder : folder / std::to_string(number);
-}
-
-// The numbers of those that there are, the highest first.
-std::vector<int> SupersededNumbers(const fs::path& workspace) {
-  std::vector<int> numbers;
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(SupersededDir(workspace, 1), absent)) {
-    const std::string name = entry.path().filename();
-    int number = 0;
-    std::from_chars(name.data(), name.data() + name.size(), number);
-    if (number > 1 && name == std::to_string(number) && entry.is_directory(absent)) {
+// The N of each name that is <prefix><N><suffix>, rising.
+std::vector<int64_t> NumbersIn(const std::vector<std::string>& names, std::string_view prefix,
+                               std::string_view suffix) {
+  std::vector<int64_t> numbers;
+  for (const std::string& name : names) {
+    int64_t number = -1;
+    std::from_chars(&name[std::min(prefix.size(), name.size())], &name[name.size()], number);
+    if (number >= 0 && name == fmt::format("{}{}{}", prefix, number, suffix))
       numbers.push_back(number);
-    }
   }
-  if (IsThere(SupersededDir(workspace, 1))) numbers.push_back(1);
-  std::ranges::sort(numbers, std::greater());
+  std::ranges::sort(numbers);
   return numbers;
+}
+
+std::vector<int64_t> StepsIn(const fs::path& folder) {
+  return NumbersIn(NamesIn(folder), "step", ".safetensors");
+}
+
+// superseded/, and then its folders 2, 3 and so on.
+std::vector<fs::path> SupersededDirs(const fs::path& workspace) {
+  const fs::path first = workspace / kCheckpointDir / kSupersededDir;
+  if (!IsThere(first)) return {};
+  std::vector<fs::path> folders = {first};
+  for (const int64_t number : NumbersIn(NamesIn(first, fs::file_type::directory), "", "")) {
+    if (number > 1) folders.push_back(first / std::to_string(number));
+  }
+  return folders;
 }
 
 // Whether a crash or a full disk may have left this of one of Lionet's lines. Zeros may follow it.
@@ -194,11 +189,8 @@ Workspace::Workspace(fs::path root) : root_(std::move(root)) {
   RemoveUnfinishedFiles(root_);
   RemoveUnfinishedFiles(CheckpointDir());
   // A mark without its file would have a later file of that name pruned.
-  const std::regex mark(R"(\.step(\d{1,18})\.timed)");
-  for (const std::string& name : FileNames(CheckpointDir())) {
-    std::smatch step;
-    if (!std::regex_match(name, step, mark)) continue;
-    if (!IsThere(CheckpointPath(std::stoll(step[1])))) Remove(CheckpointDir() / name);
+  for (const int64_t step : NumbersIn(NamesIn(CheckpointDir()), ".step", ".timed")) {
+    if (!IsThere(CheckpointPath(step))) MarkTimed(root_, step, false);
   }
   NotePresentCheckpoints();
   KeepMetricsIf([](const MetricsLine& /*line*/) { return true; });
@@ -215,7 +207,7 @@ fs::path Workspace::BestCheckpointPath() const { return lionet::BestCheckpointPa
 std::vector<fs::path> Workspace::OwnLogs() const {
   static const std::regex kName(R"((driver|(worker|server)\d+)\.log(\.1)?)");
   std::vector<fs::path> logs;
-  for (const std::string& name : FileNames(LogDir())) {
+  for (const std::string& name : NamesIn(LogDir())) {
     if (std::regex_match(name, kName)) logs.push_back(LogDir() / name);
   }
   return logs;
@@ -223,8 +215,8 @@ std::vector<fs::path> Workspace::OwnLogs() const {
 
 std::vector<fs::path> Workspace::OwnFiles() const {
   std::vector<fs::path> files = OwnLogs();
-  std::vector<fs::path> folders = {CheckpointDir()};
-  for (const int number : SupersededNumbers(root_)) folders.push_back(SupersededDir(root_, number));
+  std::vector<fs::path> folders = SupersededDirs(root_);
+  folders.push_back(CheckpointDir());
   for (const fs::path& folder : folders) {
     for (const int64_t step : StepsIn(folder)) files.push_back(folder / CheckpointName(step));
     if (IsThere(folder / kBestMark))
@@ -238,14 +230,18 @@ void Workspace::Clear() {
   for (const int64_t step : CheckpointSteps()) MarkTimed(root_, step, false);
   std::ranges::for_each(OwnFiles(), Remove);
   // Each of these goes only if it is empty.
-  for (const int number : SupersededNumbers(root_)) rmdir(SupersededDir(root_, number).c_str());
+  for (auto folders = SupersededDirs(root_); !folders.empty(); folders.pop_back()) {
+    rmdir(folders.back().c_str());
+  }
   DropMetricsAfter(-1);
   if (std::error_code absent; fs::is_empty(MetricsPath(), absent)) Remove(MetricsPath());
 }
 
 fs::path Workspace::SetAside(const std::vector<fs::path>& checkpoints) {
-  const std::vector<int> numbers = SupersededNumbers(root_);
-  fs::path folder = SupersededDir(root_, numbers.empty() ? 1 : numbers[0] + 1);
+  const std::vector<fs::path> used = SupersededDirs(root_);
+  fs::path folder = CheckpointDir() / kSupersededDir;
+  if (!used.empty())
+    folder /= std::to_string(used.size() == 1 ? 2 : std::stoll(used.back().filename()) + 1);
   CreateFolder(folder);
   for (const fs::path& file : checkpoints) {
     Move(file, folder);

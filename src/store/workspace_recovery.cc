@@ -81,24 +81,16 @@ bool Workspace::HasHad(const fs::path& checkpoint) const {
 void Workspace::NoteCheckpoint(const fs::path& path, File file) {
   header_hashes_.insert(HeaderHash(file.OpenPath()));
   restoring_ = restoring_ || !file.IsAt(path);
-  if (path.filename() != BestCheckpointPath().filename()) {
+  if (path.filename() == BestCheckpointPath().filename()) {
+    kept_open_.insert_or_assign(lionet::BestCheckpointPath(""), std::move(file));
+  } else {
     newest_name_ = path.filename();
-    return;
   }
-  const fs::path name = lionet::BestCheckpointPath("");
-  kept_open_.erase(name);
-  kept_open_.emplace(name, std::move(file));
 }
 
 void Workspace::KeepOpen(const fs::path& path) {
-  const fs::path name = path.lexically_relative(root_);
-  const auto kept = kept_open_.find(name);
-  if (access(path.c_str(), R_OK) != 0 || (kept != kept_open_.end() && kept->second.IsAt(path))) {
-    return;
-  }
-  File file(path, O_RDONLY);
-  kept_open_.erase(name);
-  kept_open_.emplace(name, std::move(file));
+  if (access(path.c_str(), R_OK) != 0) return;
+  kept_open_.insert_or_assign(path.lexically_relative(root_), File(path, O_RDONLY));
 }
 
 void Workspace::KeepRecordsOpen() {
