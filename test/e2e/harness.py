@@ -57,6 +57,21 @@ def write_idx(path, shape, values):
                            + bytes(values))
 
 
+def npy_header(shape, kind):
+    """All of a .npy file but its values. `kind` is a type code of the `array` module."""
+    descr = {"h": "<i2", "i": "<i4", "f": "<f4", "d": "<f8"}[kind]
+    text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {tuple(shape)}, }}"
+    return b"\x93NUMPY\1\0" + struct.pack("<H", 118) + text.ljust(117).encode() + b"\n"
+
+
+def npy_bytes(shape, values, kind="f"):
+    return npy_header(shape, kind) + array.array(kind, values).tobytes()
+
+
+def write_npy(path, shape, values, kind="f"):
+    Path(path).write_bytes(npy_bytes(shape, values, kind))
+
+
 def write_stripes(folder, name, count):
     """8x8 images of three classes, each with a bright row of its own in noise, as IDX files."""
     draw = random.Random(name)

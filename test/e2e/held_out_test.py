@@ -4,9 +4,9 @@ import os
 import random
 import unittest
 
-from harness import JobTest, write_stripes
+from harness import JobTest, write_npy, write_stripes
 from sample_data import write_photos
-from table_jobs import TableTest, rows, store, write_npy
+from table_jobs import TableTest, rows, store
 
 
 class Table(TableTest):

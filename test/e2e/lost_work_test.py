@@ -10,7 +10,7 @@ import subprocess
 import unittest
 
 from disturbed import FIVE_SHARDS, SEPARATE, DisturbedTest, kill, once, recovery
-from harness import LIONET, PATIENCE, read_checkpoint, write_stripes
+from harness import LIONET, PATIENCE, npy_header, read_checkpoint, write_stripes
 
 HOSTED = ["--workers", 2, *FIVE_SHARDS]
 SPLIT = ["--workers", 2, "--set", "neuralnet { partition_dim: 1 }"]
@@ -33,14 +33,13 @@ neuralnet {
 ROWS, WIDTH = 70000, 1000
 
 
-def write_npy(path, kind, shape, places):
-    """A sparse array of 4-byte numbers: zeros, but for `places`, which maps an index to bytes."""
-    header = f"{{'descr': '{kind}', 'fortran_order': False, 'shape': {shape}, }}".ljust(117) + "\n"
+def write_sparse(path, kind, shape, places):
+    """A .npy of 4-byte numbers: zeros, but for `places`, which maps an index to bytes."""
     with open(path, "wb") as file:
-        file.write(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode())
-        file.truncate(128 + 4 * shape[0] * (shape[1] if len(shape) > 1 else 1))
+        start = file.write(npy_header(shape, kind))
+        file.truncate(start + 4 * shape[0] * (shape[1] if len(shape) > 1 else 1))
         for index, value in places.items():
-            file.seek(128 + 4 * index)
+            file.seek(start + 4 * index)
             file.write(value)
 
 
@@ -90,14 +89,14 @@ class Endings(DisturbedTest):
 
     def write_streamed(self, bad_file=None):
         self.job.write_text(STREAMED_JOB + "validate_steps: 9")
-        write_npy(self.folder / "y.npy", "<i4", (ROWS,),
-                  {row: struct.pack("<i", 1) for row in range(0, 300, 3)})
+        write_sparse(self.folder / "y.npy", "i", (ROWS,),
+                     {row: struct.pack("<i", 1) for row in range(0, 300, 3)})
         for number, name in enumerate(("x.npy", "v.npy")):
             values = {row * WIDTH + row % 7: struct.pack("<f", row % 3 + number)
                       for row in range(300)}
             if name == bad_file:
                 values[79 * WIDTH + 9] = struct.pack("<f", float("nan"))  # In the eighth batch.
-            write_npy(self.folder / name, "<f4", (ROWS, WIDTH), values)
+            write_sparse(self.folder / name, "f", (ROWS, WIDTH), values)
 
     def test_a_bad_record_in_training_or_in_a_validation(self):
         for file, step, schedule in [("x.npy", 7, []),

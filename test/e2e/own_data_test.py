@@ -11,7 +11,7 @@ import struct
 import unittest
 import zlib
 
-from harness import SHARED_DIR, SOURCE_DIR, JobTest
+from harness import SHARED_DIR, SOURCE_DIR, JobTest, write_npy
 
 PENGUINS = SHARED_DIR / "data/penguins.csv"
 UPDATER = "updater { type: kAdam learning_rate { type: kFixed base_lr: 0.03 } }\n"
@@ -69,12 +69,6 @@ def write_png(path, width, height, colour):
     path.write_bytes(b"\x89PNG\r\n\x1a\n"
                      + chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
                      + chunk(b"IDAT" + zlib.compress(rows)) + chunk(b"IEND"))
-
-
-def write_npy(path, shape, values):
-    header = f"{{'descr': '<i2', 'fortran_order': False, 'shape': {shape}}}\n".encode()
-    path.write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header
-                     + array.array("h", values).tobytes())
 
 
 def read_npy(path):
@@ -197,7 +191,8 @@ class Photos(OwnData):
 
         # The convolution's output is channels-last inside, and its filters first in a file.
         write_npy(self.folder / "one.npy", (4, 4, 3),
-                  [value for y in range(4) for x in range(4) for value in (255, 51 * x, 51 * y)])
+                  [value for y in range(4) for x in range(4) for value in (255, 51 * x, 51 * y)],
+                  "h")
         self.predict("one.npy", "--layer", "conv", "--output", "conv.npy")
         shape, features = read_npy(self.folder / "conv.npy")
         self.assertEqual(shape, (1, 2, 2, 2))
@@ -264,13 +259,13 @@ class Transformers(OwnData):
 
     def test_token_ids_in_and_out(self):
         self.job.write_text(GPT_JOB.replace('"text"', '"ids.npy"'))
-        write_npy(self.folder / "ids.npy", (200,), [3, 11, 0, 7] * 50)
+        write_npy(self.folder / "ids.npy", (200,), [3, 11, 0, 7] * 50, "h")
         self.train("gpt")
         self.assertEqual(self.generate("--tokens", "11 0", "--length", 7, "--temperature", 0),
                          "11 0 7 3 11 0 7 3 11\n")
         self.refuse(["generate", "job.conf", "--tokens", "12"], "0 to 11")
         self.refuse(["generate", "job.conf", "--prompt", "a"], "--tokens")
-        write_npy(self.folder / "new.npy", (2, 3), [3, 11, 0, 7, 3, 11])
+        write_npy(self.folder / "new.npy", (2, 3), [3, 11, 0, 7, 3, 11], "h")
         self.predict("new.npy", "--output", "next.npy")
         shape, values = read_npy(self.folder / "next.npy")
         self.assertEqual(shape, (2, 3, 12))

@@ -14,7 +14,7 @@ import subprocess
 import unittest
 import zipfile
 
-from harness import LIONET, PATIENCE, JobTest, lionet
+from harness import LIONET, PATIENCE, JobTest, lionet, npy_bytes
 
 JOB = """\
 name: "fit" train_steps: 300
@@ -34,9 +34,7 @@ def npy(values):
     shape, part = [], values
     while isinstance(part, list):
         shape, part = [*shape, len(part)], part[0]
-    header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {tuple(shape)}}}\n".encode()
-    return (b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header
-            + array.array("d", flat(values)).tobytes())
+    return npy_bytes(shape, flat(values), "d")
 
 
 def read_npy(path):

@@ -2,7 +2,6 @@
 
 import json
 import random
-import struct
 
 from harness import JobTest, write_idx
 
@@ -30,12 +29,6 @@ def rows(count, seed=0):
     draw = random.Random(seed)
     return [",".join([*(f"{draw.uniform(-1, 1):.4f}" for _ in range(3)), draw.choice("ab")])
             for _ in range(count)]
-
-
-def write_npy(path, shape, values):
-    header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {tuple(shape)}, }}\n".encode()
-    path.write_bytes(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header
-                     + struct.pack(f"<{len(values)}f", *values))
 
 
 class TableTest(JobTest):

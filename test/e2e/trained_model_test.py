@@ -5,8 +5,8 @@ import shutil
 import struct
 import unittest
 
-from harness import lionet, read_checkpoint
-from table_jobs import TableTest, rows, store, write_npy
+from harness import lionet, read_checkpoint, write_npy
+from table_jobs import TableTest, rows, store
 
 
 def write_weights(path, tensors):
