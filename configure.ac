@@ -66,6 +66,8 @@ LIONET_LIBRARY([stb], [STB], [stb], [-lstb], [libstb-dev], [#include <stb/stb_im
   [stbi_failure_reason();])
 LIONET_LIBRARY([libzip], [LIBZIP], [libzip], [-lzip], [libzip-dev], [#include <zip.h>],
   [zip_libzip_version();])
+LIONET_LIBRARY([utf8proc], [UTF8PROC], [libutf8proc], [-lutf8proc], [libutf8proc-dev],
+  [#include <utf8proc.h>], [utf8proc_version();])
 
 LIONET_OPTIONAL_LIBRARY([dnnl], [DNNL], [dnnl], [-ldnnl], [libdnnl-dev],
   [#include <oneapi/dnnl/dnnl.h>],

@@ -5,12 +5,15 @@ liblionet_la_SOURCES += \
   src/data/epochs.cc \
   src/data/file_kind.cc \
   src/data/hold_out.cc \
+  src/data/input_settings.cc \
   src/data/input_stream.cc \
   src/data/new_data.cc \
   src/data/parallel.cc \
   src/data/pinned_split.cc \
   src/data/pins.cc \
   src/data/prefetcher.cc \
+  src/data/reader.cc \
+  src/data/readers.cc \
   src/data/sample_order.cc \
   src/data/schema_inference.cc \
   src/data/stored_bytes.cc \
@@ -18,12 +21,14 @@ liblionet_la_SOURCES += \
   src/data/epochs.h \
   src/data/file_kind.h \
   src/data/hold_out.h \
+  src/data/input_settings.h \
   src/data/input_stream.h \
   src/data/new_data.h \
   src/data/parallel.h \
   src/data/pinned_split.h \
   src/data/pins.h \
   src/data/prefetcher.h \
+  src/data/readers.h \
   src/data/sample_order.h \
   src/data/schema.h \
   src/data/schema_inference.h \
@@ -34,6 +39,7 @@ test_lionet_test_SOURCES += \
   test/data/dataset_test.cc \
   test/data/input_checks_test.cc \
   test/data/input_test.h \
+  test/data/reader_test.cc \
   test/data/stream_test.cc
 
 include src/data/array/Makefile.inc

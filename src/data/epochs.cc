@@ -22,17 +22,10 @@ struct Epoch {
 
 Epoch FindEpoch(const Job& job) {
   for (const LayerProto* layer : job.Layers(kTrain)) {
-    double records = 0;
-    if (IsStoreInput(*layer)) {
-      records = static_cast<double>(OpenDataset(job, *layer, 0)->size());
-    } else if (IsTextInput(*layer)) {
-      const CharRNNProto& conf = layer->char_rnn_conf();
-      // Shuffled windows overlap, and an epoch is as many tokens as the text has.
-      records = static_cast<double>(OpenText(job, *layer, kTrain, 0)->size()) /
-                (conf.shuffle() ? conf.unroll_len() : 1);
-    } else {
-      continue;
-    }
+    if (!IsStoreInput(*layer) && !IsTextInput(*layer)) continue;
+    // An epoch of windows that overlap is as many tokens as the text has.
+    const double records = static_cast<double>(OpenDataset(job, *layer, 0)->size()) /
+                           static_cast<double>(Overlap(*layer));
     const RunFactsProto& run = job.proto().facts();
     return {records,
             static_cast<double>(run.has_samples_per_step()

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lionet {
 
@@ -12,6 +13,8 @@ std::string Lowered(std::string_view text);
 
 // In lower case, with its dot; or "".
 std::string Ending(const std::filesystem::path& path);
+// The same, before any ".gz".
+std::string UnzippedEnding(const std::filesystem::path& path);
 
 // Whether it ends as the names of the images that Lionet reads do.
 bool IsImageName(const std::filesystem::path& path);
@@ -20,7 +23,7 @@ bool IsUnreadImageName(const std::filesystem::path& path);
 // Whether it ends as those of annotations, notes and scripts do, which often lie among images.
 bool IsSideFileName(const std::filesystem::path& path);
 
-// The backend that reads it, or "". It may look whether the path is a folder, and what is in it.
-std::string BackendByName(const std::filesystem::path& path);
+// The endings of all pictures, whether or not Lionet reads them.
+std::vector<std::string> PictureEndings();
 
 }  // namespace lionet

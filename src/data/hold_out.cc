@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/range.h"
 #include "base/text.h"
+#include "data/sample_order.h"
 
 namespace lionet {
 namespace {
@@ -14,20 +15,15 @@ namespace {
 class Subset final : public Dataset {
  public:
   Subset(std::unique_ptr<Dataset> whole, std::function<int64_t(int64_t)> record_at, Range positions)
-      : whole_(std::move(whole)), record_at_(std::move(record_at)), positions_(positions) {}
+      : whole_(std::move(whole)), record_at_(std::move(record_at)), positions_(positions) {
+    for (const RecordField& field : whole_->fields()) AddField(field);
+  }
 
   int64_t size() const override { return positions_.size(); }
-  void Read(int64_t index, std::span<float> values) const override {
-    whole_->Read(At(index), values);
+  void ReadRecord(int64_t index, std::optional<RandomStream> random,
+                  const RecordBuffer& record) const override {
+    whole_->ReadRecord(At(index), random, record);
   }
-  void ReadAugmented(int64_t index, RandomStream random, std::span<float> values) const override {
-    whole_->ReadAugmented(At(index), random, values);
-  }
-  void ReadTargets(int64_t index, std::span<float> targets) const override {
-    whole_->ReadTargets(At(index), targets);
-  }
-  bool has_labels() const override { return whole_->has_labels(); }
-  int32_t Label(int64_t index) const override { return whole_->Label(At(index)); }
   std::string Where(int64_t index) const override { return whole_->Where(At(index)); }
   int threads() const override { return whole_->threads(); }
   bool streams() const override { return whole_->streams(); }
@@ -72,6 +68,22 @@ std::vector<bool> HoldOut::HeldRecords() const {
 std::unique_ptr<Dataset> HoldOut::Part(std::unique_ptr<Dataset> whole, bool held) const {
   return std::make_unique<Subset>(std::move(whole), record_at_,
                                   held ? Range{0, held_} : Range{held_, size_});
+}
+
+RandomStream SplitStream(const Job& job, const SplitFactsProto& pinned) {
+  return RandomStream(pinned.has_seed() ? pinned.seed() : job.proto().seed()).Fork("hold_out");
+}
+
+HoldOut SplitOf(const Job& job, const StoreProto& store, int64_t size) {
+  const SplitFactsProto& pinned = store.facts().split();
+  const RandomStream random = SplitStream(job, pinned);
+  if (!pinned.has_records() || pinned.held_index().empty()) {
+    return {store.path(), size, store.hold_out(), random};
+  }
+  if (pinned.records() + pinned.held_index_size() != size) {
+    throw BadInput("{}: the data has changed since the job began", store.path());
+  }
+  return {size, {pinned.held_index().begin(), pinned.held_index().end()}, random};
 }
 
 }  // namespace lionet

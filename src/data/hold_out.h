@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "data/sample_order.h"
+#include "job/job.h"
 #include "lionet/reader.h"
 
 namespace lionet {
@@ -31,5 +31,10 @@ class HoldOut {
   // An order of all the records, whose first `held_` are held out.
   std::function<int64_t(int64_t)> record_at_;
 };
+
+// What `store_conf.hold_out` draws from: the seed of a pinned split, else the job's.
+RandomStream SplitStream(const Job& job, const SplitFactsProto& pinned = {});
+// How a store's `hold_out`, which is above 0, cuts its `size` records.
+HoldOut SplitOf(const Job& job, const StoreProto& store, int64_t size);
 
 }  // namespace lionet

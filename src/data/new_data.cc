@@ -1,15 +1,13 @@
 #include "data/new_data.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/array/array_file.h"
 #include "data/array/npz.h"
 #include "data/dataset.h"
-#include "data/file_kind.h"
-#include "data/table/table.h"
+#include "data/hold_out.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 
@@ -64,7 +62,7 @@ void CheckServes(const std::string& path, const std::vector<const LayerProto*>& 
 }
 
 int32_t SequenceLength(const std::string& path, const LayerProto& layer, int64_t most) {
-  if (BackendByName(path) != "npy") {
+  if (!IsNumpyName(path)) {
     throw BadInput(
         "{}: a language model predicts from a .npy of token ids, [sequences, length]. To go on "
         "from a text, run `lionet generate`.",
@@ -81,41 +79,29 @@ int32_t SequenceLength(const std::string& path, const LayerProto& layer, int64_t
   return static_cast<int32_t>(length);
 }
 
-// Whether an array starts with small fractions alone, as images do once they are divided by 255 or
-// standardised. Pixels from 0 to 255 do not.
-bool HoldsScaledPixels(const fs::path& path, const LayerProto& layer) {
-  constexpr size_t kSampled = size_t{1} << 18;
-  constexpr float kSmall = 4;
-  InputStream file(path);
-  const NumberType& type = *ReadArrayHeader(file, "a .npy", layer.name()).type;
-  std::vector<uint8_t> bytes(kSampled * type.bytes);
-  std::vector<float> values(file.Read(bytes.data(), bytes.size()) / type.bytes);
-  type.decode(bytes.data(), values);
-  return std::ranges::all_of(values, [](float x) { return std::abs(x) < kSmall; }) &&
-         std::ranges::any_of(values, [](float x) { return x != std::floor(x); });
+bool HoldsScaledPixels(const ReaderTraits& traits, const LayerProto& layer, const fs::path& path) {
+  std::error_code absent;
+  return traits.holds_scaled_pixels && fs::is_regular_file(path, absent) &&
+         traits.holds_scaled_pixels({layer, path, 0, false, nullptr});
 }
 
 // Images on another scale than training's would get answers that look sound, and mean nothing.
-void CheckPixelScale(const Job& job, const LayerProto& layer, const std::string& backend,
+void CheckPixelScale(const Job& job, const LayerProto& layer, const ReaderTraits& given,
                      const std::string& path) {
   const StoreProto& store = layer.store_conf();
   if (store.shape_size() < 2 || store.path().empty()) return;
-  const std::string own = BackendOf(job, layer);
+  const ReaderTraits& own = TraitsOf(job, layer);
   const fs::path training = job.ResolveInput(store.path());
-  const auto trained_scaled = [&] {
-    std::error_code absent;
-    return own == "npy" && fs::is_regular_file(training, absent) &&
-           HoldsScaledPixels(training, layer);
-  };
-  const bool reads_bytes = own == "images" || own == "cifar10" || store.std_value() == 255;
-  if (backend == "npy" && reads_bytes && HoldsScaledPixels(path, layer) && !trained_scaled()) {
+  const bool reads_bytes = own.byte_pixels || store.std_value() == 255;
+  if (reads_bytes && HoldsScaledPixels(given, layer, path) &&
+      !HoldsScaledPixels(own, layer, training)) {
     job.RefuseUnlessAllowed(
         kOtherScaling,
         fmt::format("{}: it holds small fractions, but layer '{}' reads pixels from 0 to 255, and "
                     "scales them itself. Save the pixels unscaled",
                     path, layer.name()));
   }
-  if (backend == "images" && trained_scaled()) {
+  if (given.byte_pixels && HoldsScaledPixels(own, layer, training)) {
     job.RefuseUnlessAllowed(
         kOtherScaling,
         fmt::format("{}: images have pixels from 0 to 255, but layer '{}' was trained on the small "
@@ -138,12 +124,12 @@ std::vector<bool> Skipped(const Dataset& all, const Dataset& kept) {
 }  // namespace
 
 std::string BackendFor(const Job& job, const LayerProto& layer, const std::string& path) {
-  std::string backend = BackendByName(path);
-  const std::string own = BackendOf(job, layer);
-  // A format of the user's own may have any name.
-  if (backend.empty() || (!own.empty() && Registry<SchemaInferrer>::Find(own) == nullptr))
-    backend = own;
-  if (IsTable(layer.store_conf()) && backend != "textfile") {
+  std::string backend = ImpliedBackend(path);
+  const std::string own = IsTextInput(layer) ? "" : BackendOf(job, layer);
+  // A format whose reader states nothing may have any name.
+  const Reader* reader = Registry<Reader>::Find(own);
+  if (backend.empty() || (!own.empty() && (reader == nullptr || !reader->traits()))) backend = own;
+  if (IsTable(layer.store_conf()) && !TraitsOf(backend).takes_columns) {
     throw BadInput("{}: the model reads named columns, so give it CSV", path);
   }
   if (Registry<Reader>::Find(backend) == nullptr) {
@@ -188,7 +174,8 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
   store.mutable_facts()->clear_skipped();
   if (IsTextInput(layer)) store.add_shape(SequenceLength(path, layer, ElementCount(shape)));
   const std::string backend = BackendFor(job, layer, path);
-  CheckPixelScale(job, layer, backend, path);
+  const ReaderTraits& traits = TraitsOf(backend);
+  CheckPixelScale(job, layer, traits, path);
   const Reader& reader = *Registry<Reader>::Find(backend);
   const auto resolve = [&](const std::string& further) {
     return FindFile(job, layer, "", further);
@@ -200,9 +187,9 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
                                  .resolve = resolve,
                                  .training = false,
                                  .predicting = true};
-  if (backend == "images" || IsTable(store)) {
+  if (traits.infer && (traits.images || IsTable(store))) {
     Schema schema{store, SplitStream(job), false, {}};
-    (*Registry<SchemaInferrer>::Find(backend))(request, schema);
+    traits.infer(request, schema);
     for (const std::string& note : schema.notes) print(note);
   }
   NewData data = {reader(request), request.record_size, {}};

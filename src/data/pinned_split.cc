@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "data/hold_out.h"
 #include "data/stored_bytes.h"
 #include "job/findings.h"
 #include "job/phases.h"
@@ -20,12 +21,6 @@ namespace fs = std::filesystem;
 
 // Over all inputs. Each takes 21 bytes of the job's text, which every process and checkpoint gets.
 constexpr int64_t kMostKeys = int64_t{1} << 17;
-
-bool SameData(const Job& job, const LayerProto& one, const LayerProto& other) {
-  std::error_code absent;
-  return DataPath(one) == DataPath(other) ||
-         fs::equivalent(job.ResolveInput(DataPath(one)), job.ResolveInput(DataPath(other)), absent);
-}
 
 Error Moved(const Job& job, const LayerProto& input, const std::string& cause) {
   return BadInput(
@@ -45,7 +40,8 @@ class Records {
  public:
   // With `trained`, they are read with its classes and columns, and so hash as they did then.
   Records(const Job& job, const std::vector<const LayerProto*>& inputs,
-          const JobProto* trained = nullptr) {
+          const JobProto* trained = nullptr)
+      : job_(job) {
     for (const LayerProto* input : inputs) {
       Part& part = parts_.emplace_back(Part{*input, job.ResolveInput(DataPath(*input))});
       StoreProto& store = *part.layer.mutable_store_conf();
@@ -55,9 +51,8 @@ class Records {
         *store.mutable_facts()->mutable_skipped() = FactsOf(*input).skipped();
         *store.mutable_shape() = earlier->store_conf().shape();
       }
-      part.is_folder = BackendOf(job, *input) == "images";
+      part.is_folder = TraitsOf(job, *input).images;
       part.dataset = OpenDataset(job, part.layer, 0);
-      part.numbers.resize(static_cast<size_t>(RecordSize(part) + store.target_column_size()));
     }
   }
 
@@ -72,30 +67,27 @@ class Records {
 
   uint64_t Identity() const {
     RandomStream hash(0);
-    for (const Part& part : parts_) {
-      hash = hash.Fork(Fingerprint(*part.dataset, RecordSize(part), part.layer));
-    }
+    for (const Part& part : parts_) hash = hash.Fork(Fingerprint(job_, part.layer, *part.dataset));
     return hash.key();
   }
 
-  uint64_t Key(int64_t index) {
+  uint64_t Key(int64_t index) const {
     RandomStream hash(0);
-    for (Part& part : parts_) {
+    for (const Part& part : parts_) {
       if (part.is_folder) {  // An image is known by its name and length, without decoding it.
         const fs::path file = part.dataset->Where(index);
         std::error_code absent;
         hash = hash.Fork(file.lexically_relative(part.path).string())
                    .Fork(uint64_t{fs::file_size(file, absent)});
       } else {
-        const auto targets = static_cast<size_t>(part.layer.store_conf().target_column_size());
-        hash = hash.Fork(HashRecord(*part.dataset, index, part.numbers, targets));
+        hash = hash.Fork(HashRecord(*part.dataset, index));
       }
     }
     return hash.key();
   }
 
   // Where the held-out records are now. Of equal records, as many count as were held out.
-  std::vector<int64_t> Find(const SplitFactsProto& split) {
+  std::vector<int64_t> Find(const SplitFactsProto& split) const {
     std::unordered_map<uint64_t, int> wanted;
     for (const uint64_t key : split.held_key()) ++wanted[key];
     std::vector<int64_t> found;
@@ -113,13 +105,9 @@ class Records {
     fs::path path;
     bool is_folder = false;
     std::unique_ptr<Dataset> dataset{};
-    std::vector<float> numbers{};
   };
 
-  static int64_t RecordSize(const Part& part) {
-    return ElementCount(RecordShape(part.layer.store_conf()));
-  }
-
+  const Job& job_;
   std::deque<Part> parts_;
 };
 
@@ -133,7 +121,8 @@ bool InPlace(const Job& job, StoreProto store, const SplitFactsProto& earlier, i
 }
 
 // Has `split` hold out what the `trained` input did. False if most of those records are gone.
-bool Follow(const Job& job, const LayerProto& trained, Records& records, SplitFactsProto& split) {
+bool Follow(const Job& job, const LayerProto& trained, const Records& records,
+            SplitFactsProto& split) {
   const SplitFactsProto& earlier = FactsOf(trained).split();
   std::vector<int64_t> held(earlier.held_index().begin(), earlier.held_index().end());
   if (earlier.has_fingerprint() && earlier.fingerprint() != records.Identity()) {
@@ -155,8 +144,7 @@ void Inherit(const Job& job, const std::vector<const LayerProto*>& inputs, const
   const LayerProto* earlier = Namesake(parent, *inputs.front(), kTrain);
   if (earlier == nullptr || HeldFraction(*earlier) == 0) return;
   try {
-    Records records(job, inputs, &parent);
-    Follow(job, *earlier, records, split);
+    Follow(job, *earlier, Records(job, inputs, &parent), split);
   } catch (const Error&) {
     return;  // Other classes or columns are other data.
   }
@@ -166,7 +154,7 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
                            const std::vector<const LayerProto*>& inputs,
                            const LayerProto* trained) {
   const LayerProto& first = *inputs.front();
-  Records records(job, inputs);
+  const Records records(job, inputs);
   StoreProto store = first.store_conf();
   SplitFactsProto& split = *store.mutable_facts()->mutable_split();
   split.set_seed(job.proto().seed());
@@ -209,7 +197,8 @@ SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProt
   const uint64_t size = file.Size();
   uint64_t hash = size;
   std::vector<uint8_t> block;
-  for (uint64_t at = 0; at<size; at += size> kSmallDataBytes ? size / 1024 : kBlockBytes) {
+  const uint64_t stride = size > kSmallDataBytes ? size / 1024 : kBlockBytes;
+  for (uint64_t at = 0; at < size; at += stride) {
     block.resize(static_cast<size_t>(std::min(kBlockBytes, size - at)));
     file.Read(at, block);
     hash = XXH3_64bits_withSeed(block.data(), block.size(), hash);
@@ -227,12 +216,13 @@ SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProt
 const LayerProto* TrainedOn(const Job& job, const JobProto& trained, const LayerProto& input) {
   if (InPhase(input, kTrain)) return Namesake(trained, input, kTrain);
   for (const LayerProto* training : job.Layers(kTrain)) {
-    if (IsInput(*training) && SameData(job, *training, input)) {
+    if (IsInput(*training) && IsSamePath(job, DataPath(*training), DataPath(input))) {
       return Namesake(trained, *training, kTrain);
     }
   }
   for (const LayerProto& earlier : trained.neuralnet().layer()) {
-    if (IsInput(earlier) && InPhase(earlier, kTrain) && SameData(job, earlier, input)) {
+    if (IsInput(earlier) && InPhase(earlier, kTrain) &&
+        IsSamePath(job, DataPath(earlier), DataPath(input))) {
       return &earlier;
     }
   }
@@ -262,8 +252,9 @@ std::map<const LayerProto*, SplitFactsProto> PinSplits(const Job& job, const Pin
       const LayerProto* earlier = plan.trained ? TrainedOn(job, *plan.trained, *input) : nullptr;
       if (earlier != nullptr) CheckFraction(job, *input, HeldFraction(*earlier));
       if (earlier != nullptr && HeldFraction(*earlier) == 0) earlier = nullptr;
-      const auto shared = std::ranges::find_if(
-          splits, [&](const auto& entry) { return SameData(job, *entry.first, *input); });
+      const auto shared = std::ranges::find_if(splits, [&](const auto& entry) {
+        return IsSamePath(job, DataPath(*entry.first), DataPath(*input));
+      });
       if (shared != splits.end()) {
         (splits[input] = shared->second).clear_held_key();
       } else if (IsTextInput(*input)) {

@@ -9,8 +9,6 @@
 #include "base/fail.h"
 #include "data/dataset.h"
 #include "data/pinned_split.h"
-#include "data/schema_inference.h"
-#include "data/table/table.h"
 #include "data/text/windows.h"
 #include "job/findings.h"
 #include "job/phases.h"
@@ -20,32 +18,25 @@ namespace {
 
 // SINGA's own layers, on the formats that SINGA read, keep its order and so its results.
 bool ShufflesByDefault(const Job& job, const LayerProto& input) {
-  if (IsType(input, kInput) || IsTable(input.store_conf())) return true;
-  const std::string backend = BackendOf(job, input);
-  return backend != "kvfile" && backend != "textfile" &&
-         Registry<SchemaInferrer>::Find(backend) != nullptr;
+  return !IsSingaInput(input) || IsTable(input.store_conf()) || TraitsOf(job, input).shuffles;
 }
 
 // For an input without `shuffle`. The inputs of a phase take one order, and so stay paired.
 void PinOrder(const Job& job, const LayerProto& input, const LayerProto* trained,
               LayerProto& patch) {
+  if (GivenShuffle(input).has_value()) return;
   if (IsTextInput(input)) {
-    const CharRNNProto& conf = input.char_rnn_conf();
-    if (!conf.has_shuffle() &&
-        (trained != nullptr ? trained->char_rnn_conf().shuffle() : HoldsTokens(conf))) {
-      patch.mutable_char_rnn_conf()->set_shuffle(true);
-    }
+    if (trained != nullptr ? Shuffles(*trained, kTrain) : HoldsTokens(input))
+      SetShuffle(patch, true);
     return;
   }
-  if (input.store_conf().has_shuffle()) return;
   std::vector<const LayerProto*> deciding = {trained};
   if (trained == nullptr) {
     deciding = job.Layers(FirstPhase(input));
     std::erase_if(deciding, [](const LayerProto* layer) { return !IsStoreInput(*layer); });
   }
   for (const LayerProto* other : deciding) {
-    if (!other->store_conf().has_shuffle()) continue;
-    return patch.mutable_store_conf()->set_shuffle(other->store_conf().shuffle());
+    if (const std::optional<bool> given = GivenShuffle(*other)) return SetShuffle(patch, *given);
   }
   const auto by_default = [&](const LayerProto* other) {
     return trained != nullptr ? FactsOf(*other).shuffles() : ShufflesByDefault(job, *other);
@@ -106,9 +97,8 @@ Job Pinned(const Job& job, const PinPlan& plan) {
   JobProto patch;
   for (const LayerProto& input : job.proto().neuralnet().layer()) {
     if (!IsStoreInput(input) && !IsTextInput(input)) continue;
-    // It has the input's type only so that FactsOf can tell a text.
-    LayerProto change = Selector(input);
-    if (IsTextInput(input)) change.set_type(kCharRNN);
+    LayerProto change = InputPatch(input);
+    const size_t empty_bytes = change.ByteSizeLong();
     const LayerProto* trained =
         plan.trained != nullptr ? Namesake(*plan.trained, input, FirstPhase(input)) : nullptr;
     PinOrder(job, input, trained, change);
@@ -119,9 +109,7 @@ Job Pinned(const Job& job, const PinPlan& plan) {
     if (const auto split = splits.find(&input); split != splits.end()) {
       *FactsOf(change).mutable_split() = split->second;
     }
-    if (change.has_store_conf() || change.has_char_rnn_conf()) {
-      *patch.mutable_neuralnet()->add_layer() = std::move(change);
-    }
+    if (change.ByteSizeLong() > empty_bytes) *patch.mutable_neuralnet()->add_layer() = change;
   }
   if (plan.trained != nullptr) PinPadding(job, *plan.trained, patch);
   return WithFindings(job, patch);
@@ -131,15 +119,6 @@ void ClearPins(DataFactsProto& facts) {
   facts.clear_shuffles();
   facts.clear_statistics_hash();
   facts.clear_split();
-}
-
-const DataFactsProto& FactsOf(const LayerProto& input) {
-  return IsTextInput(input) ? input.char_rnn_conf().facts() : input.store_conf().facts();
-}
-
-DataFactsProto& FactsOf(LayerProto& input) {
-  return IsTextInput(input) ? *input.mutable_char_rnn_conf()->mutable_facts()
-                            : *input.mutable_store_conf()->mutable_facts();
 }
 
 }  // namespace lionet

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "job/job.h"
+#include "data/input_settings.h"
 
 namespace lionet {
 
@@ -27,9 +27,5 @@ Job Pinned(const Job& job, const PinPlan& plan);
 
 // Leaves the facts that hold for any file of the same kind: classes and columns.
 void ClearPins(DataFactsProto& facts);
-
-// The facts of a store input or of a text.
-const DataFactsProto& FactsOf(const LayerProto& input);
-DataFactsProto& FactsOf(LayerProto& input);
 
 }  // namespace lionet

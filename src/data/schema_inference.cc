@@ -7,10 +7,9 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "data/dataset.h"
+#include "data/hold_out.h"
 #include "data/input_stream.h"
 #include "data/pins.h"
-#include "data/table/csv_header.h"
-#include "data/table/table.h"
 #include "data/text/text.h"
 #include "data/text/text_stream.h"
 #include "job/excerpt.h"
@@ -116,14 +115,15 @@ class SchemaInference {
     StoreProto& store = *found.mutable_store_conf();
     store.clear_facts();
     const std::string backend = BackendOf(job_, layer);
-    const bool has_facts = backend == "images" || IsTable(store) || backend.empty();
+    const ReaderTraits& traits = TraitsOf(backend);
+    const bool has_facts = traits.images || IsTable(store) || backend.empty();
     // A user's own layer may read its path in a way of its own.
     if (layer.has_user_type() && backend.empty()) return found;
     const bool infers = store.shape().empty() || (has_facts && !plan_.only_shapes);
-    if (layer.type() == kInput && !backend.empty() && (infers || backend == "npy")) {
+    if (!IsSingaInput(layer) && !backend.empty() && (infers || traits.derive_settings)) {
       store.set_backend(backend);
     }
-    if (backend == "npy") store.set_has_label(store.has_label_path());
+    if (traits.derive_settings) traits.derive_settings(store);
 
     const LayerProto* known = infers || !InPhase(layer, kTrain) ? Known(layer) : nullptr;
     if (known != nullptr && infers) {
@@ -156,12 +156,13 @@ class SchemaInference {
     const bool stands_in = InPhase(layer, kTrain) && known == nullptr && Exists(store.path()) &&
                            (store.facts().class_name().empty() || IsTable(store));
     if (infers && store.has_path() && (needed || stands_in)) Read(layer, found);
-    if (backend == "textfile" && !IsTable(store) && !plan_.only_shapes) NameFeatures(layer, store);
+    if (traits.value_names && !IsTable(store) && !plan_.only_shapes)
+      NameFeatures(layer, traits, store);
     return found;
   }
 
-  // For a CSV of numbers, as the header of the training file does.
-  void NameFeatures(const LayerProto& layer, StoreProto& store) {
+  // Where the job names no columns, the features have the names that the training file gives them.
+  void NameFeatures(const LayerProto& layer, const ReaderTraits& traits, StoreProto& store) {
     if (store.facts().feature_size() > 0) return;
     const LayerProto* known = Known(layer);
     const std::filesystem::path path = job_.ResolveInput(store.path());
@@ -170,7 +171,7 @@ class SchemaInference {
         known->store_conf().facts().feature_size() == ElementCount(RecordShape(store))) {
       *store.mutable_facts()->mutable_feature() = known->store_conf().facts().feature();
     } else if (InPhase(layer, kTrain) && std::filesystem::is_regular_file(path, absent)) {
-      for (const std::string& name : FeatureNames({layer, path, 0, true, nullptr})) {
+      for (const std::string& name : traits.value_names({layer, path, 0, true, nullptr})) {
         store.mutable_facts()->add_feature()->set_name(name);
       }
     }
@@ -179,13 +180,13 @@ class SchemaInference {
   void Read(const LayerProto& layer, LayerProto& found) const {
     const ReaderRequest request = {found, FindFile(job_, layer, "path", layer.store_conf().path()),
                                    0, true, nullptr};
-    const SchemaInferrer* inferrer = Registry<SchemaInferrer>::Find(CheckedBackend(job_, layer));
-    if (inferrer == nullptr) return;
+    const ReaderTraits& traits = TraitsOf(CheckedBackend(job_, layer));
+    if (!traits.infer) return;
     RefusePipe(request.path);
     Schema schema{
         *found.mutable_store_conf(), SplitStream(job_), FitsTargetsBySquares(job_, layer), {}};
     const bool had_classes = schema.store.facts().class_name_size() > 0;
-    (*inferrer)(request, schema);
+    traits.infer(request, schema);
     if (const auto& names = schema.store.facts().class_name(); !had_classes && !names.empty()) {
       schema.notes.push_back(fmt::format("{}: {} classes: {}", request.path.string(), names.size(),
                                          Excerpt(Join({names.begin(), names.end()}), 200)));
@@ -202,6 +203,17 @@ class SchemaInference {
 };
 
 }  // namespace
+
+void OfferShape(const ReaderRequest& request, const Shape& shape, StoreProto& store) {
+  if (store.shape_size() > 0) return;
+  double values = 1;
+  for (const int64_t size : shape) values *= static_cast<double>(size);
+  if (const bool fits = values >= 1 && values <= kMaxRecordValues; !fits) {
+    throw BadInput("{}: a record of {} values is empty, or past the limit of 2^26",
+                   request.path.string(), Excerpt(ToString(shape)));
+  }
+  for (const int64_t size : shape) store.add_shape(static_cast<int32_t>(size));
+}
 
 Job WithSchemas(const Job& job, const InferencePlan& plan) {
   return WithFindings(job, SchemaInference(job, plan).Patch());

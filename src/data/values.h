@@ -10,13 +10,6 @@
 
 namespace lionet {
 
-inline void BytesToFloats(const uint8_t* bytes, std::span<float> values) {
-  float* out = values.data();
-  const size_t count = values.size();
-#pragma omp simd
-  for (size_t i = 0; i < count; ++i) out[i] = bytes[i];
-}
-
 inline bool AllFinite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "data/array/npz.h"
 #include "data/new_data.h"
+#include "data/readers.h"
 #include "driver/trained_job.h"
 #include "job/phases.h"
 
@@ -31,7 +32,7 @@ void ReadWhole(const Job& job, const std::string& path, std::optional<std::strin
   store.set_backend(backend);
   if (!labels && IsNpz(path) && std::ranges::count(NpzNames(path), kLabelsArray) > 0) labels = path;
   if (!store.label_path().empty()) {
-    if (!labels && (backend == "npy" || backend == "idx")) {
+    if (!labels && TraitsOf(backend).takes_label_path) {
       throw BadInput("--input: {} has no labels; name their file as --labels", path);
     }
     store.clear_label_path();

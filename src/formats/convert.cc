@@ -12,9 +12,7 @@
 #include "base/text.h"
 #include "data/array/kvfile_entry.h"
 #include "data/dataset.h"
-#include "data/file_kind.h"
 #include "data/schema_inference.h"
-#include "data/table/table.h"
 #include "job/parse/text_format.h"
 #include "job/phases.h"
 #include "launch/console.h"
@@ -26,15 +24,6 @@ namespace lionet {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string GuessBackend(const ConvertOptions& options, const StoreProto& store) {
-  std::string backend = BackendByName(fs::weakly_canonical(fs::absolute(options.input)));
-  if (options.labels && backend != "npy") return "idx";
-  if (IsTable(store)) return "textfile";
-  if (!backend.empty()) return backend;
-  throw BadInput("{}: the name does not show its format; give --backend, one of: {}", options.input,
-                 Join(Registry<Reader>::Names()));
-}
 
 // A job whose one layer reads the file that the command line names.
 Job JobForFile(const ConvertOptions& options) {
@@ -52,12 +41,15 @@ Job JobForFile(const ConvertOptions& options) {
   store.mutable_batchsize()->Resize(1, 1);
   if (options.labels) store.set_label_path(*options.labels);
   if (options.backend) store.set_backend(*options.backend);
-  if (!store.has_backend()) store.set_backend(GuessBackend(options, store));
-  if (Registry<Reader>::Find(store.backend()) == nullptr) {
-    throw BadInput("there is no backend '{}'. The backends are {}; CSV is textfile.",
-                   store.backend(), Join(Registry<Reader>::Names()));
+  if (!store.has_backend()) {
+    store.set_backend(ImpliedBackend(fs::weakly_canonical(fs::absolute(options.input)), store));
   }
-  if (store.shape().empty() && Registry<SchemaInferrer>::Find(store.backend()) == nullptr) {
+  if (store.backend().empty()) {
+    throw BadInput("{}: the name does not show its format; give --backend, one of: {}",
+                   options.input, BackendNames());
+  }
+  CheckBackendName(options.input, store.backend());
+  if (store.shape().empty() && !TraitsOf(store.backend()).infer) {
     throw BadInput("{}: give the shape of a record, as in --store 'shape: [1, 28, 28]'",
                    store.path());
   }
@@ -117,14 +109,10 @@ void CheckOutputs(const Job& job, const StoreProto& store, const ConvertOptions&
   }
 }
 
-size_t RecordSize(const StoreProto& store) {
-  return static_cast<size_t>(ElementCount({store.shape().begin(), store.shape().end()}));
-}
-
 void WriteRecords(const Dataset& dataset, const StoreProto& store, const File& file) {
   constexpr size_t kWriteBytes = size_t{1} << 20;
   const auto is_byte = [](float x) { return x >= 0 && x <= 255 && x == static_cast<uint8_t>(x); };
-  std::vector<float> values(RecordSize(store));
+  std::vector<float> values(static_cast<size_t>(ElementCount(RecordShape(store))));
   std::string pending;
   for (int64_t index = 0; index < dataset.size(); ++index) {
     dataset.Read(index, values);
@@ -151,7 +139,7 @@ void WriteRecords(const Dataset& dataset, const StoreProto& store, const File& f
 // that never varies has a variance of exactly 0.
 void WriteStatistics(const Dataset& dataset, const StoreProto& store,
                      const ConvertOptions& options) {
-  const size_t size = RecordSize(store);
+  const auto size = static_cast<size_t>(ElementCount(RecordShape(store)));
   std::vector<float> first(size);
   std::vector<float> values(size);
   std::vector<double> sums(size);
@@ -199,8 +187,7 @@ void Convert(const ConvertOptions& options) {
   if (options.output) {
     ReplaceFileBy(*options.output, [&](const File& file) { WriteRecords(*dataset, store, file); });
     fmt::print("{}: {} of shape {}, {} labels\n", *options.output,
-               Counted(dataset->size(), "record"),
-               ToString({store.shape().begin(), store.shape().end()}),
+               Counted(dataset->size(), "record"), ToString(RecordShape(store)),
                dataset->has_labels() ? "with" : "without");
   }
   if (options.mean || options.deviation) WriteStatistics(*dataset, store, options);

@@ -36,7 +36,7 @@ class ArrayTest : public InputTest {
         "job.conf", fmt::format("neuralnet {{ layer {{ type: kCharRNN char_rnn_conf {{ path: '{}' "
                                 "unroll_len: 2 {} }} }} }}",
                                 name, settings))));
-    return OpenText(job, *job.Layers(kTrain).front(), kTrain, limit);
+    return OpenDataset(job, *job.Layers(kTrain).front(), 0, kTrain, limit);
   }
 
   // A file that is mostly a hole, which costs no disk.
@@ -50,6 +50,14 @@ class ArrayTest : public InputTest {
     std::vector<float> values(size);
     dataset.Read(index, values);
     return values;
+  }
+
+  static std::vector<int32_t> Ids(const Dataset& dataset, int64_t index) {
+    std::vector<int32_t> ids(3);
+    RecordBuffer record;
+    record.Want(*dataset.FindField(kIdsField), ids.data());
+    dataset.ReadRecord(index, std::nullopt, record);
+    return ids;
   }
 };
 
@@ -124,12 +132,20 @@ TEST_F(ArrayTest, TokenFilesAreCutIntoWindows) {
   folder_.Write("t.npy", Npy("<u2", "5,", ids));
   for (const auto& tokens : {Tokens("t.bin", "tokens: kUint16", 257), Tokens("t.npy", "")}) {
     EXPECT_EQ(tokens->size(), 2);
-    EXPECT_EQ(Record(*tokens, 1, 3), std::vector<float>({256, 4, 5}));
+    EXPECT_EQ(Ids(*tokens, 1), std::vector<int32_t>({256, 4, 5}));
   }
   EXPECT_BAD_INPUT(Tokens("t.npy", "", 256), "token 3 is 256", "0 to 255");
   EXPECT_BAD_INPUT(Tokens("t.bin", "tokens: kUint32"), "inside a token");
   folder_.Write("t.bin", "");
   EXPECT_BAD_INPUT(Tokens("t.bin", "tokens: kUint32"), "0 usable tokens");
+}
+
+TEST_F(ArrayTest, IdsAreExactUpToTheLargestInt32) {
+  folder_.Write("t.npy", Npy(">u4", "3,", "\1\0\0\1\x7F\xFF\xFF\xFF\0\0\0\0"s));
+  EXPECT_EQ(Ids(*Tokens("t.npy", ""), 0), std::vector<int32_t>({16777217, 2147483647, 0}));
+  EXPECT_BAD_INPUT(Tokens("t.npy", "", 16777217), "token 1 is 16777217");
+  folder_.Write("t.npy", Npy(">u4", "1,", "\x80\0\0\0"s));
+  EXPECT_BAD_INPUT(Tokens("t.npy", ""), "token 1 is 2147483648");
 }
 
 TEST_F(ArrayTest, LargeArraysAndTokenFilesAreReadWhereTheyLie) {
@@ -144,8 +160,8 @@ TEST_F(ArrayTest, LargeArraysAndTokenFilesAreReadWhereTheyLie) {
 
   WriteLarge("t.bin", "\x09\0"s, 2 * kSmallDataBytes, "\3\0\4\0"s);
   const auto tokens = Tokens("t.bin", "tokens: kUint16", 5);
-  EXPECT_EQ(Record(*tokens, tokens->size() - 1, 3), std::vector<float>({0, 3, 4}));
-  EXPECT_BAD_INPUT(Record(*tokens, 0, 3), "token 1 is 9");
+  EXPECT_EQ(Ids(*tokens, tokens->size() - 1), std::vector<int32_t>({0, 3, 4}));
+  EXPECT_BAD_INPUT(Ids(*tokens, 0), "token 1 is 9");
 }
 
 TEST_F(ArrayTest, ALargeKvfileIsOpenedWithoutReadingItsRecords) {
@@ -168,7 +184,10 @@ TEST_F(ArrayTest, ALargeKvfileIsOpenedWithoutReadingItsRecords) {
     const auto dataset = OpenDataset(job, *job.Layers(kTrain).front(), 10);
     EXPECT_EQ(dataset->size(), kRecords);
     EXPECT_EQ(dataset->Label(kRecords - 1), alike ? 99 : 299);
-    EXPECT_BAD_INPUT(CheckedLabel(*dataset, 10, 10), "record 11", "label 10");
+    RecordBuffer label;
+    label.Want(*dataset->FindField(kLabelField));
+    dataset->ReadRecord(10, std::nullopt, label);
+    EXPECT_BAD_INPUT(CheckRecord(*dataset, 10, label, 10, 0), "record 11", "label 10");
     EXPECT_BAD_INPUT(dataset->Label(7), "record 8", "damaged");
   }
 }

@@ -262,6 +262,22 @@ TEST_F(DatasetTest, CsvReadsFilesAsPeopleSaveThem) {
   EXPECT_EQ(Csv("1.5,1e-60\n", "has_label: false"), Table({{1.5, 0}}));
 }
 
+TEST_F(DatasetTest, CsvTellsTheColumnNumbersOfPandasFromARecord) {
+  const Table one = {{3, 0.5, 2}};
+  for (const char* text :
+       {"0,1,2\n3,0.5,2.0\n", "0;1;2\r\n\r\n3;0,5;2,0\r\n", "Title\n0,1,2\n3.0,5e-1,2.0\n"}) {
+    EXPECT_EQ(Csv(text), one) << text;
+  }
+  for (const char* settings : {"", "separator: ','"}) {
+    EXPECT_BAD_INPUT(Csv("0,1,2\n3,0.5,2\n", settings), "d.csv:1:", "pandas", "line of names");
+  }
+  EXPECT_EQ(Csv("y,a,b\n0,1,2\n3,0.5,2.0\n"), Table({{0, 1, 2}, {3, 0.5, 2}}));
+  EXPECT_EQ(Csv("0,1.0,2.0\n3,0.5,2.0\n"), Table({{0, 1, 2}, {3, 0.5, 2}}));
+  EXPECT_EQ(Csv("0,1,2\n"), Table({{0, 1, 2}}));
+  EXPECT_BAD_INPUT(Csv("0,1\n0.5,2.5\n", "has_label: false"), "d.csv:1:", "pandas");
+  EXPECT_EQ(Csv("0,1\n1,1\n", "has_label: false"), Table({{0, 1}, {1, 1}}));
+}
+
 TEST_F(DatasetTest, CsvCountsLinesAsAnEditorDoes) {
   for (const std::string& text : {"y,\"a\nb\",c\n\n1,2,3\n9,2,3\n"s, "\n\n\n1,2,3\n9,2,3"s,
                                   "\r\n\r\n1,2,3\r\n\r\n9,2,3\r\n"s, "\r\r1,2,3\r\r9,2,3\r"s}) {

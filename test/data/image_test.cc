@@ -359,7 +359,8 @@ TEST_F(ImageFolderTest, DeepImagesKeepTheirLevelsThroughScaling) {
 TEST_F(ImageFolderTest, CopiesThatDifferHaveOtherFingerprints) {
   const auto fingerprint = [&] {
     const Job job = Folder();
-    return Fingerprint(*OpenDataset(job, *job.Layers(kTrain).front(), 0), 1);
+    const LayerProto& layer = *job.Layers(kTrain).front();
+    return Fingerprint(job, layer, *OpenDataset(job, layer, 0));
   };
   Dot("train/a/1.png", 1);
   const uint64_t first = fingerprint();

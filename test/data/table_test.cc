@@ -232,6 +232,37 @@ TEST_F(TableTest, AMissingValueIsRefusedSkippedOrFilled) {
   EXPECT_EQ(Raw(text, "missing: kFill fill_value: -1")[3][1], -1);
 }
 
+TEST_F(TableTest, AMissingValueInOneColumnIsNoNoteAndNoEmptyRow) {
+  const auto read = [&](const std::string& text, const std::string& missing) {
+    return Read(TableJob(text, "standardize: false missing: " + missing));
+  };
+  for (const char* text : {"x\n1\nNA\n3\n", "x\n1\n\"\"\n3\n", "x\r\n1\r\n\r\n3\r\n\r\n"}) {
+    EXPECT_EQ(read(text, "kFill"), Rows({{1}, {2}, {3}})) << text;
+    EXPECT_EQ(read(text, "kSkip"), Rows({{1}, {3}})) << text;
+    EXPECT_THAT(notes_, HasSubstr("skipped 1 row with a missing value, the first on line 3"));
+  }
+  EXPECT_EQ(read("x\n1\n3\n\"\"\n", "kFill"), Rows({{1}, {3}, {2}}));
+  EXPECT_BAD_INPUT(read("x\n1\n\"\"\n3\n", "kRefuse"), "d.csv:3", "missing");
+  EXPECT_EQ(read("x\n1\n\n3\n", "kRefuse"), Rows({{1}, {3}}));
+}
+
+TEST_F(TableTest, BothOfUnicodesSpellingsOfAWordAreOneWord) {
+  const std::string nfc = "\u00E9t\u00E9";
+  const std::string nfd = "e\u0301te\u0301";
+  for (const auto& [one, other] : {std::pair(nfc, nfd), std::pair(nfd, nfc)}) {
+    const std::string trained =
+        "kind," + one + "\n" + one + "," + one + "\n" + other + "," + other + "\nall,all\n";
+    EXPECT_EQ(Raw(trained), Rows({{1, 0, 1}, {1, 0, 1}, {0, 1, 0}}));
+    EXPECT_EQ(Classes(TableJob(trained, "label_column: 'kind'")), std::vector({"all"s, one}));
+    EXPECT_EQ(Tested("kind," + other + "\n" + other + "," + other + "\n", "", trained),
+              Rows({{1, 0, 1}}));
+  }
+  // As a checkpoint may have them.
+  EXPECT_EQ(
+      Raw("kind,x\n" + nfd + ",1\n" + nfc + ",2\n", "class_name: ['" + nfc + "', '" + nfd + "']"),
+      Rows({{1, 1}, {0, 2}}));
+}
+
 TEST_F(TableTest, TheJobChoosesColumnsAndClasses) {
   EXPECT_EQ(Raw(kPets, "column: ['coat', 'kg']")[0], std::vector<float>({1, 0, 1, 12.5}));
   EXPECT_EQ(Raw(kPets, "ignore_column: 'coat'")[0], std::vector<float>({1, 12.5}));

@@ -28,13 +28,14 @@ class TextTest : public testing::Test {
   Windows Read(const std::string& text, const std::string& settings, Phase phase = kTrain,
                int64_t index_limit = 0) const {
     const Job job = TextJob(text, settings);
-    const auto dataset = OpenText(job, *job.Layers(phase)[0], phase, index_limit);
+    const auto dataset = OpenDataset(job, *job.Layers(phase)[0], 0, phase, index_limit);
     const std::string vocabulary = Vocabulary(job);
     Windows windows(dataset->size());
-    std::vector<float> indices(3);
+    RecordBuffer record;
+    record.Want(*dataset->FindField(kIdsField));
     for (int64_t i = 0; i < dataset->size(); ++i) {
-      dataset->Read(i, indices);
-      for (const float index : indices) windows[i] += vocabulary.at(static_cast<size_t>(index));
+      dataset->ReadRecord(i, std::nullopt, record);
+      for (const int32_t id : record.Integers(kIdsField)) windows[i] += vocabulary.at(id);
     }
     return windows;
   }
@@ -105,7 +106,7 @@ TEST_F(TextTest, IdsOfAnotherWidthAreRefusedUnlessAllowed) {
   };
   const auto open = [&](const std::string& file, const std::string& tokens, const char* top = "") {
     const Job job = TextJob(file, "tokens: " + tokens, top);
-    return OpenText(job, *job.Layers(kTest)[0], kTest, 0)->size();
+    return OpenDataset(job, *job.Layers(kTest)[0], 0, kTest)->size();
   };
   for (const uint64_t vocabulary : {3, 50, 50257}) {
     EXPECT_EQ(open(ids(2, vocabulary), "kUint16"), 199);

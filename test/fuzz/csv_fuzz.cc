@@ -7,9 +7,13 @@
 namespace lionet {
 
 std::vector<std::string> FuzzSeeds() {
-  return {"@title\r\nlabel,a\r\n1,\"2.5\"\r\n0,1e3\r\n", "Ay,a,b\ncat,1.5,x\ndog,\"1,000.5\",z\n",
-          "Nt\n\ny;a;b\n1;2,5;x\n2;NA;\n3;1.000,5;z\n4;1e38;x\n", "a1\t2\t3\n4\t5\t6\n",
-          "A# y  a b\n+ 007 1,250\n- 7 0,5\n"};
+  return {"@title\r\nlabel,a\r\n1,\"2.5\"\r\n0,1e3\r\n",
+          "Ay,a,b\ncat,1.5,x\ndog,\"1,000.5\",z\n",
+          "Nt\n\ny;a;b\n1;2,5;x\n2;NA;\n3;1.000,5;z\n4;1e38;x\n",
+          "a1\t2\t3\n4\t5\t6\n",
+          "A# y  a b\n+ 007 1,250\n- 7 0,5\n",
+          "@0,1,2\n1,0.5,2.5\n",
+          "Dx\ne\xCC\x81\n\n\"\"\n\xC3\xA9\n"};
 }
 
 void Fuzz(std::string_view bytes) {

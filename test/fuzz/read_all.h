@@ -2,24 +2,24 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <string>
-#include <vector>
 
 #include "data/schema.h"
+#include "data/values.h"
 #include "fuzz/fuzz.h"
 
 namespace lionet {
 
 // Aborts if a value that is not finite gets through.
-inline void ReadAll(const Dataset& dataset, int64_t record_size, int targets = 0) {
+inline void ReadAll(const Dataset& dataset) {
+  RecordBuffer record;
+  for (const RecordField& field : dataset.fields()) record.Want(field);
   for (int64_t index = 0; index < std::min<int64_t>(dataset.size(), 64); ++index) {
-    std::vector<float> values(static_cast<size_t>(record_size + targets));
-    dataset.Read(index, std::span(values).first(static_cast<size_t>(record_size)));
-    if (targets > 0) dataset.ReadTargets(index, std::span(values).last(targets));
-    if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); })) std::abort();
-    if (dataset.has_labels()) dataset.Label(index);
+    dataset.ReadRecord(index, std::nullopt, record);
+    for (const RecordField& field : dataset.fields()) {
+      if (!AllFinite(record.Floats(field.name))) std::abort();
+    }
     dataset.Where(index);
   }
 }
@@ -30,10 +30,10 @@ inline void InferAndRead(const std::string& backend, std::string_view bytes,
   std::filesystem::path path = FuzzFile("data", bytes);
   ReaderRequest request = {layer, path, 0, true, [&](const std::string&) { return path; }};
   Schema schema{*layer.mutable_store_conf(), RandomStream(0), true, {}};
-  (*Registry<SchemaInferrer>::Find(backend))(request, schema);
+  const Reader& reader = *Registry<Reader>::Find(backend);
+  reader.traits()->infer(request, schema);
   request.record_size = ElementCount(RecordShape(schema.store));
-  ReadAll(*(*Registry<Reader>::Find(backend))(request), request.record_size,
-          schema.store.target_column_size());
+  ReadAll(*reader(request));
 }
 
 }  // namespace lionet

@@ -20,17 +20,22 @@ void Fuzz(std::string_view bytes) {
   LayerProto layer;
   CharRNNProto& conf = *layer.mutable_char_rnn_conf();
   conf.set_tokens(settings % 4 == 1 ? CharRNNProto::kUint16 : CharRNNProto::kUint32);
+  if (settings % 4 == 0) conf.clear_tokens();
   conf.set_batchsize(1 + settings / 4 % 2);
   conf.set_shuffle(settings / 8 % 2 == 1);
   conf.set_hold_out(settings / 16 % 2 == 1 ? 0.4F : 0);
   if (settings / 128 == 1) conf.set_encoding("utf-16");
-  ReaderRequest request = {
-      layer,   FuzzFile(settings % 4 == 3 ? "data.npy" : "data", bytes.substr(1)),
-      4,       false,
-      nullptr, settings / 32 % 2 == 0};
-  TokenWidthMistake(request);
-  if (settings % 4 == 0) request.vocabulary = DistinctBytes(request.path, conf.encoding());
-  ReadAll(settings % 4 == 0 ? *OpenTextWindows(request) : *OpenTokenWindows(request, 30000), 4);
+  conf.set_path(FuzzFile(settings % 4 == 3 ? "data.npy" : "data", bytes.substr(1)));
+  const ReaderRequest request = {.layer = layer,
+                                 .path = conf.path(),
+                                 .record_size = 4,
+                                 .labelled = false,
+                                 .resolve = nullptr,
+                                 .training = settings / 32 % 2 == 0,
+                                 .index_limit = 30000};
+  TokenWidthMistake(request.path, conf);
+  ReadAll(
+      *OpenWindows(request, HoldsTokens(conf) ? "" : DistinctBytes(request.path, conf.encoding())));
 }
 
 }  // namespace lionet

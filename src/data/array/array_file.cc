@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <charconv>
-#include <cstring>
 #include <map>
 #include <string_view>
 
@@ -13,7 +12,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/array/npz.h"
-#include "data/values.h"
+#include "data/file_kind.h"
 #include "job/excerpt.h"
 
 namespace lionet {
@@ -21,33 +20,22 @@ namespace {
 
 constexpr size_t kMaxNpyHeaderBytes = size_t{1} << 16;
 
-template <typename T, std::endian kOrder>
-auto Load(const uint8_t* bytes) {
-  std::array<uint8_t, sizeof(T)> ordered{};
-  std::memcpy(ordered.data(), bytes, sizeof(T));
-  if constexpr (kOrder != std::endian::native) std::ranges::reverse(ordered);
-  if constexpr (std::is_class_v<T>) {
-    return static_cast<float>(std::bit_cast<T>(ordered));
-  } else {
-    return std::bit_cast<T>(ordered);
+template <typename T, std::endian kOrder, typename To>
+void DecodeAs(const uint8_t* bytes, std::span<To> numbers) {
+  if (kOrder == std::endian::native || sizeof(T) == 1) {
+    return ConvertNumbers<T, To>(bytes, numbers.size(), numbers.data());
+  }
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    std::array<uint8_t, sizeof(T)> swapped{};
+    std::reverse_copy(bytes + i * sizeof(T), bytes + (i + 1) * sizeof(T), swapped.begin());
+    ConvertNumbers<T, To>(swapped.data(), 1, &numbers[i]);
   }
 }
 
 template <typename T, std::endian kOrder>
 constexpr NumberType TypeOf() {
-  const auto decode = [](const uint8_t* bytes, std::span<float> values) {
-    if constexpr (std::is_same_v<T, uint8_t>) {
-      BytesToFloats(bytes, values);
-    } else {
-      for (size_t i = 0; i < values.size(); ++i) {
-        values[i] = static_cast<float>(Load<T, kOrder>(bytes + i * sizeof(T)));
-      }
-    }
-  };
-  const auto load = [](const uint8_t* bytes) {
-    return static_cast<double>(Load<T, kOrder>(bytes));
-  };
-  return {sizeof(T), !std::is_integral_v<T>, load, decode};
+  return {sizeof(T), !std::is_integral_v<T>, DecodeAs<T, kOrder, float>,
+          DecodeAs<T, kOrder, double>};
 }
 
 template <std::endian kOrder>
@@ -73,6 +61,14 @@ void ReadHeaderPart(InputStream& file, void* to, size_t bytes) {
   if (file.Read(to, bytes) < bytes) {
     throw BadInput("{}: the file is truncated inside its header", file.name());
   }
+}
+
+// A number of the header, of the type that NumPy names so.
+int64_t ReadHeaderNumber(InputStream& file, const std::string& type_name) {
+  const NumberType& type = *FindNumberType(type_name);
+  std::array<uint8_t, sizeof(double)> bytes{};
+  ReadHeaderPart(file, bytes.data(), type.bytes);
+  return static_cast<int64_t>(type.Number(bytes.data()));
 }
 
 // What follows "'key':" in the dictionary, from after `open` up to `close`.
@@ -106,12 +102,9 @@ Shape ParseSizes(const InputStream& file, std::string_view text) {
 
 // After the first four bytes.
 ArrayHeader ReadNpyHeader(InputStream& file) {
-  std::array<uint8_t, 4> word{};
-  ReadHeaderPart(file, word.data(), word.size());
-  const size_t length_bytes = word[2] == 1 ? 2 : 4;
-  word = {};
-  ReadHeaderPart(file, word.data(), length_bytes);
-  const uint32_t length = Load<uint32_t, std::endian::little>(word.data());
+  std::array<uint8_t, 4> rest{};  // "PY", and the two numbers of the version.
+  ReadHeaderPart(file, rest.data(), rest.size());
+  const auto length = static_cast<size_t>(ReadHeaderNumber(file, rest[2] == 1 ? "<u2" : "<u4"));
   if (length > kMaxNpyHeaderBytes) {
     throw BadInput("{}: its header claims {}, past the limit of {}", file.name(),
                    FormatBytes(length), FormatBytes(kMaxNpyHeaderBytes));
@@ -156,6 +149,10 @@ const NumberType* FindNumberType(const std::string& name) {
                              : FindInOrder<std::endian::little>(name.substr(1));
 }
 
+bool IsNumpyName(const std::filesystem::path& path) {
+  return UnzippedEnding(path) == ".npy" || UnzippedEnding(path) == ".npz";
+}
+
 double ArrayHeader::RecordSize() const {
   if (std::ranges::count(record, 0) > 0) return 0;
   double product = 1;
@@ -175,11 +172,7 @@ ArrayHeader ReadArrayHeader(InputStream& file, const char* expected, const std::
                    expected);
   }
   Shape sizes(static_cast<uint8_t>(magic[3]));
-  for (int64_t& size : sizes) {
-    std::array<uint8_t, 4> word{};
-    ReadHeaderPart(file, word.data(), word.size());
-    size = Load<uint32_t, std::endian::big>(word.data());
-  }
+  for (int64_t& size : sizes) size = ReadHeaderNumber(file, ">u4");
   return {FindNumberType(kIdxTypes.at(magic[2])), sizes.front(),
           Shape(sizes.begin() + 1, sizes.end())};
 }

@@ -16,14 +16,23 @@
 namespace lionet {
 
 struct NumberType {
+  double Number(const uint8_t* stored) const {
+    double number = 0;
+    to_doubles(stored, {&number, 1});
+    return number;
+  }
+
   size_t bytes;
   bool is_float;
-  double (*load)(const uint8_t*);
-  void (*decode)(const uint8_t*, std::span<float>);
+  void (*to_floats)(const uint8_t*, std::span<float>);
+  void (*to_doubles)(const uint8_t*, std::span<double>);
 };
 
 // By NumPy's name, such as "<u2" or ">f4". Null if there is none.
 const NumberType* FindNumberType(const std::string& name);
+
+// Whether it ends as a .npy or a .npz does.
+bool IsNumpyName(const std::filesystem::path& path);
 
 struct ArrayHeader {
   const NumberType* type = nullptr;

@@ -2,6 +2,7 @@
 // .npz of several arrays, a layer reads the one that has its name, and the labels from "labels".
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "base/fail.h"
@@ -30,7 +31,7 @@ std::vector<int32_t> ReadLabels(const std::filesystem::path& path, const char* f
   const size_t bytes = header.type->bytes;
   std::vector<int32_t> labels(static_cast<size_t>(count));
   for (size_t i = 0; i < labels.size(); ++i) {
-    const double number = header.type->load(body.View(uint64_t{i} * bytes, bytes).data());
+    const double number = header.type->Number(body.View(uint64_t{i} * bytes, bytes).data());
     const auto label = ToLabel(number);
     if (!label) {
       throw BadInput(
@@ -124,7 +125,7 @@ class ArrayDataset final : public Dataset {
   int64_t size() const override { return size_; }
   void Read(int64_t index, std::span<float> values) const override {
     const size_t bytes = values.size() * type_->bytes;
-    type_->decode(body_.View(static_cast<uint64_t>(index) * bytes, bytes).data(), values);
+    type_->to_floats(body_.View(static_cast<uint64_t>(index) * bytes, bytes).data(), values);
     if (type_->is_float && !AllFinite(values)) {
       throw BadInput("{}: record {} holds a NaN or an infinity. Remove or replace it.", name_,
                      index + 1);
@@ -156,7 +157,7 @@ class ArrayDataset final : public Dataset {
   std::vector<int32_t> labels_;
 };
 
-Reader ArrayReader(const char* format) {
+auto OpenAs(const char* format) {
   return [format](const ReaderRequest& request) {
     InputStream file(request.path);
     return std::make_unique<ArrayDataset>(file, format, request);
@@ -174,9 +175,43 @@ void InferArray(const ReaderRequest& request, Schema& schema) {
   OfferShape(request, shape, schema.store);
 }
 
-const Registration<Reader> kIdx({"idx"}, ArrayReader("an IDX"));
-const Registration<Reader> kNpy({"npy"}, ArrayReader("a .npy"));
-const Registration<SchemaInferrer> kSchemaInferrer({"idx", "npy"}, InferArray);
+// Whether an array starts with small fractions alone, as images do once they are divided by 255 or
+// standardised. Pixels from 0 to 255 do not.
+bool HoldsScaledPixels(const ReaderRequest& request) {
+  constexpr size_t kSampled = size_t{1} << 18;
+  constexpr float kSmall = 4;
+  InputStream file(request.path);
+  const NumberType& type = *ReadArrayHeader(file, "a .npy", request.layer.name()).type;
+  std::vector<uint8_t> bytes(kSampled * type.bytes);
+  std::vector<float> values(file.Read(bytes.data(), bytes.size()) / type.bytes);
+  type.to_floats(bytes.data(), values);
+  return std::ranges::all_of(values, [](float x) { return std::abs(x) < kSmall; }) &&
+         std::ranges::any_of(values, [](float x) { return x != std::floor(x); });
+}
+
+constexpr const char* kLabelAdvice = "Set label_path in its store_conf.";
+
+const ReaderTraits kIdxTraits = {.name_parts = {"idx", "ubyte"},
+                                 .takes_label_path = true,
+                                 .quick = true,
+                                 .side_by_side = true,
+                                 .shuffles = true,
+                                 .label_advice = kLabelAdvice,
+                                 .infer = InferArray};
+const Registration<Reader> kIdx({"idx"}, {OpenAs("an IDX"), kIdxTraits});
+
+const ReaderTraits kNpyTraits = {
+    .endings = {".npy", ".npz"},
+    .takes_label_path = true,
+    .quick = true,
+    .side_by_side = true,
+    .shuffles = true,
+    .any_statistics = true,
+    .label_advice = kLabelAdvice,
+    .infer = InferArray,
+    .derive_settings = [](StoreProto& store) { store.set_has_label(store.has_label_path()); },
+    .holds_scaled_pixels = HoldsScaledPixels};
+const Registration<Reader> kNpy({"npy"}, {OpenAs("a .npy"), kNpyTraits});
 
 }  // namespace
 }  // namespace lionet

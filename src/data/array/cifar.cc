@@ -3,10 +3,10 @@
 
 #include <array>
 
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "data/schema.h"
 #include "data/stored_bytes.h"
-#include "data/values.h"
 
 namespace lionet {
 namespace {
@@ -31,7 +31,8 @@ class CifarDataset final : public Dataset {
 
   int64_t size() const override { return static_cast<int64_t>(records_.size() / kRecordBytes); }
   void Read(int64_t index, std::span<float> values) const override {
-    BytesToFloats(records_.View(Start(index) + 1, kPixels).data(), values);
+    ConvertNumbers<uint8_t, float>(records_.View(Start(index) + 1, kPixels).data(), kPixels,
+                                   values.data());
   }
   bool has_labels() const override { return true; }
   int32_t Label(int64_t index) const override { return records_.View(Start(index), 1)[0]; }
@@ -83,11 +84,18 @@ std::unique_ptr<Dataset> OpenCifar(const ReaderRequest& request) {
   return std::make_unique<CifarDataset>(request.path);
 }
 
-const Registration<Reader> kCifar({"cifar10"}, OpenCifar);
-const Registration<SchemaInferrer> kSchemaInferrer({"cifar10"},
-                                                   [](const ReaderRequest& request, Schema& found) {
-                                                     OfferShape(request, kCifarShape, found.store);
-                                                   });
+void InferCifar(const ReaderRequest& request, Schema& schema) {
+  OfferShape(request, kCifarShape, schema.store);
+}
+
+const ReaderTraits kTraits = {.name_parts = {"_batch", "cifar-10"},
+                              .folder_with = "data_batch_1.bin",
+                              .quick = true,
+                              .side_by_side = true,
+                              .shuffles = true,
+                              .byte_pixels = true,
+                              .infer = InferCifar};
+const Registration<Reader> kCifar({"cifar10"}, {OpenCifar, kTraits});
 
 }  // namespace
 }  // namespace lionet

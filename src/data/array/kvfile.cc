@@ -9,6 +9,7 @@
 #include <system_error>
 #include <vector>
 
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/schema.h"
@@ -20,6 +21,7 @@ namespace lionet {
 namespace {
 
 constexpr uint64_t kMaxValueBytes = uint64_t{512} << 20;
+constexpr const char* kShard = "shard.dat";  // The file that a folder stands for.
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
 uint64_t LoadLength(const uint8_t* bytes) {
@@ -31,7 +33,9 @@ uint64_t LoadLength(const uint8_t* bytes) {
 // Where the entries of a file lie.
 class KvFile {
  public:
-  explicit KvFile(const std::filesystem::path& path) : file_(Shard(path)), bytes_(file_.Size()) {}
+  explicit KvFile(const std::filesystem::path& path) : file_(Shard(path)), bytes_(file_.Size()) {
+    if (!empty()) stride_ = EntryEnd(0, 0);
+  }
 
   bool empty() const { return bytes_ == 0; }
   bool large() const { return bytes_ > kSmallDataBytes; }
@@ -39,18 +43,14 @@ class KvFile {
     return fmt::format("{}: record {}", file_.name(), index + 1);
   }
 
-  // Finds every entry, and returns their number.
+  // Finds every entry, and returns their number. Until then, only the first can be read.
   int64_t Index() {
-    stride_ = empty() ? 0 : EntryEnd(0, 0);
     if (large() && AllAlike()) return static_cast<int64_t>(bytes_ / stride_);
     while (starts_.back() < bytes_) {
       starts_.push_back(EntryEnd(starts_.back(), std::ssize(starts_) - 1));
     }
     return std::ssize(starts_) - 1;
   }
-
-  // Only the first entry, in place of Index.
-  void IndexFirst() { stride_ = EntryEnd(0, 0); }
 
   // Valid until this thread's next call.
   const RecordProto& Record(int64_t index) const {
@@ -75,7 +75,7 @@ class KvFile {
  private:
   static std::filesystem::path Shard(const std::filesystem::path& path) {
     std::error_code ignored;
-    return std::filesystem::is_directory(path, ignored) ? path / "shard.dat" : path;
+    return std::filesystem::is_directory(path, ignored) ? path / kShard : path;
   }
 
   // The 8 bytes at `offset`, read together with those after them unless entries are long.
@@ -159,7 +159,7 @@ class KvDataset final : public Dataset {
     if (record.data_size() > 0) {
       std::copy_n(record.data().data(), values.size(), values.data());
     } else {
-      BytesToFloats(reinterpret_cast<const uint8_t*>(record.pixel().data()), values);
+      ConvertNumbers<uint8_t, float>(record.pixel().data(), values.size(), values.data());
     }
   }
 
@@ -200,9 +200,8 @@ class KvDataset final : public Dataset {
 
 // The first record's own shape, where that has as many values as it does.
 void InferKvFile(const ReaderRequest& request, Schema& schema) {
-  KvFile file(request.path);
+  const KvFile file(request.path);
   if (file.empty()) throw BadInput("{} holds no records", request.path.string());
-  file.IndexFirst();
   const RecordProto& record = file.Record(0);
   double product = 1;
   for (const int32_t size : record.shape()) product *= std::max(size, 0);
@@ -212,10 +211,13 @@ void InferKvFile(const ReaderRequest& request, Schema& schema) {
              schema.store);
 }
 
-const Registration<Reader> kKvFile({"kvfile"}, [](const ReaderRequest& request) {
+std::unique_ptr<Dataset> OpenKvFile(const ReaderRequest& request) {
   return std::make_unique<KvDataset>(request);
-});
-const Registration<SchemaInferrer> kSchemaInferrer({"kvfile"}, InferKvFile);
+}
+
+const ReaderTraits kTraits = {
+    .folder_with = kShard, .quick = true, .side_by_side = true, .infer = InferKvFile};
+const Registration<Reader> kKvFile({"kvfile"}, {OpenKvFile, kTraits});
 
 }  // namespace
 }  // namespace lionet

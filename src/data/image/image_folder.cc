@@ -9,6 +9,7 @@
 #include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/file_kind.h"
 #include "data/image/image_cut.h"
 #include "data/image/listing.h"
 #include "data/parallel.h"
@@ -179,10 +180,19 @@ void InferFolder(const ReaderRequest& request, Schema& schema) {
   Labels(listing, facts);
 }
 
-const Registration<Reader> kImages({"images"}, [](const ReaderRequest& request) {
+std::unique_ptr<Dataset> OpenFolder(const ReaderRequest& request) {
   return std::make_unique<ImageFolder>(request);
-});
-const Registration<SchemaInferrer> kSchemaInferrer({"images"}, InferFolder);
+}
+
+// It is not read side by side, since it spreads each batch over threads itself.
+const ReaderTraits kTraits = {.endings = PictureEndings(),
+                              .folder_with = "",
+                              .images = true,
+                              .shuffles = true,
+                              .byte_pixels = true,
+                              .label_advice = "Put the images in a folder for each class.",
+                              .infer = InferFolder};
+const Registration<Reader> kImages({"images"}, {OpenFolder, kTraits});
 
 }  // namespace
 }  // namespace lionet

@@ -15,19 +15,17 @@ namespace {
 constexpr size_t kTopRows = 32;
 constexpr ptrdiff_t kMaxHeadings = 8;
 
-struct TopRow {
-  int64_t line = 0;
-  std::vector<std::string> cells;
-  size_t width = 0;
-  int64_t wanted = 0;  // How many of its cells are wanted names.
+struct TopRow : CsvRow {
+  int64_t wanted = 0;  // How many of its fields are wanted names.
 };
 
 // The file under one separator.
 struct Candidate {
   CsvHeader header;
   int64_t wanted = 0;
-  int64_t numbers = 0;  // In the row that gave the width, if that is a record.
-  bool even = true;     // Whether the row below that one is as wide.
+  int64_t numbers = 0;        // In the row that gave the width, if that is a record.
+  bool even = true;           // Whether the row below that one is as wide.
+  bool may_be_names = false;  // Whether nothing tells that record from a header of numbers.
 
   // Decimal commas split 0,5;1,5 into more cells than semicolons do, but not into more numbers.
   auto Rank() const {
@@ -51,7 +49,7 @@ bool IsHeading(const TopRow& row) {
   const auto is_gap = [](const std::string& text) {
     return MarksMissing(text) || IsOneOf(text, {"none"});
   };
-  return std::ranges::none_of(row.cells, LooksNumeric) && !std::ranges::all_of(row.cells, is_gap);
+  return std::ranges::none_of(row.fields, LooksNumeric) && !std::ranges::all_of(row.fields, is_gap);
 }
 
 std::set<std::string> FoldedNames(const std::vector<std::string>& names) {
@@ -66,10 +64,10 @@ std::vector<TopRow> ReadTop(const CsvFormat& format, const std::set<std::string>
   std::vector<TopRow> rows;
   bool found = false;
   ForEachCsvRow(format, kMaxCsvColumns + 1, [&](const CsvRow& row) {
-    TopRow& top = rows.emplace_back(
-        TopRow{row.line, {row.fields.begin(), row.fields.end()}, static_cast<size_t>(row.width)});
+    if (row.width == 0) return true;
+    TopRow& top = rows.emplace_back(TopRow{row});
     if (found) return false;
-    for (const std::string& cell : top.cells) {
+    for (const std::string& cell : top.fields) {
       top.wanted += !wanted.empty() && !cell.empty() && wanted.contains(FoldedName(cell)) ? 1 : 0;
     }
     found = positional ? !IsHeading(top) || std::ssize(rows) > kMaxHeadings
@@ -79,24 +77,48 @@ std::vector<TopRow> ReadTop(const CsvFormat& format, const std::set<std::string>
   return rows;
 }
 
+// pandas names columns 0, 1, 2 and so on by default, which would pass for a record. Such a row is a
+// header if the row below has fractions in all places but a label's, since a writer spells a column
+// in one way. Otherwise it is open to doubt, but for 0,1 above whole numbers, which is commonplace.
+void JudgeColumnNumbers(const CsvRow& row, const CsvRow& below, Candidate& found) {
+  const size_t width = std::min(row.width, row.fields.size());
+  for (size_t column = 0; column < width; ++column) {
+    if (row.fields[column] != std::to_string(column)) return;
+  }
+  const auto fractions =
+      static_cast<size_t>(std::ranges::count_if(below.fields, [](const std::string& text) {
+        return text.find_first_of(".,e") < text.size();
+      }));
+  if (width > 2 && fractions + 1 >= width) {
+    found.header.first_line = below.line;
+  } else {
+    found.may_be_names = width > 2 || (width == 2 && fractions > 0);
+  }
+}
+
 Candidate AboveNumbers(const CsvFormat& format, std::vector<TopRow> rows) {
   auto record = std::ranges::find_if_not(rows, IsHeading);
   // If there are only words, the reader refuses the second row.
   if (record == rows.end() || record - rows.begin() > kMaxHeadings) record = rows.begin() + 1;
   if (record == rows.end()) return {{format, {}, 1, rows.front().line + 1, 0}};
   Candidate found = {{format, {}, 1, record->line, record->width}};
-  found.numbers = std::ranges::count_if(record->cells, IsNumber);
+  found.numbers = std::ranges::count_if(record->fields, IsNumber);
   found.even = record + 1 == rows.end() || record[1].width == record->width;
+  const auto is_as_wide = [&](const TopRow& row) { return row.width == record->width; };
+  if (record + 1 != rows.end() && std::none_of(rows.begin(), record, is_as_wide)) {
+    JudgeColumnNumbers(*record, record[1], found);
+  }
   std::tuple<int64_t, bool, bool> best;
   for (TopRow& row : std::span(rows.begin(), record)) {
-    row.cells.resize(std::min(row.cells.size(), row.width));
-    const std::tuple rank(row.wanted, std::ranges::any_of(row.cells, NamesLabel),
-                          row.width == record->width && FoldedNames(row.cells).size() == row.width);
+    row.fields.resize(std::min(row.fields.size(), row.width));
+    const std::tuple rank(
+        row.wanted, std::ranges::any_of(row.fields, NamesLabel),
+        row.width == record->width && FoldedNames(row.fields).size() == row.width);
     // Of two rows that may name the columns, either may be a title, or the units.
     if (rank == best && rank == std::tuple(0, false, true)) found.header.names.clear();
     if (rank <= best) continue;
     best = rank;
-    found.header.names = row.cells;
+    found.header.names = row.fields;
     found.header.line = row.line;
   }
   return found;
@@ -110,21 +132,29 @@ Candidate OfTable(const CsvFormat& format, const std::vector<TopRow>& rows, bool
     if (row->wanted > best->wanted || (row->wanted == best->wanted && widens)) best = row;
   }
   Candidate found = {
-      {format, best->cells, best->line, has_header ? best->line + 1 : 1, best->width},
+      {format, best->fields, best->line, has_header ? best->line + 1 : 1, best->width},
       best->wanted,
-      has_header ? 0 : std::ranges::count_if(best->cells, IsNumber)};
+      has_header ? 0 : std::ranges::count_if(best->fields, IsNumber)};
   const auto below = best + 1;
   if (below == rows.end() || !format.has_blanks()) return found;
   // Between blanks, R and pandas leave no place for the name of their row numbers, and NumPy starts
   // the header with a #.
   std::vector<std::string>& names = found.header.names;
-  if (has_header && below->width == names.size() + 1 && IsOneOf(below->cells[0], {"0", "1"})) {
+  if (has_header && below->width == names.size() + 1 && IsOneOf(below->fields[0], {"0", "1"})) {
     names.insert(names.begin(), "");
   } else if (below->width + 1 == names.size() && names[0] == "#") {
     names.erase(names.begin());
   }
   found.even = below->width == names.size();
   return found;
+}
+
+CsvHeader Unambiguous(const Candidate& best) {
+  if (!best.may_be_names) return best.header;
+  throw BadInput(
+      "{}:{}: the line counts up from 0, so it may be a header, as pandas writes one, or a record. "
+      "If it is a header, remove it. If it is a record, put a line of names above it.",
+      best.header.format.path.string(), best.header.first_line);
 }
 
 }  // namespace
@@ -141,7 +171,7 @@ CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string
     if (rows.empty()) return {{format, {}}};
     return positional ? AboveNumbers(format, rows) : OfTable(format, rows, has_header);
   };
-  if (store.has_separator()) return under(store.separator()).header;
+  if (store.has_separator()) return Unambiguous(under(store.separator()));
 
   // Of equals the first wins. Commas and blanks come last, as they also stand inside values.
   std::optional<Candidate> best;
@@ -162,7 +192,7 @@ CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string
   if (failure && (!best || best->header.width < 2)) std::rethrow_exception(failure);
   // In one column of numbers, a later "2,3" is a line too long.
   if (positional && best->header.width < 2) best->header.format.separators.assign(1, ',');
-  return best->header;
+  return Unambiguous(*best);
 }
 
 bool NamesLabel(std::string_view text) {

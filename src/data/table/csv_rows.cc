@@ -4,9 +4,8 @@
 
 #include <algorithm>
 #include <charconv>
-#include <exception>
 #include <string_view>
-#include <vector>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -30,103 +29,36 @@ std::string_view Trim(std::string_view text) {
   return text;
 }
 
-class Splitter {
- public:
-  Splitter(const CsvFormat& format, size_t kept_fields,
-           const std::function<bool(const CsvRow&)>& visit)
-      : name_(format.path.string()),
-        drops_empty_(format.has_blanks()),
-        kept_fields_(kept_fields),
-        visit_(visit) {
-    csv_init(&parser_, CSV_REPALL_NL);
-    csv_set_delim(&parser_, static_cast<unsigned char>(format.separators.front()));
-    csv_set_blk_size(&parser_, kMaxCsvFieldBytes);
-  }
-  Splitter(const Splitter&) = delete;
-  Splitter& operator=(const Splitter&) = delete;
-  ~Splitter() { csv_free(&parser_); }
-
-  void Feed(std::string_view text) {
-    const size_t taken = csv_parse(&parser_, text.data(), text.size(), OnField, OnRow, this);
-    if (failure_) std::rethrow_exception(failure_);
-    if (taken < text.size()) throw RunFailed("{}: {}", name_, csv_strerror(csv_error(&parser_)));
-    if (csv_get_buffer_size(&parser_) > kMaxCsvFieldBytes) {
-      throw BadInput(
-          "{}:{}: a value is past the limit of {}. Check store_conf's separator, and "
-          "that each quote is closed.",
-          name_, line_, FormatBytes(kMaxCsvFieldBytes));
-    }
+// What libcsv calls back. It only collects rows, since an Error may not pass through C's frames.
+struct RowCollector {
+  static void OnField(void* start, size_t bytes, void* collector) {
+    auto& self = *static_cast<RowCollector*>(collector);
+    const std::string_view text = Trim({static_cast<const char*>(start), bytes});
+    self.quoted_lines += std::ranges::count(text, '\n');
+    if (text.empty() && self.drops_empty) return;
+    if (self.row.fields.size() < self.kept_fields) self.row.fields.emplace_back(text);
+    ++self.count;
+    if (!text.empty()) self.row.width = self.count;
   }
 
-  void Finish() {
-    // A quote that is still open has taken in all later rows. Only a strict parser says so.
-    const int64_t last_line = line_;
-    csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI);
-    if (csv_fini(&parser_, OnField, OnRow, this) != 0) {
-      csv_set_opts(&parser_, 0);
-      csv_fini(&parser_, OnField, OnRow, this);
-      if (stopped_) return;
-      throw BadInput(
-          "{}:{}: a quote is never closed. Close it; inside quotes, write a quote twice.", name_,
-          last_line);
-    }
-    if (failure_) std::rethrow_exception(failure_);
+  static void OnRow(int terminator, void* collector) {
+    auto& self = *static_cast<RowCollector*>(collector);
+    const bool follows_cr = std::exchange(self.last_terminator, terminator) == '\r';
+    if (follows_cr && terminator == '\n' && self.count == 0) return;
+    const int64_t next_line = self.row.line + 1 + std::exchange(self.quoted_lines, 0);
+    self.rows.push_back(std::exchange(self.row, {next_line, {}, 0}));
+    self.row.fields.reserve(self.rows.back().fields.size());
+    self.count = 0;
   }
 
-  bool stopped() const { return stopped_; }
-
- private:
-  // An exception may not pass through libcsv's frames, so it waits until they have returned.
-  template <typename Action>
-  static void Guarded(void* self, const Action& action) {
-    auto& splitter = *static_cast<Splitter*>(self);
-    if (splitter.failure_ || splitter.stopped_) return;
-    try {
-      action(splitter);
-    } catch (...) {
-      splitter.failure_ = std::current_exception();
-    }
-  }
-  static void OnField(void* text, size_t bytes, void* self) {
-    Guarded(self, [&](Splitter& to) { to.AddField({static_cast<const char*>(text), bytes}); });
-  }
-  static void OnRow(int terminator, void* self) {
-    Guarded(self, [&](Splitter& to) { to.EndRow(terminator); });
-  }
-
-  void AddField(std::string_view text) {
-    quoted_lines_ += std::ranges::count(text, '\n');
-    text = Trim(text);
-    if (text.empty() && drops_empty_) return;
-    if (fields_.size() < kept_fields_) fields_.emplace_back(text);
-    ++count_;
-    if (!text.empty()) width_ = count_;
-  }
-
-  void EndRow(int terminator) {
-    if (width_ > 0 && !visit_({line_, fields_, width_})) stopped_ = true;
-    const bool ends_crlf = terminator == '\n' && last_terminator_ == '\r' && count_ == 0;
-    if (!ends_crlf) line_ += 1 + quoted_lines_;
-    last_terminator_ = terminator;
-    fields_.clear();
-    count_ = width_ = quoted_lines_ = 0;
-  }
-
-  std::string name_;
-  bool drops_empty_;
-  size_t kept_fields_;
-  const std::function<bool(const CsvRow&)>& visit_;
-  csv_parser parser_{};
-  std::exception_ptr failure_;
-  bool stopped_ = false;
-  int last_terminator_ = 0;
-
+  bool drops_empty;
+  size_t kept_fields;
+  std::vector<CsvRow> rows{};  // Those that are whole.
+  int last_terminator = 0;
   // The row so far.
-  int64_t line_ = 1;
-  int64_t quoted_lines_ = 0;
-  std::vector<std::string> fields_;
-  int64_t count_ = 0;
-  int64_t width_ = 0;
+  CsvRow row = {1, {}, 0};
+  int64_t quoted_lines = 0;
+  size_t count = 0;
 };
 
 }  // namespace
@@ -147,7 +79,7 @@ bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> lowe
 
 std::string FoldedName(const std::string& name) {
   std::string folded;
-  for (const char letter : Lowered(name)) {
+  for (const char letter : Lowered(Decomposed(name))) {
     const bool blank = std::string_view(" \t\r\n_").find(letter) != std::string_view::npos;
     if (!blank || !folded.ends_with(' ')) folded += blank ? ' ' : letter;
   }
@@ -156,24 +88,59 @@ std::string FoldedName(const std::string& name) {
 
 void ForEachCsvRow(const CsvFormat& format, size_t kept_fields,
                    const std::function<bool(const CsvRow&)>& visit) {
+  const std::string name = format.path.string();
   TextStream file(format.path, format.encoding);
-  Splitter splitter(format, kept_fields, visit);
   std::string block = file.Next();
   if (block.find('\0') != std::string::npos) {
     throw BadInput(
         R"({}: this is UTF-16 or binary, not plain text. Set `encoding: "utf-16le"`, save it as )"
         "CSV in UTF-8, or check store_conf's backend.",
-        format.path.string());
+        name);
   }
+  csv_parser parser{};
+  csv_init(&parser, CSV_REPALL_NL);
+  const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
+  csv_set_delim(&parser, static_cast<unsigned char>(format.separators.front()));
+  csv_set_blk_size(&parser, kMaxCsvFieldBytes);
+  RowCollector collector = {format.has_blanks(), kept_fields};
+  const auto visit_collected = [&] {
+    return std::ranges::all_of(std::exchange(collector.rows, {}), std::cref(visit));
+  };
   for (; !block.empty(); block = file.Next()) {
     // libcsv knows one delimiter.
     for (const char other : format.separators.substr(1)) {
       std::ranges::replace(block, other, format.separators.front());
     }
-    splitter.Feed(block);
-    if (splitter.stopped()) return;
+    if (csv_parse(&parser, block.data(), block.size(), RowCollector::OnField, RowCollector::OnRow,
+                  &collector) < block.size()) {
+      throw RunFailed("{}: {}", name, csv_strerror(csv_error(&parser)));
+    }
+    if (!visit_collected()) return;
+    if (csv_get_buffer_size(&parser) > kMaxCsvFieldBytes) {
+      throw BadInput(
+          "{}:{}: a value is past the limit of {}. Check store_conf's separator, and "
+          "that each quote is closed.",
+          name, collector.row.line, FormatBytes(kMaxCsvFieldBytes));
+    }
   }
-  splitter.Finish();
+  // A quote that is still open has taken in all later rows. Only a strict parser says so.
+  const auto finish = [&](int options) {
+    csv_set_opts(&parser, static_cast<unsigned char>(options));
+    return csv_fini(&parser, RowCollector::OnField, RowCollector::OnRow, &collector) == 0;
+  };
+  const int64_t last_line = collector.row.line;
+  if (finish(CSV_STRICT | CSV_STRICT_FINI)) {
+    visit_collected();
+    return;
+  }
+  // The open quote is no matter to a visitor that stops at its row.
+  finish(0);
+  try {
+    if (!visit_collected()) return;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the quote is the cause.
+  }
+  throw BadInput("{}:{}: a quote is never closed. Close it; inside quotes, write a quote twice.",
+                 name, last_line);
 }
 
 }  // namespace lionet

@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lionet {
 
@@ -26,9 +26,9 @@ struct CsvFormat {
 };
 
 struct CsvRow {
-  int64_t line;                         // From 1.
-  std::span<const std::string> fields;  // Without quotes or surrounding blanks; the first few only.
-  int64_t width;                        // How many there are, up to the last that is not empty.
+  int64_t line;                     // From 1.
+  std::vector<std::string> fields;  // Without quotes or surrounding blanks; the first few only.
+  size_t width;                     // How many there are, up to the last that is not empty.
 };
 
 // A plain number, such as -1.5 or 2e3, and nothing else.
@@ -45,8 +45,7 @@ inline bool MarksMissing(std::string_view text) {
   return IsOneOf(text, {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "?", "-", "--"});
 }
 
-// Calls `visit`, until it returns false, on each row that has a field which is not empty. At most
-// `kept_fields` of a row are kept.
+// Calls `visit` on each row, until it returns false. At most `kept_fields` of a row are kept.
 void ForEachCsvRow(const CsvFormat& format, size_t kept_fields,
                    const std::function<bool(const CsvRow&)>& visit);
 

@@ -15,6 +15,7 @@
 #include "data/hold_out.h"
 #include "data/table/table.h"
 #include "data/table/table_file.h"
+#include "data/text/text_stream.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 
@@ -82,7 +83,7 @@ class ColumnSchema {
     } else if (role_ != Role::kLabel &&
                !std::isnan(file_.numbers().Read(text, row.line, column_))) {
       padded_ |= role_ == Role::kFeature && HasLeadingZero(text);
-    } else if (sample_.size() < 1000 && row.width > 1) {
+    } else if (sample_.size() < 1000 && !file_.IsNote(row)) {
       sample_.insert(text);
     }
   }
@@ -119,7 +120,8 @@ class ColumnSchema {
     if (first.line == 0) first = {row.line, text};
     if (!is_word && trains) moments_.Add(number);
     if ((is_word || padded_) && words_.size() <= kMaxClasses) {
-      ++words_.try_emplace(text, Word{row.line, 0}).first->second.rows;
+      const std::string& word = first_spellings_.try_emplace(Decomposed(text), text).first->second;
+      ++words_.try_emplace(word, Word{row.line, 0}).first->second.rows;
     }
     ++values_;
   }
@@ -292,6 +294,8 @@ class ColumnSchema {
   Sighting first_number_;
   Sighting first_word_;
   std::map<std::string, Word> words_;
+  // By their decomposed form. A word that Unicode can spell in two ways goes by the first.
+  std::map<std::string, std::string> first_spellings_;
   Moments moments_;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <map>
 
 #include "base/fail.h"
@@ -11,6 +10,7 @@
 #include "data/file_kind.h"
 #include "data/stored_bytes.h"
 #include "data/table/table_file.h"
+#include "data/text/text_stream.h"
 #include "data/values.h"
 #include "job/excerpt.h"
 
@@ -26,12 +26,16 @@ class Categories {
       exact_.emplace(names[i], i);
       alike_.emplace(Lowered(PlainSpelling(names[i])), i);
     }
+    // These come second, since a checkpoint may list both of Unicode's spellings of a word.
+    for (int i = 0; i < names.size(); ++i) exact_.emplace(Decomposed(names[i]), i);
   }
 
   // A name's place. Other programs save True as TRUE, 007 as 7 and 3 as 3.0, so such a spelling
   // will do if it fits only one. Two codes such as 250.0 and 250.00 never match.
   std::optional<int32_t> Find(const std::string& text) const {
-    if (const auto found = exact_.find(text); found != exact_.end()) return found->second;
+    auto found = exact_.find(text);
+    if (found == exact_.end()) found = exact_.find(Decomposed(text));
+    if (found != exact_.end()) return found->second;
     const std::string plain = PlainSpelling(text);
     if (alike_.count(Lowered(plain)) != 1) return std::nullopt;
     const int32_t place = alike_.find(Lowered(plain))->second;
@@ -73,6 +77,9 @@ class Table final : public Dataset {
     for (const ColumnFactsProto& feature : facts_.feature()) wanted.push_back(feature.name());
     TableFile file(request, wanted, positional);
     columns_ = positional ? file.PositionalColumns(wanted) : NamedColumns(file, request);
+    AddField({kValuesField, DType::kFloat32, request.record_size});
+    if (columns_.label) AddField({kLabelField, DType::kInt32});
+    if (!columns_.targets.empty()) AddField({kTargetsField, DType::kFloat32, facts_.target_size()});
     std::vector<float> numbers(columns_.features.size() + columns_.targets.size());
     row_bytes_ = sizeof(Head) + numbers.size() * sizeof(float);
     const auto add = [&](const CsvRow& row) {
@@ -90,45 +97,37 @@ class Table final : public Dataset {
   }
 
   int64_t size() const override { return static_cast<int64_t>(rows_.size() / row_bytes_); }
-  void Read(int64_t index, std::span<float> values) const override {
-    if (categories_.empty()) return Copy(index, sizeof(Head), values);
-    thread_local std::vector<float> kept;
-    kept.resize(columns_.features.size());
-    Copy(index, sizeof(Head), std::span(kept));
+  void ReadRecord(int64_t index, std::optional<RandomStream> /*random*/,
+                  const RecordBuffer& record) const override {
+    const Head& head = Row(index);
+    const auto* numbers = reinterpret_cast<const float*>(&head + 1);
+    std::ranges::fill(record.Integers(kLabelField), static_cast<int32_t>(head.label));
+    const std::span targets = record.Floats(kTargetsField);
+    std::copy_n(numbers + columns_.features.size(), targets.size(), targets.begin());
+    const std::span values = record.Floats(kValuesField);
     auto value = values.begin();
-    for (int i = 0; i < facts_.feature_size(); ++i) {
-      const int categories = facts_.feature(i).category_size();
-      if (categories == 0) *value++ = kept[i];
+    for (int i = 0; value != values.end(); ++i) {
+      const int categories = positional_ ? 0 : facts_.feature(i).category_size();
+      if (categories == 0) *value++ = numbers[i];
       for (int place = 0; place < categories; ++place) {
-        *value++ = kept[i] == static_cast<float>(place) ? 1 : 0;
+        *value++ = numbers[i] == static_cast<float>(place) ? 1 : 0;
       }
     }
   }
-  void ReadTargets(int64_t index, std::span<float> targets) const override {
-    Copy(index, sizeof(Head) + columns_.features.size() * sizeof(float), targets);
-  }
-  bool has_labels() const override { return columns_.label.has_value(); }
-  int32_t Label(int64_t index) const override { return static_cast<int32_t>(HeadOf(index).label); }
   std::string Where(int64_t index) const override {
-    return fmt::format("{}:{}", name_, HeadOf(index).line);
+    return fmt::format("{}:{}", name_, int64_t{Row(index).line});
   }
   bool streams() const override { return rows_.on_disk(); }
 
  private:
-  struct Head {
+  // Aligned as a float is, since rows lie end to end.
+  struct [[gnu::packed, gnu::aligned(alignof(float))]] Head {
     int64_t line;
     int64_t label;
   };
 
-  template <typename T>
-  void Copy(int64_t index, size_t offset, std::span<T> to) const {
-    const uint64_t start = static_cast<uint64_t>(index) * row_bytes_ + offset;
-    std::memcpy(to.data(), rows_.View(start, to.size_bytes()).data(), to.size_bytes());
-  }
-  Head HeadOf(int64_t index) const {
-    Head head{};
-    Copy(index, 0, std::span(&head, 1));
-    return head;
+  const Head& Row(int64_t index) const {
+    return *reinterpret_cast<const Head*>(rows_.View(index * row_bytes_, row_bytes_).data());
   }
 
   TableColumns NamedColumns(TableFile& file, const ReaderRequest& request) {
@@ -257,16 +256,14 @@ void CompleteLayer(const ReaderRequest& request, Schema& schema) {
   if (known) const Table checked(request, false, &schema.notes);
 }
 
-const Registration<Reader> kReader({"textfile"}, OpenTable);
-const Registration<SchemaInferrer> kInference({"textfile"}, CompleteLayer);
+const ReaderTraits kTraits = {
+    .endings = {".csv", ".tsv"},
+    .takes_columns = true,
+    .quick = true,
+    .label_advice = "Name their column as label_column, or put them first and set has_label: true.",
+    .infer = CompleteLayer,
+    .value_names = FeatureNames};
+const Registration<Reader> kTable({"textfile"}, {OpenTable, kTraits});
 
 }  // namespace
-
-bool IsTable(const StoreProto& store) {
-  const int named = store.target_column_size() + store.column_size() + store.ignore_column_size() +
-                    store.category_column_size();
-  return named > 0 || store.has_label_column() || store.has_missing() || store.standardize() ||
-         store.has_has_header() || store.has_decimal_mark();
-}
-
 }  // namespace lionet

@@ -3,12 +3,10 @@
 // Otherwise the columns are positional, as in SINGA: a label, and then numbers.
 #pragma once
 
+#include "data/input_settings.h"
 #include "data/schema.h"
 
 namespace lionet {
-
-// Whether the settings speak of named columns, or of anything else that needs schema inference.
-bool IsTable(const StoreProto& store);
 
 // Adds the features, the targets and any classes that it lacks to the layer's facts.
 void InferSchema(const ReaderRequest& request, Schema& schema);

@@ -139,8 +139,16 @@ size_t TableFile::LabelBeside(const std::vector<size_t>& features) const {
 }
 
 void TableFile::ForEachRow(const Visitor& visit) const {
+  int64_t empty_lines = 0;  // Just above the row.
   ForEachCsvRow(header_.format, width_, [&](const CsvRow& row) {
     if (row.line < header_.first_line) return true;
+    // An empty row is a missing value only in a table of one column. pandas writes it as "". An
+    // empty line counts too if the job expects gaps, unless it is at the end of the file.
+    if (row.width == 0 && (width_ > 1 || row.fields.empty())) {
+      empty_lines += width_ == 1 && store_.missing() != StoreProto::kRefuse ? 1 : 0;
+      return true;
+    }
+    for (; empty_lines > 0; --empty_lines) visit({row.line - empty_lines, {}, 0});
     // The header again, where files were joined.
     if (header_.first_line > 1 && std::ranges::equal(row.fields, names())) return true;
     // Between blanks, a short row does not show which of its values is missing.
@@ -148,7 +156,7 @@ void TableFile::ForEachRow(const Visitor& visit) const {
     const bool is_short = row.fields.size() < width_ && (positional_ || shifted);
     if (is_short && !positional_ && store_.missing() == StoreProto::kSkip) {
       visit({row.line, {}, 0});
-    } else if (is_short || static_cast<size_t>(row.width) > width_) {
+    } else if (is_short || row.width > width_) {
       throw BadInput("{}: the line has {}, but {}{}", Where(row.line), Counted(row.width, "value"),
                      width_reason_, row.width == 1 ? SeparatorAdvice(row.fields.front()) : "");
     } else {
@@ -182,8 +190,7 @@ bool TableFile::Keeps(const CsvRow& row, const TableColumns& columns) {
   for (const size_t column : columns.features) {
     if (IsMissing(row, column)) count_gap(column);
   }
-  // A lone first cell is a note under the table, or between its parts.
-  const bool fills = store_.missing() == StoreProto::kFill && row.width > 1;
+  const bool fills = store_.missing() == StoreProto::kFill && !IsNote(row);
   if (!has_answers || (gaps > 0 && !fills)) {
     CountSkipped(row);
     return false;

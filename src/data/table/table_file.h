@@ -46,6 +46,8 @@ class TableFile {
     static const std::string kEmpty;
     return column < row.fields.size() ? row.fields[column] : kEmpty;
   }
+  // A lone first cell in a wider table is a note under it, or between its parts.
+  bool IsNote(const CsvRow& row) const { return row.width <= 1 && width_ > 1; }
   bool IsMissing(const CsvRow& row, size_t column) const {
     const std::string& text = Text(row, column);
     return MarksMissing(text) &&

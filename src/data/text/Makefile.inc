@@ -7,5 +7,6 @@ liblionet_la_SOURCES += \
   src/data/text/text_stream.h \
   src/data/text/token_width.h \
   src/data/text/windows.h
+liblionet_la_LIBADD += $(UTF8PROC_LIBS)
 
 test_lionet_test_SOURCES += test/data/text_test.cc

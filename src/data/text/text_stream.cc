@@ -1,10 +1,12 @@
 #include "data/text/text_stream.h"
 
 #include <iconv.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <utility>
 
 #include "base/fail.h"
@@ -17,6 +19,15 @@ constexpr size_t kBlockBytes = size_t{1} << 16;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 }  // namespace
+
+std::string Decomposed(const std::string& text) {
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return text;
+  utf8proc_uint8_t* bytes = nullptr;
+  const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                             std::ssize(text), &bytes, UTF8PROC_DECOMPOSE);
+  const std::unique_ptr<void, void (*)(void*)> owner(bytes, std::free);
+  return size < 0 ? text : std::string(bytes, bytes + size);
+}
 
 TextStream::TextStream(const std::filesystem::path& path, std::string encoding)
     : file_(path), encoding_(std::move(encoding)), converter_(nullptr, iconv_close) {

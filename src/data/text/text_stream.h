@@ -14,6 +14,10 @@ namespace lionet {
 inline constexpr const char* kEncodingAdvice =
     R"(Set `encoding`, such as "windows-1252" for a file from Excel, or save it as UTF-8.)";
 
+// The text in Unicode's form NFD, in which an accent is one character and its letter another. Two
+// spellings of one word, as Windows and macOS may give, are equal in it. Bad UTF-8 stays as it is.
+std::string Decomposed(const std::string& text);
+
 class TextStream {
  public:
   // `encoding` is a name that iconv knows. Without one, the bytes stay as they are.

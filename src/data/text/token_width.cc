@@ -6,9 +6,8 @@
 #include <array>
 #include <string_view>
 
-#include "data/file_kind.h"
+#include "data/array/array_file.h"
 #include "data/input_stream.h"
-#include "lionet/layer.pb.h"
 
 namespace lionet {
 namespace {
@@ -55,12 +54,11 @@ bool IsControl(unsigned char byte) { return byte < '\t' || (byte > '\r' && byte 
 
 }  // namespace
 
-std::string TokenWidthMistake(const ReaderRequest& request) {
-  const CharRNNProto& conf = request.layer.char_rnn_conf();
+std::string TokenWidthMistake(const std::filesystem::path& path, const CharRNNProto& conf) {
   const bool as_text = conf.tokens() == CharRNNProto::kBytes;
-  if (BackendByName(request.path) == "npy" || (as_text && !conf.encoding().empty())) return "";
-  RefusePipe(request.path);
-  InputStream file(request.path);
+  if (IsNumpyName(path) || (as_text && !conf.encoding().empty())) return "";
+  RefusePipe(path);
+  InputStream file(path);
   std::string bytes(kSampleBytes, '\0');
   bytes.resize(file.Read(bytes.data(), bytes.size()));
   if (const char* container = Container(bytes)) {

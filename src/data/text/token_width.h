@@ -1,14 +1,15 @@
-// Telling when a kCharRNN's file holds something other than its `tokens` says. A file of ids has
+// Telling when a text input's file holds something other than its `tokens` says. A file of ids has
 // no header, so it can be read in any width without an error.
 #pragma once
 
+#include <filesystem>
 #include <string>
 
-#include "lionet/reader.h"
+#include "lionet/input.pb.h"
 
 namespace lionet {
 
 // What the start of the file shows to be wrong, with the cure; or "".
-std::string TokenWidthMistake(const ReaderRequest& request);
+std::string TokenWidthMistake(const std::filesystem::path& path, const CharRNNProto& conf);
 
 }  // namespace lionet

@@ -3,159 +3,202 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <string_view>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/range.h"
 #include "data/array/array_file.h"
-#include "data/file_kind.h"
+#include "data/input_settings.h"
 #include "data/text/text.h"
+#include "data/text/token_width.h"
+#include "job/phases.h"
 
 namespace lionet {
 namespace {
 
-class TextWindows final : public WindowedText {
- public:
-  explicit TextWindows(const ReaderRequest& request) : name_(request.path.string()) {
-    for (size_t byte = 0; byte < numbers_.size(); ++byte) {
-      const size_t place = request.vocabulary.find(static_cast<char>(byte));
-      numbers_[byte] = place == std::string::npos ? -1.0F : static_cast<float>(place);
-    }
-    ForEachTextBlock(
-        request.path, [&](std::string_view block) { Append(block); },
-        request.layer.char_rnn_conf().encoding());
-    Lay(request, static_cast<int64_t>(text_.size()), "bytes");
-  }
-
-  void Read(int64_t index, std::span<float> values) const override {
-    std::ranges::transform(text_.View(Start(index), values.size()), values.begin(),
-                           [&](uint8_t byte) { return numbers_[byte]; });
-  }
-  std::string Where(int64_t index) const override { return Line(Start(index)); }
-  bool streams() const override { return text_.on_disk(); }
-
- private:
-  void Append(std::string_view block) {
-    const uint64_t start = text_.size();
-    text_.Append({reinterpret_cast<const uint8_t*>(block.data()), block.size()});
-    const auto* unknown =
-        std::ranges::find_if(block, [&](unsigned char byte) { return numbers_[byte] < 0; });
-    if (unknown == block.end()) return;
-    throw BadInput(
-        "{}: {} is not in the vocabulary; name a file that lists every byte of the texts as "
-        "`vocab_path`",
-        Line(start + (unknown - block.begin())), DescribeByte(*unknown));
-  }
-
-  std::string Line(uint64_t offset) const {
-    constexpr uint64_t kBlockBytes = 1 << 16;
-    int64_t line = 1;
-    for (uint64_t first = 0; first < offset; first += kBlockBytes) {
-      const auto bytes = static_cast<size_t>(std::min(kBlockBytes, offset - first));
-      line += std::ranges::count(text_.View(first, bytes), '\n');
-    }
-    return fmt::format("{}:{}", name_, line);
-  }
-
-  std::string name_;
-  StoredBytes text_;
-  std::array<float, 256> numbers_{};
+struct Tokens {
+  const NumberType* type;
+  StoredBytes stored;
 };
 
-class TokenWindows final : public WindowedText {
- public:
-  TokenWindows(const ReaderRequest& request, int64_t limit)
-      : name_(request.path.string()), limit_(limit > 0 ? std::min(limit, kExact) : kExact) {
-    RefusePipe(request.path);
-    InputStream file(request.path);
-    if (BackendByName(request.path) == "npy") {
-      const ArrayHeader header = ReadArrayHeader(file, "a .npy");
-      if (header.type->is_float) throw BadInput("{}: token ids are integers, not floats", name_);
-      type_ = header.type;
-      ids_ = ReadArrayBody(file, header);
-    } else {
-      const bool is_short = request.layer.char_rnn_conf().tokens() == CharRNNProto::kUint16;
-      type_ = FindNumberType(is_short ? "<u2" : "<u4");
-      ids_ = StoredBytes(file, kMaxUnpackedBytes);
-      if (ids_.size() % type_->bytes != 0 || file.cut_short()) {
+// A byte's id is its place in the vocabulary, and so fits in a byte too.
+Tokens ReadText(const std::filesystem::path& path, const std::string& encoding,
+                const std::string& vocabulary) {
+  std::array<size_t, 256> places{};
+  for (size_t byte = 0; byte < places.size(); ++byte) {
+    places[byte] = vocabulary.find(static_cast<char>(byte));
+  }
+  Tokens tokens = {FindNumberType("|u1"), StoredBytes()};
+  int64_t line = 1;
+  const auto append = [&](std::string_view block) {
+    std::vector<uint8_t> ids(block.begin(), block.end());
+    for (uint8_t& id : ids) {
+      if (places[id] == std::string::npos) {
         throw BadInput(
-            "{}: the file ends inside a token of {} bytes. Check `tokens`, or write it again.",
-            name_, type_->bytes);
+            "{}:{}: {} is not in the vocabulary; name a file that lists every byte of the texts as "
+            "`vocab_path`",
+            path.string(), line, DescribeByte(static_cast<char>(id)));
       }
+      line += id == '\n' ? 1 : 0;
+      id = static_cast<uint8_t>(places[id]);
     }
-    const auto length = static_cast<int64_t>(ids_.size() / type_->bytes);
-    std::vector<float> block;
-    for (int64_t first = 0; first < length && !streams(); first += std::ssize(block)) {
+    tokens.stored.Append(ids);
+  };
+  ForEachTextBlock(path, append, encoding);
+  return tokens;
+}
+
+Tokens ReadIds(const std::filesystem::path& path, CharRNNProto::Tokens width) {
+  constexpr uint64_t kMaxUnpackedBytes = uint64_t{1} << 53;
+  RefusePipe(path);
+  InputStream file(path);
+  if (IsNumpyName(path)) {
+    const ArrayHeader header = ReadArrayHeader(file, "a .npy");
+    if (!header.type->is_float) return {header.type, ReadArrayBody(file, header)};
+    throw BadInput("{}: token ids are integers, not floats", path.string());
+  }
+  Tokens tokens = {FindNumberType(width == CharRNNProto::kUint16 ? "<u2" : "<u4"),
+                   StoredBytes(file, kMaxUnpackedBytes)};
+  if (tokens.stored.size() % tokens.type->bytes == 0 && !file.cut_short()) return tokens;
+  throw BadInput("{}: the file ends inside a token of {} bytes. Check `tokens`, or write it again.",
+                 path.string(), tokens.type->bytes);
+}
+
+class Windows final : public Dataset {
+ public:
+  Windows(const ReaderRequest& request, Tokens tokens)
+      : name_(request.path.string()), tokens_(std::move(tokens)) {
+    if (request.index_limit > 0) limit_ = std::min(limit_, request.index_limit);
+    AddField({kIdsField, DType::kInt32, request.record_size});
+    const auto length = static_cast<int64_t>(tokens_.stored.size() / tokens_.type->bytes);
+    const bool holds_ids = HoldsTokens(request.layer);
+    std::vector<int32_t> block;
+    for (int64_t first = 0; holds_ids && !streams() && first < length; first += std::ssize(block)) {
       block.resize(static_cast<size_t>(std::min<int64_t>(length - first, 1 << 12)));
       ReadAt(first, block);
     }
-    Lay(request, length, "tokens");
+    LayOut(request, length, holds_ids ? "tokens" : "bytes");
   }
 
-  void Read(int64_t index, std::span<float> values) const override { ReadAt(Start(index), values); }
+  int64_t size() const override { return size_; }
+  void ReadRecord(int64_t index, std::optional<RandomStream> /*random*/,
+                  const RecordBuffer& record) const override {
+    ReadAt(Start(index), record.Integers(kIdsField));
+  }
   std::string Where(int64_t index) const override {
     return fmt::format("{}: token {}", name_, Start(index) + 1);
   }
-  bool streams() const override { return ids_.on_disk(); }
+  bool streams() const override { return tokens_.stored.on_disk(); }
 
  private:
-  static constexpr int64_t kExact = 1 << 24;  // As floats.
-  static constexpr uint64_t kMaxUnpackedBytes = uint64_t{1} << 53;
+  // Throws if the phase's part of `length` tokens is too short.
+  void LayOut(const ReaderRequest& request, int64_t length, const char* unit) {
+    const CharRNNProto& conf = request.layer.char_rnn_conf();
+    const int64_t window = request.record_size - 1;
+    const int64_t border = length - std::llround(double{conf.hold_out()} * length);
+    const bool held_out = !request.training && conf.hold_out() > 0;
+    const Range part = held_out ? Range{border, length} : Range{0, border};
+    first_ = part.first;
+    stride_ = request.training && conf.shuffle() ? 1 : window;
+    lanes_ = request.training && !conf.shuffle() ? conf.batchsize() : 1;
+    lane_length_ = part.size() / lanes_;
+    if (lane_length_ <= window) {
+      throw BadInput(
+          "{0}: its {1} {2} {3} are too few for {4} x {5} (windows x {3}); lower `unroll_len` or "
+          "`batchsize`, or give it more text",
+          name_, part.size(), held_out ? "held-out" : "usable", unit, lanes_, window + 1);
+    }
+    // A window may run on into the next lane, but the last lane's not past the end.
+    const int64_t last_lane = part.size() - (lanes_ - 1) * lane_length_;
+    size_ =
+        lanes_ * std::min((last_lane - window - 1) / stride_ + 1, CeilDiv(lane_length_, stride_));
+  }
 
-  void ReadAt(int64_t first, std::span<float> ids) const {
-    const uint64_t offset = static_cast<uint64_t>(first) * type_->bytes;
-    type_->decode(ids_.View(offset, ids.size() * type_->bytes).data(), ids);
-    const auto limit = static_cast<float>(limit_);
-    const auto bad = std::ranges::find_if(ids, [&](float id) { return id < 0 || id >= limit; });
-    if (bad == ids.end()) return;
-    throw BadInput(
-        "{}: token {} is {:.0f}, but the net has room for 0 to {}. Check `tokens`, or raise "
-        "`vocab_size` and the scores' `num_output`.",
-        name_, first + (bad - ids.begin()) + 1, *bad, limit_ - 1);
+  int64_t Start(int64_t index) const {
+    return first_ + index % lanes_ * lane_length_ + index / lanes_ * stride_;
+  }
+
+  // A double holds each int32 exactly, and shows a stored number that is out of their range.
+  void ReadAt(int64_t first, std::span<int32_t> ids) const {
+    const size_t bytes = tokens_.type->bytes;
+    std::vector<double> numbers(ids.size());
+    tokens_.type->to_doubles(tokens_.stored.View(first * bytes, ids.size() * bytes).data(),
+                             numbers);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (numbers[i] < 0 || numbers[i] >= static_cast<double>(limit_)) {
+        throw BadInput(
+            "{}: token {} is {:.0f}, but the net has room for 0 to {}. Check `tokens`, or raise "
+            "`vocab_size` and the scores' `num_output`.",
+            name_, first + i + 1, numbers[i], limit_ - 1);
+      }
+      ids[i] = static_cast<int32_t>(numbers[i]);
+    }
   }
 
   std::string name_;
-  int64_t limit_;
-  const NumberType* type_ = nullptr;
-  StoredBytes ids_;
+  Tokens tokens_;
+  int64_t limit_ = int64_t{std::numeric_limits<int32_t>::max()} + 1;
+  int64_t first_ = 0;
+  int64_t stride_ = 0;
+  int64_t lanes_ = 1;
+  int64_t lane_length_ = 0;
+  int64_t size_ = 0;
 };
+
+std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
+  const CharRNNProto& conf = layer.char_rnn_conf();
+  if (HoldsTokens(conf)) return "";
+  if (conf.facts().has_vocabulary()) return conf.facts().vocabulary();
+  return conf.vocab_path().empty()
+             ? DistinctBytes(FindFile(job, layer, "path", conf.path()), conf.encoding())
+             : ReadVocabulary(FindFile(job, layer, "vocab_path", conf.vocab_path()));
+}
+
+std::unique_ptr<Dataset> OpenForJob(const ReaderRequest& request) {
+  const Job& job = *request.job;
+  const CharRNNProto& conf = request.layer.char_rnn_conf();
+  const std::string vocabulary =
+      conf.vocab_path().empty() ? Vocabulary(job) : OwnVocabulary(job, request.layer);
+  if (const std::string mistake = TokenWidthMistake(request.path, conf); !mistake.empty()) {
+    job.RefuseUnlessAllowed(kTokenWidth, mistake);
+  }
+  if (!HoldsTokens(conf) && request.index_limit > 0 &&
+      std::ssize(vocabulary) > request.index_limit) {
+    throw BadInput(
+        "{0}: the vocabulary has {1} distinct bytes, but the net has room for {2}; set "
+        "`vocab_size`, and the scores' `num_output`, to {1}",
+        SettingPlace(job, request.layer, "path"), vocabulary.size(), request.index_limit);
+  }
+  return OpenWindows(request, vocabulary);
+}
+
+const Registration<Reader> kText({kTextBackend},
+                                 {OpenForJob, ReaderTraits{.text = true, .quick = true}});
 
 }  // namespace
 
-void WindowedText::Lay(const ReaderRequest& request, int64_t length, const char* unit) {
-  const CharRNNProto& conf = request.layer.char_rnn_conf();
-  const int64_t window = request.record_size - 1;
-  const int64_t border = length - std::llround(double{conf.hold_out()} * length);
-  const bool held_out = !request.training && conf.hold_out() > 0;
-  const Range part = held_out ? Range{border, length} : Range{0, border};
-  first_ = part.first;
-
-  stride_ = request.training && conf.shuffle() ? 1 : window;
-  lanes_ = request.training && !conf.shuffle() ? conf.batchsize() : 1;
-  lane_length_ = part.size() / lanes_;
-  if (lane_length_ <= window) {
-    throw BadInput(
-        "{0}: its {1} {2} {3} are too few for {4} x {5} (windows x {3}); lower `unroll_len` or "
-        "`batchsize`, or give it more text",
-        request.path.string(), part.size(), held_out ? "held-out" : "usable", unit, lanes_,
-        window + 1);
-  }
-  // A window may run on into the next lane, but the last lane's not past the end.
-  const int64_t last_lane = part.size() - (lanes_ - 1) * lane_length_;
-  size_ = lanes_ * std::min((last_lane - window - 1) / stride_ + 1, CeilDiv(lane_length_, stride_));
-}
-
 bool HoldsTokens(const CharRNNProto& conf) {
-  return conf.tokens() != CharRNNProto::kBytes || BackendByName(conf.path()) == "npy";
+  return conf.tokens() != CharRNNProto::kBytes || IsNumpyName(conf.path());
 }
 
-std::unique_ptr<Dataset> OpenTextWindows(const ReaderRequest& request) {
-  return std::make_unique<TextWindows>(request);
+bool HoldsTokens(const LayerProto& layer) { return HoldsTokens(layer.char_rnn_conf()); }
+
+std::string Vocabulary(const Job& job) {
+  for (const Phase phase : {kTrain, kVal, kTest}) {
+    for (const LayerProto* layer : job.Layers(phase)) {
+      if (IsTextInput(*layer)) return OwnVocabulary(job, *layer);
+    }
+  }
+  return "";
 }
 
-std::unique_ptr<Dataset> OpenTokenWindows(const ReaderRequest& request, int64_t limit) {
-  return std::make_unique<TokenWindows>(request, limit);
+std::unique_ptr<Dataset> OpenWindows(const ReaderRequest& request, const std::string& vocabulary) {
+  const CharRNNProto& conf = request.layer.char_rnn_conf();
+  return std::make_unique<Windows>(
+      request, HoldsTokens(conf) ? ReadIds(request.path, conf.tokens())
+                                 : ReadText(request.path, conf.encoding(), vocabulary));
 }
 
 }  // namespace lionet

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 
 #include "base/cores.h"
+#include "base/fail.h"
 #include "data/dataset.h"
 #include "data/parallel.h"
-#include "job/phases.h"
 
 namespace lionet {
 namespace {
@@ -15,24 +16,24 @@ namespace {
 // Normal values, and uniform indices and labels, for timing without files.
 class RandomDataset final : public Dataset {
  public:
-  RandomDataset(const NetInput& input, RandomStream random) : input_(input), random_(random) {}
+  RandomDataset(const NetInput& input, RandomStream random) : input_(input), random_(random) {
+    AddField(input.index_limit > 0 ? RecordField{kIdsField, DType::kInt32, input.record_size}
+                                   : RecordField{kValuesField, DType::kFloat32, input.record_size});
+    AddField({kLabelField, DType::kInt32});
+    AddField({kTargetsField, DType::kFloat32, input.target_size});
+  }
 
   int64_t size() const override { return int64_t{1} << 30; }
   int threads() const override { return UsableThreads(); }
-  void Read(int64_t index, std::span<float> values) const override {
-    const RandomStream record = random_.Fork(index);
-    for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = input_.index_limit > 0 ? static_cast<float>(record.Bits(i) % input_.index_limit)
-                                         : record.Normal(i);
-    }
-  }
-  void ReadTargets(int64_t index, std::span<float> targets) const override {
-    const RandomStream record = random_.Fork("targets").Fork(index);
-    for (size_t i = 0; i < targets.size(); ++i) targets[i] = record.Uniform(i);
-  }
-  bool has_labels() const override { return true; }
-  int32_t Label(int64_t index) const override {
-    return static_cast<int32_t>(random_.Bits(index) % input_.classes);
+  void ReadRecord(int64_t index, std::optional<RandomStream> /*random*/,
+                  const RecordBuffer& record) const override {
+    const RandomStream draws = random_.Fork(index);
+    uint64_t draw = 0;
+    for (float& value : record.Floats(kValuesField)) value = draws.Normal(draw++);
+    for (int32_t& id : record.Integers(kIdsField)) id = draws.Bits(draw++) % input_.index_limit;
+    for (int32_t& label : record.Integers(kLabelField))
+      label = random_.Bits(index) % input_.classes;
+    for (float& target : record.Floats(kTargetsField)) target = draws.Uniform(draw++);
   }
   std::string Where(int64_t /*index*/) const override { return "random data"; }
 
@@ -46,18 +47,41 @@ void Put(std::span<std::byte> feed, uint64_t offset, const T& value) {
   std::memcpy(&feed[offset], &value, sizeof value);
 }
 
-// Fills one row of an int32 [steps, rows] with what `at` says of each time step.
-template <typename At>
-void PutSteps(std::span<std::byte> feed, const Feed& part, int64_t row, int64_t rows,
-              const At& at) {
-  for (int64_t step = 0; step < part.columns.steps; ++step) {
-    Put<int32_t>(feed, part.offset + (step * rows + row) * sizeof(int32_t), at(step));
-  }
+// The field of a record that a feed is filled from.
+const RecordField& FieldOf(const Feed& part, const Dataset& dataset) {
+  const char* name = dataset.FindField(kIdsField) != nullptr ? kIdsField : kValuesField;
+  if (part.kind == Feed::Kind::kLabels) name = kLabelField;
+  if (part.kind == Feed::Kind::kTargets) name = kTargetsField;
+  if (const RecordField* field = dataset.FindField(name)) return *field;
+  throw BadInput("{}: the net reads the field '{}', which the record lacks", dataset.Where(0),
+                 name);
+}
+
+// Whether the feed is float [rows, size], and not int32 [steps, rows].
+bool HoldsFloats(const Feed& part) {
+  return part.kind == Feed::Kind::kRecords || part.kind == Feed::Kind::kTargets;
 }
 
 // One row of a float [rows, size].
 std::span<float> FloatRow(std::span<std::byte> feed, const Feed& part, int64_t row, int64_t size) {
   return {reinterpret_cast<float*>(&feed[part.offset]) + row * size, static_cast<size_t>(size)};
+}
+
+// Writes a field into one row of a feed, unless it was read into that very place.
+template <typename T>
+void PutField(const Feed& part, int64_t row, int64_t rows, std::span<T> field,
+              std::span<std::byte> feed) {
+  if (HoldsFloats(part)) {
+    float* const place = FloatRow(feed, part, row, std::ssize(field)).data();
+    if (place != static_cast<const void*>(field.data())) std::ranges::copy(field, place);
+    return;
+  }
+  for (int64_t step = 0; step < part.columns.steps; ++step) {
+    const std::optional<int64_t> column =
+        part.kind == Feed::Kind::kLabels ? 0 : part.columns.At(step);
+    Put(feed, part.offset + (step * rows + row) * sizeof(int32_t),
+        column ? static_cast<int32_t>(field[*column]) : -1);
+  }
 }
 
 }  // namespace
@@ -81,7 +105,7 @@ Batches::Batches(const TrainingPlan& plan, Phase phase)
 
 bool Batches::FillsSideBySide() const {
   return std::ranges::all_of(plan_.AnyNet(phase_).inputs, [&](const NetInput& input) {
-    return IsStoreInput(*input.layer) && ReadsSideBySide(plan_.job(), *input.layer);
+    return TraitsOf(plan_.job(), *input.layer).side_by_side;
   });
 }
 
@@ -89,7 +113,7 @@ uint64_t Batches::fingerprint() const {
   RandomStream hash(0);
   const std::vector<NetInput>& inputs = plan_.AnyNet(phase_).inputs;
   for (size_t i = 0; i < inputs.size() && plan_.task() != Task::kBench; ++i) {
-    hash = hash.Fork(Fingerprint(*datasets_[i], inputs[i].record_size, *inputs[i].layer));
+    hash = hash.Fork(Fingerprint(plan_.job(), *inputs[i].layer, *datasets_[i]));
   }
   return hash.key();
 }
@@ -111,72 +135,63 @@ void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byt
   const RunFactsProto& run = plan_.job().proto().facts();
   const int64_t shift =
       phase_ == kTrain ? run.samples_before() - run.batch_start() * run.samples_per_step() : 0;
+  const auto first_position = [&](const Feed& part) {
+    return place.positions.first + pass.first_rows[part.micro_batch];
+  };
+  std::map<std::pair<int, int>, std::vector<const Feed*>> by_micro_batch_and_input;
   for (const Feed& part : pass.net->feeds) {
     const MicroBatch& micro_batch = pass.net->micro_batches[part.micro_batch];
     if (micro_batch.worker != pass.part) continue;
-    const int64_t first = place.positions.first + pass.first_rows[part.micro_batch];
-    if (part.kind == Feed::Kind::kWeights) {
-      for (int64_t row = 0; row < micro_batch.rows; ++row) {
-        Put(feed, part.offset + row * sizeof(float),
-            first + row < place.positions.end ? 1.0F : 0.0F);
-      }
+    if (part.kind != Feed::Kind::kWeights) {
+      by_micro_batch_and_input[{part.micro_batch, part.input}].push_back(&part);
       continue;
     }
-    const int threads = part.kind == Feed::Kind::kRecords ? datasets_[part.input]->threads() : 1;
-    ForEachInParallel(micro_batch.rows, threads, [&](int64_t row) {
-      FillRow(pass.net->inputs[part.input], part, shift + first + row, row, micro_batch.rows, feed);
+    for (int64_t row = 0; row < micro_batch.rows; ++row) {
+      Put(feed, part.offset + row * sizeof(float),
+          first_position(part) + row < place.positions.end ? 1.0F : 0.0F);
+    }
+  }
+  for (const auto& entry : by_micro_batch_and_input) {
+    const Feed& any = *entry.second.front();
+    const int64_t rows = pass.net->micro_batches[any.micro_batch].rows;
+    ForEachInParallel(rows, datasets_[any.input]->threads(), [&](int64_t row) {
+      FillRow(pass.net->inputs[any.input], entry.second, shift + first_position(any) + row, row,
+              rows, feed);
     });
   }
 }
 
-void Batches::FillRow(const NetInput& input, const Feed& part, int64_t position, int64_t row,
-                      int64_t rows, std::span<std::byte> feed) const {
-  const Dataset& dataset = *datasets_[part.input];
-  const int64_t record = orders_[part.input].RecordAt(position);
-  if (part.kind == Feed::Kind::kLabels) {
-    const int32_t label = CheckedLabel(dataset, record, input.classes);
-    PutSteps(feed, part, row, rows, [&](int64_t) { return label; });
-  } else if (part.kind == Feed::Kind::kTargets) {
-    dataset.ReadTargets(record, FloatRow(feed, part, row, input.target_size));
-  } else if (part.kind == Feed::Kind::kIndices) {
-    thread_local std::vector<float> values;
-    values.resize(static_cast<size_t>(input.record_size));
-    dataset.Read(record, values);
-    if (dataset.streams() && input.index_limit > 0) {
-      CheckIndices(dataset, record, values, input.index_limit);
+void Batches::FillRow(const NetInput& input, const std::vector<const Feed*>& parts,
+                      int64_t position, int64_t row, int64_t rows,
+                      std::span<std::byte> feed) const {
+  const Dataset& dataset = *datasets_[parts.front()->input];
+  const int64_t index = orders_[parts.front()->input].RecordAt(position);
+  RecordBuffer record;
+  for (const Feed* part : parts) {
+    const RecordField& field = FieldOf(*part, dataset);
+    const bool in_place = HoldsFloats(*part) && field.dtype == DType::kFloat32;
+    record.Want(field, in_place ? FloatRow(feed, *part, row, field.size).data() : nullptr);
+  }
+  dataset.ReadRecord(
+      index, phase_ == kTrain ? std::optional(augment_.Fork(position)) : std::nullopt, record);
+  CheckRecord(dataset, index, record, input.classes, input.index_limit);
+  for (const Feed* part : parts) {
+    const RecordField& field = FieldOf(*part, dataset);
+    if (field.dtype == DType::kInt32) {
+      PutField(*part, row, rows, record.Integers(field.name), feed);
+    } else {
+      PutField(*part, row, rows, record.Floats(field.name), feed);
     }
-    PutRecord(part, row, rows, values, feed);
-  } else if (phase_ == kTrain) {
-    dataset.ReadAugmented(record, augment_.Fork(position),
-                          FloatRow(feed, part, row, input.record_size));
-  } else {
-    dataset.Read(record, FloatRow(feed, part, row, input.record_size));
   }
 }
 
 void PutRecord(const Feed& part, int64_t row, int64_t rows, std::span<const float> record,
                std::span<std::byte> feed) {
-  if (part.kind == Feed::Kind::kRecords) {
-    std::ranges::copy(record, FloatRow(feed, part, row, std::ssize(record)).begin());
-    return;
-  }
-  PutSteps(feed, part, row, rows, [&](int64_t step) {
-    const std::optional<int64_t> column = part.columns.At(step);
-    return column ? static_cast<int32_t>(record[*column]) : -1;
-  });
+  PutField(part, row, rows, record, feed);
 }
 
 std::unique_ptr<Dataset> OpenInput(const Job& job, const NetInput& input, Phase phase) {
-  const LayerProto& layer = *input.layer;
-  if (IsTextInput(layer)) return OpenText(job, layer, phase, input.index_limit);
-  std::unique_ptr<Dataset> dataset = OpenDataset(job, layer, input.classes, phase);
-  if (input.index_limit == 0 || dataset->streams()) return dataset;
-  std::vector<float> values(static_cast<size_t>(input.record_size));
-  for (int64_t index = 0; index < dataset->size(); ++index) {
-    dataset->Read(index, values);
-    CheckIndices(*dataset, index, values, input.index_limit);
-  }
-  return dataset;
+  return OpenDataset(job, *input.layer, input.classes, phase, input.index_limit);
 }
 
 StatisticReader FileStatistics(const Job& job) {

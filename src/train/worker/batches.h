@@ -39,8 +39,9 @@ class Batches {
   void Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const;
 
  private:
-  void FillRow(const NetInput& input, const Feed& part, int64_t position, int64_t row, int64_t rows,
-               std::span<std::byte> feed) const;
+  // Reads the record at `position` once, for all of `parts`: one input's feeds of one micro-batch.
+  void FillRow(const NetInput& input, const std::vector<const Feed*>& parts, int64_t position,
+               int64_t row, int64_t rows, std::span<std::byte> feed) const;
 
   const TrainingPlan& plan_;
   Phase phase_;
