@@ -45,20 +45,6 @@ void PrintProfile(const wire::Done& done, const std::string& device) {
   fmt::print("{} in {:.4f} ms\n", Counted(done.profile_size(), "kernel"), total * 1e3);
 }
 
-// Of the products, convolutions and attentions of one step, on all workers.
-int64_t StepFlops(const TrainingPlan& plan) {
-  int64_t flops = 0;
-  for (const int worker : plan.ActiveWorkers()) {
-    for (const Pass& pass : plan.Passes(kTrain, worker)) {
-      const Graph graph = WorkerGraph(*pass.net, pass.part);
-      for (const Node& node : graph.nodes) {
-        if (const Op* op = node.As<Op>()) flops += Flops(*op, graph.Types(node.inputs));
-      }
-    }
-  }
-  return flops;
-}
-
 // As the peer is timed: a warm-up, a short run to size the rounds, then the median of five rounds.
 void BenchJob(const Arguments& given) {
   const Stopwatch watch;
@@ -94,13 +80,15 @@ void BenchJob(const Arguments& given) {
   const std::string device = Join(cluster.WorkerDevices(), " and ");
   if (given.profile) PrintProfile(cluster.Run(wire::Order::kProfile, 0).at(0), device);
   cluster.Exit();
+  int64_t flops = 0;
+  for (const auto& layer : StepFlops(plan)) flops += layer.second * plan.topology().worker_groups;
   const auto rounded = [](double value) { return std::round(value * 1e4) / 1e4; };
   nlohmann::ordered_json result = {
       {"ms_per_step", rounded(median * 1e3)},
       {"samples_per_s", rounded(plan.BatchSize(kTrain) * plan.topology().worker_groups / median)},
       {"batch", plan.BatchSize(kTrain)},
       {"params", plan.table().WeightCount()},
-      {"flops_per_step", StepFlops(plan)},
+      {"flops_per_step", flops},
       {"device", device},
       {"precision", run.precision.value_or("fp32")},
       {"workers", plan.topology().workers},

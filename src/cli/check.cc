@@ -15,61 +15,14 @@
 #include "driver/load_job.h"
 #include "driver/weights.h"
 #include "formats/dot.h"
-#include "graph/passes.h"
 #include "job/phases.h"
 #include "predict/question.h"
 #include "rules/rules.h"
-#include "train/exchange/tree_sum.h"
+#include "train/exchange/exchange.h"
 #include "train/worker/batches.h"
 
 namespace lionet {
 namespace {
-
-using FlopsByLayer = std::map<std::string, int64_t>;
-
-void AddFlops(const Graph& graph, FlopsByLayer& flops) {
-  for (const Node& node : graph.nodes) {
-    if (const Op* op = node.As<Op>())
-      flops[node.scope.layer] += Flops(*op, graph.Types(node.inputs));
-  }
-}
-
-// Of one training step, forward and backward, over the workers of a group.
-FlopsByLayer StepFlops(const TrainingPlan& plan) {
-  FlopsByLayer flops;
-  for (int worker = 0; worker < plan.active_per_group(); ++worker) {
-    for (const Pass& pass : plan.Passes(kTrain, worker)) {
-      AddFlops(Cut(Prune(pass.net->graph), pass.part), flops);
-    }
-  }
-  return flops;
-}
-
-// Between processes: gradients, parameters, the values of a partitioned net, and server groups'
-// changes, spread over the steps between their meetings.
-uint64_t StepBytes(const TrainingPlan& plan) {
-  const Topology& topology = plan.topology();
-  const ClusterProto& cluster = plan.job().proto().cluster();
-  const uint64_t wire = plan.Bfloat16Wire() ? sizeof(float) / 2 : sizeof(float);
-  if (plan.all_reduces()) return 2 * (topology.workers - 1) * plan.table().BlockSize({0}) * wire;
-  uint64_t bytes = (topology.server_groups - 1) * plan.table().BlockSize({kServers}) *
-                   (wire + sizeof(float)) * topology.clients_per_server_group() /
-                   (cluster.has_local_sgd() ? cluster.local_sgd().steps() : cluster.sync_freq());
-  for (const int worker : plan.ActiveWorkers()) {
-    const std::vector<Pass> passes = plan.Passes(kTrain, worker);
-    const size_t gradients =
-        Subtrees({passes[0].leaf, passes.back().leaf + 1}, plan.leaves()).size();
-    for (const Bucket& bucket : plan.buckets()) {
-      if (topology.ServerProcess(topology.ServerGroupOf(worker), bucket.server) == worker) continue;
-      bytes += (gradients + 1) * bucket.floats.size() * wire;
-    }
-    const Graph graph = Cut(Prune(passes[0].net->graph), passes[0].part);
-    for (const Node& node : graph.nodes) {
-      if (node.As<node::Send>() != nullptr) bytes += graph.types[node.inputs[0]].bytes();
-    }
-  }
-  return bytes;
-}
 
 int64_t TrainableCount(const ParameterTable& table) {
   int64_t count = 0;
@@ -143,7 +96,7 @@ void PrintTraining(const TrainingPlan& plan) {
   fmt::print("batch       {}, in {}\n", plan.BatchSize(kTrain),
              Counted(plan.topology().batch_shards, "micro-batch"));
   fmt::print("processes   a driver, {}\n", Describe(plan.topology()));
-  fmt::print("traffic     {} a step\n", FormatBytes(StepBytes(plan)));
+  fmt::print("traffic     {} a step\n", FormatBytes(plan.exchange().StepBytes()));
 }
 
 // Checks and lists the data of every phase.
@@ -197,7 +150,7 @@ void CheckPredicting(const Job& job, const RunOptions& run, bool dot) {
     CheckRules(TrainingPlan(job, {Task::kTest, ChooseTopology(job, run, Task::kTest)}));
   }
   FlopsByLayer flops;
-  AddFlops(net.graph, flops);
+  AddFlops(net.graph, 0, flops);
   PrintLayers(net, table, flops, "a batch");
   fmt::print("batch       {}\n", PhaseBatchSize(job, phase));
   fmt::print("training    none, as the job has no `updater`\n");

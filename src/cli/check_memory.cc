@@ -6,11 +6,12 @@
 #include <fstream>
 #include <limits>
 #include <map>
-#include <vector>
+#include <set>
 
 #include "base/text.h"
 #include "comm/outbox.h"
 #include "driver/launch_options.h"
+#include "train/server/server.h"
 #include "train/state/snapshots.h"
 #include "train/worker/fit.h"
 
@@ -46,24 +47,26 @@ uint64_t ResidentBytes(const std::string& field) {
 }
 
 void PrintMemory(const TrainingPlan& plan, Precision precision, const MeasuredMemory& measured) {
-  std::map<std::vector<std::pair<const Net*, int>>, uint64_t> batches;  // By a worker's programs.
+  // Workers with the same programs and as many gradients need only one dry run.
+  using Programs = std::set<std::pair<const Net*, int>>;
+  std::map<std::pair<Programs, size_t>, Footprint> footprints;
   const auto describe = [&](int process) {
-    std::vector<std::pair<const Net*, int>> programs;
+    Programs programs;
     for (const Phase phase : plan.phases()) {
-      for (const Pass& pass : plan.Passes(phase, process))
-        programs.emplace_back(pass.net, pass.part);
+      for (const Pass& pass : plan.Passes(phase, process)) programs.emplace(pass.net, pass.part);
     }
-    if (!batches.contains(programs))
-      batches[programs] = BatchBytes(plan, process, kAnySize, precision);
-    const uint64_t parameters = ParameterBytes(plan, process, kAnySize);
+    const auto [entry, added] =
+        footprints.try_emplace({programs, StackDepth(plan.Passes(kTrain, process))});
+    if (added) entry->second = WorkerFootprint(plan, process, kAnySize, precision);
+    const uint64_t batch = entry->second.batch;
+    const uint64_t parameters = entry->second.parameters + Server::DeviceBytes(plan, process);
     const uint64_t snapshot = SnapshotBytes(plan, process);
     const uint64_t rest = measured.program_bytes + kRunningBytes + kKernelBytes +
                           MessageBytes(plan, process) +
                           (plan.IsActive(process) ? measured.data_bytes : 0);
     return fmt::format("{:>12} {:>12} {:>12} {:>12} {:>12}",
-                       FormatBytes(parameters + batches[programs] + snapshot + rest),
-                       FormatBytes(parameters), FormatBytes(batches[programs]),
-                       FormatBytes(snapshot), FormatBytes(rest));
+                       FormatBytes(parameters + batch + snapshot + rest), FormatBytes(parameters),
+                       FormatBytes(batch), FormatBytes(snapshot), FormatBytes(rest));
   };
 
   fmt::print("\n{:<20} {:>12} {:>12} {:>12} {:>12} {:>12}\n", "memory", "peak", "parameters",

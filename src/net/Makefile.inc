@@ -52,6 +52,7 @@ liblionet_la_SOURCES += \
   src/net/net.h \
   src/net/parameter_inputs.h \
   src/net/parameters.h \
+  src/net/shard_index.h \
   src/net/update_graph.h \
   src/net/wiring.h
 

@@ -1,10 +1,8 @@
 #include "net/update_graph.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
-#include "graph/passes.h"
 #include "net/lookup.h"
 #include "runtime/backend.h"
 
@@ -23,17 +21,13 @@ bool UpdatedAlike(const Parameter& a, const Parameter& b) {
          a.conf->non_negative() == b.conf->non_negative();
 }
 
-std::vector<Run> Runs(const ParameterTable& table, int holder, Range range) {
+std::vector<Run> Runs(const ShardIndex& shards, int holder, Range range) {
   std::vector<Run> runs;
-  for (const Parameter& parameter : table.parameters()) {
-    for (const Shard& shard : parameter.shards) {
-      const Range part = shard.Overlap({holder}, range);
-      if (part.size() <= 0) continue;
-      if (!runs.empty() && UpdatedAlike(*runs.back().like, parameter)) {
-        runs.back().range.end = part.end;
-      } else {
-        runs.push_back({part, &parameter});
-      }
+  for (const auto& [parameter, shard, floats] : shards.Within({holder}, range)) {
+    if (!runs.empty() && UpdatedAlike(*runs.back().like, *parameter)) {
+      runs.back().range.end = floats.end;
+    } else {
+      runs.push_back({floats, parameter});
     }
   }
   return runs;
@@ -92,7 +86,7 @@ UpdateRule::StepNumbers UpdateRule::NumbersAt(int64_t step) const {
   return numbers;
 }
 
-Graph UpdateRule::BuildGraph(const ParameterTable& table, int holder, Range range, bool in_place,
+Graph UpdateRule::BuildGraph(const ShardIndex& shards, int holder, Range range, bool in_place,
                              bool guarded) const {
   Graph graph;
   graph.scope.layer = "update";
@@ -105,7 +99,7 @@ Graph UpdateRule::BuildGraph(const ParameterTable& table, int holder, Range rang
   const Value clip_factor = graph.AddInput({{1}}, {UpdateBlock::kClipFactor, 0});
   const Value healthy = graph.AddInput({{1}}, {UpdateBlock::kHealthy, 0});
   uint64_t check_offset = 0;
-  for (const Run& run : Runs(table, holder, range)) {
+  for (const Run& run : Runs(shards, holder, range)) {
     const Parameter& like = *run.like;
     if (in_place && like.rule == Parameter::Rule::kFixed) continue;
     const auto at = [&](int block, size_t slot) {
@@ -154,7 +148,7 @@ Graph UpdateRule::BuildGraph(const ParameterTable& table, int holder, Range rang
       check_offset += kAlignment;
     }
   }
-  return FuseMaps(Prune(std::move(graph)));
+  return graph;
 }
 
 uint64_t CheckBytes(const Graph& update) {

@@ -8,7 +8,7 @@
 
 #include "graph/graph.h"
 #include "lionet/updater.h"
-#include "net/parameters.h"
+#include "net/shard_index.h"
 
 namespace lionet {
 
@@ -42,7 +42,7 @@ class UpdateRule {
   const std::vector<std::string>& state_names() const { return state_names_; }
 
   // `range` is in floats of the holder's block, and starts on a multiple of kAlignment bytes.
-  Graph BuildGraph(const ParameterTable& table, int holder, Range range, bool in_place,
+  Graph BuildGraph(const ShardIndex& shards, int holder, Range range, bool in_place,
                    bool guarded = false) const;
 
  private:

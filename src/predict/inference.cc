@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "graph/passes.h"
 #include "job/excerpt.h"
 #include "train/worker/batches.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 std::set<uint64_t> OffsetsRead(const Graph& graph, int block) {
   std::set<uint64_t> offsets;
-  for (const Node& node : graph.nodes) {
+  for (const Node& node : Prune(graph).nodes) {
     const auto* input = node.As<node::Input>();
     if (input != nullptr && input->location.block == block) offsets.insert(input->location.offset);
   }
@@ -22,8 +23,7 @@ std::set<uint64_t> OffsetsRead(const Graph& graph, int block) {
 }  // namespace
 
 Inference::Inference(const Job& job, Phase phase, const std::string& layer, int64_t rows,
-                     ParameterTable& table)
-    : blocks_(NetBlock::kCount) {
+                     ParameterTable& table) {
   NetPlan plan{phase, rows, {{rows, 0}}, 1, FileStatistics(job)};
   plan.inference = true;
   net_ = BuildNet(job, plan, table);
@@ -44,12 +44,11 @@ Inference::Inference(const Job& job, Phase phase, const std::string& layer, int6
   output_shape_ = summary->shape;
   if (steps_ > 1) output_shape_.insert(output_shape_.begin(), steps_);
   net_.graph.outputs = {{output.id(), {NetBlock::kRows, 0}}};
-  graph_ = WorkerGraph(net_, 0);
   FindFeeds(layer);
 }
 
 void Inference::FindFeeds(const std::string& layer) {
-  const std::set<uint64_t> offsets = OffsetsRead(graph_, NetBlock::kFeed);
+  const std::set<uint64_t> offsets = OffsetsRead(net_.graph, NetBlock::kFeed);
   std::set<int> inputs;
   for (const Feed& feed : net_.feeds) {
     if (!offsets.contains(feed.offset)) continue;
@@ -70,7 +69,7 @@ void Inference::FindFeeds(const std::string& layer) {
 }
 
 std::set<std::string> Inference::Unused(const ParameterTable& table) const {
-  const std::set<uint64_t> offsets = OffsetsRead(graph_, NetBlock::kOwnValues);
+  const std::set<uint64_t> offsets = OffsetsRead(net_.graph, NetBlock::kOwnValues);
   std::set<std::string> unused;
   for (const Parameter& parameter : table.parameters()) {
     const Shard& shard = parameter.shards.at(0);
@@ -82,13 +81,11 @@ std::set<std::string> Inference::Unused(const ParameterTable& table) const {
 }
 
 void Inference::Compile(Device& device, Buffer values) {
-  device_ = &device;
-  program_ = std::make_unique<Program>(device, graph_);
-  blocks_[NetBlock::kOwnValues] = values;
-  blocks_[NetBlock::kFeed] = device.Allocate(net_.feed_bytes[0]);
-  blocks_[NetBlock::kRows] =
-      device.Allocate(rows() * ElementCount(output_shape_) * uint64_t{sizeof(float)});
-  run_ = Capture(device, *program_, blocks_, {});
+  Net net = net_;
+  const ValueId answer = std::exchange(net.graph.outputs, {}).at(0).value;
+  executable_ = lionet::Compile(device, std::move(net),
+                                {.parameters = {.own = values}, .outputs = {{"answer", answer}}});
+  run_ = executable_.Capture();
 }
 
 std::vector<float> Inference::Run(const std::vector<std::span<const float>>& records) {
@@ -101,9 +98,9 @@ std::vector<float> Inference::Run(const std::vector<std::span<const float>>& rec
                 records[feed.input].subspan(static_cast<size_t>(row) * size, size), bytes);
     }
   }
-  device_->backend().Upload(bytes, blocks_[NetBlock::kFeed]);
+  executable_.Feed(bytes);
   run_();
-  const std::vector<float> by_step = device_->Read(blocks_[NetBlock::kRows]);
+  const std::vector<float> by_step = executable_.Read("answer");
   const int64_t width = ElementCount(output_shape_) / steps_;
   std::vector<float> outputs;
   for (int64_t row = 0; row < count; ++row) {

@@ -1,15 +1,12 @@
 // One layer's output for records that the caller gives, computed in this process.
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "net/net.h"
-#include "runtime/program.h"
+#include "train/executable.h"
 
 namespace lionet {
 
@@ -39,17 +36,14 @@ class Inference {
  private:
   void FindFeeds(const std::string& layer);
 
-  Net net_;
-  Graph graph_;
+  Net net_;                  // Its only output is the layer's.
   std::vector<Feed> feeds_;  // Those that the graph reads, with `input` as a place in `inputs_`.
   std::vector<NetInput> inputs_;
   int64_t steps_ = 1;
   Shape output_shape_;
 
-  Device* device_ = nullptr;
-  Blocks blocks_;
-  std::unique_ptr<Program> program_;
-  std::function<void()> run_;
+  Executable executable_;
+  Action run_;
 };
 
 }  // namespace lionet

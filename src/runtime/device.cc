@@ -5,8 +5,54 @@
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/stopwatch.h"
+#include "base/text.h"
 
 namespace lionet {
+namespace {
+
+class IdleKernel final : public Kernel {
+ public:
+  void Enqueue(const Arguments& /*arguments*/) override {}
+  std::string implementation() const override { return "none"; }
+};
+
+class DryRunBackend final : public Backend {
+ public:
+  DryRunBackend(uint64_t largest_allocation, Precision precision) : precision_(precision) {
+    info_.largest_allocation = largest_allocation;
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  std::set<DType> dtypes() const override {
+    return {DType::kFloat32, DType::kInt32, DType::kBfloat16};
+  }
+  Precision precision() const override { return precision_; }
+  std::unique_ptr<Kernel> Prepare(const Signature& /*signature*/) override {
+    return std::make_unique<IdleKernel>();
+  }
+  Allocation Allocate(uint64_t bytes) override { return {nullptr, bytes, true}; }
+  void Upload(std::span<const std::byte> /*from*/, Buffer /*to*/) override {}
+  void Download(Buffer /*from*/, std::span<std::byte> /*to*/) override {}
+  void Copy(Buffer /*from*/, Buffer /*to*/) override {}
+  void Finish() override {}
+
+ private:
+  DeviceInfo info_;
+  Precision precision_;
+};
+
+}  // namespace
+
+Device DryRunDevice(uint64_t largest_allocation, Precision precision) {
+  return Device(std::make_unique<DryRunBackend>(largest_allocation, precision));
+}
+
+Buffer Device::Allocate(uint64_t bytes, const char* what) {
+  const uint64_t largest = backend_->info().largest_allocation;
+  if (bytes <= largest) return Allocate(bytes);
+  throw BadInput("{} need one block of {}, but the device's largest allocation is {}", what,
+                 FormatBytes(bytes), FormatBytes(largest));
+}
 
 Buffer Device::Allocate(uint64_t bytes) {
   if (bytes == 0) return {};

@@ -18,6 +18,8 @@ class Device {
   // Zeroed memory that lasts as long as the device. A job allocates before its first step, and
   // never frees. No bytes give an empty buffer.
   Buffer Allocate(uint64_t bytes);
+  // The same, but an error names `what` if it is larger than the device's largest allocation.
+  Buffer Allocate(uint64_t bytes, const char* what);
   void Anticipate(std::span<const Signature> signatures);
   std::unique_ptr<Kernel> Prepare(const Signature& signature);
 
@@ -36,6 +38,10 @@ class Device {
   uint64_t allocated_bytes_ = 0;
   double compile_seconds_ = 0;
 };
+
+// A device that has no memory and runs nothing. What is built on it is planned as on a real one, so
+// its allocated_bytes() tell what that would take, apart from the kernels' scratch.
+Device DryRunDevice(uint64_t largest_allocation, Precision precision);
 
 // Elements [first, first + count) of a buffer of floats.
 inline Buffer Floats(Buffer buffer, int64_t first, int64_t count) {

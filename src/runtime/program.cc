@@ -50,18 +50,37 @@ double TimeRepeated(Backend& backend, const std::function<void()>& enqueue) {
   return time(static_cast<int>(std::clamp(kSeconds / time(1), 1.0, 100.0)));
 }
 
+Action InTurn(std::vector<Action> actions) {
+  return [actions = std::move(actions)] {
+    for (const Action& action : actions) action();
+  };
+}
+
 }  // namespace
 
-Graph Lower(const Graph& graph, Precision precision) {
-  return FoldSlices(Recompute(FoldSums(
-      precision == Precision::kBf16 ? NarrowTo(DType::kBfloat16, PadProducts(graph)) : graph)));
+void Arena::Reserve(const std::vector<uint64_t>& part_bytes) {
+  CHECK(parts_.empty());
+  part_bytes_.resize(std::max(part_bytes_.size(), part_bytes.size()));
+  for (size_t i = 0; i < part_bytes.size(); ++i) {
+    part_bytes_[i] = std::max(part_bytes_[i], part_bytes[i]);
+  }
 }
 
-Program::Program(Device& device, const Graph& graph) : device_(device) {
-  Compile(Lower(graph, device.backend().precision()));
+void Arena::Allocate(Device& device) {
+  for (const uint64_t bytes : part_bytes_) parts_.push_back(device.Allocate(bytes));
 }
 
-void Program::Compile(const Graph& graph) {
+Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
+  graph = Prune(std::move(graph));
+  if (options.worker) graph = Cut(graph, *options.worker);
+  if (options.fuse) graph = FuseMaps(std::move(graph));
+  if (precision == Precision::kBf16) graph = NarrowTo(DType::kBfloat16, PadProducts(graph));
+  return FoldSlices(Recompute(FoldSums(std::move(graph))));
+}
+
+Program::Program(Device& device, Graph graph, const CompileOptions& options)
+    : device_(device), arena_(options.arena ? options.arena : std::make_shared<Arena>()) {
+  graph = Lower(std::move(graph), device.backend().precision(), options);
   MemoryPlan plan(graph);
   std::vector<Signature> signatures;
   for (const Node& node : graph.nodes) {
@@ -77,10 +96,10 @@ void Program::Compile(const Graph& graph) {
     scratch_bytes[position] = kernels[position]->scratch_bytes();
   }
   plan.PlanArenas(scratch_bytes, device_.backend().info().largest_allocation);
-  for (const uint64_t bytes : plan.arena_bytes()) arenas_.push_back(device_.Allocate(bytes));
   constants_ = device_.Allocate(plan.constant_bytes());
   AddSteps(graph, plan, std::move(kernels));
   IndexUses();
+  if (!options.arena) arena_->Allocate(device);
 }
 
 void Program::IndexUses() {
@@ -139,6 +158,7 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
   std::vector<BlockIndex::Entry> targets;
   for (const auto& [value, to] : plan.copies()) targets.push_back({to, graph.types[value].bytes()});
   const BlockIndex overwritten(std::move(targets));
+  std::vector<uint64_t> arena_bytes = plan.arena_bytes();
   std::vector<Region> sources;
   for (const Output& output : plan.copies()) {
     Region& source = sources.emplace_back(region(output.value));
@@ -147,8 +167,8 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
         overwritten.Overlapping({at.index, at.offset}, source.bytes).empty()) {
       continue;
     }
-    const Address aside{Address::Space::kArena, static_cast<int>(arenas_.size()), 0};
-    arenas_.push_back(device_.Allocate(source.bytes));
+    const Address aside{Address::Space::kArena, static_cast<int>(arena_bytes.size()), 0};
+    arena_bytes.push_back(source.bytes);
     add_copy(source, aside);
     source.address = aside;
   }
@@ -156,13 +176,14 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
     const Location& to = plan.copies()[i].location;
     add_copy(sources[i], {Address::Space::kBlock, to.block, to.offset});
   }
+  arena_->Reserve(arena_bytes);
 }
 
 Buffer Program::Resolve(const Region& region, const Blocks& blocks) const {
   if (region.bytes == 0) return {};
   const auto& [space, index, offset] = region.address;
   const Buffer& whole = space == Address::Space::kBlock   ? blocks[index]
-                        : space == Address::Space::kArena ? arenas_[index]
+                        : space == Address::Space::kArena ? arena_->part(index)
                                                           : constants_;
   CHECK(offset + region.bytes <= whole.size && whole.offset % kAlignment == 0) << "block " << index;
   return whole.View(offset, region.bytes);
@@ -219,34 +240,24 @@ std::vector<KernelTime> Program::Profile(const Blocks& blocks) {
   return times;
 }
 
-std::function<void()> Capture(Device& device, Program& program, const Blocks& blocks,
-                              const Pauses& pauses, const std::function<void()>& epilogue) {
-  std::vector<std::function<void()>> actions;
-  size_t done = 0;
-  const auto capture_up_to = [&](size_t end) {
-    if (end == done) return;
-    const Program::Span span{std::exchange(done, end), end};
-    actions.push_back(device.backend().Capture([&program, blocks, span, epilogue] {
-      program.Enqueue(blocks, span);
-      if (span.end == program.size() && epilogue) epilogue();
-    }));
-  };
-  for (const auto& [position, pause] : pauses) {
-    capture_up_to(position);
-    actions.push_back(pause);
+Action Capture(Device& device, Program& program, const Blocks& blocks, Hooks hooks) {
+  for (const Program::Transfer& transfer : program.Transfers(blocks)) {
+    hooks.Pause(transfer.position, std::bind_front(hooks.transfer, transfer));
   }
-  capture_up_to(program.size());
-  return [actions = std::move(actions)] {
-    for (const std::function<void()>& action : actions) action();
-  };
-}
-
-uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation, Precision precision) {
-  const Graph planned = Lower(graph, precision);
-  MemoryPlan plan(planned);
-  plan.PlanArenas(std::vector<uint64_t>(planned.nodes.size()), largest_allocation);
-  return std::accumulate(plan.arena_bytes().begin(), plan.arena_bytes().end(),
-                         plan.constant_bytes());
+  hooks.Pause(program.size(), nullptr);  // It ends the last segment.
+  std::vector<Action> actions;
+  std::vector<Action> segment;  // The device's work since the last pause.
+  size_t done = 0;
+  for (const auto& [position, hook] : hooks.all) {
+    if (const Program::Span span{std::exchange(done, position), position}; span.begin < span.end) {
+      segment.emplace_back([&program, blocks, span] { program.Enqueue(blocks, span); });
+    }
+    if (hook.pauses && !segment.empty()) {
+      actions.push_back(device.backend().Capture(InTurn(std::exchange(segment, {}))));
+    }
+    if (hook.action) (hook.pauses ? actions : segment).push_back(hook.action);
+  }
+  return InTurn(std::move(actions));
 }
 
 }  // namespace lionet

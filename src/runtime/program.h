@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,33 @@ struct KernelTime {
   double seconds = 0;
 };
 
-// The graph as a Program runs it, after the last passes. Under bf16 it is narrowed, but its inputs,
-// its outputs and its transfers stay float32.
-Graph Lower(const Graph& graph, Precision precision);
+// The memory of the values within a run. It holds nothing between runs, so programs that never run
+// at the same time can share one, which is then as large as the largest of them needs.
+class Arena {
+ public:
+  // It is in several parts where one would pass the device's largest allocation.
+  void Reserve(const std::vector<uint64_t>& part_bytes);
+  // Once all its programs are compiled, and before any of them runs or is captured.
+  void Allocate(Device& device);
+  const Buffer& part(int index) const { return parts_.at(index); }
+
+ private:
+  std::vector<uint64_t> part_bytes_;
+  std::vector<Buffer> parts_;
+};
+
+struct CompileOptions {
+  // Whose nodes to keep, of a graph that several workers run together.
+  std::optional<int> worker = std::nullopt;
+  // One to share with other programs. Without it, the program allocates its own.
+  std::shared_ptr<Arena> arena = nullptr;
+  // Whether chains of element-wise ops are merged. The bits are the same either way.
+  bool fuse = true;
+};
+
+// Applies every pass, and so gives the graph as a Program runs it. Under bf16 it is narrowed, but
+// its inputs, its outputs and its transfers stay float32.
+Graph Lower(Graph graph, Precision precision, const CompileOptions& options = {});
 
 class Program {
  public:
@@ -45,7 +70,7 @@ class Program {
     size_t end = 0;
   };
 
-  Program(Device& device, const Graph& graph);
+  Program(Device& device, Graph graph, const CompileOptions& options = {});
 
   size_t size() const { return steps_.size(); }
   void Enqueue(const Blocks& blocks) { Enqueue(blocks, {0, size()}); }
@@ -75,7 +100,6 @@ class Program {
     KernelTime label;
   };
 
-  void Compile(const Graph& graph);
   void AddSteps(const Graph& graph, const MemoryPlan& plan,
                 std::vector<std::unique_ptr<Kernel>> kernels);
   void IndexUses();
@@ -84,21 +108,34 @@ class Program {
   Device& device_;
   std::vector<Step> steps_;
   BlockIndex uses_;  // The positions of the steps, by what they touch.
-  std::vector<Buffer> arenas_;
+  std::shared_ptr<Arena> arena_;
   Buffer constants_;
   Arguments arguments_;  // Reused, so that enqueueing allocates nothing.
 };
 
-// What the host does between kernels, by the position of the instruction that it comes before.
-using Pauses = std::multimap<size_t, std::function<void()>>;
+using Action = std::function<void()>;
 
-// A function that runs the program as captured segments, cut at the pauses. `epilogue` enqueues
-// further work, which joins the last segment, before any pause at size().
-std::function<void()> Capture(Device& device, Program& program, const Blocks& blocks,
-                              const Pauses& pauses, const std::function<void()>& epilogue = {});
+// What is done between a program's instructions. A hook comes just before the instruction at its
+// position, or after the last at Program::size(), and after the hooks that were put there earlier.
+struct Hooks {
+  struct Hook {
+    Action action;
+    bool pauses = false;
+  };
 
-// The device memory that a Program of this graph takes, apart from its kernels' scratch.
-uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation,
-                      Precision precision = Precision::kFp32);
+  // `work` only enqueues kernels and copies, and is captured with the instructions around it.
+  void Enqueue(size_t position, Action work) { all.emplace(position, Hook{std::move(work)}); }
+  // The host does `action` at each run, so the capture is cut there.
+  void Pause(size_t position, Action action) {
+    all.emplace(position, Hook{std::move(action), true});
+  }
+
+  std::multimap<size_t, Hook> all;
+  // Called in a pause at each of the program's transfers.
+  std::function<void(const Program::Transfer&)> transfer;
+};
+
+// Returns what runs the program and its hooks. With no pause, on CUDA that is one graph launch.
+Action Capture(Device& device, Program& program, const Blocks& blocks, Hooks hooks);
 
 }  // namespace lionet

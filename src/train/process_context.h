@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <span>
+#include <vector>
 
 #include "comm/outbox.h"
 #include "runtime/device.h"
@@ -9,14 +11,15 @@
 
 namespace lionet {
 
+class Clipper;
 class Snapshots;
 
 // A range of a parameter group's block that this process holds.
 struct HeldRange {
   ParameterGroup group;
   Range floats;
-  Buffer version;                                // Its slots, end to end: see UpdateBlock.
-  std::vector<float>* outer_momentum = nullptr;  // Under local SGD, one more slot, on the host.
+  Buffer version;                              // Its slots, end to end: see UpdateBlock.
+  std::span<std::vector<float>> host_slots{};  // Those that follow: see Exchange::host_states.
 
   int device_slots() const {
     return floats.size() == 0 ? 0 : static_cast<int>(version.size / sizeof(float) / floats.size());
@@ -30,6 +33,7 @@ struct ProcessContext {
   Endpoint& endpoint;
   Outbox& outbox;
   Snapshots& snapshots;
+  Clipper& clipper;
   bool on_drivers_host;
   // Handles the messages that have come. If `wait`, it first waits for one. When the driver
   // halts the job it throws, which unwinds whatever the process was doing.

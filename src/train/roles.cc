@@ -67,18 +67,18 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint
                endpoint,
                outbox_,
                snapshots_,
+               clipper_,
                process < setup.addresses_size() && setup.addresses(process).host() == 0,
                [this](bool wait) { HandleMessages(wait); }},
-      clocks_(context_),
       clipper_(context_) {
   if (plan_.IsActive(process)) {
     RequireFit(plan_, process, choice_, static_cast<Precision>(setup.precision()));
   }
   if (const int number = process - plan_.topology().ServerProcess(0, 0); number >= 0) {
-    server_.emplace(context_, clipper_, number);
+    server_.emplace(context_, number);
   }
   if (plan_.IsActive(process)) {
-    worker_.emplace(context_, clocks_, clipper_, server_ ? &*server_ : nullptr);
+    worker_.emplace(context_, server_ ? &*server_ : nullptr);
   }
 }
 
@@ -125,7 +125,6 @@ void Roles::Halt() {
   orders_.clear();
   outbox_.Clear();
   snapshots_.StopWriting();
-  clocks_.Forget();
   clipper_.Forget();
   context_.timed_step = 0;
   Range steps{0, std::numeric_limits<int64_t>::max()};
@@ -174,7 +173,7 @@ void Roles::Dispatch(const Message& message) {
       return outbox_.OnCredit(message);
     case wire::Header::kClock:
     case wire::Header::kFloor:
-      return clocks_.OnMessage(header);
+      return worker_.value().exchange().OnMessage(message);
     case wire::Header::kSquares:
       return clipper_.OnSquares(header.squares());
     case wire::Header::kControl:
@@ -250,7 +249,9 @@ void Roles::Obey(const wire::Order& order) {
     worker_.value().Evaluate(static_cast<Phase>(order.phase()), 0);
   }
   if (order.kind() == wire::Order::kDiagnose) {
-    if (const auto finding = worker_.value().Diagnose()) *done.mutable_finding() = *finding;
+    if (const auto finding = worker_.value().Diagnose({context_.process})) {
+      *done.mutable_finding() = *finding;
+    }
   }
   if (order.kind() == wire::Order::kProfile) done = worker_.value().Profile();
   endpoint_.Send(kDriver, header);

@@ -6,7 +6,6 @@
 
 #include "job/job.h"
 #include "runtime/devices.h"
-#include "train/server/clocks.h"
 #include "train/server/server.h"
 #include "train/state/loader.h"
 #include "train/state/snapshots.h"
@@ -52,7 +51,6 @@ class Roles {
   ProcessContext context_;
   Snapshots snapshots_{context_};
   StateLoader loader_{context_};
-  Clocks clocks_;
   Clipper clipper_;
   std::optional<Server> server_;
   std::optional<Worker> worker_;

@@ -5,8 +5,10 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "comm/endpoint.h"
+#include "graph/passes.h"
 #include "job/phases.h"
 #include "runtime/backend.h"
+#include "train/exchange/exchange.h"
 
 namespace lionet {
 
@@ -14,12 +16,8 @@ TrainingPlan::TrainingPlan(const Job& job, const Options& options)
     : job_(job),
       task_(options.task),
       topology_(options.topology),
-      partitioned_(topology_.group_size() > 1 && SplitsByFeature(job)),
-      all_reduces_(job.proto().cluster().exchange() == kNccl && topology_.workers > 1 &&
-                   task_ != Task::kTest),
-      // A lone worker keeps the parameters itself, so that nothing is copied or sent.
-      table_(topology_.processes() == 1 || all_reduces_ ? 0 : kServers) {
-  CheckTopology();
+      exchange_(ChooseExchange(*this)),
+      table_(exchange_->holder()) {
   for (const Phase phase : {kTrain, kVal, kTest}) {
     const bool runs = phase == kTrain
                           ? task_ != Task::kTest
@@ -37,33 +35,29 @@ TrainingPlan::TrainingPlan(const Job& job, const Options& options)
   }
   if (task_ == Task::kTrain || task_ == Task::kBench) rule_.emplace(job);
   for (const Parameter& parameter : table_.parameters()) Initialize(job, parameter, {});
+  shards_ = table_;
   CutBuckets();
 }
 
-void TrainingPlan::CheckTopology() const {
-  const ClusterProto& cluster = job_.proto().cluster();
-  if (partitioned_ && topology_.worker_groups > 1) {
-    throw BadInput(
-        "{}: layers that are split by feature live on their workers, so they cannot be shared by "
-        "several groups; set `nworker_groups: 1`, or `partition_dim: 0`",
-        job_.Where(cluster, "nworker_groups"));
-  }
-  if (cluster.has_local_sgd() && cluster.nworker_groups() == 1) {
-    throw BadInput("{}: `local_sgd` needs `nworker_groups` above 1, one for each copy of the model",
-                   job_.Where(cluster, "local_sgd"));
-  }
-  if (all_reduces_ && (partitioned_ || topology_.worker_groups > 1 || Bfloat16Wire() ||
-                       topology_.separate_servers > 0 || active_per_group() < topology_.workers)) {
-    throw BadInput(
-        "{}: `exchange: kNccl` is for one group of workers that each have a micro-batch, in "
-        "float32, without servers or `partition_dim: 1`",
-        job_.Where(cluster, "exchange"));
-  }
+TrainingPlan::~TrainingPlan() = default;
+
+bool TrainingPlan::partitioned() const { return exchange_->workers_per_copy() > 1; }
+bool TrainingPlan::all_reduces() const { return !exchange_->supervision().blocking.empty(); }
+bool TrainingPlan::has_outer_step() const { return !exchange_->host_states().empty(); }
+bool TrainingPlan::WorkersDrift() const { return exchange_->supervision().workers_drift; }
+
+std::vector<std::string> TrainingPlan::SavedStates() const {
+  if (!rule_) return {};
+  std::vector<std::string> names = rule_->state_names();
+  for (const std::string& name : exchange_->host_states()) names.push_back(name);
+  return names;
 }
 
+// A copy of the net needs a micro-batch to train on. In a test, copies take whole batches in turn.
 int TrainingPlan::active_per_group() const {
-  const int size = topology_.group_size();
-  return partitioned_ || task_ == Task::kTest ? size : std::min(size, topology_.batch_shards);
+  const int per_copy = exchange_->workers_per_copy();
+  const int copies = topology_.group_size() / per_copy;
+  return per_copy * (task_ == Task::kTest ? copies : std::min(copies, topology_.batch_shards));
 }
 
 bool TrainingPlan::IsActive(int process) const {
@@ -78,8 +72,6 @@ std::vector<int> TrainingPlan::ActiveWorkers() const {
   return workers;
 }
 
-bool TrainingPlan::WorkersDrift() const { return topology_.worker_groups > 1 || Bfloat16Wire(); }
-
 std::vector<Phase> TrainingPlan::phases() const {
   std::vector<Phase> phases;
   phases.reserve(batches_.size());
@@ -87,53 +79,26 @@ std::vector<Phase> TrainingPlan::phases() const {
   return phases;
 }
 
-// Unless they are partitioned, workers evaluate whole batches, in turn.
-int64_t TrainingPlan::MicroBatchCount(Phase phase) const {
-  if (phase == kTrain) return topology_.batch_shards;
-  return partitioned_ ? std::min<int64_t>(topology_.workers, BatchSize(phase)) : 1;
-}
-
+// Micro-batches differ by a row at most, so two nets serve them all.
 void TrainingPlan::BuildNets(Phase phase, const StatisticReader& read_statistic) {
-  const int64_t batch = BatchSize(phase);
-  const int64_t micro_batches = MicroBatchCount(phase);
-  NetPlan plan{phase, batch, {}, 1, read_statistic, task_ == Task::kGenerate};
-  if (partitioned_) {
-    plan.workers = topology_.workers;
-    for (int worker = 0; worker < plan.workers; ++worker) {
-      const Range own = Part(micro_batches, plan.workers, worker);
-      for (int64_t i = own.first; i < own.end; ++i) {
-        plan.micro_batches.push_back({Part(batch, micro_batches, i).size(), worker});
-      }
+  const auto net_of = [&](const std::vector<MicroBatch>& micro_batches) {
+    const int64_t rows = micro_batches[0].rows;
+    if (!nets_[phase].contains(rows)) {
+      const NetPlan plan{phase,          BatchSize(phase),
+                         micro_batches,  exchange_->workers_per_copy(),
+                         read_statistic, task_ == Task::kGenerate};
+      nets_[phase].emplace(rows, BuildNet(job_, plan, table_));
     }
-    nets_[phase].emplace(batch, BuildNet(job_, plan, table_));
-    return;
-  }
-  // Micro-batches differ by a row at most, so two programs serve them all.
-  for (const int64_t rows : {CeilDiv(batch, micro_batches), batch / micro_batches}) {
-    plan.micro_batches = {{rows, 0}};
-    if (!nets_[phase].contains(rows)) nets_[phase].emplace(rows, BuildNet(job_, plan, table_));
+    return &nets_[phase].at(rows);
+  };
+  for (int rank = 0; rank < active_per_group(); ++rank) {
+    passes_[phase].push_back(exchange_->Passes(phase, rank, net_of));
   }
 }
 
 std::vector<Pass> TrainingPlan::Passes(Phase phase, int worker) const {
   if (!IsActive(worker) || (phase != kTrain && topology_.GroupOf(worker) > 0)) return {};
-  const int64_t batch = BatchSize(phase);
-  const int64_t micro_batches = MicroBatchCount(phase);
-  if (partitioned_) {
-    Pass pass{&AnyNet(phase), worker, {}, worker};
-    for (int64_t i = 0; i < micro_batches; ++i)
-      pass.first_rows.push_back(Part(batch, micro_batches, i).first);
-    return {pass};
-  }
-  const Range own = phase == kTrain
-                        ? Part(micro_batches, active_per_group(), topology_.RankInGroup(worker))
-                        : Range{0, 1};
-  std::vector<Pass> passes;
-  for (int64_t i = own.first; i < own.end; ++i) {
-    const Range rows = Part(batch, micro_batches, i);
-    passes.push_back({&nets_.at(phase).at(rows.size()), 0, {rows.first}, static_cast<int>(i)});
-  }
-  return passes;
+  return passes_.at(phase)[topology_.RankInGroup(worker)];
 }
 
 // Equal buckets, dealt in turn, give every server the same bytes and a part of every large layer.
@@ -157,6 +122,24 @@ void TrainingPlan::CutBuckets() {
       buckets_.push_back({floats, i % servers, i / servers % topology_.server_groups});
     }
   }
+}
+
+void AddFlops(const Graph& graph, int worker, FlopsByLayer& flops) {
+  for (const Node& node : graph.nodes) {
+    const Op* op = node.As<Op>();
+    if (op == nullptr || node.scope.worker != worker) continue;
+    flops[node.scope.layer] += Flops(*op, graph.Types(node.inputs));
+  }
+}
+
+FlopsByLayer StepFlops(const TrainingPlan& plan) {
+  FlopsByLayer flops;
+  for (int worker = 0; worker < plan.active_per_group(); ++worker) {
+    for (const Pass& pass : plan.Passes(kTrain, worker)) {
+      AddFlops(Prune(pass.net->graph), pass.part, flops);
+    }
+  }
+  return flops;
 }
 
 Error Diverged(int64_t step, const std::string& what) {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "lionet/error.h"
@@ -13,6 +15,8 @@
 
 namespace lionet {
 
+class Exchange;
+
 enum class Task { kTrain, kTest, kBench, kGenerate };
 
 // One run of a net's program on one worker.
@@ -20,7 +24,9 @@ struct Pass {
   const Net* net = nullptr;
   int part = 0;                     // Whose nodes, feeds and metrics in the net are this worker's.
   std::vector<int64_t> first_rows;  // Where each of the net's micro-batches starts in the batch.
-  int leaf = 0;                     // The place of its gradient in the tree of sums.
+  // Its gradient is number `leaf` among the `leaves` that one tree of sums adds up.
+  int leaf = 0;
+  int leaves = 1;
 };
 
 // A range of the servers' block that travels, and is updated, as one.
@@ -49,40 +55,35 @@ class TrainingPlan {
   TrainingPlan(const Job& job, const Options& options);
   TrainingPlan(const TrainingPlan&) = delete;
   TrainingPlan& operator=(const TrainingPlan&) = delete;
+  ~TrainingPlan();
 
   const Job& job() const { return job_; }
   Task task() const { return task_; }
   const Topology& topology() const { return topology_; }
+  const Exchange& exchange() const { return *exchange_; }
   const ParameterTable& table() const { return table_; }
+  const ShardIndex& shards() const { return shards_; }
   // Absent in a test, and in generating text.
   const std::optional<UpdateRule>& rule() const { return rule_; }
   // The parameters, and each of the updater's states.
   int slots() const { return 1 + (rule_ ? static_cast<int>(rule_->state_names().size()) : 0); }
-  // Those, and the outer momentum of local SGD.
-  int saved_slots() const { return slots() + (rule_ && has_outer_step() ? 1 : 0); }
+  // The names of the slots that a checkpoint has after the parameters: the updater's states, and
+  // then the exchange's.
+  std::vector<std::string> SavedStates() const;
   const std::vector<Bucket>& buckets() const { return buckets_; }
   // None unless the updater clips the norm. Then the first ones are the buckets.
   const std::vector<NormPart>& norm_parts() const { return norm_parts_; }
 
-  // Whether workers share the features of some layer, and so run every batch together.
-  bool partitioned() const { return partitioned_; }
-  // Whether workers sum their gradients with NCCL. Each then holds and updates block 0 itself.
-  bool all_reduces() const { return all_reduces_; }
-  // Whether the groups train apart, and meet for the outer step of local SGD.
-  bool has_outer_step() const {
-    return job_.proto().cluster().has_local_sgd() && topology_.worker_groups > 1;
-  }
-  // The block that a worker holds itself.
-  int OwnBlock(int worker) const { return all_reduces_ ? 0 : worker; }
+  // To go, with their last callers in driver/ and formats/, which ask exchange() instead.
+  bool partitioned() const;
+  bool all_reduces() const;
+  bool has_outer_step() const;
+  bool WorkersDrift() const;
 
   // How many workers of each group have work. The others are spares, which only host a server.
   int active_per_group() const;
   bool IsActive(int process) const;
   std::vector<int> ActiveWorkers() const;
-  // How many gradients a group's step sums: one a micro-batch or, if partitioned, one a worker.
-  int leaves() const { return partitioned_ ? topology_.workers : topology_.batch_shards; }
-  // Whether a worker's parameters can differ from those that the job saves, at the same step.
-  bool WorkersDrift() const;
   bool Bfloat16Wire() const { return job_.proto().cluster().wire_format() == kWireBfloat16; }
 
   std::vector<Phase> phases() const;
@@ -95,23 +96,29 @@ class TrainingPlan {
   const Net& AnyNet(Phase phase) const { return nets_.at(phase).begin()->second; }
 
  private:
-  void CheckTopology() const;
-  int64_t MicroBatchCount(Phase phase) const;
   void BuildNets(Phase phase, const StatisticReader& read_statistic);
   void CutBuckets();
 
   const Job& job_;
   Task task_;
   Topology topology_;
-  bool partitioned_;
-  bool all_reduces_;
+  std::unique_ptr<const Exchange> exchange_;
   ParameterTable table_;
+  ShardIndex shards_;
   std::optional<UpdateRule> rule_;
   std::map<Phase, int64_t> batches_;
-  std::map<Phase, std::map<int64_t, Net>> nets_;  // By their rows.
+  std::map<Phase, std::map<int64_t, Net>> nets_;  // By the rows of their first micro-batch.
+  std::map<Phase, std::vector<std::vector<Pass>>> passes_;  // By a worker's rank in its group.
   std::vector<Bucket> buckets_;
   std::vector<NormPart> norm_parts_;
 };
+
+// The arithmetic of products, convolutions and attention.
+using FlopsByLayer = std::map<std::string, int64_t>;
+// Adds that of one worker's nodes.
+void AddFlops(const Graph& graph, int worker, FlopsByLayer& flops);
+// That of one training step, forward and backward, over the workers of a group.
+FlopsByLayer StepFlops(const TrainingPlan& plan);
 
 // Whether an event with these settings happens at `step`.
 inline bool IsDue(int64_t step, int64_t frequency, int64_t after) {

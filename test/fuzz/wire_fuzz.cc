@@ -1,6 +1,7 @@
 // Messages, as a worker that hosts a server takes them, and as the driver does. An input is a
 // series of headers, each after one byte for its length and one that chooses its frame.
-// Instruments: src/train/roles.cc src/train/server/server.cc src/train/exchange/exchange.cc
+// Instruments: src/train/roles.cc src/train/server/server.cc
+// Instruments: src/train/exchange/parameter_server.cc
 // Instruments: src/train/exchange/frames.cc src/train/exchange/clipper.cc src/driver/job_state.cc
 // Instruments: src/driver/reports.cc src/driver/output_files.cc src/train/state/state_io.cc
 // Instruments: src/train/state/snapshots.cc

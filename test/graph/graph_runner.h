@@ -32,8 +32,8 @@ inline Blocks UploadBlocks(Device& device, const Floats2d& contents) {
   return blocks;
 }
 
-// Runs the graph once on blocks with these contents, and returns what they then hold. A block that
-// only outputs use may be left out.
+// Runs the graph once, fused or not as it is, on blocks with these contents, and returns what they
+// then hold. A block that only outputs use may be left out.
 inline Floats2d RunGraph(const Graph& graph, Floats2d contents) {
   for (const auto& [value, location] : graph.outputs) {
     if (std::ssize(contents) <= location.block) contents.resize(location.block + 1);
@@ -43,10 +43,18 @@ inline Floats2d RunGraph(const Graph& graph, Floats2d contents) {
   }
   Device device = OpenTestDevice();
   const Blocks blocks = UploadBlocks(device, contents);
-  Program program(device, graph);
+  Program program(device, graph, {.fuse = false});
   program.Enqueue(blocks);
   for (size_t i = 0; i < blocks.size(); ++i) contents[i] = device.Read(blocks[i]);
   return contents;
+}
+
+// The device memory that a program of the graph takes, apart from its kernels' scratch.
+inline uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation,
+                             Precision precision = Precision::kFp32) {
+  Device device = DryRunDevice(largest_allocation, precision);
+  const Program program(device, graph);
+  return device.allocated_bytes();
 }
 
 // A random graph on 6x6 inputs, of element-wise ops, reshapes, layers and gradients. Input i is

@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "support/devices.h"
 
 namespace lionet {
 namespace {
-
-constexpr int kObjectiveBlock = 16;  // Beyond those of NetBlock.
 
 TrainingPlan::Options ModelOptions(const Job& job, const NetRunnerOptions& options) {
   const Topology topology{.batch_shards = options.batch_shards};
@@ -51,24 +48,10 @@ NetRunner::NetRunner(const std::string& job_text, const NetRunnerOptions& option
 }
 
 NetRunner::Compiled NetRunner::Compile(const Net& net) {
-  Compiled compiled;
-  Net observed = net;
-  for (const Term& term : net.objective) {
-    std::vector<float>& weights = compiled.weights;
-    observed.graph.outputs.push_back(
-        {term.value, {kObjectiveBlock, weights.size() * sizeof(float)}});
-    weights.resize(weights.size() + net.graph.types[term.value].elements(), term.weight);
-    weights.resize(RoundUp(weights.size(), kAlignment / sizeof(float)), 0);
-  }
-  compiled.program = std::make_unique<Program>(device_, WorkerGraph(observed, 0));
-  compiled.blocks.resize(kObjectiveBlock + 1);
-  compiled.blocks[NetBlock::kOwnValues] = values_;
-  compiled.blocks[NetBlock::kOwnFrozen] = frozen_;
-  compiled.blocks[NetBlock::kOwnGradients] = gradients_;
-  compiled.blocks[NetBlock::kFeed] = device_.Allocate(net.feed_bytes[0]);
-  compiled.blocks[NetBlock::kMetrics] = device_.Allocate(net.metric_floats * sizeof(float));
-  compiled.blocks[NetBlock::kRows] = device_.Allocate(net.output_floats * sizeof(float));
-  compiled.blocks[kObjectiveBlock] = device_.Allocate(compiled.weights.size() * sizeof(float));
+  Executable::Options options{{.own = values_, .own_frozen = frozen_}};
+  for (const Term& term : net.objective) options.outputs[std::to_string(term.value)] = term.value;
+  Compiled compiled{lionet::Compile(device_, net, options), {}};
+  compiled.run = compiled.executable.Capture({}, {.own = gradients_});
   return compiled;
 }
 
@@ -114,26 +97,25 @@ void NetRunner::Run(int64_t step, int micro_batch) {
   const int64_t batch = plan_.BatchSize(phase_);
   std::vector<std::byte> feed(pass.net->feed_bytes[0]);
   batches_.Fill(pass, {step, {step * batch, (step + 1) * batch}}, feed);
-  device_.backend().Upload(feed, compiled.blocks[NetBlock::kFeed]);
-  device_.Zero(compiled.blocks[NetBlock::kMetrics]);
-  compiled.program->Enqueue(compiled.blocks);
+  compiled.executable.Feed(feed);
+  device_.Zero(compiled.executable.metrics());
+  compiled.run();
   last_ = pass.net;
 }
 
 NetRunner::Objective NetRunner::objective() const {
-  const Compiled& compiled = compiled_.at(last_);
-  const std::vector<float> terms = device_.Read(compiled.blocks[kObjectiveBlock]);
   Objective objective;
-  for (size_t i = 0; i < terms.size(); ++i) {
-    const double term = double{terms[i]} * compiled.weights[i];
-    objective.sum += term;
-    objective.magnitude += std::abs(term);
+  for (const Term& term : last_->objective) {
+    for (const double number : compiled_.at(last_).executable.Read(std::to_string(term.value))) {
+      objective.sum += number * term.weight;
+      objective.magnitude += std::abs(number * term.weight);
+    }
   }
   return objective;
 }
 
 std::vector<float> NetRunner::Metric(const std::string& name) const {
-  const std::vector<float> block = device_.Read(compiled_.at(last_).blocks[NetBlock::kMetrics]);
+  const std::vector<float> block = device_.Read(compiled_.at(last_).executable.metrics());
   std::vector<float> numbers;
   for (const lionet::Metric& metric : last_->metrics) {
     if (last_->metric_names[metric.name] != name) continue;

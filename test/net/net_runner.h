@@ -2,11 +2,10 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "runtime/program.h"
+#include "train/executable.h"
 #include "train/worker/batches.h"
 
 namespace lionet {
@@ -49,9 +48,8 @@ class NetRunner {
 
  private:
   struct Compiled {
-    std::unique_ptr<Program> program;
-    Blocks blocks;
-    std::vector<float> weights;  // Of each float of the last block, in the objective.
+    Executable executable;
+    Action run;
   };
 
   Compiled Compile(const Net& net);

@@ -131,9 +131,9 @@ TEST_P(UpdaterTest, FollowsItsFormulaInPlaceAndBesideTheOldVersion) {
 }
 
 TEST_P(UpdaterTest, FusesIntoOnePassOverMemory) {
-  const Graph update = Update(true);
+  const Graph update = Lower(Update(true), Precision::kFp32);
   EXPECT_EQ(std::ranges::count_if(update.nodes, [](const Node& node) { return node.As<Op>(); }), 1);
-  EXPECT_EQ(PlannedBytes(update, uint64_t{1} << 30), 0);
+  EXPECT_EQ(PlannedBytes(Update(true), uint64_t{1} << 30), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Updaters, UpdaterTest, testing::ValuesIn(kFormulas), [](const auto& test) {

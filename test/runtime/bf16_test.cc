@@ -226,7 +226,8 @@ class Bf16DeviceTest : public EachDeviceTest {
     }
     Device device(Open(deterministic));
     const Blocks blocks = UploadBlocks(device, contents);
-    Program program(device, IsCuda() ? graph : NarrowTo(kNarrow, PadProducts(graph)));
+    Program program(device, IsCuda() ? graph : NarrowTo(kNarrow, PadProducts(graph)),
+                    {.fuse = false});
     program.Enqueue(blocks);
     for (size_t i = 0; i < blocks.size(); ++i) contents[i] = device.Read(blocks[i]);
     return contents;

@@ -91,8 +91,7 @@ TEST(MemoryPlanTest, NoLiveValueOfARandomGraphIsOverwritten) {
   size_t most_arenas = 0;
   for (uint64_t seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
-    for (const Graph& graph :
-         {RandomGraph(seed), Lower(FuseMaps(RandomGraph(seed)), Precision::kFp32)}) {
+    for (const Graph& graph : {RandomGraph(seed), Lower(RandomGraph(seed), Precision::kFp32)}) {
       for (const uint64_t largest : {kUnlimited, 3 * kAlignment}) {
         const MemoryPlan plan = Planned(graph, largest, kScratchBytes);
         ExpectSound(graph, plan, kScratchBytes);
@@ -153,7 +152,7 @@ TEST(MemoryPlanTest, ADeepNetKeepsOneActivationALayer) {
   for (int layer = 0; layer < kDepth; ++layer) {
     graph.AddOutput(Value(graph, weights[layer]) - gradients[layer].value(), {1, layer * kBytes});
   }
-  const Graph lowered = Lower(FuseMaps(graph), Precision::kFp32);
+  const Graph lowered = Lower(graph, Precision::kFp32);
   const MemoryPlan plan = Planned(lowered, kUnlimited, 1);
   ExpectSound(lowered, plan, 1);
   EXPECT_TRUE(plan.copies().empty());
@@ -209,12 +208,46 @@ TEST(ProgramTest, ACapturePausesBetweenItsKernels) {
   graph.AddOutput(x + 2, {2, 0});
   Device device = OpenTestDevice();
   const Blocks blocks = UploadBlocks(device, {{5}, {0}, {0}});
-  Program program(device, graph);
+  Program program(device, graph, {.fuse = false});
   const Program::Span first = program.Uses({1}, 0, sizeof(float));
   Floats2d seen;
   const auto look = [&] { seen.push_back({device.Read(blocks[1])[0], device.Read(blocks[2])[0]}); };
-  Capture(device, program, blocks, {{first.begin, look}, {first.end, look}, {2, look}})();
+  Hooks hooks;
+  for (const size_t position : {first.begin, first.end, program.size()})
+    hooks.Pause(position, look);
+  Capture(device, program, blocks, hooks)();
   EXPECT_EQ(seen, Floats2d({{0, 0}, {6, 0}, {6, 7}}));
+}
+
+// It has one value between its two kernels.
+Graph NegatedTranspose(int64_t side) {
+  Graph graph;
+  const Value x = graph.AddInput({{side, side}}, {0, 0});
+  graph.AddOutput(-Transpose(x, {1, 0}), {1, 0});
+  return graph;
+}
+
+TEST(ProgramTest, ProgramsThatShareAnArenaTakeTheMemoryOfTheLargest) {
+  Device device = OpenTestDevice();
+  const Blocks small_blocks = UploadBlocks(device, {{1, 2, 3, 4}, {0, 0, 0, 0}});
+  const Blocks large_blocks = UploadBlocks(device, {UniformFloats(256, 0), UniformFloats(256, 1)});
+  const uint64_t before = device.allocated_bytes();
+  const auto arena = std::make_shared<Arena>();
+  Program small(device, NegatedTranspose(2), {.arena = arena});
+  Program large(device, NegatedTranspose(16), {.arena = arena});
+  arena->Allocate(device);
+  EXPECT_EQ(device.allocated_bytes() - before, 256 * sizeof(float));
+  large.Enqueue(large_blocks);
+  small.Enqueue(small_blocks);
+  EXPECT_THAT(device.Read(small_blocks[1]), ElementsAre(-1, -3, -2, -4));
+  EXPECT_EQ(device.Read(large_blocks[1]),
+            RunGraph(NegatedTranspose(16), {UniformFloats(256, 0)})[1]);
+}
+
+TEST(DeviceTest, NamesABlockThatNoAllocationCanHold) {
+  Device device = DryRunDevice(1024, Precision::kFp32);
+  EXPECT_EQ(device.Allocate(1024, "the inputs").size, 1024);
+  EXPECT_BAD_INPUT(device.Allocate(2048, "the inputs"), "the inputs", "2.0 KiB", "1.0 KiB");
 }
 
 TEST(DeviceTest, AllocatesZeroedMemoryAndCountsIt) {

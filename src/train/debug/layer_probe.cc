@@ -5,6 +5,7 @@
 #include <string>
 
 #include "graph/differentiate.h"
+#include "train/exchange/exchange.h"
 
 namespace lionet {
 namespace {
@@ -27,10 +28,11 @@ std::vector<bool> FollowsParameter(const Graph& graph) {
   return follows;
 }
 
-// The net's graph with the sizes as its only outputs, all on worker 0. Each is taken as soon as its
-// value is there, so that values live no longer than in training.
-Graph Probed(const Net& net, wire::LayerSizes& names) {
-  Graph graph = net.graph;
+// The net with the sizes as its only outputs, all on worker 0. Each is taken as soon as its value
+// is there, so that values live no longer than in training.
+Executable CompileProbes(Device& device, Net net, Executable::Options options,
+                         wire::LayerSizes& names) {
+  Graph& graph = net.graph;
   const std::vector<bool> follows = FollowsParameter(graph);
   std::multimap<ValueId, std::string> probed;
   std::vector<ValueId> variables;
@@ -57,28 +59,35 @@ Graph Probed(const Net& net, wire::LayerSizes& names) {
         const Value value(graph, id);
         const Value squares = Sum(Reshape(value * value, {-1}), 0);
         graph.scope.worker = 0;
-        AddProbe(Sqrt(squares / static_cast<float>(ElementCount(value.shape()))));
+        options.outputs[probe->second] =
+            Sqrt(squares / static_cast<float>(ElementCount(value.shape()))).id();
         names.add_names(probe->second);
       }
     }
   }
-  return graph;
+  return Compile(device, std::move(net), options);
 }
 
 }  // namespace
 
 bool LayerProbe::RunsOn(const TrainingPlan& plan, int worker) {
   return plan.task() == Task::kTrain && plan.job().proto().debug() &&
-         (plan.partitioned() ? plan.topology().GroupOf(worker) == 0 : worker == 0);
+         worker < plan.exchange().workers_per_copy();
 }
 
-LayerProbe::LayerProbe(Device& device, Exchange& exchange, const Blocks& parameters,
+LayerProbe::LayerProbe(Device& device, const ParameterBuffers& parameters, Hooks hooks,
                        const Pass& pass)
-    : pass_(pass), program_(device, exchange, parameters, pass, Probed(*pass.net, names_)) {}
+    : pass_(pass),
+      executable_(CompileProbes(device, *pass.net, {parameters, pass.part}, names_)),
+      run_(executable_.Capture(std::move(hooks))) {}
 
 wire::LayerSizes LayerProbe::Run(const Batches& batches, const BatchPlace& place) {
+  std::vector<std::byte> feed(static_cast<size_t>(executable_.feed().size));
+  batches.Fill(pass_, place, feed);
+  executable_.Feed(feed);
+  run_();
   wire::LayerSizes sizes = names_;
-  for (const float size : program_.Run(batches, pass_, place)) sizes.add_sizes(size);
+  for (const std::string& name : names_.names()) sizes.add_sizes(executable_.Read(name)[0]);
   return sizes;
 }
 

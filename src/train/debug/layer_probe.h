@@ -4,7 +4,9 @@
 // sizes. So training keeps its fused kernels, and its bits.
 #pragma once
 
-#include "train/debug/probe_program.h"
+#include "comm/messages.pb.h"
+#include "train/executable.h"
+#include "train/worker/batches.h"
 
 namespace lionet {
 
@@ -13,7 +15,7 @@ class LayerProbe {
   // Worker 0, and the others of its group if they share its layers. Those run it at the same step.
   static bool RunsOn(const TrainingPlan& plan, int worker);
 
-  LayerProbe(Device& device, Exchange& exchange, const Blocks& parameters, const Pass& pass);
+  LayerProbe(Device& device, const ParameterBuffers& parameters, Hooks hooks, const Pass& pass);
 
   // With the parameters as they are now. Only worker 0 gets the sizes.
   wire::LayerSizes Run(const Batches& batches, const BatchPlace& place);
@@ -21,7 +23,8 @@ class LayerProbe {
  private:
   Pass pass_;
   wire::LayerSizes names_;
-  ProbeProgram program_;
+  Executable executable_;
+  Action run_;
 };
 
 }  // namespace lionet

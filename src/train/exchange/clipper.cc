@@ -4,21 +4,17 @@
 #include <set>
 
 #include "base/fail.h"
-#include "graph/passes.h"
 
 namespace lionet {
 namespace {
 
 // For each grain of the part: 0 where the block holds a running average's sample, else 1.
-std::vector<float> GradientMask(const ParameterTable& table, const NormPart& part) {
+std::vector<float> GradientMask(const ShardIndex& shards, const NormPart& part) {
   std::vector<float> mask(part.floats.size() / kGrain, 1);
-  for (const Parameter& parameter : table.parameters()) {
-    for (const Shard& shard : parameter.shards) {
-      if (parameter.rule != Parameter::Rule::kAverage) continue;
-      const Range samples = shard.Overlap({part.holder}, part.floats);
-      for (int64_t at = samples.first; at < samples.end; at += kGrain) {
-        mask[(at - part.floats.first) / kGrain] = 0;
-      }
+  for (const auto& [parameter, shard, samples] : shards.Within({part.holder}, part.floats)) {
+    if (parameter->rule != Parameter::Rule::kAverage) continue;
+    for (int64_t at = samples.first; at < samples.end; at += kGrain) {
+      mask[(at - part.floats.first) / kGrain] = 0;
     }
   }
   return mask;
@@ -36,7 +32,7 @@ Clipper::Clipper(ProcessContext& context) : context_(context), plan_(context.pla
   const float limit = plan_.job().proto().updater().clip_norm();
   const Value norm = Sqrt(Sum(graph.AddInput({{parts}}, {0, 0}), 0));
   graph.AddOutput(limit / Max(norm, limit) + norm * 0, {1, 0});
-  factor_program_ = std::make_unique<Program>(context.device, FuseMaps(std::move(graph)));
+  factor_program_ = std::make_unique<Program>(context.device, std::move(graph));
 }
 
 std::vector<int> Clipper::PartsWithin(int holder, Range floats) const {
@@ -59,14 +55,14 @@ std::function<void(Buffer)> Clipper::CompileSquares(int holder, Range floats) {
     const int64_t grains = part.floats.size() / kGrain;
     Value gradient = graph.AddInput(
         {{grains, kGrain}}, {0, (part.floats.first - floats.first) * uint64_t{sizeof(float)}});
-    if (std::vector<float> mask = GradientMask(plan_.table(), part);
+    if (std::vector<float> mask = GradientMask(plan_.shards(), part);
         std::ranges::count(mask, 0) > 0) {
       gradient = gradient * Constant(graph, {grains, 1}, std::move(mask));
     }
     graph.AddOutput(Sum(Sum(gradient * gradient, 0), 1), {1, index * uint64_t{sizeof(float)}});
   }
-  return [this, program = std::make_shared<Program>(context_.device, FuseMaps(std::move(graph)))](
-             Buffer gradient) {
+  return [this,
+          program = std::make_shared<Program>(context_.device, std::move(graph))](Buffer gradient) {
     program->Enqueue({gradient, sums_});
   };
 }
@@ -77,8 +73,8 @@ void Clipper::Share(int group, int64_t step, int holder, Range floats) {
   for (int rank = 0; rank < topology.servers_per_group(); ++rank) {
     updaters.insert(topology.ServerProcess(group / topology.clients_per_server_group(), rank));
   }
-  for (int worker = 0; worker < topology.workers && plan_.partitioned(); ++worker) {
-    updaters.insert(worker);
+  for (const NormPart& part : plan_.norm_parts()) {
+    if (part.holder != kServers) updaters.insert(part.holder);
   }
   updaters.erase(context_.process);
   const std::vector<float> sums = context_.device.Read(sums_);

@@ -2,147 +2,69 @@
 
 #include <algorithm>
 
-#include "base/stopwatch.h"
-#include "train/exchange/frames.h"
+#include "base/fail.h"
+#include "train/exchange/reconciler.h"
+#include "train/exchange/ways.h"
 
 namespace lionet {
-namespace {
 
-// A peer is waiting for an activation in mid-step. Buckets follow, the front layers' first, as the
-// next step needs those first.
-constexpr int kActivationPriority = -1;
-
-}  // namespace
-
-Exchange::Exchange(ProcessContext& context, Server* server)
-    : context_(context),
-      plan_(context.plan),
-      device_(context.device),
-      server_(server),
-      values_(device_.Allocate(plan_.table().BlockSize({kServers}) * sizeof(float))),
-      versions_(plan_.buckets().size(), -1) {
-  // Worker 0 makes the id. Any that is not on CUDA asks too, so as to be refused at start-up.
-  if (plan_.all_reduces() && (context.process == 0 || device_.backend().info().kind != "cuda")) {
-    collective_id_ = device_.backend().NewCollectiveId();
+std::vector<Pass> Exchange::Passes(Phase phase, int rank, const NetOf& net_of) const {
+  const int count = phase == kTrain ? plan_.topology().batch_shards : 1;
+  const Range own = phase == kTrain ? Part(count, plan_.active_per_group(), rank) : Range{0, 1};
+  std::vector<Pass> passes;
+  for (auto leaf = static_cast<int>(own.first); leaf < own.end; ++leaf) {
+    const Range rows = Part(plan_.BatchSize(phase), count, leaf);
+    passes.push_back({net_of({{rows.size(), 0}}), 0, {rows.first}, leaf, count});
   }
-  if (server == nullptr) return;
-  server->DeliverLocally([this](const wire::Values& values, Buffer floats) {
-    device_.backend().Copy(floats, Floats(values_, plan_.buckets()[values.bucket()].floats));
-    NoteValues(values);
-  });
+  return passes;
 }
 
-void Exchange::OnMessage(const Message& message) {
-  const wire::Header& header = message.header;
-  if (header.has_activation()) {
-    activations_[{header.sender(), header.activation().value()}].push_back(message.frame);
-  } else if (header.has_values()) {
-    // New values can go straight in: the server made them from this worker's gradient, which left
-    // only after the last use of the old ones.
-    const Range floats = plan_.buckets().at(header.values().bucket()).floats;
-    FromFrame(device_, message.frame, Floats(values_, floats));
-    CountBytes(message.frame.bytes().size());
-    NoteValues(header.values());
-  } else {
-    collective_id_ = header.collective_id();
+std::unique_ptr<Reconciler> Exchange::ForBucket(const BucketCopy& /*copy*/) const {
+  return nullptr;
+}
+
+std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan) {
+  const Job& job = plan.job();
+  const ClusterProto& cluster = job.proto().cluster();
+  const Topology& topology = plan.topology();
+  const bool splits = topology.group_size() > 1 && SplitsByFeature(job);
+  if (splits && topology.worker_groups > 1) {
+    throw BadInput(
+        "{}: layers that are split by feature live on their workers, so they cannot be shared by "
+        "several groups; set `nworker_groups: 1`, or `partition_dim: 0`",
+        job.Where(cluster, "nworker_groups"));
   }
-}
-
-void Exchange::NoteValues(const wire::Values& values) {
-  const bool from_update = std::exchange(versions_[values.bucket()], values.step()) >= 0;
-  if (!from_update || plan_.topology().RankInGroup(context_.process) != 0) return;
-  CountBytes(values.reconciled_bytes());
-  traffic_.set_updates(traffic_.updates() + 1);
-  traffic_.set_staleness_sum(traffic_.staleness_sum() + values.staleness());
-  traffic_.set_max_staleness(std::max(traffic_.max_staleness(), values.staleness()));
-}
-
-void Exchange::Forget() {
-  std::ranges::fill(versions_, -1);
-  activations_.clear();
-  traffic_.Clear();
-}
-
-void Exchange::WaitUntil(const std::function<bool()>& holds) {
-  if (holds()) return;
-  const Stopwatch watch;
-  while (!holds()) context_.handle_messages(true);
-  traffic_.set_waiting_seconds(traffic_.waiting_seconds() + watch.seconds());
-}
-
-void Exchange::AwaitValues(int bucket, int64_t step) {
-  context_.handle_messages(false);  // Even with no need to wait: the outbox moves only when served.
-  WaitUntil([&] { return versions_[bucket] >= step; });
-}
-
-void Exchange::AwaitAllValues(int64_t step) {
-  for (int bucket = 0; bucket < std::ssize(versions_); ++bucket) AwaitValues(bucket, step);
-}
-
-void Exchange::PushGradient(int bucket, int64_t step, Range leaves, Buffer gradient) {
-  const Topology& topology = plan_.topology();
-  const int process = topology.ServerProcess(topology.ServerGroupOf(context_.process),
-                                             plan_.buckets()[bucket].server);
-  if (process == context_.process) {
-    server_->OnLocalGradient(bucket, step, leaves, gradient);
-  } else {
-    wire::Header header;
-    wire::Gradient& message = *header.mutable_gradient();
-    message.set_step(step);
-    message.set_bucket(bucket);
-    message.set_first_leaf(static_cast<int>(leaves.first));
-    message.set_end_leaf(static_cast<int>(leaves.end));
-    message.set_timed_step(context_.timed_step);
-    context_.outbox.Post(process, bucket, header,
-                         LendFrame(device_, gradient, plan_.Bfloat16Wire()));
-    CountBytes(plan_.Bfloat16Wire() ? gradient.size / 2 : gradient.size);
+  if (cluster.has_local_sgd() && cluster.nworker_groups() == 1) {
+    throw BadInput("{}: `local_sgd` needs `nworker_groups` above 1, one for each copy of the model",
+                   job.Where(cluster, "local_sgd"));
   }
-  context_.handle_messages(false);
-}
-
-Pauses Exchange::TransferPauses(const Program& program, const Blocks& blocks) {
-  Pauses pauses;
-  for (const Program::Transfer& transfer : program.Transfers(blocks)) {
-    pauses.emplace(transfer.position, [this, transfer] { Transfer(transfer); });
-  }
-  return pauses;
-}
-
-void Exchange::Transfer(const Program::Transfer& transfer) {
-  const auto floats = static_cast<int64_t>(transfer.buffer.size / sizeof(float));
-  std::deque<Frame>& arrived = activations_[{transfer.peer, transfer.value}];
-  for (int64_t first = 0; first < floats; first += kFrameFloats) {
-    const Buffer part = Floats(transfer.buffer, first, std::min(kFrameFloats, floats - first));
-    if (transfer.outgoing) {
-      wire::Header header;
-      header.mutable_activation()->set_value(transfer.value);
-      context_.outbox.Post(transfer.peer, kActivationPriority, header, ToFrame(device_, part));
-      CountBytes(part.size);
-    } else {
-      WaitUntil([&] { return !arrived.empty(); });
-      FromFrame(device_, arrived.front(), part);
-      arrived.pop_front();
+  if (topology.processes() == 1) return MakeInPlace(plan);
+  if (cluster.exchange() == kNccl && topology.workers > 1 && plan.task() != Task::kTest) {
+    if (splits || topology.worker_groups > 1 || plan.Bfloat16Wire() ||
+        topology.separate_servers > 0 || topology.batch_shards < topology.workers) {
+      throw BadInput(
+          "{}: `exchange: kNccl` is for one group of workers that each have a micro-batch, in "
+          "float32, without servers or `partition_dim: 1`",
+          job.Where(cluster, "exchange"));
     }
+    return MakeAllReduce(plan);
   }
+  if (splits) return MakeFeatureSplit(plan);
+  if (topology.server_groups == 1) return MakeParameterServer(plan);
+  return cluster.has_local_sgd() ? MakeLocalSgd(plan) : MakeHogwild(plan);
 }
 
-Collective& Exchange::collective() {
-  if (collective_) return *collective_;
-  const int workers = plan_.topology().workers;
-  WaitUntil([&] { return collective_id_.has_value(); });
-  wire::Header header;
-  header.set_collective_id(collective_id_.value_or(""));
-  for (int worker = 1; worker < workers && context_.process == 0; ++worker) {
-    context_.endpoint.Send(worker, header);
-  }
-  collective_ = device_.backend().JoinCollective(header.collective_id(), context_.process, workers);
-  return *collective_;
+int ServerGroups(const Job& job) {
+  const ClusterProto& cluster = job.proto().cluster();
+  return cluster.has_local_sgd() ? cluster.nworker_groups() : cluster.nserver_groups();
 }
 
-void Exchange::StartAllReduce(Buffer gradients) {
-  collective().StartAllReduce(gradients);
-  const int workers = plan_.topology().workers;
-  CountBytes(2 * gradients.size * (workers - 1) / workers);  // What one member of a ring sends.
+// Groups, and a split by feature, are part of what the job computes.
+int WorkersFor(const TrainingPlan& plan, int capacity) {
+  const Topology& topology = plan.topology();
+  const bool fixed = topology.worker_groups > 1 || SplitsByFeature(plan.job());
+  if (fixed && capacity > 0) return topology.workers;
+  return std::min(capacity, std::max(topology.batch_shards, topology.workers));
 }
 
 }  // namespace lionet

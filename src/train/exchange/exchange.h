@@ -1,68 +1,80 @@
-// A worker's traffic within a step: the servers' values in, its gradients out, and the values of a
-// partitioned net to and from other workers.
+// A way of exchanging: where a job's parameters lie, and how the workers' gradients reach them.
+// Each way has a file of its own in this folder, and ChooseExchange picks one. Other code does not
+// know which: it asks this interface, or the two objects that it makes for a running process.
 #pragma once
 
-#include <deque>
 #include <functional>
-#include <map>
 #include <memory>
-#include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "runtime/program.h"
-#include "train/process_context.h"
-#include "train/server/server.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
+class Reconciler;
+class WorkerExchange;
+struct BucketCopy;
+struct WorkerParts;
+
+// What the driver needs in order to stop, save and recover a job. The lists are of processes.
+struct Supervision {
+  // The workers that the driver holds, and tells where to stop. Any others just keep up with them.
+  std::vector<int> leaders;
+  // The processes of each list hold a whole state between them. The first list's is the one saved.
+  std::vector<std::vector<int>> copies;
+  // Those whose committed steps a new generation can begin from. With none, it takes a checkpoint.
+  std::vector<int> resumable{};
+  // Those that wait for their peers inside the device's library, and read no message meanwhile. If
+  // a step is cut short they may never answer again, so the driver ends and replaces them.
+  std::vector<int> blocking{};
+  // A state is whole, without a further exchange, only at multiples of this many steps.
+  int64_t state_period = 1;
+  // Whether a worker's parameters can differ from those that the job saves, at the same step.
+  bool workers_drift = false;
+};
+
 class Exchange {
  public:
-  // `server` is the one in this process, if any.
-  Exchange(ProcessContext& context, Server* server);
+  // Gives the net that runs these micro-batches in one pass.
+  using NetOf = std::function<const Net*(const std::vector<MicroBatch>&)>;
 
-  // This worker's copy of the servers' block.
-  Buffer values() const { return values_; }
+  explicit Exchange(const TrainingPlan& plan) : plan_(plan) {}
+  virtual ~Exchange() = default;
 
-  // Values, an Activation or a collective's id.
-  void OnMessage(const Message& message);
+  // Who holds and updates the parameters that are not split by feature: kServers, or a worker.
+  virtual int holder() const = 0;
+  // The holder whose block a worker updates itself. If that is another worker, the block is a copy.
+  virtual int OwnHolder(int worker) const { return worker; }
+  // How many workers run one copy of the net together.
+  virtual int workers_per_copy() const { return 1; }
+  // What the worker of that rank in a group runs, in order. By default, workers share out the
+  // micro-batches of a training step, and evaluate whole batches.
+  virtual std::vector<Pass> Passes(Phase phase, int rank, const NetOf& net_of) const;
+  // The states, each as large as a bucket, that a server keeps on the host and saves.
+  virtual std::vector<std::string> host_states() const { return {}; }
 
-  // Every wait handles the messages, so a hosted server works while its worker waits for it.
-  void WaitUntil(const std::function<bool()>& holds);
-  void AwaitValues(int bucket, int64_t step);
-  void AwaitAllValues(int64_t step);
+  virtual std::unique_ptr<WorkerExchange> ForWorker(const WorkerParts& parts) const = 0;
+  // Null where a bucket has no other copy to keep up with.
+  virtual std::unique_ptr<Reconciler> ForBucket(const BucketCopy& copy) const;
 
-  // `gradient` covers just the bucket, and stays as it is until the bucket's next values come.
-  void PushGradient(int bucket, int64_t step, Range leaves, Buffer gradient);
-  // What sends and receives the values of a partitioned net.
-  Pauses TransferPauses(const Program& program, const Blocks& blocks);
+  virtual Supervision supervision() const = 0;
+  // The mean bytes of tensors that pass between all processes in a step.
+  virtual uint64_t StepBytes() const = 0;
 
-  // Under `exchange: kNccl`. The first call waits for every worker's.
-  Collective& collective();
-  void StartAllReduce(Buffer gradients);
-
-  // Since the last call.
-  wire::Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
-
-  // For a new generation.
-  void Forget();
+ protected:
+  const TrainingPlan& plan() const { return plan_; }
 
  private:
-  void Transfer(const Program::Transfer& transfer);
-  void NoteValues(const wire::Values& values);
-  void CountBytes(uint64_t bytes) { traffic_.set_bytes(traffic_.bytes() + bytes); }
-
-  ProcessContext& context_;
   const TrainingPlan& plan_;
-  Device& device_;
-  Server* server_;
-  Buffer values_;
-  std::vector<int64_t> versions_;  // Each bucket's step in values_, or -1.
-  std::map<std::pair<int, ValueId>, std::deque<Frame>> activations_;  // By sender and value.
-  std::optional<std::string> collective_id_;
-  std::unique_ptr<Collective> collective_;
-  wire::Traffic traffic_;
 };
+
+// It looks only at the plan's job, task and topology, and throws if those do not go together.
+std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan);
+
+// How many server groups the job's `cluster` block asks for.
+int ServerGroups(const Job& job);
+// How many workers a running job is to have when its hosts have room for `capacity`.
+int WorkersFor(const TrainingPlan& plan, int capacity);
 
 }  // namespace lionet

@@ -14,6 +14,14 @@ std::vector<Range> Subtrees(Range run, int64_t leaves) {
   return stack;
 }
 
+size_t StackDepth(std::span<const Pass> passes) {
+  size_t sums = 0;
+  for (size_t done = 1; done < passes.size(); ++done) {
+    sums = std::max(sums, SubtreesOf(passes.first(done)).size());
+  }
+  return sums + 1;
+}
+
 void Adder::Prepare(uint64_t bytes) {
   if (bytes == 0 || programs_.contains(bytes)) return;
   Graph graph;
@@ -21,11 +29,11 @@ void Adder::Prepare(uint64_t bytes) {
   const TensorType type{{static_cast<int64_t>(bytes / sizeof(float))}};
   const Value sum = graph.AddInput(type, {0, 0});
   graph.AddOutput(sum + graph.AddInput(type, {1, 0}), {0, 0});
-  programs_[bytes] = std::make_unique<Program>(device_, graph);
+  programs_.try_emplace(bytes, device_, std::move(graph));
 }
 
 void Adder::Add(Buffer sum, Buffer addend) {
-  if (sum.size > 0) programs_.at(sum.size)->Enqueue({sum, addend});
+  if (sum.size > 0) programs_.at(sum.size).Enqueue({sum, addend});
 }
 
 }  // namespace lionet

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <memory>
+#include <span>
 #include <vector>
 
 #include "base/range.h"
 #include "runtime/program.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
@@ -24,6 +25,13 @@ inline bool AreSiblings(Range left, Range right, int64_t leaves) {
 // The largest whole subtrees that make up a run of leaves, in order.
 std::vector<Range> Subtrees(Range run, int64_t leaves);
 
+// Those of one worker's passes.
+inline std::vector<Range> SubtreesOf(std::span<const Pass> passes) {
+  return Subtrees({passes.front().leaf, passes.back().leaf + 1}, passes.front().leaves);
+}
+// The most gradients that the worker holds at once: a pass's, and the sums of those before it.
+size_t StackDepth(std::span<const Pass> passes);
+
 // Adds buffers of floats on a device.
 class Adder {
  public:
@@ -36,7 +44,7 @@ class Adder {
 
  private:
   Device& device_;
-  std::map<uint64_t, std::unique_ptr<Program>> programs_;
+  std::map<uint64_t, Program> programs_;
 };
 
 }  // namespace lionet

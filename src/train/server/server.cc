@@ -6,10 +6,29 @@
 #include "base/fail.h"
 #include "base/fault_point.h"
 #include "data/values.h"
+#include "train/exchange/exchange.h"
 #include "train/exchange/frames.h"
 #include "train/state/snapshots.h"
 
 namespace lionet {
+namespace {
+
+std::vector<int> BucketsOf(const TrainingPlan& plan, int server) {
+  std::vector<int> held;
+  for (int bucket = 0; bucket < std::ssize(plan.buckets()); ++bucket) {
+    const int rank = server % plan.topology().servers_per_group();
+    if (server >= 0 && plan.buckets()[bucket].server == rank) held.push_back(bucket);
+  }
+  return held;
+}
+
+// Without an updater, a bucket has only the first.
+std::array<uint64_t, 2> VersionBytes(const TrainingPlan& plan, int bucket) {
+  const uint64_t bytes = plan.buckets()[bucket].floats.size() * sizeof(float) * plan.slots();
+  return {bytes, plan.rule() ? bytes : 0};
+}
+
+}  // namespace
 
 int64_t Server::Share::step() const {
   int64_t least = std::numeric_limits<int64_t>::max();
@@ -17,44 +36,50 @@ int64_t Server::Share::step() const {
   return least;
 }
 
-Server::Server(ProcessContext& context, Clipper& clipper, int number)
+Server::Server(ProcessContext& context, int number)
     : context_(context),
       plan_(context.plan),
       device_(context.device),
-      clipper_(clipper),
+      clipper_(context.clipper),
       group_(number / plan_.topology().servers_per_group()),
+      leaves_(plan_.Has(kTrain) ? plan_.Passes(kTrain, 0)[0].leaves : 0),
       adder_(device_),
       rate_(device_.Allocate(sizeof(UpdateRule::StepNumbers))) {
-  for (int index = 0; index < std::ssize(plan_.buckets()); ++index) {
-    const Bucket& bucket = plan_.buckets()[index];
-    if (bucket.server != number % plan_.topology().servers_per_group()) continue;
-    const uint64_t bytes = bucket.floats.size() * sizeof(float);
-    Share& share = shares_[index];
-    share.floats = bucket.floats;
-    share.versions[0] = device_.Allocate(bytes * plan_.slots());
+  for (const int bucket : BucketsOf(plan_, number)) {
+    Share& share = shares_[bucket];
+    share.floats = plan_.buckets()[bucket].floats;
+    const auto [newest, previous] = VersionBytes(plan_, bucket);
+    share.versions = {device_.Allocate(newest), device_.Allocate(previous)};
     if (!plan_.rule()) continue;
-    share.versions[1] = device_.Allocate(bytes * plan_.slots());
-    const Graph update = plan_.rule()->BuildGraph(plan_.table(), kServers, bucket.floats, false);
+    share.host_slots.resize(plan_.exchange().host_states().size());
+    const Graph update = plan_.rule()->BuildGraph(plan_.shards(), kServers, share.floats, false);
     share.checks = device_.Allocate(CheckBytes(update));
     share.update = std::make_unique<Program>(device_, update);
-    adder_.Prepare(bytes);
-    if (clipper.active()) share.enqueue_squares = clipper.CompileSquares(kServers, bucket.floats);
+    adder_.Prepare(share.values().size);
+    if (clipper_.active()) share.enqueue_squares = clipper_.CompileSquares(kServers, share.floats);
   }
-  clipper.WhenComplete([this](int group) { UpdateClipped(group); });
+  clipper_.WhenComplete([this](int group) { UpdateClipped(group); });
 }
 
-HeldRange Server::Held(Share& share) const {
-  return {{kServers},
-          share.floats,
-          share.versions[0],
-          plan_.saved_slots() > plan_.slots() ? &share.outer_momentum : nullptr};
+// The pool is an estimate, as it depends on the order of arrival: about half of a group's gradients
+// wait for their siblings in the tree of sums, and under clipping the whole sum waits for the norm.
+uint64_t Server::DeviceBytes(const TrainingPlan& plan, int process) {
+  const int waiting =
+      plan.rule() ? std::max(plan.active_per_group() / 2, plan.rule()->clips_norm() ? 1 : 0) : 0;
+  const int pooled = waiting * plan.topology().clients_per_server_group();
+  uint64_t bytes = 0;
+  for (const int bucket : BucketsOf(plan, process - plan.topology().ServerProcess(0, 0))) {
+    const auto [newest, previous] = VersionBytes(plan, bucket);
+    bytes += newest + previous + pooled * plan.buckets()[bucket].floats.size() * sizeof(float);
+  }
+  return bytes;
 }
 
 std::vector<HeldRange> Server::PrepareToLoad() {
   holds_state_ = false;
   std::vector<HeldRange> held;
   held.reserve(shares_.size());
-  for (auto& [bucket, share] : shares_) held.push_back(Held(share));
+  for (auto& [bucket, share] : shares_) held.push_back(share.held());
   return held;
 }
 
@@ -95,9 +120,8 @@ void Server::GoBackTo(int64_t step) {
 void Server::Begin(int64_t step) {
   GoBackTo(step);
   for (auto& [bucket, share] : shares_) {
-    if (plan_.topology().server_groups > 1) {
-      share.reconciler.emplace(context_, bucket, group_, share.values(), share.outer_momentum);
-    }
+    share.reconciler =
+        plan_.exchange().ForBucket({context_, bucket, group_, share.values(), share.host_slots});
     for (const auto& client : share.clients) Publish(bucket, client.first, true);
   }
 }
@@ -136,9 +160,9 @@ void Server::OnReconciling(const Message& message) {
   const wire::Header& header = message.header;
   const int bucket = header.has_change() ? header.change().bucket() : header.merged().bucket();
   Share& share = shares_.at(bucket);
-  // Only local SGD makes a group wait for such a message, and there a server has one client.
-  Act(bucket, share.clients.begin()->first,
-      share.reconciler.value().OnMessage(message, share.values()));
+  if (!share.reconciler) throw RunFailed("bucket {} has no other copy to hear from", bucket);
+  // Where a group waits for such a message, it is the server's only client.
+  Act(bucket, share.clients.begin()->first, share.reconciler->OnMessage(message, share.values()));
 }
 
 void Server::Release(const Sum& sum) {
@@ -148,7 +172,7 @@ void Server::Release(const Sum& sum) {
 void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
   const int group = plan_.topology().GroupOf(worker);
   Client& client = shares_.at(bucket).clients.at(group);
-  if (step != client.step || leaves.first < 0 || leaves.size() < 1 || leaves.end > plan_.leaves()) {
+  if (step != client.step || leaves.first < 0 || leaves.size() < 1 || leaves.end > leaves_) {
     throw RunFailed("worker {} sent micro-batches {} to {} of step {}, but bucket {} is at step {}",
                     worker, leaves.first, leaves.end, step, bucket, client.step);
   }
@@ -156,7 +180,7 @@ void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
     const bool is_left = leaves.first < other->first.first;
     const Range left = is_left ? leaves : other->first;
     const Range right = is_left ? other->first : leaves;
-    if (!AreSiblings(left, right, plan_.leaves())) {
+    if (!AreSiblings(left, right, leaves_)) {
       ++other;
       continue;
     }
@@ -166,7 +190,7 @@ void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
     leaves = {left.first, right.end};
     other = client.sums.begin();
   }
-  if (leaves.size() < plan_.leaves()) {
+  if (leaves.size() < leaves_) {
     client.sums.emplace_back(leaves, sum);
     return;
   }
@@ -259,7 +283,7 @@ void Server::Publish(int bucket, int group, bool exact) {
 void Server::Save(int bucket) {
   Share& share = shares_.at(bucket);
   share.saved_step = share.step();
-  context_.snapshots.Add(share.step(), Held(share));
+  context_.snapshots.Add(share.step(), share.held());
 }
 
 }  // namespace lionet

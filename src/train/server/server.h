@@ -15,9 +15,9 @@
 #include <vector>
 
 #include "train/exchange/clipper.h"
+#include "train/exchange/reconciler.h"
 #include "train/exchange/tree_sum.h"
 #include "train/process_context.h"
-#include "train/server/reconciler.h"
 
 namespace lionet {
 
@@ -27,7 +27,9 @@ class Server {
   using LocalDelivery = std::function<void(const wire::Values&, Buffer values)>;
 
   // `number` counts through all server groups.
-  Server(ProcessContext& context, Clipper& clipper, int number);
+  Server(ProcessContext& context, int number);
+  // What the server in that process, if there is one, takes of its device.
+  static uint64_t DeviceBytes(const TrainingPlan& plan, int process);
   void DeliverLocally(LocalDelivery delivery) { deliver_locally_ = std::move(delivery); }
 
   // The ranges that a new state is to be loaded into. Until Begin, the server holds no state.
@@ -69,16 +71,16 @@ class Server {
     std::unique_ptr<Program> update;
     int64_t updates = 0;
     int64_t saved_step = 0;
-    std::map<int, Client> clients;  // By worker group.
-    std::optional<Reconciler> reconciler;
-    std::vector<float> outer_momentum;
+    std::map<int, Client> clients;           // By worker group.
+    std::unique_ptr<Reconciler> reconciler;  // Null if there is no other copy.
+    std::vector<std::vector<float>> host_slots;
 
     Buffer values() const { return Floats(versions[0], 0, floats.size()); }
+    HeldRange held() { return {{kServers}, floats, versions[0], host_slots}; }
     // The step that all its clients have reached.
     int64_t step() const;
   };
 
-  HeldRange Held(Share& share) const;
   void GoBackTo(int64_t step);
   void Add(int bucket, int worker, int64_t step, Range leaves, Sum sum);
   void UpdateClipped(int group);
@@ -93,6 +95,7 @@ class Server {
   Device& device_;
   Clipper& clipper_;
   int group_;
+  int leaves_;                // How many gradients make up a group's step.
   bool holds_state_ = false;  // False from the start of a load until Begin.
   LocalDelivery deliver_locally_;
   Adder adder_;

@@ -40,9 +40,8 @@ void StateLoader::Load(const wire::StateFiles& files, const std::vector<HeldRang
         parts.push_back({{one.group, slot, {first, first + count}}, Floats(to, done, count)});
       }
     }
-    if (one.outer_momentum != nullptr) {
-      read({one.group, one.device_slots(), one.floats}, *one.outer_momentum);
-    }
+    int slot = one.device_slots();
+    for (std::vector<float>& floats : one.host_slots) read({one.group, slot++, one.floats}, floats);
   }
 
   // All cores fill the next round while this thread uploads the last. It alone may use the device

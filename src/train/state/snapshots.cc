@@ -11,6 +11,7 @@
 #include "base/fault_point.h"
 #include "base/text.h"
 #include "data/parallel.h"
+#include "train/exchange/exchange.h"
 
 namespace lionet {
 namespace {
@@ -41,12 +42,13 @@ void Download(Backend& backend, Buffer from, std::byte* to) {
 }  // namespace
 
 uint64_t SnapshotBytes(const TrainingPlan& plan, int process) {
-  int64_t floats = plan.IsActive(process) ? plan.table().BlockSize({plan.OwnBlock(process)}) : 0;
+  const int holder = plan.exchange().OwnHolder(process);
+  int64_t floats = plan.IsActive(process) ? plan.table().BlockSize({holder}) : 0;
   for (const Bucket& bucket : plan.buckets()) {
     if (plan.topology().ServerProcess(bucket.master, bucket.server) != process) continue;
     floats += bucket.floats.size();
   }
-  return plan.task() == Task::kTrain ? floats * plan.saved_slots() * sizeof(float) : 0;
+  return plan.task() == Task::kTrain ? floats * (1 + plan.SavedStates().size()) * sizeof(float) : 0;
 }
 
 std::shared_ptr<float> Snapshots::TakeMemory() {
@@ -68,7 +70,7 @@ void Snapshots::Begin(int64_t step) {
   released_step_ = step;
   const uint64_t bytes = SnapshotBytes(context_.plan, context_.process);
   if (reused_memory_ || bytes == 0 || !context_.device.backend().info().is_gpu ||
-      context_.plan.OwnBlock(context_.process) != context_.process) {
+      context_.plan.exchange().OwnHolder(context_.process) != context_.process) {
     return;
   }
   touching_pages_ = std::jthread([floats = TakeMemory().get(), bytes](const std::stop_token& stop) {
@@ -89,8 +91,9 @@ void Snapshots::Add(int64_t step, const HeldRange& held) {
   float* const floats = snapshot.memory.get() + snapshot.used_floats;
   Download(context_.device.backend(), held.version, reinterpret_cast<std::byte*>(floats));
   int slots = held.device_slots();
-  if (held.outer_momentum != nullptr)
-    std::ranges::copy(*held.outer_momentum, floats + size * slots++);
+  for (const std::vector<float>& slot : held.host_slots) {
+    std::ranges::copy(slot, floats + size * slots++);
+  }
   snapshot.used_floats += size * slots;
   snapshot.ranges.emplace(held.group.holder, held.floats.first);
   for (int slot = 0; slot < slots; ++slot) {

@@ -17,9 +17,9 @@ std::vector<StateTensor> ParameterTensors(const ParameterTable& table) {
 
 std::vector<StateTensor> StateTensors(const TrainingPlan& plan) {
   std::vector<StateTensor> tensors = ParameterTensors(plan.table());
-  for (int slot = 1; slot < plan.saved_slots(); ++slot) {
-    const std::string state =
-        slot < plan.slots() ? plan.rule().value().state_names()[slot - 1] : "outer_momentum";
+  int slot = 0;
+  for (const std::string& state : plan.SavedStates()) {
+    ++slot;
     for (const Parameter& parameter : plan.table().parameters()) {
       if (parameter.rule != Parameter::Rule::kUpdater) continue;
       tensors.push_back({fmt::format("state/{}/{}", parameter.name, state), &parameter, slot});
@@ -74,7 +74,7 @@ wire::StateFiles ShareFiles(const TrainingPlan& plan, const FileTensors& tensors
 StateIo::StateIo(const Job& job, const std::vector<StateTensor>& listed, const FileTensors& files)
     : job_(job) {
   for (const auto& [name, parameter, slot] : listed) {
-    if (slot == 0) parameters_.push_back(parameter);
+    if (slot == 0) shards_.Add(*parameter);
     if (files.contains(name)) files_[{parameter, slot}] = files.at(name);
   }
 }
@@ -96,19 +96,8 @@ StateIo::StateIo(const TrainingPlan& plan, const wire::StateFiles& shared, bool 
   }
 }
 
-std::vector<StateIo::Entry> StateIo::ShardsIn(const BlockRange& range) const {
-  std::vector<Entry> entries;
-  for (const Parameter* parameter : parameters_) {
-    for (const Shard& shard : parameter->shards) {
-      if (shard.Overlap(range.group, range.floats).size() > 0)
-        entries.push_back({parameter, &shard});
-    }
-  }
-  return entries;
-}
-
 bool StateIo::InFiles(const BlockRange& range) const {
-  return std::ranges::any_of(ShardsIn(range), [&](const Entry& entry) {
+  return std::ranges::any_of(shards_.Within(range.group, range.floats), [&](const auto& entry) {
     return files_.contains({entry.parameter, range.slot});
   });
 }
@@ -135,13 +124,13 @@ RangeReader StateIo::Reader(const Parameter& parameter, int slot) const {
 
 void StateIo::Read(const BlockRange& range, std::span<float> floats) const {
   std::ranges::fill(floats, 0);
-  for (const auto [parameter, shard] : ShardsIn(range)) {
+  for (const auto& [parameter, shard, filled] : shards_.Within(range.group, range.floats)) {
     ReadShard(*parameter, *shard, Reader(*parameter, range.slot), range.floats.first, floats);
   }
 }
 
 void StateIo::Write(const BlockRange& range, std::span<const float> floats) const {
-  for (const auto [parameter, shard] : ShardsIn(range)) {
+  for (const auto& [parameter, shard, filled] : shards_.Within(range.group, range.floats)) {
     const auto file = files_.find({parameter, range.slot});
     if (file == files_.end()) continue;
     WriteShard(*parameter, *shard, std::bind_front(&FileTensor::Write, &file->second),

@@ -48,7 +48,7 @@ wire::StateFiles ShareFiles(const TrainingPlan& plan, const FileTensors& tensors
 // It may be used from several threads at once.
 class StateIo {
  public:
-  // `listed` gives each tensor of `files` its meaning.
+  // `listed` gives each tensor of `files` its meaning. Its parameters are in the table's order.
   StateIo(const Job& job, const std::vector<StateTensor>& listed, const FileTensors& files);
   StateIo(const TrainingPlan& plan, const FileTensors& files)
       : StateIo(plan.job(), StateTensors(plan), files) {}
@@ -68,15 +68,8 @@ class StateIo {
   void Write(const BlockRange& range, std::span<const float> floats) const;
 
  private:
-  struct Entry {
-    const Parameter* parameter;
-    const Shard* shard;
-  };
-  // The shards that have floats in the range.
-  std::vector<Entry> ShardsIn(const BlockRange& range) const;
-
   const Job& job_;
-  std::vector<const Parameter*> parameters_;
+  ShardIndex shards_;
   std::map<std::pair<const Parameter*, int>, FileTensor> files_;  // By parameter and slot.
   bool has_files_open_ = true;
 

@@ -1,7 +1,5 @@
 #include "train/worker/finite_guard.h"
 
-#include "graph/passes.h"
-
 namespace lionet {
 namespace {
 
@@ -23,7 +21,7 @@ Graph GuardGraph(const std::vector<Buffer>& watched) {
   }
   graph.AddOutput(healthy, {0, 0});
   graph.AddOutput(graph.AddInput({{1}}, {0, kAlignment}) + healthy, {0, kAlignment});
-  return FuseMaps(std::move(graph));
+  return graph;
 }
 
 }  // namespace

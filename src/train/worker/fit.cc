@@ -1,39 +1,16 @@
 #include "train/worker/fit.h"
 
 #include <algorithm>
-#include <bit>
-#include <set>
 
 #include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "runtime/program.h"
+#include "train/server/server.h"
 #include "train/state/snapshots.h"
+#include "train/worker/replica.h"
 
 namespace lionet {
 namespace {
-
-uint64_t Block(const char* what, uint64_t bytes, uint64_t largest_allocation) {
-  if (bytes <= largest_allocation) return bytes;
-  throw BadInput("{} need one block of {}, but the device's largest allocation is {}", what,
-                 FormatBytes(bytes), FormatBytes(largest_allocation));
-}
-
-// Two versions of its buckets, and the gradients that wait for their siblings in the tree of sums,
-// or for the norm.
-uint64_t ServerBytes(const TrainingPlan& plan, int process) {
-  const Topology& topology = plan.topology();
-  const int number = process - topology.ServerProcess(0, 0);
-  uint64_t held = 0;
-  for (const Bucket& bucket : plan.buckets()) {
-    if (number >= 0 && bucket.server == number % topology.servers_per_group()) {
-      held += bucket.floats.size() * sizeof(float);
-    }
-  }
-  if (!plan.rule()) return held;
-  const int waiting = std::max(plan.active_per_group() / 2, plan.rule()->clips_norm() ? 1 : 0);
-  return held * (2 * plan.slots() + waiting * topology.clients_per_server_group());
-}
 
 // Why the worker does not fit, or "".
 std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& choice,
@@ -44,8 +21,9 @@ std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& cho
   // The rest is for the kernels' scratch, the driver and the libraries.
   const uint64_t usable = share / 10 * 9;
   try {
-    const uint64_t need = ParameterBytes(plan, worker, device.largest_allocation) +
-                          BatchBytes(plan, worker, device.largest_allocation, precision) +
+    const auto [parameters, batch] =
+        WorkerFootprint(plan, worker, device.largest_allocation, precision);
+    const uint64_t need = parameters + batch + Server::DeviceBytes(plan, worker) +
                           (device.kind == "cpu" ? SnapshotBytes(plan, worker) : 0);
     if (need <= usable) return "";
     return fmt::format(
@@ -59,35 +37,12 @@ std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& cho
 
 }  // namespace
 
-uint64_t ParameterBytes(const TrainingPlan& plan, int process, uint64_t largest_allocation) {
-  uint64_t bytes = ServerBytes(plan, process);
-  if (!plan.IsActive(process)) return bytes;
-  const uint64_t gradients =
-      plan.Has(kTrain) ? std::bit_width(plan.Passes(kTrain, process).size()) : 0;
-  for (const auto& [group, floats] : plan.table().block_sizes()) {
-    const bool own = group.holder == plan.OwnBlock(process);
-    if (!own && group.holder != kServers) continue;
-    const uint64_t values = floats * sizeof(float);
-    bytes += own && !group.frozen ? Block("the parameters and their updater state",
-                                          values * plan.slots(), largest_allocation)
-                                  : Block("the parameters", values, largest_allocation);
-    if (!group.frozen) bytes += values * gradients;
-  }
-  return bytes;
-}
-
-uint64_t BatchBytes(const TrainingPlan& plan, int process, uint64_t largest_allocation,
-                    Precision precision) {
-  uint64_t bytes = 0;
-  std::set<const Net*> compiled;
-  for (const Phase phase : plan.phases()) {
-    for (const Pass& pass : plan.Passes(phase, process)) {
-      if (!compiled.insert(pass.net).second) continue;
-      bytes += Block("the inputs", pass.net->feed_bytes[pass.part], largest_allocation) +
-               PlannedBytes(WorkerGraph(*pass.net, pass.part), largest_allocation, precision);
-    }
-  }
-  return bytes;
+Footprint WorkerFootprint(const TrainingPlan& plan, int process, uint64_t largest_allocation,
+                          Precision precision) {
+  if (!plan.IsActive(process)) return {};
+  Device device = DryRunDevice(largest_allocation, precision);
+  const Replica replica(plan, process, device);
+  return {device.allocated_bytes() - replica.batch_bytes(), replica.batch_bytes()};
 }
 
 void RequireFit(const TrainingPlan& plan, int worker, const DeviceChoice& choice,

@@ -8,12 +8,16 @@
 
 namespace lionet {
 
-// What a process allocates on its device. Both throw if a tensor or a block is larger than
-// `largest_allocation`. The first counts gradients, updater state and any server in the process.
-// The second counts activations and feeds, without the kernels' scratch.
-uint64_t ParameterBytes(const TrainingPlan& plan, int process, uint64_t largest_allocation);
-uint64_t BatchBytes(const TrainingPlan& plan, int process, uint64_t largest_allocation,
-                    Precision precision);
+// What a process allocates on its device, apart from the kernels' scratch.
+struct Footprint {
+  uint64_t parameters = 0;  // With their gradients and updater state.
+  uint64_t batch = 0;       // Activations and feeds.
+};
+
+// That of the process's worker, from a dry run of the code that allocates it. Throws if a tensor or
+// a block is larger than `largest_allocation`.
+Footprint WorkerFootprint(const TrainingPlan& plan, int process, uint64_t largest_allocation,
+                          Precision precision);
 
 // Throws if the worker does not fit its share of the device, naming the largest batch size that
 // would.

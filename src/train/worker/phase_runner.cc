@@ -5,52 +5,47 @@
 
 namespace lionet {
 
-PhaseRunner::PhaseRunner(const TrainingPlan& plan, Phase phase, int worker, Device& device)
+PhaseRunner::PhaseRunner(Phase phase, std::vector<Pass> passes, Device& device,
+                         const Executable::Options& options)
     : phase_(phase),
       device_(device),
-      batches_(plan, phase),
-      passes_(plan.Passes(phase, worker)),
-      drained_(plan.AnyNet(phase).metric_names.size()) {}
-
-void PhaseRunner::Compile() {
+      passes_(std::move(passes)),
+      drained_(passes_[0].net->metric_names.size()) {
   for (const Pass& pass : passes_) {
-    if (compiled_.contains(pass.net)) continue;
-    compiled_[pass.net] = {std::make_unique<Program>(device_, WorkerGraph(*pass.net, pass.part)),
-                           device_.Allocate(pass.net->feed_bytes[pass.part]),
-                           device_.Allocate(pass.net->metric_floats * sizeof(float)),
-                           device_.Allocate(pass.net->output_floats * sizeof(float))};
+    if (executables_.contains(pass.net)) continue;
+    executables_.emplace(pass.net, Compile(device, *pass.net, options));
   }
 }
 
 std::vector<Buffer> PhaseRunner::metric_blocks() const {
   std::vector<Buffer> blocks;
-  blocks.reserve(compiled_.size());
-  for (const auto& entry : compiled_) blocks.push_back(entry.second.metrics);
+  blocks.reserve(executables_.size());
+  for (const auto& entry : executables_) blocks.push_back(entry.second.metrics());
   return blocks;
 }
 
 size_t PhaseRunner::feed_bytes() const {
   uint64_t bytes = 0;
-  for (const auto& entry : compiled_) bytes = std::max(bytes, entry.second.feed.size);
+  for (const auto& entry : executables_) bytes = std::max(bytes, entry.second.feed().size);
   return bytes;
 }
 
-void PhaseRunner::Feed(const Pass& pass, std::span<const std::byte> bytes, int64_t real_rows) {
-  const Buffer feed = compiled(pass).feed;
-  const auto size = std::min<uint64_t>(bytes.size(), feed.size);
-  device_.backend().Upload(bytes.first(size), feed.View(0, size));
-  for (size_t i = 0; i < pass.first_rows.size(); ++i) {
-    const MicroBatch& micro_batch = pass.net->micro_batches[i];
-    if (micro_batch.worker != pass.part) continue;
-    samples_ += std::clamp<int64_t>(real_rows - pass.first_rows[i], 0, micro_batch.rows);
+void PhaseRunner::Run(size_t pass, std::span<const std::byte> feed, int64_t real_rows) {
+  const Pass& run = passes_[pass];
+  for (size_t i = 0; i < run.first_rows.size(); ++i) {
+    const MicroBatch& micro_batch = run.net->micro_batches[i];
+    if (micro_batch.worker != run.part) continue;
+    samples_ += std::clamp<int64_t>(real_rows - run.first_rows[i], 0, micro_batch.rows);
   }
+  executable(pass).Feed(feed);
+  captured_[pass]();
 }
 
 // Other workers' metrics in the block stay 0.
 std::vector<double> PhaseRunner::DeviceSums() const {
   std::vector<double> sums = drained_;
-  for (const auto& [net, compiled] : compiled_) {
-    const std::vector<float> floats = device_.Read(compiled.metrics);
+  for (const auto& [net, executable] : executables_) {
+    const std::vector<float> floats = device_.Read(executable.metrics());
     for (const Metric& metric : net->metrics) {
       const double sum = std::accumulate(floats.begin() + metric.floats.first,
                                          floats.begin() + metric.floats.end, 0.0);
@@ -61,7 +56,7 @@ std::vector<double> PhaseRunner::DeviceSums() const {
 }
 
 void PhaseRunner::ZeroDeviceSums() const {
-  for (const auto& entry : compiled_) device_.Zero(entry.second.metrics);
+  for (const auto& entry : executables_) device_.Zero(entry.second.metrics());
 }
 
 wire::Report PhaseRunner::Sums(int64_t step) {

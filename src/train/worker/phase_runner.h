@@ -1,46 +1,43 @@
-// One worker's compiled programs, data and metric sums for one phase.
+// One worker's passes of one phase: their compiled nets, and the sums of their metrics.
 #pragma once
 
 #include <map>
-#include <memory>
 #include <span>
 #include <vector>
 
 #include "comm/messages.pb.h"
-#include "runtime/program.h"
-#include "train/worker/batches.h"
+#include "train/executable.h"
+#include "train/training_plan.h"
 
 namespace lionet {
 
 class PhaseRunner {
  public:
-  struct Compiled {
-    std::unique_ptr<Program> program;
-    Buffer feed;
-    Buffer metrics;
-    Buffer rows;
-  };
+  // Each net is compiled once, however many of the passes run it.
+  PhaseRunner(Phase phase, std::vector<Pass> passes, Device& device,
+              const Executable::Options& options);
 
-  // Opens the data.
-  PhaseRunner(const TrainingPlan& plan, Phase phase, int worker, Device& device);
-  void Compile();
-
-  const Batches& batches() const { return batches_; }
   const std::vector<Pass>& passes() const { return passes_; }
-  const Compiled& compiled(const Pass& pass) const { return compiled_.at(pass.net); }
+  const Executable& executable(size_t pass) const { return executables_.at(passes_[pass].net); }
   std::vector<Buffer> metric_blocks() const;
   // Enough for the feed of any pass.
   size_t feed_bytes() const;
 
-  // Uploads the start of a pass's feed block, or all of it, and counts the pass's samples, which
-  // are its rows below `real_rows` in the batch.
-  void Feed(const Pass& pass, std::span<const std::byte> bytes, int64_t real_rows);
+  // Once for each pass, in order.
+  void CaptureNext(Hooks hooks, const Gradients& gradients = {}) {
+    captured_.push_back(executable(captured_.size()).Capture(std::move(hooks), gradients));
+  }
+  // Uploads the pass's feed, or its start, and runs it with its hooks. Its samples are its rows
+  // below `real_rows` in the batch.
+  void Run(size_t pass, std::span<const std::byte> feed, int64_t real_rows);
 
   // The sums since the last Reset. It waits for the device.
   wire::Report Sums(int64_t step);
   // Moves the sums from the device's floats to doubles, before they grow too large to add to.
   void Drain();
   void Reset();
+  // Few enough for a float to add up a metric of one row with little loss.
+  static constexpr int64_t kRunsBetweenDrains = 1024;
 
  private:
   std::vector<double> DeviceSums() const;
@@ -48,9 +45,9 @@ class PhaseRunner {
 
   Phase phase_;
   Device& device_;
-  Batches batches_;
   std::vector<Pass> passes_;
-  std::map<const Net*, Compiled> compiled_;
+  std::map<const Net*, Executable> executables_;
+  std::vector<Action> captured_;  // By pass.
   std::vector<double> drained_;
   int64_t samples_ = 0;
 };

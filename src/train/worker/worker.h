@@ -4,13 +4,14 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
+#include <memory>
 #include <optional>
 
-#include "base/stopwatch.h"
-#include "data/prefetcher.h"
 #include "train/debug/layer_probe.h"
-#include "train/server/clocks.h"
+#include "train/worker/feeder.h"
 #include "train/worker/replica.h"
+#include "train/worker/reporter.h"
 
 namespace lionet {
 
@@ -23,9 +24,9 @@ class Worker {
   };
 
   // `server` is the one in this process, if any.
-  Worker(ProcessContext& context, Clocks& clocks, Clipper& clipper, Server* server);
+  Worker(ProcessContext& context, Server* server);
 
-  Exchange& exchange() { return exchange_; }
+  WorkerExchange& exchange() { return *exchange_; }
   // Adds what the driver compares between hosts.
   void DescribeData(wire::Ready& ready);
 
@@ -45,8 +46,8 @@ class Worker {
   // `earlier_passes` is how many evaluations of `test_steps` batches the reader has made before.
   void Evaluate(Phase phase, int64_t earlier_passes);
   wire::Done Profile();
-  // Of the step that it has begun at.
-  std::optional<wire::Finding> Diagnose();
+  // Replays the passes of these workers, in the step that it stands at.
+  std::optional<wire::Finding> Diagnose(const std::vector<int>& workers);
 
   // To stop a job or time a checkpoint, the driver holds every worker, and then names a step that
   // none has passed.
@@ -54,31 +55,28 @@ class Worker {
   void GoOnUntil(int64_t step);
 
  private:
-  void AwaitTurn();
-  // Does not return if a step has diverged.
-  void CheckHealth();
-  std::span<const std::byte> NextFeed(Prefetcher& ahead);
-  void ShowLife();
-  void ShowLongEvaluation(Phase phase);
+  // The parts of a training step, in order.
+  bool MayBeginStep(int64_t end_step);
   void RunScheduledEvents();
   void AwaitRoomForSnapshot(int64_t end_step);
+  void RunPasses(TrainingFeeder& feeder);
+
+  template <typename Feeder>
+  std::span<const std::byte> NextFeed(Feeder& feeder);
   void ProbeLayers();
-  // Sends the driver the output layers' rows of a pass that has just run. `batch` is where its real
-  // rows lie among the `total` of this step or evaluation.
-  void SendRows(Phase phase, const Pass& pass, Range batch, int64_t total);
-  void ReportTraining(bool last);
+  // Does not return if a step has diverged.
+  void CheckHealth();
 
   ProcessContext& context_;
   const TrainingPlan& plan_;
   int rank_;
-  Device& device_;
-  Endpoint& endpoint_;
-  Clocks& clocks_;
-  Exchange exchange_;
+  // It comes before the replica, so that a bad file is reported before anything is compiled.
+  std::map<Phase, Batches> batches_;
   Replica replica_;
+  std::unique_ptr<WorkerExchange> exchange_;
+  Reporter reporter_;
   std::optional<LayerProbe> probe_;
   int64_t first_step_ = 0;
-  int64_t reported_step_ = 0;
   int64_t step_ = 0;  // How many updates have been made.
   int64_t stop_step_ = std::numeric_limits<int64_t>::max();
   int64_t saved_step_ = 0;  // The last at which the job's owners have taken a snapshot.
@@ -87,9 +85,6 @@ class Worker {
   bool holds_frozen_ = false;
   bool in_step_ = false;
   bool held_ = false;
-  Stopwatch since_report_;
-  Stopwatch since_progress_;
-  double evaluation_seconds_ = 0;  // Since the last report.
 };
 
 }  // namespace lionet

@@ -1,0 +1,104 @@
+#include "train/worker/reporter.h"
+
+#include <algorithm>
+
+#include "base/logging.h"
+#include "train/exchange/frames.h"
+
+namespace lionet {
+
+void Reporter::StartAt(int64_t step) {
+  reported_step_ = step;
+  since_report_ = {};
+  excluded_seconds_ = 0;
+}
+
+void Reporter::AfterStep(PhaseRunner& runner, int64_t step) {
+  const JobProto& job = context_.plan.job().proto();
+  if (IsDue(step, job.disp_freq(), job.disp_after())) return ReportUntil(runner, step + 1);
+  if (context_.process == 0 && IsProgressDue()) {
+    wire::Header header;
+    *header.mutable_progress() = TrainingReport(runner, step + 1);
+    Send(header);
+  }
+  if (context_.process > 0) ShowLife();
+  if ((step + 1) % PhaseRunner::kRunsBetweenDrains != 0) return;
+  check_health_();
+  runner.Drain();
+}
+
+void Reporter::ReportUntil(PhaseRunner& runner, int64_t end_step) {
+  if (end_step == reported_step_) return;
+  wire::Header header;
+  *header.mutable_report() = TrainingReport(runner, end_step);
+  *header.mutable_report()->mutable_traffic() = exchange_.TakeTraffic();
+  Send(header);
+  Log(fmt::format("trained step {}", end_step - 1));
+  runner.Reset();
+  StartAt(end_step);
+}
+
+wire::Report Reporter::TrainingReport(PhaseRunner& runner, int64_t end_step) {
+  check_health_();
+  wire::Report report = runner.Sums(end_step - 1);
+  report.set_steps(end_step - reported_step_);
+  report.set_seconds(since_report_.seconds() - excluded_seconds_);
+  return report;
+}
+
+void Reporter::ShowEvaluation(Phase phase, int64_t step, double seconds) {
+  // A job that is told to stop waits about this long for an evaluation to end.
+  constexpr double kShortSeconds = 1;
+  if (seconds < kShortSeconds) return ShowLife();
+  if (!IsProgressDue()) return;
+  wire::Header header;
+  header.mutable_progress()->set_phase(phase);
+  header.mutable_progress()->set_step(step);
+  Send(header);
+}
+
+bool Reporter::IsProgressDue() const {
+  constexpr double kSeconds = 0.2;
+  return since_progress_.seconds() >= kSeconds;
+}
+
+// The first worker of each group speaks for it.
+void Reporter::ShowLife() {
+  if (context_.plan.topology().RankInGroup(context_.process) > 0 || !IsProgressDue()) return;
+  wire::Header header;
+  header.set_busy(true);
+  Send(header);
+}
+
+void Reporter::Send(const wire::Header& header) {
+  context_.endpoint.Send(kDriver, header);
+  since_progress_ = {};
+}
+
+void Reporter::SendRows(Phase phase, int64_t step, const Pass& pass, Buffer rows, Range batch,
+                        int64_t total) {
+  const TrainingPlan& plan = context_.plan;
+  if (plan.task() == Task::kBench || plan.topology().GroupOf(context_.process) > 0) return;
+  for (int index = 0; index < std::ssize(pass.net->output_rows); ++index) {
+    const OutputRows& output = pass.net->output_rows[index];
+    const MicroBatch& micro_batch = pass.net->micro_batches[output.micro_batch];
+    const int64_t first = batch.first + pass.first_rows[output.micro_batch];
+    const int64_t count =
+        micro_batch.worker == pass.part ? std::min(micro_batch.rows, batch.end - first) : 0;
+    const int64_t at_once = std::max<int64_t>(1, kFrameFloats / output.width);
+    for (int64_t row = 0; row < count; row += at_once) {
+      wire::Header header;
+      wire::Rows& message = *header.mutable_rows();
+      message.set_phase(phase);
+      message.set_step(step);
+      message.set_output(index);
+      message.set_first(first + row);
+      message.set_total(total);
+      const Buffer part = Floats(rows, output.floats.first + row * output.width,
+                                 std::min(at_once, count - row) * output.width);
+      context_.endpoint.Send(kDriver, header, ToFrame(context_.device, part));
+    }
+  }
+}
+
+}  // namespace lionet
