@@ -36,8 +36,7 @@ uint64_t Fingerprint(const Job& job, const LayerProto& layer, const Dataset& dat
 std::vector<float> ReadMeanFile(const Job& job, const LayerProto& layer);
 std::vector<float> ReadStdFile(const Job& job, const LayerProto& layer);
 
-// Whether two of the job's paths lead to one file, by any spelling or link. An empty path is no
-// file.
+// Whether two of the job's paths, neither empty, lead to one file by any spelling or link.
 bool IsSamePath(const Job& job, const std::string& one, const std::string& other);
 
 // How rules/targets.cc asks for ReaderTraits::infer.
