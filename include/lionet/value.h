@@ -169,20 +169,34 @@ struct Noise {
   uint64_t stream = 0;  // Tells this use from every other in the step.
 };
 
+// Query i has the place p = i + offset among the keys. It sees the keys j that no option hides.
 struct AttentionOptions {
-  // A step sees only itself and those before it.
-  bool causal = false;
-  // [N]: no step sees those from its sequence's length on. A length below 1 counts as 1.
-  std::optional<Value> lengths = std::nullopt;
   // Of the scores. The default is 1 / sqrt(D).
   std::optional<float> scale = std::nullopt;
+  // Hides j > p.
+  bool causal = false;
+  // If above 0, hides |p - j| >= window.
+  int64_t window = 0;
+  // [N, Tk]: hides the keys whose entry is 0, such as padding.
+  std::optional<Value> mask = std::nullopt;
+  // [N]: hides the keys from a sequence's length on. A length below 1 counts as 1.
+  std::optional<Value> lengths = std::nullopt;
+  // [N, Tk], whole numbers: hides the keys outside the run of equal ids in which p lies. That keeps
+  // packed documents apart.
+  std::optional<Value> segments = std::nullopt;
+  // One whole number from 0 to Tk - Tq, for k and v that are a cache. The default is 0.
+  std::optional<Value> offset = std::nullopt;
   // Of the probabilities. Above 0, it needs `noise`.
   float dropout = 0;
   std::optional<Noise> noise = std::nullopt;
 };
-// softmax(scale * q k^T) v for each sequence and head, without storing the scores.
-// qkv [T, N, 3 * heads * D], where a row is all heads' q, then k, then v -> [T, N, heads * D].
-Value Attention(Value qkv, int64_t heads, const AttentionOptions& options = {});
+// softmax(scale * q k^T) v for each sequence and head, without storing the scores. A query that
+// sees no key gives zeros.
+// q [N, Tq, H, D], k and v [N, Tk, G, D] -> [N, Tq, H, D]. Each H / G heads in a row share a head
+// of k and v.
+// A layer pays no copy, forward or backward, to Slice all three in order out of the heads of one
+// tensor, nor to Transpose them from [T, N, ...] and the result back.
+Value Attention(Value q, Value k, Value v, const AttentionOptions& options = {});
 
 // Over the last axis.
 Value Softmax(Value x);

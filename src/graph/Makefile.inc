@@ -2,6 +2,8 @@ pkginclude_HEADERS += include/lionet/value.h
 
 liblionet_la_SOURCES += \
   src/graph/activations.cc \
+  src/graph/attention.cc \
+  src/graph/attention.h \
   src/graph/differentiate.cc \
   src/graph/differentiate.h \
   src/graph/elementwise.cc \
@@ -34,4 +36,5 @@ liblionet_la_SOURCES += \
   src/graph/passes/recompute.cc
 
 test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \
+  test/graph/attend_over_time.h test/graph/attention_test.cc \
   test/graph/builders_test.cc test/graph/graph_test.cc test/graph/passes_test.cc

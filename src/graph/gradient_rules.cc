@@ -216,10 +216,11 @@ class GradientRule {
     return joint_[input];
   }
 
-  Gradient Of(const op::Attention& attention, int /*input*/) {
+  Gradient Of(const op::Attention& attention, int input) {
     std::vector<Value> inputs = {dy(), y_[0], y_[1]};
     inputs.insert(inputs.end(), x_.begin(), x_.end());
-    return Add(op::AttentionGrad{attention}, inputs);
+    if (joint_.empty()) joint_ = graph_.AddOp(op::AttentionGrad{attention}, inputs);
+    return joint_[input];
   }
 
   Gradient Of(const op::Softmax& /*softmax*/, int /*input*/) {

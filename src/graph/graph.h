@@ -100,6 +100,16 @@ class Graph {
 // [..., columns] -> [rows, columns].
 inline Value AsRows(Value x) { return Reshape(x, {-1, x.size(-1)}); }
 
+// For builders that look past a copy. They look only at what the current layer has added.
+
+// The value that x is a reshape of; else x itself.
+Value Unviewed(Value x);
+// The node that makes that value, or null if it is another layer's. Adding a node invalidates it.
+const Node* OwnMaker(Value x);
+// x with its first two axes swapped, if that moves nothing: one of them has size 1, or x was made
+// by swapping them.
+std::optional<Value> SwappedForFree(Value x);
+
 // One operator on broadcast operands, as a Map of its own. Differentiation relies on this form.
 Value Elementwise(Operator op, const std::vector<Operand>& operands);
 

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "graph/attention.h"
 
 namespace lionet {
 namespace {
@@ -187,11 +188,12 @@ class ShapeRule {
   Types operator()(const op::Attention& attention) const { return Attend(attention, 0); }
 
   Types operator()(const op::AttentionGrad& grad) const {
-    const Types forward = Attend(grad.attention, 3);
+    const Types forward = Attend(grad, 3);
     RequireGradientOf(forward[0].shape);
     Require(Input(1, 4) == forward[0].shape && Input(2, 3) == forward[1].shape,
             "the outputs of the attention");
-    return {{in_[3].shape}};
+    if (grad.attention.packed_key_heads > 0) return {{in_[3].shape}};
+    return {{in_[3].shape}, {in_[4].shape}, {in_[5].shape}};
   }
 
   Types operator()(const op::Softmax& /*softmax*/) const { return {{Input(0, 2)}}; }
@@ -245,15 +247,34 @@ class ShapeRule {
     return {x[0], slice.size, x[2]};
   }
 
-  // The attention's own inputs begin at `next`.
-  Types Attend(const op::Attention& attention, size_t next) const {
-    const Shape& x = Input(next++, 5);
-    Require(x[2] == 3, "a query, a key and a value");
+  // The attention's own inputs begin at `first`.
+  Types Attend(const Op& op, size_t first) const {
+    const op::Attention& attention = *AttentionOf(op);
+    Shape y = Input(first, 4);
+    if (attention.packed_key_heads <= 0) {
+      const Shape& k = Input(first + 1, 4);
+      const int batch = attention.time_major ? 1 : 0;
+      Require(k == Input(first + 2, 4) && k[batch] == y[batch] && k[3] == y[3],
+              "keys and values of one shape, with the sequences and the head size of the queries");
+    }
+    const AttentionLayout at(op, in_);
+    Require(at.q.heads > 0 && at.q.heads % at.k.heads == 0,
+            "the heads of the queries to be a multiple of those of the keys");
+    Require(attention.window >= 0, "a window of 0 or more");
     Require(attention.dropout >= 0 && attention.dropout < 1, "a dropout from 0 to below 1");
-    if (attention.masked) Require(Input(next++, 1)[0] == x[1], "one length a sequence");
-    if (attention.dropout > 0) Require(Input(next++, 1)[0] == 3, "a counter of three integers");
-    Require(next == in_.size(), "no further input");
-    return {{{x[0], x[1], x[3], x[4]}}, {{x[1], x[3], x[0]}}};
+    Require(at.q.steps <= at.k.steps || !(at.segments || at.offset),
+            "no more queries than keys under segments or an offset");
+    const auto require = [&](std::optional<int> input, const Shape& shape, std::string_view what) {
+      Require(!input || (*input < std::ssize(in_) && in_[*input].shape == shape), what);
+    };
+    require(at.lengths, {at.sequences}, "one length a sequence");
+    require(at.segments, {at.sequences, at.k.steps}, "segments of sequences x keys");
+    require(at.offset, {1}, "an offset of one element");
+    require(at.mask, {at.sequences, at.k.steps}, "a mask of sequences x keys");
+    require(at.counter, {3}, "a counter of three integers");
+    Require(at.input_count == std::ssize(in_), "no further input");
+    y[2] = at.q.heads;
+    return {{y}, {{at.sequences, at.q.heads, at.q.steps}}};
   }
 
   // x [N, S..., C] -> [N, O..., C].
@@ -307,6 +328,13 @@ class ShapeRule {
 
 std::string_view OpName(const Op& op) {
   return std::visit([](const auto& settings) { return settings.kName; }, op);
+}
+
+Shape DenseStrides(const Shape& shape) {
+  Shape strides(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
+                      std::multiplies());
+  return strides;
 }
 
 std::vector<TensorType> OutputTypes(const Op& op, const std::vector<TensorType>& inputs) {

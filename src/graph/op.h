@@ -174,30 +174,47 @@ struct LayerNormGrad {
   static constexpr std::string_view kName = "LayerNormGrad";
 };
 
-// Self-attention over T steps of N sequences, with H heads of D features.
-// qkv [T, N, 3, H, D]; if `masked`, int32 lengths [N]; if `dropout` > 0, a Draw's int32 counter [3]
-//   -> y [T, N, H, D], log_sum [N, H, T]. For each sequence n and head h:
+// Attention of Tq queries to Tk keys in each of N sequences, with H heads of D features. G divides
+// H, and head h of q reads head h / (H / G) of k and v. graph/attention.h gives the strides.
+//
+// q [N, Tq, H, D], k [N, Tk, G, D], v [N, Tk, G, D], and then the int32 inputs that the settings
+// ask for: lengths [N], segments [N, Tk], offset [1], mask [N, Tk] and a Draw's counter [3]
+//   -> y [N, Tq, H, D], log_sum [N, H, Tq]. For each sequence n and head h:
 //   s[i, j] = scale * q[i] . k[j], over the keys j that query i sees
 //   log_sum[i] = log(sum over j of exp(s[i, j]));  p[i, j] = exp(s[i, j] - log_sum[i])
 //   y[i] = sum over j of p[i, j] * keep[i, j] * v[j]
-// If `causal`, query i sees only j <= i. If `masked`, it sees only j < max(1, lengths[n]), whether
-// or not i lies within that length itself.
+// For a query that sees no key, y and log_sum are 0.
+//
+// Query i has the place i + offset among the keys, with the offset clamped to [0, Tk - Tq]. All but
+// the mask leave it one range of keys, and neither end of that range falls as i rises. So kernels
+// skip whole blocks.
 //
 // keep is 0 where a draw is below `dropout`, and else 1 / (1 - dropout). The draw is that of
-// expression.h, with sample = first_sample + n and element = (h * T + i) * T + j. A vendor's fused
-// kernel may draw its own instead, as a function of the counter and `stream` alone.
+// expression.h, with sample = first_sample + n and element = (h * Tq + i) * Tk + j. A vendor's
+// fused kernel may draw its own instead, as a function of the counter and `stream` alone.
 struct Attention {
   static constexpr std::string_view kName = "Attention";
   float scale = 1;
-  bool causal = false;
-  bool masked = false;
+  // A query sees the keys j that pass each of these that is set:
+  bool causal = false;        // j <= place
+  int64_t window = 0;         // |place - j| < window
+  bool has_lengths = false;   // j < max(1, lengths[n])
+  bool has_segments = false;  // segments[n] is constant from j to place
+  bool has_offset = false;
+  bool has_mask = false;  // mask[n, j] != 0
   float dropout = 0;
   uint64_t stream = 0;
+  // If above 0, this is G, and one input [N, T, H + 2 G, D] holds the heads of q, then k, then v.
+  int64_t packed_key_heads = 0;
+  // q, k, v and y are stored with their first two axes swapped.
+  bool time_major = false;
 };
 
-// dy, y, log_sum, and then the inputs of the Attention -> dqkv. With delta[i] = dy[i] . y[i]:
+// dy, y, log_sum, and then the inputs of the Attention -> dq, dk, dv, stored as q, k and v are: so
+// one output if those are packed. With delta[i] = dy[i] . y[i]:
 //   ds[i, j] = scale * p[i, j] * (keep[i, j] * dy[i] . v[j] - delta[i])
-//   dq = ds k;  dk = ds^T q;  dv = (p keep)^T dy
+//   dq = ds k;  dk = ds^T q;  dv = (p keep)^T dy, the last two summed over the heads that share
+//   them
 struct AttentionGrad {
   static constexpr std::string_view kName = "AttentionGrad";
   Attention attention;
@@ -241,6 +258,9 @@ using Op = std::variant<op::Map, op::Sum, op::Transpose, op::Slice, op::Concat, 
                         op::AttentionGrad, op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK>;
 
 std::string_view OpName(const Op& op);
+
+// How far a step along each axis moves in a tensor: the product of the sizes after it.
+Shape DenseStrides(const Shape& shape);
 
 // The shape rule. Throws, naming the op and the shapes, if the inputs do not suit the op.
 std::vector<TensorType> OutputTypes(const Op& op, const std::vector<TensorType>& inputs);

@@ -1,5 +1,8 @@
 // What each op states about itself, besides its shape rule. An op that is left out does not
 // compile.
+#include <algorithm>
+
+#include "graph/attention.h"
 #include "graph/op.h"
 
 namespace lionet {
@@ -38,12 +41,10 @@ struct TraitsTable {
   OpTraits operator()(const op::ConvGradInput&) const { return Convolution(2, in[0], in[1]); }
   OpTraits operator()(const op::ConvGradWeight&) const { return Convolution(2, in[0], out[0]); }
   OpTraits operator()(const op::Attention& attention) const {
-    return {{kNarrow, kInteger, kInteger}, {kNarrow, kWide}, 2 * Scores(attention, out[0])};
+    return Attending(attention, {{}, {kNarrow, kWide}}, 2);
   }
   OpTraits operator()(const op::AttentionGrad& grad) const {
-    return {{kNarrow, kNarrow, kWide, kNarrow, kInteger, kInteger},
-            {kNarrow},
-            4 * Scores(grad.attention, in[0])};
+    return Attending(grad, {{kNarrow, kNarrow, kWide}, std::vector(out.size(), kNarrow)}, 4);
   }
 
   OpTraits operator()(const op::Pool&) const { return {{kEither}, {kEither, kInteger}}; }
@@ -71,9 +72,17 @@ struct TraitsTable {
   static OpTraits Convolution(size_t inputs, const TensorType& y, const TensorType& w) {
     return {std::vector(inputs, kNarrow), {kNarrow}, 2 * Elements(y) * (Elements(w) / w.shape[0])};
   }
-  // The flops of one product, in which each element of y meets each key that its query sees.
-  static double Scores(const op::Attention& attention, const TensorType& y) {
-    return Elements(y) * (attention.causal ? y.shape[0] + 1 : 2 * y.shape[0]);
+  // Adds the attention's own inputs. In each of its products, an element of y meets the keys that
+  // its query sees, as far as the settings tell.
+  OpTraits Attending(const Op& op, OpTraits traits, int products) const {
+    const AttentionLayout at(op, in);
+    traits.inputs.resize(at.v.input + 1, kNarrow);
+    traits.inputs.resize(at.input_count, kInteger);
+    const bool causal = at.settings.causal;
+    int64_t each = causal ? at.k.steps + 1 : 2 * at.k.steps;
+    if (at.settings.window > 0) each = std::min(each, (causal ? 2 : 4) * at.settings.window);
+    traits.flops = products * Elements({{at.sequences, at.y.steps, at.y.heads, at.depth}}) * each;
+    return traits;
   }
 };
 

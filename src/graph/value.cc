@@ -1,7 +1,6 @@
 // The functions of lionet/value.h that are not element-wise. Ops take few axes, so most of these
 // fold the axes that do not matter, apply the op and unfold them again.
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -43,7 +42,44 @@ Value AddView(Value x, const Shape& shape, float gradient_factor) {
                            {shape, x.type().dtype});
 }
 
+// Whether a Transpose swaps the first two axes, and no others.
+bool IsSwap(const std::vector<int>& order) {
+  return order.size() > 1 && order[0] == 1 && order[1] == 0 &&
+         std::is_sorted(order.begin() + 2, order.end());
+}
+
+// The node that gives x itself, if the current layer added it.
+const Node* OwnNode(Value x) {
+  const Graph& graph = x.graph();
+  const auto node = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), [&](const Node& each) {
+    return std::ranges::count(each.outputs, x.id()) > 0;
+  });
+  const bool own = node != graph.nodes.rend() && node->scope.layer == graph.scope.layer &&
+                   node->scope.worker == graph.scope.worker;
+  return own ? &*node : nullptr;
+}
+
 }  // namespace
+
+Value Unviewed(Value x) {
+  const Node* node = OwnNode(x);
+  const auto* view = node != nullptr ? node->As<node::View>() : nullptr;
+  return view != nullptr && view->gradient_factor == 1 ? Unviewed({x.graph(), node->inputs[0]}) : x;
+}
+
+const Node* OwnMaker(Value x) { return OwnNode(Unviewed(x)); }
+
+std::optional<Value> SwappedForFree(Value x) {
+  Shape shape = x.shape();
+  std::swap(shape[0], shape[1]);
+  if (shape[0] == 1 || shape[1] == 1) return Reshape(x, shape);
+  const Node* maker = OwnMaker(x);
+  const auto* transpose = maker != nullptr ? maker->AsOp<op::Transpose>() : nullptr;
+  if (transpose == nullptr || !IsSwap(transpose->order)) return std::nullopt;
+  const Value source(x.graph(), maker->inputs[0]);
+  if (source.size(0) != shape[0] || source.size(1) != shape[1]) return std::nullopt;
+  return Reshape(source, shape);
+}
 
 const TensorType& Value::type() const { return graph_->types[id_]; }
 
@@ -84,6 +120,7 @@ Value ScaleGradient(Value x, float factor) { return AddView(x, x.shape(), factor
 Value Transpose(Value x, const std::vector<int>& order) {
   const op::Transpose transpose{order};
   const Shape shape = OutputTypes(transpose, {x.type()})[0].shape;
+  if (const auto swapped = IsSwap(order) ? SwappedForFree(x) : std::nullopt) return *swapped;
   // Axes of size 1 move without moving any element.
   std::vector<int> moved = order;
   std::erase_if(moved, [&](int axis) { return x.size(axis) == 1; });
@@ -196,26 +233,6 @@ Value Pool(Value x, const Window& window, PoolMode mode) {
 
 Value LocalResponseNorm(Value x, int64_t size, float alpha, float beta, float k) {
   return Reshape(Apply(op::Lrn{size, alpha, beta, k}, {AsRows(x)}), x.shape());
-}
-
-Value Attention(Value qkv, int64_t heads, const AttentionOptions& options) {
-  if (qkv.rank() != 3 || heads < 1 || qkv.size(2) % (3 * heads) != 0) {
-    throw BadInput("{} is not steps x sequences x the queries, keys and values of {} equal heads",
-                   ToString(qkv.shape()), heads);
-  }
-  const int64_t width = qkv.size(2) / (3 * heads);
-  op::Attention attention{.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(width))),
-                          .causal = options.causal,
-                          .masked = options.lengths.has_value(),
-                          .dropout = options.dropout};
-  std::vector<Value> inputs = {Reshape(qkv, {qkv.size(0), qkv.size(1), 3, heads, width})};
-  if (options.lengths) inputs.push_back(Cast(Reshape(*options.lengths, {-1}), DType::kInt32));
-  if (options.dropout > 0) {
-    if (!options.noise) throw BadInput("attention with dropout needs noise to draw from");
-    attention.stream = options.noise->stream;
-    inputs.push_back(options.noise->counter);
-  }
-  return Reshape(Apply(attention, inputs), WithSize(qkv, 2, heads * width));
 }
 
 Value Softmax(Value x) { return Reshape(Apply(op::Softmax{}, {AsRows(x)}), x.shape()); }

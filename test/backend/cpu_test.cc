@@ -156,7 +156,8 @@ TEST_P(CpuTargetTest, DepthwiseAndSingleImageConvolutions) {
 TEST_P(CpuTargetTest, AttentionOverSeveralStripsOnAnyNumberOfThreads) {
   for (const OpCase& op_case : OpCases()) {
     if (!op_case.Title().starts_with("Attention") ||
-        (op_case.name != "dropout" && op_case.name != "causal_masked_odd")) {
+        (op_case.name != "dropout" && op_case.name != "causal_masked_odd" &&
+         op_case.name != "segments" && op_case.name != "cache")) {
       continue;
     }
     ExpectRight({op_case});

@@ -320,7 +320,7 @@ class Evaluator {
   }
 
   Outputs operator()(const op::AttentionGrad& grad) const {
-    return {AttentionReference(grad.attention, in_, 3, product_error_).Backward()};
+    return AttentionReference(grad.attention, in_, 3, product_error_).Backward();
   }
 
   Outputs operator()(const op::Softmax& /*softmax*/) const {

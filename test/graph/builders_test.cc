@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "graph/attend_over_time.h"
 #include "graph/differentiate.h"
 #include "graph/graph_runner.h"
 #include "support/errors.h"
@@ -112,8 +113,8 @@ TEST_F(BuilderTest, TransposedConvolutionInGroups) {
 }
 
 TEST_F(BuilderTest, TheLayersOfATransformer) {
-  Expect(Attention(Pattern({3, 2, 12}) / 4, 2, {.causal = true, .lengths = List({3, 2})}),
-         {3, 2, 4},
+  Expect(AttendOverTime(Pattern({3, 2, 6, 2}) / 4, {.causal = true, .lengths = List({3, 2})}),
+         {3, 2, 2, 2},
          {-0.75,     1,         0,        -1,        1,          0,         -1,        0.75,
           -0.255064, -0.319829, 0.205821, -0.794179, -0.0441654, 0.391562,  -0.55139,  1.19861,
           -0.196085, -0.039759, 0.372861, -0.627139, 0.768423,   0.0868413, -0.674429, 1.07557});
@@ -142,9 +143,17 @@ TEST_F(BuilderTest, ErrorsNameTheCause) {
   EXPECT_BAD_INPUT(Cast(x, DType::kBfloat16), "float32 or int32");
   EXPECT_BAD_INPUT(Sum(Cast(x, DType::kInt32), 0), "Sum", "input 1 to be floats");
   EXPECT_BAD_INPUT(InTopK(Pattern({2, 3}), List({0, 1}), 1), "input 2 to be integers");
-  EXPECT_BAD_INPUT(Attention(x, 4), "2x4x6", "4 equal heads");
-  EXPECT_BAD_INPUT(Attention(x, 2, {.lengths = List({1})}), "one length a sequence");
-  EXPECT_BAD_INPUT(Attention(x, 2, {.dropout = 0.5F}), "dropout", "noise");
+  const Value q = Pattern({2, 4, 3, 2});
+  const Value kv = Pattern({2, 3, 1, 2});
+  EXPECT_BAD_INPUT(Attention(x, x, x), "Attention", "4 axes", "2x4x6");
+  EXPECT_BAD_INPUT(Attention(q, q, kv), "keys and values of one shape", "2x3x1x2");
+  EXPECT_BAD_INPUT(Attention(kv, q, q), "a multiple of those of the keys");
+  EXPECT_BAD_INPUT(Attention(q, kv, kv, {.window = -1}), "a window of 0 or more");
+  EXPECT_BAD_INPUT(Attention(q, kv, kv, {.mask = Pattern({2, 4})}), "a mask of sequences x keys");
+  EXPECT_BAD_INPUT(Attention(q, kv, kv, {.lengths = List({1})}), "one length a sequence");
+  EXPECT_BAD_INPUT(Attention(q, q, q, {.segments = List({1})}), "segments of sequences x keys");
+  EXPECT_BAD_INPUT(Attention(q, kv, kv, {.offset = List({0})}), "no more queries than keys");
+  EXPECT_BAD_INPUT(Attention(q, kv, kv, {.dropout = 0.5F}), "dropout", "noise");
   EXPECT_BAD_INPUT(LayerNorm(x, Pattern({4}), {}, 0), "LayerNorm", "8x6");
   EXPECT_BAD_INPUT(Resize(x, {2, 2}, ResizeMode::kArea), "2x4x6", "2 spatial axes");
   EXPECT_BAD_INPUT(Resize(x, {0}, ResizeMode::kArea), "4 to 0");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/attend_over_time.h"
 #include "graph/differentiate.h"
 
 namespace lionet {
@@ -119,9 +120,9 @@ class GraphDice {
         return Concat({parts[2], Tanh(parts[0] + parts[1]), parts[0]}, 1);
       }
       case 9: {
-        const Value qkv = Reshape(Concat({x, PickSquare(), x}, 1), {3, 2, -1});
+        const Value qkv = Reshape(Concat({x, PickSquare(), x}, 1), {3, 2, 6, -1});
         return Reshape(
-            Attention(Tanh(qkv), 2, {.causal = true, .dropout = 0.2F, .noise = Noise{Counter()}}),
+            AttendOverTime(Tanh(qkv), {.causal = true, .dropout = 0.2F, .noise = Noise{Counter()}}),
             square);
       }
       case 10: {

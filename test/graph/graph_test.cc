@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "graph/attend_over_time.h"
 #include "graph/differentiate.h"
 #include "graph/graph_runner.h"
 #include "support/errors.h"
@@ -155,7 +156,7 @@ std::vector<Rule> ImageRules() {
 }
 
 std::vector<Rule> SequenceRules() {
-  const std::vector<Shape> qkv = {{4, 2, 12}};
+  const std::vector<Shape> qkv = {{4, 2, 6, 2}};
   return {
       {"LayerNorm",
        {{2, 2, 5}, {5}, {5}},
@@ -163,14 +164,27 @@ std::vector<Rule> SequenceRules() {
       {"LayerNormWithoutShift",
        {{3, 4}, {4}},
        [](const Values& x) { return LayerNorm(x[0], x[1], {}, 1e-3F); }},
-      {"Attention", qkv, [](const Values& x) { return Attention(x[0], 2); }},
+      {"Attention", qkv, [](const Values& x) { return AttendOverTime(x[0]); }},
+      {"AttentionOfGroupedHeadsToACache",
+       {{2, 2, 4, 3}, {2, 5, 2, 3}, {2, 5, 2, 3}},
+       [](const Values& x) {
+         return Attention(x[0], x[1], x[2],
+                          {.causal = true, .window = 3, .offset = Fill(x[0].graph(), {1}, 2)});
+       }},
+      {"AttentionOfOneTensorToItself",
+       {{2, 3, 2, 2}},
+       [](const Values& x) { return Attention(x[0], x[0], x[0]); }},
       {"AttentionMaskedWithDropout", qkv,
        [](const Values& x) {
          Graph& graph = x[0].graph();
          const Value counter =
              graph.AddNode({node::Constant{{1, 2, 3}}, {}, {}, {}}, {{3}, DType::kInt32});
-         return Attention(x[0], 1,
-                          {true, Constant(graph, {2}, {3, 2}), 1.5F, 0.4F, Noise{counter, 7}});
+         return AttendOverTime(Reshape(x[0], {4, 2, 3, 4}),
+                               {.scale = 1.5F,
+                                .causal = true,
+                                .lengths = Constant(graph, {2}, {3, 2}),
+                                .dropout = 0.4F,
+                                .noise = Noise{counter, 7}});
        }},
       {"SmoothedCrossEntropy",
        {{4, 3}},

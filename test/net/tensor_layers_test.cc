@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/passes.h"
 #include "net/probe.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -193,8 +194,29 @@ TEST_F(TensorLayersTest, PaddingIsHiddenWhereverItLies) {
                       settings + "}");
   };
   ExpectNear(attend(""), {6, 6, 6, 6, 2.5, 2.5, 2.5, 2.5});
-  ExpectNear(attend("causal: true"), {0, 0, 4, 6, 1, 0, 2.5, 2.5});
+  ExpectNear(attend("causal: true"), {0, 0, 4, 6, 1, 1, 2.5, 2.5});
   ExpectNear(attend("padding_at_end: true"), {1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5});
+}
+
+TEST_F(TensorLayersTest, AttentionCopiesNothingOverTimeOrOverPatches) {
+  const auto kernels = [](const std::string& before) {
+    const NetRunner net("neuralnet {" + before + R"(
+        layer { type: kInnerProduct innerproduct_conf { num_output: 12 last_axis: true } }
+        layer { name: "it" type: kAttention attention_conf { num_heads: 2 causal: true } })" +
+                            Probe("it") + "}",
+                        {.files = true});
+    std::vector<std::string> names;
+    for (const Node& node : Lower(FuseMaps(net.net().graph), Precision::kBf16).nodes) {
+      if (node.scope.layer != "it" || node.As<Op>() == nullptr || node.AsMap() != nullptr) continue;
+      names.emplace_back(OpName(*node.As<Op>()));
+    }
+    return names;
+  };
+  const std::vector<std::string> expected = {"Attention", "AttentionGrad"};
+  EXPECT_EQ(kernels(Rows("x", "[2, 2]", "0,1,2,3,4\n0,5,6,7,8")), expected);
+  EXPECT_EQ(kernels("unroll_len: 3 " + Rows("ids", "3", "0,1,3,0\n0,2,0,0") +
+                    "layer { type: kEmbedding embedding_conf { vocab_size: 4 feature_dim: 3 } }"),
+            expected);
 }
 
 TEST_F(TensorLayersTest, BatchNormTakesChannelsOfOneDimension) {

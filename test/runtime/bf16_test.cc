@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/dtype.h"
+#include "graph/attend_over_time.h"
 #include "graph/differentiate.h"
 #include "graph/graph_runner.h"
 #include "graph/passes.h"
@@ -85,8 +86,8 @@ Graph Transformer(TestNet& net) {
   const Value table = net.Weights({11, 32});
   Value x = Gather(table, Floor(net.Data({kRows}, 0, 11)));
   const Value normal = LayerNorm(x, net.Parameter({32}, 0.5F, 1), std::nullopt, 1e-5F);
-  const Value qkv = Reshape(net.Dense(normal, 96), {kSteps, -1, 96});
-  x = x + Gelu(net.Dense(Reshape(Attention(qkv, 2, {.causal = true}), {kRows, 32}), 32));
+  const Value qkv = Reshape(net.Dense(normal, 96), {kSteps, -1, 6, 16});
+  x = x + Gelu(net.Dense(Reshape(AttendOverTime(qkv, {.causal = true}), {kRows, 32}), 32));
   return net.Finish(MatMul(x, table, {.transpose_b = true}));
 }
 
@@ -280,7 +281,7 @@ TEST_P(Bf16DeviceTest, AttentionDropsTheSameWeightsInBothDirections) {
       return i / kSize % parts == parts - 1 && i / (kSize * parts) == i % kSize ? 1 : 0;
     };
   };
-  const CaseInput qkv = {{{kSize, 1, 3, 1, kSize}}, identity(3)};
+  const CaseInput qkv = {{{kSize, 1, 3, kSize}}, identity(3)};
   const CaseInput dy = {{{kSize, 1, 1, kSize}}, identity(1)};
   const CaseInput log_sum = {{{1, 1, kSize}}, [](int64_t) { return std::log(kSize); }};
   const auto counter = [](double first_sample) {
@@ -298,7 +299,8 @@ TEST_P(Bf16DeviceTest, AttentionDropsTheSameWeightsInBothDirections) {
     return runner.Run(CaseRunner::Launch::kCaptured)[0].values;
   };
 
-  op::Attention attention = {.dropout = 0.5F, .stream = 1};
+  op::Attention attention = {
+      .dropout = 0.5F, .stream = 1, .packed_key_heads = 1, .time_major = true};
   const std::vector<double> y = run(attention, {qkv, counter(0)});
   const std::vector<double> dqkv =
       run(op::AttentionGrad{attention}, {dy, dy, log_sum, qkv, counter(0)});

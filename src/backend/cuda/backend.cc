@@ -6,7 +6,6 @@
 
 #include "backend/cuda/capture.h"
 #include "backend/cuda/nccl_collective.h"
-#include "backend/kernels/attention.h"
 #include "base/build_info.h"
 #include "base/text.h"
 
@@ -138,8 +137,8 @@ void CudaBackend::Anticipate(std::span<const Signature> signatures) {
 
 // cuDNN's gradient adds with atomics, unless it may hold the whole matrix of scores.
 bool CudaBackend::MayFuse(const Signature& signature) const {
-  return kernels::AttentionOf(signature.op) != nullptr && IsBf16(signature) &&
-         signature.alignment >= 16 && !options_.deterministic && CudnnIsWanted();
+  return FusedAttention::Suits(signature) && IsBf16(signature) && signature.alignment >= 16 &&
+         !options_.deterministic && CudnnIsWanted();
 }
 
 std::unique_ptr<Kernel> CudaBackend::Prepare(const Signature& signature) {

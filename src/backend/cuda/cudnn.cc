@@ -10,7 +10,8 @@
 #include <utility>
 
 #include "backend/cuda/status.h"
-#include "backend/kernels/attention.h"
+#include "backend/kernels/plan.h"
+#include "graph/attention.h"
 
 namespace lionet::cuda {
 namespace {
@@ -129,19 +130,25 @@ std::shared_ptr<BoundGraph> ConvolutionGraph(const Signature& signature) {
   return graph;
 }
 
-// The scale, the masks and the dropout. The inputs from `first` on are an AttentionSetup's.
+// The scale, the masks and the dropout. The inputs after v are an AttentionSetup's.
 template <typename Attributes>
-Attributes AttentionSettings(const op::Attention& attention, int64_t sequences, int first,
-                             BoundGraph& graph) {
+Attributes AttentionSettings(const AttentionLayout& at, BoundGraph& graph) {
+  const op::Attention& attention = at.settings;
   const auto numbers = [&](int index, int64_t count, fe::DataType_t type) {
-    return graph.Input(Layout({count, 1, 1, 1}, {1, 1, 1, 1}).set_data_type(type), first + index);
+    return graph.Input(Layout({count, 1, 1, 1}, {1, 1, 1, 1}).set_data_type(type),
+                       at.v.input + 1 + index);
   };
   Attributes settings;
   settings.set_name("attention").set_attn_scale(attention.scale).set_causal_mask(attention.causal);
-  if (attention.masked) {
+  // The band is the keys j with i - left < j <= i + right.
+  if (const auto window = static_cast<int>(attention.window); window > 0) {
+    settings.set_diagonal_band_left_bound(window);
+    if (!attention.causal) settings.set_diagonal_band_right_bound(window - 1);
+  }
+  if (attention.has_lengths) {
     settings.set_padding_mask(true);
-    settings.set_seq_len_q(numbers(0, sequences, fe::DataType_t::INT32));
-    settings.set_seq_len_kv(numbers(1, sequences, fe::DataType_t::INT32));
+    settings.set_seq_len_q(numbers(0, at.sequences, fe::DataType_t::INT32));
+    settings.set_seq_len_kv(numbers(1, at.sequences, fe::DataType_t::INT32));
   }
   if (attention.dropout > 0) {
     const Tensor seed = numbers(2, 1, fe::DataType_t::INT64);
@@ -150,44 +157,40 @@ Attributes AttentionSettings(const op::Attention& attention, int64_t sequences, 
   return settings;
 }
 
-// cuDNN names the axes N, H, T, D. By their strides, q, k and v are read where they lie in qkv.
+// cuDNN names the axes N, H, T, D, and reads and writes each tensor where it lies.
 std::shared_ptr<BoundGraph> AttentionGraph(const Signature& signature) {
   auto graph = std::make_shared<BoundGraph>(signature);
-  const op::Attention& attention = *kernels::AttentionOf(signature.op);
-  const int at = kernels::QkvIndex(signature.op);
-  const Shape& qkv = signature.inputs[at].shape;
-  const int64_t steps = qkv[0];
-  const int64_t sequences = qkv[1];
-  const int64_t heads = qkv[3];
-  const int64_t depth = qkv[4];
-  const auto side_by_side = [&](int64_t parts) {
-    const int64_t row = parts * heads * depth;
-    return Layout({sequences, heads, steps, depth}, {row, depth, sequences * row, 1});
+  const AttentionLayout at(signature.op, signature.inputs);
+  const auto layout = [&](const AttentionLayout::Part& part) {
+    return Layout({at.sequences, part.heads, part.steps, at.depth},
+                  {part.sequence_stride, part.head_stride, part.step_stride, 1});
   };
-  const auto log_sum = Layout({sequences, heads, steps, 1}, {heads * steps, steps, 1, 1})
-                           .set_data_type(fe::DataType_t::FLOAT);
-  const uint64_t part_bytes = heads * depth * sizeof(uint16_t);
-  const Tensor q = graph->Input(side_by_side(3), at);
-  const Tensor k = graph->Input(side_by_side(3), at, part_bytes);
-  const Tensor v = graph->Input(side_by_side(3), at, 2 * part_bytes);
+  const auto input = [&](const AttentionLayout::Part& part) {
+    return graph->Input(layout(part), part.input, part.start * sizeof(uint16_t));
+  };
+  const auto log_sum =
+      Layout({at.sequences, at.q.heads, at.q.steps, 1}, {at.q.heads * at.q.steps, at.q.steps, 1, 1})
+          .set_data_type(fe::DataType_t::FLOAT);
+  const Tensor q = input(at.q);
+  const Tensor k = input(at.k);
+  const Tensor v = input(at.v);
 
   if (std::holds_alternative<op::Attention>(signature.op)) {
-    auto settings =
-        AttentionSettings<fe::graph::SDPA_attributes>(attention, sequences, at + 1, *graph);
+    auto settings = AttentionSettings<fe::graph::SDPA_attributes>(at, *graph);
     const auto results = graph->sdpa(q, k, v, settings.set_generate_stats(true));
-    graph->Output(results[0], side_by_side(1), 0);
+    graph->Output(results[0], layout(at.y), 0);
     graph->Output(results[1], log_sum, 1);
     results[1]->set_data_type(fe::DataType_t::FLOAT);
     return graph;
   }
-  const Tensor dy = graph->Input(side_by_side(1), 0);
-  const Tensor y = graph->Input(side_by_side(1), 1);
+  const Tensor dy = graph->Input(layout(at.y), at.y.gradient);
+  const Tensor y = input(at.y);
   const Tensor statistics = graph->Input(log_sum, 2);
-  const auto gradients = graph->sdpa_backward(
-      q, k, v, y, dy, statistics,
-      AttentionSettings<fe::graph::SDPA_backward_attributes>(attention, sequences, at + 1, *graph));
-  for (size_t part = 0; part < gradients.size(); ++part) {
-    graph->Output(gradients.at(part), side_by_side(3), 0, part * part_bytes);
+  const auto [dq, dk, dv] =
+      graph->sdpa_backward(q, k, v, y, dy, statistics,
+                           AttentionSettings<fe::graph::SDPA_backward_attributes>(at, *graph));
+  for (const auto& [gradient, part] : {std::pair(dq, at.q), {dk, at.k}, {dv, at.v}}) {
+    graph->Output(gradient, layout(part), part.gradient, part.start * sizeof(uint16_t));
   }
   return graph;
 }

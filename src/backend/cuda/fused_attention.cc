@@ -7,20 +7,23 @@
 #include "backend/cuda/trial.h"
 #include "backend/kernels/attention.h"
 #include "base/arithmetic.h"
+#include "graph/attention.h"
 
 namespace lionet::cuda {
 namespace {
 
 // The gradient of an Attention, or the Attention of a gradient.
 Signature OtherDirection(const Signature& signature) {
-  const op::Attention& attention = *kernels::AttentionOf(signature.op);
+  const op::Attention& attention = *AttentionOf(signature.op);
   const std::vector<TensorType>& in = signature.inputs;
   if (std::holds_alternative<op::AttentionGrad>(signature.op)) {
     return {attention, {in.begin() + 3, in.end()}, {in[1], in[2]}, signature.alignment};
   }
   const std::vector<TensorType>& out = signature.outputs;
-  Signature grad = {
-      op::AttentionGrad{attention}, {out[0], out[0], out[1]}, {in[0]}, signature.alignment};
+  Signature grad = {op::AttentionGrad{attention},
+                    {out[0], out[0], out[1]},
+                    {in.begin(), in.begin() + (attention.packed_key_heads > 0 ? 1 : 3)},
+                    signature.alignment};
   grad.inputs.insert(grad.inputs.end(), in.begin(), in.end());
   return grad;
 }
@@ -31,20 +34,20 @@ class SetupThenCore : public Kernel {
   SetupThenCore(cudaStream_t stream, const Signature& signature, kernels::AttentionSetup layout,
                 std::unique_ptr<Kernel> setup, std::shared_ptr<Kernel> core)
       : stream_(stream),
-        qkv_(kernels::QkvIndex(signature.op)),
-        clears_(qkv_ > 0 && kernels::AttentionOf(signature.op)->masked),
+        floats_(AttentionLayout(signature.op, signature.inputs).v.input + 1),
+        clears_(std::holds_alternative<op::AttentionGrad>(signature.op) &&
+                AttentionOf(signature.op)->has_lengths),
         layout_(std::move(layout)),
         setup_(std::move(setup)),
         core_(std::move(core)) {}
 
   void Enqueue(const Arguments& arguments) override {
     setup_->Enqueue(arguments);
-    if (clears_) {
-      const Buffer& dqkv = arguments.outputs[0];
-      Check(cudaMemsetAsync(Address(dqkv), 0, dqkv.size, stream_), "fill memory");
+    for (const Buffer& output : arguments.outputs) {
+      if (clears_) Check(cudaMemsetAsync(Address(output), 0, output.size, stream_), "fill memory");
     }
     const Buffer& scratch = arguments.scratch;
-    Arguments inner = {{arguments.inputs.begin(), arguments.inputs.begin() + qkv_ + 1},
+    Arguments inner = {{arguments.inputs.begin(), arguments.inputs.begin() + floats_},
                        arguments.outputs,
                        scratch.View(SetupBytes(), core_->scratch_bytes())};
     for (const uint64_t start :
@@ -61,7 +64,7 @@ class SetupThenCore : public Kernel {
   uint64_t SetupBytes() const { return RoundUp(setup_->scratch_bytes(), kAlignment); }
 
   cudaStream_t stream_;
-  int qkv_;
+  int floats_;   // How many inputs come before the integers.
   bool clears_;  // cuDNN need not write the gradients of the keys past a sequence's length.
   kernels::AttentionSetup layout_;
   std::unique_ptr<Kernel> setup_;
@@ -70,19 +73,32 @@ class SetupThenCore : public Kernel {
 
 }  // namespace
 
+// It has a band of keys along the diagonal, and lengths. Together they can leave a query no key,
+// and a band that is not square can leave a key no query; cuDNN promises no zeros for either.
+bool FusedAttention::Suits(const Signature& signature) {
+  if (AttentionOf(signature.op) == nullptr) return false;
+  const AttentionLayout at(signature.op, signature.inputs);
+  const bool windowed = at.settings.window > 0;
+  return !at.segments && !at.offset && !at.mask && !(windowed && at.lengths) &&
+         (at.q.steps == at.k.steps || !(windowed || at.settings.causal));
+}
+
 std::unique_ptr<Kernel> FusedAttention::Prepare(const Signature& signature) {
   std::shared_ptr<Kernel> core = Core(signature);
-  const bool drops = kernels::AttentionOf(signature.op)->dropout > 0;
+  const bool drops = AttentionOf(signature.op)->dropout > 0;
   if (core == nullptr || (drops && Core(OtherDirection(signature)) == nullptr)) return nullptr;
   return WithSetup(signature, std::move(core));
 }
 
 std::shared_ptr<Kernel> FusedAttention::Core(const Signature& signature) {
-  const op::Attention& attention = *kernels::AttentionOf(signature.op);
-  const std::string key =
-      fmt::format("{} of {}, scale {}, causal {}, masked {}, dropout {}", OpName(signature.op),
-                  ToString(signature.inputs[kernels::QkvIndex(signature.op)].shape),
-                  attention.scale, attention.causal, attention.masked, attention.dropout);
+  const AttentionLayout at(signature.op, signature.inputs);
+  const op::Attention& settings = at.settings;
+  const std::string key = fmt::format(
+      "{} of {} to {}, packed key heads {}, time-major {}, scale {}, causal {}, window {}, "
+      "lengths {}, dropout {}",
+      OpName(signature.op), ToString(signature.inputs[at.q.input].shape),
+      ToString(signature.inputs[at.k.input].shape), settings.packed_key_heads, settings.time_major,
+      settings.scale, settings.causal, settings.window, settings.has_lengths, settings.dropout);
   const auto [entry, is_new] = cores_.try_emplace(key);
   if (!is_new) return entry->second;
   // Each engine takes seconds to compile, so none is timed against the first. That one runs once

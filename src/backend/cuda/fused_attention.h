@@ -20,7 +20,10 @@ class FusedAttention {
   FusedAttention(cudaStream_t stream, SharedKernels& shared, Library library)
       : stream_(stream), shared_(shared), library_(std::move(library)) {}
 
-  // For an Attention or an AttentionGrad; null if the library has no kernel that runs. It draws its
+  // Whether the op is an Attention or an AttentionGrad whose settings cuDNN can express.
+  static bool Suits(const Signature& signature);
+
+  // For an op that suits; null if the library has no kernel that runs. It draws its
   // dropout in its own way, so with dropout either both directions get a kernel or neither does.
   std::unique_ptr<Kernel> Prepare(const Signature& signature);
 

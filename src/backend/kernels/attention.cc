@@ -7,82 +7,124 @@
 
 #include "backend/kernels/ops.h"
 #include "base/arithmetic.h"
+#include "graph/attention.h"
 
 namespace lionet::kernels {
 namespace {
 
-// Adds the mask and the dropout, with their inputs.
-Source& DefineSettings(Source& source, const Planner& planner) {
-  const op::Attention& attention = *AttentionOf(planner.signature().op);
-  int input = QkvIndex(planner.signature().op);
-  source.Define("STEPS", planner.input(input)[0]).Define("MASKED", attention.masked ? 1 : 0);
-  if (attention.masked) source.Input("lengths", ++input);
-  if (attention.dropout > 0) {
-    source.DefineFloat("DROPOUT", attention.dropout)
-        .DefineText("STREAM_LOW", fmt::format("{}u", static_cast<uint32_t>(attention.stream)))
-        .DefineText("STREAM_HIGH", fmt::format("{}u", attention.stream >> 32))
-        .Input("counter", ++input);
+using Part = AttentionLayout::Part;
+
+// Adds the numbers of steps, and the lengths and the dropout with their inputs.
+Source& DefineSettings(Source& source, const AttentionLayout& at) {
+  source.Define("QUERY_STEPS", at.q.steps).Define("KEY_STEPS", at.k.steps);
+  if (at.lengths) source.Define("HAS_LENGTHS").Input("lengths", *at.lengths);
+  if (at.counter) {
+    source.DefineFloat("DROPOUT", at.settings.dropout)
+        .DefineText("STREAM_LOW", fmt::format("{}u", static_cast<uint32_t>(at.settings.stream)))
+        .DefineText("STREAM_HIGH", fmt::format("{}u", at.settings.stream >> 32))
+        .Input("counter", *at.counter);
   }
   return source;
 }
 
 // The largest that the device has threads and local memory for, and that the shape can fill. A CPU
 // gains nothing from threads that share a tile, and PoCL takes seconds to compile their barriers.
-int ChooseTile(const Shape& qkv, const Planner& planner) {
+int ChooseTile(const AttentionLayout& at, const Planner& planner) {
   int tile = planner.limits().is_gpu ? 64 : 4;
   while (tile > 4 && (tile * tile / 16 > planner.GroupSize() ||
                       2 * sizeof(float) * tile * (tile + 4) > planner.limits().local_memory ||
-                      tile / 2 >= std::max(qkv[0], qkv[4]))) {
+                      tile / 2 >= std::max({at.q.steps, at.k.steps, at.depth}))) {
     tile /= 2;
   }
   return tile;
 }
 
-void AddTiles(Source source, Planner& planner) {
-  const Signature& signature = planner.signature();
-  const op::Attention& attention = *AttentionOf(signature.op);
-  const int input = QkvIndex(signature.op);
-  const Shape& qkv = planner.input(input);
-  const int tile = ChooseTile(qkv, planner);
-  DefineSettings(source, planner)
-      .DefineText("ELEMENT", TypeName(signature.inputs[input].dtype))
-      .Define("BATCH", qkv[1])
-      .Define("HEADS", qkv[3])
-      .Define("DEPTH", qkv[4])
-      .Define("WIDTH", planner.Width(qkv[4]))
-      .Define("TILE", tile)
-      .Define("CAUSAL", attention.causal ? 1 : 0)
-      .DefineFloat("SCALE", attention.scale)
-      .Input("qkv", input);
-  planner.set_implementation(fmt::format("tiled attention {0}x{0}", tile));
-  planner.AddGroups(source, CeilDiv(qkv[0], tile) * qkv[1] * qkv[3], tile * tile / 16);
-}
+// What all the tiled kernels of an op share.
+class TilePlanner {
+ public:
+  explicit TilePlanner(Planner& planner)
+      : planner_(planner), at_(planner.signature().op, planner.signature().inputs) {
+    if (!at_.segments) return;
+    const int64_t keys = at_.sequences * at_.k.steps;
+    runs_ = planner.ReserveScratch(2 * keys);
+    planner.AddElementwise(Source("attention_runs", {"attention_setup"})
+                               .Define("KEY_STEPS", at_.k.steps)
+                               .Input("segments", *at_.segments)
+                               .Scratch("runs", runs_),
+                           keys, 1);
+  }
+
+  const AttentionLayout& at() const { return at_; }
+
+  // A group takes a tile of the steps of one head of `own`.
+  void Add(Source source, const Part& own) {
+    const int tile = ChooseTile(at_, planner_);
+    DefineSettings(source, at_)
+        .DefineText("ELEMENT", TypeName(planner_.signature().inputs[0].dtype))
+        .Define("BATCH", at_.sequences)
+        .Define("HEADS", at_.q.heads)
+        .Define("KEY_HEADS", at_.k.heads)
+        .Define("DEPTH", at_.depth)
+        .Define("WIDTH", planner_.Width(at_.depth))
+        .Define("TILE", tile)
+        .Define("CAUSAL", at_.settings.causal ? 1 : 0)
+        .Define("WINDOW", at_.settings.window)
+        .DefineFloat("SCALE", at_.settings.scale)
+        .Input("queries", at_.q.input, at_.q.start)
+        .Input("keys", at_.k.input, at_.k.start)
+        .Input("values", at_.v.input, at_.v.start);
+    for (const auto& [name, part] :
+         {std::pair("Q", at_.q), {"K", at_.k}, {"V", at_.v}, {"Y", at_.y}}) {
+      source.Define(fmt::format("{}_SEQUENCE", name), part.sequence_stride)
+          .Define(fmt::format("{}_STEP", name), part.step_stride)
+          .Define(fmt::format("{}_HEAD", name), part.head_stride);
+    }
+    if (at_.segments) source.Define("HAS_SEGMENTS").Scratch("runs", runs_);
+    if (at_.offset) source.Define("HAS_OFFSET").Input("first_place", *at_.offset);
+    if (at_.mask) source.Define("HAS_MASK").Input("mask", *at_.mask);
+    planner_.set_implementation(fmt::format("tiled attention {0}x{0}", tile));
+    planner_.AddGroups(source, CeilDiv(own.steps, tile) * at_.sequences * own.heads,
+                       tile * tile / 16);
+  }
+
+ private:
+  Planner& planner_;
+  AttentionLayout at_;
+  int64_t runs_ = 0;  // Where attention_runs leaves them in the scratch.
+};
 
 }  // namespace
 
 void PlanOp(const op::Attention& /*attention*/, Planner& planner) {
-  AddTiles(Source("attention", {"random", "attention"}).Output("y", 0).Output("log_sum", 1),
-           planner);
+  TilePlanner tiles(planner);
+  tiles.Add(Source("attention", {"random", "attention"}).Output("y", 0).Output("log_sum", 1),
+            tiles.at().q);
 }
 
 void PlanOp(const op::AttentionGrad& /*grad*/, Planner& planner) {
+  TilePlanner tiles(planner);
+  const AttentionLayout& at = tiles.at();
   const int64_t deltas = planner.ReserveScratch(ElementCount(planner.input(2)));
   const auto source = [&](std::string_view entry) {
     return Source(entry, {"random", "attention"})
         .Input("dy", 0)
         .Input("log_sum", 2)
-        .Scratch("deltas", deltas)
-        .Output("dqkv", 0);
+        .Scratch("deltas", deltas);
   };
-  AddTiles(source("attention_grad_queries").Input("y", 1), planner);
-  AddTiles(source("attention_grad_keys"), planner);
+  tiles.Add(source("attention_grad_queries")
+                .Input("y", 1)
+                .Output("query_gradients", at.q.gradient, at.q.start),
+            at.q);
+  tiles.Add(source("attention_grad_keys")
+                .Output("key_gradients", at.k.gradient, at.k.start)
+                .Output("value_gradients", at.v.gradient, at.v.start),
+            at.k);
 }
 
 AttentionSetup PlanAttentionSetup(const Signature& signature, const DeviceLimits& limits) {
-  const op::Attention& attention = *AttentionOf(signature.op);
-  if (!attention.masked && attention.dropout == 0) return {};
+  const AttentionLayout at(signature.op, signature.inputs);
+  if (!at.lengths && !at.counter) return {};
   Planner planner(signature, limits);
-  const int64_t sequences = planner.input(QkvIndex(signature.op))[1];
   Source source("attention_setup", {"attention_setup"});
   const auto reserve = [&](std::string_view name, int64_t words) {
     const int64_t start = planner.ReserveScratch(words);
@@ -90,11 +132,11 @@ AttentionSetup PlanAttentionSetup(const Signature& signature, const DeviceLimits
     return start * sizeof(float);
   };
   AttentionSetup setup;
-  setup.query_lengths = reserve("query_lengths", sequences);
-  setup.key_lengths = reserve("key_lengths", sequences);
+  setup.query_lengths = reserve("query_lengths", at.sequences);
+  setup.key_lengths = reserve("key_lengths", at.sequences);
   setup.seed = reserve("seed", 2);
   setup.offset = reserve("offset", 2);
-  planner.AddElementwise(DefineSettings(source, planner), sequences, 1);
+  planner.AddElementwise(DefineSettings(source, at), at.sequences, 1);
   setup.plan = planner.plan();
   return setup;
 }

@@ -1,5 +1,5 @@
-// Attention and its gradient, after random.cl, on qkv [STEPS, BATCH, 3, HEADS, DEPTH]. Scores exist
-// only a tile at a time, and the gradient makes them again from each query's log_sum.
+// Attention and its gradient, after random.cl. Scores exist only a tile at a time, and the gradient
+// makes them again from each query's log_sum.
 //
 // A group owns TILE steps of one head of one sequence, as queries or as keys, and walks over tiles
 // of the other side. Its threads form a square. Each holds 4 x 4 of a tile of scores, and 4 x 4 of
@@ -7,7 +7,6 @@
 
 #define SIDE (TILE / 4)
 #define CHUNKS CEIL_DIV(DEPTH, TILE)
-#define TILES CEIL_DIV(STEPS, TILE)
 // The gap spreads the rows of a tile in local memory over the banks.
 #define PITCH (TILE + 4)
 
@@ -16,11 +15,11 @@
 #define OTHER(j) (LOCAL_ID % SIDE + (j)*SIDE)
 #define FEATURE(chunk) ((chunk)*TILE + LOCAL_ID % SIDE * 4)
 
-// Where a step of this head starts in y and, for part 0, 1 or 2, in qkv; and its log_sum.
-#define Y_STEP ((Index)BATCH * HEADS * DEPTH)
-#define IN_Y(step) ((step)*Y_STEP + (sequence * HEADS + head) * DEPTH)
-#define IN_QKV(part, step) ((step)*3 * Y_STEP + ((sequence * 3 + (part)) * HEADS + head) * DEPTH)
-#define IN_STATISTICS(step) ((sequence * HEADS + head) * STEPS + LESSER(step, STEPS - 1))
+// Where a step of a head starts in the tensor Q, K, V or Y, or in its gradient; and its log_sum.
+#define IN(tensor, head, step) \
+  (sequence * tensor##_SEQUENCE + (head)*tensor##_HEAD + (step)*tensor##_STEP)
+#define IN_STATISTICS(step) \
+  ((sequence * HEADS + head) * QUERY_STEPS + LESSER(step, QUERY_STEPS - 1))
 
 #if IS_GPU
 #define EACH_CHUNK(chunk) EACH(chunk, CHUNKS)
@@ -47,10 +46,10 @@ FUNCTION Steps steps(GLOBAL const ELEMENT* start, Index pitch, Index count) {
   return result;
 }
 
-#define QUERIES(from) steps(qkv + IN_QKV(0, from), 3 * Y_STEP, STEPS - (from))
-#define KEYS(from) steps(qkv + IN_QKV(1, from), 3 * Y_STEP, length - (from))
-#define VALUES(from) steps(qkv + IN_QKV(2, from), 3 * Y_STEP, length - (from))
-#define GRADIENTS(from) steps(dy + IN_Y(from), Y_STEP, STEPS - (from))
+#define QUERIES(from) steps(queries + IN(Q, head, from), Q_STEP, QUERY_STEPS - (from))
+#define KEYS(from) steps(keys + IN(K, key_head, from), K_STEP, length - (from))
+#define VALUES(from) steps(values + IN(V, key_head, from), V_STEP, length - (from))
+#define GRADIENTS(from) steps(dy + IN(Y, head, from), Y_STEP, QUERY_STEPS - (from))
 
 FUNCTION void stage(LOCAL float* tile, Steps from, int chunk) {
   OVERLAPPED for (int turn = 0; turn < 16 / WIDTH; ++turn) {
@@ -128,45 +127,82 @@ FUNCTION void store_rows(GLOBAL ELEMENT* to, Index pitch, Index count, float sum
   float name[CHUNKS][4][4]; \
   EACH_CHUNK(chunk) EACH(i, 4) EACH(e, 4) name[chunk][i][e] = 0.0f
 
-#if MASKED
-#define LENGTH_OF(sequence) ((Index)fmin(fmax((float)lengths[sequence], 1.0f), (float)STEPS))
+#ifdef HAS_LENGTHS
+#define LENGTH CLAMPED(lengths[sequence], 1, KEY_STEPS)
 #else
-#define LENGTH_OF(sequence) STEPS
+#define LENGTH KEY_STEPS
 #endif
 
-// Under a causal mask the last queries and the first keys have most to do, so they start first.
-#define TAKE_TILE(backwards)                                      \
-  SHARED(float, a[TILE * PITCH]);                                 \
-  SHARED(float, b[TILE * PITCH]);                                 \
-  const Index head = MOD(GROUP_ID, HEADS);                        \
-  const Index sequence = MOD(DIV(GROUP_ID, HEADS), BATCH);        \
-  const Index turn = DIV(GROUP_ID, HEADS * BATCH);                \
-  const Index own = (backwards ? TILES - 1 - turn : turn) * TILE; \
-  const Index length = LENGTH_OF(sequence)
+#ifdef HAS_OFFSET
+#define OFFSET CLAMPED(first_place[0], 0, KEY_STEPS - QUERY_STEPS)
+#else
+#define OFFSET 0
+#endif
 
-#define SEES(query, key) ((key) < length && (!CAUSAL || (key) <= (query)))
-#define SEES_MORE(other) SEES(own + TILE - 1, other)
+#define IN_KEYS(key) (sequence * KEY_STEPS + LESSER(key, KEY_STEPS - 1))
+#define BEYOND (KEY_STEPS + QUERY_STEPS)
+
+// The begin and the end of the segment around a place.
+#ifdef HAS_SEGMENTS
+#define RUN_BEGIN(place) ((GLOBAL const int*)runs)[2 * IN_KEYS(place)]
+#define RUN_END(place) ((GLOBAL const int*)runs)[2 * IN_KEYS(place) + 1]
+#else
+#define RUN_BEGIN(place) 0
+#define RUN_END(place) BEYOND
+#endif
+
+#ifdef HAS_MASK
+#define UNMASKED(key) (mask[IN_KEYS(key)] != 0)
+#else
+#define UNMASKED(key) true
+#endif
+
+// The range of places that share a segment and a window with this one. The relation is symmetric,
+// so it gives a query's keys and also a key's queries.
+#define NEAR_BEGIN(place) GREATER(RUN_BEGIN(place), WINDOW ? (place)-WINDOW + 1 : 0)
+#define NEAR_END(place) LESSER(RUN_END(place), WINDOW ? (place) + WINDOW : BEYOND)
+#define KEYS_END(place) LESSER(LESSER(length, NEAR_END(place)), CAUSAL ? (place) + 1 : BEYOND)
+
+#define SEES(query, key) \
+  ((key) >= NEAR_BEGIN((query) + shift) && (key) < KEYS_END((query) + shift) && UNMASKED(key))
+
+// Under a causal mask the last queries and the first keys have most to do, so they start first.
+#define TAKE_TILE(heads, count, backwards)                                        \
+  SHARED(float, a[TILE * PITCH]);                                                 \
+  SHARED(float, b[TILE * PITCH]);                                                 \
+  const Index own_head = MOD(GROUP_ID, heads);                                    \
+  const Index sequence = MOD(DIV(GROUP_ID, heads), BATCH);                        \
+  const Index turn = DIV(GROUP_ID, (heads)*BATCH);                                \
+  const Index own = (backwards ? CEIL_DIV(count, TILE) - 1 - turn : turn) * TILE; \
+  const Index length = LENGTH, shift = OFFSET
+
+// The group's queries see only the keys from `other` up to `end`.
+#define TAKE_QUERIES                                                       \
+  TAKE_TILE(HEADS, QUERY_STEPS, true);                                     \
+  const Index head = own_head, key_head = DIV(head, HEADS / KEY_HEADS);    \
+  const Index end = KEYS_END(LESSER(own + TILE, QUERY_STEPS) - 1 + shift); \
+  Index other = NEAR_BEGIN(own + shift)
 
 #ifdef DROPOUT
-#define KEEP(query, key)                                               \
-  (draw((uint)counter[0] ^ STREAM_LOW, (uint)counter[1] ^ STREAM_HIGH, \
-        ((uint)head * STEPS + (uint)(query)) * STEPS + (uint)(key),    \
-        (uint)counter[2] + (uint)sequence) < DROPOUT                   \
-       ? 0.0f                                                          \
+#define KEEP(query, key)                                                      \
+  (draw((uint)counter[0] ^ STREAM_LOW, (uint)counter[1] ^ STREAM_HIGH,        \
+        ((uint)head * QUERY_STEPS + (uint)(query)) * KEY_STEPS + (uint)(key), \
+        (uint)counter[2] + (uint)sequence) < DROPOUT                          \
+       ? 0.0f                                                                 \
        : 1.0f / (1.0f - DROPOUT))
 #else
 #define KEEP(query, key) 1.0f
 #endif
 
 #ifdef ENTRY_attention
-// A query's sums are kept relative to its greatest score so far, and shrink when that rises.
+// A query's sums are kept relative to its greatest score so far, and shrink when that rises. It
+// starts finite, so that hidden keys alone give no NaN.
 KERNEL(attention) {
   BIND_OPERANDS;
-  TAKE_TILE(true);
+  TAKE_QUERIES;
   DECLARE_SUMS(sums);
   float peak[4], total[4];
-  EACH(i, 4) peak[i] = MINUS_INFINITY, total[i] = 0.0f;
-  Index other = 0;
+  EACH(i, 4) peak[i] = FLOAT_BITS(0xff7fffffu), total[i] = 0.0f;
   ROLLED do {
     float s[4][4], higher[4];
     dots(s, QUERIES(own), KEYS(other), a, b);
@@ -190,17 +226,17 @@ KERNEL(attention) {
     }
     mix(sums, s, VALUES(other), a, b);
     other += TILE;
-  } while (SEES_MORE(other));
+  } while (other < end);
 
   combine(total, false, a);
   EACH(i, 4) {
-    const float share = 1.0f / total[i];
+    const float share = total[i] == 0.0f ? 0.0f : 1.0f / total[i];
     EACH_CHUNK(chunk) EACH(e, 4) sums[chunk][i][e] *= share;
-    if (OTHER(0) == 0 && own + OWN(i) < STEPS) {
-      log_sum[IN_STATISTICS(own + OWN(i))] = peak[i] + log(total[i]);
+    if (OTHER(0) == 0 && own + OWN(i) < QUERY_STEPS) {
+      log_sum[IN_STATISTICS(own + OWN(i))] = total[i] == 0.0f ? 0.0f : peak[i] + log(total[i]);
     }
   }
-  store_rows(y + IN_Y(own), Y_STEP, STEPS - own, sums);
+  store_rows(y + IN(Y, head, own), Y_STEP, QUERY_STEPS - own, sums);
 }
 #endif
 
@@ -208,47 +244,52 @@ KERNEL(attention) {
 // Also leaves each query's dy . y in `deltas`, for the next kernel.
 KERNEL(attention_grad_queries) {
   BIND_OPERANDS;
-  TAKE_TILE(true);
+  TAKE_QUERIES;
   float delta[4], level[4];
   EACH(i, 4) {
-    const Index query = LESSER(own + OWN(i), STEPS - 1);
+    const Index query = LESSER(own + OWN(i), QUERY_STEPS - 1);
     level[i] = log_sum[IN_STATISTICS(query)], delta[i] = 0.0f;
     for (int feature = OTHER(0) * WIDTH; feature < DEPTH; feature += SIDE * WIDTH) {
-      LOAD(gradient, dy + IN_Y(query) + feature);
-      LOAD(value, y + IN_Y(query) + feature);
+      LOAD(gradient, dy + IN(Y, head, query) + feature);
+      LOAD(value, y + IN(Y, head, query) + feature);
       EACH(lane, WIDTH) delta[i] += gradient[lane] * value[lane];
     }
   }
   combine(delta, false, a);
   EACH(i, 4) {
-    if (OTHER(0) == 0 && own + OWN(i) < STEPS) deltas[IN_STATISTICS(own + OWN(i))] = delta[i];
+    if (OTHER(0) == 0 && own + OWN(i) < QUERY_STEPS) deltas[IN_STATISTICS(own + OWN(i))] = delta[i];
   }
 
   DECLARE_SUMS(dq);
-  Index other = 0;
   ROLLED do {
     float s[4][4], ds[4][4];
     dots(s, QUERIES(own), KEYS(other), a, b);
     dots(ds, GRADIENTS(own), VALUES(other), a, b);
     EACH(i, 4) EACH(j, 4) {
       const Index query = own + OWN(i), key = other + OTHER(j);
-      const float p = query < STEPS && SEES(query, key) ? exp(s[i][j] * SCALE - level[i]) : 0.0f;
+      const float p =
+          query < QUERY_STEPS && SEES(query, key) ? exp(s[i][j] * SCALE - level[i]) : 0.0f;
       ds[i][j] = SCALE * p * (KEEP(query, key) * ds[i][j] - delta[i]);
     }
     mix(dq, ds, KEYS(other), a, b);
     other += TILE;
-  } while (SEES_MORE(other));
-  store_rows(dqkv + IN_QKV(0, own), 3 * Y_STEP, STEPS - own, dq);
+  } while (other < end);
+  store_rows(query_gradients + IN(Q, head, own), Q_STEP, QUERY_STEPS - own, dq);
 }
 #endif
 
 #ifdef ENTRY_attention_grad_keys
+// Sums over the heads that share these keys, one after another.
 KERNEL(attention_grad_keys) {
   BIND_OPERANDS;
-  TAKE_TILE(false);
+  TAKE_TILE(KEY_HEADS, KEY_STEPS, false);
+  // Only the queries from `begin` up to `end` see the group's keys.
+  const Index begin = GREATER((CAUSAL ? own : NEAR_BEGIN(own)) - shift, 0);
+  const Index end = own < length ? LESSER(NEAR_END(own + TILE - 1) - shift, QUERY_STEPS) : 0;
+  const Index key_head = own_head;
   DECLARE_SUMS(dk);
   DECLARE_SUMS(dv);
-  Index other = CAUSAL ? own : 0;
+  Index head = key_head * (HEADS / KEY_HEADS), other = begin;
   ROLLED do {
     float s[4][4], ds[4][4];
     dots(s, KEYS(own), QUERIES(other), a, b);
@@ -258,7 +299,8 @@ KERNEL(attention_grad_keys) {
       const float level = log_sum[IN_STATISTICS(query)], delta = deltas[IN_STATISTICS(query)];
       EACH(i, 4) {
         const Index key = own + OWN(i);
-        const float p = query < STEPS && SEES(query, key) ? exp(s[i][j] * SCALE - level) : 0.0f;
+        const float p =
+            query < QUERY_STEPS && SEES(query, key) ? exp(s[i][j] * SCALE - level) : 0.0f;
         const float keep = KEEP(query, key);
         ds[i][j] = SCALE * p * (keep * ds[i][j] - delta);
         s[i][j] = p * keep;
@@ -267,8 +309,10 @@ KERNEL(attention_grad_keys) {
     mix(dv, s, GRADIENTS(other), a, b);
     mix(dk, ds, QUERIES(other), a, b);
     other += TILE;
-  } while (other < (own < length ? STEPS : 0));
-  store_rows(dqkv + IN_QKV(1, own), 3 * Y_STEP, STEPS - own, dk);
-  store_rows(dqkv + IN_QKV(2, own), 3 * Y_STEP, STEPS - own, dv);
+    head += other < end ? 0 : 1;
+    other = other < end ? other : begin;
+  } while (head < (key_head + 1) * (HEADS / KEY_HEADS));
+  store_rows(key_gradients + IN(K, key_head, own), K_STEP, KEY_STEPS - own, dk);
+  store_rows(value_gradients + IN(V, key_head, own), V_STEP, KEY_STEPS - own, dv);
 }
 #endif

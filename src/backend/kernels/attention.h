@@ -8,22 +8,13 @@ namespace lionet::kernels {
 // Where the plan leaves each in the scratch, in bytes.
 struct AttentionSetup {
   Plan plan;                   // With no launch if the attention has neither lengths nor dropout.
-  uint64_t query_lengths = 0;  // int32 [N], all of them T
-  uint64_t key_lengths = 0;    // int32 [N], from 1 to T
+  uint64_t query_lengths = 0;  // int32 [N], all of them Tq
+  uint64_t key_lengths = 0;    // int32 [N], from 1 to Tk
   uint64_t seed = 0;           // int64, a function of the counter and the stream
   uint64_t offset = 0;         // int64
 };
 
 // `signature` is that of an Attention or an AttentionGrad.
 AttentionSetup PlanAttentionSetup(const Signature& signature, const DeviceLimits& limits);
-
-// The settings of an attention or of its gradient; null for any other op.
-inline const op::Attention* AttentionOf(const Op& op) {
-  if (const auto* grad = std::get_if<op::AttentionGrad>(&op)) return &grad->attention;
-  return std::get_if<op::Attention>(&op);
-}
-
-// Which of its inputs is qkv.
-inline int QkvIndex(const Op& op) { return std::holds_alternative<op::Attention>(op) ? 0 : 3; }
 
 }  // namespace lionet::kernels

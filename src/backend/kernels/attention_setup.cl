@@ -1,12 +1,28 @@
-// Puts an attention's lengths and counter as a vendor's fused kernel takes them; see attention.h.
-// A thread takes one of the COUNT sequences.
+// The small kernels that run before an attention.
 
+#ifdef ENTRY_attention_runs
+// For each of the COUNT keys of all sequences, the begin and the end of its run of equal segments.
+KERNEL(attention_runs) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  int begin = (int)MOD(first, KEY_STEPS), end = begin;
+  GLOBAL const int* ids = segments + (first - begin);
+  while (begin > 0 && ids[begin - 1] == segments[first]) --begin;
+  while (end < KEY_STEPS && ids[end] == segments[first]) ++end;
+  ((GLOBAL int*)runs)[2 * first] = begin;
+  ((GLOBAL int*)runs)[2 * first + 1] = end;
+}
+#endif
+
+#ifdef ENTRY_attention_setup
+// Puts the lengths and the counter as a vendor's fused kernel takes them; see attention.h.
+// A thread takes one of the COUNT sequences.
 KERNEL(attention_setup) {
   BIND_OPERANDS;
   TAKE_ELEMENTS;
-#if MASKED
-  ((GLOBAL int*)query_lengths)[first] = STEPS;
-  ((GLOBAL int*)key_lengths)[first] = (int)fmin(fmax((float)lengths[first], 1.0f), (float)STEPS);
+#ifdef HAS_LENGTHS
+  ((GLOBAL int*)query_lengths)[first] = QUERY_STEPS;
+  ((GLOBAL int*)key_lengths)[first] = CLAMPED(lengths[first], 1, KEY_STEPS);
 #endif
 #ifdef DROPOUT
   if (first == 0) {
@@ -17,3 +33,4 @@ KERNEL(attention_setup) {
   }
 #endif
 }
+#endif

@@ -196,13 +196,6 @@ int64_t FloorPowerOfTwo(int64_t value) {
 
 int64_t CeilPowerOfTwo(int64_t value) { return FloorPowerOfTwo(2 * value - 1); }
 
-Shape DenseStrides(const Shape& shape) {
-  Shape strides(shape.size());
-  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
-                      std::multiplies());
-  return strides;
-}
-
 std::string_view TypeName(DType dtype) {
   return dtype == DType::kInt32 ? "int" : dtype == DType::kBfloat16 ? "Bf16" : "float";
 }

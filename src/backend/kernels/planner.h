@@ -105,8 +105,6 @@ class Strides {
 int64_t FloorPowerOfTwo(int64_t value);
 int64_t CeilPowerOfTwo(int64_t value);
 
-Shape DenseStrides(const Shape& shape);
-
 // As the kernels name it.
 std::string_view TypeName(DType dtype);
 

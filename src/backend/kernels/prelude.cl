@@ -81,6 +81,8 @@ typedef uint UIndex;
 #define MOD(a, b) ((Index)((UIndex)(a) % (UIndex)(b)))
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define LESSER(a, b) ((b) < (a) ? (b) : (a))
+#define GREATER(a, b) ((b) > (a) ? (b) : (a))
+#define CLAMPED(a, least, most) LESSER(GREATER(a, least), most)
 // 0 <= a < end
 #define WITHIN(a, end) ((UIndex)(a) < (UIndex)(end))
 #define MINUS_INFINITY FLOAT_BITS(0xff800000u)

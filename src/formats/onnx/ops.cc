@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "formats/onnx/values.h"
+#include "graph/attention.h"
 #include "net/layout.h"
 
 namespace lionet {
@@ -226,25 +227,33 @@ class Translator {
   }
 
   Held operator()(const op::Attention& attention) const {
-    const int64_t steps = out_[0];
-    const std::string packed = w_.Transpose(Input(0), {2, 1, 3, 0, 4});
-    // [N, H, T, D]
-    const auto part = [&](int index) { return w_.Call("Gather", {packed, w_.Integer(index)}); };
-    std::string scores =
-        w_.Call("Mul", {w_.Call("MatMul", {part(0), w_.Transpose(part(1), {0, 1, 3, 2})}),
-                        w_.Float(attention.scale)});
-    const auto hide_keys_after = [&](const std::string& last) {
-      scores = w_.Call("Where", {w_.Call("Greater", {w_.Count({steps}), last}),
-                                 w_.Float(-std::numeric_limits<float>::infinity()), scores});
+    std::vector<TensorType> types;
+    for (const ValueId input : in_) types.push_back({values_.sizes(input)});
+    const AttentionLayout at(attention, types);
+    // As [N, H, T, D], with each head of k and v once for each head of q that reads it.
+    const auto by_head = [&](const AttentionLayout::Part& part) {
+      Shape heads(at.q.heads);
+      for (int64_t h = 0; h < at.q.heads; ++h) {
+        heads[h] = part.start / at.depth + h * part.heads / at.q.heads;
+      }
+      const std::string all =
+          w_.Transpose(Input(part.input),
+                       attention.time_major ? std::vector{1, 2, 0, 3} : std::vector{0, 2, 1, 3});
+      return w_.Call("Gather", {all, w_.Integers(heads)}, {{"axis", int64_t{1}}});
     };
-    if (attention.causal) hide_keys_after(w_.Count({steps, 1}));
-    if (attention.masked) {
-      const std::string lengths =
-          values_.AsFloats(in_[1], values_.Plain(in_[1], {out_[1], 1, 1, 1}));
-      hide_keys_after(w_.Call("Relu", {w_.Call("Sub", {lengths, w_.Float(1)})}));
-    }
+    const std::string hidden = HiddenKeys(at);
+    const auto hide = [&](const std::string& x, float with) {
+      return hidden.empty() ? x : w_.Call("Where", {hidden, w_.Float(with), x});
+    };
+    const std::string scores = w_.Call(
+        "Mul", {w_.Call("MatMul", {by_head(at.q), w_.Transpose(by_head(at.k), {0, 1, 3, 2})}),
+                w_.Float(attention.scale)});
+    // The softmax gives NaN for a query that sees no key, so its weights are hidden as well.
+    const std::string weights =
+        hide(w_.Call("Softmax", {hide(scores, -std::numeric_limits<float>::infinity())}), 0);
     return Result(
-        w_.Transpose(w_.Call("MatMul", {w_.Call("Softmax", {scores}), part(2)}), {2, 0, 1, 3}));
+        w_.Transpose(w_.Call("MatMul", {weights, by_head(at.v)}),
+                     attention.time_major ? std::vector{2, 0, 1, 3} : std::vector{0, 2, 1, 3}));
   }
 
   Held operator()(const op::Softmax& /*op*/) const {
@@ -272,6 +281,50 @@ class Translator {
   }
   Held Result(std::string name) const { return {std::move(name), out_}; }
   Held Images(std::string name) const { return {std::move(name), ChannelsFirstSizes(out_), true}; }
+
+  // Booleans that broadcast to the scores [N, H, Tq, Tk]; empty if every query sees every key.
+  std::string HiddenKeys(const AttentionLayout& at) const {
+    const auto by_key = [&](int input, int64_t keys) {
+      return values_.AsFloats(in_[input], values_.Plain(in_[input], {at.sequences, 1, 1, keys}));
+    };
+    const auto number = [&](int64_t x) { return w_.Float(static_cast<float>(x)); };
+    const auto key = [&] { return w_.Count({at.k.steps}); };
+    const auto place = [&](const Sizes& sizes) {
+      if (!at.offset) return w_.Count(sizes);
+      const std::string offset =
+          w_.Call("Clip", {Input(*at.offset), number(0), number(at.k.steps - at.q.steps)});
+      return w_.Call("Add", {w_.Count(sizes), offset});
+    };
+    std::string hidden;
+    const auto hide = [&](const std::string& comparison, const Names& operands) {
+      const std::string more = w_.Call(comparison, operands);
+      hidden = hidden.empty() ? more : w_.Call("Or", {hidden, more});
+    };
+    if (at.settings.causal) hide("Greater", {key(), place({at.q.steps, 1})});
+    if (at.settings.window > 0) {
+      hide("Greater", {w_.Call("Abs", {w_.Call("Sub", {key(), place({at.q.steps, 1})})}),
+                       number(at.settings.window - 1)});
+    }
+    if (at.lengths) {
+      hide("GreaterOrEqual", {key(), w_.Call("Max", {by_key(*at.lengths, 1), number(1)})});
+    }
+    if (at.mask) hide("Equal", {by_key(*at.mask, at.k.steps), number(0)});
+    if (at.segments) {
+      // A run's number is the count of the ids so far that differ from the one before.
+      const std::string ids = by_key(*at.segments, at.k.steps);
+      const std::string before =
+          w_.Call("Concat", {w_.Slice(ids, 3, 0, 1), w_.Slice(ids, 3, 0, at.k.steps - 1)},
+                  {{"axis", int64_t{3}}});
+      const std::string changes = w_.Call("Not", {w_.Call("Equal", {ids, before})});
+      const std::string runs =
+          w_.Call("CumSum", {w_.Cast(changes, OnnxWriter::kFloat), w_.Integer(3)});
+      const std::string own =
+          w_.Call("Gather", {runs, w_.Cast(place({at.q.steps}), OnnxWriter::kInt64)},
+                  {{"axis", int64_t{3}}});
+      hide("Not", {w_.Call("Equal", {runs, w_.Transpose(own, {0, 1, 3, 2})})});
+    }
+    return hidden;
+  }
 
   // Whether the value is [pixels, C] or [pixels, C, 1] of images that are held as [N, C, S...].
   bool IsPixels(ValueId value) const {

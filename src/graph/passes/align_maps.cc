@@ -12,14 +12,6 @@
 namespace lionet {
 namespace {
 
-// The product of the sizes after each axis.
-Shape StridesOf(const Shape& shape) {
-  Shape strides(shape.size());
-  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
-                      std::multiplies());
-  return strides;
-}
-
 // What some Maps of as many elements ask of their shape.
 struct Demands {
   std::set<int64_t> cuts;
@@ -88,7 +80,7 @@ class Aligner {
   Demands DemandsOf(const Node& node) const {
     const op::Map& map = *node.AsMap();
     const int64_t elements = ElementCount(map.shape);
-    const Shape strides = StridesOf(map.shape);
+    const Shape strides = DenseStrides(map.shape);
     Demands demands{{1, elements}, {}};
     const auto broadcast = [&](ValueId input) {
       return graph_.types[input].elements() != 1 && graph_.types[input].elements() != elements;
@@ -139,8 +131,8 @@ class Aligner {
   void AddMap(Node node, const Shape& shape) {
     auto& map = std::get<op::Map>(std::get<Op>(node.kind));
     const bool restated = shape != map.shape;
-    const Shape old_strides = StridesOf(map.shape);
-    const Shape strides = StridesOf(shape);
+    const Shape old_strides = DenseStrides(map.shape);
+    const Shape strides = DenseStrides(shape);
     // The old axis of which a new one is part.
     const auto old_axis = [&](size_t axis) {
       return std::ranges::lower_bound(old_strides, strides[axis], std::greater()) -

@@ -8,8 +8,6 @@
 //                     kInnerProducts of their own.
 // kPositionEmbedding  y = x + the table's row for x's place in the sequence.
 //                     Parameter: the table [max_length, width].
-#include <cmath>
-
 #include "base/fail.h"
 #include "base/text.h"
 #include "lionet/layer.h"
@@ -32,7 +30,8 @@ bool IsOverTime(const LayerContext& layer, const Tensor& x) {
 
 bool HasLengths(const AttentionProto& conf) { return conf.lengths() || conf.has_padding_index(); }
 
-Tensor PackedSources(LayerContext& layer) {
+// One with the queries, keys and values, or one for each.
+std::vector<Tensor> Sources(LayerContext& layer) {
   const AttentionProto& conf = layer.conf().attention_conf();
   const int count = layer.source_count() - (HasLengths(conf) ? 1 : 0);
   if (conf.lengths() && conf.has_padding_index()) {
@@ -44,17 +43,15 @@ Tensor PackedSources(LayerContext& layer) {
         "has {}",
         HasLengths(conf) ? ", and then one for the lengths" : "", layer.source_count());
   }
-  const Tensor first = layer.Source(0);
-  Values parts = {first.value};
+  std::vector<Tensor> sources = {layer.Source(0)};
   for (int i = 1; i < count; ++i) {
-    const Tensor next = layer.Source(i);
-    if (JobShape(next) != JobShape(first) || next.channels_last != first.channels_last) {
+    const Tensor next = sources.emplace_back(layer.Source(i));
+    if (JobShape(next) != JobShape(sources[0]) || next.channels_last != sources[0].channels_last) {
       throw BadInput("its queries, keys and values must have one shape, but have {} and {}",
-                     SampleShape(first), SampleShape(next));
+                     SampleShape(sources[0]), SampleShape(next));
     }
-    parts.push_back(next.value);
   }
-  return first.With(Concat(parts, -1));
+  return sources;
 }
 
 // [sequences].
@@ -87,90 +84,85 @@ Value Padding(LayerContext& layer, bool over_time, int64_t length) {
   return StopGradient(Equal(indices, index));
 }
 
-// qkv [T, N, 3 * width], padding [N, T] -> [T, N, width].
-// The op hides the end of a sequence, and padding may lie anywhere. So each sequence is sorted,
-// with its tokens first and in their order, and the outputs then go back to their places.
-Value AttendPastPadding(Value qkv, Value padding, int64_t heads, const AttentionOptions& options) {
-  const int64_t length = qkv.size(0);
-  const Value steps = Count(qkv.graph(), {length});
-  const auto column = [&](Value x) { return Reshape(x, {-1, length, 1}); };
-  const auto row = [&](Value x) { return Reshape(x, {-1, 1, length}); };
-  const auto total = [&](Value x) { return Reshape(Sum(x, 2), {-1, length}); };
-  const auto reorder = [](Value x, Value order) {
-    return Transpose(GatherEachOwn(Transpose(x, {1, 0, 2}), 1, order), {1, 0, 2});
-  };
-  const Value key = steps + padding * static_cast<float>(length);
-  const Value place = total(Greater(column(key), row(key)));  // Where each step goes.
-  const Value origin = total(Equal(row(place), column(steps)) * row(steps));
-  // Padding that has moved behind later tokens would see them. It gets zeros instead.
-  const Value back = options.causal ? Select(Greater(place, steps), -1, place) : place;
-  return reorder(Attention(reorder(qkv, origin), heads, options), back);
-}
-
-// One time step, qkv [N, 3 * width], against the keys and values that earlier runs have kept.
-Value AttendToPast(LayerContext& layer, Value qkv) {
+AttentionOptions Options(LayerContext& layer, bool over_time, int64_t sequences, int64_t length) {
   const AttentionProto& conf = layer.conf().attention_conf();
-  if (!conf.causal() || conf.lengths()) {
-    throw BadInput("text is generated one token at a time, which needs `causal` and no `lengths`");
-  }
-  if (conf.has_padding_index()) layer.SourceFeatures(layer.source_count() - 1);  // None comes.
-  const int64_t heads = qkv.size(0) * conf.num_heads();
-  const int64_t size = qkv.size(1) / 3 / conf.num_heads();
-  const float scale = conf.has_scale() ? conf.scale() : 1 / std::sqrt(static_cast<float>(size));
-  const Value ahead = Count(layer.graph(), {layer.context()}) - layer.Positions(layer.context());
-  const Value is_now = Reshape(Equal(ahead, 0), {1, -1, 1});
-  const auto cell = [&](const Values& now, const Values& state) {
-    const auto by_head = [&](Value x) { return Reshape(x, {heads, 1, size}); };
-    const Value keys = Select(is_now, by_head(now[1]), state[1]);
-    const Value values = Select(is_now, by_head(now[2]), state[2]);
-    const Value scores = MatMul(by_head(now[0]), keys, {.transpose_b = true}) * scale;
-    const Value weights = Softmax(Select(Greater(ahead, 0), -1e30F, scores));
-    return Values{Reshape(MatMul(weights, values), now[0].shape()), keys, values};
-  };
-  const Values parts = Split(qkv, 1, 3);
-  const Value past = Fill(layer.graph(), {heads, layer.context(), size}, 0);
-  return layer.Unroll(parts, {parts[0], past, past}, cell);
-}
-
-Tensor MultiHeadAttention(LayerContext& layer) {
-  const AttentionProto& conf = layer.conf().attention_conf();
-  const Tensor packed = PackedSources(layer);
-  const bool over_time = IsOverTime(layer, packed);
-  Value qkv = packed.value;
-  int64_t heads = conf.num_heads();
-  if (qkv.size(-1) % (3 * heads) != 0) {
-    throw BadInput(
-        "its {} values are not the queries, keys and values of {} of one size; make them a "
-        "multiple of 3 times `num_heads`, as by the `num_output` before it",
-        qkv.size(-1), Counted(heads, "head"));
-  }
-  if (over_time && Generates(layer)) return {AttendToPast(layer, qkv)};
-
-  const int64_t sequences = over_time ? layer.rows() : qkv.size(0);
   AttentionOptions options{.causal = conf.causal()};
   if (conf.has_scale()) options.scale = conf.scale();
-  if (conf.lengths()) options.lengths = GivenLengths(layer, sequences);
   if (layer.training() && conf.dropout_ratio() > 0) {
     options.dropout = conf.dropout_ratio();
     options.noise = layer.DrawNoise();
   }
-  const auto attend = [&](Value x) {
-    if (!conf.has_padding_index()) return Attention(x, heads, options);
-    const Value padding = Padding(layer, over_time, x.size(0));
-    options.lengths = Sum(1 - padding, 1);
-    return conf.padding_at_end() ? Attention(x, heads, options)
-                                 : AttendPastPadding(x, padding, heads, options);
-  };
-  if (!over_time) return {Transpose(attend(Transpose(qkv, {1, 0, 2})), {1, 0, 2})};
-  // The op numbers its heads from 0 when it draws, so with dropout they stay on one worker.
-  if (conf.dropout_ratio() == 0) {
-    const int64_t width = qkv.size(1) / 3;
-    const FeatureRange share = layer.FeatureShare(width, width / heads);
-    heads = share.count / (width / heads);
-    if (share.count < width) qkv = Slice(Reshape(qkv, {-1, 3, width}), 2, share.first, share.count);
+  if (over_time && Generates(layer)) {
+    if (!conf.causal() || conf.lengths()) {
+      throw BadInput(
+          "text is generated one token at a time, which needs `causal` and no `lengths`");
+    }
+    if (conf.has_padding_index()) layer.SourceFeatures(layer.source_count() - 1);  // None comes.
+    options.offset = layer.Positions(layer.context());
+  } else if (conf.lengths()) {
+    options.lengths = GivenLengths(layer, sequences);
+  } else if (conf.has_padding_index() && conf.padding_at_end()) {
+    options.lengths = Sum(1 - Padding(layer, over_time, length), 1);
+  } else if (conf.has_padding_index()) {
+    options.mask = 1 - Padding(layer, over_time, length);
   }
-  const Value mixed = attend(Reshape(qkv, {layer.steps(), sequences, -1}));
-  return {Reshape(mixed, {layer.steps() * sequences, -1})};
+  return options;
+}
+
+// Writes one time step's k and v at `place` in a cache that lasts from run to run, and gives
+// `attend` the whole cache in their stead. The cache has a row for each time step.
+Value WithCache(LayerContext& layer, const Values& qkv, Value place,
+                const std::function<Value(const Values&)>& attend) {
+  const Value is_now = Equal(Count(layer.graph(), {layer.context(), 1}), place);
+  const Value empty = Fill(layer.graph(), {layer.context(), qkv[1].type().elements()}, 0);
+  return layer.Unroll(qkv, {qkv[0], empty, empty}, [&](const Values& now, const Values& state) {
+    const Value keys = Select(is_now, Reshape(now[1], {1, -1}), state[1]);
+    const Value values = Select(is_now, Reshape(now[2], {1, -1}), state[2]);
+    return Values{Reshape(attend({now[0], keys, values}), now[0].shape()), keys, values};
+  });
+}
+
+Tensor MultiHeadAttention(LayerContext& layer) {
+  const AttentionProto& conf = layer.conf().attention_conf();
+  const std::vector<Tensor> sources = Sources(layer);
+  const Value first = sources[0].value;
+  const bool over_time = IsOverTime(layer, sources[0]);
+  const int64_t total = first.size(-1) * std::ssize(sources);
+  if (total % (3 * int64_t{conf.num_heads()}) != 0) {
+    throw BadInput(
+        "its {} values are not the queries, keys and values of {} of one size; make them a "
+        "multiple of 3 times `num_heads`, as by the `num_output` before it",
+        total, Counted(conf.num_heads(), "head"));
+  }
+  const int64_t width = total / 3;
+  const int64_t depth = width / conf.num_heads();
+  const int64_t sequences = over_time ? layer.rows() : first.size(0);
+  const AttentionOptions options =
+      Options(layer, over_time, sequences, over_time ? layer.steps() : first.size(1));
+  // The op numbers its heads from 0 when it draws, so with dropout they stay on one worker.
+  const bool splits = over_time && conf.dropout_ratio() == 0 && !options.offset;
+  const FeatureRange share = splits ? layer.FeatureShare(width, depth) : FeatureRange{0, width};
+  const int64_t heads = share.count / depth;
+
+  Values qkv;
+  for (const Tensor& source : sources) {
+    const int64_t count = first.size(-1) / width;
+    const Value own = Slice(Reshape(source.value, {-1, count, width}), 2, share.first, share.count);
+    for (const Value part : Split(own, 1, count)) qkv.push_back(part);
+  }
+  // Over time the rows are [T, N], and the op takes them as they lie.
+  const auto attend = [&](const Values& x) {
+    const auto by_head = [&](Value rows) {
+      return over_time ? Transpose(Reshape(rows, {-1, sequences, heads, depth}), {1, 0, 2, 3})
+                       : Reshape(rows, {sequences, -1, heads, depth});
+    };
+    const Value y = Attention(by_head(x[0]), by_head(x[1]), by_head(x[2]), options);
+    return over_time ? Transpose(y, {1, 0, 2, 3}) : y;
+  };
+  Shape shape = first.shape();
+  shape.back() = share.count;
+  return {Reshape(options.offset ? WithCache(layer, qkv, *options.offset, attend) : attend(qkv),
+                  shape)};
 }
 
 Tensor PositionEmbedding(LayerContext& layer) {

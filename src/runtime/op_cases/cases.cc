@@ -28,6 +28,7 @@ class OtherCases : public CaseList {
     AddNorms();
     AddAttentions();
     AddScores();
+    AddAttentionVariants();
   }
 
  private:
@@ -223,18 +224,26 @@ class OtherCases : public CaseList {
     AddLayerNorm("large_mean", kLargeUnaligned, Floats({7, 2051}, 998, 1002), 1e-5F);
   }
 
-  // The forward op and its gradient. `sizes` is {T, N, H, D}, and |qkv| is below `range`.
-  void AddAttention(const std::string& name, Form form, const Shape& sizes, op::Attention attention,
-                    const std::vector<double>& lengths = {}, double range = 1) {
-    attention.masked = !lengths.empty();
-    std::vector<CaseInput> inputs = {
-        Floats({sizes[0], sizes[1], 3, sizes[2], sizes[3]}, -range, range)};
-    if (attention.masked) inputs.push_back(Listed({{sizes[1]}, DType::kInt32}, lengths));
+  // The forward op and its gradient.
+  void AddBothWays(const std::string& name, Form form, const op::Attention& attention,
+                   std::vector<CaseInput> inputs) {
     if (attention.dropout > 0) inputs.push_back(Counter());
     Add(name, form, attention, inputs);
-    const std::array<CaseInput, 2> results = AttentionResults(cases().back());
-    inputs.insert(inputs.begin(), {Floats(sizes), results[0], results[1]});
+    const auto [y, log_sum] = AttentionResults(cases().back());
+    inputs.insert(inputs.begin(), {Floats(y.type.shape), y, log_sum});
     Add(name, form, op::AttentionGrad{attention}, inputs);
+  }
+
+  // Packed and time-major. `sizes` is {T, N, H, D}, and |qkv| is below `range`.
+  void AddAttention(const std::string& name, Form form, const Shape& sizes, op::Attention attention,
+                    const std::vector<double>& lengths = {}, double range = 1) {
+    attention.has_lengths = !lengths.empty();
+    attention.packed_key_heads = sizes[2];
+    attention.time_major = true;
+    std::vector<CaseInput> inputs = {
+        Floats({sizes[0], sizes[1], 3 * sizes[2], sizes[3]}, -range, range)};
+    if (attention.has_lengths) inputs.push_back(Listed({{sizes[1]}, DType::kInt32}, lengths));
+    AddBothWays(name, form, attention, inputs);
   }
 
   void AddAttentions() {
@@ -251,6 +260,50 @@ class OtherCases : public CaseList {
                  {.scale = 0.2F, .dropout = 0.2F, .stream = kStream});
     // Without taking out each row's greatest score, the exponentials would overflow.
     AddAttention("huge_scores", kLargeHalfAligned, {37, 1, 2, 5}, {.causal = true}, {}, 9);
+  }
+
+  void AddAttentionVariants() {
+    const auto integers = [](const Shape& shape, const std::vector<double>& values,
+                             int64_t run = 1) {
+      return Listed({shape, DType::kInt32}, values, run);
+    };
+    const auto apart = [&](const Shape& q, const Shape& kv, std::vector<CaseInput> more = {}) {
+      more.insert(more.begin(), {Floats(q), Floats(kv), Floats(kv)});
+      return more;
+    };
+    // An id comes back in a later run, and some queries see no key.
+    AddBothWays("every_option", kTiny,
+                {.scale = 0.5F,
+                 .window = 3,
+                 .has_lengths = true,
+                 .has_segments = true,
+                 .has_offset = true,
+                 .has_mask = true,
+                 .dropout = 0.3F,
+                 .stream = 5},
+                apart({2, 6, 4, 2}, {2, 9, 2, 2},
+                      {integers({2}, {9, 6}), integers({2, 9}, {4, 4, 4, 1, 4, 4, 4, 4, 2, 2}),
+                       integers({1}, {2}), integers({2, 9}, {1, 1, 0, 0, -1, 2, 0})}));
+    AddBothWays("grouped", kLarge, {.scale = 0.125F, .causal = true, .packed_key_heads = 2},
+                {Floats({2, 77, 6 + 2 * 2, 64})});
+    AddBothWays("grouped_window", kLarge,
+                {.scale = 0.09F, .causal = true, .window = 40, .time_major = true},
+                apart({139, 2, 2, 128}, {139, 2, 1, 128}));
+    AddBothWays("window_both_ways", kLarge, {.scale = 0.06F, .window = 21},
+                apart({1, 91, 2, 256}, {1, 91, 1, 256}));
+    AddBothWays("more_queries_than_keys", kLarge, {.scale = 0.125F, .has_lengths = true},
+                apart({2, 71, 2, 64}, {2, 33, 2, 64}, {integers({2}, {33, 20})}));
+    AddBothWays("padding_anywhere", kLarge, {.scale = 0.125F, .causal = true, .has_mask = true},
+                apart({2, 101, 1, 64}, {2, 101, 1, 64}, {integers({2, 101}, {0, 0, 1, 0, 1}, 35)}));
+    AddBothWays("segments", kLarge,
+                {.scale = 0.125F,
+                 .causal = true,
+                 .has_segments = true,
+                 .packed_key_heads = 1,
+                 .time_major = true},
+                {Floats({149, 2, 2 + 2, 64}), integers({2, 149}, {0, 1, 1, 1, 0, 2, 2}, 23)});
+    AddBothWays("cache", kLarge, {.scale = 0.09F, .causal = true, .window = 70, .has_offset = true},
+                apart({2, 3, 4, 128}, {2, 131, 2, 128}, {integers({1}, {97})}));
   }
 
   void AddScores() {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "graph/attention.h"
 #include "lionet/random.h"
 #include "runtime/op_cases/list.h"
 
@@ -26,35 +27,55 @@ double Keep(const op::Attention& attention, const HostTensor& counter, int64_t s
   return UnitInterval(bits) < attention.dropout ? 0 : 1 / (1.0 - attention.dropout);
 }
 
-Results Attend(const op::Attention& attention, const std::vector<HostTensor>& inputs) {
-  const Shape& shape = inputs[0].type.shape;
-  const int64_t steps = shape[0];
-  const int64_t heads = shape[3];
-  const int64_t width = shape[4];
-  std::vector<double> y(inputs[0].values.size() / 3);
-  std::vector<double> log_sums(shape[1] * heads * steps);
-  for (int64_t row = 0; row < std::ssize(log_sums); ++row) {
-    const int64_t n = row / steps / heads;
-    const int64_t h = row / steps % heads;
-    const int64_t i = row % steps;
-    const auto part = [&](int64_t step, int which) {
-      return &inputs[0].values[(((step * shape[1] + n) * 3 + which) * heads + h) * width];
-    };
-    int64_t keys = attention.causal ? i + 1 : steps;
-    if (attention.masked) keys = std::clamp<int64_t>(std::llround(inputs[1].values[n]), 1, keys);
-    std::vector<double> powers(keys);
-    for (int64_t j = 0; j < keys; ++j) {
-      powers[j] = std::exp(attention.scale *
-                           std::inner_product(part(i, 0), part(i, 0) + width, part(j, 1), 0.0));
+// The keys that query i of sequence n sees.
+std::vector<int64_t> SeenKeys(const AttentionLayout& at, const std::vector<HostTensor>& inputs,
+                              int64_t n, int64_t i) {
+  const auto entry = [&](int input, int64_t index) {
+    return std::llround(inputs[input].values[index]);
+  };
+  const int64_t place =
+      i + (at.offset ? std::clamp<int64_t>(entry(*at.offset, 0), 0, at.k.steps - at.q.steps) : 0);
+  std::vector<int64_t> keys;
+  for (int64_t j = 0; j < (at.settings.causal ? std::min(place + 1, at.k.steps) : at.k.steps);
+       ++j) {
+    const int64_t key = n * at.k.steps + j;
+    if (at.segments && j > 0 && entry(*at.segments, key) != entry(*at.segments, key - 1)) {
+      if (j > place) break;
+      keys.clear();
     }
-    const double total = std::accumulate(powers.begin(), powers.end(), 0.0);
-    log_sums[row] = std::log(total);
-    for (int64_t j = 0; j < keys; ++j) {
-      const double p =
-          powers[j] / total * Keep(attention, inputs.back(), n, (h * steps + i) * steps + j);
-      for (int64_t d = 0; d < width; ++d) {
-        y[((i * shape[1] + n) * heads + h) * width + d] += p * part(j, 2)[d];
-      }
+    if ((at.settings.window == 0 || std::abs(place - j) < at.settings.window) &&
+        (!at.lengths || j == 0 || j < entry(*at.lengths, n)) &&
+        (!at.mask || entry(*at.mask, key) != 0)) {
+      keys.push_back(j);
+    }
+  }
+  return keys;
+}
+
+Results Attend(const OpCase& forward) {
+  const std::vector<HostTensor> inputs = forward.MakeInputs();
+  const AttentionLayout at(forward.op, forward.MakeSignature().inputs);
+  std::vector<double> log_sums(at.sequences * at.q.heads * at.q.steps);
+  std::vector<double> y(log_sums.size() * at.depth);
+  for (int64_t row = 0; row < std::ssize(log_sums); ++row) {
+    const int64_t n = row / at.q.steps / at.q.heads;
+    const int64_t h = row / at.q.steps % at.q.heads;
+    const int64_t i = row % at.q.steps;
+    const auto of = [&](const AttentionLayout::Part& part, int64_t step) {
+      return &inputs[part.input].values[part.At(n, step, h * part.heads / at.q.heads)];
+    };
+    const auto power = [&](int64_t j) {
+      return std::exp(at.settings.scale *
+                      std::inner_product(of(at.q, i), of(at.q, i) + at.depth, of(at.k, j), 0.0));
+    };
+    const std::vector<int64_t> keys = SeenKeys(at, inputs, n, i);
+    double total = 0;
+    for (const int64_t j : keys) total += power(j);
+    log_sums[row] = keys.empty() ? 0 : std::log(total);
+    for (const int64_t j : keys) {
+      const double p = power(j) / total *
+                       Keep(at.settings, inputs.back(), n, (h * at.q.steps + i) * at.k.steps + j);
+      for (int64_t d = 0; d < at.depth; ++d) y[at.y.At(n, i, h) + d] += p * of(at.v, j)[d];
     }
   }
   return {y, log_sums};
@@ -102,10 +123,7 @@ std::array<CaseInput, 2> AttentionResults(const OpCase& forward) {
   const auto memo = std::make_shared<Memo>();
   const auto result = [&](size_t output) {
     return CaseInput{forward.MakeSignature().outputs[output], [=](int64_t i) {
-                       std::call_once(memo->once, [&] {
-                         memo->results =
-                             Attend(std::get<op::Attention>(forward.op), forward.MakeInputs());
-                       });
+                       std::call_once(memo->once, [&] { memo->results = Attend(forward); });
                        return memo->results.at(output)[i];
                      }};
   };

@@ -9,6 +9,7 @@
 #include "backend/kernels/attention.h"
 #include "backend/op_check.h"
 #include "backend/op_proxy.h"
+#include "graph/attention.h"
 #include "runtime/devices.h"
 #include "runtime/op_cases/cross_check.h"
 #include "support/errors.h"
@@ -48,7 +49,7 @@ TEST(CudaCompilerTest, CompilesTheKernelsOfTheTinyCasesInBf16) {
     if (!op_case.tiny) continue;
     const Signature signature = NarrowSignature(op_case);
     ExpectToCompile(kernels::MakePlan(signature, kHopper), op_case);
-    if (kernels::AttentionOf(op_case.op) == nullptr) continue;
+    if (AttentionOf(op_case.op) == nullptr) continue;
     ExpectToCompile(kernels::PlanAttentionSetup(signature, kHopper).plan, op_case);
   }
 }
@@ -174,10 +175,10 @@ TEST_F(CudaDeviceTest, ASecondRunNeitherCompilesNorTimes) {
 
 TEST_F(CudaDeviceTest, AttentionsMemoryGrowsWithTheStepsAndNotWithTheirSquare) {
   constexpr int64_t kSteps = 16384;
-  const TensorType qkv = {{kSteps, 1, 3, 1, 64}, DType::kBfloat16};
+  const TensorType qkv = {{kSteps, 1, 3, 64}, DType::kBfloat16};
   const TensorType y = {{kSteps, 1, 1, 64}, DType::kBfloat16};
   const TensorType log_sum = {{1, 1, kSteps}};
-  const op::Attention attention = {.causal = true};
+  const op::Attention attention = {.causal = true, .packed_key_heads = 1, .time_major = true};
   for (const bool deterministic : {false, true}) {
     const auto backend = Open({Precision::kBf16, deterministic, 1, ""});
     for (const Signature& signature :

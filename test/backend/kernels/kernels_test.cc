@@ -81,7 +81,8 @@ TEST(PlanTest, Bf16MovesSixteenBytesAtOnceAndCountsOffsetsInItsOwnSize) {
 
 TEST(PlanTest, AttentionsTilesFitTheDevice) {
   const auto name = [](const DeviceLimits& limits) {
-    return PlanFor(op::Attention{}, {{{1024, 2, 3, 4, 64}}}, limits).implementation;
+    return PlanFor(op::Attention{.packed_key_heads = 4}, {{{2, 1024, 12, 64}}}, limits)
+        .implementation;
   };
   EXPECT_EQ(name(kLargeGpu), "tiled attention 64x64");
   EXPECT_EQ(name({256, 32768, 10}), "tiled attention 32x32");
