@@ -34,8 +34,12 @@ struct RecordField {
 // The fields that nets read.
 inline constexpr const char* kValuesField = "values";    // Floats, in C,H,W order, not normalised.
 inline constexpr const char* kIdsField = "ids";          // Int32 tokens, in place of the values.
-inline constexpr const char* kLabelField = "label";      // One int32: the number of a class.
+inline constexpr const char* kLabelField = "label";      // Int32: a class, or one for each id.
 inline constexpr const char* kTargetsField = "targets";  // A float for each `target_column`.
+// Those of documents that are packed end to end, with a number for each id.
+inline constexpr const char* kSegmentsField = "segments";  // Int32, equal within a document.
+inline constexpr const char* kPositionsField = "positions";  // Int32, from 0 in each document.
+inline constexpr const char* kWeightField = "weight";  // A float: how much the id's label counts.
 
 // The fields of one record that a caller wants, each with room for its numbers.
 class RecordBuffer {
@@ -89,6 +93,8 @@ class Dataset {
 
   // How many threads should share the records of a batch.
   virtual int threads() const { return 1; }
+  // How many records share a value, as windows do that start at every token of a text.
+  virtual int64_t overlap() const { return 1; }
   // Whether the data is too large to walk through at each start. Its labels are then checked as
   // they are used.
   virtual bool streams() const { return false; }
@@ -144,8 +150,9 @@ struct ReaderTraits {
   // Whether each record is an image file, whose path is what Where gives. It takes `flip` and the
   // crops, and its schema is always inferred.
   bool images = false;
-  // Whether its records are windows of one text, which it splits by `hold_out` and checks itself.
+  // Whether it serves a kText, with sequences of ids that it splits by `hold_out` and checks itself.
   bool text = false;
+  bool takes_tokenizer = false;
 
   bool quick = false;           // Whether reading all records at each start costs little.
   bool side_by_side = false;    // Whether several threads may each read a batch at once.

@@ -106,9 +106,7 @@ std::vector<std::shared_ptr<const Dataset>> OpenInputs(const TrainingPlan& plan)
     for (const NetInput& input : plan.AnyNet(phase).inputs) {
       const LayerProto& layer = *input.layer;
       // A job for benchmarks alone has no files.
-      const bool pathless = IsTextInput(layer)
-                                ? !layer.char_rnn_conf().has_path()
-                                : layer.has_store_conf() && !layer.store_conf().has_path();
+      const bool pathless = layer.has_store_conf() && !layer.store_conf().has_path();
       if (!pathless) held.push_back(OpenInput(plan.job(), input, phase));
       fmt::print("{:<11} '{}': {}\n", Phase_Name(phase), layer.name(),
                  pathless ? "no path, so only `lionet bench` can run it"

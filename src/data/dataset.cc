@@ -43,10 +43,10 @@ void CheckHasClasses(const Job& job, const LayerProto& layer, const Dataset& dat
                      int64_t classes) {
   if (dataset.FindField(kLabelField) == nullptr) {
     throw BadInput("{}: the net needs labels, and {} has none. {}",
-                   SettingPlace(job, layer, "path"), DataPath(layer),
+                   SettingPlace(job, layer, "path"), layer.store_conf().path(),
                    TraitsOf(job, layer).label_advice);
   }
-  if (const auto& names = FactsOf(layer).class_name(); names.size() > classes) {
+  if (const auto& names = layer.store_conf().facts().class_name(); names.size() > classes) {
     throw BadInput(
         "{}: there are {} classes ({}), but the net has room for {}; set the scores' "
         "`num_output` to {}",
@@ -84,11 +84,11 @@ std::vector<float> FirstRecord(const Job& job, const LayerProto& layer, const Da
 
 std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes,
                                      Phase phase, int64_t index_limit) {
-  std::unique_ptr<Dataset> dataset = Open(job, layer, "path", DataPath(layer), phase, index_limit);
+  std::unique_ptr<Dataset> dataset = Open(job, layer, "path", layer.store_conf().path(), phase, index_limit);
   if (TraitsOf(job, layer).text) return dataset;
   if (classes > 0) CheckHasClasses(job, layer, *dataset, classes);
   CheckAll(*dataset, classes, index_limit);
-  if (HeldFraction(layer) == 0) return dataset;
+  if (layer.store_conf().hold_out() == 0) return dataset;
   const HoldOut split = SplitOf(job, layer.store_conf(), dataset->size());
   return split.Part(std::move(dataset), phase != kTrain);
 }
@@ -112,7 +112,7 @@ void CheckIndices(const Dataset& dataset, int64_t index, std::span<const float> 
   for (const float value : values) CheckIndex(dataset, index, value, limit);
 }
 
-// Checkpoints hold these hashes, so their form is fixed: the label is the seed, and the other
+// Checkpoints hold these hashes, so their form is fixed: the last label is the seed, and the other
 // fields are floats, end to end.
 uint64_t HashRecord(const Dataset& dataset, int64_t index) {
   int64_t count = 0;
@@ -121,8 +121,8 @@ uint64_t HashRecord(const Dataset& dataset, int64_t index) {
   thread_local std::vector<float> numbers;
   numbers.resize(static_cast<size_t>(count));
   RecordBuffer record;
-  int32_t label = 0;
-  record.Want({kLabelField, DType::kInt32, dataset.has_labels() ? 1 : 0}, &label);
+  const RecordField* labels = dataset.FindField(kLabelField);
+  if (labels != nullptr) record.Want(*labels);
   float* place = numbers.data();
   for (const RecordField& field : dataset.fields()) {
     if (field.name != kLabelField) record.Want(field, std::exchange(place, place + field.size));
@@ -133,6 +133,7 @@ uint64_t HashRecord(const Dataset& dataset, int64_t index) {
     if (field.name != kLabelField)
       ConvertNumbers<int32_t, float>(whole.data(), whole.size(), whole.data());
   }
+  const int32_t label = labels != nullptr ? record.Integers(kLabelField).back() : 0;
   return XXH3_64bits_withSeed(numbers.data(), count * sizeof(float), static_cast<uint32_t>(label));
 }
 
@@ -140,7 +141,7 @@ uint64_t Fingerprint(const Job& job, const LayerProto& layer, const Dataset& dat
   const int64_t size = dataset.size();
   if (const uint64_t own = dataset.Fingerprint(); own != 0) return own + size;
   // Of records that overlap, these just cover the data.
-  int64_t samples = std::min(size, size / Overlap(layer) + 2);
+  int64_t samples = std::min(size, size / dataset.overlap() + 2);
   if (dataset.streams() || !TraitsOf(job, layer).quick) {
     samples = std::min(size, std::clamp<int64_t>((1 << 20) / RecordSize(job, layer), 2, 1024));
   }

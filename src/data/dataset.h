@@ -39,14 +39,4 @@ std::vector<float> ReadStdFile(const Job& job, const LayerProto& layer);
 // Whether two of the job's paths, neither empty, lead to one file by any spelling or link.
 bool IsSamePath(const Job& job, const std::string& one, const std::string& other);
 
-// How rules/targets.cc asks for ReaderTraits::infer.
-struct SchemaInferrer;
-template <>
-class Registry<SchemaInferrer> {
- public:
-  static const void* Find(const std::string& name) {
-    return TraitsOf(name).infer ? &name : nullptr;
-  }
-};
-
 }  // namespace lionet

@@ -22,10 +22,10 @@ struct Epoch {
 
 Epoch FindEpoch(const Job& job) {
   for (const LayerProto* layer : job.Layers(kTrain)) {
-    if (!IsStoreInput(*layer) && !IsTextInput(*layer)) continue;
+    if (!IsStoreInput(*layer)) continue;
     // An epoch of windows that overlap is as many tokens as the text has.
-    const double records = static_cast<double>(OpenDataset(job, *layer, 0)->size()) /
-                           static_cast<double>(Overlap(*layer));
+    const std::unique_ptr<Dataset> dataset = OpenDataset(job, *layer, 0);
+    const double records = static_cast<double>(dataset->size()) / static_cast<double>(dataset->overlap());
     const RunFactsProto& run = job.proto().facts();
     return {records,
             static_cast<double>(run.has_samples_per_step()

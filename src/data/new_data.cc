@@ -74,7 +74,7 @@ int32_t SequenceLength(const std::string& path, const LayerProto& layer, int64_t
       header.record.empty() ? static_cast<double>(header.records) : header.RecordSize();
   if (length < 1 || length > static_cast<double>(most)) {
     throw BadInput("{}: its sequences have {} tokens, and the net reads 1 to {}", path, length,
-                   most - 1);
+                   most - (layer.store_conf().has_label() ? 0 : 1));
   }
   return static_cast<int32_t>(length);
 }
@@ -172,7 +172,7 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
   LayerProto reading = layer;
   StoreProto& store = *reading.mutable_store_conf();
   store.mutable_facts()->clear_skipped();
-  if (IsTextInput(layer)) store.add_shape(SequenceLength(path, layer, ElementCount(shape)));
+  if (IsTextInput(layer)) store.set_shape(0, SequenceLength(path, layer, ElementCount(shape)));
   const std::string backend = BackendFor(job, layer, path);
   const ReaderTraits& traits = TraitsOf(backend);
   CheckPixelScale(job, layer, traits, path);

@@ -32,7 +32,7 @@ Error Moved(const Job& job, const LayerProto& input, const std::string& cause) {
 
 Error OtherData(const Job& job, const LayerProto& input) {
   return Moved(job, input,
-               DataPath(input) + " differs from the data that `hold_out` split in training");
+               input.store_conf().path() + " differs from the data that `hold_out` split in training");
 }
 
 // All the records of inputs that are split alike, side by side, as images are with their masks.
@@ -43,12 +43,12 @@ class Records {
           const JobProto* trained = nullptr)
       : job_(job) {
     for (const LayerProto* input : inputs) {
-      Part& part = parts_.emplace_back(Part{*input, job.ResolveInput(DataPath(*input))});
+      Part& part = parts_.emplace_back(Part{*input, job.ResolveInput(input->store_conf().path())});
       StoreProto& store = *part.layer.mutable_store_conf();
       store.clear_hold_out();
       if (const LayerProto* earlier = trained ? Namesake(*trained, *input, kTrain) : nullptr) {
-        *store.mutable_facts() = FactsOf(*earlier);
-        *store.mutable_facts()->mutable_skipped() = FactsOf(*input).skipped();
+        *store.mutable_facts() = earlier->store_conf().facts();
+        *store.mutable_facts()->mutable_skipped() = input->store_conf().facts().skipped();
         *store.mutable_shape() = earlier->store_conf().shape();
       }
       part.is_folder = TraitsOf(job, *input).images;
@@ -123,7 +123,7 @@ bool InPlace(const Job& job, StoreProto store, const SplitFactsProto& earlier, i
 // Has `split` hold out what the `trained` input did. False if most of those records are gone.
 bool Follow(const Job& job, const LayerProto& trained, const Records& records,
             SplitFactsProto& split) {
-  const SplitFactsProto& earlier = FactsOf(trained).split();
+  const SplitFactsProto& earlier = trained.store_conf().facts().split();
   std::vector<int64_t> held(earlier.held_index().begin(), earlier.held_index().end());
   if (earlier.has_fingerprint() && earlier.fingerprint() != records.Identity()) {
     const std::vector<int64_t> found = records.Find(earlier);
@@ -142,7 +142,7 @@ bool Follow(const Job& job, const LayerProto& trained, const Records& records,
 void Inherit(const Job& job, const std::vector<const LayerProto*>& inputs, const JobProto& parent,
              SplitFactsProto& split) {
   const LayerProto* earlier = Namesake(parent, *inputs.front(), kTrain);
-  if (earlier == nullptr || HeldFraction(*earlier) == 0) return;
+  if (earlier == nullptr || earlier->store_conf().hold_out() == 0) return;
   try {
     Follow(job, *earlier, Records(job, inputs, &parent), split);
   } catch (const Error&) {
@@ -159,7 +159,7 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   SplitFactsProto& split = *store.mutable_facts()->mutable_split();
   split.set_seed(job.proto().seed());
   const SplitFactsProto& earlier =
-      trained ? FactsOf(*trained).split() : SplitFactsProto::default_instance();
+      trained ? trained->store_conf().facts().split() : SplitFactsProto::default_instance();
   if (trained != nullptr) {
     if (!Follow(job, *trained, records, split)) throw OtherData(job, first);
   } else if (const std::optional<JobProto> parent =
@@ -172,7 +172,7 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   if (split.held_index_size() > 0 && earlier.fingerprint() != split.fingerprint() && plan.print) {
     plan.print(fmt::format(
         "{} has changed since the weights were trained; holding out the {} that were held out then",
-        DataPath(first), Counted(split.held_index_size(), "record")));
+        first.store_conf().path(), Counted(split.held_index_size(), "record")));
   }
   // A checkpoint of format 1 may have the count alone.
   if (earlier.has_records() && !earlier.has_fingerprint() && earlier.records() != split.records()) {
@@ -191,7 +191,7 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
 // large, evenly spaced ones.
 SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProto* trained) {
   constexpr uint64_t kBlockBytes = 1 << 16;
-  const fs::path path = FindFile(job, input, "path", DataPath(input));
+  const fs::path path = FindFile(job, input, "path", input.store_conf().path());
   RefusePipe(path);
   const RandomAccessFile file(path);
   const uint64_t size = file.Size();
@@ -203,8 +203,8 @@ SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProt
     file.Read(at, block);
     hash = XXH3_64bits_withSeed(block.data(), block.size(), hash);
   }
-  if (trained != nullptr && FactsOf(*trained).split().has_fingerprint() &&
-      FactsOf(*trained).split().fingerprint() != hash) {
+  if (trained != nullptr && trained->store_conf().facts().split().has_fingerprint() &&
+      trained->store_conf().facts().split().fingerprint() != hash) {
     throw OtherData(job, input);
   }
   SplitFactsProto split;
@@ -216,13 +216,13 @@ SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProt
 const LayerProto* TrainedOn(const Job& job, const JobProto& trained, const LayerProto& input) {
   if (InPhase(input, kTrain)) return Namesake(trained, input, kTrain);
   for (const LayerProto* training : job.Layers(kTrain)) {
-    if (IsInput(*training) && IsSamePath(job, DataPath(*training), DataPath(input))) {
+    if (IsInput(*training) && IsSamePath(job, training->store_conf().path(), input.store_conf().path())) {
       return Namesake(trained, *training, kTrain);
     }
   }
   for (const LayerProto& earlier : trained.neuralnet().layer()) {
     if (IsInput(earlier) && InPhase(earlier, kTrain) &&
-        IsSamePath(job, DataPath(earlier), DataPath(input))) {
+        IsSamePath(job, earlier.store_conf().path(), input.store_conf().path())) {
       return &earlier;
     }
   }
@@ -231,7 +231,7 @@ const LayerProto* TrainedOn(const Job& job, const JobProto& trained, const Layer
 
 // A smaller fraction of the same split is a part of the larger, so an evaluation may take less.
 void CheckFraction(const Job& job, const LayerProto& input, float trained) {
-  if (InPhase(input, kTrain) ? HeldFraction(input) == trained : HeldFraction(input) <= trained) {
+  if (InPhase(input, kTrain) ? input.store_conf().hold_out() == trained : input.store_conf().hold_out() <= trained) {
     return;
   }
   const Error error =
@@ -248,18 +248,18 @@ std::map<const LayerProto*, SplitFactsProto> PinSplits(const Job& job, const Pin
     std::vector<const LayerProto*> inputs;
     const LayerProto* trained = nullptr;  // Of the first of them.
     for (const LayerProto* input : job.Layers(phase)) {
-      if (!IsInput(*input) || HeldFraction(*input) == 0 || splits.contains(input)) continue;
+      if (!IsInput(*input) || input->store_conf().hold_out() == 0 || splits.contains(input)) continue;
       const LayerProto* earlier = plan.trained ? TrainedOn(job, *plan.trained, *input) : nullptr;
-      if (earlier != nullptr) CheckFraction(job, *input, HeldFraction(*earlier));
-      if (earlier != nullptr && HeldFraction(*earlier) == 0) earlier = nullptr;
+      if (earlier != nullptr) CheckFraction(job, *input, earlier->store_conf().hold_out());
+      if (earlier != nullptr && earlier->store_conf().hold_out() == 0) earlier = nullptr;
       const auto shared = std::ranges::find_if(splits, [&](const auto& entry) {
-        return IsSamePath(job, DataPath(*entry.first), DataPath(*input));
+        return IsSamePath(job, entry.first->store_conf().path(), input->store_conf().path());
       });
       if (shared != splits.end()) {
         (splits[input] = shared->second).clear_held_key();
       } else if (IsTextInput(*input)) {
         splits[input] = PinText(job, *input, earlier);
-      } else if (!DataPath(*input).empty() && !BackendOf(job, *input).empty()) {
+      } else if (!input->store_conf().path().empty() && !BackendOf(job, *input).empty()) {
         if (inputs.empty()) trained = earlier;
         inputs.push_back(input);
       }

@@ -18,31 +18,28 @@ namespace {
 
 // SINGA's own layers, on the formats that SINGA read, keep its order and so its results.
 bool ShufflesByDefault(const Job& job, const LayerProto& input) {
-  return !IsSingaInput(input) || IsTable(input.store_conf()) || TraitsOf(job, input).shuffles;
+  const StoreProto& store = input.store_conf();
+  return !store.singa_order() || IsTable(store) || (IsTextInput(input) ? HoldsTokens(store) : TraitsOf(job, input).shuffles);
 }
 
 // For an input without `shuffle`. The inputs of a phase take one order, and so stay paired.
 void PinOrder(const Job& job, const LayerProto& input, const LayerProto* trained,
               LayerProto& patch) {
-  if (GivenShuffle(input).has_value()) return;
-  if (IsTextInput(input)) {
-    if (trained != nullptr ? Shuffles(*trained, kTrain) : HoldsTokens(input))
-      SetShuffle(patch, true);
-    return;
-  }
+  if (input.store_conf().has_shuffle()) return;
   std::vector<const LayerProto*> deciding = {trained};
   if (trained == nullptr) {
     deciding = job.Layers(FirstPhase(input));
-    std::erase_if(deciding, [](const LayerProto* layer) { return !IsStoreInput(*layer); });
+    std::erase_if(deciding, [&](const LayerProto* layer) { return TraitsOf(*layer).role != TraitsOf(input).role; });
   }
   for (const LayerProto* other : deciding) {
-    if (const std::optional<bool> given = GivenShuffle(*other)) return SetShuffle(patch, *given);
+    if (!other->store_conf().has_shuffle()) continue;
+    return patch.mutable_store_conf()->set_shuffle(other->store_conf().shuffle());
   }
   const auto by_default = [&](const LayerProto* other) {
-    return trained != nullptr ? FactsOf(*other).shuffles() : ShufflesByDefault(job, *other);
+    return trained != nullptr ? other->store_conf().facts().shuffles() : ShufflesByDefault(job, *other);
   };
   if (InPhase(input, kTrain) && std::ranges::any_of(deciding, by_default)) {
-    FactsOf(patch).set_shuffles(true);
+    patch.mutable_store_conf()->mutable_facts()->set_shuffles(true);
   }
 }
 
@@ -62,12 +59,12 @@ void PinStatistics(const Job& job, const LayerProto& input, const JobProto* trai
   }
   if (numbers.empty()) return;
   const uint64_t hash = XXH3_64bits(numbers.data(), numbers.size() * sizeof(float));
-  FactsOf(patch).set_statistics_hash(hash);
+  patch.mutable_store_conf()->mutable_facts()->set_statistics_hash(hash);
   if (trained == nullptr) return;
   bool recorded = false;
   for (const LayerProto& earlier : trained->neuralnet().layer()) {
-    if (!FactsOf(earlier).has_statistics_hash()) continue;
-    if (FactsOf(earlier).statistics_hash() == hash) return;
+    if (!earlier.store_conf().facts().has_statistics_hash()) continue;
+    if (earlier.store_conf().facts().statistics_hash() == hash) return;
     recorded |= earlier.name() == input.name();
   }
   if (!recorded) return;
@@ -96,20 +93,19 @@ Job Pinned(const Job& job, const PinPlan& plan) {
   const std::map<const LayerProto*, SplitFactsProto> splits = PinSplits(job, plan);
   JobProto patch;
   for (const LayerProto& input : job.proto().neuralnet().layer()) {
-    if (!IsStoreInput(input) && !IsTextInput(input)) continue;
-    LayerProto change = InputPatch(input);
-    const size_t empty_bytes = change.ByteSizeLong();
+    if (!IsStoreInput(input)) continue;
+    LayerProto change = Selector(input);
     const LayerProto* trained =
         plan.trained != nullptr ? Namesake(*plan.trained, input, FirstPhase(input)) : nullptr;
     PinOrder(job, input, trained, change);
-    if (trained != nullptr && FactsOf(*trained).has_vocabulary()) {
-      FactsOf(change).set_vocabulary(FactsOf(*trained).vocabulary());
+    if (trained != nullptr && trained->store_conf().facts().has_vocabulary()) {
+      change.mutable_store_conf()->mutable_facts()->set_vocabulary(trained->store_conf().facts().vocabulary());
     }
     PinStatistics(job, input, plan.trained, change);
     if (const auto split = splits.find(&input); split != splits.end()) {
-      *FactsOf(change).mutable_split() = split->second;
+      *change.mutable_store_conf()->mutable_facts()->mutable_split() = split->second;
     }
-    if (change.ByteSizeLong() > empty_bytes) *patch.mutable_neuralnet()->add_layer() = change;
+    if (change.has_store_conf()) *patch.mutable_neuralnet()->add_layer() = change;
   }
   if (plan.trained != nullptr) PinPadding(job, *plan.trained, patch);
   return WithFindings(job, patch);

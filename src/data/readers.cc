@@ -35,7 +35,7 @@ int Evidence(const fs::path& path, const ReaderTraits& traits) {
 }  // namespace
 
 std::string ImpliedBackend(const fs::path& path, const StoreProto& store) {
-  std::vector<std::string> names = Registry<Reader>::Names();
+  std::vector<std::string> names = BackendsWith(&ReaderTraits::text, false);
   std::string implied;
   if (store.has_label_path() || IsTable(store)) {
     names = BackendsWith(store.has_label_path() ? &ReaderTraits::takes_label_path
@@ -55,7 +55,11 @@ std::string ImpliedBackend(const fs::path& path, const StoreProto& store) {
 std::string BackendOf(const Job& job, const LayerProto& layer) {
   const StoreProto& store = layer.store_conf();
   if (!store.backend().empty()) return store.backend();
-  if (std::string backend = BackendOfType(layer); !backend.empty()) return backend;
+  if (IsTextInput(layer)) {
+    for (const std::string& name : BackendsWith(&ReaderTraits::text)) {
+      if (TraitsOf(name).takes_tokenizer == store.has_tokenizer_path()) return name;
+    }
+  }
   return ImpliedBackend(store.path().empty() ? "" : job.ResolveInput(store.path()), store);
 }
 
@@ -80,9 +84,12 @@ void CheckBackendName(const std::string& where, const std::string& backend) {
 }
 
 std::string CheckedBackend(const Job& job, const LayerProto& layer) {
-  if (IsTextInput(layer)) return BackendOfType(layer);
   std::string backend = BackendOf(job, layer);
   const std::string where = SettingPlace(job, layer, "backend");
+  if (IsTextInput(layer)) {
+    if (TraitsOf(backend).text) return backend;
+    throw BadInput("{}: the backend '{}' reads no text; leave `backend` out", where, Excerpt(backend));
+  }
   if (backend.empty()) {
     throw BadInput("{} needs a backend in its store_conf, one of: {}", where, BackendNames());
   }

@@ -60,7 +60,7 @@ std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
 
 bool FitsTargetsBySquares(const Job& job, const LayerProto& input) {
   return std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& layer) {
-    return layer.type() == kEuclideanLoss && layer.srclayers_size() == 2 &&
+    return TraitsOf(layer).meaning == Meaning::kTargets && layer.srclayers_size() == 2 &&
            layer.srclayers(1) == input.name();
   });
 }
@@ -90,6 +90,7 @@ class SchemaInference {
     const auto store = [&] { return change.mutable_store_conf(); };
     if (found.backend() != given.backend()) store()->set_backend(found.backend());
     if (found.has_label() != given.has_label()) store()->set_has_label(found.has_label());
+    if (found.packed() != given.packed()) store()->set_packed(found.packed());
     if (given.shape().empty() && found.shape_size() > 0) *store()->mutable_shape() = found.shape();
     if (found.facts().ByteSizeLong() > 0) *store()->mutable_facts() = found.facts();
     return change;
@@ -116,14 +117,15 @@ class SchemaInference {
     store.clear_facts();
     const std::string backend = BackendOf(job_, layer);
     const ReaderTraits& traits = TraitsOf(backend);
+    if (traits.derive_settings) traits.derive_settings(store);
+    if (traits.text) return found;
     const bool has_facts = traits.images || IsTable(store) || backend.empty();
     // A user's own layer may read its path in a way of its own.
     if (layer.has_user_type() && backend.empty()) return found;
     const bool infers = store.shape().empty() || (has_facts && !plan_.only_shapes);
-    if (!IsSingaInput(layer) && !backend.empty() && (infers || traits.derive_settings)) {
+    if (!store.singa_order() && !backend.empty() && (infers || traits.derive_settings)) {
       store.set_backend(backend);
     }
-    if (traits.derive_settings) traits.derive_settings(store);
 
     const LayerProto* known = infers || !InPhase(layer, kTrain) ? Known(layer) : nullptr;
     if (known != nullptr && infers) {
@@ -222,7 +224,7 @@ Job WithSchemas(const Job& job, const InferencePlan& plan) {
 const LayerProto* TrainingInput(const JobProto& other, const LayerProto& layer) {
   std::vector<const LayerProto*> inputs;
   for (const LayerProto& input : other.neuralnet().layer()) {
-    if (!IsStoreInput(input) || !InPhase(input, kTrain)) continue;
+    if (!IsStoreInput(input) || IsTextInput(input) != IsTextInput(layer) || !InPhase(input, kTrain)) continue;
     if (input.name() == layer.name()) return &input;
     inputs.push_back(&input);
   }

@@ -12,6 +12,7 @@
 #include "job/phases.h"
 #include "launch/console.h"
 #include "store/foreign_weights.h"
+#include "store/safetensors.h"
 
 namespace lionet {
 namespace {
@@ -47,7 +48,7 @@ JobSource Overridden(JobSource source, const RunOptions& options) {
 }
 
 Job ReadJob(const RunOptions& options) {
-  if (IsWorkspace(options.job) || IsCheckpointFile(options.job)) {
+  if (IsWorkspace(options.job) || IsSafetensors(options.job)) {
     throw BadInput("{} is a {}, and this command takes the job file", options.job,
                    IsWorkspace(options.job) ? "folder" : "checkpoint");
   }
@@ -135,7 +136,7 @@ LoadedJob LoadToTrain(const RunOptions& options) {
 
 LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task task,
                     const TestData& data) {
-  const bool is_recorded = IsWorkspace(options.job) || IsCheckpointFile(options.job);
+  const bool is_recorded = IsWorkspace(options.job) || IsSafetensors(options.job);
   LoadedJob loaded = is_recorded ? LoadRecorded(options, pick) : LoadAsTrained(options, pick);
   const Job job = data.inputs.empty() ? std::move(loaded.job) : WithTestData(loaded.job, data);
   std::optional<JobProto> trained = JobOf(loaded.saved);

@@ -46,7 +46,7 @@ bool UpdaterRestarts(const Job& job, const Saved& saved) {
 // be able to go on without it.
 bool LostBadRecords(const Job& job, int64_t before, int64_t now) {
   return std::ranges::any_of(job.Layers(kTrain), [&](const LayerProto* layer) {
-    if (!IsStoreInput(*layer)) return false;
+    if (TraitsOf(*layer).role != Role::kInput) return false;
     const int64_t skipped =
         std::ranges::count_if(layer->store_conf().facts().skipped(),
                               [](const std::string& name) { return !name.starts_with('.'); });

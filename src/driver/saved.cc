@@ -11,6 +11,7 @@
 #include "data/pins.h"
 #include "job/limits.h"
 #include "job/phases.h"
+#include "job/singa/upgrade.h"
 #include "launch/console.h"
 #include "store/workspace.h"
 
@@ -95,20 +96,25 @@ Saved::Saved(fs::path file, TensorSource contents)
   parser.SetRecursionLimit(kMaxNesting);
   JobProto job;
   if (!parser.ParseFromString(Text("job"), &job) || !job.has_neuralnet()) return;
+  singa::Upgrade(job);
   // Pins that stand in the metadata, or follow from the job.
   for (LayerProto& layer : *job.mutable_neuralnet()->mutable_layer()) {
-    if (IsTextInput(layer) && !Vocabulary().empty()) FactsOf(layer).set_vocabulary(Vocabulary());
     // A job without facts is of Lionet 0.1.0, whose attention took all padding to be at the end,
     // and whose runs did not count these formats as data.
     if (layer.attention_conf().has_padding_index() && !job.has_facts()) {
       layer.mutable_attention_conf()->set_padding_at_end(true);
     }
-    if (IsStoreInput(layer) && !job.has_facts()) {
-      for (const char* ending : {".bmp", ".tif", ".tiff", ".webp"})
-        FactsOf(layer).add_skipped(ending);
+    if (!IsStoreInput(layer)) continue;
+    DataFactsProto& facts = *layer.mutable_store_conf()->mutable_facts();
+    if (IsTextInput(layer)) {
+      if (!Vocabulary().empty()) facts.set_vocabulary(Vocabulary());
+      continue;
     }
-    if (IsStoreInput(layer) && layer.store_conf().hold_out() > 0 && !FactsOf(layer).has_split()) {
-      SplitFactsProto& split = *FactsOf(layer).mutable_split();
+    if (!job.has_facts()) {
+      for (const char* ending : {".bmp", ".tif", ".tiff", ".webp"}) facts.add_skipped(ending);
+    }
+    if (layer.store_conf().hold_out() > 0 && !facts.has_split()) {
+      SplitFactsProto& split = *facts.mutable_split();
       split.set_seed(job.seed());
       if (const auto records = Number("training_records")) split.set_records(*records);
     }

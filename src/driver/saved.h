@@ -44,7 +44,4 @@ enum class Pick {
 // Nothing if the workspace has no checkpoint.
 std::optional<Saved> FindInWorkspace(const std::filesystem::path& workspace, Pick pick);
 
-// Whether the file starts as a safetensors file does, and so is no job file.
-inline bool IsCheckpointFile(const std::filesystem::path& path) { return IsSafetensors(path); }
-
 }  // namespace lionet

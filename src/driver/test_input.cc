@@ -22,13 +22,12 @@ Phase PhaseWithInput(const Job& job) {
 
 void ReadWhole(const Job& job, const std::string& path, std::optional<std::string> labels,
                LayerProto& input) {
-  if (IsTextInput(input)) {
-    input.mutable_char_rnn_conf()->set_path(path);
-    input.mutable_char_rnn_conf()->clear_hold_out();
-    return;
-  }
-  const std::string backend = BackendFor(job, input, path);
+  const std::string backend = IsTextInput(input) ? "" : BackendFor(job, input, path);
   StoreProto& store = *input.mutable_store_conf();
+  store.set_path(path);
+  store.clear_more_path();
+  store.clear_hold_out();
+  if (backend.empty()) return;
   store.set_backend(backend);
   if (!labels && IsNpz(path) && std::ranges::count(NpzNames(path), kLabelsArray) > 0) labels = path;
   if (!store.label_path().empty()) {
@@ -39,9 +38,7 @@ void ReadWhole(const Job& job, const std::string& path, std::optional<std::strin
     store.clear_has_label();
   }
   if (labels) store.set_label_path(*labels);
-  store.set_path(path);
   store.set_shuffle(false);
-  store.clear_hold_out();
   store.clear_random_skip();
 }
 
@@ -49,11 +46,8 @@ void ReadWhole(const Job& job, const std::string& path, std::optional<std::strin
 
 Job WithTestData(const Job& job, const TestData& data) {
   const Phase tested = PhaseWithInput(job);
-  const auto reads_file = [](const LayerProto& layer) {
-    return IsStoreInput(layer) || IsTextInput(layer);
-  };
   std::vector<const LayerProto*> inputs = job.Layers(tested);
-  std::erase_if(inputs, [&](const LayerProto* layer) { return !reads_file(*layer); });
+  std::erase_if(inputs, [](const LayerProto* layer) { return !IsStoreInput(*layer); });
   const std::vector<std::string> paths = AssignFiles(job, inputs, data.inputs);
   // --labels are for the input that has such a file, else the first.
   const auto labelled = std::ranges::max_element(inputs, {}, [](const LayerProto* input) {
@@ -68,7 +62,7 @@ Job WithTestData(const Job& job, const TestData& data) {
     LayerProto kept = layer;
     kept.clear_include();
     kept.clear_exclude();
-    if (InPhase(layer, tested) && reads_file(layer)) {
+    if (InPhase(layer, tested) && IsStoreInput(layer)) {
       LayerProto& input = *layers.Add() = kept;
       input.add_include(kTest);
       const auto at = std::ranges::find(inputs, &layer);

@@ -34,12 +34,11 @@ constexpr const char* kGeometry[] = {"shape", "resize", "stretch", "bicubic"};
 constexpr const char* kColumns[] = {"label_column",  "target_column",   "column",
                                     "ignore_column", "category_column", "standardize",
                                     "fill_value",    "hold_out"};
-constexpr const char* kText[] = {"unroll_len", "hold_out"};
 
 // The settings of other layers that do not change what they compute in an evaluation.
 constexpr const char* kIncidental[] = {"include",       "exclude",      "frozen",
                                        "partition_dim", "dropout_conf", "softmaxloss_conf",
-                                       "argsort_conf",  "store_conf",   "sigmoidloss_conf"};
+                                       "argsort_conf",  "store_conf",   "sigmoidloss_conf", "euclideanloss_conf"};
 
 void CopyFields(const ProtoMessage& from, Names names, ProtoMessage& to) {
   const std::unique_ptr<ProtoMessage> copy(from.New());
@@ -107,10 +106,6 @@ LayerProto Definition(LayerProto layer) {
 LayerProto TrainedInput(const JobProto& job, const LayerProto& input, const JobProto& trained) {
   LayerProto restored = input;
   const LayerProto* own = Namesake(trained, input, FirstPhase(input));
-  if (own != nullptr && IsTextInput(input) && IsTextInput(*own)) {
-    CopyFields(own->char_rnn_conf(), Names(kText).first(InPhase(input, kTrain) ? 2 : 1),
-               *restored.mutable_char_rnn_conf());
-  }
   if (!IsStoreInput(input)) return restored;
   if (own != nullptr && !IsStoreInput(*own)) own = nullptr;
   const StoreProto& given = input.store_conf();
@@ -127,7 +122,7 @@ LayerProto TrainedInput(const JobProto& job, const LayerProto& input, const JobP
     if (earlier == nullptr) continue;
     CopyFields(earlier->store_conf(), kScaling, store);
     // Files may move if their numbers are pinned.
-    if (FactsOf(*earlier).has_statistics_hash()) {
+    if (earlier->store_conf().facts().has_statistics_hash()) {
       if (store.has_mean_file() && given.has_mean_file()) store.set_mean_file(given.mean_file());
       if (store.has_std_file() && given.has_std_file()) store.set_std_file(given.std_file());
     }
@@ -145,6 +140,12 @@ Changes FindChanges(const JobProto& job, const JobProto& trained) {
   if (job.neuralnet().unroll_len() != trained.neuralnet().unroll_len()) {
     changes.push_back(fmt::format("`unroll_len` was {} and is {}", trained.neuralnet().unroll_len(),
                                   job.neuralnet().unroll_len()));
+  }
+  // A new adapter starts as its base, but a trained one needs its scale.
+  if (trained.neuralnet().has_lora()) {
+    LoraProto then = trained.neuralnet().lora();
+    then.set_dropout_ratio(job.neuralnet().lora().dropout_ratio());
+    AddChanges("in `lora`, ", then, job.neuralnet().lora(), changes);
   }
   std::multimap<std::string, const LayerProto*> earlier;
   for (const LayerProto& layer : trained.neuralnet().layer()) earlier.emplace(layer.name(), &layer);
@@ -171,7 +172,7 @@ Changes FindChanges(const JobProto& job, const JobProto& trained) {
       AddChanges(Subject(layer), then, now, own);
       if (!fewest || own.size() < fewest->size()) fewest = own;
     }
-    if (!fewest && ReadsLabels(layer) && !IsType(layer, kAccuracy)) {
+    if (!fewest && TraitsOf(layer).role == Role::kLoss) {
       fewest = {fmt::format("the loss '{}' is new", layer.name())};
     }
     if (fewest) changes.insert(changes.end(), fewest->begin(), fewest->end());
@@ -220,7 +221,7 @@ std::vector<std::string> TrainingPaths(const JobProto& job) {
   std::vector<std::string> paths;
   for (const LayerProto& layer : job.neuralnet().layer()) {
     if (!IsInput(layer) || !InPhase(layer, kTrain)) continue;
-    paths.push_back(DataPath(layer));
+    paths.push_back(layer.store_conf().path());
   }
   return paths;
 }
@@ -260,11 +261,27 @@ Departure FindDeparture(const Job& job, const Saved& saved, bool chosen) {
   return {std::move(changes), std::move(restored)};
 }
 
-void Relocate(const std::vector<fs::path>& folders, std::string& path) {
-  for (const fs::path& folder : folders) {
-    if (std::error_code absent; path.empty() || !fs::exists(folder / path, absent)) continue;
-    path = fs::proximate(folder / path).string();
-    return;
+// Looks for each file that the settings name in the first of `folders` that has it.
+void Relocate(const std::vector<fs::path>& folders, ProtoMessage& settings) {
+  const auto found = [&](const std::string& path) {
+    for (const fs::path& folder : folders) {
+      if (std::error_code absent; path.empty() || !fs::exists(folder / path, absent)) continue;
+      return fs::proximate(folder / path).string();
+    }
+    return path;
+  };
+  const auto& reflection = *settings.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  reflection.ListFields(settings, &fields);
+  for (const FieldDescriptor* field : fields) {
+    if (field->is_extension() || !(field->name().ends_with("path") || field->name().ends_with("_file"))) continue;
+    if (!field->is_repeated()) {
+      reflection.SetString(&settings, field, found(reflection.GetString(settings, field)));
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(settings, field); ++i) {
+      reflection.SetRepeatedString(&settings, field, i, found(reflection.GetRepeatedString(settings, field, i)));
+    }
   }
 }
 
@@ -287,19 +304,9 @@ Job RecordedJob(const Saved& saved, const fs::path& workspace, JobSource given) 
   const std::vector<fs::path> folders = {workspace / content->facts().working_directory(),
                                          (workspace / content->facts().job_file()).parent_path()};
   for (LayerProto& layer : *content->mutable_neuralnet()->mutable_layer()) {
-    if (!IsInput(layer) || (!layer.has_store_conf() && !layer.has_char_rnn_conf())) continue;
-    ProtoMessage& settings = layer.has_store_conf()
-                                 ? static_cast<ProtoMessage&>(*layer.mutable_store_conf())
-                                 : *layer.mutable_char_rnn_conf();
-    std::vector<const FieldDescriptor*> fields;
-    settings.GetReflection()->ListFields(settings, &fields);
-    for (const FieldDescriptor* field : fields) {
-      if (!field->name().ends_with("path") && !field->name().ends_with("_file")) continue;
-      std::string path = settings.GetReflection()->GetString(settings, field);
-      Relocate(folders, path);
-      settings.GetReflection()->SetString(&settings, field, path);
-    }
+    if (IsStoreInput(layer)) Relocate(folders, *layer.mutable_store_conf());
   }
+  Relocate(folders, *content);
   content->clear_checkpoint_path();
   given.workspace = workspace.string();
   return WithOverrides(*std::move(content), given);

@@ -80,7 +80,7 @@ const LayerProto& ChooseLayer(const Job& job, const ConvertOptions& options) {
   std::vector<std::string> names;
   std::vector<const LayerProto*> chosen;
   for (const LayerProto* layer : job.Layers(ChoosePhase(options))) {
-    if (!IsStoreInput(*layer)) continue;
+    if (TraitsOf(*layer).role != Role::kInput) continue;
     names.push_back(layer->name());
     if (options.layer.value_or(layer->name()) == layer->name()) chosen.push_back(layer);
   }

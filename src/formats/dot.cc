@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "graph/passes.h"
 #include "job/excerpt.h"
+#include "train/exchange/exchange.h"
 
 namespace lionet {
 namespace {
@@ -40,7 +41,7 @@ class Drawing {
     groups_ = plan.topology().worker_groups;
     workers_ = plan.active_per_group();
     for (int worker = 0; worker < workers_; ++worker) CountRows(plan, worker);
-    if (!plan.partitioned()) return;
+    if (plan.exchange().workers_per_copy() == 1) return;
     const Graph graph = Prune(net_.graph);
     const std::vector<int> producers = graph.Producers();
     std::set<std::pair<ValueId, int>> sent;

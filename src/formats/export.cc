@@ -44,8 +44,12 @@ Value Answer(Value output, const Question& question) {
 Net Answering(const Inference& inference, const Question& question) {
   Net net = inference.net();
   net.graph.scope = {question.layer, 0};
-  Value answer = Answer({net.graph, net.graph.outputs.at(0).value}, question);
-  if (inference.steps() > 1) {
+  Value answer(net.graph, net.graph.outputs.at(0).value);
+  if (inference.is_sequence()) answer = Rows({.value = answer, .is_sequence = true});
+  answer = Answer(answer, question);
+  if (inference.is_sequence()) {
+    answer = Reshape(answer, {inference.rows(), inference.steps(), -1});
+  } else if (inference.steps() > 1) {
     Shape shape = answer.shape();
     shape[0] = inference.steps();
     shape.insert(shape.begin(), inference.rows());
@@ -90,7 +94,7 @@ void AddMetadata(const Job& job, const Inference& inference, const Question& que
         lists["columns" + whose].push_back(column.name() + "=" + category);
       }
     }
-    if (BackendOf(job, *input.layer) != "images") continue;
+    if (!TraitsOf(job, *input.layer).images) continue;
     const std::string side = store.has_resize() ? std::to_string(store.resize()) : "cover";
     lists["images" + whose] = {"resize=" + (store.stretch() ? "stretch" : side),
                                store.bicubic() ? "filter=bicubic" : "filter=bilinear"};

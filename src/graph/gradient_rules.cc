@@ -211,15 +211,20 @@ class GradientRule {
 
   Gradient Of(const op::Lrn& lrn, int /*input*/) { return Add(op::LrnGrad{lrn}, {dy(), x_[0]}); }
 
-  Gradient Of(const op::LayerNorm& /*norm*/, int input) {
-    if (joint_.empty()) joint_ = LayerNormGradients(x_, y_, dy());
+  Gradient Of(const op::LayerNorm& norm, int input) {
+    if (joint_.empty()) joint_ = LayerNormGradients(norm, x_, y_, dy());
     return joint_[input];
   }
 
-  Gradient Of(const op::Attention& attention, int /*input*/) {
+  Gradient Of(const op::Rotate& rotate, int /*input*/) {
+    return Add(op::Rotate{!rotate.backwards}, {dy(), x_[1], x_[2]});
+  }
+
+  Gradient Of(const op::Attention& attention, int input) {
     std::vector<Value> inputs = {dy(), y_[0], y_[1]};
     inputs.insert(inputs.end(), x_.begin(), x_.end());
-    return Add(op::AttentionGrad{attention}, inputs);
+    if (joint_.empty()) joint_ = graph_.AddOp(op::AttentionGrad{attention}, inputs);
+    return joint_[input];
   }
 
   Gradient Of(const op::Softmax& /*softmax*/, int /*input*/) {

@@ -23,7 +23,7 @@ std::function<Gradient(int)> InputGradients(Graph& graph, const Node& node,
 // A Map with `is_batch_norm` also reads x's own mean and gain. Its formula takes in how those
 // change with x, and so gets by with the two sums that the scale and shift need anyway.
 std::vector<Value> BatchNormGradients(const std::vector<Value>& inputs, Value dy);
-std::vector<Value> LayerNormGradients(const std::vector<Value>& inputs,
+std::vector<Value> LayerNormGradients(const op::LayerNorm& norm, const std::vector<Value>& inputs,
                                       const std::vector<Value>& outputs, Value dy);
 
 }  // namespace lionet

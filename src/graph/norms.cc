@@ -42,6 +42,11 @@ Value LayerNorm(Value x, Value scale, std::optional<Value> shift, float epsilon)
   return Reshape(x.graph().AddOp(op::LayerNorm{epsilon}, {AsRows(x), scale, *shift})[0], x.shape());
 }
 
+Value RmsNorm(Value x, Value scale, float epsilon) {
+  const Value zeros = Constant(x.graph(), {x.size(-1)}, std::vector<float>(x.size(-1)));
+  return Reshape(x.graph().AddOp(op::LayerNorm{epsilon, false}, {AsRows(x), scale, zeros})[0], x.shape());
+}
+
 // With z = (x - mean) gain, over R rows:
 //   dshift = sum of dy;  dscale = sum of dy z;  dx = (dy - (dshift + z dscale) / R) gain scale
 std::vector<Value> BatchNormGradients(const std::vector<Value>& inputs, Value dy) {
@@ -62,17 +67,18 @@ std::vector<Value> BatchNormGradients(const std::vector<Value>& inputs, Value dy
 
 // With z = (x - mean) gain:
 //   dshift = sum of dy;  dscale = sum of dy z;  dx = (dy scale - (z slope + level)) gain
-std::vector<Value> LayerNormGradients(const std::vector<Value>& inputs,
+// An RMS norm has no mean, and so no level.
+std::vector<Value> LayerNormGradients(const op::LayerNorm& norm, const std::vector<Value>& inputs,
                                       const std::vector<Value>& outputs, Value dy) {
   const Value x = inputs[0];
   const std::vector<Value> means =
       x.graph().AddOp(op::LayerNormGrad{}, {dy, x, inputs[1], outputs[1], outputs[2]});
   const Value mean = Reshape(outputs[1], {-1, 1});
   const Value gain = Reshape(outputs[2], {-1, 1});
-  const auto z = [&] { return (x - mean) * gain; };
+  const auto z = [&] { return (norm.centers ? x - mean : x) * gain; };
   const Value dshift = Reshape(Sum(dy, 0), {-1});
   const Value dscale = Reshape(Sum(dy * z(), 0), {-1});
-  const Value shared = z() * means[1] + means[0];
+  const Value shared = norm.centers ? z() * means[1] + means[0] : z() * means[1];
   return {(dy * inputs[1] - shared) * gain, dscale, dshift};
 }
 

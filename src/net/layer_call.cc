@@ -57,9 +57,9 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
   if (generating() && length_ > 0 && !(result.is_sequence && result.value.size(1) == length_)) {
     RefuseToGenerate(wires_[0]);
   }
-  // Only in generating does a run compute less than a whole sequence.
+  const bool is_part = generating() || building_.plan.run_tokens;  // Of the job's sequences.
   const auto context_of = [&](const Tensor& x) {
-    return !x.is_sequence ? 0 : generating() ? context_ : x.value.size(1);
+    return !x.is_sequence ? 0 : is_part ? context_ : x.value.size(1);
   };
 
   output.steps = steps();

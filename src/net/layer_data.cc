@@ -28,6 +28,7 @@ NetInput* LayerCall::InputAt(const Wire& wire) const {
 Value LayerCall::AddFeed(Feed feed, const TensorType& type) {
   Net& net = building_.net;
   const int home = net.micro_batches[micro_batch_].worker;
+  feed.dtype = type.dtype;
   feed.micro_batch = micro_batch_;
   auto known = std::ranges::find_if(net.feeds, [&](const Feed& other) {
     return other.field == feed.field && other.input == feed.input &&
@@ -55,7 +56,7 @@ Value LayerCall::Records(const Shape& shape) {
   context_ = batch[1];
   // New data and prompts come one document to a row.
   if (conf_.store_conf().packed() && !generating() && !building_.plan.inference) packed_input_ = IndexOf(*input);
-  if (generating() && conf_.store_conf().has_label()) batch[1] = building_.plan.run_tokens;
+  if (conf_.store_conf().has_label()) batch[1] = building_.plan.run_tokens.value_or(generating() ? 1 : context_);
   return AddFeed({kIdsField, IndexOf(*input)}, {batch, DType::kInt32});
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/passes.h"
 #include "job/limits.h"
 #include "job/phases.h"
 #include "net/layer_call.h"
@@ -208,7 +207,5 @@ bool SplitsByFeature(const Job& job) {
   return std::ranges::any_of(job.proto().neuralnet().layer(),
                              [&](const LayerProto& conf) { return IsSplitByFeature(job, conf); });
 }
-
-Graph WorkerGraph(const Net& net, int worker) { return FuseMaps(Cut(Prune(net.graph), worker)); }
 
 }  // namespace lionet

@@ -52,6 +52,7 @@ struct Feed {
   // If set, the feed is int32 [steps, rows]: the number of each record that a time step reads, or
   // -1. Otherwise it is the field as it is, [rows, its size].
   std::optional<StepMap> columns = std::nullopt;
+  DType dtype = DType::kFloat32;
   int micro_batch = 0;
   uint64_t offset = 0;
 };
@@ -127,7 +128,8 @@ struct NetPlan {
   bool stepwise = false;
   // For predicting: the phase's layers compute as in evaluation, and the graph has no gradient.
   bool inference = false;
-  int64_t run_tokens = 1;
+  // For either: the length of the sequences, if it is less than the job's. In generating, unset is 1.
+  std::optional<int64_t> run_tokens = std::nullopt;
 
   bool trains() const { return phase == kTrain && !stepwise && !inference; }
 };
@@ -140,8 +142,5 @@ int64_t PhaseBatchSize(const Job& job, Phase phase);
 
 // Whether the job asks for a split by feature of any layer that can have one.
 bool SplitsByFeature(const Job& job);
-
-// One worker's part of a net, with every pass applied, ready to become a Program.
-Graph WorkerGraph(const Net& net, int worker);
 
 }  // namespace lionet

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "graph/passes.h"
 #include "job/excerpt.h"
+#include "job/phases.h"
 #include "train/worker/batches.h"
 
 namespace lionet {
@@ -23,10 +24,14 @@ std::set<uint64_t> OffsetsRead(const Graph& graph, int block) {
 }  // namespace
 
 Inference::Inference(const Job& job, Phase phase, const std::string& layer, int64_t rows,
-                     ParameterTable& table) {
+                     ParameterTable& table, std::optional<int64_t> tokens) {
   NetPlan plan{phase, rows, {{rows, 0}}, 1, FileStatistics(job)};
   plan.inference = true;
+  plan.run_tokens = tokens;
   net_ = BuildNet(job, plan, table);
+  for (NetInput& input : net_.inputs) {
+    if (tokens && IsTextInput(*input.layer)) input.record_size = *tokens;
+  }
   const auto summary = std::ranges::find(net_.layers, layer, &LayerSummary::name);
   if (summary == net_.layers.end()) {
     std::vector<std::string> names;
@@ -43,6 +48,8 @@ Inference::Inference(const Job& job, Phase phase, const std::string& layer, int6
   }
   output_shape_ = summary->shape;
   if (steps_ > 1) output_shape_.insert(output_shape_.begin(), steps_);
+  is_sequence_ = summary->is_sequence;
+  if (is_sequence_) steps_ = output_shape_[0];
   net_.graph.outputs = {{output.id(), {NetBlock::kRows, 0}}};
   FindFeeds(layer);
 }
@@ -52,7 +59,7 @@ void Inference::FindFeeds(const std::string& layer) {
   std::set<int> inputs;
   for (const Feed& feed : net_.feeds) {
     if (!offsets.contains(feed.offset)) continue;
-    if (feed.kind != Feed::Kind::kRecords && feed.kind != Feed::Kind::kIndices) {
+    if (feed.field != kValuesField && feed.field != kIdsField) {
       throw BadInput(
           "layer '{}' needs labels, which new data lacks; name an earlier one as --layer", layer);
     }
@@ -100,7 +107,11 @@ std::vector<float> Inference::Run(const std::vector<std::span<const float>>& rec
   }
   executable_.Feed(bytes);
   run_();
-  const std::vector<float> by_step = executable_.Read("answer");
+  std::vector<float> by_step = executable_.Read("answer");
+  if (is_sequence_ || steps_ == 1) {
+    by_step.resize(static_cast<size_t>(count * ElementCount(output_shape_)));
+    return by_step;
+  }
   const int64_t width = ElementCount(output_shape_) / steps_;
   std::vector<float> outputs;
   for (int64_t row = 0; row < count; ++row) {

@@ -45,37 +45,31 @@ std::unique_ptr<TrainingPlan> BuildTextModel(const Job& job) {
 }
 
 TextModel::TextModel(const TrainingPlan& plan, Device& device, std::span<const float> values)
-    : net_(plan.AnyNet(kTrain)), device_(device), blocks_(NetBlock::kCount) {
-  Net observed = net_;
-  const ValueId scores =
-      std::ranges::find(net_.layers, ScoresLayer(plan.job()), &LayerSummary::name)->output;
-  observed.graph.outputs.push_back({scores, {NetBlock::kRows, 0}});
-  program_ = std::make_unique<Program>(device, WorkerGraph(observed, 0));
-  blocks_[NetBlock::kOwnValues] = device.Allocate(values.size_bytes());
-  blocks_[NetBlock::kFeed] = device.Allocate(net_.feed_bytes[0]);
-  blocks_[NetBlock::kState] = device.Allocate(net_.state_bytes);
-  blocks_[NetBlock::kRows] = device.Allocate(net_.graph.types[scores].bytes());
-  device.backend().Upload(std::as_bytes(values), blocks_[NetBlock::kOwnValues]);
-  run_ = Capture(device, *program_, blocks_, {});
+    : net_(plan.AnyNet(kTrain)), device_(device) {
+  const ValueId scores = std::ranges::find(net_.layers, ScoresLayer(plan.job()), &LayerSummary::name)->output;
+  const Buffer parameters = device.Allocate(values.size_bytes());
+  device.Write(values, parameters);
+  executable_ = Compile(device, net_, {.parameters = {.own = parameters}, .outputs = {{"scores", scores}}});
+  run_ = executable_.Capture();
 }
 
 std::vector<float> TextModel::Read(int32_t index) {
   if (net_.context > 0 && std::ssize(remembered_) == net_.context) {
     // Positions are absolute, so a full context cannot slide: its later half is read afresh.
     remembered_.erase(remembered_.begin(), remembered_.end() - net_.context / 2);
-    device_.Zero(blocks_[NetBlock::kState]);
+    device_.Zero(executable_.state());
     for (const int32_t earlier : remembered_) Step(earlier);
   }
   if (net_.context > 0) remembered_.push_back(index);
   Step(index);
-  return device_.Read(blocks_[NetBlock::kRows]);
+  return executable_.Read("scores");
 }
 
 void TextModel::Step(int32_t index) {
   for (const Feed& feed : net_.feeds) {
     if (feed.field != kIdsField || (feed.columns && feed.columns->first != 0)) continue;
     device_.backend().Upload(std::as_bytes(std::span(&index, 1)),
-                             blocks_[NetBlock::kFeed].View(feed.offset, sizeof index));
+                             executable_.feed().View(feed.offset, sizeof index));
   }
   run_();
 }

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/program.h"
+#include "train/executable.h"
 #include "train/training_plan.h"
 
 namespace lionet {
@@ -26,9 +26,8 @@ class TextModel {
 
   const Net& net_;
   Device& device_;
-  Blocks blocks_;
-  std::unique_ptr<Program> program_;
-  std::function<void()> run_;
+  Executable executable_;
+  Action run_;
   std::vector<int32_t> remembered_;  // What the state holds, if the net has a limit.
 };
 

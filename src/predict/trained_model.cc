@@ -77,8 +77,7 @@ TrainedModel::TrainedModel(LoadedJob loaded, const RunOptions& options,
       device_(OpenOwnDevice(job_, options)) {
   for (const NetInput& input : whole_.inputs()) {
     input_names_.push_back(input.layer->name());
-    input_shapes_.push_back(IsTextInput(*input.layer) ? Shape{input.record_size}
-                                                      : RecordShape(input.layer->store_conf()));
+    input_shapes_.push_back(RecordShape(input.layer->store_conf()));
   }
   DescribeOutput();
   const Trained trained = LoadTrained(job_, loaded.saved, table_, whole_.Unused(table_));
@@ -133,7 +132,7 @@ std::vector<double> TrainedModel::RunInputs(
       batch.push_back(
           Row(records.at(input.layer->name()), first, input.record_size, rows * input.record_size));
     }
-    const std::vector<double> more = RunBatch(batch, rows);
+    const std::vector<double> more = RunBatch(CompiledFor(rows, whole_.steps()), batch);
     answers.insert(answers.end(), more.begin(), more.end());
   }
   CheckFinite(answers, "the records");
@@ -152,10 +151,11 @@ std::vector<NewData> TrainedModel::Open(const std::map<std::string, std::string>
     if (const int64_t count = data[i].records->size(); count != data[0].records->size()) {
       throw OutOfStep(input_names_[0], data[0].records->size(), input_names_[i], count);
     }
-    // A record of a text has one token more than the net reads: the last label.
-    if (whole_.steps() == 1 && data[i].record_size + 1 < inputs[i].record_size) {
+    // Without labels of its own, a text's record has one token more than the net reads.
+    const int64_t read = inputs[i].record_size - (layers[i]->store_conf().has_label() ? 0 : 1);
+    if (whole_.steps() == 1 && IsTextInput(*layers[i]) && data[i].record_size < read) {
       throw BadInput("{}: its sequences have {}, but the net answers only after {}", files[i],
-                     Counted(data[i].record_size, "token"), inputs[i].record_size - 1);
+                     Counted(data[i].record_size, "token"), read);
     }
   }
   return data;
@@ -176,13 +176,15 @@ void TrainedModel::RunFiles(const std::map<std::string, std::string>& paths,
   std::vector<float> rounded;
   for (int64_t first = 0; first < one.count; first += whole_.rows()) {
     const int64_t rows = std::min(whole_.rows(), one.count - first);
+    Inference& inference = CompiledFor(rows, whole_.is_sequence() && whole_.steps() > 1 ? one.shape[0] : whole_.steps());
     std::vector<std::vector<float>> batch(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i)
-      batch[i] = ReadBatch(inputs[i], data[i], first, rows);
-    std::vector<double> answers = RunBatch({batch.begin(), batch.end()}, rows);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      batch[i] = ReadBatch(inference.inputs()[i], data[i], first, rows);
+    }
+    std::vector<double> answers = RunBatch(inference, {batch.begin(), batch.end()});
     for (int64_t row = 0; row < rows; ++row) {
       const std::span<double> answer =
-          Row(answers, row, ElementCount(output_shape_), ElementCount(one.shape));
+          Row(answers, row, std::ssize(answers) / rows, ElementCount(one.shape));
       one.index = first + row;
       one.source = data[0].records->Where(one.index);
       one.skipped = std::ranges::any_of(data, [&](const NewData& input) -> bool {
@@ -201,20 +203,20 @@ void TrainedModel::RunFiles(const std::map<std::string, std::string>& paths,
   }
 }
 
-// A few records need no program for a whole batch.
-Inference& TrainedModel::CompiledFor(int64_t rows) {
+// A few records need no program for a whole batch, nor short sequences one for the longest.
+Inference& TrainedModel::CompiledFor(int64_t rows, int64_t steps) {
   for (Inference& inference : compiled_) {
-    if (inference.rows() >= rows) return inference;
+    if (inference.rows() >= rows && inference.steps() == steps) return inference;
   }
   std::list<Inference> added;
-  added.emplace_back(job_, phase_, question_.layer, rows, table_).Compile(device_, values_);
+  const auto tokens = steps < whole_.steps() ? std::optional(steps) : std::nullopt;
+  added.emplace_back(job_, phase_, question_.layer, rows, table_, tokens).Compile(device_, values_);
   compiled_.splice(compiled_.end(), added);
   return compiled_.back();
 }
 
-std::vector<double> TrainedModel::RunBatch(const std::vector<std::span<const float>>& records,
-                                           int64_t rows) {
-  std::vector<float> outputs = CompiledFor(rows).Run(records);
+std::vector<double> TrainedModel::RunBatch(Inference& inference, const std::vector<std::span<const float>>& records) {
+  std::vector<float> outputs = inference.Run(records);
   const auto size = static_cast<size_t>(width());
   const bool binary = is_binary();
   std::vector<double> answers;

@@ -143,7 +143,7 @@ void ColumnsAreReadAlike(const PhaseNet& net) {
     const LayerProto* training = Counterpart(net, layer);
     const bool is_table = IsTable(layer.store_conf());
     if (training == nullptr || is_table == IsTable(training->store_conf()) ||
-        BackendOf(job, layer) != "textfile" || BackendOf(job, *training) != "textfile" ||
+        !TraitsOf(job, layer).takes_columns || !TraitsOf(job, *training).takes_columns ||
         !RecodesColumns((is_table ? layer : *training).store_conf())) {
       continue;
     }

@@ -9,15 +9,8 @@
 
 namespace lionet {
 
-bool IsSameFile(const Job& job, const std::string& one, const std::string& other) {
-  if (one.empty() || other.empty()) return false;
-  std::error_code absent;
-  return one == other ||
-         std::filesystem::equivalent(job.ResolveInput(one), job.ResolveInput(other), absent);
-}
-
 bool ReadSameFile(const Job& job, const LayerProto& one, const LayerProto& other) {
-  if (!IsSameFile(job, one.store_conf().path(), other.store_conf().path())) return false;
+  if (!IsSamePath(job, one.store_conf().path(), other.store_conf().path())) return false;
   const std::filesystem::path path = job.ResolveInput(one.store_conf().path());
   return one.name() == other.name() || !IsNpz(path) || NpzNames(path).size() == 1;
 }

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "data/array/npz.h"
+#include "data/dataset.h"
 #include "data/file_kind.h"
 #include "job/phases.h"
 #include "rules/input_files.h"
@@ -114,14 +115,14 @@ void TargetIsNoFeature(const PhaseNet& net) {
     for (const LayerProto* input : net.Inputs(*loss.prediction)) {
       const StoreProto& store = input->store_conf();
       if (loss.takes == kLabelField && !IsNpz(job.ResolveInput(store.path())) &&
-          IsSameFile(job, store.path(), answers.label_path())) {
+          IsSamePath(job, store.path(), answers.label_path())) {
         job.RefuseUnlessAllowed(
             kReadsTarget,
             fmt::format("{}: it gives the net {}, whose labels are the target of '{}'; correct its "
                         "`path`",
                         net.At(*input), store.path(), loss.layer->name()));
       }
-      if (!IsSameFile(job, store.path(), answers.path())) continue;
+      if (!IsSamePath(job, store.path(), answers.path())) continue;
       const std::set<std::string> predicted = Answers(loss, answers, Features(store));
       for (const ColumnFactsProto& feature : store.facts().feature()) {
         if (!predicted.contains(Lowered(feature.name()))) continue;

@@ -67,7 +67,7 @@ std::string DataFault(const PhaseNet& net, const LayerProto& one, const LayerPro
     return fmt::format("they have {} and {} in {}. Give both the same number, in the same order",
                        a->size(), Counted(b->size(), "record"), Phase_Name(net.phase()));
   }
-  if (BackendOf(net.job(), one) != "images" || BackendOf(net.job(), other) != "images") return "";
+  if (!TraitsOf(net.job(), one).images || !TraitsOf(net.job(), other).images) return "";
   const std::vector<std::string> a_keys = FileKeys(*a);
   const std::vector<std::string> b_keys = FileKeys(*b);
   const auto stem = [](const std::filesystem::path& path) { return path.stem(); };

@@ -83,8 +83,8 @@ std::optional<int32_t> OnlyLabel(const Job& job, const LayerProto& input) {
   }
   std::error_code no_file;
   const uintmax_t bytes = std::filesystem::file_size(job.ResolveInput(store.path()), no_file);
-  const bool built_in = Registry<SchemaInferrer>::Find(BackendOf(job, input)) != nullptr;
-  if (!built_in || (!no_file && bytes > kMostBytes && BackendOf(job, input) != "npy")) return {};
+  const bool built_in = TraitsOf(job, input).infer != nullptr;
+  if (!built_in || (!no_file && bytes > kMostBytes && !TraitsOf(job, input).takes_label_path)) return {};
   const std::unique_ptr<Dataset> dataset = OpenIfAtHand(job, input, kTrain);
   if (!dataset || !dataset->has_labels()) return {};
   const int32_t first = dataset->Label(0);
@@ -120,7 +120,7 @@ TargetSource SourceOf(const PhaseNet& net, const Loss& loss) {
 // "test_tube", so it takes two parts whose names are otherwise alike.
 void ClassesAreNoSplits(const PhaseNet& net) {
   for (const Loss& loss : net.losses()) {
-    if (loss.takes != kLabelField || BackendOf(net.job(), *loss.target) != "images") {
+    if (loss.takes != kLabelField || !TraitsOf(net.job(), *loss.target).images) {
       continue;
     }
     const StoreProto& store = loss.target->store_conf();
@@ -161,7 +161,7 @@ void ClassesAreSeveral(const PhaseNet& net) {
             "learn; {}",
             net.At(layer), layer.store_conf().path(),
             *label < names.size() ? Excerpt(names[*label]) : std::to_string(*label),
-            BackendOf(net.job(), layer) == "images"
+            TraitsOf(net.job(), layer).images
                 ? "`path` must name the folder that has a folder for each class"
                 : "check that the labels come from the right column or file"));
   }
@@ -187,7 +187,7 @@ void TargetsAreInRange(const PhaseNet& net) {
     const auto most = static_cast<double>(numbered ? scores - 1 : 1);
     const Scaling scaling(net.job(), *input, factor);
     const int64_t budget =
-        BackendOf(net.job(), *input) == "images" ? kMostDecodedValues : kMostValues;
+        TraitsOf(net.job(), *input).images ? kMostDecodedValues : kMostValues;
     for (const int64_t record : Sample(*dataset, 1 + budget / std::ssize(values))) {
       columns ? dataset->ReadTargets(record, values) : dataset->Read(record, values);
       for (size_t i = 0; i < values.size(); ++i) {

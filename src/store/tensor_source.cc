@@ -26,7 +26,7 @@ void ReadAs(const File& file, uint64_t offset, std::span<float> values) {
   } else {
     std::vector<T> stored(values.size());
     file.ReadAt(offset, std::as_writable_bytes(std::span(stored)));
-    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(stored[i]);
+    ConvertNumbers<T, float>(stored.data(), stored.size(), values.data());
   }
 }
 

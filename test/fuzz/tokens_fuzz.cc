@@ -18,10 +18,12 @@ void Fuzz(std::string_view bytes) {
   if (bytes.empty()) return;
   const int settings = static_cast<unsigned char>(bytes[0]);
   LayerProto layer;
-  CharRNNProto& conf = *layer.mutable_char_rnn_conf();
-  conf.set_tokens(settings % 4 == 1 ? CharRNNProto::kUint16 : CharRNNProto::kUint32);
+  StoreProto& conf = *layer.mutable_store_conf();
+  conf.set_tokens(settings % 4 == 1 ? StoreProto::kUint16 : StoreProto::kUint32);
   if (settings % 4 == 0) conf.clear_tokens();
-  conf.set_batchsize(1 + settings / 4 % 2);
+  layer.set_type(kText);
+  conf.add_batchsize(1 + settings / 4 % 2);
+  conf.set_has_label(settings / 64 % 2 == 0);
   conf.set_shuffle(settings / 8 % 2 == 1);
   conf.set_hold_out(settings / 16 % 2 == 1 ? 0.4F : 0);
   if (settings / 128 == 1) conf.set_encoding("utf-16");

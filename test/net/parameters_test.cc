@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "graph/passes.h"
 #include "net/net_runner.h"
 #include "support/errors.h"
 #include "support/moments.h"
@@ -22,7 +23,7 @@ std::string Dense(const std::string& name, int outputs, const std::string& more 
 }
 
 int64_t Products(const NetRunner& net) {
-  return std::ranges::count_if(WorkerGraph(net.net(), 0).nodes, [](const Node& node) {
+  return std::ranges::count_if(Prune(net.net().graph).nodes, [](const Node& node) {
     return std::get_if<op::MatMul>(node.As<Op>()) != nullptr;
   });
 }

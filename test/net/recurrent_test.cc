@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "graph/passes.h"
 #include "net/probe.h"
 #include "predict/text_model.h"
 #include "support/devices.h"
@@ -274,7 +275,7 @@ TEST_F(ConnectionTest, OnlyTheStatesProductIsRepeatedOverTime) {
         layer {{ name: "gru" type: kGRU srclayers: "in" gru_conf {{ dim_hidden: 5 }} }}
         layer {{ name: "loss" type: kSoftmaxLoss srclayers: ["gru", "next"] }} }})",
                                     steps));
-    return std::ranges::count_if(WorkerGraph(net.net(), 0).nodes, [](const Node& node) {
+    return std::ranges::count_if(Prune(net.net().graph).nodes, [](const Node& node) {
       return std::get_if<op::MatMul>(node.As<Op>()) != nullptr;
     });
   };

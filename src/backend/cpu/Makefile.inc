@@ -19,6 +19,7 @@ liblionet_la_SOURCES += \
   src/backend/cpu/product.cc src/backend/cpu/product.h \
   src/backend/cpu/reduce.cc \
   src/backend/cpu/routine.h \
+  src/backend/cpu/rotate.cc \
   src/backend/cpu/scores.cc \
   src/backend/cpu/simd-inl.h \
   src/backend/cpu/targets.h \

@@ -15,22 +15,22 @@ HWY_BEFORE_NAMESPACE();
 namespace lionet::cpu::HWY_NAMESPACE {
 
 // The variance has a pass of its own, since E[x^2] - mean^2 cancels when the mean is large.
-void NormalizeRows(const Arguments& arguments, Share rows, int64_t width, float epsilon) {
+void NormalizeRows(const Arguments& arguments, Share rows, int64_t width, op::LayerNorm norm) {
   const float* scale = Input(arguments, 1);
   const float* shift = Input(arguments, 2);
   const auto count = static_cast<float>(width);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = Input(arguments, 0) + row * width;
     float* y = Output(arguments, 0) + row * width;
-    const float mean =
-        SumOverRow(width, [&](int64_t c, int64_t n) HWY_ATTR { return Load(x + c, n); }) / count;
+    const auto value = [&](int64_t c, int64_t n) HWY_ATTR { return Load(x + c, n); };
+    const float mean = norm.centers ? SumOverRow(width, value) / count : 0;
     const auto centred = [&](int64_t c, int64_t n) HWY_ATTR {
       return FirstLanes(hn::Sub(Load(x + c, n), Splat(mean)), n);
     };
     const float squares = SumOverRow(width, [&](int64_t c, int64_t n) HWY_ATTR {
       return hn::Mul(centred(c, n), centred(c, n));
     });
-    const float gain = 1 / std::sqrt(squares / count + epsilon);
+    const float gain = 1 / std::sqrt(squares / count + norm.epsilon);
     ForVectors(width, [&](int64_t c, int64_t n) HWY_ATTR {
       const Vec z = hn::Mul(centred(c, n), Splat(gain));
       Store(hn::MulAdd(z, Load(scale + c, n), Load(shift + c, n)), y + c, n);
@@ -70,7 +70,7 @@ HWY_EXPORT(DifferentiateRows);
 Routine Plan(const op::LayerNorm& norm, const Signature& signature, Team team) {
   return {[=, x = signature.inputs[0].shape](const Arguments& arguments) {
     team.For(x[0], 2 * x[1], [&](Share rows) {
-      HWY_DYNAMIC_DISPATCH(NormalizeRows)(arguments, rows, x[1], norm.epsilon);
+      HWY_DYNAMIC_DISPATCH(NormalizeRows)(arguments, rows, x[1], norm);
     });
   }};
 }

@@ -76,6 +76,7 @@ Routine Plan(const op::Sum& sum, const Signature& signature, Team team);
 Routine Plan(const op::Moments& moments, const Signature& signature, Team team);
 
 // layer_norm.cc
+Routine Plan(const op::Rotate& rotate, const Signature& signature, Team team);
 Routine Plan(const op::LayerNorm& norm, const Signature& signature, Team team);
 Routine Plan(const op::LayerNormGrad& grad, const Signature& signature, Team team);
 

@@ -10,12 +10,14 @@
 KERNEL(layer_norm) {
   BIND_OPERANDS;
   TAKE_ROW;
-  float sum = 0.0f, squares = 0.0f;
+  float centre = 0.0f, squares = 0.0f;
+#if CENTERS
   EACH_RUN(c) {
     LOAD(value, x + row * LENGTH + c);
-    EACH(i, WIDTH) sum += value[i];
+    EACH(i, WIDTH) centre += value[i];
   }
-  const float centre = combine(sum, false, cells) / (float)LENGTH;
+  centre = combine(centre, false, cells) / (float)LENGTH;
+#endif
   EACH_RUN(c) {
     LOAD_NORMAL(distance, c, centre, 1.0f);
     EACH(i, WIDTH) squares += distance[i] * distance[i];

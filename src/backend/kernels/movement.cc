@@ -158,6 +158,21 @@ void PlanOp(const op::GatherGrad& grad, Planner& planner) {
                {parts, elements, elements}, planner);
 }
 
+void PlanOp(const op::Rotate& rotate, Planner& planner) {
+  const Shape& x = planner.input(0);
+  const int64_t pairs = ElementCount(x) / 2;
+  planner.AddElementwise(Source("rotate_pairs", {"movement"})
+                             .Define("STEPS", x[1])
+                             .Define("HEADS", x[2])
+                             .Define("HALF", x[3] / 2)
+                             .DefineFloat("SIGN", rotate.backwards ? -1 : 1)
+                             .Input("x", 0)
+                             .Input("cosines", 1)
+                             .Input("sines", 2)
+                             .Output("y", 0),
+                         pairs, planner.Width(x[3] / 2, pairs));
+}
+
 void PlanOp(const op::Resample& /*resample*/, Planner& planner) {
   const Shape& y = planner.output(0);
   const int64_t count = ElementCount(y);

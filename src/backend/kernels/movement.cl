@@ -131,3 +131,24 @@ KERNEL(resample) {
   store(y + first, sum, WIDTH);
 }
 #endif
+
+#ifdef ENTRY_rotate_pairs
+// x [N, STEPS, HEADS, 2 HALF], cosines and sines [STEPS, HALF] -> y. A thread turns WIDTH pairs.
+KERNEL(rotate_pairs) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  const Index head = DIV(first, HALF), pair = MOD(first, HALF);
+  const Index at = head * (2 * HALF) + pair, angle = MOD(DIV(head, HEADS), STEPS) * HALF + pair;
+  LOAD(low, x + at);
+  LOAD(high, x + at + HALF);
+  LOAD(cosine, cosines + angle);
+  LOAD(sine, sines + angle);
+  EACH(i, WIDTH) {
+    const float turned = low[i] * cosine[i] - high[i] * (SIGN * sine[i]);
+    high[i] = high[i] * cosine[i] + low[i] * (SIGN * sine[i]);
+    low[i] = turned;
+  }
+  store(y + at, low, WIDTH);
+  store(y + at + HALF, high, WIDTH);
+}
+#endif

@@ -16,6 +16,7 @@ void PlanOp(const op::Gather& gather, Planner& planner);
 void PlanOp(const op::GatherGrad& grad, Planner& planner);
 void PlanOp(const op::Crop& crop, Planner& planner);
 void PlanOp(const op::Resample& resample, Planner& planner);
+void PlanOp(const op::Rotate& rotate, Planner& planner);
 
 // reduce.cc
 void PlanOp(const op::Sum& sum, Planner& planner);

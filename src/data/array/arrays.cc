@@ -189,6 +189,8 @@ bool HoldsScaledPixels(const ReaderRequest& request) {
          std::ranges::any_of(values, [](float x) { return x != std::floor(x); });
 }
 
+void DeriveHasLabel(StoreProto& store) { store.set_has_label(store.has_label_path()); }
+
 constexpr const char* kLabelAdvice = "Set label_path in its store_conf.";
 
 const ReaderTraits kIdxTraits = {.name_parts = {"idx", "ubyte"},
@@ -197,7 +199,7 @@ const ReaderTraits kIdxTraits = {.name_parts = {"idx", "ubyte"},
                                  .side_by_side = true,
                                  .shuffles = true,
                                  .label_advice = kLabelAdvice,
-                                 .infer = InferArray};
+                                 .infer = InferArray, .derive_settings = DeriveHasLabel};
 const Registration<Reader> kIdx({"idx"}, {OpenAs("an IDX"), kIdxTraits});
 
 const ReaderTraits kNpyTraits = {
@@ -209,7 +211,7 @@ const ReaderTraits kNpyTraits = {
     .any_statistics = true,
     .label_advice = kLabelAdvice,
     .infer = InferArray,
-    .derive_settings = [](StoreProto& store) { store.set_has_label(store.has_label_path()); },
+    .derive_settings = DeriveHasLabel,
     .holds_scaled_pixels = HoldsScaledPixels};
 const Registration<Reader> kNpy({"npy"}, {OpenAs("a .npy"), kNpyTraits});
 

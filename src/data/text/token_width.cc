@@ -54,8 +54,8 @@ bool IsControl(unsigned char byte) { return byte < '\t' || (byte > '\r' && byte 
 
 }  // namespace
 
-std::string TokenWidthMistake(const std::filesystem::path& path, const CharRNNProto& conf) {
-  const bool as_text = conf.tokens() == CharRNNProto::kBytes;
+std::string TokenWidthMistake(const std::filesystem::path& path, const StoreProto& conf) {
+  const bool as_text = conf.tokens() == StoreProto::kBytes;
   if (IsNumpyName(path) || (as_text && !conf.encoding().empty())) return "";
   RefusePipe(path);
   InputStream file(path);
@@ -74,13 +74,13 @@ std::string TokenWidthMistake(const std::filesystem::path& path, const CharRNNPr
         file.name());
   }
   const std::string reading = fmt::format("{}: the file is read as `tokens: {}`, but", file.name(),
-                                          CharRNNProto::Tokens_Name(conf.tokens()));
+                                          StoreProto::Tokens_Name(conf.tokens()));
   // Of random ids, one byte in ten is a control character.
   if (std::ssize(bytes) >= 3 * kFewestBytes && std::ranges::none_of(bytes, IsControl)) {
     return reading + " it is a text. Leave `tokens` out, or write the ids in binary";
   }
   const int bits = EvidentBits(bytes);
-  if (bits == 0 || bits == (conf.tokens() == CharRNNProto::kUint16 ? 16 : 32)) return "";
+  if (bits == 0 || bits == (conf.tokens() == StoreProto::kUint16 ? 16 : 32)) return "";
   return fmt::format("{} its ids have a width of {} bits. {}", reading, bits,
                      bits == 64 ? "Save them as a .npy, or in 16 or 32 bits"
                                 : fmt::format("Set `tokens: kUint{}`", bits));

@@ -10,6 +10,6 @@
 namespace lionet {
 
 // What the start of the file shows to be wrong, with the cure; or "".
-std::string TokenWidthMistake(const std::filesystem::path& path, const CharRNNProto& conf);
+std::string TokenWidthMistake(const std::filesystem::path& path, const StoreProto& conf);
 
 }  // namespace lionet

@@ -50,7 +50,7 @@ Tokens ReadText(const std::filesystem::path& path, const std::string& encoding,
   return tokens;
 }
 
-Tokens ReadIds(const std::filesystem::path& path, CharRNNProto::Tokens width) {
+Tokens ReadIds(const std::filesystem::path& path, StoreProto::Tokens width) {
   constexpr uint64_t kMaxUnpackedBytes = uint64_t{1} << 53;
   RefusePipe(path);
   InputStream file(path);
@@ -59,7 +59,7 @@ Tokens ReadIds(const std::filesystem::path& path, CharRNNProto::Tokens width) {
     if (!header.type->is_float) return {header.type, ReadArrayBody(file, header)};
     throw BadInput("{}: token ids are integers, not floats", path.string());
   }
-  Tokens tokens = {FindNumberType(width == CharRNNProto::kUint16 ? "<u2" : "<u4"),
+  Tokens tokens = {FindNumberType(width == StoreProto::kUint16 ? "<u2" : "<u4"),
                    StoredBytes(file, kMaxUnpackedBytes)};
   if (tokens.stored.size() % tokens.type->bytes == 0 && !file.cut_short()) return tokens;
   throw BadInput("{}: the file ends inside a token of {} bytes. Check `tokens`, or write it again.",
@@ -72,8 +72,9 @@ class Windows final : public Dataset {
       : name_(request.path.string()), tokens_(std::move(tokens)) {
     if (request.index_limit > 0) limit_ = std::min(limit_, request.index_limit);
     AddField({kIdsField, DType::kInt32, request.record_size});
+    if (request.layer.store_conf().has_label()) AddField({kLabelField, DType::kInt32, request.record_size});
     const auto length = static_cast<int64_t>(tokens_.stored.size() / tokens_.type->bytes);
-    const bool holds_ids = HoldsTokens(request.layer);
+    const bool holds_ids = HoldsTokens(request.layer.store_conf());
     std::vector<int32_t> block;
     for (int64_t first = 0; holds_ids && !streams() && first < length; first += std::ssize(block)) {
       block.resize(static_cast<size_t>(std::min<int64_t>(length - first, 1 << 12)));
@@ -86,27 +87,31 @@ class Windows final : public Dataset {
   void ReadRecord(int64_t index, std::optional<RandomStream> /*random*/,
                   const RecordBuffer& record) const override {
     ReadAt(Start(index), record.Integers(kIdsField));
+    ReadAt(Start(index) + 1, record.Integers(kLabelField));
   }
   std::string Where(int64_t index) const override {
     return fmt::format("{}: token {}", name_, Start(index) + 1);
   }
+  int64_t overlap() const override { return window_ / stride_; }
   bool streams() const override { return tokens_.stored.on_disk(); }
 
  private:
   // Throws if the phase's part of `length` tokens is too short.
   void LayOut(const ReaderRequest& request, int64_t length, const char* unit) {
-    const CharRNNProto& conf = request.layer.char_rnn_conf();
-    const int64_t window = request.record_size - 1;
+    const StoreProto& conf = request.layer.store_conf();
+    const int64_t window = window_ = request.record_size - (conf.has_label() ? 0 : 1);
+    if (window < 1) throw BadInput("{}: without `has_label`, its `shape` must be at least 2", name_);
+    const bool shuffles = Shuffles(request.layer, request.training ? kTrain : kTest);
     const int64_t border = length - std::llround(double{conf.hold_out()} * length);
     const bool held_out = !request.training && conf.hold_out() > 0;
     const Range part = held_out ? Range{border, length} : Range{0, border};
     first_ = part.first;
-    stride_ = request.training && conf.shuffle() ? 1 : window;
-    lanes_ = request.training && !conf.shuffle() ? conf.batchsize() : 1;
+    stride_ = shuffles ? 1 : window;
+    lanes_ = request.training && !shuffles ? BatchSize(request.layer) : 1;
     lane_length_ = part.size() / lanes_;
     if (lane_length_ <= window) {
       throw BadInput(
-          "{0}: its {1} {2} {3} are too few for {4} x {5} (windows x {3}); lower `unroll_len` or "
+          "{0}: its {1} {2} {3} are too few for {4} x {5} (windows x {3}); lower its `shape` or "
           "`batchsize`, or give it more text",
           name_, part.size(), held_out ? "held-out" : "usable", unit, lanes_, window + 1);
     }
@@ -122,6 +127,7 @@ class Windows final : public Dataset {
 
   // A double holds each int32 exactly, and shows a stored number that is out of their range.
   void ReadAt(int64_t first, std::span<int32_t> ids) const {
+    if (ids.empty()) return;
     const size_t bytes = tokens_.type->bytes;
     std::vector<double> numbers(ids.size());
     tokens_.type->to_doubles(tokens_.stored.View(first * bytes, ids.size() * bytes).data(),
@@ -141,6 +147,7 @@ class Windows final : public Dataset {
   Tokens tokens_;
   int64_t limit_ = int64_t{std::numeric_limits<int32_t>::max()} + 1;
   int64_t first_ = 0;
+  int64_t window_ = 0;  // The tokens that the net predicts.
   int64_t stride_ = 0;
   int64_t lanes_ = 1;
   int64_t lane_length_ = 0;
@@ -148,8 +155,8 @@ class Windows final : public Dataset {
 };
 
 std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
-  const CharRNNProto& conf = layer.char_rnn_conf();
-  if (HoldsTokens(conf)) return "";
+  const StoreProto& conf = layer.store_conf();
+  if (HoldsTokens(conf) || conf.has_tokenizer_path()) return "";
   if (conf.facts().has_vocabulary()) return conf.facts().vocabulary();
   return conf.vocab_path().empty()
              ? DistinctBytes(FindFile(job, layer, "path", conf.path()), conf.encoding())
@@ -158,7 +165,10 @@ std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
 
 std::unique_ptr<Dataset> OpenForJob(const ReaderRequest& request) {
   const Job& job = *request.job;
-  const CharRNNProto& conf = request.layer.char_rnn_conf();
+  const StoreProto& conf = request.layer.store_conf();
+  if (conf.packed() || conf.more_path_size() > 0 || conf.train_on_prompts()) {
+    throw BadInput("{}: `packed`, `more_path` and `train_on_prompts` are for documents, which need a `tokenizer_path`", SettingPlace(job, request.layer, ""));
+  }
   const std::string vocabulary =
       conf.vocab_path().empty() ? Vocabulary(job) : OwnVocabulary(job, request.layer);
   if (const std::string mistake = TokenWidthMistake(request.path, conf); !mistake.empty()) {
@@ -174,16 +184,14 @@ std::unique_ptr<Dataset> OpenForJob(const ReaderRequest& request) {
   return OpenWindows(request, vocabulary);
 }
 
-const Registration<Reader> kText({kTextBackend},
+const Registration<Reader> kText({"text_windows"},
                                  {OpenForJob, ReaderTraits{.text = true, .quick = true}});
 
 }  // namespace
 
-bool HoldsTokens(const CharRNNProto& conf) {
-  return conf.tokens() != CharRNNProto::kBytes || IsNumpyName(conf.path());
+bool HoldsTokens(const StoreProto& conf) {
+  return conf.tokens() != StoreProto::kBytes || IsNumpyName(conf.path());
 }
-
-bool HoldsTokens(const LayerProto& layer) { return HoldsTokens(layer.char_rnn_conf()); }
 
 std::string Vocabulary(const Job& job) {
   for (const Phase phase : {kTrain, kVal, kTest}) {
@@ -195,7 +203,7 @@ std::string Vocabulary(const Job& job) {
 }
 
 std::unique_ptr<Dataset> OpenWindows(const ReaderRequest& request, const std::string& vocabulary) {
-  const CharRNNProto& conf = request.layer.char_rnn_conf();
+  const StoreProto& conf = request.layer.store_conf();
   return std::make_unique<Windows>(
       request, HoldsTokens(conf) ? ReadIds(request.path, conf.tokens())
                                  : ReadText(request.path, conf.encoding(), vocabulary));

@@ -1,5 +1,6 @@
-// The reader of a text input. Its records have one field, the ids of a window of T + 1 tokens,
-// which are a text's bytes or a file's ids. Where record r starts depends on its use:
+// The reader of a text input. A record is a window of T + 1 tokens, which are a text's bytes or a
+// file's ids: the first T as its ids and the last T as their labels or, without `has_label`, all as
+// its ids. Where record r starts depends on its use:
 //   evaluation         at r T, so that one pass predicts each token once
 //   training           as in SINGA, the text is cut into a lane for each row of the batch, and a
 //                      row's window moves T tokens down its lane each step
@@ -14,11 +15,8 @@
 
 namespace lionet {
 
-inline constexpr const char* kTextBackend = "text_windows";
-
 // Whether the layer's file holds token ids, and not a text.
-bool HoldsTokens(const CharRNNProto& conf);
-bool HoldsTokens(const LayerProto& layer);
+bool HoldsTokens(const StoreProto& conf);
 
 // The bytes of the job's first text input, by index, preferring one that trains; empty without any,
 // or if it reads token ids.

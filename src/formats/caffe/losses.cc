@@ -35,27 +35,6 @@ std::string Flattened(CaffePhase& phase, const char* suffix, const std::string& 
   return phase.Add(phase.conf().name() + suffix, kFlattenSettings, {source}).name();
 }
 
-// kEuclideanLoss has no weight w, and sends no gradient to its target. From the prediction w a and
-// the target (w - 1) a + b, it reports the loss of a - b, and a gets the gradient w (a - b).
-// `lionet predict` answers with the prediction of the last loss, so one of a against itself
-// follows.
-void AddSquares(CaffePhase& phase, const std::string& prediction, std::string target) {
-  if (const float weight = LossWeight(phase); weight != 1 && !phase.is_test()) {
-    const std::string& name = phase.conf().name();
-    const std::string a = Flattened(phase, "/prediction", prediction);
-    const std::string b = Flattened(phase, "/target", target);
-    const auto mix = [&](const char* suffix, float of_a, float of_b, const std::string& second) {
-      const std::string sum =
-          fmt::format("type: kAdd eltwise_conf {{ coeff: [{}, {}] }}", of_a, of_b);
-      return phase.Add(name + suffix, sum, {a, second}).name();
-    };
-    phase.Add(name + "/weighted", "type: kEuclideanLoss",
-              {mix("/scaled", weight, 0, a), mix("/shifted", weight - 1, 1, b)});
-    target = mix("/itself", 1, 0, b);
-  }
-  AddMeasure(phase, "type: kEuclideanLoss", prediction, target);
-}
-
 }  // namespace
 
 void ImportSoftmaxLoss(CaffePhase& phase) {
@@ -85,8 +64,9 @@ void ImportEuclideanLoss(CaffePhase& phase) {
   const std::string first = phase.Values(0);
   const std::string second = phase.Values(1);
   const bool second_learns = phase.Learns(second);
-  if (second_learns) AddSquares(phase, second, first);
-  if (!second_learns || phase.Learns(first)) AddSquares(phase, first, second);
+  const std::string settings = "type: kEuclideanLoss" + Block("euclideanloss_conf", Unless(1.0F, "scale", LossWeight(phase)));
+  if (second_learns) AddMeasure(phase, settings, second, first);
+  if (!second_learns || phase.Learns(first)) AddMeasure(phase, settings, first, second);
 }
 
 void ImportAccuracy(CaffePhase& phase) {

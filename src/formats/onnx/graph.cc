@@ -93,11 +93,9 @@ class GraphTranslator {
       const Feed* feed = input == nullptr ? nullptr : FeedAt(input->location);
       if (feed == nullptr) continue;
       Held& records = records_[feed->input];
-      if (feed->kind == Feed::Kind::kRecords) {
-        records.sizes = net_.graph.types[node.outputs[0]].shape;
-      }
-      const int64_t last = feed->columns.At(feed->columns.active.end - 1).value_or(0);
-      columns[feed->input] = std::max(columns[feed->input], last + 1);
+      if (feed->dtype == DType::kFloat32) records.sizes = net_.graph.types[node.outputs[0]].shape;
+      const int64_t read = feed->columns ? feed->columns->At(feed->columns->active.end - 1).value_or(0) + 1 : net_.inputs[feed->input].record_size;
+      columns[feed->input] = std::max(columns[feed->input], read);
     }
     for (auto& [index, records] : records_) {
       const NetInput& input = net_.inputs[index];
@@ -155,13 +153,15 @@ class GraphTranslator {
     }
     const Feed* feed = FeedAt(location);
     if (feed == nullptr) throw BadInput("it draws random numbers");
-    return feed->kind == Feed::Kind::kRecords ? records_.at(feed->input) : Indices(*feed);
+    if (feed->columns) return Indices(*feed, *feed->columns);
+    Held records = records_.at(feed->input);
+    if (records.integer) records.limit = net_.inputs[feed->input].index_limit;
+    return records;
   }
 
   // [steps, N].
-  Held Indices(const Feed& feed) {
+  Held Indices(const Feed& feed, const StepMap& map) {
     const NetInput& input = net_.inputs[feed.input];
-    const StepMap& map = feed.columns;
     std::string table = records_.at(feed.input).name;
     if (!records_.at(feed.input).integer) {
       table = writer_.Cast(writer_.Reshape(table, {-1, input.record_size}), OnnxWriter::kInt64);

@@ -1,5 +1,5 @@
 // Sources: a prediction a, then a target b, with as many values a sample. The output is the loss:
-//   loss = sum of (a - b)^2;  objective = loss / 2, with no gradient for b, as in SINGA
+//   loss = sum of (a - b)^2;  objective = scale * loss / 2, with no gradient for b, as in SINGA
 #include "base/fail.h"
 #include "lionet/layer.h"
 
@@ -16,7 +16,7 @@ Tensor EuclideanLoss(LayerContext& layer) {
   }
   const Value difference = prediction - target;
   const Value loss = Sum(difference * difference, 1);
-  layer.AddObjective(loss * 0.5F);
+  layer.AddObjective(loss * (0.5F * layer.conf().euclideanloss_conf().scale()));
   layer.AddMetric("loss", loss);
   return layer.FromRows(loss);
 }

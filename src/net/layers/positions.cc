@@ -70,7 +70,7 @@ Tensor RotaryPositions(LayerContext& layer) {
   }
   const auto table = [&](const std::vector<float>& numbers) {
     const Value all = Constant(layer.graph(), {time.context(), std::ssize(frequencies)}, numbers);
-    return time.generating() ? Gather(all, time.Positions(time.context())) : all;
+    return time.generating() ? Gather(all, time.Positions(time.context())) : Slice(all, 0, 0, time.length());
   };
   return time.Output(Rotate(heads, table(cosines), table(sines)));
 }

@@ -4,11 +4,13 @@
 #include <array>
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "base/cores.h"
 #include "base/fail.h"
 #include "data/dataset.h"
 #include "data/parallel.h"
+#include "job/phases.h"
 
 namespace lionet {
 namespace {
@@ -17,9 +19,11 @@ namespace {
 class RandomDataset final : public Dataset {
  public:
   RandomDataset(const NetInput& input, RandomStream random) : input_(input), random_(random) {
-    AddField(input.index_limit > 0 ? RecordField{kIdsField, DType::kInt32, input.record_size}
-                                   : RecordField{kValuesField, DType::kFloat32, input.record_size});
-    AddField({kLabelField, DType::kInt32});
+    const bool is_text = IsTextInput(*input.layer);
+    AddField({kValuesField, DType::kFloat32, input.record_size});
+    for (const char* name : {kIdsField, kSegmentsField, kPositionsField}) AddField({name, DType::kInt32, input.record_size});
+    AddField({kWeightField, DType::kFloat32, input.record_size});
+    AddField({kLabelField, DType::kInt32, is_text ? input.record_size : 1});
     AddField({kTargetsField, DType::kFloat32, input.target_size});
   }
 
@@ -29,10 +33,16 @@ class RandomDataset final : public Dataset {
                   const RecordBuffer& record) const override {
     const RandomStream draws = random_.Fork(index);
     uint64_t draw = 0;
-    for (float& value : record.Floats(kValuesField)) value = draws.Normal(draw++);
-    for (int32_t& id : record.Integers(kIdsField)) id = draws.Bits(draw++) % input_.index_limit;
-    for (int32_t& label : record.Integers(kLabelField))
-      label = random_.Bits(index) % input_.classes;
+    const auto below = [&](int64_t limit) { return static_cast<int32_t>(draws.Bits(draw++) % std::max<int64_t>(limit, 1)); };
+    for (float& value : record.Floats(kValuesField)) {
+      value = input_.index_limit > 0 ? static_cast<float>(below(input_.index_limit)) : draws.Normal(draw++);
+    }
+    for (int32_t& id : record.Integers(kIdsField)) id = below(input_.index_limit);
+    for (int32_t& label : record.Integers(kLabelField)) label = below(input_.classes);
+    // A packed row is one document.
+    std::ranges::fill(record.Integers(kSegmentsField), 0);
+    std::ranges::fill(record.Floats(kWeightField), 1.0F);
+    std::iota(record.Integers(kPositionsField).begin(), record.Integers(kPositionsField).end(), 0);
     for (float& target : record.Floats(kTargetsField)) target = draws.Uniform(draw++);
   }
   std::string Where(int64_t /*index*/) const override { return "random data"; }
@@ -47,40 +57,32 @@ void Put(std::span<std::byte> feed, uint64_t offset, const T& value) {
   std::memcpy(&feed[offset], &value, sizeof value);
 }
 
-// The field of a record that a feed is filled from.
 const RecordField& FieldOf(const Feed& part, const Dataset& dataset) {
-  const char* name = dataset.FindField(kIdsField) != nullptr ? kIdsField : kValuesField;
-  if (part.kind == Feed::Kind::kLabels) name = kLabelField;
-  if (part.kind == Feed::Kind::kTargets) name = kTargetsField;
-  if (const RecordField* field = dataset.FindField(name)) return *field;
-  throw BadInput("{}: the net reads the field '{}', which the record lacks", dataset.Where(0),
-                 name);
+  if (const RecordField* field = dataset.FindField(part.field)) return *field;
+  throw BadInput("{}: the net reads the field '{}', which the record lacks", dataset.Where(0), part.field);
 }
 
-// Whether the feed is float [rows, size], and not int32 [steps, rows].
-bool HoldsFloats(const Feed& part) {
-  return part.kind == Feed::Kind::kRecords || part.kind == Feed::Kind::kTargets;
-}
-
-// One row of a float [rows, size].
-std::span<float> FloatRow(std::span<std::byte> feed, const Feed& part, int64_t row, int64_t size) {
-  return {reinterpret_cast<float*>(&feed[part.offset]) + row * size, static_cast<size_t>(size)};
+// The start of one row of a feed without `columns`.
+std::byte* RowOf(std::span<std::byte> feed, const Feed& part, int64_t row, int64_t size) {
+  return &feed[part.offset + row * size * sizeof(float)];
 }
 
 // Writes a field into one row of a feed, unless it was read into that very place.
 template <typename T>
-void PutField(const Feed& part, int64_t row, int64_t rows, std::span<T> field,
-              std::span<std::byte> feed) {
-  if (HoldsFloats(part)) {
-    float* const place = FloatRow(feed, part, row, std::ssize(field)).data();
-    if (place != static_cast<const void*>(field.data())) std::ranges::copy(field, place);
+void PutField(const Feed& part, int64_t row, int64_t rows, std::span<T> field, std::span<std::byte> feed) {
+  if (part.columns) {
+    for (int64_t step = 0; step < part.columns->steps; ++step) {
+      const std::optional<int64_t> column = part.columns->At(step);
+      Put(feed, part.offset + (step * rows + row) * sizeof(int32_t), column ? static_cast<int32_t>(field[*column]) : -1);
+    }
     return;
   }
-  for (int64_t step = 0; step < part.columns.steps; ++step) {
-    const std::optional<int64_t> column =
-        part.kind == Feed::Kind::kLabels ? 0 : part.columns.At(step);
-    Put(feed, part.offset + (step * rows + row) * sizeof(int32_t),
-        column ? static_cast<int32_t>(field[*column]) : -1);
+  void* const place = RowOf(feed, part, row, std::ssize(field));
+  if (place == field.data()) return;
+  if (part.dtype == DType::kInt32) {
+    std::ranges::copy(field, static_cast<int32_t*>(place));
+  } else {
+    std::ranges::copy(field, static_cast<float*>(place));
   }
 }
 
@@ -142,7 +144,7 @@ void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byt
   for (const Feed& part : pass.net->feeds) {
     const MicroBatch& micro_batch = pass.net->micro_batches[part.micro_batch];
     if (micro_batch.worker != pass.part) continue;
-    if (part.kind != Feed::Kind::kWeights) {
+    if (part.field != Feed::kRealRows) {
       by_micro_batch_and_input[{part.micro_batch, part.input}].push_back(&part);
       continue;
     }
@@ -169,8 +171,8 @@ void Batches::FillRow(const NetInput& input, const std::vector<const Feed*>& par
   RecordBuffer record;
   for (const Feed* part : parts) {
     const RecordField& field = FieldOf(*part, dataset);
-    const bool in_place = HoldsFloats(*part) && field.dtype == DType::kFloat32;
-    record.Want(field, in_place ? FloatRow(feed, *part, row, field.size).data() : nullptr);
+    const bool in_place = !part->columns && field.dtype == part->dtype;
+    record.Want(field, in_place ? RowOf(feed, *part, row, field.size) : nullptr);
   }
   dataset.ReadRecord(
       index, phase_ == kTrain ? std::optional(augment_.Fork(position)) : std::nullopt, record);

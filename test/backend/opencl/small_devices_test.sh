@@ -8,7 +8,7 @@ export OCL_ICD_VENDORS=/etc/OpenCL/vendors/pocl.icd
 export POCL_WORK_GROUP_SPECIALIZATION=0
 
 golden() {
-  python3 -B "$SOURCE_DIR/test/e2e/golden_test.py" --device opencl || (($? == 77))
+  python3 -B "$SOURCE_DIR/test/e2e/golden_test.py" --device opencl
 }
 
 # check PATTERN...: `lionet devices` shows each limit, and all is right under them.
