@@ -202,8 +202,8 @@ TEST_F(TensorLayersTest, AttentionCopiesNothingOverTimeOrOverPatches) {
   const auto kernels = [](const std::string& before) {
     const NetRunner net("neuralnet {" + before + R"(
         layer { type: kInnerProduct innerproduct_conf { num_output: 12 last_axis: true } }
-        layer { name: "it" type: kAttention attention_conf { num_heads: 2 causal: true } })" +
-                            Probe("it") + "}",
+        layer { name: "it" type: kAttention attention_conf { num_heads: 2 causal: true } }
+        layer { type: kEuclideanLoss srclayers: ["it", "it"] } })",
                         {.files = true});
     std::vector<std::string> names;
     for (const Node& node : Lower(FuseMaps(net.net().graph), Precision::kBf16).nodes) {
