@@ -2,6 +2,8 @@ test_lionet_test_SOURCES += test/main.cc test/support/errors.h test/support/file
   test/support/files.h test/support/devices.h test/support/finite_differences.cc \
   test/support/finite_differences.h test/support/moments.h
 
+include test/simulation/Makefile.inc
+
 if HAVE_GTEST
 check_PROGRAMS = test/lionet_test
 TESTS += test/lionet_test

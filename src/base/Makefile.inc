@@ -14,9 +14,9 @@ liblionet_la_SOURCES += \
   src/base/plugins.cc \
   src/base/random.cc \
   src/base/shape.cc \
+  src/base/scheduler.cc \
   src/base/text.cc \
   src/base/arithmetic.h \
-  src/base/awake_watch.h \
   src/base/build_info.h \
   src/base/cores.h \
   src/base/dtype.h \
@@ -25,6 +25,7 @@ liblionet_la_SOURCES += \
   src/base/logging.h \
   src/base/plugins.h \
   src/base/range.h \
+  src/base/scheduler.h \
   src/base/signals.h \
   src/base/stopwatch.h \
   src/base/text.h \

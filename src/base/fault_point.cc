@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "base/fail.h"
+#include "base/scheduler.h"
 
 namespace lionet {
 namespace {
@@ -31,6 +32,10 @@ int ConnectToDrill() {
 }  // namespace
 
 void FaultPoint(std::string_view place, int64_t step) {
+  Scheduler::Current()->AtFaultPoint(place, step);
+}
+
+void Scheduler::AtFaultPoint(std::string_view place, int64_t step) {
   static const int kLink = ConnectToDrill();
   if (kLink < 0) return;
   static std::mutex mutex;

@@ -41,9 +41,17 @@ std::vector<zmq::message_t> ReceiveParts(zmq::socket_t& socket) {
   return parts;
 }
 
-void Reply(zmq::socket_t& router, const std::string& route, const std::string& bytes) {
-  Retrying([&] { return router.send(zmq::buffer(route), zmq::send_flags::sndmore); });
-  Retrying([&] { return router.send(zmq::buffer(bytes)); });
+bool AwaitMessage(zmq::socket_t& socket, std::chrono::milliseconds patience) {
+  zmq::pollitem_t item{socket.handle(), 0, ZMQ_POLLIN, 0};
+  return zmq_poll(&item, 1, patience.count()) > 0;
+}
+
+void SendParts(zmq::socket_t& socket, std::initializer_list<std::string_view> first_parts,
+               zmq::message_t last_part) {
+  for (const std::string_view part : first_parts) {
+    Retrying([&] { return socket.send(zmq::buffer(part), zmq::send_flags::sndmore); });
+  }
+  Retrying([&] { return socket.send(last_part, zmq::send_flags::dontwait); });
 }
 
 void ServeCurve(zmq::socket_t& socket, const std::string& domain, const std::string& secret_key) {
@@ -95,8 +103,7 @@ Gate::Gate(zmq::context_t& context, Judge judge)
   thread_ = std::thread([this] {
     try {
       for (;;) {
-        zmq::pollitem_t item{socket_.handle(), 0, ZMQ_POLLIN, 0};
-        Retrying([&] { return zmq::poll(&item, 1); });
+        AwaitMessage(socket_, std::chrono::milliseconds(-1));
         if (const auto request = ReceiveParts(socket_); !request.empty()) Answer(request);
       }
     } catch (const Error&) {
@@ -128,11 +135,8 @@ void Gate::Answer(const std::vector<zmq::message_t>& request) {
   }
   LOG_IF(WARNING, !name) << "refused a connection from " << request[3].to_string();
   // A reply is: version, number, status, its text, user id, metadata.
-  for (const std::string& part : std::array<std::string, 5>{
-           "1.0", request[1].to_string(), name ? "200" : "400", "", name.value_or("")}) {
-    Retrying([&] { return socket_.send(zmq::buffer(part), zmq::send_flags::sndmore); });
-  }
-  Retrying([&] { return socket_.send(zmq::const_buffer()); });
+  SendParts(socket_, {"1.0", request[1].to_string(), name ? "200" : "400", "", name.value_or("")},
+            {});
 }
 
 std::string Gate::NameOf(const zmq::message_t& part) {
@@ -140,8 +144,9 @@ std::string Gate::NameOf(const zmq::message_t& part) {
   return name == nullptr ? "" : name;
 }
 
-LinkWatch::LinkWatch(zmq::context_t& context, zmq::socket_t& socket)
-    : events_(OpenSocket(context, zmq::socket_type::pair, 1024)) {
+WatchedSocket::WatchedSocket(zmq::context_t& context, zmq::socket_type type, size_t max_part_bytes)
+    : socket(OpenSocket(context, type, max_part_bytes)),
+      events_(OpenSocket(context, zmq::socket_type::pair, 1024)) {
   const std::string address = "inproc://" + RandomToken();
   constexpr int kWanted = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
                           ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_DISCONNECTED;
@@ -151,7 +156,7 @@ LinkWatch::LinkWatch(zmq::context_t& context, zmq::socket_t& socket)
   Retrying([&] { events_.connect(address); });
 }
 
-std::optional<LinkWatch::Event> LinkWatch::Next() {
+std::optional<WatchedSocket::Event> WatchedSocket::NextEvent() {
   const std::vector<zmq::message_t> parts = ReceiveParts(events_);
   if (parts.empty()) return std::nullopt;
   uint16_t kind = 0;

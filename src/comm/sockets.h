@@ -1,5 +1,5 @@
 // What all of Lionet's ZeroMQ sockets have in common: their options, who is let in, and news of
-// their links. Only this folder's sources, and their tests, include it.
+// their links.
 #pragma once
 
 #include <cerrno>
@@ -34,8 +34,12 @@ auto Retrying(const Call& call) {
 // All parts of the next message, or none if no message waits.
 std::vector<zmq::message_t> ReceiveParts(zmq::socket_t& socket);
 
-// A ROUTER's message of one part. It is lost if the peer has gone.
-void Reply(zmq::socket_t& router, const std::string& route, const std::string& bytes);
+// Whether a message waits, by the time that `patience` has passed or a signal has come.
+bool AwaitMessage(zmq::socket_t& socket, std::chrono::milliseconds patience);
+
+// One message of several parts. A ROUTER's first is the route; it is lost if that peer has gone.
+void SendParts(zmq::socket_t& socket, std::initializer_list<std::string_view> first_parts,
+               zmq::message_t last_part);
 
 // These hold for the socket's later binds or connects; each keeps what was set at its own time.
 // `domain` is what the Gate is told. Without a Gate in the context, nobody is admitted.
@@ -77,8 +81,8 @@ class Gate {
   std::thread thread_;
 };
 
-// What becomes of a socket's outgoing connections, which ZeroMQ would retry in silence.
-class LinkWatch {
+// A socket, with news of what becomes of its outgoing connections, which ZeroMQ retries in silence.
+class WatchedSocket {
  public:
   enum class News { kAdmitted, kRefused, kClosed };
   struct Event {
@@ -86,13 +90,13 @@ class LinkWatch {
     std::string url;
   };
 
-  // Before the socket connects.
-  LinkWatch(zmq::context_t& context, zmq::socket_t& socket);
-  // To be called before the watch is destroyed: ZeroMQ's thread would block on news for nobody.
-  static void End(zmq::socket_t& socket) { zmq_socket_monitor(socket.handle(), nullptr, 0); }
+  WatchedSocket(zmq::context_t& context, zmq::socket_type type, size_t max_part_bytes);
+  // ZeroMQ's thread would block on news for nobody.
+  ~WatchedSocket() { zmq_socket_monitor(socket.handle(), nullptr, 0); }
 
-  std::optional<Event> Next();
-  void* handle() { return events_.handle(); }
+  std::optional<Event> NextEvent();
+
+  zmq::socket_t socket;
 
  private:
   zmq::socket_t events_;

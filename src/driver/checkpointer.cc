@@ -1,12 +1,10 @@
 #include "driver/checkpointer.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <limits>
-#include <thread>
 
 #include "base/fail.h"
 #include "comm/network.h"
@@ -179,7 +177,7 @@ void Checkpointer::OnMessage(const Message& message) {
     }
     wire::Header answer;
     answer.set_stored(true);
-    return cluster_.Send(sender, answer, Frame());
+    return cluster_.Send(sender, answer);
   }
   if (!awaited) return;
   if (draft_->error.empty()) draft_->error = message.header.written().error();
@@ -193,7 +191,7 @@ void Checkpointer::OnMessage(const Message& message) {
 void Checkpointer::Commit(std::shared_ptr<CheckpointDraft> draft) {
   const Task& task = queue_.front();
   const bool has_snapshot = !task.source->owners.empty();
-  std::packaged_task<Outcome()> commit(
+  committing_ = InBackground(
       [root = workspace_.root(), path = PathOf(task), plan = plan_, given = std::move(draft),
        from = has_snapshot ? saved() : task.source->state, has_snapshot,
        step = task.source->state.step, timed = task.kind == Kind::kTimed]() mutable -> Outcome {
@@ -211,8 +209,6 @@ void Checkpointer::Commit(std::shared_ptr<CheckpointDraft> draft) {
           return {error.what()};
         }
       });
-  committing_ = commit.get_future();
-  std::thread(std::move(commit)).detach();
 }
 
 bool Checkpointer::IsCommitting() const {
@@ -225,7 +221,7 @@ bool Checkpointer::IsOverdue() {
 }
 
 Checkpointer::~Checkpointer() {
-  while (IsCommitting() && !IsOverdue()) usleep(1000);
+  while (IsCommitting() && !IsOverdue()) Sleep(0.001);
 }
 
 void Checkpointer::OnOutcome(Outcome outcome) {
@@ -335,7 +331,7 @@ void Checkpointer::Attend() {
 
 void Checkpointer::Wait(const std::function<void()>& listen) {
   if (StopSignals::Insistent()) throw Interrupted(SIGINT);
-  draft_ ? listen() : std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  draft_ ? listen() : Sleep(0.001);
 }
 
 void Checkpointer::WriteSnapshots(const std::function<void()>& listen) {

@@ -14,7 +14,7 @@
 #include <set>
 #include <string>
 
-#include "base/awake_watch.h"
+#include "base/stopwatch.h"
 #include "driver/initial_state.h"
 #include "store/workspace.h"
 

@@ -39,18 +39,20 @@ wire::Order OrderOf(wire::Order::Kind kind, int64_t step) {
   return order;
 }
 
-Cluster::Cluster(const TrainingPlan& plan, RunOptions options, std::optional<int> saved_threads)
+Cluster::Cluster(const TrainingPlan& plan, RunOptions options, std::optional<int> saved_threads,
+                 Platform platform)
     : plan_(&plan),
       options_(std::move(options)),
       saved_threads_(saved_threads),
+      open_transport_(std::move(platform.open_transport)),
       hosts_(options_, plan.topology().workers, plan.topology().separate_servers,
-             KeyFolder(plan, options_)) {
+             KeyFolder(plan, options_), std::move(platform.spawner)) {
   TakeSeats(plan);
 }
 
 void Cluster::TakeSeats(const TrainingPlan& plan) {
   plan_ = &plan;
-  address_ = endpoint_.emplace(hosts_.TicketOf(kDriver)).Listen();
+  address_ = endpoint_.emplace(hosts_.TicketOf(kDriver), open_transport_).Listen();
   members_.assign(hosts_.seats().size(), {});
   ChooseThreads();
 }
@@ -103,8 +105,8 @@ void Cluster::AwaitCapacity() {
   if (FittingWorkers() > 0) return;
   PrintLine("No host is left for workers. Waiting for one; to add one, run there: " +
             hosts_.JoinCommand());
-  for (AwakeWatch watch; FittingWorkers() == 0; usleep(5000)) {
-    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
+  for (AwakeWatch watch; FittingWorkers() == 0; Sleep(0.005)) {
+    StopSignals::ThrowIfReceived();
     if (watch.Seconds() > hosts_.join_timeout_seconds()) {
       throw RunFailed(
           "no host for workers came in {:g} s, the `join_timeout_seconds` of lionet.conf",
@@ -129,24 +131,24 @@ void Cluster::Assemble() {
   common.set_plain_tensors(!plan_->job().proto().cluster().encrypt_tensors());
   hosts_.Start(missing, common, recovery().freeze_seconds());
   since_message_ = {};
-  AwaitEach(All(), [](const Member& member) { return member.address.has_value(); });
+  AwaitAll([](const Member& member) { return member.address.has_value(); });
 
   for (const int process : All()) {
     if (members_[process].ready) continue;
     wire::Header header;
     *header.mutable_control()->mutable_setup() = SetupOf(process);
-    Send(process, header, Frame());
+    Send(process, header);
   }
-  AwaitEach(All(), [](const Member& member) { return member.ready.has_value(); });
+  AwaitAll([](const Member& member) { return member.ready.has_value(); });
   for (const int worker : plan_->ActiveWorkers()) CompareData(worker);
   // An agent's word of the pid may come after the process's own.
   while (std::ranges::count(hosts_.seats(), 0, &Seat::pid) > 0) Poll();
   for (const Seat& seat : hosts_.seats()) newcomers_.erase(seat.host);
 }
 
-void Cluster::AwaitEach(const std::vector<int>& processes, bool (*holds)(const Member&)) {
-  while (!std::ranges::all_of(processes, [&](int process) { return holds(members_[process]); })) {
-    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
+void Cluster::AwaitAll(bool (*holds)(const Member&)) {
+  while (!std::ranges::all_of(members_, holds)) {
+    StopSignals::ThrowIfReceived();
     Poll();
   }
 }
@@ -228,11 +230,10 @@ Range Cluster::CommittedSteps() {
 Cluster::Holdings Cluster::HaltForGood() {
   ending_ = true;
   Halt();
-  const std::vector<int> workers = plan_->ActiveWorkers();
   // Under NCCL every worker has all of it, but one that waits in a sum never answers.
   while (plan_->all_reduces()) {
     bool may_answer = false;
-    for (const int worker : workers) {
+    for (const int worker : plan_->ActiveWorkers()) {
       const Member& member = members_[worker];
       if (member.committed && member.committed->end() > 0) return {CommonSteps({worker}), {worker}};
       may_answer = may_answer || (member.begun && !member.committed);
@@ -240,14 +241,12 @@ Cluster::Holdings Cluster::HaltForGood() {
     if (!may_answer) return {};
     Poll();
   }
-  std::set<int> holders;
-  if (!plan_->buckets().empty())
-    std::ranges::copy(Servers(), std::inserter(holders, holders.end()));
-  for (const int worker : workers) {
-    if (plan_->table().BlockSize({worker}) > 0) holders.insert(worker);
-  }
-  const std::vector<int> list(holders.begin(), holders.end());
-  return {CommonSteps(list), list};
+  std::vector<int> holders = All();
+  std::erase_if(holders, [&](int process) {
+    const bool serves = !plan_->buckets().empty() && process >= Servers().front();
+    return !serves && !(plan_->IsActive(process) && plan_->table().BlockSize({process}) > 0);
+  });
+  return {CommonSteps(holders), holders};
 }
 
 std::vector<int> Cluster::All() const { return Numbers(0, static_cast<int>(members_.size())); }
@@ -306,7 +305,7 @@ void Cluster::Order(const std::vector<int>& processes, wire::Order order,
           log_dir / (process < workers ? fmt::format("worker{}.log", process)
                                        : fmt::format("server{}.log", process - workers)));
     }
-    Send(process, header, Frame());
+    Send(process, header);
   }
   since_message_ = {};
 }
@@ -320,7 +319,7 @@ std::map<int, wire::Done> Cluster::Run(const std::vector<int>& processes, const 
   Order(processes, order);
   std::map<int, wire::Done> answers;
   while (answers.size() < processes.size()) {
-    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
+    StopSignals::ThrowIfReceived();
     const std::optional<Message> message = Poll();
     if (message && message->header.has_done()) {
       answers[message->header.sender()] = message->header.done();
@@ -338,7 +337,7 @@ void Cluster::Exit() {
   std::vector<int> left = All();
   for (const Stopwatch watch; !left.empty() && watch.seconds() < kPatienceSeconds;) {
     const std::optional<Hosts::Event> event = hosts_.Poll();
-    if (!event) usleep(1000);
+    if (!event) Sleep(0.001);
     std::erase_if(left, [&](int process) { return hosts_.seats()[process].lost; });
     if (!event || event->kind != Hosts::Event::Kind::kEnded) continue;
     std::erase(left, event->subject);

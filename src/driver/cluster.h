@@ -10,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "base/awake_watch.h"
 #include "comm/endpoint.h"
 #include "launch/hosts.h"
 #include "launch/stop_signals.h"
@@ -46,6 +45,12 @@ class Divergence : public Error {
   wire::Divergence news_;
 };
 
+// How the driver starts its host's processes, and talks to all. A simulation brings its own.
+struct Platform {
+  std::unique_ptr<Spawner> spawner = std::make_unique<Children>();
+  OpenTransport open_transport = OpenZmqTransport;
+};
+
 // Any call that waits may throw either of those, or a process's bad input. A wait in which nothing
 // is heard for the job's `wait_seconds` is a Disruption. Destroying it ends every process.
 class Cluster {
@@ -54,7 +59,7 @@ class Cluster {
 
   // Returns when the hosts have answered. Workers keep `saved_threads` where they have the cores.
   Cluster(const TrainingPlan& plan, RunOptions options,
-          std::optional<int> saved_threads = std::nullopt);
+          std::optional<int> saved_threads = std::nullopt, Platform platform = {});
 
   // Starts the processes that are missing. Returns when all have opened their device and data, have
   // compiled their programs, and know each other. A signal throws Interrupted.
@@ -88,7 +93,7 @@ class Cluster {
   // Called whenever a process has started.
   void OnStart(std::function<void()> action) { on_start_ = std::move(action); }
 
-  void Send(int process, const wire::Header& header, const Frame& frame) {
+  void Send(int process, const wire::Header& header, const Frame& frame = Frame()) {
     endpoint_.value().Send(process, header, frame);
   }
   // Has all begin at `step`, from the state that they have loaded or else from the servers' own.
@@ -136,8 +141,7 @@ class Cluster {
   wire::Setup SetupOf(int process) const;
   void CompareData(int process);
   Range CommonSteps(const std::vector<int>& holders);
-  // Returns when `holds` of every one of the processes.
-  void AwaitEach(const std::vector<int>& processes, bool (*holds)(const Member&));
+  void AwaitAll(bool (*holds)(const Member&));
 
   void WatchHosts();
   std::optional<Message> Receive(int milliseconds = kPollMilliseconds);
@@ -155,6 +159,7 @@ class Cluster {
   const TrainingPlan* plan_;
   RunOptions options_;
   std::optional<int> saved_threads_;
+  OpenTransport open_transport_;
   StopSignals signals_;
   Hosts hosts_;
   std::optional<Endpoint> endpoint_;

@@ -100,6 +100,9 @@ std::optional<Message> Cluster::Receive(int milliseconds) {
   try {
     message = endpoint_.value().Receive(std::chrono::milliseconds(milliseconds));
   } catch (const LinkFailed& failure) {
+    // A link stays broken until the next generation, but it is one failure.
+    const Member& member = members_.at(failure.process());
+    if (!member.running && !member.begun) return std::nullopt;
     Lose(failure.process(), fmt::format("{}: {}", Name(failure.process()), failure.what()), true);
   }
   if (!message) return std::nullopt;

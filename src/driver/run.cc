@@ -46,7 +46,9 @@ void CheckOptions(const RunOptions& options) {
 
 }  // namespace
 
-TrainResult Train(const RunOptions& options) {
+TrainResult Train(const RunOptions& options) { return Train(options, {}); }
+
+TrainResult Train(const RunOptions& options, Platform platform) {
   InitLogging();
   CheckOptions(options);
   LoadedJob loaded = LoadToTrain(options);
@@ -70,7 +72,8 @@ TrainResult Train(const RunOptions& options) {
   if (!workspace) workspace.emplace(job.workspace());
   if (!options.resume && !options.overwrite) RefuseToOverwrite(*workspace);
 
-  Supervisor supervisor(std::move(built), options, *workspace, saved_number("threads"));
+  Supervisor supervisor(std::move(built), options, *workspace, saved_number("threads"),
+                        std::move(platform));
   supervisor.Assemble();
   const TrainingPlan& plan = supervisor.plan();
   const Cluster& cluster = supervisor.cluster();
@@ -114,7 +117,7 @@ Metrics Test(const RunOptions& options, const TestData& data, Weights weights) {
   Cluster cluster(plan, options);
   BeginFrom(saved ? RestoredState(plan, *saved) : FreshState(plan), plan, cluster);
   Announce(plan, cluster);
-  const MetricsLine line = Evaluate(kTest, plan, cluster, outputs);
+  const MetricsLine line = Evaluate(kTest, plan, cluster, &outputs);
   PrintLine(Describe(line));
   cluster.Exit();
   return ToMetrics(line);

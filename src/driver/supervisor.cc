@@ -37,8 +37,10 @@ JobState FrozenPart(JobState state, const TrainingPlan& plan) {
   return state;
 }
 
-MetricsLine RunEvaluation(Phase phase, const TrainingPlan& plan, Cluster& cluster,
-                          OutputFiles* outputs) {
+}  // namespace
+
+MetricsLine Evaluate(Phase phase, const TrainingPlan& plan, Cluster& cluster,
+                     OutputFiles* outputs) {
   Reports reports(plan);
   std::optional<MetricsLine> line;
   wire::Order order = OrderOf(wire::Order::kEvaluate);
@@ -50,19 +52,12 @@ MetricsLine RunEvaluation(Phase phase, const TrainingPlan& plan, Cluster& cluste
   return line.value();
 }
 
-}  // namespace
-
-MetricsLine Evaluate(Phase phase, const TrainingPlan& plan, Cluster& cluster,
-                     OutputFiles& outputs) {
-  return RunEvaluation(phase, plan, cluster, &outputs);
-}
-
 Supervisor::Supervisor(std::shared_ptr<const TrainingPlan> plan, const RunOptions& options,
-                       Workspace& workspace, std::optional<int> saved_threads)
+                       Workspace& workspace, std::optional<int> saved_threads, Platform platform)
     : plan_(std::move(plan)),
       workspace_(workspace),
       outputs_(*plan_),
-      cluster_(*plan_, options, saved_threads),
+      cluster_(*plan_, options, saved_threads, std::move(platform)),
       listing_(plan_->job().proto().name(), workspace.root(), plan_->job().proto().train_steps()),
       restarts_(plan_->job().proto().cluster().recovery().forget_seconds()),
       dashboard_(workspace.root()),
@@ -170,10 +165,10 @@ TrainResult Supervisor::Supervise() {
 }
 
 TrainResult Supervisor::Attempt() {
-  if (checkpointer_.value().BestNeedsValidation()) ValidateBest();
+  if (checkpointer_->BestNeedsValidation()) ValidateBest();
   do {
     TrainFrom(OpenGeneration());
-  } while (StopSignals::Received() == 0 && checkpointer_.value().newest_step() < last_step());
+  } while (StopSignals::Received() == 0 && checkpointer_->newest_step() < last_step());
   SaveNewest();
   const TrainResult result = Conclude();
   const bool left_in_a_sum = plan_->all_reduces() && result.signal != 0;
@@ -183,8 +178,7 @@ TrainResult Supervisor::Attempt() {
 
 // The state is loaded as that of the first step, so that no recovery takes it for a newer one.
 void Supervisor::ValidateBest() {
-  Checkpointer& checkpointer = checkpointer_.value();
-  checkpointer.SetBestValidation(std::nullopt);
+  checkpointer_->SetBestValidation(std::nullopt);
   const std::filesystem::path path = workspace_.BestCheckpointPath();
   JobState state{first_step_};
   try {
@@ -196,14 +190,13 @@ void Supervisor::ValidateBest() {
   PrintLine(fmt::format("Validating {}, whose figures are not on record", path.string()));
   begun_ = true;
   BeginFrom(state, *plan_, cluster_);
-  checkpointer.SetBestValidation(RunEvaluation(kVal, *plan_, cluster_, nullptr));
+  checkpointer_->SetBestValidation(Evaluate(kVal, *plan_, cluster_, nullptr));
 }
 
 // The servers' state will do unless workers hold a part of it too, or a state that the job
 // schedules, or an output layer's rows, have been lost on their way.
 int64_t Supervisor::StepToBeginAt() {
-  const Checkpointer& checkpointer = checkpointer_.value();
-  const int64_t saved = checkpointer.saved().step;
+  const int64_t saved = checkpointer_->saved().step;
   if (plan_->buckets().empty() || plan_->partitioned() || plan_->has_outer_step()) {
     return saved;
   }
@@ -217,47 +210,45 @@ int64_t Supervisor::StepToBeginAt() {
   }
   const bool will_do =
       step >= held.first && step > saved && step <= last_step() &&
-      !StateDueBetween(*plan_, std::max(saved, checkpointer.complete_until()), step);
+      !StateDueBetween(*plan_, std::max(saved, checkpointer_->complete_until()), step);
   return will_do ? step : saved;
 }
 
 void Supervisor::ForgetGeneration() {
-  Checkpointer& checkpointer = checkpointer_.value();
-  now_.emplace(Generation{Reports(*plan_), {*plan_, checkpointer.newest_step()}});
+  now_.emplace(Generation{Reports(*plan_), {*plan_, checkpointer_->newest_step()}});
   WriteSnapshots();
-  checkpointer.DropSnapshots();
-  now_->collector = {*plan_, checkpointer.newest_step()};
+  checkpointer_->DropSnapshots();
+  now_->collector = {*plan_, checkpointer_->newest_step()};
 }
 
 int64_t Supervisor::OpenGeneration() {
-  Checkpointer& checkpointer = checkpointer_.value();
-  if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
+  StopSignals::ThrowIfReceived();
   const bool again = std::exchange(begun_, true);
   if (again) {
     ReadWhatHasCome();
     cluster_.Halt();
   }
   ForgetGeneration();
-  trained_ = trained_ && checkpointer.newest_step() == last_step();
-  int64_t step = again ? StepToBeginAt() : checkpointer.newest_step();
+  trained_ = trained_ && checkpointer_->newest_step() == last_step();
+  int64_t step = again ? StepToBeginAt() : checkpointer_->newest_step();
   // Workers that NCCL has left waiting for a dead one never read their messages again.
   const bool reassigns = cluster_.NeedsAssignment() || (again && plan_->all_reduces());
-  if (step > checkpointer.newest_step() && (reassigns || StateDue(*plan_, step))) {
-    if (reassigns) now_.value().end_step = step;
+  if (step > checkpointer_->newest_step() && (reassigns || StateDue(*plan_, step))) {
+    if (reassigns) now_->end_step = step;
     cluster_.Order(cluster_.Servers(), OrderOf(wire::Order::kSaveAt, step));
-    while (now_.value().snapshot_step < step) Attend();
+    while (now_->snapshot_step < step) Attend();
     WriteSnapshots();
   }
   if (reassigns) {
-    checkpointer.DropSnapshots();
-    step = checkpointer.saved().step;
+    checkpointer_->DropSnapshots();
+    step = checkpointer_->saved().step;
     AssignHosts();
     ForgetGeneration();
   }
 
-  const auto held_step = step > checkpointer.saved().step ? std::optional(step) : std::nullopt;
+  const auto held_step = step > checkpointer_->saved().step ? std::optional(step) : std::nullopt;
   const JobState state =
-      held_step ? FrozenPart(checkpointer.saved(), *plan_) : checkpointer.saved();
+      held_step ? FrozenPart(checkpointer_->saved(), *plan_) : checkpointer_->saved();
   if (again) {
     FileTensors rescanned = state.tensors;
     Scan(rescanned);
@@ -274,61 +265,58 @@ int64_t Supervisor::OpenGeneration() {
 }
 
 void Supervisor::TrainFrom(int64_t step) {
-  Generation& now = now_.value();
-  now.end_step = last_step();
+  now_->end_step = last_step();
   since_progress_ = {};
-  cluster_.Order(plan_->ActiveWorkers(), OrderOf(wire::Order::kTrain, now.end_step));
+  cluster_.Order(plan_->ActiveWorkers(), OrderOf(wire::Order::kTrain, now_->end_step));
   const auto awaited = [&] {
-    return (now.end_step < last_step() ? Leaders() : plan_->ActiveWorkers()).size();
+    return (now_->end_step < last_step() ? Leaders() : plan_->ActiveWorkers()).size();
   };
-  for (; now.done < awaited() || now.held; Attend()) {
-    if (now.evaluating_at_length) throw Interrupted(StopSignals::Received());
+  for (; now_->done < awaited() || now_->held; Attend()) {
+    if (now_->evaluating_at_length) throw Interrupted(StopSignals::Received());
     Steer();
   }
-  known_step_ = std::max(step, now.end_step);
-  if (checkpointer_.value().newest_step() < now.end_step) {
+  known_step_ = std::max(step, now_->end_step);
+  if (checkpointer_->newest_step() < now_->end_step) {
     cluster_.Order(plan_->all_reduces() ? Leaders() : cluster_.All(), OrderOf(wire::Order::kSave));
-    while (now.snapshot_step < now.end_step) Attend();
+    while (now_->snapshot_step < now_->end_step) Attend();
   }
-  if (checkpointer_.value().saved().step < now.end_step) checkpointer_.value().Write(KindAtEnd());
+  if (checkpointer_->saved().step < now_->end_step) checkpointer_->Write(KindAtEnd());
   WriteSnapshots();
 }
 
 // A job that goes on after it, with other workers, needs the file only to hand its state over.
 Checkpointer::Kind Supervisor::KindAtEnd() const {
-  const bool ends = ending_ || StopSignals::Received() != 0 || now_.value().end_step == last_step();
+  const bool ends = ending_ || StopSignals::Received() != 0 || now_->end_step == last_step();
   return ends ? Kind::kLasting : Kind::kTimed;
 }
 
 // Holds the workers whenever all must agree on a step ahead.
 void Supervisor::Steer() {
-  Generation& now = now_.value();
-  const Checkpointer& checkpointer = checkpointer_.value();
-  const bool timed = now.timed_step <= now.snapshot_step && checkpointer.TimedDue();
-  if (!now.held) {
-    if (now.stopping) return;
-    now.stopping = StopSignals::Received() != 0 || cluster_.NeedsAssignment();
-    if (!now.stopping && !timed) return;
+  const bool timed = now_->timed_step <= now_->snapshot_step && checkpointer_->TimedDue();
+  if (!now_->held) {
+    if (now_->stopping) return;
+    now_->stopping = StopSignals::Received() != 0 || cluster_.NeedsAssignment();
+    if (!now_->stopping && !timed) return;
     if (StopSignals::Received() != 0) {
       PrintLine("Stopping after this step, with a checkpoint; Ctrl-C again stops without one");
     }
-    now.held.emplace();
+    now_->held.emplace();
     return cluster_.Order(Leaders(), OrderOf(wire::Order::kHold));
   }
-  if (now.held->size() < Leaders().size()) return;
-  const int64_t earliest = std::ranges::max(*now.held);
-  now.held.reset();
-  if (now.stopping) {
-    now.end_step = earliest;
+  if (now_->held->size() < Leaders().size()) return;
+  const int64_t earliest = std::ranges::max(*now_->held);
+  now_->held.reset();
+  if (now_->stopping) {
+    now_->end_step = earliest;
   } else if (timed) {
     // Under local SGD a state is whole only at a meeting.
     const int64_t period =
         plan_->has_outer_step() ? plan_->job().proto().cluster().local_sgd().steps() : 1;
-    now.timed_step = RoundUp(earliest + 1, period);
+    now_->timed_step = RoundUp(earliest + 1, period);
   }
-  wire::Order order = OrderOf(wire::Order::kGoOn, now.end_step);
+  wire::Order order = OrderOf(wire::Order::kGoOn, now_->end_step);
   // The state of the last step is asked for when all have finished.
-  if (now.timed_step < now.end_step) order.set_timed_step(now.timed_step);
+  if (now_->timed_step < now_->end_step) order.set_timed_step(now_->timed_step);
   cluster_.Order(Leaders(), order, std::exchange(logs_restored_, false) ? workspace_.LogDir() : "");
 }
 
@@ -341,41 +329,40 @@ void Supervisor::ReadWhatHasCome() {
 }
 
 bool Supervisor::Attend() {
-  Generation& now = now_.value();
   if (since_look_at_workspace_.seconds() > kWorkspaceSeconds) {
     DespiteTheDisk([&] { workspace_.Restore(); });
     since_look_at_workspace_ = {};
   }
-  checkpointer_.value().Attend();
+  checkpointer_->Attend();
   // Workers may be waiting for the end of the commit.
   const std::optional<Message> message =
-      cluster_.Poll(checkpointer_.value().IsCommitting() ? 1 : Cluster::kPollMilliseconds);
+      cluster_.Poll(checkpointer_->IsCommitting() ? 1 : Cluster::kPollMilliseconds);
   if (!message) return false;
   const wire::Header& header = message->header;
   if (header.has_progress() && header.progress().phase() != kTrain) {
-    now.evaluating_at_length = StopSignals::Received() != 0;
+    now_->evaluating_at_length = StopSignals::Received() != 0;
     return true;
   }
   if (header.has_done() &&
-      (now.end_step == last_step() || header.sender() == 0 || !plan_->all_reduces()))
-    ++now.done;
+      (now_->end_step == last_step() || header.sender() == 0 || !plan_->all_reduces()))
+    ++now_->done;
   if (header.has_rows()) outputs_.Add(*message);
   if (header.has_layer_sizes()) {
     DespiteTheDisk([&] { workspace_.Restore(); });
     dashboard_.Add(header.layer_sizes());
   }
-  if (header.has_held() && now.held) now.held->push_back(header.held().step());
-  if (header.has_progress()) ShowProgress(now.reports.AddProgress(header.progress()));
-  if (header.has_state() || header.has_written()) checkpointer_.value().OnMessage(*message);
+  if (header.has_held() && now_->held) now_->held->push_back(header.held().step());
+  if (header.has_progress()) ShowProgress(now_->reports.AddProgress(header.progress()));
+  if (header.has_state() || header.has_written()) checkpointer_->OnMessage(*message);
   if (header.has_snapshot()) {
-    if (const auto snapshot = now.collector.Add(header)) now.snapshots.push_back(*snapshot);
+    if (const auto snapshot = now_->collector.Add(header)) now_->snapshots.push_back(*snapshot);
   }
-  for (; !now.snapshots.empty() && now.snapshots.front().step <= outputs_.FirstMissingStep();
-       now.snapshots.pop_front()) {
-    OnSnapshot(now.snapshots.front());
+  for (; !now_->snapshots.empty() && now_->snapshots.front().step <= outputs_.FirstMissingStep();
+       now_->snapshots.pop_front()) {
+    OnSnapshot(now_->snapshots.front());
   }
   if (header.has_report()) {
-    if (const std::optional<MetricsLine> line = now.reports.Add(*message)) Record(*line);
+    if (const std::optional<MetricsLine> line = now_->reports.Add(*message)) Record(*line);
   }
   if (header.has_progress() || header.has_report()) {
     known_step_ = std::max({known_step_, header.progress().step(), header.report().step()});
@@ -386,13 +373,11 @@ bool Supervisor::Attend() {
 }
 
 void Supervisor::OnSnapshot(const Snapshot& snapshot) {
-  Checkpointer& checkpointer = checkpointer_.value();
-  Generation& now = now_.value();
-  now.snapshot_step = snapshot.step;
-  checkpointer.Take(snapshot, outputs_.Settle(snapshot.step));
-  if (CheckpointDue(*plan_, snapshot.step)) checkpointer.Write(Kind::kLasting);
-  if (snapshot.step == now.end_step) checkpointer.Write(KindAtEnd());
-  if (snapshot.step == now.timed_step) checkpointer.Write(Kind::kTimed);
+  now_->snapshot_step = snapshot.step;
+  checkpointer_->Take(snapshot, outputs_.Settle(snapshot.step));
+  if (CheckpointDue(*plan_, snapshot.step)) checkpointer_->Write(Kind::kLasting);
+  if (snapshot.step == now_->end_step) checkpointer_->Write(KindAtEnd());
+  if (snapshot.step == now_->timed_step) checkpointer_->Write(Kind::kTimed);
 }
 
 void Supervisor::OnWorkspaceRestored() {
@@ -402,13 +387,13 @@ void Supervisor::OnWorkspaceRestored() {
   dashboard_ = Dashboard(workspace_.root());
   listing_.NoteWorkspace(workspace_.root());
   logs_restored_ = true;
-  checkpointer_.value().WriteAgain();
+  checkpointer_->WriteAgain();
 }
 
 void Supervisor::Record(const MetricsLine& line) {
   PrintLine(Describe(line));
   if (line.phase == "train") reported_step_ = line.step;
-  if (line.phase == "val") checkpointer_.value().OnValidation(line);
+  if (line.phase == "val") checkpointer_->OnValidation(line);
   DespiteTheDisk([&] { workspace_.AppendMetrics(line); });
   dashboard_.Add(line, *plan_);
   callback_.Post(ToMetrics(line));
@@ -433,9 +418,8 @@ void Supervisor::ListProcesses() {
 }
 
 TrainResult Supervisor::Conclude() {
-  Checkpointer& checkpointer = checkpointer_.value();
   TrainResult result;
-  result.step = checkpointer.newest_step();
+  result.step = checkpointer_->newest_step();
   result.checkpoint = workspace_.CheckpointPath(result.step);
   result.signal = StopSignals::Received();
   if (!std::exchange(concluding_, true)) {
@@ -447,8 +431,8 @@ TrainResult Supervisor::Conclude() {
   if (plan_->WorkersDrift() && (plan_->Has(kVal) || plan_->Has(kTest))) OpenGeneration();
   for (const Phase phase : {kVal, kTest}) {
     if (!plan_->Has(phase)) continue;
-    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
-    const MetricsLine line = Evaluate(phase, *plan_, cluster_, outputs_);
+    StopSignals::ThrowIfReceived();
+    const MetricsLine line = Evaluate(phase, *plan_, cluster_, &outputs_);
     Record(line);
     if (phase == kTest) result.test = ToMetrics(line);
   }

@@ -25,13 +25,16 @@
 
 namespace lionet {
 
-// One pass of the workers over the validation or the test data.
-MetricsLine Evaluate(Phase phase, const TrainingPlan& plan, Cluster& cluster, OutputFiles& outputs);
+// As in lionet/run.h, on any platform.
+TrainResult Train(const RunOptions& options, Platform platform);
+
+// One pass of the workers over the validation or the test data. `outputs` may be null.
+MetricsLine Evaluate(Phase phase, const TrainingPlan& plan, Cluster& cluster, OutputFiles* outputs);
 
 class Supervisor {
  public:
   Supervisor(std::shared_ptr<const TrainingPlan> plan, const RunOptions& options,
-             Workspace& workspace, std::optional<int> saved_threads);
+             Workspace& workspace, std::optional<int> saved_threads, Platform platform);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();

@@ -9,7 +9,6 @@ namespace lionet {
 
 // Another process may fail meanwhile, most often of the same cause, so it takes several tries.
 void Supervisor::GatherGoodSteps(int64_t at_most) {
-  Checkpointer& checkpointer = checkpointer_.value();
   ending_ = true;
   for (int tries = plan_->topology().processes() + 2; tries > 0 && !trained_; --tries) {
     try {
@@ -22,16 +21,15 @@ void Supervisor::GatherGoodSteps(int64_t at_most) {
       ForgetGeneration();
       const int64_t newest = std::min({held.end - 1, at_most, last_step()});
       const int64_t step = std::max(std::min(newest, outputs_.FirstMissingStep()), held.first);
-      if (step > newest || step <= checkpointer.newest_step()) return;
-      Generation& now = now_.value();
-      now.end_step = step;
+      if (step > newest || step <= checkpointer_->newest_step()) return;
+      now_->end_step = step;
       cluster_.Order(holders, OrderOf(wire::Order::kSaveAt, step));
-      while (now.snapshot_step < step && now.snapshots.empty()) Attend();
-      if (!now.snapshots.empty()) {
+      while (now_->snapshot_step < step && now_->snapshots.empty()) Attend();
+      if (!now_->snapshots.empty()) {
         PrintLine(fmt::format("Warning: the output layers' rows are missing from step {} on",
                               outputs_.FirstMissingStep()));
-        checkpointer.Take(now.snapshots.back(), {});
-        checkpointer.Write(Checkpointer::Kind::kLasting);
+        checkpointer_->Take(now_->snapshots.back(), {});
+        checkpointer_->Write(Checkpointer::Kind::kLasting);
       }
       return WriteSnapshots();
     } catch (const Interrupted&) {
@@ -43,18 +41,17 @@ void Supervisor::GatherGoodSteps(int64_t at_most) {
 }
 
 void Supervisor::WriteSnapshots() {
-  checkpointer_.value().WriteSnapshots([this] { Attend(); });
+  checkpointer_->WriteSnapshots([this] { Attend(); });
 }
 
 void Supervisor::SaveNewest() {
-  Checkpointer& checkpointer = checkpointer_.value();
   const double patience_seconds =
       std::min<double>(kLastWriteSeconds, plan_->job().proto().cluster().recovery().wait_seconds());
   trained_ = true;
-  checkpointer.Write(Checkpointer::Kind::kLasting);
-  checkpointer.Finish([this] { Attend(); }, patience_seconds);
+  checkpointer_->Write(Checkpointer::Kind::kLasting);
+  checkpointer_->Finish([this] { Attend(); }, patience_seconds);
   DespiteTheDisk([&] { workspace_.Restore(); });  // If it acts, there is more to write.
-  checkpointer.Finish([this] { Attend(); }, patience_seconds);
+  checkpointer_->Finish([this] { Attend(); }, patience_seconds);
 }
 
 // A job that fails before its first step leaves nothing that would stand in the way of the next.
@@ -62,8 +59,8 @@ void Supervisor::SaveGoodSteps(int64_t at_most) {
   bool unsaved = false;
   try {
     GatherGoodSteps(at_most);
-    unsaved = !trained_ && checkpointer_.value().newest_step() > first_step_;
-    unsaved ? SaveNewest() : checkpointer_.value().Finish([this] { Attend(); }, 0);
+    unsaved = !trained_ && checkpointer_->newest_step() > first_step_;
+    unsaved ? SaveNewest() : checkpointer_->Finish([this] { Attend(); }, 0);
   } catch (const Error& error) {
     if (unsaved) PrintLine(fmt::format("Could not save the last steps: {}", error.what()));
   }

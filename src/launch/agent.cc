@@ -10,7 +10,6 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "comm/agent_link.h"
-#include "comm/endpoint.h"
 #include "comm/network.h"
 #include "job/parse/text_format.h"
 #include "job/site.h"
@@ -61,7 +60,7 @@ wire::Start ForThisHost(wire::Start order) {
 
 // Returns the driver's parting words.
 wire::Dismiss Serve(const AgentOptions& options, DriverLink& driver) {
-  LocalProcesses local({options.program, "process"});
+  LocalProcesses local({options.program, "process"}, std::make_unique<Children>());
   for (bool leaving = false;;) {
     if (StopSignals::Insistent()) throw Interrupted(SIGINT);
     if (StopSignals::Received() != 0 && !std::exchange(leaving, true)) {
@@ -89,7 +88,6 @@ wire::Dismiss Serve(const AgentOptions& options, DriverLink& driver) {
 void RunAgent(const AgentOptions& options) {
   if (options.devices) ParseDeviceList(*options.devices);
   DriverLink driver(options.address, ReadKey(options.key_file), kConnectSeconds);
-  RaiseDescriptorLimit();
   const StopSignals signals;
   driver.Send(Introduction(options, driver.driver_ip()));
   if (!options.launched_as) PrintLine("Reached the driver at " + driver.driver_ip());

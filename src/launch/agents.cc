@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view kKeyFile = "join.key";
 constexpr std::string_view kAddressFile = "join.address";
-constexpr int kPauseMicroseconds = 5000;
+constexpr double kPauseSeconds = 0.005;
 
 std::vector<std::string> DriverAddresses(const std::string& interface) {
   std::vector<std::string> ips = OwnAddresses(interface);
@@ -53,7 +53,7 @@ Agents::~Agents() {
     if (!published_in_.empty()) unlink((published_in_ / name).c_str());
   }
   for (const Member& member : members_) {
-    if (member.agent) Dismiss(*member.agent, farewell_);
+    Dismiss(member.agent, farewell_);
     if (!member.agent && member.launch) member.launch->Terminate();
   }
   const auto all_gone = [&] {
@@ -68,7 +68,7 @@ Agents::~Agents() {
   };
   // Launchers get a while to end by themselves, another after SIGTERM, and are then killed.
   for (int round = 0; round < 2; ++round) {
-    for (const Stopwatch watch; !all_gone() && watch.seconds() < 2;) usleep(kPauseMicroseconds);
+    for (const Stopwatch watch; !all_gone() && watch.seconds() < 2;) Sleep(kPauseSeconds);
     for (Member& member : members_) {
       member.agent.reset();
       if (member.launch) member.launch->Terminate();
@@ -107,8 +107,8 @@ void Agents::AwaitAll(int joining_slots) {
     PrintLine(fmt::format("Waiting for {}. On each host, run: {}", Counted(open_slots_, "slot"),
                           JoinCommand()));
   }
-  for (const Stopwatch watch; open_slots_ > 0 || !Missing().empty(); usleep(kPauseMicroseconds)) {
-    if (StopSignals::Received() != 0) throw Interrupted(StopSignals::Received());
+  for (const Stopwatch watch; open_slots_ > 0 || !Missing().empty(); Sleep(kPauseSeconds)) {
+    StopSignals::ThrowIfReceived();
     if (const std::optional<News> news = Poll()) {
       if (news->message.has_left()) {
         throw RunFailed("host {} is lost: {}", host(news->host).name, news->message.left());
@@ -174,9 +174,7 @@ std::optional<size_t> Agents::Admit(int agent, const wire::Join& join) {
 
 Agents::News Agents::Lose(size_t host, const std::string& reason) {
   Member& member = members_[host];
-  if (const std::optional<int> agent = std::exchange(member.agent, std::nullopt)) {
-    Dismiss(*agent, reason);
-  }
+  Dismiss(std::exchange(member.agent, std::nullopt), reason);
   if (member.launch) member.launch->Terminate();
   member.since_try = {};
   News news{host, {}};
@@ -187,15 +185,13 @@ Agents::News Agents::Lose(size_t host, const std::string& reason) {
 void Agents::Release(size_t host, const std::string& error) {
   Member& member = members_.at(host);
   member.command.clear();
-  if (const std::optional<int> agent = std::exchange(member.agent, std::nullopt)) {
-    Dismiss(*agent, error);
-  }
+  Dismiss(std::exchange(member.agent, std::nullopt), error);
 }
 
-void Agents::Dismiss(int agent, const std::string& error) {
+void Agents::Dismiss(std::optional<int> agent, const std::string& error) {
   wire::AgentMessage message;
   message.mutable_dismiss()->set_error(error);
-  hub_.Send(agent, message);
+  if (agent) hub_.Send(*agent, message);
 }
 
 void Agents::Send(size_t host, const wire::AgentMessage& message) {

@@ -65,7 +65,7 @@ class Agents {
   // The host, unless it is turned away.
   std::optional<size_t> Admit(int agent, const wire::Join& join);
   News Lose(size_t host, const std::string& reason);
-  void Dismiss(int agent, const std::string& error);
+  void Dismiss(std::optional<int> agent, const std::string& error);
   std::optional<News> WatchLauncher(size_t host);
   void Relaunch(Member& member);
   std::vector<std::string> Missing() const;

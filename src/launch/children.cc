@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -18,26 +17,6 @@
 
 namespace lionet {
 namespace {
-
-std::array<int, 2> MakePipe() {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-    throw RunFailed("cannot make a pipe: {}", std::strerror(errno));
-  }
-  return ends;
-}
-
-// A descriptor from which `text` and then its end can be read.
-int FilledPipe(const std::string& text) {
-  const std::array<int, 2> ends = MakePipe();
-  const bool filled = fcntl(ends[1], F_SETPIPE_SZ, static_cast<int>(text.size())) >= 0 &&
-                      write(ends[1], text.data(), text.size()) == std::ssize(text);
-  const int error = errno;
-  close(ends[1]);
-  if (filled) return ends[0];
-  close(ends[0]);
-  throw RunFailed("cannot fill a pipe: {}", std::strerror(error));
-}
 
 // libgomp and OpenBLAS read these only as they load. An OpenMP thread's default spin costs
 // milliseconds a kernel on a core that it shares.
@@ -75,9 +54,14 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
   for (const int signal : kStopSignals) {
     if (!detached) sigaddset(&blocked, signal);
   }
-  const int reader = FilledPipe(input);
+  Pipe given;
+  if (fcntl(given.writer(), F_SETPIPE_SZ, static_cast<int>(input.size())) < 0 ||
+      write(given.writer(), input.data(), input.size()) != std::ssize(input)) {
+    throw RunFailed("cannot fill a pipe: {}", std::strerror(errno));
+  }
+  given.CloseWriter();
   // For the reason why exec failed. Not shared memory, as qemu-user makes a fork of vfork.
-  const std::array<int, 2> failure = MakePipe();
+  Pipe failure;
   const pid_t parent = getpid();
 
   // Until its exec the child shares this memory, so no handler may run in it.
@@ -89,7 +73,7 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, detached ? SIGTERM : SIGKILL);
     if (getppid() != parent) _exit(1);  // It died before that call.
-    dup2(reader, STDIN_FILENO);
+    dup2(given.reader(), STDIN_FILENO);
     fcntl(STDIN_FILENO, F_SETFD, 0);  // In case the two are one, as when the parent has none.
     dup2(output, STDOUT_FILENO);
     dup2(errors, STDERR_FILENO);
@@ -100,14 +84,12 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
     sigprocmask(SIG_SETMASK, &blocked, nullptr);
     execvpe(argv[0], argv.data(), envp.data());
     const int reason = errno;
-    _exit(write(failure[1], &reason, sizeof reason) < 0 ? 2 : 1);
+    _exit(write(failure.writer(), &reason, sizeof reason) < 0 ? 2 : 1);
   }
   int error = pid < 0 ? errno : 0;
-  close(failure[1]);
-  if (read(failure[0], &error, sizeof error) < 0) error = errno;
-  close(failure[0]);
+  failure.CloseWriter();
+  if (read(failure.reader(), &error, sizeof error) < 0) error = errno;
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  close(reader);
   if (error == 0) return pid;
   if (pid > 0) waitpid(pid, nullptr, 0);
   throw RunFailed("cannot start {}: {}", arguments[0], std::strerror(error));
@@ -115,37 +97,50 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
 
 }  // namespace
 
+Pipe::Pipe() {
+  if (pipe2(ends_.data(), O_CLOEXEC) != 0) {
+    throw RunFailed("cannot make a pipe: {}", std::strerror(errno));
+  }
+}
+
+Pipe::~Pipe() { std::ranges::for_each(ends_, close); }
+
+void Pipe::CloseWriter() { close(std::exchange(ends_[1], -1)); }
+
+std::string Pipe::Drain() const {
+  int bytes = 0;
+  if (ioctl(reader(), FIONREAD, &bytes) != 0 || bytes == 0) return "";
+  std::string text(bytes, '\0');
+  text.resize(std::max<ssize_t>(0, read(reader(), text.data(), text.size())));
+  return text;
+}
+
 // One that hangs in the kernel, as on a dead mount, is left to die when it can.
 Children::~Children() {
   constexpr double kPatienceSeconds = 10;
   Signal(SIGKILL);
-  for (const Stopwatch watch; !AllEnded() && watch.seconds() < kPatienceSeconds;) {
-    if (!Reap()) usleep(1000);
+  for (const Stopwatch watch; !living_.empty() && watch.seconds() < kPatienceSeconds;) {
+    if (!Reap(kPatienceSeconds)) Sleep(0.001);
   }
-  for (const auto& entry : pipes_) std::ranges::for_each(entry.second, close);
 }
 
 pid_t Children::Spawn(const std::vector<std::string>& arguments, const std::string& input) {
-  for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
-    if (!pipes_.contains(descriptor)) pipes_[descriptor] = MakePipe();
-  }
-  const pid_t pid =
-      Start(arguments, input, pipes_[STDOUT_FILENO][1], pipes_[STDERR_FILENO][1], false);
-  return living_.try_emplace(pid, Child{}).first->first;
+  const pid_t pid = Start(arguments, input, pipes_[STDOUT_FILENO].writer(),
+                          pipes_[STDERR_FILENO].writer(), false);
+  living_[pid] = {};
+  return pid;
 }
 
-pid_t Children::SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
-                              int output) {
-  return living_.try_emplace(Start(arguments, input, output, output, true), Child{}).first->first;
+void Children::SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
+                             const Pipe& output) {
+  living_[Start(arguments, input, output.writer(), output.writer(), true)] = {};
 }
+
+void Children::Kill(pid_t pid) { kill(pid, SIGKILL); }
 
 void Children::ForwardOutput() const {
-  for (const auto& [descriptor, ends] : pipes_) {
-    int bytes = 0;
-    if (ioctl(ends[0], FIONREAD, &bytes) != 0 || bytes == 0) continue;
-    std::string text(bytes, '\0');
-    text.resize(std::max<ssize_t>(0, read(ends[0], text.data(), text.size())));
-    PrintTo(descriptor, std::move(text));
+  for (const auto& [descriptor, pipe] : pipes_) {
+    if (std::string text = pipe.Drain(); !text.empty()) PrintTo(descriptor, std::move(text));
   }
 }
 
@@ -163,12 +158,13 @@ std::optional<Children::Ending> Children::Reap(double freeze_seconds) {
       child.stopped.reset();
     } else {
       const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-      Ending ending{pid, status == 0, signal == SIGKILL,
-                    fmt::format("exited with status {}", WEXITSTATUS(status))};
-      if (signal != 0) {
-        ending.how = fmt::format("was killed by signal {} ({})", signal, strsignal(signal));
-      }
-      if (child.frozen) ending.how = fmt::format("was frozen for {:g} s", freeze_seconds);
+      Ending ending{pid};
+      ending.ended.set_clean(status == 0);
+      ending.ended.set_killed(signal == SIGKILL);
+      ending.ended.set_how(
+          child.frozen  ? fmt::format("was frozen for {:g} s", freeze_seconds)
+          : signal != 0 ? fmt::format("was killed by signal {} ({})", signal, strsignal(signal))
+                        : fmt::format("exited with status {}", WEXITSTATUS(status)));
       living_.erase(ending.pid);
       ForwardOutput();
       return ending;

@@ -4,47 +4,68 @@
 #include <sys/types.h>
 
 #include <array>
-#include <limits>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/awake_watch.h"
+#include "base/stopwatch.h"
+#include "comm/agent.pb.h"
 
 namespace lionet {
 
-// Kills, and waits for, those that are still alive when it is destroyed. The kernel ends them if
-// the thread that started them dies first.
-class Children {
+// Starts, kills and reaps a job's processes on one host. Destroying it ends those that are left.
+class Spawner {
  public:
   struct Ending {
     pid_t pid = 0;
-    bool clean = false;
-    bool killed = false;  // By SIGKILL.
-    std::string how;      // "exited with status 1", "was killed by signal 9 (Killed)"
+    wire::Ended ended{};  // Without its incarnation.
   };
 
-  Children() = default;
-  Children(const Children&) = delete;
-  Children& operator=(const Children&) = delete;
-  ~Children();
+  virtual ~Spawner() = default;
+  // `input` is all of the process's standard input, which is how secrets reach it.
+  virtual pid_t Spawn(const std::vector<std::string>& arguments, const std::string& input) = 0;
+  virtual void Kill(pid_t pid) = 0;
+  // One process that has ended since the last call, if there is any. One that has been stopped for
+  // `freeze_seconds` is killed.
+  virtual std::optional<Ending> Reap(double freeze_seconds) = 0;
+};
 
-  // By exec, never a bare fork: ZeroMQ's, OpenMP's and CUDA's threads would not survive one.
-  // `input` is all of its standard input, which is how secrets reach it. A terminal sends Ctrl-C to
-  // children too, so it starts with the signals that stop a job blocked. What it prints passes
-  // through Reap to this process's console, so a stalled or closed stream cannot hold or kill it.
-  pid_t Spawn(const std::vector<std::string>& arguments, const std::string& input);
+class Pipe {
+ public:
+  Pipe();
+  Pipe(const Pipe&) = delete;
+  Pipe& operator=(const Pipe&) = delete;
+  ~Pipe();
 
+  int reader() const { return ends_[0]; }
+  int writer() const { return ends_[1]; }
+  void CloseWriter();
+  // What has been written and not yet read. It never waits.
+  std::string Drain() const;
+
+ private:
+  std::array<int, 2> ends_{};
+};
+
+// The operating system's processes. The kernel ends them if the thread that started them dies.
+class Children : public Spawner {
+ public:
+  ~Children() override;
+
+  // By exec, never a bare fork: ZeroMQ's, OpenMP's and CUDA's threads would not survive one. A
+  // terminal sends Ctrl-C to children too, so it starts with the signals that stop a job blocked.
+  // What it prints passes through Reap to this process's console, so a stalled or closed stream
+  // cannot hold or kill it.
+  pid_t Spawn(const std::vector<std::string>& arguments, const std::string& input) override;
   // For another's program, such as ssh. It gets no terminal to prompt on or to be interrupted from,
-  // writes to the descriptor `output`, and is sent SIGTERM if orphaned, so that it can tidy up.
-  pid_t SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
-                      int output);
+  // writes to `output`, and is sent SIGTERM if orphaned, so that it can tidy up.
+  void SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
+                     const Pipe& output);
 
-  // One child that has ended since the last call, if there is any. One that has been stopped for
-  // `freeze_seconds` is killed. Only the kernel's word counts, so a busy child is never in danger.
-  std::optional<Ending> Reap(double freeze_seconds = std::numeric_limits<double>::infinity());
-  bool AllEnded() const { return living_.empty(); }
+  void Kill(pid_t pid) override;
+  // Only the kernel's word counts, so a busy child is never in danger.
+  std::optional<Ending> Reap(double freeze_seconds) override;
   void Signal(int signal) const;
 
  private:
@@ -56,7 +77,7 @@ class Children {
   void ForwardOutput() const;
 
   std::map<pid_t, Child> living_;
-  std::map<int, std::array<int, 2>> pipes_;  // By the standard descriptor that each stands for.
+  std::map<int, Pipe> pipes_;  // By the standard descriptor that each stands for.
 };
 
 }  // namespace lionet

@@ -35,8 +35,6 @@ PrintQueue& QueueOf(int descriptor) {
   return descriptor == STDOUT_FILENO && !StreamsAreOne() ? output : error;
 }
 
-void Write(std::string text) { PrintTo(STDERR_FILENO, std::move(text)); }
-
 std::string Clock(double seconds) {
   const int64_t whole = std::llround(seconds);
   return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
@@ -46,7 +44,7 @@ std::string Clock(double seconds) {
 }  // namespace
 
 void PrintLine(const std::string& line) {
-  Write(EraseLine() + line + "\n");
+  PrintTo(STDERR_FILENO, EraseLine() + line + "\n");
   Log(line);
 }
 
@@ -76,9 +74,10 @@ void ShowProgress(const Progress& progress) {
   winsize size{};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || !QueueOf(STDERR_FILENO).empty()) return;
   // The last column is left free, or the terminal would wrap.
-  Write(EraseLine() + ProgressBar(progress, (size.ws_col > 0 ? size.ws_col : 80) - 1));
+  PrintTo(STDERR_FILENO,
+          EraseLine() + ProgressBar(progress, (size.ws_col > 0 ? size.ws_col : 80) - 1));
 }
 
-void ClearProgress() { Write(EraseLine()); }
+void ClearProgress() { PrintTo(STDERR_FILENO, EraseLine()); }
 
 }  // namespace lionet

@@ -7,8 +7,8 @@
 #include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "comm/endpoint.h"
 #include "comm/network.h"
+#include "comm/transport.h"
 #include "launch/agents.h"
 #include "launch/console.h"
 #include "launch/stop_signals.h"
@@ -24,9 +24,8 @@ bool IsBesideDriver(const wire::Join& join) {
 }  // namespace
 
 Hosts::Hosts(const RunOptions& options, int workers, int servers,
-             const std::filesystem::path& workspace)
+             const std::filesystem::path& workspace, std::unique_ptr<Spawner> spawner)
     : program_(options.program.value_or(InstalledProgram())) {
-  RaiseDescriptorLimit();
   const LaunchPlan plan = PlanLaunch(options);
   const int processes = workers + servers;
   if (plan.joining_slots > processes) {
@@ -34,9 +33,9 @@ Hosts::Hosts(const RunOptions& options, int workers, int servers,
                    plan.joining_slots, processes);
   }
   const std::vector<std::string> command = {program_, "process"};
-  local_.emplace(plan.launcher == Launcher::kLocal
-                     ? command
-                     : AfterProfile(site_.folder / "profile", command));
+  local_.emplace(
+      plan.launcher == Launcher::kLocal ? command : AfterProfile(site_.folder / "profile", command),
+      std::move(spawner));
   // Without a list of hosts, this one takes whatever does not join.
   std::vector<int> places =
       AssignSlots(workers, servers, plan.hosts.empty() ? processes : plan.Slots());

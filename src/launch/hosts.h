@@ -44,8 +44,8 @@ class Hosts {
 
   // Returns when every host has answered. If others take part, or may join, and `workspace` is not
   // empty, the key file for `lionet join` is written there.
-  Hosts(const RunOptions& options, int workers, int servers,
-        const std::filesystem::path& workspace);
+  Hosts(const RunOptions& options, int workers, int servers, const std::filesystem::path& workspace,
+        std::unique_ptr<Spawner> spawner);
   ~Hosts();
 
   const std::vector<Seat>& seats() const { return seats_; }

@@ -1,15 +1,12 @@
 #include "launch/launchers.h"
 
-#include <fcntl.h>
 #include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
-#include <cstring>
 #include <map>
 
 #include "base/fail.h"
@@ -149,26 +146,11 @@ std::vector<std::string> OnHost(Launcher launcher, const Host& host,
 
 Launch::Launch(const std::vector<std::string>& command, const std::string& input)
     : program_(ProgramOf(command)) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-    throw RunFailed("cannot make a pipe: {}", std::strerror(errno));
-  }
-  output_ = ends[0];
-  fcntl(output_, F_SETFL, O_NONBLOCK);
-  try {
-    child_.SpawnDetached(command, input, ends[1]);
-  } catch (const Error&) {
-    for (const int end : ends) close(end);
-    throw;
-  }
-  close(ends[1]);
+  child_.SpawnDetached(command, input, output_);
 }
 
-Launch::~Launch() { close(output_); }
-
 std::vector<std::string> Launch::TakeLines() {
-  std::string text(size_t{1} << 16, 0);  // As much as a pipe holds.
-  text.resize(std::max<ssize_t>(0, read(output_, text.data(), text.size())));
+  const std::string text = output_.Drain();
   std::vector<std::string> lines;
   for (const char letter : ending_ ? text + '\n' : text) {
     if (letter != '\n' && letter != '\r') {
@@ -181,7 +163,7 @@ std::vector<std::string> Launch::TakeLines() {
 }
 
 const std::optional<std::string>& Launch::Ending() {
-  if (const auto ending = child_.Reap()) ending_ = program_ + " " + ending->how;
+  if (const auto ending = child_.Reap(HUGE_VAL)) ending_ = program_ + " " + ending->ended.how();
   return ending_;
 }
 

@@ -48,9 +48,6 @@ std::vector<std::string> OnHost(Launcher launcher, const Host& host,
 class Launch {
  public:
   Launch(const std::vector<std::string>& command, const std::string& input);
-  Launch(const Launch&) = delete;
-  Launch& operator=(const Launch&) = delete;
-  ~Launch();
 
   // The whole lines that it has printed since the last call.
   std::vector<std::string> TakeLines();
@@ -60,8 +57,8 @@ class Launch {
 
  private:
   std::string program_;
+  Pipe output_;
   Children child_;
-  int output_ = -1;
   std::string unfinished_line_;
   std::optional<std::string> ending_;
 };

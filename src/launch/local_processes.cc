@@ -1,9 +1,19 @@
 #include "launch/local_processes.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
-#include <csignal>
 
 namespace lionet {
+
+// A process may need two descriptors for each peer, which passes the usual soft limit of 1024.
+LocalProcesses::LocalProcesses(std::vector<std::string> command, std::unique_ptr<Spawner> spawner)
+    : command_(std::move(command)), spawner_(std::move(spawner)) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 15));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 void LocalProcesses::Accept(const wire::Start& order) {
   const auto is_replaced = [&](const wire::Ticket& old) {
@@ -12,7 +22,7 @@ void LocalProcesses::Accept(const wire::Start& order) {
   };
   std::erase_if(waiting_, is_replaced);
   for (const auto& [pid, ticket] : running_) {
-    if (is_replaced(ticket) && kill(pid, SIGKILL) == 0) dying_.insert(pid);
+    if (is_replaced(ticket) && dying_.insert(pid).second) spawner_->Kill(pid);
   }
   std::erase_if(running_, [&](const auto& entry) { return dying_.contains(entry.first); });
   since_kill_ = {};
@@ -22,13 +32,10 @@ void LocalProcesses::Accept(const wire::Start& order) {
 
 std::optional<wire::AgentMessage> LocalProcesses::Poll() {
   wire::AgentMessage news;
-  while (const std::optional<Children::Ending> ending = children_.Reap(freeze_seconds_)) {
+  while (const std::optional<Spawner::Ending> ending = spawner_->Reap(freeze_seconds_)) {
     if (dying_.erase(ending->pid) > 0) continue;
-    wire::Ended& ended = *news.mutable_ended();
+    wire::Ended& ended = *news.mutable_ended() = ending->ended;
     ended.set_incarnation(running_.extract(ending->pid).mapped().incarnation());
-    ended.set_clean(ending->clean);
-    ended.set_killed(ending->killed);
-    ended.set_how(ending->how);
     return news;
   }
   // A successor may need the device memory and the port of the one before.
@@ -36,7 +43,7 @@ std::optional<wire::AgentMessage> LocalProcesses::Poll() {
   if (waiting_.empty() || (!dying_.empty() && since_kill_.seconds() < kDyingSeconds)) {
     return std::nullopt;
   }
-  const pid_t pid = children_.Spawn(command_, waiting_.front().SerializeAsString());
+  const pid_t pid = spawner_->Spawn(command_, waiting_.front().SerializeAsString());
   news.mutable_started()->set_incarnation(waiting_.front().incarnation());
   news.mutable_started()->set_pid(pid);
   running_[pid] = std::move(waiting_.front());

@@ -3,12 +3,12 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "comm/agent.pb.h"
 #include "launch/children.h"
 
 namespace lionet {
@@ -17,7 +17,7 @@ namespace lionet {
 class LocalProcesses {
  public:
   // `command` runs a process, which reads its ticket from standard input.
-  explicit LocalProcesses(std::vector<std::string> command) : command_(std::move(command)) {}
+  LocalProcesses(std::vector<std::string> command, std::unique_ptr<Spawner> spawner);
 
   // Kills those that the order replaces. Their endings are no news.
   void Accept(const wire::Start& order);
@@ -26,12 +26,12 @@ class LocalProcesses {
   std::optional<wire::AgentMessage> Poll();
 
   bool has_work() const { return !waiting_.empty(); }
-  bool empty() const { return waiting_.empty() && children_.AllEnded(); }
+  bool empty() const { return waiting_.empty() && running_.empty() && dying_.empty(); }
 
  private:
   std::vector<std::string> command_;
   double freeze_seconds_ = 0;
-  Children children_;
+  std::unique_ptr<Spawner> spawner_;
   std::deque<wire::Ticket> waiting_;
   std::map<pid_t, wire::Ticket> running_;
   std::set<pid_t> dying_;

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/signals.h"
+#include "lionet/run.h"
 
 namespace lionet {
 namespace {
@@ -58,6 +59,10 @@ StopSignals::~StopSignals() {
 }
 
 int StopSignals::Received() { return received; }
+
+void StopSignals::ThrowIfReceived() {
+  if (received != 0) throw Interrupted(received);
+}
 
 bool StopSignals::Insistent() { return insistent; }
 

@@ -18,6 +18,7 @@ class StopSignals {
 
   // The latest signal, or 0.
   static int Received();
+  static void ThrowIfReceived();
   // Whether Ctrl-C has been pressed twice, which asks to stop without saving.
   static bool Insistent();
 

@@ -4,7 +4,6 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <optional>
@@ -30,7 +29,7 @@ void KeepFreedFrames() {
 }
 
 // A signal's handler has nowhere else to leave word.
-std::atomic<bool> terminated = false;
+std::atomic<bool> got_sigterm = false;
 std::atomic<pid_t> parent = 0;
 
 // A terminal or a scheduler signals all of a job's processes at once, and they must live to save a
@@ -44,7 +43,7 @@ void LeaveSignalsToDriver() {
     sigaddset(&blocked, signal);
     if (signal != SIGTERM && signal != SIGXCPU) std::signal(signal, SIG_IGN);
   }
-  std::signal(SIGTERM, [](int /*signal*/) { terminated = true; });
+  std::signal(SIGTERM, [](int /*signal*/) { got_sigterm = true; });
   std::signal(SIGXCPU, [](int signal) { kill(parent, signal); });
   sigprocmask(SIG_UNBLOCK, &blocked, nullptr);
 }
@@ -85,8 +84,13 @@ int RunProcess(const wire::Ticket& ticket) {
   LeaveSignalsToDriver();
   KeepFreedFrames();
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // It is a pipe, and a plug-in may print to it.
+  return ServeDriver(ticket, OpenZmqTransport, got_sigterm);
+}
+
+int ServeDriver(const wire::Ticket& ticket, const OpenTransport& open,
+                std::atomic<bool>& terminated) {
   std::optional<Roles> roles;  // It outlives the endpoint, whose frames may borrow its memory.
-  Endpoint endpoint(ticket);
+  Endpoint endpoint(ticket, open);
   endpoint.Connect(kDriver, ticket.driver());
   wire::Header header;
   wire::Control& control = *header.mutable_control();
@@ -111,8 +115,8 @@ int RunProcess(const wire::Ticket& ticket) {
     roles->Run(setup, report);
     return 0;
   } catch (...) {
-    endpoint.OpenGeneration(
-        endpoint.generation());  // A fresh link, in case that one is the trouble.
+    // A fresh link, in case that one is the trouble.
+    endpoint.OpenGeneration(endpoint.generation());
     report(CurrentError());
   }
   AwaitEnd(endpoint);

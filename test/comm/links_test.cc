@@ -16,7 +16,7 @@
 namespace lionet {
 namespace {
 
-using News = LinkWatch::News;
+using News = WatchedSocket::News;
 constexpr std::chrono::milliseconds kMoment(10);
 constexpr const char* kLoopback = "127.0.0.1";
 
@@ -41,18 +41,15 @@ wire::Header HeaderOf(int sender, int64_t step) {
 }
 
 // A peer that sends whatever it is told to.
-struct RawPeer {
-  RawPeer() = default;
-  RawPeer(const RawPeer&) = delete;
-  RawPeer& operator=(const RawPeer&) = delete;
-  ~RawPeer() { LinkWatch::End(socket); }
+struct RawPeer : zmq::context_t, WatchedSocket {
+  RawPeer() : WatchedSocket(*this, zmq::socket_type::dealer, 1024) {}
 
   News Connect(const std::string& url) {
     socket.connect(url);
     return Next();
   }
   News Next() {
-    return Eventually([&] { return watch.Next(); }).news;
+    return Eventually([&] { return NextEvent(); }).news;
   }
   void Send(const std::vector<std::string>& parts) {
     for (const std::string& part : parts) {
@@ -66,10 +63,6 @@ struct RawPeer {
       return parts.empty() ? std::nullopt : std::optional(parts[0].to_string());
     });
   }
-
-  zmq::context_t context;
-  zmq::socket_t socket = OpenSocket(context, zmq::socket_type::dealer, 1024);
-  LinkWatch watch{context, socket};
 };
 
 class Endpoints : public testing::Test {

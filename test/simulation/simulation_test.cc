@@ -1,0 +1,336 @@
+// Whatever befalls its processes and messages, a job ends, and writes the bits of an undisturbed
+// run. $LIONET_SCHEDULES is the number of schedules for each job, and $LIONET_SEED the first seed.
+#include "simulation/simulation.h"
+
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "base/fail.h"
+#include "launch/console.h"
+#include "store/checkpoint.h"
+#include "store/workspace.h"
+#include "support/files.h"
+
+namespace lionet {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = Fault::Kind;
+
+constexpr int64_t kSchedules = 250;
+
+// Five uneven micro-batches make the order of a sum matter.
+constexpr const char* kJob = R"(
+    name: "tiny" train_steps: 6 disp_freq: 2 checkpoint_freq: 4 checkpoint_seconds: 0.01
+    test_freq: 5
+    updater { type: kSGD momentum: 0.9 learning_rate { type: kFixed base_lr: 0.1 } UPDATER }
+    cluster { batch_shards: 5 recovery { max_restarts: 100 freeze_seconds: 0.5 wait_seconds: 3 } }
+    neuralnet {
+      layer { name: "data" type: kInput include: kTrain
+              store_conf { path: "train.csv" shape: 3 batchsize: 7 shuffle: true } }
+      layer { name: "data" type: kInput include: kTest
+              store_conf { path: "test.csv" shape: 3 batchsize: 3 } }
+      layer { name: "hidden" type: kInnerProduct innerproduct_conf { num_output: 6 } HIDDEN }
+      layer { name: "middle" type: MIDDLE }
+      layer { name: "scores" type: kInnerProduct innerproduct_conf { num_output: 2 } }
+      layer { name: "loss" type: kSoftmaxLoss srclayers: ["scores", "data"] }
+      OUTPUT
+    }
+)";
+
+struct Case {
+  std::string name;
+  int workers = 1;
+  int servers = 0;
+  std::string middle = "kTanh";
+  std::string hidden{};   // More fields of that layer.
+  std::string updater{};  // More fields of that.
+  bool writes_rows = false;
+  // Otherwise the undisturbed run has one worker, and each resume has any number of them.
+  bool keeps_workers = false;
+};
+
+void PrintTo(const Case& job, std::ostream* stream) { *stream << job.name; }
+
+std::string Records(int count, uint64_t seed) {
+  Dice dice(seed);
+  std::string text;
+  for (int record = 0; record < count; ++record) {
+    text += std::to_string(record % 2);
+    for (int column = 0; column < 3; ++column) text += fmt::format(",{:.3f}", dice.UpTo(2));
+    text += '\n';
+  }
+  return text;
+}
+
+std::optional<int64_t> NumberIn(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? std::nullopt : std::optional<int64_t>(std::stoll(text));
+}
+
+// Sets an environment variable while it lives.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value) : name_(name) {
+    if (const char* before = std::getenv(name)) before_ = before;
+    setenv(name, value.c_str(), 1);
+  }
+  ~ScopedVariable() { before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+// What `run` prints on standard error.
+std::string Printed(const fs::path& file, const std::function<void()>& run) {
+  const int before = dup(STDERR_FILENO);
+  const int capture = open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600);
+  dup2(capture, STDERR_FILENO);
+  close(capture);
+  run();
+  FlushConsole();
+  dup2(before, STDERR_FILENO);
+  close(before);
+  return FileContents(file);
+}
+
+// One schedule's course, through as many resumes as it takes.
+struct Course {
+  std::optional<std::string> error;
+  std::string printed;
+  std::vector<Fault> struck;
+  std::map<std::string, int64_t, std::less<>> passes;
+  Network::Counts traffic;
+  int resumes = 0;
+
+  bool Had(Kind kind) const { return std::ranges::count(struck, kind, &Fault::kind) > 0; }
+};
+
+// What a run has left on disk.
+struct Results {
+  std::map<int64_t, std::map<std::string, std::string>> checkpoints;  // Each tensor's bytes.
+  std::vector<std::pair<std::string, int64_t>> reports;               // Phases and steps, sorted.
+  std::string rows;
+};
+
+class Simulated : public testing::TestWithParam<Case> {
+ protected:
+  Simulated() {
+    const Case& job = GetParam();
+    std::string text = kJob;
+    const std::string output = fmt::format(
+        R"(layer {{ type: kCSVOutput srclayers: "scores" include: kTrain store_conf {{ path: "{}" }} }})",
+        (run_ / "rows.csv").string());
+    for (const auto& [mark, value] :
+         std::map<std::string, std::string>{{"UPDATER", job.updater},
+                                            {"HIDDEN", job.hidden},
+                                            {"MIDDLE", job.middle},
+                                            {"OUTPUT", job.writes_rows ? output : ""}}) {
+      text.replace(text.find(mark), mark.size(), value);
+    }
+    folder_.Write("train.csv", Records(20, 1));
+    folder_.Write("test.csv", Records(6, 2));
+    options_ = {.job = folder_.Write("job.conf", text),
+                .workspace = run_ / "workspace",
+                .device = "cpu",
+                .workers = job.workers,
+                .servers = job.servers,
+                .threads = 1,
+                .launcher = "local"};
+  }
+
+  Course Run(uint64_t seed, std::vector<Fault> faults, RunOptions options) const {
+    fs::remove_all(run_);
+    fs::create_directories(run_);
+    Simulation simulation(seed, std::move(faults), run_);
+    Course course;
+    course.printed = Printed(folder_ / "printed", [&] {
+      for (Dice dice(seed);; ++course.resumes) {
+        const DriverEnding ending = simulation.Train(options);
+        if (ending.result && ending.result->signal == 0) return;
+        // No error that is reported before the first step is retried, not even a link's.
+        const bool excused = !ending.error ||
+                             (ending.was_terminated && ending.error == "stopped") ||
+                             (!ending.had_assembled && ending.error->ends_with(" broke"));
+        if (!excused || course.resumes == std::ssize(simulation.struck())) {
+          course.error = ending.error.value_or("it has ended more often than faults have struck");
+          return;
+        }
+        options.resume = true;
+        if (!GetParam().keeps_workers && dice.OneIn(2)) options.workers = 1 + dice.Below(4);
+      }
+    });
+    course.struck = simulation.struck();
+    course.passes = simulation.passes();
+    course.traffic = simulation.traffic();
+    return course;
+  }
+
+  Results ReadResults() const {
+    const fs::path workspace = run_ / "workspace";
+    Results results;
+    for (const int64_t step : CheckpointSteps(workspace)) {
+      for (const auto& [name, tensor] : ReadCheckpoint(CheckpointPath(workspace, step)).tensors) {
+        results.checkpoints[step][name].assign(reinterpret_cast<const char*>(tensor.values.data()),
+                                               tensor.values.size() * sizeof(float));
+      }
+    }
+    std::ifstream metrics(workspace / "metrics.jsonl");
+    for (std::string text; std::getline(metrics, text);) {
+      const MetricsLine line = ParseMetricsLine(text).value();
+      results.reports.emplace_back(line.phase, line.step);
+    }
+    std::ranges::sort(results.reports);
+    if (GetParam().writes_rows) results.rows = FileContents(run_ / "rows.csv");
+    return results;
+  }
+
+  // It has a checkpoint of every step.
+  Results Undisturbed() const {
+    RunOptions options = options_;
+    options.set = {"checkpoint_freq: 1"};
+    if (!GetParam().keeps_workers) {
+      options.workers = 1;
+      options.servers = 0;
+    }
+    const Course course = Run(0, {}, options);
+    EXPECT_EQ(course.error, std::nullopt) << course.printed;
+    return ReadResults();
+  }
+
+  // A disk's fsync would take most of the time.
+  ScopedVariable in_memory_{"TMPDIR", access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp"};
+  TempDir folder_;
+  ScopedVariable job_list_{"XDG_STATE_HOME", folder_ / "state"};
+  fs::path run_ = folder_ / "run";
+  RunOptions options_;
+};
+
+// Up to three faults anywhere in the job, each perhaps with more in the recovery from it. The first
+// of every other seed is a kill, and those take the places in turn. `calm` had no fault.
+std::vector<Fault> DrawFaults(uint64_t seed, const Course& calm) {
+  Dice dice(~seed);
+  std::vector<std::string> places;
+  for (const auto& entry : calm.passes) places.push_back(entry.first);
+  const std::vector<std::string> in_recovery = {"halt", "halt",  "start",  "ready",
+                                                "load", "begin", "save",   "write",
+                                                "send", "send",  "receive"};
+  std::vector<Fault> faults;
+  for (int64_t left = 1 + dice.Below(3); left > 0; --left) {
+    for (bool follows = false; !follows || dice.OneIn(2); follows = true) {
+      const std::vector<std::string>& choices = follows ? in_recovery : places;
+      Fault fault{dice.OneIn(4) ? Kind::kKill : static_cast<Kind>(dice.Below(Fault::kKinds)),
+                  choices[dice.Below(std::ssize(choices))], 0, follows};
+      if (faults.empty() && seed % 2 == 0) fault = {Kind::kKill, places[seed / 2 % places.size()]};
+      if (fault.kind >= Kind::kDelay) fault.place = "send";
+      const bool is_frequent = fault.place == "send" || fault.place == "receive";
+      fault.passes = dice.Below(!follows ? calm.passes.at(fault.place) : is_frequent ? 40 : 2);
+      faults.push_back(fault);
+    }
+  }
+  return faults;
+}
+
+// A recovery would hide a deadlock, or a process's own error. So each must have a fault behind it.
+void ExpectOnlyCausedRecoveries(const Course& course) {
+  const bool lost = course.Had(Kind::kLoss) || course.Had(Kind::kBreak);
+  std::istringstream lines(course.printed);
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with("Recovering")) continue;
+    const auto says = [&](const char* words) { return line.find(words) != std::string::npos; };
+    EXPECT_TRUE(says("was killed") || says("was sent SIGTERM") ||
+                (says("`wait_seconds`") && (lost || course.Had(Kind::kHang))) ||
+                (says("the link") && (lost || course.traffic.failed_links > 0)))
+        << line;
+  }
+}
+
+TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
+  const Results expected = Undisturbed();
+  ASSERT_EQ(expected.checkpoints.size(), 7);
+  ASSERT_NE(expected.checkpoints.at(5), expected.checkpoints.at(6));
+  const Course calm = Run(0, {}, options_);
+  ASSERT_EQ(calm.error, std::nullopt) << calm.printed;
+
+  const int64_t first_seed = NumberIn("LIONET_SEED").value_or(0);
+  const int64_t schedules = NumberIn("LIONET_SCHEDULES").value_or(kSchedules);
+  std::set<std::string> reached;
+  std::set<std::string> killed_at;
+  std::map<std::string, int64_t> counts;
+  for (int64_t seed = first_seed; seed < first_seed + schedules; ++seed) {
+    const Course course = Run(seed, DrawFaults(seed, calm), options_);
+    EXPECT_EQ(course.error, std::nullopt);
+    ExpectOnlyCausedRecoveries(course);
+    const Results results = ReadResults();
+    for (const int64_t step : {0, 4, 6}) {
+      EXPECT_TRUE(results.checkpoints.contains(step)) << "no checkpoint of step " << step;
+    }
+    for (const auto& [step, tensors] : results.checkpoints) {
+      EXPECT_TRUE(tensors == expected.checkpoints.at(step)) << "other bits at step " << step;
+    }
+    if (course.resumes == 0) {
+      EXPECT_EQ(results.reports, expected.reports);
+    }
+    EXPECT_TRUE(results.rows == expected.rows) << "other rows in the output layer's file";
+    ASSERT_FALSE(HasFailure()) << "To repeat it: LIONET_SEED=" << seed << " LIONET_SCHEDULES=1\n"
+                               << course.printed;
+
+    for (const auto& entry : course.passes) reached.insert(entry.first);
+    for (const Fault& fault : course.struck) {
+      ++counts[Name(fault.kind)];
+      if (fault.kind == Kind::kKill) killed_at.insert(fault.place);
+    }
+    counts["stale"] += course.traffic.stale;
+    counts["resume"] += course.resumes;
+  }
+  for (const auto& [name, count] : counts) RecordProperty(name, std::to_string(count));
+  if (schedules < kSchedules) return;
+
+  EXPECT_EQ(killed_at, reached);
+  EXPECT_THAT(reached, testing::IsSupersetOf({"start", "ready", "load", "begin", "step", "evaluate",
+                                              "save", "write", "rename", "halt", "exit"}));
+  if (GetParam().workers > 1 && !GetParam().keeps_workers) {
+    EXPECT_THAT(reached, testing::IsSupersetOf({"push", "update"}));
+  }
+  EXPECT_EQ(counts.size(), Fault::kKinds + 2);
+  EXPECT_THAT(counts, testing::Each(testing::Pair(testing::_, testing::Gt(0))));
+}
+
+TEST_P(Simulated, ASeedRepeatsExactly) {
+  const Course calm = Run(0, {}, options_);
+  std::set<uint64_t> digests;
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    const auto digest = [&] { return Run(seed, DrawFaults(seed, calm), options_).traffic.digest; };
+    EXPECT_EQ(*digests.insert(digest()).first, digest()) << "seed " << seed;
+  }
+  EXPECT_EQ(digests.size(), 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Jobs, Simulated,
+    testing::Values(
+        Case{.name = "OneWorker", .middle = "kDropout", .writes_rows = true},
+        Case{.name = "HostedServers", .workers = 3},
+        Case{.name = "SeparateServers", .workers = 3, .servers = 2},
+        Case{.name = "OutputRows", .workers = 2, .servers = 1, .writes_rows = true},
+        Case{.name = "Clipping", .workers = 2, .servers = 2, .updater = "clip_norm: 0.05"},
+        Case{.name = "BatchNorm", .workers = 2, .middle = "kBatchNorm"},
+        Case{.name = "FrozenLayer", .workers = 2, .servers = 1, .hidden = "frozen: true"},
+        Case{.name = "FeatureSplit",
+             .workers = 2,
+             .hidden = "partition_dim: 1",
+             .keeps_workers = true}),
+    testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace lionet
