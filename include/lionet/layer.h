@@ -64,7 +64,8 @@ struct ParameterSpec {
   bool filters = false;
   // Whether axis 0 counts the layer's inputs and axis 1 its outputs, instead of the reverse.
   bool inputs_first = false;
-  // Whether it trains under the net's `lora`, and starts as the layer says whatever the defaults are.
+  // Whether it trains under the net's `lora`, and starts as the layer says whatever the defaults
+  // are.
   bool is_adapter = false;
 };
 
@@ -154,7 +155,9 @@ class LayerContext : public DataContext, public ShardingContext, public TimeCont
   // Whether the layer is being trained. Under kCD, only the contrastive ones are.
   virtual bool training() const = 0;
   // Whether the job keeps the layer's parameters as they are. They then get no gradient.
-  bool frozen() const { return conf().has_frozen() ? conf().frozen() : job().neuralnet().has_lora(); }
+  bool frozen() const {
+    return conf().has_frozen() ? conf().frozen() : job().neuralnet().has_lora();
+  }
   // The samples of the whole batch, and of this micro-batch (N).
   virtual int64_t batch() const = 0;
   virtual int64_t rows() const = 0;

@@ -56,7 +56,7 @@ struct LayerTraits {
   double factor = 1;
   bool moves_at_random = false;  // Whether training shifts or flips its images.
   bool crops_at_random = false;  // Whether, if they shrink, training cuts them anywhere.
-  bool last_is_mask = false;  // Whether its last source only says what to leave out.
+  bool last_is_mask = false;     // Whether its last source only says what to leave out.
 };
 
 }  // namespace lionet

@@ -37,7 +37,7 @@ inline constexpr const char* kIdsField = "ids";          // Int32 tokens, in pla
 inline constexpr const char* kLabelField = "label";      // Int32: a class, or one for each id.
 inline constexpr const char* kTargetsField = "targets";  // A float for each `target_column`.
 // Those of documents that are packed end to end, with a number for each id.
-inline constexpr const char* kSegmentsField = "segments";  // Int32, equal within a document.
+inline constexpr const char* kSegmentsField = "segments";    // Int32, equal within a document.
 inline constexpr const char* kPositionsField = "positions";  // Int32, from 0 in each document.
 inline constexpr const char* kWeightField = "weight";  // A float: how much the id's label counts.
 
@@ -150,7 +150,8 @@ struct ReaderTraits {
   // Whether each record is an image file, whose path is what Where gives. It takes `flip` and the
   // crops, and its schema is always inferred.
   bool images = false;
-  // Whether it serves a kText, with sequences of ids that it splits by `hold_out` and checks itself.
+  // Whether it serves a kText, with sequences of ids that it splits by `hold_out` and checks
+  // itself.
   bool text = false;
   bool takes_tokenizer = false;
 

@@ -166,8 +166,8 @@ Value LayerNorm(Value x, Value scale, std::optional<Value> shift, float epsilon)
 // x / sqrt(the mean of x^2 over the last axis + epsilon) * scale.
 Value RmsNorm(Value x, Value scale, float epsilon);
 
-// Rotary positions. In each head of x [N, T, H, D], features i and i + D / 2 turn by an angle, whose
-// cosines and sines are [T, D / 2] and get no gradient.
+// Rotary positions. In each head of x [N, T, H, D], features i and i + D / 2 turn by an angle,
+// whose cosines and sines are [T, D / 2] and get no gradient.
 Value Rotate(Value x, Value cosines, Value sines);
 
 // What an op needs to draw random numbers of its own.

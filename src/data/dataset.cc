@@ -84,7 +84,8 @@ std::vector<float> FirstRecord(const Job& job, const LayerProto& layer, const Da
 
 std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, int64_t classes,
                                      Phase phase, int64_t index_limit) {
-  std::unique_ptr<Dataset> dataset = Open(job, layer, "path", layer.store_conf().path(), phase, index_limit);
+  std::unique_ptr<Dataset> dataset =
+      Open(job, layer, "path", layer.store_conf().path(), phase, index_limit);
   if (TraitsOf(job, layer).text) return dataset;
   if (classes > 0) CheckHasClasses(job, layer, *dataset, classes);
   CheckAll(*dataset, classes, index_limit);

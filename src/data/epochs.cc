@@ -25,7 +25,8 @@ Epoch FindEpoch(const Job& job) {
     if (!IsStoreInput(*layer)) continue;
     // An epoch of windows that overlap is as many tokens as the text has.
     const std::unique_ptr<Dataset> dataset = OpenDataset(job, *layer, 0);
-    const double records = static_cast<double>(dataset->size()) / static_cast<double>(dataset->overlap());
+    const double records =
+        static_cast<double>(dataset->size()) / static_cast<double>(dataset->overlap());
     const RunFactsProto& run = job.proto().facts();
     return {records,
             static_cast<double>(run.has_samples_per_step()

@@ -13,7 +13,8 @@ std::string SettingPlace(const Job& job, const LayerProto& layer, const std::str
 std::filesystem::path FindFile(const Job& job, const LayerProto& layer, const std::string& field,
                                const std::string& path) {
   if (path.empty()) {
-    throw BadInput("{} has no data: set {} in its store_conf", SettingPlace(job, layer, field), field);
+    throw BadInput("{} has no data: set {} in its store_conf", SettingPlace(job, layer, field),
+                   field);
   }
   std::filesystem::path found = job.ResolveInput(path);
   std::error_code error;

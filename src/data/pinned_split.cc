@@ -31,8 +31,9 @@ Error Moved(const Job& job, const LayerProto& input, const std::string& cause) {
 }
 
 Error OtherData(const Job& job, const LayerProto& input) {
-  return Moved(job, input,
-               input.store_conf().path() + " differs from the data that `hold_out` split in training");
+  return Moved(
+      job, input,
+      input.store_conf().path() + " differs from the data that `hold_out` split in training");
 }
 
 // All the records of inputs that are split alike, side by side, as images are with their masks.
@@ -216,7 +217,8 @@ SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProt
 const LayerProto* TrainedOn(const Job& job, const JobProto& trained, const LayerProto& input) {
   if (InPhase(input, kTrain)) return Namesake(trained, input, kTrain);
   for (const LayerProto* training : job.Layers(kTrain)) {
-    if (IsInput(*training) && IsSamePath(job, training->store_conf().path(), input.store_conf().path())) {
+    if (IsInput(*training) &&
+        IsSamePath(job, training->store_conf().path(), input.store_conf().path())) {
       return Namesake(trained, *training, kTrain);
     }
   }
@@ -231,7 +233,8 @@ const LayerProto* TrainedOn(const Job& job, const JobProto& trained, const Layer
 
 // A smaller fraction of the same split is a part of the larger, so an evaluation may take less.
 void CheckFraction(const Job& job, const LayerProto& input, float trained) {
-  if (InPhase(input, kTrain) ? input.store_conf().hold_out() == trained : input.store_conf().hold_out() <= trained) {
+  if (InPhase(input, kTrain) ? input.store_conf().hold_out() == trained
+                             : input.store_conf().hold_out() <= trained) {
     return;
   }
   const Error error =
@@ -248,7 +251,8 @@ std::map<const LayerProto*, SplitFactsProto> PinSplits(const Job& job, const Pin
     std::vector<const LayerProto*> inputs;
     const LayerProto* trained = nullptr;  // Of the first of them.
     for (const LayerProto* input : job.Layers(phase)) {
-      if (!IsInput(*input) || input->store_conf().hold_out() == 0 || splits.contains(input)) continue;
+      if (!IsInput(*input) || input->store_conf().hold_out() == 0 || splits.contains(input))
+        continue;
       const LayerProto* earlier = plan.trained ? TrainedOn(job, *plan.trained, *input) : nullptr;
       if (earlier != nullptr) CheckFraction(job, *input, earlier->store_conf().hold_out());
       if (earlier != nullptr && earlier->store_conf().hold_out() == 0) earlier = nullptr;

@@ -19,7 +19,8 @@ namespace {
 // SINGA's own layers, on the formats that SINGA read, keep its order and so its results.
 bool ShufflesByDefault(const Job& job, const LayerProto& input) {
   const StoreProto& store = input.store_conf();
-  return !store.singa_order() || IsTable(store) || (IsTextInput(input) ? HoldsTokens(store) : TraitsOf(job, input).shuffles);
+  return !store.singa_order() || IsTable(store) ||
+         (IsTextInput(input) ? HoldsTokens(store) : TraitsOf(job, input).shuffles);
 }
 
 // For an input without `shuffle`. The inputs of a phase take one order, and so stay paired.
@@ -29,14 +30,17 @@ void PinOrder(const Job& job, const LayerProto& input, const LayerProto* trained
   std::vector<const LayerProto*> deciding = {trained};
   if (trained == nullptr) {
     deciding = job.Layers(FirstPhase(input));
-    std::erase_if(deciding, [&](const LayerProto* layer) { return TraitsOf(*layer).role != TraitsOf(input).role; });
+    std::erase_if(deciding, [&](const LayerProto* layer) {
+      return TraitsOf(*layer).role != TraitsOf(input).role;
+    });
   }
   for (const LayerProto* other : deciding) {
     if (!other->store_conf().has_shuffle()) continue;
     return patch.mutable_store_conf()->set_shuffle(other->store_conf().shuffle());
   }
   const auto by_default = [&](const LayerProto* other) {
-    return trained != nullptr ? other->store_conf().facts().shuffles() : ShufflesByDefault(job, *other);
+    return trained != nullptr ? other->store_conf().facts().shuffles()
+                              : ShufflesByDefault(job, *other);
   };
   if (InPhase(input, kTrain) && std::ranges::any_of(deciding, by_default)) {
     patch.mutable_store_conf()->mutable_facts()->set_shuffles(true);
@@ -99,7 +103,8 @@ Job Pinned(const Job& job, const PinPlan& plan) {
         plan.trained != nullptr ? Namesake(*plan.trained, input, FirstPhase(input)) : nullptr;
     PinOrder(job, input, trained, change);
     if (trained != nullptr && trained->store_conf().facts().has_vocabulary()) {
-      change.mutable_store_conf()->mutable_facts()->set_vocabulary(trained->store_conf().facts().vocabulary());
+      change.mutable_store_conf()->mutable_facts()->set_vocabulary(
+          trained->store_conf().facts().vocabulary());
     }
     PinStatistics(job, input, plan.trained, change);
     if (const auto split = splits.find(&input); split != splits.end()) {

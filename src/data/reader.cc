@@ -80,7 +80,8 @@ void Dataset::ReadTargets(int64_t index, std::span<float> targets) const {
 std::unique_ptr<Dataset> Reader::operator()(const ReaderRequest& request) const {
   const RecordField values = {kValuesField, DType::kFloat32, request.record_size};
   const RecordField ids = {kIdsField, DType::kInt32, request.record_size};
-  const RecordField label = {kLabelField, DType::kInt32, IsTextInput(request.layer) ? request.record_size : 1};
+  const RecordField label = {kLabelField, DType::kInt32,
+                             IsTextInput(request.layer) ? request.record_size : 1};
   const RecordField targets = {kTargetsField, DType::kFloat32,
                                request.layer.store_conf().target_column_size()};
   std::unique_ptr<Dataset> dataset = open_(request);

@@ -88,7 +88,8 @@ std::string CheckedBackend(const Job& job, const LayerProto& layer) {
   const std::string where = SettingPlace(job, layer, "backend");
   if (IsTextInput(layer)) {
     if (TraitsOf(backend).text) return backend;
-    throw BadInput("{}: the backend '{}' reads no text; leave `backend` out", where, Excerpt(backend));
+    throw BadInput("{}: the backend '{}' reads no text; leave `backend` out", where,
+                   Excerpt(backend));
   }
   if (backend.empty()) {
     throw BadInput("{} needs a backend in its store_conf, one of: {}", where, BackendNames());

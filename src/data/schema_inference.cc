@@ -224,7 +224,8 @@ Job WithSchemas(const Job& job, const InferencePlan& plan) {
 const LayerProto* TrainingInput(const JobProto& other, const LayerProto& layer) {
   std::vector<const LayerProto*> inputs;
   for (const LayerProto& input : other.neuralnet().layer()) {
-    if (!IsStoreInput(input) || IsTextInput(input) != IsTextInput(layer) || !InPhase(input, kTrain)) continue;
+    if (!IsStoreInput(input) || IsTextInput(input) != IsTextInput(layer) || !InPhase(input, kTrain))
+      continue;
     if (input.name() == layer.name()) return &input;
     inputs.push_back(&input);
   }

@@ -12,6 +12,7 @@
 #include "driver/launch_options.h"
 #include "launch/console.h"
 #include "launch/launchers.h"
+#include "train/exchange/exchange.h"
 
 namespace lionet {
 namespace {
@@ -88,12 +89,8 @@ void Cluster::ChooseThreads() {
 }
 
 int Cluster::FittingWorkers() const {
-  const Topology& topology = plan_->topology();
-  const int capacity = std::min(hosts_.Capacity(), kMaxProcesses - topology.separate_servers);
-  // Groups, and a split by feature, are part of what the job computes.
-  if (capacity > 0 && (topology.worker_groups > 1 || SplitsByFeature(plan_->job())))
-    return topology.workers;
-  return std::min(capacity, std::max(topology.batch_shards, topology.workers));
+  const int room = kMaxProcesses - plan_->topology().separate_servers;
+  return WorkersFor(*plan_, std::min(hosts_.Capacity(), room));
 }
 
 bool Cluster::NeedsAssignment() const {
@@ -221,45 +218,41 @@ Range Cluster::CommonSteps(const std::vector<int>& holders) {
   return steps;
 }
 
-Range Cluster::CommittedSteps() {
-  const std::vector<int> servers = Servers();
-  const auto is_there = [&](int server) { return members_[server].address.has_value(); };
-  return std::ranges::all_of(servers, is_there) ? CommonSteps(servers) : Range{};
+Range Cluster::CommittedSteps(const std::vector<int>& holders) {
+  const auto is_there = [&](int holder) { return members_[holder].address.has_value(); };
+  return std::ranges::all_of(holders, is_there) ? CommonSteps(holders) : Range{};
 }
 
+// It takes the first copy of the state whose holders all answer, as another's may be blocked.
 Cluster::Holdings Cluster::HaltForGood() {
   ending_ = true;
   Halt();
-  // Under NCCL every worker has all of it, but one that waits in a sum never answers.
-  while (plan_->all_reduces()) {
-    bool may_answer = false;
-    for (const int worker : plan_->ActiveWorkers()) {
-      const Member& member = members_[worker];
-      if (member.committed && member.committed->end() > 0) return {CommonSteps({worker}), {worker}};
-      may_answer = may_answer || (member.begun && !member.committed);
+  const auto has_answered = [&](int holder) { return members_[holder].committed.has_value(); };
+  const auto is_lost = [&](int holder) { return !members_[holder].begun && !has_answered(holder); };
+  for (auto copies = plan_->exchange().supervision().copies; !copies.empty();) {
+    const auto whole = std::ranges::find_if(copies, [&](const std::vector<int>& holders) {
+      return std::ranges::all_of(holders, has_answered) || std::ranges::any_of(holders, is_lost);
+    });
+    if (whole == copies.end()) {
+      Poll();
+      continue;
     }
-    if (!may_answer) return {};
-    Poll();
+    if (std::ranges::none_of(*whole, is_lost)) {
+      if (const Range steps = CommonSteps(*whole); steps.size() > 0) return {steps, *whole};
+    }
+    copies.erase(whole);
   }
-  std::vector<int> holders = All();
-  std::erase_if(holders, [&](int process) {
-    const bool serves = !plan_->buckets().empty() && process >= Servers().front();
-    return !serves && !(plan_->IsActive(process) && plan_->table().BlockSize({process}) > 0);
-  });
-  return {CommonSteps(holders), holders};
+  return {};
 }
 
 std::vector<int> Cluster::All() const { return Numbers(0, static_cast<int>(members_.size())); }
 
-std::vector<int> Cluster::Servers() const {
-  return Numbers(plan_->topology().ServerProcess(0, 0), static_cast<int>(members_.size()));
-}
-
-// After a halt, a worker that NCCL has left in a sum may never answer.
+// After a halt, a worker that is blocked by its peers may never answer.
 bool Cluster::KeepsSnapshots(int process) const {
   const Member& member = members_.at(process);
-  return member.begun &&
-         (member.committed ? member.committed->end() > 0 : member.ready || !plan_->all_reduces());
+  if (!member.begun) return false;
+  if (member.committed) return member.committed->end() > 0;
+  return member.ready || std::ranges::count(plan_->exchange().supervision().blocking, process) == 0;
 }
 
 std::vector<std::string> Cluster::WorkerDevices() const {

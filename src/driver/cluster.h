@@ -66,8 +66,8 @@ class Cluster {
   void Assemble();
   // Opens a new generation, which must then be assembled.
   void Halt();
-  // After Halt: the steps whose state the servers hold whole. None unless all are alive.
-  Range CommittedSteps();
+  // After Halt: the steps whose state these hold whole. None unless all are alive.
+  Range CommittedSteps(const std::vector<int>& holders);
   // For a job that is ending. Halts it, and returns the steps whose whole state its processes still
   // hold, with those that are to save it. From then on no wait is long.
   struct Holdings {
@@ -104,7 +104,6 @@ class Cluster {
   void Order(const std::vector<int>& processes, wire::Order order,
              const std::filesystem::path& log_dir = {});
   std::vector<int> All() const;
-  std::vector<int> Servers() const;
   // Whether the process still has the snapshots that it took, and would write one.
   bool KeepsSnapshots(int process) const;
   int generation() const { return endpoint_.value().generation(); }

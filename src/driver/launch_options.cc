@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "launch/launchers.h"
 #include "runtime/devices.h"
+#include "train/exchange/exchange.h"
 
 namespace lionet {
 namespace {
@@ -50,8 +51,7 @@ Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
   };
   if (as_in_job) {
     topology.worker_groups = cluster.nworker_groups();
-    topology.server_groups =
-        cluster.has_local_sgd() ? cluster.nworker_groups() : cluster.nserver_groups();
+    topology.server_groups = ServerGroups(job);
   }
   topology.workers = product(topology.worker_groups, group_size);
   if (task != Task::kTest) {

@@ -73,11 +73,6 @@ int64_t Supervisor::last_step() const {
   return std::max<int64_t>(first_step_, plan_->job().proto().train_steps());
 }
 
-// Under NCCL a worker may be deep in a sum that a held one has not begun, and deaf to the driver.
-std::vector<int> Supervisor::Leaders() const {
-  return plan_->all_reduces() ? std::vector{0} : plan_->ActiveWorkers();
-}
-
 void Supervisor::CountFailure(const Disruption& disruption) {
   const int limit = plan_->job().proto().cluster().recovery().max_restarts();
   const int failures = restarts_.Count(disruption.culprit());
@@ -171,8 +166,8 @@ TrainResult Supervisor::Attempt() {
   } while (StopSignals::Received() == 0 && checkpointer_->newest_step() < last_step());
   SaveNewest();
   const TrainResult result = Conclude();
-  const bool left_in_a_sum = plan_->all_reduces() && result.signal != 0;
-  left_in_a_sum ? cluster_.Abandon() : cluster_.Exit();
+  const bool may_be_blocked = !supervision().blocking.empty() && result.signal != 0;
+  may_be_blocked ? cluster_.Abandon() : cluster_.Exit();
   return result;
 }
 
@@ -193,14 +188,13 @@ void Supervisor::ValidateBest() {
   checkpointer_->SetBestValidation(Evaluate(kVal, *plan_, cluster_, nullptr));
 }
 
-// The servers' state will do unless workers hold a part of it too, or a state that the job
-// schedules, or an output layer's rows, have been lost on their way.
+// The state that the processes hold will do, unless a state that the job schedules, or an output
+// layer's rows, have been lost on their way.
 int64_t Supervisor::StepToBeginAt() {
   const int64_t saved = checkpointer_->saved().step;
-  if (plan_->buckets().empty() || plan_->partitioned() || plan_->has_outer_step()) {
-    return saved;
-  }
-  const Range held = cluster_.CommittedSteps();
+  const std::vector<int> holders = supervision().resumable;
+  if (holders.empty()) return saved;
+  const Range held = cluster_.CommittedSteps(holders);
   int64_t step = std::min(held.end - 1, outputs_.FirstMissingStep());
   // A worker may have died between its last gradient of a step and its report on it.
   const JobProto& job = plan_->job().proto();
@@ -231,11 +225,11 @@ int64_t Supervisor::OpenGeneration() {
   ForgetGeneration();
   trained_ = trained_ && checkpointer_->newest_step() == last_step();
   int64_t step = again ? StepToBeginAt() : checkpointer_->newest_step();
-  // Workers that NCCL has left waiting for a dead one never read their messages again.
-  const bool reassigns = cluster_.NeedsAssignment() || (again && plan_->all_reduces());
+  // Workers that are blocked by a dead one never read their messages again.
+  const bool reassigns = cluster_.NeedsAssignment() || (again && !supervision().blocking.empty());
   if (step > checkpointer_->newest_step() && (reassigns || StateDue(*plan_, step))) {
     if (reassigns) now_->end_step = step;
-    cluster_.Order(cluster_.Servers(), OrderOf(wire::Order::kSaveAt, step));
+    cluster_.Order(supervision().resumable, OrderOf(wire::Order::kSaveAt, step));
     while (now_->snapshot_step < step) Attend();
     WriteSnapshots();
   }
@@ -277,7 +271,7 @@ void Supervisor::TrainFrom(int64_t step) {
   }
   known_step_ = std::max(step, now_->end_step);
   if (checkpointer_->newest_step() < now_->end_step) {
-    cluster_.Order(plan_->all_reduces() ? Leaders() : cluster_.All(), OrderOf(wire::Order::kSave));
+    cluster_.Order(supervision().copies[0], OrderOf(wire::Order::kSave));
     while (now_->snapshot_step < now_->end_step) Attend();
   }
   if (checkpointer_->saved().step < now_->end_step) checkpointer_->Write(KindAtEnd());
@@ -309,10 +303,7 @@ void Supervisor::Steer() {
   if (now_->stopping) {
     now_->end_step = earliest;
   } else if (timed) {
-    // Under local SGD a state is whole only at a meeting.
-    const int64_t period =
-        plan_->has_outer_step() ? plan_->job().proto().cluster().local_sgd().steps() : 1;
-    now_->timed_step = RoundUp(earliest + 1, period);
+    now_->timed_step = RoundUp(earliest + 1, supervision().state_period);
   }
   wire::Order order = OrderOf(wire::Order::kGoOn, now_->end_step);
   // The state of the last step is asked for when all have finished.
@@ -344,7 +335,7 @@ bool Supervisor::Attend() {
     return true;
   }
   if (header.has_done() &&
-      (now_->end_step == last_step() || header.sender() == 0 || !plan_->all_reduces()))
+      (now_->end_step == last_step() || std::ranges::count(Leaders(), header.sender()) > 0))
     ++now_->done;
   if (header.has_rows()) outputs_.Add(*message);
   if (header.has_layer_sizes()) {
@@ -428,7 +419,7 @@ TrainResult Supervisor::Conclude() {
   }
   if (result.signal != 0) return result;
   // The closing figures are of the checkpoint itself, so workers whose values may differ get those.
-  if (plan_->WorkersDrift() && (plan_->Has(kVal) || plan_->Has(kTest))) OpenGeneration();
+  if (supervision().workers_drift && (plan_->Has(kVal) || plan_->Has(kTest))) OpenGeneration();
   for (const Phase phase : {kVal, kTest}) {
     if (!plan_->Has(phase)) continue;
     StopSignals::ThrowIfReceived();

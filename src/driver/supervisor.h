@@ -22,6 +22,7 @@
 #include "driver/reports.h"
 #include "driver/restarts.h"
 #include "launch/job_list.h"
+#include "train/exchange/exchange.h"
 
 namespace lionet {
 
@@ -86,8 +87,9 @@ class Supervisor {
   void Record(const MetricsLine& line);
   void DespiteTheDisk(const std::function<void()>& write);
   void ListProcesses();
+  Supervision supervision() const { return plan_->exchange().supervision(); }
   // The workers that the driver holds and waits for.
-  std::vector<int> Leaders() const;
+  std::vector<int> Leaders() const { return supervision().leaders; }
   int64_t last_step() const;
 
   std::shared_ptr<const TrainingPlan> plan_;

@@ -36,9 +36,9 @@ constexpr const char* kColumns[] = {"label_column",  "target_column",   "column"
                                     "fill_value",    "hold_out"};
 
 // The settings of other layers that do not change what they compute in an evaluation.
-constexpr const char* kIncidental[] = {"include",       "exclude",      "frozen",
-                                       "partition_dim", "dropout_conf", "softmaxloss_conf",
-                                       "argsort_conf",  "store_conf",   "sigmoidloss_conf", "euclideanloss_conf"};
+constexpr const char* kIncidental[] = {
+    "include",          "exclude",      "frozen",     "partition_dim",    "dropout_conf",
+    "softmaxloss_conf", "argsort_conf", "store_conf", "sigmoidloss_conf", "euclideanloss_conf"};
 
 void CopyFields(const ProtoMessage& from, Names names, ProtoMessage& to) {
   const std::unique_ptr<ProtoMessage> copy(from.New());
@@ -274,13 +274,16 @@ void Relocate(const std::vector<fs::path>& folders, ProtoMessage& settings) {
   std::vector<const FieldDescriptor*> fields;
   reflection.ListFields(settings, &fields);
   for (const FieldDescriptor* field : fields) {
-    if (field->is_extension() || !(field->name().ends_with("path") || field->name().ends_with("_file"))) continue;
+    if (field->is_extension() ||
+        !(field->name().ends_with("path") || field->name().ends_with("_file")))
+      continue;
     if (!field->is_repeated()) {
       reflection.SetString(&settings, field, found(reflection.GetString(settings, field)));
       continue;
     }
     for (int i = 0; i < reflection.FieldSize(settings, field); ++i) {
-      reflection.SetRepeatedString(&settings, field, i, found(reflection.GetRepeatedString(settings, field, i)));
+      reflection.SetRepeatedString(&settings, field, i,
+                                   found(reflection.GetRepeatedString(settings, field, i)));
     }
   }
 }

@@ -44,7 +44,8 @@ Value LayerNorm(Value x, Value scale, std::optional<Value> shift, float epsilon)
 
 Value RmsNorm(Value x, Value scale, float epsilon) {
   const Value zeros = Constant(x.graph(), {x.size(-1)}, std::vector<float>(x.size(-1)));
-  return Reshape(x.graph().AddOp(op::LayerNorm{epsilon, false}, {AsRows(x), scale, zeros})[0], x.shape());
+  return Reshape(x.graph().AddOp(op::LayerNorm{epsilon, false}, {AsRows(x), scale, zeros})[0],
+                 x.shape());
 }
 
 // With z = (x - mean) gain, over R rows:

@@ -188,7 +188,8 @@ class ShapeRule {
   Types operator()(const op::Rotate& /*rotate*/) const {
     const Shape& x = Input(0, 4);
     const Shape pairs = {x[1], x[3] / 2};
-    Require(x[3] % 2 == 0 && Input(1, 2) == pairs && Input(2, 2) == pairs, "a cosine and a sine for each step and pair of features");
+    Require(x[3] % 2 == 0 && Input(1, 2) == pairs && Input(2, 2) == pairs,
+            "a cosine and a sine for each step and pair of features");
     return {{x}};
   }
 

@@ -261,11 +261,12 @@ struct TopK {
 
 namespace lionet {
 
-using Op = std::variant<op::Map, op::Sum, op::Transpose, op::Slice, op::Concat, op::Gather,
-                        op::GatherGrad, op::Crop, op::Resample, op::MatMul, op::Conv,
-                        op::ConvGradInput, op::ConvGradWeight, op::Pool, op::PoolGrad, op::Lrn,
-                        op::LrnGrad, op::Moments, op::LayerNorm, op::LayerNormGrad, op::Rotate, op::Attention,
-                        op::AttentionGrad, op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK>;
+using Op =
+    std::variant<op::Map, op::Sum, op::Transpose, op::Slice, op::Concat, op::Gather, op::GatherGrad,
+                 op::Crop, op::Resample, op::MatMul, op::Conv, op::ConvGradInput,
+                 op::ConvGradWeight, op::Pool, op::PoolGrad, op::Lrn, op::LrnGrad, op::Moments,
+                 op::LayerNorm, op::LayerNormGrad, op::Rotate, op::Attention, op::AttentionGrad,
+                 op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK>;
 
 std::string_view OpName(const Op& op);
 

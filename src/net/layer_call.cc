@@ -182,7 +182,8 @@ Value LayerCall::Uniform(const Tensor& like) {
   }
   if (!shares_.empty() && shape.size() > 1) {
     if (like.is_sequence) strides[1] = shares_.back().end;
-    draw.element_offset = static_cast<uint32_t>(shares_[worker_].first * (like.is_sequence ? 1 : strides[1]));
+    draw.element_offset =
+        static_cast<uint32_t>(shares_[worker_].first * (like.is_sequence ? 1 : strides[1]));
   }
   if (like.channels_last) std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
   draw.element_strides = strides;

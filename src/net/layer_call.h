@@ -25,7 +25,8 @@ struct LayerOutput {
   std::map<int, Tensor> gathered;  // The whole, on each worker that has asked for it.
   int64_t steps = 1;
   int64_t context = 0;  // If it is a sequence, the length that the job gives it.
-  std::optional<int> packed_input;  // If it is one of packed documents, the input that they come from.
+  std::optional<int>
+      packed_input;         // If it is one of packed documents, the input that they come from.
   std::optional<Feed> fed;  // If the output is just these records or indices from the host.
   Values parameters;
   std::vector<LayerOutput> handed_out;  // By consumer.

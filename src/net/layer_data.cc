@@ -55,8 +55,10 @@ Value LayerCall::Records(const Shape& shape) {
   if (!IsTextInput(conf_)) return AddFeed({kValuesField, IndexOf(*input)}, {batch});
   context_ = batch[1];
   // New data and prompts come one document to a row.
-  if (conf_.store_conf().packed() && !generating() && !building_.plan.inference) packed_input_ = IndexOf(*input);
-  if (conf_.store_conf().has_label()) batch[1] = building_.plan.run_tokens.value_or(generating() ? 1 : context_);
+  if (conf_.store_conf().packed() && !generating() && !building_.plan.inference)
+    packed_input_ = IndexOf(*input);
+  if (conf_.store_conf().has_label())
+    batch[1] = building_.plan.run_tokens.value_or(generating() ? 1 : context_);
   return AddFeed({kIdsField, IndexOf(*input)}, {batch, DType::kInt32});
 }
 
@@ -74,7 +76,8 @@ Value LayerCall::FeedIndices(Feed whole, std::optional<StepMap> columns,
   NetInput& input = building_.net.inputs[whole.input];
   if (classes) Tighten(whole.field == kLabelField ? input.classes : input.index_limit, *classes);
   whole.columns = columns;
-  return AddFeed(whole, {{(columns ? columns->steps : length_) * micro_batch_rows()}, DType::kInt32});
+  return AddFeed(whole,
+                 {{(columns ? columns->steps : length_) * micro_batch_rows()}, DType::kInt32});
 }
 
 Value LayerCall::Indices(int index, int64_t ahead, std::optional<int64_t> classes) {
@@ -82,7 +85,8 @@ Value LayerCall::Indices(int index, int64_t ahead, std::optional<int64_t> classe
   const LayerOutput& source = OutputOf(wire);
   const bool from_host = source.fed && !source.fed->columns;
   if (length_ > 0) {
-    if (ahead > 0) throw BadInput("'{}' has labels of its own; give it to the loss", wire.source->name());
+    if (ahead > 0)
+      throw BadInput("'{}' has labels of its own; give it to the loss", wire.source->name());
     if (from_host) return FeedIndices(*source.fed, std::nullopt, classes);
     const Value ids = Rows(Whole(wire));
     if (ids.size(1) == 1) return Reshape(ids, {-1});
@@ -115,15 +119,19 @@ Value LayerCall::Indices(int index, int64_t ahead, std::optional<int64_t> classe
 std::optional<Value> LayerCall::PackedField(const char* field) {
   if (!packed_input_) return std::nullopt;
   if (const int64_t tokens = building_.net.inputs[*packed_input_].record_size; length_ != tokens) {
-    throw BadInput("it has {} of a row of packed documents, which has {}", Counted(length_, "token"), tokens);
+    throw BadInput("it has {} of a row of packed documents, which has {}",
+                   Counted(length_, "token"), tokens);
   }
   const bool is_float = std::string_view(field) == kWeightField;
-  return AddFeed({field, *packed_input_}, {{micro_batch_rows(), length_}, is_float ? DType::kFloat32 : DType::kInt32});
+  return AddFeed({field, *packed_input_},
+                 {{micro_batch_rows(), length_}, is_float ? DType::kFloat32 : DType::kInt32});
 }
 
 Value LayerCall::Weighted(Value per_token) {
   const std::optional<Value> weights = PackedField(kWeightField);
-  return weights ? Reshape(per_token, {rows(), length_, -1}) * Reshape(*weights, {rows(), length_, 1}) : per_token;
+  return weights
+             ? Reshape(per_token, {rows(), length_, -1}) * Reshape(*weights, {rows(), length_, 1})
+             : per_token;
 }
 
 Value LayerCall::Targets(int index) {

@@ -9,7 +9,8 @@ namespace lionet {
 
 void LayerCall::RefuseToGenerate(const Wire& wire) {
   throw BadInput(
-      "text is generated one token at a time, which is not how the layer reads '{}'; each layer must "
+      "text is generated one token at a time, which is not how the layer reads '{}'; each layer "
+      "must "
       "keep a sequence's tokens or, under `unroll_len`, read its sources by kUnrollOneToOne, and "
       "the text only as indices and without `shift`",
       wire.source->name());
@@ -66,7 +67,8 @@ Tensor LayerCall::Whole(const Wire& wire) {
 
 Tensor LayerCall::AlongWire(const Wire& wire, Tensor x) {
   if (building_.wiring.Steps(conf_) > 1) x.is_sequence = false;  // Its time is the time steps.
-  if (!generating() || x.is_sequence) return x.With(Rearrange(x.value, OutputOf(wire).steps, wire.map));
+  if (!generating() || x.is_sequence)
+    return x.With(Rearrange(x.value, OutputOf(wire).steps, wire.map));
   if (wire.map.stride == 0) RefuseToGenerate(wire);
   const int64_t shift = wire.map.active.first;
   if (shift == 0) return x;

@@ -11,7 +11,8 @@ namespace {
 void RefuseSequence(const Tensor& x) {
   if (!x.is_sequence) return;
   throw BadInput(
-      "it needs images, but its source gives a sequence; put a kTranspose or kReshape between them");
+      "it needs images, but its source gives a sequence; put a kTranspose or kReshape between "
+      "them");
 }
 
 }  // namespace
@@ -126,12 +127,11 @@ std::string SampleShape(const Tensor& x) {
   return shape.size() == 1 ? "1" : ToString({shape.begin() + 1, shape.end()});
 }
 
-Tensor Flatten(const Tensor& x) {
-  return {Reshape(ChannelsFirst(x).value, {x.value.size(0), -1})};
-}
+Tensor Flatten(const Tensor& x) { return {Reshape(ChannelsFirst(x).value, {x.value.size(0), -1})}; }
 
 Value Rows(const Tensor& x) {
-  return x.is_sequence ? Reshape(x.value, {x.value.size(0) * x.value.size(1), -1}) : Flatten(x).value;
+  return x.is_sequence ? Reshape(x.value, {x.value.size(0) * x.value.size(1), -1})
+                       : Flatten(x).value;
 }
 
 }  // namespace lionet

@@ -40,14 +40,16 @@ void BuildLayer(NetUnderConstruction& building, const LayerProto& conf, const La
   }
   const std::vector<LayerOutput::Part>& parts = outputs[0].parts;
   Shape shape = JobShape(parts[0].tensor);
-  if (parts.size() > 1) shape[parts[0].tensor.is_sequence ? shape.size() - 1 : 1] = parts.back().features.end;
+  if (parts.size() > 1)
+    shape[parts[0].tensor.is_sequence ? shape.size() - 1 : 1] = parts.back().features.end;
   building.net.layers.push_back({conf.name(),
                                  TypeName(conf),
                                  {shape.begin() + 1, shape.end()},
                                  parameters,
                                  outputs[0].steps,
                                  parts[0].tensor.value.id(),
-                                 parts[0].tensor.channels_last, parts[0].tensor.is_sequence});
+                                 parts[0].tensor.channels_last,
+                                 parts[0].tensor.is_sequence});
   building.outputs[conf.name()] = std::move(outputs);
 }
 
@@ -62,8 +64,8 @@ bool CutsOrJoinsBatch(const LayerProto& layer) {
   return (traits.flow == Flow::kJoins || traits.flow == Flow::kCuts) && traits.axis == 0;
 }
 
-// A layer that cuts or joins works along the batch unless it is told otherwise, and it is a later layer
-// that then finds its sources unequal. This throws if that is why `failed` failed.
+// A layer that cuts or joins works along the batch unless it is told otherwise, and it is a later
+// layer that then finds its sources unequal. This throws if that is why `failed` failed.
 void BlameBatchAxis(const NetUnderConstruction& building, const LayerProto& failed) {
   if (CutsOrJoinsBatch(failed)) return;
   const int64_t batch = building.plan.micro_batches[0].rows;
@@ -120,9 +122,8 @@ void AddGradients(NetUnderConstruction& building) {
     const std::vector<const LayerProto*>& layers = building.wiring.layers();
     const auto layer = std::ranges::find(layers, building.net.graph.scope.layer, &LayerProto::name);
     if (layer == layers.end()) throw;
-    throw Error(error.kind(),
-                fmt::format("{}: layer '{}': {}", building.job.Where(**layer), (*layer)->name(),
-error.what()));
+    throw Error(error.kind(), fmt::format("{}: layer '{}': {}", building.job.Where(**layer),
+                                          (*layer)->name(), error.what()));
   }
 }
 

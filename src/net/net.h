@@ -128,7 +128,8 @@ struct NetPlan {
   bool stepwise = false;
   // For predicting: the phase's layers compute as in evaluation, and the graph has no gradient.
   bool inference = false;
-  // For either: the length of the sequences, if it is less than the job's. In generating, unset is 1.
+  // For either: the length of the sequences, if it is less than the job's. In generating, unset
+  // is 1.
   std::optional<int64_t> run_tokens = std::nullopt;
 
   bool trains() const { return phase == kTrain && !stepwise && !inference; }

@@ -95,8 +95,10 @@ Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
   parameter.is_statistic = use.is_statistic;
   if (!unnamed) table_.Configure(parameter, owner, job_.proto().neuralnet());
   // A parameter's own block wins over the net's `lora`, and so does its layer.
-  const bool is_base = job_.proto().neuralnet().has_lora() && !use.spec.is_adapter && !use.layer.has_frozen() && !parameter.conf->has_frozen();
-  if (is_base || use.layer.frozen() || conf.frozen() || parameter.conf->frozen()) frozen_.insert(&parameter);
+  const bool is_base = job_.proto().neuralnet().has_lora() && !use.spec.is_adapter &&
+                       !use.layer.has_frozen() && !parameter.conf->has_frozen();
+  if (is_base || use.layer.frozen() || conf.frozen() || parameter.conf->frozen())
+    frozen_.insert(&parameter);
   if (conf.sum_gradients() || parameter.conf->sum_gradients()) summed_.insert(&parameter);
   return parameter;
 }

@@ -168,7 +168,8 @@ void ParameterTable::Configure(Parameter& parameter, const ParamProto& own, cons
     parameter.conf = &settings;
   }
   parameter.init = nullptr;
-  if (defaults.has_init() && parameter.spec.fill == 0 && !parameter.spec.is_adapter) parameter.init = &defaults.init();
+  if (defaults.has_init() && parameter.spec.fill == 0 && !parameter.spec.is_adapter)
+    parameter.init = &defaults.init();
   if (own.has_init()) parameter.init = &own.init();
 }
 

@@ -20,8 +20,8 @@ std::string ScoresLayer(const Job& job) {
     return TraitsOf(source).role == Role::kLabels || IsTextInput(source);
   };
   const auto loss = std::find_if(layers.rbegin(), layers.rend(), [&](const LayerProto* layer) {
-    return TraitsOf(*layer).meaning == Meaning::kClassScores &&
-           layer->srclayers_size() == 2 && is_next_byte(layer->srclayers(1));
+    return TraitsOf(*layer).meaning == Meaning::kClassScores && layer->srclayers_size() == 2 &&
+           is_next_byte(layer->srclayers(1));
   });
   const auto count = [&](bool (*is)(const LayerProto&)) {
     return std::ranges::count_if(layers, [&](const LayerProto* layer) { return is(*layer); });
@@ -46,10 +46,12 @@ std::unique_ptr<TrainingPlan> BuildTextModel(const Job& job) {
 
 TextModel::TextModel(const TrainingPlan& plan, Device& device, std::span<const float> values)
     : net_(plan.AnyNet(kTrain)), device_(device) {
-  const ValueId scores = std::ranges::find(net_.layers, ScoresLayer(plan.job()), &LayerSummary::name)->output;
+  const ValueId scores =
+      std::ranges::find(net_.layers, ScoresLayer(plan.job()), &LayerSummary::name)->output;
   const Buffer parameters = device.Allocate(values.size_bytes());
   device.Write(values, parameters);
-  executable_ = Compile(device, net_, {.parameters = {.own = parameters}, .outputs = {{"scores", scores}}});
+  executable_ =
+      Compile(device, net_, {.parameters = {.own = parameters}, .outputs = {{"scores", scores}}});
   run_ = executable_.Capture();
 }
 

@@ -176,7 +176,8 @@ void TrainedModel::RunFiles(const std::map<std::string, std::string>& paths,
   std::vector<float> rounded;
   for (int64_t first = 0; first < one.count; first += whole_.rows()) {
     const int64_t rows = std::min(whole_.rows(), one.count - first);
-    Inference& inference = CompiledFor(rows, whole_.is_sequence() && whole_.steps() > 1 ? one.shape[0] : whole_.steps());
+    Inference& inference = CompiledFor(
+        rows, whole_.is_sequence() && whole_.steps() > 1 ? one.shape[0] : whole_.steps());
     std::vector<std::vector<float>> batch(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       batch[i] = ReadBatch(inference.inputs()[i], data[i], first, rows);
@@ -215,7 +216,8 @@ Inference& TrainedModel::CompiledFor(int64_t rows, int64_t steps) {
   return compiled_.back();
 }
 
-std::vector<double> TrainedModel::RunBatch(Inference& inference, const std::vector<std::span<const float>>& records) {
+std::vector<double> TrainedModel::RunBatch(Inference& inference,
+                                           const std::vector<std::span<const float>>& records) {
   std::vector<float> outputs = inference.Run(records);
   const auto size = static_cast<size_t>(width());
   const bool binary = is_binary();

@@ -41,7 +41,8 @@ class TrainedModel {
   std::vector<NewData> Open(const std::map<std::string, std::string>& paths) const;
   Inference& CompiledFor(int64_t rows, int64_t steps);
   // The answers for up to a batch of records of each input.
-  std::vector<double> RunBatch(Inference& inference, const std::vector<std::span<const float>>& records);
+  std::vector<double> RunBatch(Inference& inference,
+                               const std::vector<std::span<const float>>& records);
   void CheckFinite(std::span<const double> answer, const std::string& source) const;
 
   const Job job_;

@@ -60,7 +60,8 @@ class TargetTrace {
     const Flow flow = traits.flow;
     const bool joins = flow == Flow::kJoins || flow == Flow::kStacks;
     const bool keeps_order = flow == Flow::kCopies || (flow == Flow::kJoins && traits.axis == 1);
-    const bool picks = flow == Flow::kCuts || flow == Flow::kPicks || flow == Flow::kReorders || flow == Flow::kResamples;
+    const bool picks = flow == Flow::kCuts || flow == Flow::kPicks || flow == Flow::kReorders ||
+                       flow == Flow::kResamples;
     if (!joins && !keeps_order && !picks) return {};
     Units units;
     for (int i = 0; i < (joins ? layer.srclayers_size() : 1); ++i) {

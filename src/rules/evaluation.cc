@@ -121,7 +121,8 @@ void HeldOutIsUnseen(const PhaseNet& net) {
     const float own = input.layer->store_conf().hold_out();
     for (const LayerProto* trained : job.Layers(kTrain)) {
       if (!IsInput(*trained) || !ReadSameFile(job, *trained, *input.layer) ||
-          own == trained->store_conf().hold_out() || (own > 0 && own < trained->store_conf().hold_out())) {
+          own == trained->store_conf().hold_out() ||
+          (own > 0 && own < trained->store_conf().hold_out())) {
         continue;
       }
       job.RefuseUnlessAllowed(

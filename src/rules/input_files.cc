@@ -54,7 +54,8 @@ Unit Scaling::At(size_t index, size_t size) const {
   const auto at = [&](const std::vector<float>& numbers) -> double {
     return numbers[index * numbers.size() / size];
   };
-  return {at(deviation_) * at(channel_deviation_) / factor_, at(mean_) + at(deviation_) * at(channel_mean_)};
+  return {at(deviation_) * at(channel_deviation_) / factor_,
+          at(mean_) + at(deviation_) * at(channel_mean_)};
 }
 
 bool Scaling::Equals(const Scaling& other) const {

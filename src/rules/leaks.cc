@@ -76,9 +76,9 @@ void NextTokenIsHidden(const PhaseNet& net) {
             fmt::format(
                 "{}: it lets a time step see the next token, which is the target of '{}'; {}",
                 net.At(layer), loss.layer->name(),
-                reach.SeesAllSteps(layer)
-                    ? "set `causal: true` in its `attention_conf`"
-                : loss.takes == kLabelField ? "each layer must keep the tokens of its sequence apart"
+                reach.SeesAllSteps(layer) ? "set `causal: true` in its `attention_conf`"
+                : loss.takes == kLabelField
+                    ? "each layer must keep the tokens of its sequence apart"
                     : "a causal net reads the text by kEmbedding or kOneHot, its own steps "
                       "by kUnrollOneToOne, and a kRNNLabel only under `shift`"));
       }

@@ -127,7 +127,8 @@ void InputsAreInStep(const PhaseNet& net) {
       continue;
     }
     Layers inputs = net.Inputs(*layer);
-    std::erase_if(inputs, [](const LayerProto* input) { return TraitsOf(*input).role != Role::kInput; });
+    std::erase_if(inputs,
+                  [](const LayerProto* input) { return TraitsOf(*input).role != Role::kInput; });
     for (size_t i = 1; i < inputs.size(); ++i) {
       // Only folders have names to compare, so each goes with the first folder.
       const auto is_like = [&](const LayerProto* input) {
@@ -150,7 +151,7 @@ void InputsAreInStep(const PhaseNet& net) {
 void MasksMoveWithImages(const PhaseNet& net) {
   for (const Loss& loss : net.losses()) {
     if (!loss.takes.empty() || !(IsImage(net.Summary(*loss.target).shape) ||
-                                                IsImage(net.Summary(*loss.prediction).shape))) {
+                                 IsImage(net.Summary(*loss.prediction).shape))) {
       continue;
     }
     const Layers of_image = Movers(net, *loss.prediction);

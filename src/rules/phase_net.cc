@@ -34,7 +34,8 @@ PhaseNet::PhaseNet(const TrainingPlan& plan, Phase phase)
     layers_[layer->name()] = layer;
     if (!ReadsLabels(*layer)) continue;
     const std::vector<Wire> wires = wiring_.Wires(*layer);
-    losses_.push_back({layer, wires.at(0).source, wires.at(1).source, TakenBy(net(), *layer), TraitsOf(*layer).meaning});
+    losses_.push_back({layer, wires.at(0).source, wires.at(1).source, TakenBy(net(), *layer),
+                       TraitsOf(*layer).meaning});
   }
 }
 

@@ -65,7 +65,8 @@ Reach::Places Reach::ReadByLoss(const Loss& loss, int source) const {
   Places places(by_token ? FirstSize(prediction) : steps);
   // An input's labels and targets are no part of its records, but a token's label is the next one.
   if (source == 1 && !loss.takes.empty()) {
-    if (!IsTextInput(*loss.target) || !HaveSameRecords(net_.job(), *loss.target, input_)) return places;
+    if (!IsTextInput(*loss.target) || !HaveSameRecords(net_.job(), *loss.target, input_))
+      return places;
     for (int64_t i = 0; i < std::ssize(places); ++i) places[i].runs = {{i + 1, i + 2}};
     return places;
   }

@@ -37,8 +37,10 @@ class Reach {
   std::vector<Entries> Prediction(const Loss& loss) const { return ReadByLoss(loss, 0); }
   std::vector<Entries> Target(const Loss& loss) const { return ReadByLoss(loss, 1); }
 
- // Whether the layer has attention that is not causal.
-  bool SeesAllSteps(const LayerProto& layer) const { return sees_all_steps_.contains(layer.name()); }
+  // Whether the layer has attention that is not causal.
+  bool SeesAllSteps(const LayerProto& layer) const {
+    return sees_all_steps_.contains(layer.name());
+  }
 
  private:
   // A set for each time step, or else for each entry of a sample's first axis, or one for all.

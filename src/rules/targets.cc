@@ -84,7 +84,8 @@ std::optional<int32_t> OnlyLabel(const Job& job, const LayerProto& input) {
   std::error_code no_file;
   const uintmax_t bytes = std::filesystem::file_size(job.ResolveInput(store.path()), no_file);
   const bool built_in = TraitsOf(job, input).infer != nullptr;
-  if (!built_in || (!no_file && bytes > kMostBytes && !TraitsOf(job, input).takes_label_path)) return {};
+  if (!built_in || (!no_file && bytes > kMostBytes && !TraitsOf(job, input).takes_label_path))
+    return {};
   const std::unique_ptr<Dataset> dataset = OpenIfAtHand(job, input, kTrain);
   if (!dataset || !dataset->has_labels()) return {};
   const int32_t first = dataset->Label(0);
@@ -186,8 +187,7 @@ void TargetsAreInRange(const PhaseNet& net) {
         (columns ? values.size() == 1 : ElementCount(net.Summary(*loss.target).shape) == 1);
     const auto most = static_cast<double>(numbered ? scores - 1 : 1);
     const Scaling scaling(net.job(), *input, factor);
-    const int64_t budget =
-        TraitsOf(net.job(), *input).images ? kMostDecodedValues : kMostValues;
+    const int64_t budget = TraitsOf(net.job(), *input).images ? kMostDecodedValues : kMostValues;
     for (const int64_t record : Sample(*dataset, 1 + budget / std::ssize(values))) {
       columns ? dataset->ReadTargets(record, values) : dataset->Read(record, values);
       for (size_t i = 0; i < values.size(); ++i) {

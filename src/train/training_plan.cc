@@ -41,11 +41,6 @@ TrainingPlan::TrainingPlan(const Job& job, const Options& options)
 
 TrainingPlan::~TrainingPlan() = default;
 
-bool TrainingPlan::partitioned() const { return exchange_->workers_per_copy() > 1; }
-bool TrainingPlan::all_reduces() const { return !exchange_->supervision().blocking.empty(); }
-bool TrainingPlan::has_outer_step() const { return !exchange_->host_states().empty(); }
-bool TrainingPlan::WorkersDrift() const { return exchange_->supervision().workers_drift; }
-
 std::vector<std::string> TrainingPlan::SavedStates() const {
   if (!rule_) return {};
   std::vector<std::string> names = rule_->state_names();

@@ -74,12 +74,6 @@ class TrainingPlan {
   // None unless the updater clips the norm. Then the first ones are the buckets.
   const std::vector<NormPart>& norm_parts() const { return norm_parts_; }
 
-  // To go, with their last callers in driver/ and formats/, which ask exchange() instead.
-  bool partitioned() const;
-  bool all_reduces() const;
-  bool has_outer_step() const;
-  bool WorkersDrift() const;
-
   // How many workers of each group have work. The others are spares, which only host a server.
   int active_per_group() const;
   bool IsActive(int process) const;

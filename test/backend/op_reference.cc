@@ -290,7 +290,8 @@ class Evaluator {
     return Each([&](const Shape& at) {
       const Shape angle = {at[1], at[3] % half};
       const Estimate own = At(0, at) * At(1, angle);
-      const Estimate other = At(0, {at[0], at[1], at[2], (at[3] + half) % shape_[3]}) * At(2, angle);
+      const Estimate other =
+          At(0, {at[0], at[1], at[2], (at[3] + half) % shape_[3]}) * At(2, angle);
       return (at[3] < half) != rotate.backwards ? own - other : own + other;
     });
   }
@@ -298,7 +299,8 @@ class Evaluator {
   Outputs operator()(const op::LayerNorm& norm) const {
     Outputs outputs(3);
     for (int64_t row = 0; row < shape_[0]; ++row) {
-      const Estimate mean = norm.centers ? Row(row, [&](int64_t i) { return In(0, i); }).Mean() : Estimate{0};
+      const Estimate mean =
+          norm.centers ? Row(row, [&](int64_t i) { return In(0, i); }).Mean() : Estimate{0};
       const Estimate variance =
           Row(row, [&](int64_t i) { return (In(0, i) - mean) * (In(0, i) - mean); }).Mean();
       const Estimate gain = Pow(variance + Estimate{norm.epsilon}, -0.5);

@@ -50,7 +50,8 @@ TEST(SingaUpgradeTest, GivesTheJobThatTheNetsOwnWordsDo) {
 }
 
 TEST(SingaUpgradeTest, APatchInSingasWordsWorksBeforeAndAfter) {
-  const std::string patch = "neuralnet { layer { name: 'charrnn' char_rnn_conf { unroll_len: 7 } } }";
+  const std::string patch =
+      "neuralnet { layer { name: 'charrnn' char_rnn_conf { unroll_len: 7 } } }";
   const Job before = Read(kSingasJob, {patch});
   EXPECT_EQ(before.proto().neuralnet().layer(0).store_conf().shape(0), 8);
   EXPECT_EQ(Text(Read(Text(Read(kSingasJob).proto()), {patch}).proto()), Text(before.proto()));

@@ -68,7 +68,8 @@ void PlanOp(const op::TopK& top, Planner& planner) {
 void PlanOp(const op::LayerNorm& norm, Planner& planner) {
   AddRowKernel(Source("layer_norm", {"rows", "layer_norm"})
                    .DefineFloat("EPSILON", norm.epsilon)
-.Define("CENTERS", norm.centers ? 1 : 0)                   .Input("x", 0)
+                   .Define("CENTERS", norm.centers ? 1 : 0)
+                   .Input("x", 0)
                    .Input("scale", 1)
                    .Input("shift", 2)
                    .Output("y", 0)

@@ -199,20 +199,20 @@ const ReaderTraits kIdxTraits = {.name_parts = {"idx", "ubyte"},
                                  .side_by_side = true,
                                  .shuffles = true,
                                  .label_advice = kLabelAdvice,
-                                 .infer = InferArray, .derive_settings = DeriveHasLabel};
+                                 .infer = InferArray,
+                                 .derive_settings = DeriveHasLabel};
 const Registration<Reader> kIdx({"idx"}, {OpenAs("an IDX"), kIdxTraits});
 
-const ReaderTraits kNpyTraits = {
-    .endings = {".npy", ".npz"},
-    .takes_label_path = true,
-    .quick = true,
-    .side_by_side = true,
-    .shuffles = true,
-    .any_statistics = true,
-    .label_advice = kLabelAdvice,
-    .infer = InferArray,
-    .derive_settings = DeriveHasLabel,
-    .holds_scaled_pixels = HoldsScaledPixels};
+const ReaderTraits kNpyTraits = {.endings = {".npy", ".npz"},
+                                 .takes_label_path = true,
+                                 .quick = true,
+                                 .side_by_side = true,
+                                 .shuffles = true,
+                                 .any_statistics = true,
+                                 .label_advice = kLabelAdvice,
+                                 .infer = InferArray,
+                                 .derive_settings = DeriveHasLabel,
+                                 .holds_scaled_pixels = HoldsScaledPixels};
 const Registration<Reader> kNpy({"npy"}, {OpenAs("a .npy"), kNpyTraits});
 
 }  // namespace

@@ -72,7 +72,8 @@ class Windows final : public Dataset {
       : name_(request.path.string()), tokens_(std::move(tokens)) {
     if (request.index_limit > 0) limit_ = std::min(limit_, request.index_limit);
     AddField({kIdsField, DType::kInt32, request.record_size});
-    if (request.layer.store_conf().has_label()) AddField({kLabelField, DType::kInt32, request.record_size});
+    if (request.layer.store_conf().has_label())
+      AddField({kLabelField, DType::kInt32, request.record_size});
     const auto length = static_cast<int64_t>(tokens_.stored.size() / tokens_.type->bytes);
     const bool holds_ids = HoldsTokens(request.layer.store_conf());
     std::vector<int32_t> block;
@@ -100,7 +101,8 @@ class Windows final : public Dataset {
   void LayOut(const ReaderRequest& request, int64_t length, const char* unit) {
     const StoreProto& conf = request.layer.store_conf();
     const int64_t window = window_ = request.record_size - (conf.has_label() ? 0 : 1);
-    if (window < 1) throw BadInput("{}: without `has_label`, its `shape` must be at least 2", name_);
+    if (window < 1)
+      throw BadInput("{}: without `has_label`, its `shape` must be at least 2", name_);
     const bool shuffles = Shuffles(request.layer, request.training ? kTrain : kTest);
     const int64_t border = length - std::llround(double{conf.hold_out()} * length);
     const bool held_out = !request.training && conf.hold_out() > 0;
@@ -167,7 +169,10 @@ std::unique_ptr<Dataset> OpenForJob(const ReaderRequest& request) {
   const Job& job = *request.job;
   const StoreProto& conf = request.layer.store_conf();
   if (conf.packed() || conf.more_path_size() > 0 || conf.train_on_prompts()) {
-    throw BadInput("{}: `packed`, `more_path` and `train_on_prompts` are for documents, which need a `tokenizer_path`", SettingPlace(job, request.layer, ""));
+    throw BadInput(
+        "{}: `packed`, `more_path` and `train_on_prompts` are for documents, which need a "
+        "`tokenizer_path`",
+        SettingPlace(job, request.layer, ""));
   }
   const std::string vocabulary =
       conf.vocab_path().empty() ? Vocabulary(job) : OwnVocabulary(job, request.layer);

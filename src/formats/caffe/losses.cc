@@ -64,7 +64,9 @@ void ImportEuclideanLoss(CaffePhase& phase) {
   const std::string first = phase.Values(0);
   const std::string second = phase.Values(1);
   const bool second_learns = phase.Learns(second);
-  const std::string settings = "type: kEuclideanLoss" + Block("euclideanloss_conf", Unless(1.0F, "scale", LossWeight(phase)));
+  const std::string settings =
+      "type: kEuclideanLoss" +
+      Block("euclideanloss_conf", Unless(1.0F, "scale", LossWeight(phase)));
   if (second_learns) AddMeasure(phase, settings, second, first);
   if (!second_learns || phase.Learns(first)) AddMeasure(phase, settings, first, second);
 }

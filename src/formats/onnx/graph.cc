@@ -94,7 +94,9 @@ class GraphTranslator {
       if (feed == nullptr) continue;
       Held& records = records_[feed->input];
       if (feed->dtype == DType::kFloat32) records.sizes = net_.graph.types[node.outputs[0]].shape;
-      const int64_t read = feed->columns ? feed->columns->At(feed->columns->active.end - 1).value_or(0) + 1 : net_.inputs[feed->input].record_size;
+      const int64_t read = feed->columns
+                               ? feed->columns->At(feed->columns->active.end - 1).value_or(0) + 1
+                               : net_.inputs[feed->input].record_size;
       columns[feed->input] = std::max(columns[feed->input], read);
     }
     for (auto& [index, records] : records_) {

@@ -228,12 +228,16 @@ class Translator {
     const auto times = [&](const std::string& x, int table) {
       return w_.Call("Mul", {x, w_.Reshape(Input(table), {out_[1], 1, half})});
     };
-    return Result(w_.Call("Concat", {w_.Call("Sub", {times(low, 1), times(high, 2)}), w_.Call("Add", {times(high, 1), times(low, 2)})}, {{"axis", int64_t{3}}}));
+    return Result(w_.Call("Concat",
+                          {w_.Call("Sub", {times(low, 1), times(high, 2)}),
+                           w_.Call("Add", {times(high, 1), times(low, 2)})},
+                          {{"axis", int64_t{3}}}));
   }
 
   Held operator()(const op::LayerNorm& norm) const {
     if (!norm.centers) {
-      const std::string sum = w_.Call("ReduceSum", {w_.Call("Mul", {Input(0), Input(0)}), w_.Integers({1})});
+      const std::string sum =
+          w_.Call("ReduceSum", {w_.Call("Mul", {Input(0), Input(0)}), w_.Integers({1})});
       const std::string mean = w_.Call("Div", {sum, w_.Float(static_cast<float>(out_[1]))});
       const std::string root = w_.Call("Sqrt", {w_.Call("Add", {mean, w_.Float(norm.epsilon)})});
       return Result(w_.Call("Mul", {w_.Call("Div", {Input(0), root}), Input(1)}));

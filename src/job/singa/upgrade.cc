@@ -84,7 +84,8 @@ void MoveTextSettings(LayerProto& layer, const OnMoved& on_moved) {
   if (text.has_tokens()) store.set_tokens(text.tokens());
   if (text.has_encoding()) store.set_encoding(text.encoding());
   if (text.has_facts()) *store.mutable_facts() = text.facts();
-  if (on_moved) on_moved(layer.has_char_rnn_conf() ? text : static_cast<ProtoMessage&>(layer), store);
+  if (on_moved)
+    on_moved(layer.has_char_rnn_conf() ? text : static_cast<ProtoMessage&>(layer), store);
   layer.clear_char_rnn_conf();
 }
 
@@ -160,7 +161,8 @@ void RefuseRemains(const Job& job, const LayerProto& layer) {
   }
   if (layer.has_user_type()) return;
   const std::string type(LayerType_Name(layer.type()));
-  if (const auto replacement = kReplacements.find(layer.type()); replacement != kReplacements.end()) {
+  if (const auto replacement = kReplacements.find(layer.type());
+      replacement != kReplacements.end()) {
     refuse("type", type + " was deprecated in SINGA 0.3, and Lionet does not have it. " +
                        replacement->second);
   }

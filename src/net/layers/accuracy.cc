@@ -13,7 +13,9 @@ Tensor Accuracy(LayerContext& layer) {
   return layer.FromRows(Reshape(right, {-1, 1}));
 }
 
-const Registration<Layer> kAccuracyLayer({"kAccuracy"}, {.build = Accuracy, .traits = Always({.role = Role::kMetric})});
+const Registration<Layer> kAccuracyLayer({"kAccuracy"},
+                                         {.build = Accuracy,
+                                          .traits = Always({.role = Role::kMetric})});
 
 }  // namespace
 }  // namespace lionet

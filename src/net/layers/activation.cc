@@ -29,11 +29,12 @@ Value Activate(Value x, ActivationType type, const LayerProto& conf, float slope
 // Without a type, `activation_conf` gives it.
 Layer Activation(std::optional<ActivationType> type, float slope = 0) {
   const auto build = [type, slope](LayerContext& layer) {
-        const LayerProto& conf = layer.conf();
-        const Tensor x = layer.SourceShare(0);
-        return x.With(Activate(x.value, type.value_or(conf.activation_conf().type()), conf, slope));
-};
-  return {.build = build, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kElementwise})};
+    const LayerProto& conf = layer.conf();
+    const Tensor x = layer.SourceShare(0);
+    return x.With(Activate(x.value, type.value_or(conf.activation_conf().type()), conf, slope));
+  };
+  return {
+      .build = build, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kElementwise})};
 }
 
 const Registration<Layer> kActivationLayers[] = {

@@ -33,7 +33,8 @@ std::vector<Tensor> Sources(LayerContext& layer) {
 
 // The size of a head. `groups` is the number of heads of keys and values.
 int64_t HeadSize(const std::vector<Tensor>& sources, int64_t heads, int64_t groups) {
-  if (heads % groups != 0) throw BadInput("`num_kv_heads: {}` must divide `num_heads: {}`", groups, heads);
+  if (heads % groups != 0)
+    throw BadInput("`num_kv_heads: {}` must divide `num_heads: {}`", groups, heads);
   const int64_t width = sources[0].value.size(-1);
   const int64_t parts = sources.size() == 1 ? heads + 2 * groups : heads;
   if (width % parts != 0) {
@@ -47,7 +48,8 @@ int64_t HeadSize(const std::vector<Tensor>& sources, int64_t heads, int64_t grou
   for (size_t i = 1; i < sources.size(); ++i) {
     if (sources[i].value.shape() == shape && !sources[i].channels_last) continue;
     throw BadInput("its queries, keys and values must have one shape{}, but have {} and {}",
-                   groups == heads ? "" : " for each head", SampleShape(sources[0]), SampleShape(sources[i]));
+                   groups == heads ? "" : " for each head", SampleShape(sources[0]),
+                   SampleShape(sources[i]));
   }
   return width / parts;
 }
@@ -84,7 +86,9 @@ Value Padding(LayerContext& layer, const TimeAxis& time) {
 
 AttentionOptions Options(LayerContext& layer, const TimeAxis& time) {
   const AttentionProto& conf = layer.conf().attention_conf();
-  AttentionOptions options{.causal = conf.causal(), .window = conf.window(), .segments = layer.PackedField(kSegmentsField)};
+  AttentionOptions options{.causal = conf.causal(),
+                           .window = conf.window(),
+                           .segments = layer.PackedField(kSegmentsField)};
   if (conf.has_scale()) options.scale = conf.scale();
   if (layer.training() && conf.dropout_ratio() > 0) {
     options.dropout = conf.dropout_ratio();
@@ -92,7 +96,8 @@ AttentionOptions Options(LayerContext& layer, const TimeAxis& time) {
   }
   if (time.generating()) {
     if (!conf.causal() || conf.lengths()) {
-      throw BadInput("text is generated one token at a time, which needs `causal` and no `lengths`");
+      throw BadInput(
+          "text is generated one token at a time, which needs `causal` and no `lengths`");
     }
     if (conf.has_padding_index()) layer.SourceFeatures(layer.source_count() - 1);  // None comes.
     options.offset = Slice(time.Positions(time.context()), 0, 0, 1);
@@ -139,7 +144,8 @@ Tensor MultiHeadAttention(LayerContext& layer) {
   const Value first = time.Parts(sources[0].value, size);
   const auto take = [&](int which, int64_t start, int64_t per_group) {
     const Value all = is_packed || which == 0 ? first : time.Parts(sources[which].value, size);
-    return time.BatchFirst(Slice(all, 2, (is_packed ? start : 0) + own.first * per_group, own.count * per_group));
+    return time.BatchFirst(
+        Slice(all, 2, (is_packed ? start : 0) + own.first * per_group, own.count * per_group));
   };
   const Value q = take(0, 0, heads / groups);
   Value k = take(1, heads, 1);
@@ -152,11 +158,15 @@ Tensor MultiHeadAttention(LayerContext& layer) {
 }
 
 LayerTraits AttentionTraits(const LayerProto& conf) {
-  return {.required = "attention_conf.num_heads", .flow = Flow::kAlongAxis, .axis = -1,
+  return {.required = "attention_conf.num_heads",
+          .flow = Flow::kAlongAxis,
+          .axis = -1,
           .last_is_mask = conf.attention_conf().has_padding_index()};
 }
 
-const Registration<Layer> kAttentionLayer({"kAttention"}, {.build = MultiHeadAttention, .split = Layer::kByFeature, .traits = AttentionTraits});
+const Registration<Layer> kAttentionLayer({"kAttention"}, {.build = MultiHeadAttention,
+                                                           .split = Layer::kByFeature,
+                                                           .traits = AttentionTraits});
 
 }  // namespace
 }  // namespace lionet

@@ -114,12 +114,18 @@ LayerTraits StackTraits(const LayerProto& conf) {
 
 LayerTraits GatherTraits(const LayerProto& conf) {
   const auto& index = conf.gather_conf().index();
-  return {.flow = Flow::kPicks, .axis = conf.gather_conf().axis(), .picked = {index.begin(), index.end()}};
+  return {.flow = Flow::kPicks,
+          .axis = conf.gather_conf().axis(),
+          .picked = {index.begin(), index.end()}};
 }
 
 const Registration<Layer> kAxisLayers[] = {
-    {{"kReshape"}, {.build = ReshapeSamples, .traits = Always({.required = "reshape_conf.shape", .flow = Flow::kCopies})}},
-    {{"kTranspose"}, {.build = TransposeSamples, .traits = Always({.required = "transpose_conf.order", .flow = Flow::kReorders})}},
+    {{"kReshape"},
+     {.build = ReshapeSamples,
+      .traits = Always({.required = "reshape_conf.shape", .flow = Flow::kCopies})}},
+    {{"kTranspose"},
+     {.build = TransposeSamples,
+      .traits = Always({.required = "transpose_conf.order", .flow = Flow::kReorders})}},
     {{"kStack"}, {.build = StackSources, .traits = StackTraits}},
     {{"kGather"}, {.build = GatherEntries, .traits = GatherTraits}},
 };

@@ -17,7 +17,8 @@ Tensor BatchNormalization(LayerContext& layer) {
   // An input of channels x length counts as one feature, so it has no shares to take.
   const bool whole = layer.SourceFeatures(0) == 1 && conf.dimensions() == 1;
   const Tensor source = whole ? layer.Source(0) : layer.SourceShare(0);
-  const Tensor x = source.value.rank() == 2 || source.is_sequence ? source : ImagesFor(conf, source);
+  const Tensor x =
+      source.value.rank() == 2 || source.is_sequence ? source : ImagesFor(conf, source);
   const int64_t channels = whole ? x.value.size(-1) : layer.SourceFeatures(0);
   const auto spec = [&](const char* role, float fill) {
     return ParameterSpec{.role = role, .shape = {channels}, .fill = fill, .feature_axis = 0};
@@ -40,8 +41,7 @@ Tensor BatchNormalization(LayerContext& layer) {
   return x.With(batch.output);
 }
 
-const Registration<Layer> kBatchNormLayer({"kBatchNorm"},
-                                          {BatchNormalization, Layer::kByFeature});
+const Registration<Layer> kBatchNormLayer({"kBatchNorm"}, {BatchNormalization, Layer::kByFeature});
 
 }  // namespace
 }  // namespace lionet

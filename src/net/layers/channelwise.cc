@@ -32,7 +32,10 @@ Tensor WithinChannelLrn(LayerContext& layer) {
 }
 
 const Registration<Layer> kChannelwiseLayers[] = {
-    {{"kScale"}, {.build = ScaleChannels, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kElementwise})}},
+    {{"kScale"},
+     {.build = ScaleChannels,
+      .split = Layer::kByFeature,
+      .traits = Always({.flow = Flow::kElementwise})}},
     {{"kWithinChannelLRN"}, {WithinChannelLrn, Layer::kByFeature}},
 };
 

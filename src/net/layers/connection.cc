@@ -102,7 +102,8 @@ LayerTraits ConcateTraits(const LayerProto& conf) {
 const Registration<Layer> kConnectionLayers[] = {
     {{"kSlice"}, {.build = SliceForConsumers, .traits = SliceTraits}},
     {{"kConcate"}, {.build = Concatenate, .traits = ConcateTraits}},
-    {{"kSplit"}, {.build = Identity, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kCopies})}},
+    {{"kSplit"},
+     {.build = Identity, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kCopies})}},
 };
 
 }  // namespace

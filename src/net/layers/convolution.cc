@@ -98,7 +98,8 @@ Tensor TransposedConvolution(LayerContext& layer) {
 const Layer::Traits kTraits = Always({.required = "convolution_conf.num_filters"});
 const Registration<Layer> kConvolutionLayers[] = {
     {{"kConvolution"}, {.build = Convolution, .split = Layer::kByFeature, .traits = kTraits}},
-    {{"kTransposedConvolution"}, {.build = TransposedConvolution, .split = Layer::kByFeature, .traits = kTraits}},
+    {{"kTransposedConvolution"},
+     {.build = TransposedConvolution, .split = Layer::kByFeature, .traits = kTraits}},
 };
 
 }  // namespace

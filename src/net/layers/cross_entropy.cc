@@ -59,8 +59,12 @@ Tensor SigmoidLoss(LayerContext& layer) {
 }
 
 const Registration<Layer> kCrossEntropyLayers[] = {
-    {{"kSoftmaxLoss"}, {.build = SoftmaxLoss, .traits = Always({.role = Role::kLoss, .meaning = Meaning::kClassScores})}},
-    {{"kSigmoidLoss"}, {.build = SigmoidLoss, .traits = Always({.role = Role::kLoss, .meaning = Meaning::kYesScores})}},
+    {{"kSoftmaxLoss"},
+     {.build = SoftmaxLoss,
+      .traits = Always({.role = Role::kLoss, .meaning = Meaning::kClassScores})}},
+    {{"kSigmoidLoss"},
+     {.build = SigmoidLoss,
+      .traits = Always({.role = Role::kLoss, .meaning = Meaning::kYesScores})}},
 };
 
 }  // namespace

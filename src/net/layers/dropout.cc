@@ -12,7 +12,10 @@ Tensor Dropout(LayerContext& layer) {
   return x.With(x.value * Select(Greater(p, layer.Uniform(x)), 0, 1 / (1 - p)));
 }
 
-const Registration<Layer> kDropoutLayer({"kDropout"}, {.build = Dropout, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kElementwise})});
+const Registration<Layer> kDropoutLayer({"kDropout"},
+                                        {.build = Dropout,
+                                         .split = Layer::kByFeature,
+                                         .traits = Always({.flow = Flow::kElementwise})});
 
 }  // namespace
 }  // namespace lionet

@@ -17,7 +17,11 @@ Tensor Embedding(LayerContext& layer) {
   return layer.FromRows(Gather(table, indices) * conf.scale());
 }
 
-const Registration<Layer> kEmbeddingLayer({"kEmbedding"}, {.build = Embedding, .split = Layer::kByFeature, .traits = Always({.required = "embedding_conf.vocab_size", .flow = Flow::kLooksUp})});
+const Registration<Layer> kEmbeddingLayer(
+    {"kEmbedding"},
+    {.build = Embedding,
+     .split = Layer::kByFeature,
+     .traits = Always({.required = "embedding_conf.vocab_size", .flow = Flow::kLooksUp})});
 
 }  // namespace
 }  // namespace lionet

@@ -21,7 +21,9 @@ Tensor EuclideanLoss(LayerContext& layer) {
   return layer.FromRows(loss);
 }
 
-const Registration<Layer> kEuclideanLossLayer({"kEuclideanLoss"}, {.build = EuclideanLoss, .traits = Always({.role = Role::kLoss, .meaning = Meaning::kTargets})});
+const Registration<Layer> kEuclideanLossLayer(
+    {"kEuclideanLoss"}, {.build = EuclideanLoss,
+                         .traits = Always({.role = Role::kLoss, .meaning = Meaning::kTargets})});
 
 }  // namespace
 }  // namespace lionet

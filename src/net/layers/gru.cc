@@ -22,7 +22,9 @@ Tensor Gru(LayerContext& layer) {
   return Recur(layer, gates, {FirstState(layer, conf.dim_hidden())}, cell);
 }
 
-const Registration<Layer> kGruLayer({"kGRU"}, {.build = Gru, .traits = Always({.required = "gru_conf.dim_hidden"})});
+const Registration<Layer> kGruLayer({"kGRU"},
+                                    {.build = Gru,
+                                     .traits = Always({.required = "gru_conf.dim_hidden"})});
 
 }  // namespace
 }  // namespace lionet

@@ -89,7 +89,8 @@ LayerTraits PreprocessTraits(const LayerProto& layer) {
           .crops_at_random = conf.cropsize() > 0};
 }
 
-const Registration<Layer> kImagePreprocessLayer({"kImagePreprocess"}, {.build = ImagePreprocess, .traits = PreprocessTraits});
+const Registration<Layer> kImagePreprocessLayer({"kImagePreprocess"}, {.build = ImagePreprocess,
+                                                                       .traits = PreprocessTraits});
 
 }  // namespace
 }  // namespace lionet

@@ -1,8 +1,8 @@
 // y [N, out] = x W^T + b on the flattened input, or x W + b under `transpose`. For a sequence, and
 // under `last_axis`, x [N, ..., in] -> y [N, ..., out].
 // Parameters: W [out, in], or [in, out] under `transpose`; b [out].
-// Where the net's `lora` names the layer, y gains alpha / rank * dropout(x) A^T B^T, with the further
-// parameters A [rank, in] and B [out, rank]. B starts at 0, so the net starts as it was.
+// Where the net's `lora` names the layer, y gains alpha / rank * dropout(x) A^T B^T, with the
+// further parameters A [rank, in] and B [out, rank]. B starts at 0, so the net starts as it was.
 #include "base/fail.h"
 #include "job/lora.h"
 #include "lionet/layer.h"
@@ -16,8 +16,10 @@ Value LowRankTerm(LayerContext& layer, const Tensor& x, int64_t out) {
   const int64_t rank = conf.rank();
   const int64_t in = x.value.size(-1);
   // A is uniform within 1 / sqrt(in), as in PEFT.
-  const Value a = layer.Parameter({.role = "lora_A.weight", .shape = {rank, in}, .fan_in = 3 * in, .is_adapter = true});
-  const Value b = layer.Parameter({.role = "lora_B.weight", .shape = {out, rank}, .feature_axis = 0, .is_adapter = true});
+  const Value a = layer.Parameter(
+      {.role = "lora_A.weight", .shape = {rank, in}, .fan_in = 3 * in, .is_adapter = true});
+  const Value b = layer.Parameter(
+      {.role = "lora_B.weight", .shape = {out, rank}, .feature_axis = 0, .is_adapter = true});
   Value rows = x.value;
   if (const float p = conf.dropout_ratio(); p > 0 && layer.training()) {
     rows = rows * Select(Greater(p, layer.Uniform(x)), 0, 1 / (1 - p));
@@ -60,7 +62,14 @@ Tensor InnerProduct(LayerContext& layer) {
   return x.With(Reshape(is_adapted ? y + LowRankTerm(layer, x, out) : y, shape));
 }
 
-const Registration<Layer> kInnerProductLayer({"kInnerProduct"}, {.build = InnerProduct, .split = Layer::kByFeature, .traits = Always({.required = "innerproduct_conf.num_output", .data_may_size = true, .takes_adapter = true, .flow = Flow::kAlongAxis, .axis = -1})});
+const Registration<Layer> kInnerProductLayer(
+    {"kInnerProduct"}, {.build = InnerProduct,
+                        .split = Layer::kByFeature,
+                        .traits = Always({.required = "innerproduct_conf.num_output",
+                                          .data_may_size = true,
+                                          .takes_adapter = true,
+                                          .flow = Flow::kAlongAxis,
+                                          .axis = -1})});
 
 }  // namespace
 }  // namespace lionet

@@ -49,14 +49,19 @@ Tensor Input(LayerContext& layer) {
 Tensor Text(LayerContext& layer) {
   const StoreProto& conf = layer.conf().store_conf();
   if (conf.shape_size() != 1 || conf.shape(0) > kMaxTimeSteps + (conf.has_label() ? 0 : 1)) {
-    throw BadInput("it needs one `shape` in its `store_conf`: the tokens of a window, up to {}", kMaxTimeSteps);
+    throw BadInput("it needs one `shape` in its `store_conf`: the tokens of a window, up to {}",
+                   kMaxTimeSteps);
   }
   return {.value = layer.Records({conf.shape(0)}), .is_sequence = conf.has_label()};
 }
 
 const Registration<Layer> kInputLayers[] = {
-    {{"kInput"}, {.build = Input, .traits = Always({.role = Role::kInput, .required = "store_conf.batchsize"})}},
-    {{"kText"}, {.build = Text, .traits = Always({.role = Role::kTextInput, .required = "store_conf.batchsize"})}},
+    {{"kInput"},
+     {.build = Input,
+      .traits = Always({.role = Role::kInput, .required = "store_conf.batchsize"})}},
+    {{"kText"},
+     {.build = Text,
+      .traits = Always({.role = Role::kTextInput, .required = "store_conf.batchsize"})}},
 };
 
 }  // namespace

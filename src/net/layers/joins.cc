@@ -61,8 +61,9 @@ Tensor Eltwise(LayerContext& layer) {
     throw BadInput("it has {}, but {} of `coeff`; give one for each",
                    Counted(std::ssize(sources), "source"), conf.coeff_size());
   }
-  const Tensor& like = *std::ranges::max_element(
-      sources, {}, [](const Tensor& x) { return std::tuple(x.value.rank(), x.channels_last, x.is_sequence); });
+  const Tensor& like = *std::ranges::max_element(sources, {}, [](const Tensor& x) {
+    return std::tuple(x.value.rank(), x.channels_last, x.is_sequence);
+  });
   const auto term = [&](int i) {
     return Aligned(sources[i], like) * (conf.coeff().empty() ? 1.0F : conf.coeff(i));
   };
@@ -101,7 +102,10 @@ Tensor MatrixProduct(LayerContext& layer) {
 }
 
 const Registration<Layer> kJoiningLayers[] = {
-    {{"kEltwise", "kAdd"}, {.build = Eltwise, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kElementwise})}},
+    {{"kEltwise", "kAdd"},
+     {.build = Eltwise,
+      .split = Layer::kByFeature,
+      .traits = Always({.flow = Flow::kElementwise})}},
     {{"kMatMul"}, {MatrixProduct}},
 };
 

@@ -22,7 +22,8 @@ LayerTraits NormTraits(const LayerProto& conf) {
   return {.flow = Flow::kAlongAxis, .axis = conf.layernorm_conf().axis()};
 }
 
-const Registration<Layer> kLayerNormLayer({"kLayerNorm"}, {.build = LayerNormalization, .traits = NormTraits});
+const Registration<Layer> kLayerNormLayer({"kLayerNorm"},
+                                          {.build = LayerNormalization, .traits = NormTraits});
 
 }  // namespace
 }  // namespace lionet

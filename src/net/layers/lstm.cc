@@ -26,7 +26,9 @@ Tensor Lstm(LayerContext& layer) {
   return Recur(layer, gates, {h, Fill(layer.graph(), h.shape(), 0)}, cell);
 }
 
-const Registration<Layer> kLstmLayer({"kLSTM"}, {.build = Lstm, .traits = Always({.required = "lstm_conf.dim_hidden"})});
+const Registration<Layer> kLstmLayer({"kLSTM"},
+                                     {.build = Lstm,
+                                      .traits = Always({.required = "lstm_conf.dim_hidden"})});
 
 }  // namespace
 }  // namespace lionet

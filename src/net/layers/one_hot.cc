@@ -12,7 +12,10 @@ Tensor OneHotVectors(LayerContext& layer) {
   return layer.FromRows(OneHot(layer.Indices(0, 0, size), size));
 }
 
-const Registration<Layer> kOneHotLayer({"kOneHot"}, {.build = OneHotVectors, .traits = Always({.required = "onehot_conf.vocab_size", .flow = Flow::kLooksUp})});
+const Registration<Layer> kOneHotLayer({"kOneHot"},
+                                       {.build = OneHotVectors,
+                                        .traits = Always({.required = "onehot_conf.vocab_size",
+                                                          .flow = Flow::kLooksUp})});
 
 }  // namespace
 }  // namespace lionet

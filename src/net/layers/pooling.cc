@@ -16,28 +16,30 @@ namespace {
 
 Layer Pooling(PoolMode maximum, PoolMode average) {
   const auto build = [=](LayerContext& layer) {
-            const PoolingProto& conf = layer.conf().pooling_conf();
-            const Tensor source = layer.SourceShare(0);
-            const Tensor x = ImagesFor(conf, source);
-            const PoolMode mode = conf.pool() == PoolingProto::MAX ? maximum : average;
-            if (maximum == average && conf.has_pool() &&
-                (conf.pool() == PoolingProto::MAX) != (mode == PoolMode::kMax)) {
-              throw BadInput("its `pool` contradicts its type; remove it");
-            }
-            if (conf.global()) return x.With(GlobalPool(x.value, mode));
-            const Window window = WindowOf(conf, x, 1);
-            CheckWindowFits(window, source, x, conf.round_up());
-            if (!std::ranges::equal(window.pad, window.size, std::less())) {
-              throw BadInput(
-                  "its `pad` of {} must be below its `kernel` of {}, or a window would hold only "
-                  "padding",
-                  ToString(window.pad), ToString(window.size));
-            }
-            return x.With(conf.round_up() ? PoolRoundingUp(x.value, window, mode)
-                                          : Pool(x.value, window, mode));
-};
+    const PoolingProto& conf = layer.conf().pooling_conf();
+    const Tensor source = layer.SourceShare(0);
+    const Tensor x = ImagesFor(conf, source);
+    const PoolMode mode = conf.pool() == PoolingProto::MAX ? maximum : average;
+    if (maximum == average && conf.has_pool() &&
+        (conf.pool() == PoolingProto::MAX) != (mode == PoolMode::kMax)) {
+      throw BadInput("its `pool` contradicts its type; remove it");
+    }
+    if (conf.global()) return x.With(GlobalPool(x.value, mode));
+    const Window window = WindowOf(conf, x, 1);
+    CheckWindowFits(window, source, x, conf.round_up());
+    if (!std::ranges::equal(window.pad, window.size, std::less())) {
+      throw BadInput(
+          "its `pad` of {} must be below its `kernel` of {}, or a window would hold only "
+          "padding",
+          ToString(window.pad), ToString(window.size));
+    }
+    return x.With(conf.round_up() ? PoolRoundingUp(x.value, window, mode)
+                                  : Pool(x.value, window, mode));
+  };
   const bool only_picks = average == PoolMode::kMax;
-  return {.build = build, .split = Layer::kByFeature, .traits = Always({.flow = only_picks ? Flow::kResamples : Flow::kMixes})};
+  return {.build = build,
+          .split = Layer::kByFeature,
+          .traits = Always({.flow = only_picks ? Flow::kResamples : Flow::kMixes})};
 }
 
 const Registration<Layer> kPoolingLayers[] = {

@@ -40,7 +40,9 @@ Tensor ResizeImages(LayerContext& layer) {
   return x.With(Resize(x.value, sizes, ModeOf(conf)));
 }
 
-const Registration<Layer> kResizeLayer({"kResize"}, {.build = ResizeImages, .split = Layer::kByFeature, .traits = Always({.flow = Flow::kResamples})});
+const Registration<Layer> kResizeLayer({"kResize"}, {.build = ResizeImages,
+                                                     .split = Layer::kByFeature,
+                                                     .traits = Always({.flow = Flow::kResamples})});
 
 }  // namespace
 }  // namespace lionet

@@ -15,10 +15,13 @@ Tensor RootMeanSquareNorm(LayerContext& layer) {
   }
   Value scale = layer.Parameter({.role = "weight", .shape = {size}, .fill = 1 - conf.offset()});
   if (conf.offset() != 0) scale = scale + conf.offset();
-  return x.With(Reshape(RmsNorm(Reshape(x.value, {-1, size}), scale, conf.epsilon()), x.value.shape()));
+  return x.With(
+      Reshape(RmsNorm(Reshape(x.value, {-1, size}), scale, conf.epsilon()), x.value.shape()));
 }
 
-const Registration<Layer> kRmsNormLayer({"kRMSNorm"}, {.build = RootMeanSquareNorm, .traits = Always({.flow = Flow::kAlongAxis, .axis = -1})});
+const Registration<Layer> kRmsNormLayer({"kRMSNorm"},
+                                        {.build = RootMeanSquareNorm,
+                                         .traits = Always({.flow = Flow::kAlongAxis, .axis = -1})});
 
 }  // namespace
 }  // namespace lionet

@@ -6,7 +6,9 @@ namespace {
 
 Tensor NextIndices(LayerContext& layer) { return {layer.Indices(0, 1, std::nullopt)}; }
 
-const Registration<Layer> kRnnLabelLayer({"kRNNLabel"}, {.build = NextIndices, .traits = Always({.role = Role::kLabels, .flow = Flow::kLooksUp, .ahead = 1})});
+const Registration<Layer> kRnnLabelLayer(
+    {"kRNNLabel"}, {.build = NextIndices,
+                    .traits = Always({.role = Role::kLabels, .flow = Flow::kLooksUp, .ahead = 1})});
 
 }  // namespace
 }  // namespace lionet

@@ -24,7 +24,9 @@ Tensor SoftmaxOfParts(LayerContext& layer) {
   return layer.FromRows(Reshape(Softmax(rows), x.shape()));
 }
 
-const Registration<Layer> kSoftmaxLayer({"kSoftmax"}, {.build = SoftmaxOfParts, .traits = Always({.meaning = Meaning::kClassProbabilities})});
+const Registration<Layer> kSoftmaxLayer(
+    {"kSoftmax"},
+    {.build = SoftmaxOfParts, .traits = Always({.meaning = Meaning::kClassProbabilities})});
 
 }  // namespace
 }  // namespace lionet

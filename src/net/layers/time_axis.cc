@@ -15,7 +15,8 @@ TimeAxis::TimeAxis(LayerContext& layer, const Tensor& source)
   if (is_unrolled_) return;
   if (source.value.rank() != 3 || source.channels_last) {
     throw BadInput(
-        "it needs a sequence, but its source gives samples of {} at {}; read a kText, or make samples "
+        "it needs a sequence, but its source gives samples of {} at {}; read a kText, or make "
+        "samples "
         "of length x width with kReshape and kTranspose, or set the net's `unroll_len`",
         SampleShape(source), Counted(layer.steps(), "time step"));
   }
@@ -27,7 +28,8 @@ Value TimeAxis::Positions(int64_t limit) const {
 }
 
 Value TimeAxis::Parts(Value x, int64_t size) const {
-  return Reshape(x, is_unrolled_ ? Shape{length_, sequences_, -1, size} : Shape{sequences_, length_, -1, size});
+  return Reshape(x, is_unrolled_ ? Shape{length_, sequences_, -1, size}
+                                 : Shape{sequences_, length_, -1, size});
 }
 
 Value TimeAxis::BatchFirst(Value parts) const {

@@ -148,10 +148,14 @@ class OtherCases : public CaseList {
   }
 
   void AddRmsNormsAndRotations() {
-    Add("rms_odd", kTinyUnaligned, op::LayerNorm{0.1F, false}, {Floats({5, 19}, -1, 3), Floats({19}, -2, 2), Floats({19})});
-    Add("rms_many_rows", kLarge, op::LayerNorm{1e-6F, false}, {Floats({515, 96}, -1, 3), Floats({96}, -2, 2), Floats({96})});
-    Add("odd", kTinyUnaligned, op::Rotate{}, {Floats({2, 3, 5, 6}), Floats({3, 3}), Floats({3, 3})});
-    Add("backwards", kLarge, op::Rotate{true}, {Floats({3, 67, 9, 64}), Floats({67, 32}), Floats({67, 32})});
+    Add("rms_odd", kTinyUnaligned, op::LayerNorm{0.1F, false},
+        {Floats({5, 19}, -1, 3), Floats({19}, -2, 2), Floats({19})});
+    Add("rms_many_rows", kLarge, op::LayerNorm{1e-6F, false},
+        {Floats({515, 96}, -1, 3), Floats({96}, -2, 2), Floats({96})});
+    Add("odd", kTinyUnaligned, op::Rotate{},
+        {Floats({2, 3, 5, 6}), Floats({3, 3}), Floats({3, 3})});
+    Add("backwards", kLarge, op::Rotate{true},
+        {Floats({3, 67, 9, 64}), Floats({67, 32}), Floats({67, 32})});
   }
 
   // The forward op and its gradient.

@@ -21,7 +21,8 @@ class RandomDataset final : public Dataset {
   RandomDataset(const NetInput& input, RandomStream random) : input_(input), random_(random) {
     const bool is_text = IsTextInput(*input.layer);
     AddField({kValuesField, DType::kFloat32, input.record_size});
-    for (const char* name : {kIdsField, kSegmentsField, kPositionsField}) AddField({name, DType::kInt32, input.record_size});
+    for (const char* name : {kIdsField, kSegmentsField, kPositionsField})
+      AddField({name, DType::kInt32, input.record_size});
     AddField({kWeightField, DType::kFloat32, input.record_size});
     AddField({kLabelField, DType::kInt32, is_text ? input.record_size : 1});
     AddField({kTargetsField, DType::kFloat32, input.target_size});
@@ -33,9 +34,12 @@ class RandomDataset final : public Dataset {
                   const RecordBuffer& record) const override {
     const RandomStream draws = random_.Fork(index);
     uint64_t draw = 0;
-    const auto below = [&](int64_t limit) { return static_cast<int32_t>(draws.Bits(draw++) % std::max<int64_t>(limit, 1)); };
+    const auto below = [&](int64_t limit) {
+      return static_cast<int32_t>(draws.Bits(draw++) % std::max<int64_t>(limit, 1));
+    };
     for (float& value : record.Floats(kValuesField)) {
-      value = input_.index_limit > 0 ? static_cast<float>(below(input_.index_limit)) : draws.Normal(draw++);
+      value = input_.index_limit > 0 ? static_cast<float>(below(input_.index_limit))
+                                     : draws.Normal(draw++);
     }
     for (int32_t& id : record.Integers(kIdsField)) id = below(input_.index_limit);
     for (int32_t& label : record.Integers(kLabelField)) label = below(input_.classes);
@@ -59,7 +63,8 @@ void Put(std::span<std::byte> feed, uint64_t offset, const T& value) {
 
 const RecordField& FieldOf(const Feed& part, const Dataset& dataset) {
   if (const RecordField* field = dataset.FindField(part.field)) return *field;
-  throw BadInput("{}: the net reads the field '{}', which the record lacks", dataset.Where(0), part.field);
+  throw BadInput("{}: the net reads the field '{}', which the record lacks", dataset.Where(0),
+                 part.field);
 }
 
 // The start of one row of a feed without `columns`.
@@ -69,11 +74,13 @@ std::byte* RowOf(std::span<std::byte> feed, const Feed& part, int64_t row, int64
 
 // Writes a field into one row of a feed, unless it was read into that very place.
 template <typename T>
-void PutField(const Feed& part, int64_t row, int64_t rows, std::span<T> field, std::span<std::byte> feed) {
+void PutField(const Feed& part, int64_t row, int64_t rows, std::span<T> field,
+              std::span<std::byte> feed) {
   if (part.columns) {
     for (int64_t step = 0; step < part.columns->steps; ++step) {
       const std::optional<int64_t> column = part.columns->At(step);
-      Put(feed, part.offset + (step * rows + row) * sizeof(int32_t), column ? static_cast<int32_t>(field[*column]) : -1);
+      Put(feed, part.offset + (step * rows + row) * sizeof(int32_t),
+          column ? static_cast<int32_t>(field[*column]) : -1);
     }
     return;
   }
