@@ -1,6 +1,7 @@
 #include "job/parse/syntax_error.h"
 
 #include <fmt/core.h>
+#include <google/protobuf/descriptor.pb.h>
 
 #include <span>
 #include <string_view>

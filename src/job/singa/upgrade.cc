@@ -1,5 +1,7 @@
 #include "job/singa/upgrade.h"
 
+#include <google/protobuf/descriptor.pb.h>
+
 #include <algorithm>
 #include <map>
 
@@ -84,8 +86,7 @@ void MoveTextSettings(LayerProto& layer, const OnMoved& on_moved) {
   if (text.has_tokens()) store.set_tokens(text.tokens());
   if (text.has_encoding()) store.set_encoding(text.encoding());
   if (text.has_facts()) *store.mutable_facts() = text.facts();
-  if (on_moved)
-    on_moved(layer.has_char_rnn_conf() ? text : static_cast<ProtoMessage&>(layer), store);
+  if (on_moved && layer.has_char_rnn_conf()) on_moved(text, store);
   layer.clear_char_rnn_conf();
 }
 

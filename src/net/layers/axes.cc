@@ -116,7 +116,7 @@ LayerTraits GatherTraits(const LayerProto& conf) {
   const auto& index = conf.gather_conf().index();
   return {.flow = Flow::kPicks,
           .axis = conf.gather_conf().axis(),
-          .picked = {index.begin(), index.end()}};
+          .picked = {index.data(), static_cast<size_t>(index.size())}};
 }
 
 const Registration<Layer> kAxisLayers[] = {
