@@ -232,11 +232,14 @@ TEST(ProgramTest, ProgramsThatShareAnArenaTakeTheMemoryOfTheLargest) {
   const Blocks small_blocks = UploadBlocks(device, {{1, 2, 3, 4}, {0, 0, 0, 0}});
   const Blocks large_blocks = UploadBlocks(device, {UniformFloats(256, 0), UniformFloats(256, 1)});
   const uint64_t before = device.allocated_bytes();
+  const Program alone(device, NegatedTranspose(16));
+  const uint64_t alone_bytes = device.allocated_bytes() - before;
+  EXPECT_GE(alone_bytes, 256 * sizeof(float));
   const auto arena = std::make_shared<Arena>();
   Program small(device, NegatedTranspose(2), {.arena = arena});
   Program large(device, NegatedTranspose(16), {.arena = arena});
   arena->Allocate(device);
-  EXPECT_EQ(device.allocated_bytes() - before, 256 * sizeof(float));
+  EXPECT_EQ(device.allocated_bytes() - before, 2 * alone_bytes);
   large.Enqueue(large_blocks);
   small.Enqueue(small_blocks);
   EXPECT_THAT(device.Read(small_blocks[1]), ElementsAre(-1, -3, -2, -4));
