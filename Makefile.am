@@ -16,6 +16,8 @@ BUILT_SOURCES = $(PROTO_H)
 # A folder named here is packed whole, so it must be one where the build writes nothing.
 EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh CHANGELOG.md conf docs pyproject.toml \
   $(PROTO_FILES) $(wildcard $(addprefix $(srcdir)/tool/,*.* bench/*.* check/*.*))
+# The fragments list only the files that are compiled.
+EXTRA_DIST += $(wildcard $(addprefix $(srcdir)/src/,*/*.h */*/*.h))
 dist_noinst_DATA =
 noinst_LTLIBRARIES =
 pkginclude_HEADERS =
@@ -139,7 +141,6 @@ generated: config.h $(BUILT_SOURCES)
 
 # Precompiled headers halve the time of a build. One serves only objects with its own flags, so the
 # programs' are made position-independent too.
-EXTRA_DIST += src/precompiled/graph.h src/precompiled/job.h src/precompiled/test.h
 GRAPH_OBJECTS = $(filter src/graph/% src/runtime/% src/backend/%,$(ALL_OBJECTS))
 # The float64 references need optimising, and the other tests do not.
 TEST_OBJECTS = $(filter-out %op_reference.o %op_check.o,$(test_lionet_test_OBJECTS))

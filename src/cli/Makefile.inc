@@ -2,28 +2,22 @@ bin_PROGRAMS = lionet
 lionet_SOURCES += \
   src/cli/bench.cc \
   src/cli/bench_blas.cc \
-  src/cli/bench_blas.h \
   src/cli/check.cc \
-  src/cli/check_memory.cc src/cli/check_memory.h \
-  src/cli/command.h \
+  src/cli/check_memory.cc \
   src/cli/convert.cc \
   src/cli/devices.cc \
-  src/cli/devices.h \
   src/cli/export.cc \
   src/cli/generate.cc \
   src/cli/import.cc \
   src/cli/job_options.cc \
-  src/cli/job_options.h \
   src/cli/jobs.cc \
   src/cli/join.cc \
   src/cli/main.cc \
   src/cli/manual.cc \
   src/cli/options.cc \
-  src/cli/options.h \
   src/cli/predict.cc \
   src/cli/process.cc \
   src/cli/selftest.cc \
-  src/cli/selftest.h \
   src/cli/selftest_child.cc \
   src/cli/stop.cc \
   src/cli/test.cc \

@@ -7,13 +7,6 @@ liblionet_la_SOURCES += \
   src/comm/network.cc \
   src/comm/outbox.cc \
   src/comm/sockets.cc \
-  src/comm/zmq_transport.cc \
-  src/comm/agent_link.h \
-  src/comm/endpoint.h \
-  src/comm/keys.h \
-  src/comm/network.h \
-  src/comm/outbox.h \
-  src/comm/sockets.h \
-  src/comm/transport.h
+  src/comm/zmq_transport.cc
 
 test_lionet_test_SOURCES += test/comm/links_test.cc

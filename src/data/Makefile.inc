@@ -16,24 +16,7 @@ liblionet_la_SOURCES += \
   src/data/readers.cc \
   src/data/sample_order.cc \
   src/data/schema_inference.cc \
-  src/data/stored_bytes.cc \
-  src/data/dataset.h \
-  src/data/epochs.h \
-  src/data/file_kind.h \
-  src/data/hold_out.h \
-  src/data/input_settings.h \
-  src/data/input_stream.h \
-  src/data/new_data.h \
-  src/data/parallel.h \
-  src/data/pinned_split.h \
-  src/data/pins.h \
-  src/data/prefetcher.h \
-  src/data/readers.h \
-  src/data/sample_order.h \
-  src/data/schema.h \
-  src/data/schema_inference.h \
-  src/data/stored_bytes.h \
-  src/data/values.h
+  src/data/stored_bytes.cc
 
 test_lionet_test_SOURCES += \
   test/data/dataset_test.cc \

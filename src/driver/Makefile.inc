@@ -22,25 +22,6 @@ liblionet_la_SOURCES += \
   src/driver/test_input.cc \
   src/driver/trained_job.cc \
   src/driver/weights.cc \
-  src/driver/workspace_setup.cc \
-  src/driver/best_checkpoint.h \
-  src/driver/checkpointer.h \
-  src/driver/cluster.h \
-  src/driver/dashboard.h \
-  src/driver/initial_state.h \
-  src/driver/job_state.h \
-  src/driver/launch_options.h \
-  src/driver/load_job.h \
-  src/driver/metrics_callback.h \
-  src/driver/output_files.h \
-  src/driver/reports.h \
-  src/driver/restarts.h \
-  src/driver/resume.h \
-  src/driver/saved.h \
-  src/driver/supervisor.h \
-  src/driver/test_input.h \
-  src/driver/trained_job.h \
-  src/driver/weights.h \
-  src/driver/workspace_setup.h
+  src/driver/workspace_setup.cc
 
 test_lionet_test_SOURCES += test/driver/metrics_callback_test.cc

@@ -17,19 +17,7 @@ liblionet_la_SOURCES += \
   src/formats/onnx/graph.cc \
   src/formats/onnx/ops.cc \
   src/formats/onnx/values.cc \
-  src/formats/onnx/writer.cc \
-  src/formats/caffe/files.h \
-  src/formats/caffe/net.h \
-  src/formats/caffe/phase.h \
-  src/formats/caffe/weights.h \
-  src/formats/convert.h \
-  src/formats/dot.h \
-  src/formats/export.h \
-  src/formats/import.h \
-  src/formats/job_text.h \
-  src/formats/onnx/graph.h \
-  src/formats/onnx/values.h \
-  src/formats/onnx/writer.h
+  src/formats/onnx/writer.cc
 
 TESTS += test/formats/caffe_test.py test/formats/debug_test.py test/formats/dot_test.py \
   test/formats/onnx_test.py

@@ -3,33 +3,23 @@ pkginclude_HEADERS += include/lionet/value.h
 liblionet_la_SOURCES += \
   src/graph/activations.cc \
   src/graph/attention.cc \
-  src/graph/attention.h \
   src/graph/differentiate.cc \
-  src/graph/differentiate.h \
   src/graph/elementwise.cc \
-  src/graph/expression.h \
   src/graph/gradient_rules.cc \
-  src/graph/gradient_rules.h \
   src/graph/graph.cc \
-  src/graph/graph.h \
   src/graph/images.cc \
   src/graph/norms.cc \
   src/graph/op.cc \
-  src/graph/op.h \
   src/graph/op_traits.cc \
-  src/graph/passes.h \
   src/graph/resample.cc \
-  src/graph/resample.h \
   src/graph/value.cc \
   src/graph/passes/align_maps.cc \
   src/graph/passes/cut.cc \
   src/graph/passes/editor.cc \
-  src/graph/passes/editor.h \
   src/graph/passes/fold_slices.cc \
   src/graph/passes/fold_sums.cc \
   src/graph/passes/fuse_maps.cc \
   src/graph/passes/map_merger.cc \
-  src/graph/passes/map_merger.h \
   src/graph/passes/pad_products.cc \
   src/graph/passes/precision.cc \
   src/graph/passes/prune.cc \

@@ -24,24 +24,6 @@ liblionet_la_SOURCES += \
   src/job/ranges.cc \
   src/job/singa/upgrade.cc \
   src/job/site.cc \
-  src/job/validate.cc \
-  src/job/excerpt.h \
-  src/job/findings.h \
-  src/job/job.h \
-  src/job/limits.h \
-  src/job/parse/block_syntax.h \
-  src/job/parse/blocks.h \
-  src/job/parse/connect.h \
-  src/job/parse/document.h \
-  src/job/parse/formula.h \
-  src/job/parse/lexer.h \
-  src/job/parse/syntax_error.h \
-  src/job/parse/text_format.h \
-  src/job/phases.h \
-  src/job/ranges.h \
-  src/job/setting.h \
-  src/job/singa/upgrade.h \
-  src/job/site.h \
-  src/job/validate.h
+  src/job/validate.cc
 
 test_lionet_test_SOURCES += test/job/blocks_test.cc test/job/job_test.cc test/job/upgrade_test.cc

@@ -46,18 +46,7 @@ liblionet_la_SOURCES += \
   src/net/schedules.cc \
   src/net/update_graph.cc \
   src/net/updaters.cc \
-  src/net/wiring.cc \
-  src/net/layer_call.h \
-  src/net/layers/gates.h \
-  src/net/layers/window.h \
-  src/net/layout.h \
-  src/net/lookup.h \
-  src/net/net.h \
-  src/net/parameter_inputs.h \
-  src/net/parameters.h \
-  src/net/shard_index.h \
-  src/net/update_graph.h \
-  src/net/wiring.h
+  src/net/wiring.cc
 
 test_lionet_test_SOURCES += \
   test/net/gradient_check.cc \

@@ -9,11 +9,4 @@ liblionet_la_SOURCES += \
   src/predict/question.cc \
   src/predict/text_model.cc \
   src/predict/trained_model.cc \
-  src/predict/units.cc \
-  src/predict/generate.h \
-  src/predict/inference.h \
-  src/predict/output_file.h \
-  src/predict/question.h \
-  src/predict/text_model.h \
-  src/predict/trained_model.h \
-  src/predict/units.h
+  src/predict/units.cc

@@ -8,9 +8,4 @@ liblionet_la_SOURCES += \
   src/rules/reach.cc \
   src/rules/rules.cc \
   src/rules/targets.cc \
-  src/rules/training.cc \
-  src/rules/input_files.h \
-  src/rules/phase_net.h \
-  src/rules/reach.h \
-  src/rules/rule_set.h \
-  src/rules/rules.h
+  src/rules/training.cc

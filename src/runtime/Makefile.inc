@@ -4,24 +4,14 @@ liblionet_la_SOURCES += \
   src/runtime/devices.cc \
   src/runtime/memory_plan.cc \
   src/runtime/occupancy.cc \
-  src/runtime/program.cc \
-  src/runtime/backend.h \
-  src/runtime/block_index.h \
-  src/runtime/device.h \
-  src/runtime/devices.h \
-  src/runtime/memory_plan.h \
-  src/runtime/occupancy.h \
-  src/runtime/program.h
+  src/runtime/program.cc
 
 # The op table.
 liblionet_la_SOURCES += \
   src/runtime/op_cases/cases.cc \
-  src/runtime/op_cases/cases.h \
   src/runtime/op_cases/forward.cc \
-  src/runtime/op_cases/list.h \
   src/runtime/op_cases/maps.cc \
-  src/runtime/op_cases/runner.cc \
-  src/runtime/op_cases/runner.h
+  src/runtime/op_cases/runner.cc
 test_lionet_test_SOURCES += \
   test/backend/op_check.cc \
   test/backend/op_check.h \
@@ -34,5 +24,5 @@ test_lionet_test_SOURCES += \
   test/backend/op_reference_operators.h \
   test/backend/op_table_test.cc
 
-liblionet_la_SOURCES += src/runtime/op_cases/cross_check.cc src/runtime/op_cases/cross_check.h
+liblionet_la_SOURCES += src/runtime/op_cases/cross_check.cc
 test_lionet_test_SOURCES += test/runtime/bf16_test.cc test/runtime/runtime_test.cc

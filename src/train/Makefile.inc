@@ -26,35 +26,7 @@ liblionet_la_SOURCES += \
   src/train/worker/phase_runner.cc \
   src/train/worker/replica.cc \
   src/train/worker/reporter.cc \
-  src/train/worker/worker.cc \
-  src/train/debug/diagnosis.h \
-  src/train/debug/layer_probe.h \
-  src/train/exchange/clipper.h \
-  src/train/exchange/exchange.h \
-  src/train/exchange/frames.h \
-  src/train/exchange/parameter_server.h \
-  src/train/exchange/reconciler.h \
-  src/train/exchange/tree_sum.h \
-  src/train/exchange/ways.h \
-  src/train/exchange/worker_exchange.h \
-  src/train/executable.h \
-  src/train/process.h \
-  src/train/process_context.h \
-  src/train/roles.h \
-  src/train/server/server.h \
-  src/train/state/loader.h \
-  src/train/state/snapshots.h \
-  src/train/state/state_io.h \
-  src/train/topology.h \
-  src/train/training_plan.h \
-  src/train/worker/batches.h \
-  src/train/worker/feeder.h \
-  src/train/worker/finite_guard.h \
-  src/train/worker/fit.h \
-  src/train/worker/phase_runner.h \
-  src/train/worker/replica.h \
-  src/train/worker/reporter.h \
-  src/train/worker/worker.h
+  src/train/worker/worker.cc
 
 test_lionet_test_SOURCES += test/train/exchange_test.cc
 test_lionet_test_SOURCES += test/train/state_io_test.cc test/train/tree_sum_test.cc

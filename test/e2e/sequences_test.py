@@ -10,6 +10,7 @@ LINE = "aab aac aad.\n"  # Which byte follows "aa" depends on the word before.
 JOB = """\
 train_steps: 4
 checkpoint_freq: 1000
+disp_freq: 1
 updater { type: kSGD momentum: 0.9 learning_rate { type: kFixed base_lr: 0.05 } }
 block linear(as, outputs) {
   layer { name: $as type: kInnerProduct innerproduct_conf { num_output: $outputs } }

@@ -1,22 +1,14 @@
 liblionet_kernels_la_SOURCES += \
   src/backend/kernels/attention.cc \
-  src/backend/kernels/attention.h \
   src/backend/kernels/binary_cache.cc \
-  src/backend/kernels/binary_cache.h \
-  src/backend/kernels/driver.h \
   src/backend/kernels/gemm.cc \
-  src/backend/kernels/gemm.h \
   src/backend/kernels/map.cc \
   src/backend/kernels/movement.cc \
-  src/backend/kernels/ops.h \
   src/backend/kernels/plan.cc \
-  src/backend/kernels/plan.h \
   src/backend/kernels/planner.cc \
-  src/backend/kernels/planner.h \
   src/backend/kernels/reduce.cc \
   src/backend/kernels/rows.cc \
   src/backend/kernels/tiling.cc \
-  src/backend/kernels/tiling.h \
   src/backend/kernels/window.cc
 
 liblionet_kernels_la_LIBADD = $(FMT_LIBS) $(XXHASH_LIBS)

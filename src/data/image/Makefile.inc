@@ -7,11 +7,7 @@ liblionet_la_SOURCES += \
   src/data/image/listing.cc \
   src/data/image/png.cc \
   src/data/image/tiff.cc \
-  src/data/image/webp.cc \
-  src/data/image/decoders.h \
-  src/data/image/image.h \
-  src/data/image/image_cut.h \
-  src/data/image/listing.h
+  src/data/image/webp.cc
 
 test_lionet_test_SOURCES += test/data/image_test.cc
 test_lionet_test_LDADD += $(LIBJPEG_LIBS) $(LIBTIFF_LIBS)

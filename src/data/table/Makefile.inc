@@ -4,11 +4,6 @@ liblionet_la_SOURCES += \
   src/data/table/numbers.cc \
   src/data/table/schema.cc \
   src/data/table/table.cc \
-  src/data/table/table_file.cc \
-  src/data/table/csv_header.h \
-  src/data/table/csv_rows.h \
-  src/data/table/numbers.h \
-  src/data/table/table.h \
-  src/data/table/table_file.h
+  src/data/table/table_file.cc
 
 test_lionet_test_SOURCES += test/data/table_test.cc
