@@ -27,6 +27,13 @@ forbid "graph, runtime and backend see no protobuf header" \
   "$include(<google/protobuf|.*\\.pb\\.h)" src/graph src/runtime src/backend
 forbid "feature #ifs live in backend/ and the build files" \
   '^\s*#\s*(el)?if.*\b(HAVE_|LIONET_DEBUG|DNNL_|CUDNN_|CUDA)' include src --exclude-dir=backend
+forbid "only a layer's own files, and those that write jobs, ask for its type: see LayerTraits" \
+  '\btype\(\) [!=]= k(?!UserLayer)' src --exclude-dir={layers,singa,caffe} --exclude=output_files.cc
+forbid "only a reader's own file names it: see ReaderTraits" \
+  '[!=]= "(images|textfile|npy|idx|cifar10|kvfile|text_windows)"' src
+forbid "only the ways of exchanging know which is in use: see Exchange" \
+  '\b(kNccl|kParameterServers)\b(?!`)|local_sgd\(\)|sync_freq\(\)|\bSplitsByFeature\(' src \
+  --exclude-dir=exchange --exclude=net.{h,cc}
 forbid "a public header includes only standard and public headers" \
   "$include(?!\\s|\"lionet/|<[a-z_]+>)" include
 exit $status

@@ -58,8 +58,10 @@ Shape ParseShape(std::string text) {
 
 // What only shapes can tell: whether a layer would compute something else than Caffe's.
 void CheckAgainstCaffe(const LayerProto& layer, const Shape& source, const Shape& output) {
-  if ((layer.type() == kSoftmaxLoss || layer.type() == kAccuracy) &&
-      ElementCount(source) != source[0]) {
+  const LayerTraits traits = TraitsOf(layer);
+  const bool takes_classes =
+      traits.meaning == Meaning::kClassScores || traits.role == Role::kMetric;
+  if (takes_classes && ElementCount(source) != source[0]) {
     throw BadInput("layer '{}': it is imported for one label a sample, and its scores are {}",
                    Excerpt(layer.name()), ToString(source));
   }
