@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "backend/cuda/status.h"
-#include "backend/kernels/plan.h"
+#include "backend/kernels/attention.h"
 #include "graph/attention.h"
 
 namespace lionet::cuda {
@@ -149,6 +149,12 @@ Attributes AttentionSettings(const AttentionLayout& at, BoundGraph& graph) {
     settings.set_padding_mask(true);
     settings.set_seq_len_q(numbers(0, at.sequences, fe::DataType_t::INT32));
     settings.set_seq_len_kv(numbers(1, at.sequences, fe::DataType_t::INT32));
+  }
+  if (attention.has_segments) {
+    const int64_t pitch = kernels::BiasPitch(at.k.steps);
+    settings.set_bias(graph.Input(Layout({at.sequences, 1, at.q.steps, at.k.steps},
+                                         {at.q.steps * pitch, at.q.steps * pitch, pitch, 1}),
+                                  at.v.input + 5));
   }
   if (attention.dropout > 0) {
     const Tensor seed = numbers(2, 1, fe::DataType_t::INT64);

@@ -22,7 +22,7 @@ class Cudnn {
   std::vector<Candidate> Candidates(const Signature& signature) const;
 
   // Fused kernels for an Attention or AttentionGrad in bfloat16; building one compiles it. Their
-  // inputs are the op's up to v, and then the four of kernels::AttentionSetup, in its order.
+  // inputs are the op's up to v, and then the five of kernels::AttentionSetup, in its order.
   std::vector<Candidate> AttentionCandidates(const Signature& signature) const;
 
   // "9.19.0": of the library that is loaded.

@@ -51,7 +51,7 @@ class SetupThenCore : public Kernel {
                        arguments.outputs,
                        scratch.View(SetupBytes(), core_->scratch_bytes())};
     for (const uint64_t start :
-         {layout_.query_lengths, layout_.key_lengths, layout_.seed, layout_.offset}) {
+         {layout_.query_lengths, layout_.key_lengths, layout_.seed, layout_.offset, layout_.bias}) {
       inner.inputs.push_back(scratch.View(start, SetupBytes() - start));
     }
     core_->Enqueue(inner);
@@ -73,14 +73,17 @@ class SetupThenCore : public Kernel {
 
 }  // namespace
 
-// It has a band of keys along the diagonal, and lengths. Together they can leave a query no key,
-// and a band that is not square can leave a key no query; cuDNN promises no zeros for either.
+// It has a band of keys along the diagonal, lengths, and a bias that can stand for segments.
+// Lengths with either of the others can leave a query no key, and either of those can leave a key
+// no query unless the scores are square; cuDNN promises no zeros for such rows.
 bool FusedAttention::Suits(const Signature& signature) {
   if (AttentionOf(signature.op) == nullptr) return false;
   const AttentionLayout at(signature.op, signature.inputs);
-  const bool windowed = at.settings.window > 0;
-  return !at.segments && !at.offset && !at.mask && !(windowed && at.lengths) &&
-         (at.q.steps == at.k.steps || !(windowed || at.settings.causal));
+  constexpr int64_t kLargestBias = int64_t{1} << 29;
+  const bool is_local = at.settings.window > 0 || at.segments;
+  return !at.offset && !at.mask && !(is_local && at.lengths) &&
+         (at.q.steps == at.k.steps || !(is_local || at.settings.causal)) &&
+         (!at.segments || at.sequences * at.q.steps * at.k.steps <= kLargestBias);
 }
 
 std::unique_ptr<Kernel> FusedAttention::Prepare(const Signature& signature) {
@@ -95,10 +98,11 @@ std::shared_ptr<Kernel> FusedAttention::Core(const Signature& signature) {
   const op::Attention& settings = at.settings;
   const std::string key = fmt::format(
       "{} of {} to {}, packed key heads {}, time-major {}, scale {}, causal {}, window {}, "
-      "lengths {}, dropout {}",
+      "lengths {}, segments {}, dropout {}",
       OpName(signature.op), ToString(signature.inputs[at.q.input].shape),
       ToString(signature.inputs[at.k.input].shape), settings.packed_key_heads, settings.time_major,
-      settings.scale, settings.causal, settings.window, settings.has_lengths, settings.dropout);
+      settings.scale, settings.causal, settings.window, settings.has_lengths, settings.has_segments,
+      settings.dropout);
   const auto [entry, is_new] = cores_.try_emplace(key);
   if (!is_new) return entry->second;
   // Each engine takes seconds to compile, so none is timed against the first. That one runs once

@@ -39,19 +39,24 @@ int ChooseTile(const AttentionLayout& at, const Planner& planner) {
   return tile;
 }
 
+// Returns where in the scratch it leaves the begin and the end of each key's segment.
+int64_t FindRuns(const AttentionLayout& at, Planner& planner) {
+  const int64_t keys = at.sequences * at.k.steps;
+  const int64_t runs = planner.ReserveScratch(2 * keys);
+  planner.AddElementwise(Source("attention_runs", {"attention_setup"})
+                             .Define("KEY_STEPS", at.k.steps)
+                             .Input("segments", at.segments.value())
+                             .Scratch("runs", runs),
+                         keys, 1);
+  return runs;
+}
+
 // What all the tiled kernels of an op share.
 class TilePlanner {
  public:
   explicit TilePlanner(Planner& planner)
       : planner_(planner), at_(planner.signature().op, planner.signature().inputs) {
-    if (!at_.segments) return;
-    const int64_t keys = at_.sequences * at_.k.steps;
-    runs_ = planner.ReserveScratch(2 * keys);
-    planner.AddElementwise(Source("attention_runs", {"attention_setup"})
-                               .Define("KEY_STEPS", at_.k.steps)
-                               .Input("segments", *at_.segments)
-                               .Scratch("runs", runs_),
-                           keys, 1);
+    if (at_.segments) runs_ = FindRuns(at_, planner);
   }
 
   const AttentionLayout& at() const { return at_; }
@@ -123,7 +128,6 @@ void PlanOp(const op::AttentionGrad& /*grad*/, Planner& planner) {
 
 AttentionSetup PlanAttentionSetup(const Signature& signature, const DeviceLimits& limits) {
   const AttentionLayout at(signature.op, signature.inputs);
-  if (!at.lengths && !at.counter) return {};
   Planner planner(signature, limits);
   Source source("attention_setup", {"attention_setup"});
   const auto reserve = [&](std::string_view name, int64_t words) {
@@ -132,11 +136,23 @@ AttentionSetup PlanAttentionSetup(const Signature& signature, const DeviceLimits
     return start * sizeof(float);
   };
   AttentionSetup setup;
+  if (at.segments) {
+    const int64_t runs = FindRuns(at, planner);
+    const int64_t pitch = BiasPitch(at.k.steps);
+    const int64_t words = at.sequences * at.q.steps * pitch / 2;
+    const int64_t bias = planner.ReserveScratch(words);
+    planner.AddElementwise(Source("attention_bias", {"attention_setup"})
+                               .Define("PAIRS", pitch / 2)
+                               .Scratch("runs", runs)
+                               .Scratch("bias", bias),
+                           words, planner.Width(pitch / 2));
+    setup.bias = bias * sizeof(float);
+  }
   setup.query_lengths = reserve("query_lengths", at.sequences);
   setup.key_lengths = reserve("key_lengths", at.sequences);
   setup.seed = reserve("seed", 2);
   setup.offset = reserve("offset", 2);
-  planner.AddElementwise(DefineSettings(source, at), at.sequences, 1);
+  if (at.lengths || at.counter) planner.AddElementwise(DefineSettings(source, at), at.sequences, 1);
   setup.plan = planner.plan();
   return setup;
 }

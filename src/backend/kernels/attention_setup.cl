@@ -14,6 +14,23 @@ KERNEL(attention_runs) {
 }
 #endif
 
+#ifdef ENTRY_attention_bias
+// A row of the bias is PAIRS words of two bf16. A hidden key gets -32768: near the largest float,
+// the rounding of a fused multiply-add in the softmax could overflow the exponential.
+KERNEL(attention_bias) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  GLOBAL const int* run = (GLOBAL const int*)runs + 2 * DIV(first, PAIRS);
+  float words[WIDTH];
+  EACH(i, WIDTH) {
+    const int key = 2 * ((int)MOD(first, PAIRS) + i) - run[0], count = run[1] - run[0];
+    words[i] = FLOAT_BITS((WITHIN(key, count) ? 0u : 0xC700u) |
+                          (WITHIN(key + 1, count) ? 0u : 0xC7000000u));
+  }
+  store(bias + first, words, WIDTH);
+}
+#endif
+
 #ifdef ENTRY_attention_setup
 // Puts the lengths and the counter as a vendor's fused kernel takes them; see attention.h.
 // A thread takes one of the COUNT sequences.

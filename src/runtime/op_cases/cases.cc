@@ -29,7 +29,7 @@ class OtherCases : public CaseList {
     AddAttentions();
     AddScores();
     AddAttentionVariants();
-    AddRmsNormsAndRotations();
+    AddLanguageModelOps();
   }
 
  private:
@@ -147,7 +147,7 @@ class OtherCases : public CaseList {
                    {MakeWindow({3, 2, 3}, {1, 2, 1}, {1, 2, 2}, {}, {1, 1, 2}), 2}, true);
   }
 
-  void AddRmsNormsAndRotations() {
+  void AddLanguageModelOps() {
     Add("rms_odd", kTinyUnaligned, op::LayerNorm{0.1F, false},
         {Floats({5, 19}, -1, 3), Floats({19}, -2, 2), Floats({19})});
     Add("rms_many_rows", kLarge, op::LayerNorm{1e-6F, false},
@@ -156,6 +156,10 @@ class OtherCases : public CaseList {
         {Floats({2, 3, 5, 6}), Floats({3, 3}), Floats({3, 3})});
     Add("backwards", kLarge, op::Rotate{true},
         {Floats({3, 67, 9, 64}), Floats({67, 32}), Floats({67, 32})});
+    // As a language model's packed documents are.
+    AddBothWays("packed_documents", kLarge, {.scale = 0.125F, .causal = true, .has_segments = true},
+                {Floats({2, 256, 2, 64}), Floats({2, 256, 1, 64}), Floats({2, 256, 1, 64}),
+                 Listed({{2, 256}, DType::kInt32}, {0, 0, 0, 0, 1, 2, 2, 3}, 37)});
   }
 
   // The forward op and its gradient.
