@@ -23,7 +23,10 @@ LinkFailed::LinkFailed(const std::string& before, int process, const std::string
                       after)),
       process_(process) {}
 
-void Endpoint::Connect(int process, const wire::Address& address) { addresses_[process] = address; }
+void Endpoint::Connect(int process, const wire::Address& address) {
+  addresses_[process] = address;
+  sent_.erase(process);
+}
 
 void Endpoint::OpenGeneration(int generation) {
   generation_ = generation;
@@ -64,8 +67,13 @@ bool Endpoint::IsCurrent(const wire::Header& header) {
   const int sender = header.sender();
   if (sender == kDriver && header.generation() > generation_) OpenGeneration(header.generation());
   if (header.generation() != generation_) return false;
-  const uint64_t expected = std::exchange(received_[sender], header.sequence() + 1);
-  if (header.sequence() == expected || header.sequence() == 0) return true;
+  uint64_t& expected = received_[sender];
+  if (header.sequence() == expected || header.sequence() == 0) {
+    expected = header.sequence() + 1;
+    return true;
+  }
+  // What follows a gap is refused too.
+  if (std::exchange(expected, UINT64_MAX) == UINT64_MAX) return false;
   throw LinkFailed("the link from ", sender, " broke");
 }
 

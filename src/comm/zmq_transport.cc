@@ -60,7 +60,7 @@ class ZmqTransport : public Transport {
 
   void Send(int process, const wire::Address& address, const std::string& header,
             const Frame& frame) override {
-    if (!links_.contains(process)) Open(process, address);
+    if (!links_.contains(process) || links_[process].peer != address.ipc()) Open(process, address);
     zmq::message_t body;  // It shares the frame's bytes.
     if (!frame.bytes().empty()) {
       body.rebuild(
@@ -101,6 +101,7 @@ class ZmqTransport : public Transport {
 
  private:
   struct Link {
+    std::string peer;  // Its ipc address, which no successor has.
     std::string route;
     std::string url;
     bool admitted = false;
@@ -130,6 +131,7 @@ class ZmqTransport : public Transport {
     // Data that nothing acknowledges for this long breaks a link; the kernel would try 15 minutes.
     socket.set(zmq::sockopt::tcp_maxrt, 30000);
     Link link;
+    link.peer = peer.ipc();
     const std::string user = std::to_string(ticket_.number());
     if (peer.host() == ticket_.host()) {
       link.url = peer.ipc();

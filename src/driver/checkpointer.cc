@@ -166,12 +166,12 @@ void Checkpointer::Start() {
 
 void Checkpointer::OnMessage(const Message& message) {
   const int sender = message.header.sender();
-  const bool awaited = draft_ && draft_->awaited.contains(sender);
+  // Any other is of a draft that has been given up, or asks for the frames of an interrupted load.
+  if (!draft_ || !draft_->awaited.contains(sender)) return;
   if (message.header.has_state()) {
     const BlockRange range = FromWire(message.header.state());
-    const std::vector<float> floats = FromFrame(message.frame, range.floats.size());
     try {
-      if (awaited) draft_->io->Write(range, floats);
+      draft_->io->Write(range, FromFrame(message.frame, range.floats.size()));
     } catch (const Error& error) {
       draft_->error = error.what();
     }
@@ -179,7 +179,6 @@ void Checkpointer::OnMessage(const Message& message) {
     answer.set_stored(true);
     return cluster_.Send(sender, answer);
   }
-  if (!awaited) return;
   if (draft_->error.empty()) draft_->error = message.header.written().error();
   draft_->awaited.erase(sender);
   if (!draft_->awaited.empty()) return;
@@ -307,8 +306,10 @@ void Checkpointer::Attend() {
   }
   if (draft_ || IsCommitting()) {
     if (!IsOverdue()) return Release();
-    throw RunFailed("the driver on host {} has been writing {} for the job's whole `wait_seconds`",
-                    HostName(), PathOf(queue_.front()).string());
+    const std::string delay = fmt::format("has been writing {} for the job's whole `wait_seconds`",
+                                          PathOf(queue_.front()).string());
+    if (draft_) cluster_.Blame(*draft_->awaited.begin(), delay);
+    throw RunFailed("the driver on host {} {}", HostName(), delay);
   }
   try {
     if (committing_.valid()) OnOutcome(committing_.get());

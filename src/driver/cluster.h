@@ -119,6 +119,9 @@ class Cluster {
   // The same for the active workers.
   std::map<int, wire::Done> Run(wire::Order::Kind kind, int64_t step);
 
+  // Gives a living process up. `deed` follows its name in the Disruption's text.
+  [[noreturn]] void Blame(int process, const std::string& deed);
+
   // Lets the processes end by themselves, and throws if one fails in doing so.
   void Exit();
   // For a job that has ended well, but whose processes cannot be asked.

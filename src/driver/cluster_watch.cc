@@ -43,6 +43,11 @@ void Cluster::Lose(int process, const std::string& text, bool reported) {
   Fail(process, text, reported);
 }
 
+void Cluster::Blame(int process, const std::string& deed) {
+  Lose(process, fmt::format("{} on host {} {}", ProcessName(plan_->topology(), process),
+                            hosts_.seats()[process].host_name, deed));
+}
+
 std::optional<Message> Cluster::Poll(int milliseconds) {
   if (StopSignals::Insistent()) throw Interrupted(SIGINT);
   WatchHosts();
@@ -163,10 +168,7 @@ void Cluster::OnStall() {
   };
   for (AwakeWatch watch; first_silent() != members_.end(); Receive()) {
     if (watch.Seconds() < kRollCallSeconds) continue;
-    const auto process = static_cast<int>(first_silent() - members_.begin());
-    Lose(process, fmt::format("{} on host {} has kept the job waiting {}",
-                              ProcessName(plan_->topology(), process),
-                              hosts_.seats()[process].host_name, wait));
+    Blame(static_cast<int>(first_silent() - members_.begin()), "has kept the job waiting " + wait);
   }
   throw Disruption("the job", "every process has waited for another " + wait);
 }

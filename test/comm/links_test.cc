@@ -169,12 +169,22 @@ TEST_F(Endpoints, RefuseTheMessagesOfAnEarlierGeneration) {
   EXPECT_EQ(Await(server).header.held().step(), 4);
 }
 
+TEST_F(Endpoints, ReachAPeersSuccessorWithinOneGeneration) {
+  Endpoint driver(TicketOf(kDriver));
+  for (const int step : {1, 2}) {
+    Endpoint peer(TicketOf(0));
+    driver.Connect(0, peer.Listen());
+    driver.Send(0, HeaderOf(kDriver, step));
+    EXPECT_EQ(Await(peer).header.held().step(), step);
+  }
+}
+
 TEST_F(Endpoints, NoticeAGapInAPeersMessages) {
   Endpoint endpoint(TicketOf(0));
   RawPeer peer;
   UseCurve(peer.socket, KeysOf(2), KeysOf(0).public_key);
   ASSERT_EQ(peer.Connect(endpoint.Listen().curve()), News::kAdmitted);
-  for (const int sequence : {0, 1, 3}) {
+  for (const int sequence : {0, 1, 3, 4, 0}) {
     wire::Header header = HeaderOf(2, sequence);
     header.set_sequence(sequence);
     peer.Send({header.SerializeAsString(), ""});
@@ -182,6 +192,7 @@ TEST_F(Endpoints, NoticeAGapInAPeersMessages) {
   Await(endpoint);
   Await(endpoint);
   EXPECT_RUN_FAILED(Await(endpoint), "from process 2", "broke");
+  EXPECT_EQ(Await(endpoint).header.held().step(), 0);  // Nothing passes until the link starts anew.
 }
 
 TEST_F(Endpoints, OpenNoPortOnOneHost) {

@@ -59,7 +59,9 @@ class Network::MemoryTransport : public Transport {
     network_.counts_.bytes += std::ssize(header) + std::ssize(frame.bytes());
 
     Link& link = links_[process];
-    if (link.port == nullptr) link.port = &network_.ports_.at(std::stoi(address.ipc()));
+    Port* const port = &network_.ports_.at(std::stoi(address.ipc()));
+    if (link.port != port && link.port != nullptr) Cut(link);
+    if (link.port != port) link = {port};
     if (mishap == Mishap::kBreak) {
       Cut(link);
       link.broken_at = std::min(link.broken_at, now());

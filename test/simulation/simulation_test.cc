@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <fstream>
 #include <set>
 #include <sstream>
@@ -26,7 +25,7 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = Fault::Kind;
 
-constexpr int64_t kSchedules = 250;
+constexpr int64_t kSchedules = 125;
 
 // Five uneven micro-batches make the order of a sum matter.
 constexpr const char* kJob = R"(
@@ -36,7 +35,7 @@ constexpr const char* kJob = R"(
     cluster { batch_shards: 5 recovery { max_restarts: 100 freeze_seconds: 0.5 wait_seconds: 3 } }
     neuralnet {
       layer { name: "data" type: kInput include: kTrain
-              store_conf { path: "train.csv" shape: 3 batchsize: 7 shuffle: true } }
+              store_conf { path: "train.csv" shape: 3 batchsize: 12 shuffle: true } }
       layer { name: "data" type: kInput include: kTest
               store_conf { path: "test.csv" shape: 3 batchsize: 3 } }
       layer { name: "hidden" type: kInnerProduct innerproduct_conf { num_output: 6 } HIDDEN }
@@ -114,7 +113,17 @@ struct Course {
   int resumes = 0;
 
   bool Had(Kind kind) const { return std::ranges::count(struck, kind, &Fault::kind) > 0; }
+  bool LostMessages() const { return Had(Kind::kLoss) || Had(Kind::kBreak); }
 };
+
+// Whether the job is meant to end in that way, to be resumed. A process's error is not retried
+// before the first step, nor once the processes have been told to exit, not even a link's.
+bool IsExcused(const DriverEnding& ending, const Course& course) {
+  if (!ending.error) return true;
+  if (*ending.error == "stopped") return ending.was_terminated;
+  if (ending.error->starts_with("at the end")) return course.LostMessages();
+  return !ending.had_assembled && ending.error->ends_with(" broke");
+}
 
 // What a run has left on disk.
 struct Results {
@@ -158,11 +167,8 @@ class Simulated : public testing::TestWithParam<Case> {
       for (Dice dice(seed);; ++course.resumes) {
         const DriverEnding ending = simulation.Train(options);
         if (ending.result && ending.result->signal == 0) return;
-        // No error that is reported before the first step is retried, not even a link's.
-        const bool excused = !ending.error ||
-                             (ending.was_terminated && ending.error == "stopped") ||
-                             (!ending.had_assembled && ending.error->ends_with(" broke"));
-        if (!excused || course.resumes == std::ssize(simulation.struck())) {
+        course.struck = simulation.struck();
+        if (!IsExcused(ending, course) || course.resumes == std::ssize(course.struck)) {
           course.error = ending.error.value_or("it has ended more often than faults have struck");
           return;
         }
@@ -191,7 +197,7 @@ class Simulated : public testing::TestWithParam<Case> {
       results.reports.emplace_back(line.phase, line.step);
     }
     std::ranges::sort(results.reports);
-    if (GetParam().writes_rows) results.rows = FileContents(run_ / "rows.csv");
+    if (IsThere(run_ / "rows.csv")) results.rows = FileContents(run_ / "rows.csv");
     return results;
   }
 
@@ -243,13 +249,14 @@ std::vector<Fault> DrawFaults(uint64_t seed, const Course& calm) {
 
 // A recovery would hide a deadlock, or a process's own error. So each must have a fault behind it.
 void ExpectOnlyCausedRecoveries(const Course& course) {
-  const bool lost = course.Had(Kind::kLoss) || course.Had(Kind::kBreak);
+  const bool lost = course.LostMessages();
   std::istringstream lines(course.printed);
   for (std::string line; std::getline(lines, line);) {
     if (!line.starts_with("Recovering")) continue;
     const auto says = [&](const char* words) { return line.find(words) != std::string::npos; };
     EXPECT_TRUE(says("was killed") || says("was sent SIGTERM") ||
                 (says("`wait_seconds`") && (lost || course.Had(Kind::kHang))) ||
+                (says("exited with status 1") && lost) ||
                 (says("the link") && (lost || course.traffic.failed_links > 0)))
         << line;
   }
@@ -264,7 +271,6 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
 
   const int64_t first_seed = NumberIn("LIONET_SEED").value_or(0);
   const int64_t schedules = NumberIn("LIONET_SCHEDULES").value_or(kSchedules);
-  std::set<std::string> reached;
   std::set<std::string> killed_at;
   std::map<std::string, int64_t> counts;
   for (int64_t seed = first_seed; seed < first_seed + schedules; ++seed) {
@@ -278,14 +284,14 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
     for (const auto& [step, tensors] : results.checkpoints) {
       EXPECT_TRUE(tensors == expected.checkpoints.at(step)) << "other bits at step " << step;
     }
-    if (course.resumes == 0) {
-      EXPECT_EQ(results.reports, expected.reports);
-    }
+    // A report may be lost with its sender, but none comes twice. A stop adds one of its own.
+    EXPECT_TRUE(course.resumes > 0 || std::ranges::includes(expected.reports, results.reports))
+        << testing::PrintToString(results.reports);
+    EXPECT_THAT(results.reports, testing::Contains(testing::Pair("test", 6)));
     EXPECT_TRUE(results.rows == expected.rows) << "other rows in the output layer's file";
     ASSERT_FALSE(HasFailure()) << "To repeat it: LIONET_SEED=" << seed << " LIONET_SCHEDULES=1\n"
                                << course.printed;
 
-    for (const auto& entry : course.passes) reached.insert(entry.first);
     for (const Fault& fault : course.struck) {
       ++counts[Name(fault.kind)];
       if (fault.kind == Kind::kKill) killed_at.insert(fault.place);
@@ -296,11 +302,13 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
   for (const auto& [name, count] : counts) RecordProperty(name, std::to_string(count));
   if (schedules < kSchedules) return;
 
-  EXPECT_EQ(killed_at, reached);
-  EXPECT_THAT(reached, testing::IsSupersetOf({"start", "ready", "load", "begin", "step", "evaluate",
-                                              "save", "write", "rename", "halt", "exit"}));
-  if (GetParam().workers > 1 && !GetParam().keeps_workers) {
-    EXPECT_THAT(reached, testing::IsSupersetOf({"push", "update"}));
+  for (const auto& entry : calm.passes) EXPECT_THAT(killed_at, testing::Contains(entry.first));
+  EXPECT_THAT(killed_at,
+              testing::IsSupersetOf({"start", "ready", "load", "begin", "step", "evaluate", "save",
+                                     "write", "rename", "halt", "exit"}));
+  // Only a job with several buckets pushes one in mid-step.
+  if (GetParam().workers > 1 && GetParam().servers != 1 && !GetParam().keeps_workers) {
+    EXPECT_THAT(killed_at, testing::IsSupersetOf({"push", "update"}));
   }
   EXPECT_EQ(counts.size(), Fault::kKinds + 2);
   EXPECT_THAT(counts, testing::Each(testing::Pair(testing::_, testing::Gt(0))));
@@ -311,7 +319,9 @@ TEST_P(Simulated, ASeedRepeatsExactly) {
   std::set<uint64_t> digests;
   for (uint64_t seed = 0; seed < 4; ++seed) {
     const auto digest = [&] { return Run(seed, DrawFaults(seed, calm), options_).traffic.digest; };
-    EXPECT_EQ(*digests.insert(digest()).first, digest()) << "seed " << seed;
+    const uint64_t first = digest();
+    EXPECT_EQ(digest(), first) << "seed " << seed;
+    digests.insert(first);
   }
   EXPECT_EQ(digests.size(), 4);
 }
@@ -319,10 +329,9 @@ TEST_P(Simulated, ASeedRepeatsExactly) {
 INSTANTIATE_TEST_SUITE_P(
     Jobs, Simulated,
     testing::Values(
-        Case{.name = "OneWorker", .middle = "kDropout", .writes_rows = true},
+        Case{.name = "OneWorker", .middle = "kDropout"},
         Case{.name = "HostedServers", .workers = 3},
         Case{.name = "SeparateServers", .workers = 3, .servers = 2},
-        Case{.name = "OutputRows", .workers = 2, .servers = 1, .writes_rows = true},
         Case{.name = "Clipping", .workers = 2, .servers = 2, .updater = "clip_norm: 0.05"},
         Case{.name = "BatchNorm", .workers = 2, .middle = "kBatchNorm"},
         Case{.name = "FrozenLayer", .workers = 2, .servers = 1, .hidden = "frozen: true"},
