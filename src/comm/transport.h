@@ -62,7 +62,7 @@ class Transport {
   virtual ~Transport() = default;
 
   virtual wire::Address Listen() = 0;
-  // Never waits. If there is no link to the process, it makes one to `address`.
+  // Never waits. It makes a link to the process, unless it has one to that address.
   virtual void Send(int process, const wire::Address& address, const std::string& header,
                     const Frame& frame) = 0;
   // Nothing if the time passes, or a signal arrives, first. After a wait in vain, it throws
