@@ -233,12 +233,13 @@ int64_t OutputFiles::FirstMissingStep() const {
   return step;
 }
 
-Metadata OutputFiles::Settle(int64_t step) {
+Metadata OutputFiles::Settle(int64_t step, int64_t saved_step) {
   Metadata metadata;
   for (auto& [path, output] : outputs_) {
     auto& starts = output.starts;
-    starts.erase(starts.begin(), starts.lower_bound({step, false, 0}));
-    const Extent& extent = starts.empty() ? output.end : starts.begin()->second;
+    starts.erase(starts.begin(), starts.lower_bound({saved_step, false, 0}));
+    const auto start = starts.lower_bound({step, false, 0});
+    const Extent& extent = start == starts.end() ? output.end : start->second;
     metadata[KeyOf(path)] = fmt::format("{} {} {}", extent.bytes, extent.records, extent.crc);
     if (extent.bytes > 0 && HasContent(path) && output.file) File(path, O_WRONLY).Sync();
   }

@@ -31,9 +31,9 @@ class OutputFiles {
   void RewindTo(const TrainingPlan& plan, int64_t step);
   // The first step whose rows, of its training or its evaluations, are not all written.
   int64_t FirstMissingStep() const;
-  // No generation will begin before `step`. Syncs the files, and returns what a checkpoint of that
-  // step must record of them.
-  Metadata Settle(int64_t step);
+  // Syncs the files, and returns what a checkpoint of `step` must record of them. No generation
+  // will begin before `saved_step`.
+  Metadata Settle(int64_t step, int64_t saved_step);
 
  private:
   // A step's evaluations come before its training.

@@ -125,7 +125,7 @@ TrainResult Supervisor::Train(JobState first, RunFacts facts, bool resumed) {
                             : workspace_.CheckpointPath(first_step_));
   }
   checkpointer_.emplace(workspace_, cluster_, plan_, std::move(facts), std::move(first),
-                        outputs_.Settle(first_step_));
+                        outputs_.Settle(first_step_, first_step_));
   if (!resumed && CheckpointDue(*plan_, first_step_)) checkpointer_->Write(Kind::kLasting);
   dashboard_.Begin(resumed ? std::optional(first_step_) : std::nullopt);
   workspace_.Watch([this] { OnWorkspaceRestored(); });
@@ -365,7 +365,7 @@ bool Supervisor::Attend() {
 
 void Supervisor::OnSnapshot(const Snapshot& snapshot) {
   now_->snapshot_step = snapshot.step;
-  checkpointer_->Take(snapshot, outputs_.Settle(snapshot.step));
+  checkpointer_->Take(snapshot, outputs_.Settle(snapshot.step, checkpointer_->saved().step));
   if (CheckpointDue(*plan_, snapshot.step)) checkpointer_->Write(Kind::kLasting);
   if (snapshot.step == now_->end_step) checkpointer_->Write(KindAtEnd());
   if (snapshot.step == now_->timed_step) checkpointer_->Write(Kind::kTimed);

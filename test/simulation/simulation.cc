@@ -128,7 +128,7 @@ std::unique_ptr<Transport> Simulation::OpenMemoryTransport(const wire::Ticket& t
     Pass("receive");
   };
   // A process whose address names another host streams its state through the driver.
-  const int host = ticket.number() == kDriver ? 0 : 1;
+  const int host = ticket.number() == kDriver || !dice_.OneIn(3) ? 0 : 1;
   return network_.Open(ticket.number(), host, {wait, [this] { return Pass("send"); }});
 }
 

@@ -329,9 +329,10 @@ TEST_P(Simulated, ASeedRepeatsExactly) {
 INSTANTIATE_TEST_SUITE_P(
     Jobs, Simulated,
     testing::Values(
-        Case{.name = "OneWorker", .middle = "kDropout"},
+        Case{.name = "OneWorker", .middle = "kDropout", .writes_rows = true},
         Case{.name = "HostedServers", .workers = 3},
         Case{.name = "SeparateServers", .workers = 3, .servers = 2},
+        Case{.name = "OutputRows", .workers = 2, .servers = 1, .writes_rows = true},
         Case{.name = "Clipping", .workers = 2, .servers = 2, .updater = "clip_norm: 0.05"},
         Case{.name = "BatchNorm", .workers = 2, .middle = "kBatchNorm"},
         Case{.name = "FrozenLayer", .workers = 2, .servers = 1, .hidden = "frozen: true"},

@@ -123,7 +123,7 @@ void Snapshots::StartWriting(const wire::Order& order) {
     return;
   }
   stops_ = false;
-  writing_ = std::async(std::launch::async, [this, io, snapshot]() -> std::string {
+  writing_ = InBackground([this, io, snapshot]() -> std::string {
     try {
       for (const auto& [range, floats] : snapshot.parts) {
         if (!stops_) io->Write(range, floats);
@@ -162,7 +162,11 @@ bool Snapshots::Attend() {
 
 void Snapshots::StopWriting() {
   stops_ = true;
-  writing_ = {};  // It waits for the thread.
+  while (writing_.valid() &&
+         writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    Sleep(0.001);
+  }
+  writing_ = {};
   unsent_.clear();
   frames_in_flight_ = 0;
 }
