@@ -152,9 +152,10 @@ $(JOB_OBJECTS): gen/precompiled/job.h.gch
 $(TEST_OBJECTS): private USE_PRECOMPILED = -include gen/precompiled/test.h -fPIC -DPIC
 $(TEST_OBJECTS): gen/precompiled/test.h.gch
 gen/precompiled/test.h.gch: private AM_CPPFLAGS += $(GTEST_CFLAGS)
+# GCC knows a header in it by all its bytes, comments too, so ccache must not go by its tokens alone.
 gen/precompiled/%.h.gch: src/precompiled/%.h | generated
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && cp -f $< $(@D) && \
-	  $(CXXCOMPILE) -fPIC -DPIC -MD -MP -MF $@.d -x c++-header -c $(basename $@) -o $@
+	  CCACHE_DEPEND=1 $(CXXCOMPILE) -fPIC -DPIC -MD -MP -MF $@.d -x c++-header -c $(basename $@) -o $@
 -include $(wildcard gen/precompiled/*.d)
 
 # Code that runs once a job, and not once a step, is optimised less, and so compiles sooner.

@@ -46,7 +46,8 @@ bool IsSideFileName(const std::filesystem::path& path) {
 }
 
 std::vector<std::string> PictureEndings() {
-  std::istringstream endings(std::string(kImageEndings) + kUnreadImageEndings);
+  std::stringstream endings;
+  endings << kImageEndings << kUnreadImageEndings;
   return {std::istream_iterator<std::string>(endings), {}};
 }
 
