@@ -21,6 +21,7 @@ lionet_SOURCES += \
   src/cli/selftest_child.cc \
   src/cli/stop.cc \
   src/cli/test.cc \
+  src/cli/tokenize.cc \
   src/cli/train.cc
 
 test_lionet_test_SOURCES += src/cli/bench_blas.cc test/cli/bench_blas_test.cc

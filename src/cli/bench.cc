@@ -83,20 +83,23 @@ void BenchJob(const Arguments& given) {
   int64_t flops = 0;
   for (const auto& layer : StepFlops(plan)) flops += layer.second * plan.topology().worker_groups;
   const auto rounded = [](double value) { return std::round(value * 1e4) / 1e4; };
-  nlohmann::ordered_json result = {
-      {"ms_per_step", rounded(median * 1e3)},
-      {"samples_per_s", rounded(plan.BatchSize(kTrain) * plan.topology().worker_groups / median)},
-      {"batch", plan.BatchSize(kTrain)},
-      {"params", plan.table().WeightCount()},
-      {"flops_per_step", flops},
-      {"device", device},
-      {"precision", run.precision.value_or("fp32")},
-      {"workers", plan.topology().workers},
-      {"threads", cluster.threads(0)},
-      {"peak_bytes", peak_bytes},
-      {"ready_s", rounded(startup - first_step)},
-      {"startup_s", rounded(startup)},
-      {"compile_s", rounded(cluster.ready(0).compile_seconds())}};
+  const double samples_per_s = plan.BatchSize(kTrain) * plan.topology().worker_groups / median;
+  nlohmann::ordered_json result = {{"ms_per_step", rounded(median * 1e3)},
+                                   {"samples_per_s", rounded(samples_per_s)},
+                                   {"batch", plan.BatchSize(kTrain)},
+                                   {"params", plan.table().WeightCount()},
+                                   {"trainable_params", TrainableCount(plan.table())},
+                                   {"flops_per_step", flops},
+                                   {"device", device},
+                                   {"precision", run.precision.value_or("fp32")},
+                                   {"workers", plan.topology().workers},
+                                   {"threads", cluster.threads(0)},
+                                   {"peak_bytes", peak_bytes},
+                                   {"ready_s", rounded(startup - first_step)},
+                                   {"startup_s", rounded(startup)},
+                                   {"compile_s", rounded(cluster.ready(0).compile_seconds())}};
+  if (const int64_t tokens = TokensPerSample(plan); tokens > 0)
+    result["tokens_per_s"] = rounded(samples_per_s * tokens);
   for (const auto& [name, value] : TrafficFigures(plan, traffic, steps))
     result[name] = rounded(value);
   fmt::print("{}\n", result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));

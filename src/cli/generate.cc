@@ -15,11 +15,16 @@ std::function<int()> Define(Options& options) {
   constexpr int kAny = std::numeric_limits<int>::max();
   const auto given = std::make_shared<GenerateOptions>();
   options.Text("--prompt", given->prompt, "The text to go on from");
+  options.Text("--chat", given->chat, "In place of that: a message for a chat model to answer");
+  options.Text("--system", given->system, "With --chat: the system's message before it");
   options.Text("--tokens", given->tokens, "In place of a text: token ids, as '464 3290'");
-  options.Integer("--length", given->length, 0, kAny, "Bytes or tokens to add (default: 500)");
+  options.Integer("--length", given->length, 0, kAny,
+                  "The most bytes or tokens to add (default: 500)");
   options.Number("--temperature", given->temperature, 0, 100,
-                 "Below 1 (the default) is safer and above is wilder; 0 takes the likeliest");
+                 "Below 1 is safer, and 0 takes the likeliest (default: 1; 0 for a plain --chat)");
   options.Integer("--top-k", given->top_k, 1, kAny, "Draw only among this many likeliest");
+  options.Number("--top-p", given->top_p, 0, 1,
+                 "Draw only among the likeliest that have this probability together");
   options.Integer("--seed", given->seed, 0, kAny, "For the draws (default: the job's)");
   AddModelOptions(options, given->run);
   AddDeviceOptions(options, given->run);

@@ -10,6 +10,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/hold_out.h"
+#include "data/text/data_files.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 
@@ -25,7 +26,8 @@ std::unique_ptr<Dataset> Open(const Job& job, const LayerProto& layer, const std
                     further);
   };
   const ReaderRequest request = {.layer = layer,
-                                 .path = FindFile(job, layer, field, path),
+                                 .path = IsTextInput(layer) ? DataFiles(job, layer).front()
+                                                            : FindFile(job, layer, field, path),
                                  .record_size = RecordSize(job, layer),
                                  .labelled = field == "path",
                                  .resolve = resolve,

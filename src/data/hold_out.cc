@@ -78,7 +78,9 @@ HoldOut SplitOf(const Job& job, const StoreProto& store, int64_t size) {
   const SplitFactsProto& pinned = store.facts().split();
   const RandomStream random = SplitStream(job, pinned);
   if (!pinned.has_records() || pinned.held_index().empty()) {
-    return {store.path(), size, store.hold_out(), random};
+    // Of a few documents, one is held out however small the fraction.
+    const double least = store.packed() && size > 1 ? 1.0 / static_cast<double>(size) : 0;
+    return {store.path(), size, std::max<double>(store.hold_out(), least), random};
   }
   if (pinned.records() + pinned.held_index_size() != size) {
     throw BadInput("{}: the data has changed since the job began", store.path());

@@ -1,7 +1,5 @@
 #include "data/pinned_split.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <deque>
 #include <unordered_map>
@@ -10,7 +8,8 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "data/hold_out.h"
-#include "data/stored_bytes.h"
+#include "data/text/data_files.h"
+#include "data/text/documents.h"
 #include "job/findings.h"
 #include "job/phases.h"
 
@@ -53,7 +52,8 @@ class Records {
         *store.mutable_shape() = earlier->store_conf().shape();
       }
       part.is_folder = TraitsOf(job, *input).images;
-      part.dataset = OpenDataset(job, part.layer, 0);
+      part.dataset =
+          store.packed() ? OpenDocumentKeys(job, *input) : OpenDataset(job, part.layer, 0);
     }
   }
 
@@ -188,22 +188,9 @@ SplitFactsProto PinRecords(const Job& job, const PinPlan& plan,
   return split;
 }
 
-// A text holds out its end, so only the file's identity is pinned: all its blocks or, if it is
-// large, evenly spaced ones.
+// A text holds out its end, so only the identity of its files is pinned.
 SplitFactsProto PinText(const Job& job, const LayerProto& input, const LayerProto* trained) {
-  constexpr uint64_t kBlockBytes = 1 << 16;
-  const fs::path path = FindFile(job, input, "path", input.store_conf().path());
-  RefusePipe(path);
-  const RandomAccessFile file(path);
-  const uint64_t size = file.Size();
-  uint64_t hash = size;
-  std::vector<uint8_t> block;
-  const uint64_t stride = size > kSmallDataBytes ? size / 1024 : kBlockBytes;
-  for (uint64_t at = 0; at < size; at += stride) {
-    block.resize(static_cast<size_t>(std::min(kBlockBytes, size - at)));
-    file.Read(at, block);
-    hash = XXH3_64bits_withSeed(block.data(), block.size(), hash);
-  }
+  const uint64_t hash = HashFiles(DataFiles(job, input));
   if (trained != nullptr && trained->store_conf().facts().split().has_fingerprint() &&
       trained->store_conf().facts().split().fingerprint() != hash) {
     throw OtherData(job, input);
@@ -261,7 +248,7 @@ std::map<const LayerProto*, SplitFactsProto> PinSplits(const Job& job, const Pin
       });
       if (shared != splits.end()) {
         (splits[input] = shared->second).clear_held_key();
-      } else if (IsTextInput(*input)) {
+      } else if (IsTextInput(*input) && !input->store_conf().packed()) {
         splits[input] = PinText(job, *input, earlier);
       } else if (!input->store_conf().path().empty() && !BackendOf(job, *input).empty()) {
         if (inputs.empty()) trained = earlier;

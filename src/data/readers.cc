@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "data/file_kind.h"
 #include "data/input_settings.h"
+#include "data/text/windows.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 
@@ -56,8 +57,9 @@ std::string BackendOf(const Job& job, const LayerProto& layer) {
   const StoreProto& store = layer.store_conf();
   if (!store.backend().empty()) return store.backend();
   if (IsTextInput(layer)) {
+    const bool needs_tokenizer = store.has_tokenizer_path() && !HoldsTokens(store);
     for (const std::string& name : BackendsWith(&ReaderTraits::text)) {
-      if (TraitsOf(name).takes_tokenizer == store.has_tokenizer_path()) return name;
+      if (TraitsOf(name).takes_tokenizer == needs_tokenizer) return name;
     }
   }
   return ImpliedBackend(store.path().empty() ? "" : job.ResolveInput(store.path()), store);

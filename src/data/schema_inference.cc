@@ -10,6 +10,7 @@
 #include "data/hold_out.h"
 #include "data/input_stream.h"
 #include "data/pins.h"
+#include "data/text/data_files.h"
 #include "data/text/text.h"
 #include "data/text/text_stream.h"
 #include "job/excerpt.h"
@@ -118,7 +119,12 @@ class SchemaInference {
     const std::string backend = BackendOf(job_, layer);
     const ReaderTraits& traits = TraitsOf(backend);
     if (traits.derive_settings) traits.derive_settings(store);
-    if (traits.text) return found;
+    const auto is_read = [&](Phase phase) { return InPhase(layer, phase); };
+    const bool needed = std::ranges::any_of(plan_.phases, is_read);
+    if (traits.text) {
+      if (traits.infer && needed && store.has_path() && !plan_.only_shapes) Read(layer, found);
+      return found;
+    }
     const bool has_facts = traits.images || IsTable(store) || backend.empty();
     // A user's own layer may read its path in a way of its own.
     if (layer.has_user_type() && backend.empty()) return found;
@@ -152,8 +158,6 @@ class SchemaInference {
       }
     }
 
-    const auto is_read = [&](Phase phase) { return InPhase(layer, phase); };
-    const bool needed = std::ranges::any_of(plan_.phases, is_read);
     // Weights from other tools come without facts.
     const bool stands_in = InPhase(layer, kTrain) && known == nullptr && Exists(store.path()) &&
                            (store.facts().class_name().empty() || IsTable(store));
@@ -180,8 +184,16 @@ class SchemaInference {
   }
 
   void Read(const LayerProto& layer, LayerProto& found) const {
-    const ReaderRequest request = {found, FindFile(job_, layer, "path", layer.store_conf().path()),
-                                   0, true, nullptr};
+    // A text's reader finds its files by the job, and names the lines of the job's own layer.
+    const bool is_text = IsTextInput(layer);
+    const ReaderRequest request = {
+        .layer = is_text ? layer : found,
+        .path = is_text ? DataFiles(job_, layer).front()
+                        : FindFile(job_, layer, "path", layer.store_conf().path()),
+        .record_size = 0,
+        .labelled = true,
+        .resolve = nullptr,
+        .job = &job_};
     const ReaderTraits& traits = TraitsOf(CheckedBackend(job_, layer));
     if (!traits.infer) return;
     RefusePipe(request.path);

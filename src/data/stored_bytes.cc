@@ -84,9 +84,9 @@ void RandomAccessFile::Fail() const {
   throw BadInput("{}: cannot read: {}", name_, std::generic_category().message(errno));
 }
 
-StoredBytes::StoredBytes(InputStream& stream, uint64_t expected) {
+StoredBytes::StoredBytes(InputStream& stream, uint64_t expected, uint64_t held) : held_(held) {
   const std::optional<uint64_t> left = stream.BytesLeft();
-  if (left && *left > kSmallDataBytes) {
+  if (left && *left > held) {
     file_ = std::make_unique<RandomAccessFile>(stream.name());
     file_start_ = stream.offset();
     file_bytes_ = *left;

@@ -47,9 +47,9 @@ class StoredBytes {
  public:
   // Empty. Once more than `held` bytes are appended, they move to a temporary file.
   explicit StoredBytes(uint64_t held = kSmallDataBytes) : held_(held) {}
-  // The rest of a stream. A large plain file stays where it is. Any other is read until it ends, or
-  // has given more than `expected` bytes.
-  StoredBytes(InputStream& stream, uint64_t expected);
+  // The rest of a stream. A plain file of more than `held` bytes stays where it is. Any other is
+  // read until it ends, or has given more than `expected` bytes.
+  StoredBytes(InputStream& stream, uint64_t expected, uint64_t held = kSmallDataBytes);
 
   void Append(std::span<const uint8_t> bytes);
 

@@ -7,8 +7,37 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/text/next_token.h"
+#include "job/phases.h"
 
 namespace lionet {
+namespace {
+
+// Whether the phase's "loss" is the cross-entropy of the next token, and nothing else.
+bool HasPerplexity(const Job& job, Phase phase) {
+  const auto is_loss = [](const LayerProto* layer) { return TraitsOf(*layer).role == Role::kLoss; };
+  return NextTokenLoss(job, phase) != nullptr &&
+         std::ranges::count_if(job.Layers(phase), is_loss) == 1;
+}
+
+}  // namespace
+
+int64_t TrainableCount(const ParameterTable& table) {
+  int64_t count = 0;
+  for (const Parameter& parameter : table.parameters()) {
+    if (parameter.rule == Parameter::Rule::kUpdater) count += ElementCount(parameter.spec.shape);
+  }
+  return count;
+}
+
+int64_t TokensPerSample(const TrainingPlan& plan) {
+  for (const NetInput& input : plan.AnyNet(kTrain).inputs) {
+    // Without `has_label`, a window's last token is only a label.
+    if (IsTextInput(*input.layer))
+      return input.record_size - (input.layer->store_conf().has_label() ? 0 : 1);
+  }
+  return 0;
+}
 
 std::vector<Figure> TrafficFigures(const TrainingPlan& plan,
                                    const std::vector<wire::Traffic>& workers, int64_t steps) {
@@ -62,7 +91,12 @@ std::optional<MetricsLine> Reports::Add(const Message& message) {
     }
     line.values.emplace_back(names[metric], sum / line.samples);
   }
-  if (phase != kTrain) return line;
+  if (phase != kTrain) {
+    const auto loss = std::ranges::find(line.values, "loss", &Figure::first);
+    if (loss != line.values.end() && HasPerplexity(plan_.job(), phase))
+      line.values.emplace_back("perplexity", std::exp(loss->second));
+    return line;
+  }
   double seconds = 0;
   std::vector<wire::Traffic> traffic;
   for (const auto& part : parts) {
@@ -70,6 +104,8 @@ std::optional<MetricsLine> Reports::Add(const Message& message) {
     traffic.push_back(part.second.traffic());
   }
   line.values.emplace_back("samples_per_s", line.samples / seconds);
+  if (const int64_t tokens = TokensPerSample(plan_); tokens > 0)
+    line.values.emplace_back("tokens_per_s", line.samples * tokens / seconds);
   for (const Figure& figure : TrafficFigures(plan_, traffic, report.steps())) {
     line.values.push_back(figure);
   }
@@ -99,7 +135,8 @@ Progress Reports::AddProgress(const wire::Report& report) {
 std::string Describe(const MetricsLine& line) {
   std::string text = fmt::format("{:<5}  step {}", line.phase, line.step);
   for (const auto& [name, value] : line.values) {
-    text += name == "samples_per_s" ? fmt::format("  {:.0f} samples/s", value)
+    text += name == "samples_per_s"  ? fmt::format("  {:.0f} samples/s", value)
+            : name == "tokens_per_s" ? fmt::format("  {:.0f} tokens/s", value)
             : name == "bytes_per_step"
                 ? fmt::format("  {} a step", FormatBytes(std::llround(value)))
             : name == "wait_ms_per_step" ? fmt::format(", {:.1f} ms waiting", value)

@@ -21,6 +21,11 @@ using Figure = std::pair<std::string, double>;
 std::vector<Figure> TrafficFigures(const TrainingPlan& plan,
                                    const std::vector<wire::Traffic>& workers, int64_t steps);
 
+// The numbers that the updater changes.
+int64_t TrainableCount(const ParameterTable& table);
+// The tokens of a training sample, padding included; 0 unless the job reads text.
+int64_t TokensPerSample(const TrainingPlan& plan);
+
 class Reports {
  public:
   explicit Reports(const TrainingPlan& plan) : plan_(plan) {}

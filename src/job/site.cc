@@ -29,10 +29,15 @@ fs::path XdgFolder(const char* variable, const fs::path& otherwise) {
   return xdg.is_absolute() ? xdg / "lionet" : UnderHome(otherwise / "lionet");
 }
 
-fs::path CacheFolder(const std::string& setting, const fs::path& file) {
-  if (setting.starts_with("~/")) return UnderHome(setting.substr(2));
-  if (!setting.empty()) return file.parent_path() / setting;
-  return XdgFolder("XDG_CACHE_HOME", ".cache");
+fs::path PathOf(const std::string& setting, const fs::path& file) {
+  return setting.starts_with("~/") ? UnderHome(setting.substr(2)) : file.parent_path() / setting;
+}
+
+std::string Python(const SiteProto& site, const fs::path& file) {
+  const std::string named = FromEnvironment("LIONET_PYTHON");
+  if (!site.has_python() && !named.empty()) return named;
+  const bool is_name = site.python().find('/') == std::string::npos;
+  return is_name ? site.python() : PathOf(site.python(), file).string();
 }
 
 void Validate(const SiteProto& site, const fs::path& file) {
@@ -61,7 +66,8 @@ SiteSettings ReadSiteSettings() {
     ParseText({file.string()}, ReadTextFile(file.string(), "site settings"), site, lines);
   }
   Validate(site, file);
-  return {CacheFolder(site.cache_dir(), file),
+  return {site.cache_dir().empty() ? XdgFolder("XDG_CACHE_HOME", ".cache")
+                                   : PathOf(site.cache_dir(), file),
           file.parent_path(),
           XdgFolder("XDG_STATE_HOME", ".local/state"),
           site.ports().first(),
@@ -69,7 +75,8 @@ SiteSettings ReadSiteSettings() {
           site.network_interface(),
           site.host_timeout_seconds(),
           site.launch_timeout_seconds(),
-          site.join_timeout_seconds()};
+          site.join_timeout_seconds(),
+          Python(site, file)};
 }
 
 }  // namespace lionet

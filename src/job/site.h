@@ -7,7 +7,7 @@
 namespace lionet {
 
 struct SiteSettings {
-  // For compiled kernels. It may not exist yet. Empty if the user has no home to keep one in.
+  // For compiled kernels and tokens. It may not exist yet. Empty if the user has no home.
   std::filesystem::path cache_folder;
   // Where the settings are read from, and where `hostfile` and `profile` are looked for.
   std::filesystem::path folder;
@@ -21,6 +21,7 @@ struct SiteSettings {
   double host_timeout_seconds = 0;
   double launch_timeout_seconds = 0;
   double join_timeout_seconds = 0;
+  std::string python{};
 };
 
 // From the file that $LIONET_CONF names, else the installed lionet.conf. Without a file, the

@@ -6,15 +6,17 @@
 #include <sstream>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/utf8.h"
 #include "data/dataset.h"
+#include "data/text/documents.h"
 #include "data/text/text.h"
 #include "data/text/windows.h"
-#include "data/values.h"
 #include "driver/load_job.h"
 #include "driver/weights.h"
 #include "job/excerpt.h"
+#include "job/limits.h"
 #include "lionet/random.h"
 #include "predict/text_model.h"
 
@@ -63,22 +65,18 @@ class Writer {
 
   // Draws one of the tokens that are `allowed`, and goes on from it. Nothing if there is none.
   std::optional<int32_t> Next(const std::function<bool(int32_t)>& allowed) {
-    for (const int32_t token : std::exchange(unread_, {})) scores_ = model_.Read(token);
+    if (!unread_.empty()) scores_ = model_.Read(std::exchange(unread_, {}));
     std::vector<int32_t> tokens;
     for (int32_t token = 0; token < std::ssize(scores_); ++token) {
       if (allowed(token)) tokens.push_back(token);
     }
     if (tokens.empty()) return std::nullopt;
-    if (given_.top_k && *given_.top_k < std::ssize(tokens) && AllFinite(scores_)) {
-      std::ranges::partial_sort(tokens, tokens.begin() + *given_.top_k, {},
-                                [&](int32_t token) { return std::pair(-scores_[token], token); });
-      tokens.resize(*given_.top_k);
-    }
+    const double temperature = given_.temperature.value_or(1);
+    KeepLikeliest(scores_, temperature, given_.top_k, given_.top_p, tokens);
     std::vector<float> scores;
     scores.reserve(tokens.size());
     for (const int32_t token : tokens) scores.push_back(scores_[token]);
-    unread_ = {
-        tokens[SampleIndex(scores, given_.temperature.value_or(1), random_.Uniform(draws_++))]};
+    unread_ = {tokens[SampleIndex(scores, temperature, random_.Uniform(draws_++))]};
     return unread_[0];
   }
 
@@ -110,22 +108,80 @@ void WriteText(Writer& writer, const std::string& vocabulary, int length) {
   }
 }
 
-}  // namespace
-
-void Generate(GenerateOptions given) {
-  if (given.prompt.has_value() == given.tokens.has_value()) {
-    throw BadInput("give --prompt with a text, or else --tokens with ids");
+// Prints each piece of text as soon as its characters are whole.
+void WriteTokens(Writer& writer, Tokenizer& tokenizer, const Tokenizer::Prompt& prompt,
+                 int64_t limit, int length) {
+  for (int count = 0; count < length; ++count) {
+    const int32_t token = writer.Next([&](int32_t id) { return id < limit; }).value();
+    if (std::ranges::count(prompt.ends, token) > 0) break;
+    PrintResult(tokenizer.Decode(token));
   }
-  auto [job, saved] = LoadModel(given.run);
+  PrintResult(tokenizer.Decode(std::nullopt));
+}
+
+// The training input, if it names a tokenizer.
+const LayerProto* InputWithTokenizer(const Job& job) {
+  for (const LayerProto* layer : job.Layers(kTrain)) {
+    if (layer->store_conf().has_tokenizer_path() && layer->store_conf().shape_size() == 1)
+      return layer;
+  }
+  return nullptr;
+}
+
+// The context that the prompt and its continuation need, as far as the model has one. A larger
+// context costs time at each token, and a rounded one lets a device use its cached kernels again.
+int64_t ContextFor(const LayerProto& input, const Tokenizer::Prompt& prompt, int length) {
+  const int64_t most = std::min<int64_t>(
+      std::max<int64_t>(input.store_conf().shape(0), prompt.context), kMaxTimeSteps);
+  if (std::ssize(prompt.ids) > most) {
+    throw BadInput("the prompt has {} tokens, but the model's context has {}", prompt.ids.size(),
+                   most);
+  }
+  return std::min(most, RoundUp(std::ssize(prompt.ids) + length, int64_t{128}));
+}
+
+Device OpenDeviceFor(const Job& job, RunOptions run, const Trained& trained) {
+  if (trained.values.empty()) throw BadInput("{}: the net has no parameter", job.source().path);
+  // One row of a small model is too little work to share among threads.
+  constexpr size_t kSmallModel = 1 << 22;
+  if (!run.threads && trained.values.size() < kSmallModel) run.threads = 1;
+  return OpenOwnDevice(job, run);
+}
+
+void GenerateByTokenizer(LoadedJob& loaded, const LayerProto& input, const GenerateOptions& given) {
+  const Job& job = loaded.job;
+  Tokenizer tokenizer(TokenizerFolder(job, input));
+  const Tokenizer::Prompt prompt = given.chat ? tokenizer.EncodeChat(*given.chat, given.system)
+                                              : tokenizer.Encode(*given.prompt);
+  if (prompt.ids.empty()) throw BadInput("the prompt is empty; give it at least one character");
+  const std::optional<Job> resized = WithContext(job, ContextFor(input, prompt, *given.length));
+  const std::unique_ptr<TrainingPlan> plan = BuildTextModel(resized ? *resized : job);
+  const int64_t limit = plan->AnyNet(kTrain).inputs.at(0).index_limit;
+  if (const int32_t largest = std::ranges::max(prompt.ids); largest >= limit) {
+    throw BadInput("the tokenizer gives the id {}, but the net's vocabulary has room for 0 to {}",
+                   largest, limit - 1);
+  }
+  Trained trained = LoadTrained(job, std::exchange(loaded.saved, std::nullopt), plan->table());
+  Device device = OpenDeviceFor(job, given.run, trained);
+  TextModel text(*plan, device, std::exchange(trained.values, {}));
+  Writer writer(text, given, job.proto().seed(), prompt.ids);
+  PrintResult(given.prompt.value_or(""));
+  WriteTokens(writer, tokenizer, prompt, limit, *given.length);
+}
+
+// From the bytes of a character model, or from ids.
+void GenerateByIndex(LoadedJob& loaded, const GenerateOptions& given) {
+  const Job& job = loaded.job;
   const std::unique_ptr<TrainingPlan> plan = BuildTextModel(job);
   const NetInput& input = plan->AnyNet(kTrain).inputs.at(0);
   const StoreProto& conf = input.layer->store_conf();
-  constexpr const char* kIdsOnly = "the model has no vocabulary of bytes; give its ids as --tokens";
+  constexpr const char* kIdsOnly =
+      "the model has no vocabulary of bytes; give its ids as --tokens, or its kText a "
+      "`tokenizer_path`";
+  if (given.chat) throw BadInput("--chat needs the model's folder as its kText's `tokenizer_path`");
   if (given.prompt && HoldsTokens(conf)) throw BadInput(kIdsOnly);
-  Trained trained = LoadTrained(job, std::exchange(saved, std::nullopt), plan->table());
-  const std::vector<float>& values = trained.values;
+  Trained trained = LoadTrained(job, std::exchange(loaded.saved, std::nullopt), plan->table());
   std::string& vocabulary = trained.vocabulary;
-  if (values.empty()) throw BadInput("{}: the net has no parameter", job.source().path);
   // SINGA's checkpoints hold none.
   if (given.prompt && vocabulary.empty()) {
     if (!conf.has_path() && !conf.has_vocab_path()) throw BadInput(kIdsOnly);
@@ -137,14 +193,10 @@ void Generate(GenerateOptions given) {
   }
   const std::vector<int32_t> prompt = given.prompt ? Encode(*given.prompt, vocabulary)
                                                    : ParseTokens(*given.tokens, input.index_limit);
-
-  // One row of a small model is too little work to share among threads.
-  constexpr size_t kSmallModel = 1 << 22;
-  if (!given.run.threads && values.size() < kSmallModel) given.run.threads = 1;
-  Device device = OpenOwnDevice(job, given.run);
-  TextModel text(*plan, device, values);
+  Device device = OpenDeviceFor(job, given.run, trained);
+  TextModel text(*plan, device, std::exchange(trained.values, {}));
   Writer writer(text, given, job.proto().seed(), prompt);
-  const int length = given.length.value_or(500);
+  const int length = *given.length;
   if (given.prompt) {
     PrintResult(*given.prompt);
     WriteText(writer, vocabulary, length);
@@ -154,6 +206,25 @@ void Generate(GenerateOptions given) {
     }
     const auto readable = [&](int32_t id) { return id < input.index_limit; };
     for (int i = 0; i < length; ++i) PrintResult(fmt::format(" {}", writer.Next(readable).value()));
+  }
+}
+
+}  // namespace
+
+void Generate(GenerateOptions given) {
+  if (given.prompt.has_value() + given.chat.has_value() + given.tokens.has_value() != 1) {
+    throw BadInput("give --prompt with a text, or else --tokens with ids or --chat with a message");
+  }
+  if (given.system && !given.chat) throw BadInput("--system is for --chat");
+  given.length = given.length.value_or(500);
+  // A question gets the likeliest answer, unless an option speaks of drawing.
+  if (given.chat && !given.temperature && !given.top_k && !given.top_p && !given.seed)
+    given.temperature = 0;
+  LoadedJob loaded = LoadModel(given.run);
+  if (const LayerProto* input = InputWithTokenizer(loaded.job); input != nullptr && !given.tokens) {
+    GenerateByTokenizer(loaded, *input, given);
+  } else {
+    GenerateByIndex(loaded, given);
   }
   PrintResult("\n");
 }

@@ -12,14 +12,17 @@ namespace lionet {
 struct GenerateOptions {
   RunOptions run;
   std::optional<std::string> prompt;
+  std::optional<std::string> chat;
+  std::optional<std::string> system;
   std::optional<std::string> tokens;
   std::optional<int> length;
   std::optional<double> temperature;
   std::optional<int> top_k;
+  std::optional<double> top_p;
   std::optional<int> seed;
 };
 
-// Prints the prompt, and then what follows it as it is drawn.
+// Prints the prompt, unless it is a chat, and then what follows it as it is drawn.
 void Generate(GenerateOptions given);
 
 }  // namespace lionet

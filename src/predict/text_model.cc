@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "data/text/next_token.h"
 #include "data/values.h"
+#include "driver/trained_job.h"
 #include "job/phases.h"
 #include "job/validate.h"
 #include "lionet/reader.h"
@@ -12,27 +14,16 @@
 namespace lionet {
 namespace {
 
-// The layer whose output a softmax loss compares with the next byte; the last, of several.
+// The layer whose output is compared with the next token.
 std::string ScoresLayer(const Job& job) {
-  const std::vector<const LayerProto*> layers = job.Layers(kTrain);
-  const auto is_next_byte = [&](const std::string& name) {
-    const LayerProto& source = **std::ranges::find(layers, name, &LayerProto::name);
-    return TraitsOf(source).role == Role::kLabels || IsTextInput(source);
-  };
-  const auto loss = std::find_if(layers.rbegin(), layers.rend(), [&](const LayerProto* layer) {
-    return TraitsOf(*layer).meaning == Meaning::kClassScores && layer->srclayers_size() == 2 &&
-           is_next_byte(layer->srclayers(1));
-  });
-  const auto count = [&](bool (*is)(const LayerProto&)) {
-    return std::ranges::count_if(layers, [&](const LayerProto* layer) { return is(*layer); });
-  };
-  if (loss == layers.rend() || count(IsInput) != 1 || count(IsTextInput) != 1) {
+  const LayerProto* loss = NextTokenLoss(job, kTrain);
+  if (loss == nullptr) {
     throw BadInput(
         "{}: this is no character model or language model, whose one input is a kText, and whose "
         "kSoftmaxLoss takes its labels from that",
         job.Where(job.proto(), "neuralnet"));
   }
-  return (*loss)->srclayers(0);
+  return loss->srclayers(0);
 }
 
 }  // namespace
@@ -44,34 +35,87 @@ std::unique_ptr<TrainingPlan> BuildTextModel(const Job& job) {
       job, TrainingPlan::Options{.task = Task::kGenerate, .topology = {}, .batch = 1});
 }
 
+std::optional<Job> WithContext(const Job& job, int64_t tokens) {
+  JobProto content = job.proto();
+  for (LayerProto& layer : *content.mutable_neuralnet()->mutable_layer()) {
+    if (IsTextInput(layer) && layer.store_conf().shape_size() == 1)
+      layer.mutable_store_conf()->set_shape(0, static_cast<int32_t>(tokens));
+  }
+  const int64_t weights = BuildTextModel(job)->table().WeightCount();
+  try {
+    Job resized = JobFrom(std::move(content), job.source());
+    if (BuildTextModel(resized)->table().WeightCount() != weights) return std::nullopt;
+    return resized;
+  } catch (const Error&) {
+    return std::nullopt;  // Some layer takes no other length.
+  }
+}
+
 TextModel::TextModel(const TrainingPlan& plan, Device& device, std::span<const float> values)
-    : net_(plan.AnyNet(kTrain)), device_(device) {
+    : plan_(plan),
+      net_(plan.AnyNet(kTrain)),
+      device_(device),
+      parameters_(device.Allocate(values.size_bytes())) {
   const ValueId scores =
       std::ranges::find(net_.layers, ScoresLayer(plan.job()), &LayerSummary::name)->output;
-  const Buffer parameters = device.Allocate(values.size_bytes());
-  device.Write(values, parameters);
+  device.Write(values, parameters_);
   executable_ =
-      Compile(device, net_, {.parameters = {.own = parameters}, .outputs = {{"scores", scores}}});
+      Compile(device, net_, {.parameters = {.own = parameters_}, .outputs = {{"scores", scores}}});
   run_ = executable_.Capture();
 }
 
-std::vector<float> TextModel::Read(int32_t index) {
-  if (net_.context > 0 && std::ssize(remembered_) == net_.context) {
-    // Positions are absolute, so a full context cannot slide: its later half is read afresh.
-    remembered_.erase(remembered_.begin(), remembered_.end() - net_.context / 2);
-    device_.Zero(executable_.state());
-    for (const int32_t earlier : remembered_) Step(earlier);
+std::vector<float> TextModel::Read(std::span<const int32_t> tokens) {
+  bool afresh = false;
+  for (size_t i = 0; net_.context > 0 && i < tokens.size(); ++i) {
+    if (std::ssize(remembered_) == net_.context) {
+      // Positions are absolute, so a full context cannot slide: its later half is read afresh.
+      remembered_.erase(remembered_.begin(), remembered_.end() - net_.context / 2);
+      afresh = true;
+    }
+    remembered_.push_back(tokens[i]);
   }
-  if (net_.context > 0) remembered_.push_back(index);
-  Step(index);
+  if (afresh) {
+    device_.Zero(executable_.state());
+    tokens = remembered_;
+  }
+  Prefill(tokens.first(tokens.size() - 1));
+  Step(tokens.back());
   return executable_.Read("scores");
 }
 
-void TextModel::Step(int32_t index) {
+void TextModel::Prefill(std::span<const int32_t> tokens) {
+  // A net that is recurrent, or is unrolled in time, gains nothing from a longer run.
+  const auto is_unrolled = [](const Feed& feed) { return feed.columns.has_value(); };
+  if (tokens.size() < 2 || net_.context == 0 || std::ranges::any_of(net_.feeds, is_unrolled)) {
+    for (const int32_t token : tokens) Step(token);
+    return;
+  }
+  NetPlan plan{kTrain, 1, {{1, 0}}, 1, nullptr};
+  plan.stepwise = true;
+  plan.run_tokens = std::ssize(tokens);
+  ParameterTable table = plan_.table();
+  const Net net = BuildNet(plan_.job(), plan, table);
+  const auto [entry, is_new] = prefills_.try_emplace(tokens.size());
+  Executable& prefill = entry->second;
+  if (is_new) prefill = Compile(device_, net, {.parameters = {.own = parameters_}});
+  Backend& backend = device_.backend();
+  for (const Feed& feed : net.feeds) {
+    if (feed.field != kIdsField) continue;
+    backend.Upload(std::as_bytes(tokens), prefill.feed().View(feed.offset, tokens.size_bytes()));
+  }
+  // The two nets lay out their state alike.
+  backend.Copy(executable_.state(), prefill.state());
+  const Action run = prefill.Capture();
+  run();
+  backend.Copy(prefill.state(), executable_.state());
+  backend.Finish();
+}
+
+void TextModel::Step(int32_t token) {
   for (const Feed& feed : net_.feeds) {
     if (feed.field != kIdsField || (feed.columns && feed.columns->first != 0)) continue;
-    device_.backend().Upload(std::as_bytes(std::span(&index, 1)),
-                             executable_.feed().View(feed.offset, sizeof index));
+    device_.backend().Upload(std::as_bytes(std::span(&token, 1)),
+                             executable_.feed().View(feed.offset, sizeof token));
   }
   run_();
 }
@@ -87,6 +131,23 @@ int32_t SampleIndex(std::span<const float> scores, double temperature, double un
   for (const double score : scores) sums.push_back(sum += std::exp((score - *best) / temperature));
   return static_cast<int32_t>(std::upper_bound(sums.begin(), sums.end() - 1, uniform * sum) -
                               sums.begin());
+}
+
+void KeepLikeliest(std::span<const float> scores, double temperature, std::optional<int> top_k,
+                   std::optional<double> top_p, std::vector<int32_t>& tokens) {
+  const int64_t count = std::min<int64_t>(top_k.value_or(std::ssize(tokens)), std::ssize(tokens));
+  const bool by_mass = top_p.value_or(1) < 1;
+  if ((count == std::ssize(tokens) && !by_mass) || temperature == 0 || !AllFinite(scores)) return;
+  std::ranges::partial_sort(tokens, tokens.begin() + count, {},
+                            [&](int32_t token) { return std::pair(-scores[token], token); });
+  tokens.resize(count);
+  if (!by_mass) return;
+  std::vector<double> sums;
+  sums.reserve(tokens.size());
+  double sum = 0;
+  for (const int32_t token : tokens)
+    sums.push_back(sum += std::exp((scores[token] - scores[tokens[0]]) / temperature));
+  tokens.resize(std::ranges::lower_bound(sums, *top_p * sum) - sums.begin() + 1);
 }
 
 }  // namespace lionet

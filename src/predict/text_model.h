@@ -1,7 +1,9 @@
-// A language model that reads one token at a time, and carries its state on the device.
+// A language model that reads a text token by token, and carries its state on the device.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,26 +15,40 @@ namespace lionet {
 // The net that Task::kGenerate builds, for one row. Throws if the job is no character model.
 std::unique_ptr<TrainingPlan> BuildTextModel(const Job& job);
 
+// The job with room for `tokens` in its context, so that a chat need not fit the rows of training.
+// Nothing if its parameters depend on that length.
+std::optional<Job> WithContext(const Job& job, int64_t tokens);
+
 class TextModel {
  public:
   // `values` is the model's block of parameters.
   TextModel(const TrainingPlan& plan, Device& device, std::span<const float> values);
 
-  // Reads the next token's index, and returns the scores, before softmax, of the one after it.
-  std::vector<float> Read(int32_t index);
+  // Reads at least one more token, and returns the scores, before softmax, of the one that follows.
+  std::vector<float> Read(std::span<const int32_t> tokens);
 
  private:
-  void Step(int32_t index);
+  // Takes the tokens into the state, in one pass if the net allows, and computes no scores.
+  void Prefill(std::span<const int32_t> tokens);
+  void Step(int32_t token);
 
+  const TrainingPlan& plan_;
   const Net& net_;
   Device& device_;
+  Buffer parameters_;
   Executable executable_;
   Action run_;
-  std::vector<int32_t> remembered_;  // What the state holds, if the net has a limit.
+  std::map<size_t, Executable> prefills_;  // By the number of their tokens.
+  std::vector<int32_t> remembered_;        // What the state holds, if the net has a limit.
 };
 
 // An index drawn from softmax(scores / temperature) by a `uniform` number in [0, 1). At a
 // temperature of 0 it is the best.
 int32_t SampleIndex(std::span<const float> scores, double temperature, double uniform);
+
+// Keeps the `top_k` likeliest of the tokens, and of those the fewest whose probabilities under
+// softmax(scores / temperature) sum to `top_p`.
+void KeepLikeliest(std::span<const float> scores, double temperature, std::optional<int> top_k,
+                   std::optional<double> top_p, std::vector<int32_t>& tokens);
 
 }  // namespace lionet

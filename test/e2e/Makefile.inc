@@ -4,6 +4,7 @@ TESTS += \
   test/e2e/checkpoints_test.py \
   test/e2e/convert_test.py \
   test/e2e/divergence_test.py \
+  test/e2e/documents_test.py \
   test/e2e/drill_test.py \
   test/e2e/elastic_test.py \
   test/e2e/examples_test.py \

@@ -36,8 +36,8 @@ void Fuzz(std::string_view bytes) {
                                  .training = settings / 32 % 2 == 0,
                                  .index_limit = 30000};
   TokenWidthMistake(request.path, conf);
-  ReadAll(
-      *OpenWindows(request, HoldsTokens(conf) ? "" : DistinctBytes(request.path, conf.encoding())));
+  ReadAll(*OpenWindows(request, {request.path},
+                       HoldsTokens(conf) ? "" : DistinctBytes(request.path, conf.encoding())));
 }
 
 }  // namespace lionet

@@ -242,7 +242,7 @@ TEST_P(CellTest, GeneratingStepByStepGivesTheUnrolledScores) {
   Device device = OpenTestDevice(GetParam());
   TextModel text(*plan, device, values);
   for (int64_t t = 0; t < 3; ++t) {
-    ExpectNear(text.Read(static_cast<int32_t>(1 + t)),
+    ExpectNear(text.Read(std::vector{static_cast<int32_t>(1 + t)}),
                Doubles(&scores[t * 16], &scores[t * 16 + 8]));
   }
 }

@@ -177,7 +177,7 @@ ArrayHeader ReadArrayHeader(InputStream& file, const char* expected, const std::
           Shape(sizes.begin() + 1, sizes.end())};
 }
 
-StoredBytes ReadArrayBody(InputStream& file, const ArrayHeader& header) {
+StoredBytes ReadArrayBody(InputStream& file, const ArrayHeader& header, uint64_t held) {
   // No file is this large, and a double is exact below it.
   constexpr double kBeyondAnyFile = 0x1p53;
   const double record_bytes =
@@ -185,7 +185,7 @@ StoredBytes ReadArrayBody(InputStream& file, const ArrayHeader& header) {
   if (record_bytes == 0) throw BadInput("{}: its records hold no values", file.name());
   const auto expected = static_cast<uint64_t>(
       std::min(record_bytes * static_cast<double>(header.records), kBeyondAnyFile));
-  StoredBytes body(file, expected);
+  StoredBytes body(file, expected, held);
   if (body.size() < expected) {
     throw BadInput(
         "{}: the file is truncated in record {} of {} that its header promises. Fetch or write it "

@@ -50,8 +50,9 @@ struct ArrayHeader {
 ArrayHeader ReadArrayHeader(InputStream& file, const char* expected, const std::string& name = "");
 
 // The elements that follow the header, in row-major order. Throws unless they are as many as it
-// says.
-StoredBytes ReadArrayBody(InputStream& file, const ArrayHeader& header);
+// says. More than `held` bytes stay on disk.
+StoredBytes ReadArrayBody(InputStream& file, const ArrayHeader& header,
+                          uint64_t held = kSmallDataBytes);
 
 // What a .npy file starts with. `type` is NumPy's name of its elements.
 std::string NpyHeader(const Shape& shape, const std::string& type = "<f4");

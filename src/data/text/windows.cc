@@ -4,7 +4,9 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <set>
 #include <string_view>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -18,19 +20,23 @@
 namespace lionet {
 namespace {
 
+// One file.
 struct Tokens {
+  int64_t size() const { return static_cast<int64_t>(stored.size() / type->bytes); }
+
+  std::string name;
   const NumberType* type;
   StoredBytes stored;
 };
 
 // A byte's id is its place in the vocabulary, and so fits in a byte too.
 Tokens ReadText(const std::filesystem::path& path, const std::string& encoding,
-                const std::string& vocabulary) {
+                const std::string& vocabulary, uint64_t held) {
   std::array<size_t, 256> places{};
   for (size_t byte = 0; byte < places.size(); ++byte) {
     places[byte] = vocabulary.find(static_cast<char>(byte));
   }
-  Tokens tokens = {FindNumberType("|u1"), StoredBytes()};
+  Tokens tokens = {path.string(), FindNumberType("|u1"), StoredBytes(held)};
   int64_t line = 1;
   const auto append = [&](std::string_view block) {
     std::vector<uint8_t> ids(block.begin(), block.end());
@@ -50,17 +56,22 @@ Tokens ReadText(const std::filesystem::path& path, const std::string& encoding,
   return tokens;
 }
 
-Tokens ReadIds(const std::filesystem::path& path, StoreProto::Tokens width) {
+Tokens ReadIds(const std::filesystem::path& path, StoreProto::Tokens width, uint64_t held) {
   constexpr uint64_t kMaxUnpackedBytes = uint64_t{1} << 53;
   RefusePipe(path);
   InputStream file(path);
   if (IsNumpyName(path)) {
     const ArrayHeader header = ReadArrayHeader(file, "a .npy");
-    if (!header.type->is_float) return {header.type, ReadArrayBody(file, header)};
+    if (!header.type->is_float)
+      return {path.string(), header.type, ReadArrayBody(file, header, held)};
     throw BadInput("{}: token ids are integers, not floats", path.string());
   }
-  Tokens tokens = {FindNumberType(width == StoreProto::kUint16 ? "<u2" : "<u4"),
-                   StoredBytes(file, kMaxUnpackedBytes)};
+  if (width == StoreProto::kBytes) {
+    throw BadInput("{}: it is no .npy, as the other files are; set `tokens` to its width",
+                   path.string());
+  }
+  Tokens tokens = {path.string(), FindNumberType(width == StoreProto::kUint16 ? "<u2" : "<u4"),
+                   StoredBytes(file, kMaxUnpackedBytes, held)};
   if (tokens.stored.size() % tokens.type->bytes == 0 && !file.cut_short()) return tokens;
   throw BadInput("{}: the file ends inside a token of {} bytes. Check `tokens`, or write it again.",
                  path.string(), tokens.type->bytes);
@@ -68,13 +79,18 @@ Tokens ReadIds(const std::filesystem::path& path, StoreProto::Tokens width) {
 
 class Windows final : public Dataset {
  public:
-  Windows(const ReaderRequest& request, Tokens tokens)
-      : name_(request.path.string()), tokens_(std::move(tokens)) {
+  Windows(const ReaderRequest& request, std::vector<Tokens> files)
+      : name_(request.path.string()), files_(std::move(files)) {
+    if (files_.size() > 1) name_ += " with the files that follow it";
     if (request.index_limit > 0) limit_ = std::min(limit_, request.index_limit);
     AddField({kIdsField, DType::kInt32, request.record_size});
     if (request.layer.store_conf().has_label())
       AddField({kLabelField, DType::kInt32, request.record_size});
-    const auto length = static_cast<int64_t>(tokens_.stored.size() / tokens_.type->bytes);
+    int64_t length = 0;
+    for (const Tokens& file : files_) {
+      starts_.push_back(std::exchange(length, length + file.size()));
+      streams_ |= file.stored.on_disk();
+    }
     const bool holds_ids = HoldsTokens(request.layer.store_conf());
     std::vector<int32_t> block;
     for (int64_t first = 0; holds_ids && !streams() && first < length; first += std::ssize(block)) {
@@ -91,10 +107,11 @@ class Windows final : public Dataset {
     ReadAt(Start(index) + 1, record.Integers(kLabelField));
   }
   std::string Where(int64_t index) const override {
-    return fmt::format("{}: token {}", name_, Start(index) + 1);
+    const size_t file = FileAt(Start(index));
+    return fmt::format("{}: token {}", files_[file].name, Start(index) - starts_[file] + 1);
   }
   int64_t overlap() const override { return window_ / stride_; }
-  bool streams() const override { return tokens_.stored.on_disk(); }
+  bool streams() const override { return streams_; }
 
  private:
   // Throws if the phase's part of `length` tokens is too short.
@@ -127,26 +144,40 @@ class Windows final : public Dataset {
     return first_ + index % lanes_ * lane_length_ + index / lanes_ * stride_;
   }
 
-  // A double holds each int32 exactly, and shows a stored number that is out of their range.
+  size_t FileAt(int64_t token) const {
+    return std::ranges::upper_bound(starts_, token) - starts_.begin() - 1;
+  }
+
   void ReadAt(int64_t first, std::span<int32_t> ids) const {
-    if (ids.empty()) return;
-    const size_t bytes = tokens_.type->bytes;
+    while (!ids.empty()) {
+      const size_t file = FileAt(first);
+      const int64_t count = std::min(std::ssize(ids), starts_[file] + files_[file].size() - first);
+      ReadFrom(files_[file], first - starts_[file], ids.first(count));
+      ids = ids.subspan(count);
+      first += count;
+    }
+  }
+
+  // A double holds each int32 exactly, and shows a stored number that is out of their range.
+  void ReadFrom(const Tokens& file, int64_t first, std::span<int32_t> ids) const {
+    const size_t bytes = file.type->bytes;
     std::vector<double> numbers(ids.size());
-    tokens_.type->to_doubles(tokens_.stored.View(first * bytes, ids.size() * bytes).data(),
-                             numbers);
+    file.type->to_doubles(file.stored.View(first * bytes, ids.size() * bytes).data(), numbers);
     for (size_t i = 0; i < ids.size(); ++i) {
       if (numbers[i] < 0 || numbers[i] >= static_cast<double>(limit_)) {
         throw BadInput(
             "{}: token {} is {:.0f}, but the net has room for 0 to {}. Check `tokens`, or raise "
             "`vocab_size` and the scores' `num_output`.",
-            name_, first + i + 1, numbers[i], limit_ - 1);
+            file.name, first + i + 1, numbers[i], limit_ - 1);
       }
       ids[i] = static_cast<int32_t>(numbers[i]);
     }
   }
 
   std::string name_;
-  Tokens tokens_;
+  std::vector<Tokens> files_;
+  std::vector<int64_t> starts_;  // Of each file, among all tokens.
+  bool streams_ = false;
   int64_t limit_ = int64_t{std::numeric_limits<int32_t>::max()} + 1;
   int64_t first_ = 0;
   int64_t window_ = 0;  // The tokens that the net predicts.
@@ -160,24 +191,30 @@ std::string OwnVocabulary(const Job& job, const LayerProto& layer) {
   const StoreProto& conf = layer.store_conf();
   if (HoldsTokens(conf) || conf.has_tokenizer_path()) return "";
   if (conf.facts().has_vocabulary()) return conf.facts().vocabulary();
-  return conf.vocab_path().empty()
-             ? DistinctBytes(FindFile(job, layer, "path", conf.path()), conf.encoding())
-             : ReadVocabulary(FindFile(job, layer, "vocab_path", conf.vocab_path()));
+  if (!conf.vocab_path().empty())
+    return ReadVocabulary(FindFile(job, layer, "vocab_path", conf.vocab_path()));
+  std::set<unsigned char> bytes;
+  for (const std::filesystem::path& file : DataFiles(job, layer)) {
+    for (const char byte : DistinctBytes(file, conf.encoding())) bytes.insert(byte);
+  }
+  return {bytes.begin(), bytes.end()};
 }
 
 std::unique_ptr<Dataset> OpenForJob(const ReaderRequest& request) {
   const Job& job = *request.job;
   const StoreProto& conf = request.layer.store_conf();
-  if (conf.packed() || conf.more_path_size() > 0 || conf.train_on_prompts()) {
+  if (conf.packed() || conf.train_on_prompts()) {
     throw BadInput(
-        "{}: `packed`, `more_path` and `train_on_prompts` are for documents, which need a "
+        "{}: `packed` and `train_on_prompts` are for documents, which need a "
         "`tokenizer_path`",
         SettingPlace(job, request.layer, ""));
   }
   const std::string vocabulary =
       conf.vocab_path().empty() ? Vocabulary(job) : OwnVocabulary(job, request.layer);
-  if (const std::string mistake = TokenWidthMistake(request.path, conf); !mistake.empty()) {
-    job.RefuseUnlessAllowed(kTokenWidth, mistake);
+  const Paths files = DataFiles(job, request.layer);
+  for (const std::filesystem::path& file : files) {
+    const std::string mistake = TokenWidthMistake(file, conf);
+    if (!mistake.empty()) job.RefuseUnlessAllowed(kTokenWidth, mistake);
   }
   if (!HoldsTokens(conf) && request.index_limit > 0 &&
       std::ssize(vocabulary) > request.index_limit) {
@@ -186,7 +223,7 @@ std::unique_ptr<Dataset> OpenForJob(const ReaderRequest& request) {
         "`vocab_size`, and the scores' `num_output`, to {1}",
         SettingPlace(job, request.layer, "path"), vocabulary.size(), request.index_limit);
   }
-  return OpenWindows(request, vocabulary);
+  return OpenWindows(request, files, vocabulary);
 }
 
 const Registration<Reader> kText({"text_windows"},
@@ -207,11 +244,17 @@ std::string Vocabulary(const Job& job) {
   return "";
 }
 
-std::unique_ptr<Dataset> OpenWindows(const ReaderRequest& request, const std::string& vocabulary) {
+std::unique_ptr<Dataset> OpenWindows(const ReaderRequest& request, const Paths& files,
+                                     const std::string& vocabulary) {
   const StoreProto& conf = request.layer.store_conf();
-  return std::make_unique<Windows>(
-      request, HoldsTokens(conf) ? ReadIds(request.path, conf.tokens())
-                                 : ReadText(request.path, conf.encoding(), vocabulary));
+  std::vector<Tokens> tokens;
+  uint64_t room = kSmallDataBytes;  // In memory, for all files together.
+  for (const std::filesystem::path& file : files) {
+    tokens.push_back(HoldsTokens(conf) ? ReadIds(file, conf.tokens(), room)
+                                       : ReadText(file, conf.encoding(), vocabulary, room));
+    if (!tokens.back().stored.on_disk()) room -= std::min(room, tokens.back().stored.size());
+  }
+  return std::make_unique<Windows>(request, std::move(tokens));
 }
 
 }  // namespace lionet

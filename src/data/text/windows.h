@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 
+#include "data/text/data_files.h"
 #include "job/job.h"
 #include "lionet/reader.h"
 
@@ -22,7 +23,9 @@ bool HoldsTokens(const StoreProto& conf);
 // or if it reads token ids.
 std::string Vocabulary(const Job& job);
 
-// The reader without the checks that need a job. A text's bytes are numbered by `vocabulary`.
-std::unique_ptr<Dataset> OpenWindows(const ReaderRequest& request, const std::string& vocabulary);
+// The reader without the checks that need a job. The files are read as one, and a text's bytes are
+// numbered by `vocabulary`.
+std::unique_ptr<Dataset> OpenWindows(const ReaderRequest& request, const Paths& files,
+                                     const std::string& vocabulary);
 
 }  // namespace lionet

@@ -99,7 +99,8 @@ Batches::Batches(const TrainingPlan& plan, Phase phase)
     : plan_(plan),
       phase_(phase),
       random_(RandomStream(plan.job().proto().seed()).Fork(Phase_Name(phase))),
-      augment_(random_.Fork("augment")) {
+      augment_(random_.Fork("augment")),
+      scales_(plan.AnyNet(phase).inputs.size()) {
   for (const NetInput& input : plan.AnyNet(phase).inputs) {
     if (plan.task() == Task::kBench) {
       datasets_.push_back(std::make_unique<RandomDataset>(input, random_));
@@ -163,15 +164,51 @@ void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byt
   for (const auto& entry : by_micro_batch_and_input) {
     const Feed& any = *entry.second.front();
     const int64_t rows = pass.net->micro_batches[any.micro_batch].rows;
+    const auto is_weight = [](const Feed* part) { return part->field == kWeightField; };
+    const Range averaged = AveragedWith(place.positions);
+    const float scale = std::ranges::any_of(entry.second, is_weight) && plan_.task() != Task::kBench
+                            ? WeightScale(any.input, {shift + averaged.first, shift + averaged.end})
+                            : 1;
     ForEachInParallel(rows, datasets_[any.input]->threads(), [&](int64_t row) {
       FillRow(pass.net->inputs[any.input], entry.second, shift + first_position(any) + row, row,
-              rows, feed);
+              rows, scale, feed);
     });
   }
 }
 
+Range Batches::AveragedWith(Range batch) const {
+  if (phase_ == kTrain) return batch;
+  const int64_t count = EvaluationSteps(plan_.job(), phase_).value_or(0) * plan_.BatchSize(phase_);
+  if (count == 0) return {0, size()};
+  const int64_t first = batch.first / count * count;
+  return {first, first + count};
+}
+
+float Batches::WeightScale(int input, Range positions) const {
+  KnownScale& known = scales_[input];
+  const std::lock_guard lock(known.mutex);
+  if (known.positions == positions) return known.scale;
+  const Dataset& dataset = *datasets_[input];
+  const RecordField& field = FieldOf({kWeightField}, dataset);
+  RecordBuffer record;
+  record.Want(field);
+  double sum = 0;
+  for (int64_t position = positions.first; position < positions.end; ++position) {
+    dataset.ReadRecord(orders_[input].RecordAt(position), RandomAt(position), record);
+    for (const float weight : record.Floats(kWeightField)) sum += weight;
+  }
+  known.positions = positions;
+  known.scale =
+      sum > 0 ? static_cast<float>(static_cast<double>(positions.size() * field.size) / sum) : 1;
+  return known.scale;
+}
+
+std::optional<RandomStream> Batches::RandomAt(int64_t position) const {
+  return phase_ == kTrain ? std::optional(augment_.Fork(position)) : std::nullopt;
+}
+
 void Batches::FillRow(const NetInput& input, const std::vector<const Feed*>& parts,
-                      int64_t position, int64_t row, int64_t rows,
+                      int64_t position, int64_t row, int64_t rows, float weight_scale,
                       std::span<std::byte> feed) const {
   const Dataset& dataset = *datasets_[parts.front()->input];
   const int64_t index = orders_[parts.front()->input].RecordAt(position);
@@ -181,8 +218,8 @@ void Batches::FillRow(const NetInput& input, const std::vector<const Feed*>& par
     const bool in_place = !part->columns && field.dtype == part->dtype;
     record.Want(field, in_place ? RowOf(feed, *part, row, field.size) : nullptr);
   }
-  dataset.ReadRecord(
-      index, phase_ == kTrain ? std::optional(augment_.Fork(position)) : std::nullopt, record);
+  dataset.ReadRecord(index, RandomAt(position), record);
+  for (float& weight : record.Floats(kWeightField)) weight *= weight_scale;
   CheckRecord(dataset, index, record, input.classes, input.index_limit);
   for (const Feed* part : parts) {
     const RecordField& field = FieldOf(*part, dataset);

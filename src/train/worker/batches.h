@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -39,9 +40,22 @@ class Batches {
   void Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const;
 
  private:
+  // The factor that gives an input's weights a mean of 1 over these positions of the stream. The
+  // net takes the plain mean of weight times loss, which is then the mean over the trained tokens.
+  float WeightScale(int input, Range positions) const;
+  // The positions that share one mean with a batch's: its own, or all those of its evaluation.
+  Range AveragedWith(Range batch) const;
+  std::optional<RandomStream> RandomAt(int64_t position) const;
   // Reads the record at `position` once, for all of `parts`: one input's feeds of one micro-batch.
   void FillRow(const NetInput& input, const std::vector<const Feed*>& parts, int64_t position,
-               int64_t row, int64_t rows, std::span<std::byte> feed) const;
+               int64_t row, int64_t rows, float weight_scale, std::span<std::byte> feed) const;
+
+  // The last result of WeightScale for an input, which the next micro-batch is likely to need.
+  struct KnownScale {
+    std::mutex mutex;
+    Range positions;
+    float scale = 1;
+  };
 
   const TrainingPlan& plan_;
   Phase phase_;
@@ -49,6 +63,7 @@ class Batches {
   RandomStream augment_;  // Forked by position, which tells both the step and the sample.
   std::vector<std::unique_ptr<Dataset>> datasets_;
   std::vector<SampleOrder> orders_;
+  mutable std::vector<KnownScale> scales_;
 };
 
 // Writes a record, as values or as indices, into one of a feed's `rows`.

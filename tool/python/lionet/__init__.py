@@ -5,11 +5,17 @@
     probabilities = job.predictor().predict(images)
 """
 
+import os
+import sys
+
 import _lionet
 
 from lionet.errors import BadInput, Error, Interrupted, RunFailed, StopTraining
 from lionet.job import Job, Metrics, TrainResult
 from lionet.predictor import Predictor
+
+# This Python has the packages that a model's tokenizer needs, and the one on PATH may not.
+os.environ.setdefault("LIONET_PYTHON", sys.executable)
 
 __version__: str = _lionet.version()
 __all__ = [
