@@ -143,7 +143,11 @@ std::vector<std::string> AssignFiles(const Job& job, const std::vector<const Lay
   const std::vector<std::string> inputs = InputNames(job);
   for (const auto& [name, path] : given) {
     if (!name.empty()) CheckIsInput(fmt::format("--input {}={}", name, path), name, inputs);
-    if (std::error_code absent; !fs::exists(path, absent)) {
+    // The reader of a text expands a pattern.
+    const bool is_pattern =
+        path.find_first_of("*?[") != std::string::npos &&
+        std::ranges::any_of(needed, [](const LayerProto* layer) { return IsTextInput(*layer); });
+    if (std::error_code absent; !is_pattern && !fs::exists(path, absent)) {
       throw BadInput("--input: cannot read {}: there is no such file", path);
     }
     RefusePipe(path);

@@ -26,6 +26,7 @@ void ReadWhole(const Job& job, const std::string& path, std::optional<std::strin
   StoreProto& store = *input.mutable_store_conf();
   store.set_path(path);
   store.clear_more_path();
+  store.clear_packed();  // The new data's reader tells.
   store.clear_hold_out();
   if (backend.empty()) return;
   store.set_backend(backend);

@@ -47,8 +47,9 @@ STYLES = {
 {% if add_generation_prompt %}{{ '<|open|>assistant\\n' }}{% endif %}""",
              False, ["one two<|close|>", "<think></think>\nnaïve ☃<|close|>"]),
     "gemma": ("""{{ bos_token }}{% for m in messages %}
-{% if m.role not in ['system', 'user', 'assistant'] %}{{ raise_exception('No such role') }}{% endif %}
-{{- '<|open|>' + ('model' if m.role == 'assistant' else 'user') + '\\n' + m.content + '<|close|>\\n' }}
+{% if m.role not in ['system', 'user', 'assistant'] %}{{ raise_exception('Role') }}{% endif %}
+{{- '<|open|>' + ('model' if m.role == 'assistant' else 'user') + '\\n' }}
+{{- m.content + '<|close|>\\n' }}
 {%- endfor %}{% if add_generation_prompt %}{{ '<|open|>model\\n' }}{% endif %}""",
               True, ["one two<|close|>", "naïve ☃<|close|>"]),
     "marked": ("""{% for m in messages %}<|open|>{{ m.role + '\\n' }}
@@ -71,6 +72,7 @@ neuralnet {
   layer { type: kEmbedding embedding_conf { vocab_size: 400 feature_dim: 32 } }
   layer { name: "placed" type: kPositionEmbedding position_conf { max_length: 512 } }
   layer { type: kInnerProduct innerproduct_conf { num_output: 96 } }
+  layer { type: kRMSNorm rmsnorm_conf { head_size: 8 } }
   layer { type: kAttention attention_conf { num_heads: 4 causal: true } }
   layer { type: kAdd srclayers: ["attention", "placed"] }
   layer { name: "logits" type: kInnerProduct innerproduct_conf { num_output: 400 } }
@@ -170,6 +172,22 @@ class Documents(JobTest):
                 self.assertEqual([part.strip() for part in self.trained_parts(completion)],
                                  ["three</s>"])
 
+    def test_words_are_split_as_the_class_of_transformers_splits_them(self):
+        from transformers import AutoTokenizer
+        text = "one  two</s>three\n\n12"
+        self.write("text.jsonl", [{"text": text}])
+        for name, pieces in (("GPT2Tokenizer", False), ("LlamaTokenizerFast", True)):
+            self.write_model(name, "", pieces)
+            self.tokenizer.model.byte_fallback = pieces
+            self.tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+                [pre_tokenizers.Split("w", "isolated"), self.tokenizer.pre_tokenizer])
+            self.tokenizer.save(str(self.folder / name / "tokenizer.json"))
+            (self.folder / name / "tokenizer_config.json").write_text(
+                json.dumps({"tokenizer_class": name, "eos_token": "</s>"}))
+            expected = AutoTokenizer.from_pretrained(self.folder / name)(text)["input_ids"]
+            self.assertNotEqual(expected, self.tokenizer.encode(text).ids)
+            self.assertEqual(self.tokenize(name, "text.jsonl")[0]["ids"], expected)
+
     def test_a_job_gives_its_settings_and_show_marks_the_answers(self):
         shown = self.run_as_given("tokenize", "job.conf", "--input", "chats.jsonl", "--show").stdout
         self.assertIn("assistant\n[[<think></think>\ntwo three<|close|>]]\n", shown)
@@ -213,13 +231,14 @@ class Documents(JobTest):
         self.assertEqual(folder.stat().st_mode & 0o777, 0o700)
         (cached,) = folder.glob("*.tokens")
         self.use_python("/no/such/python")
-        self.assertEqual(self.train("second", "--workers", 2), first)
+        self.train("second", "--workers", 2, "--steps", 1)
+        self.assertEqual(self.train("second", "--workers", 2, "--resume"), first)
         whole = cached.read_bytes()
         cached.write_bytes(whole[:40] + b"\7" + whole[41:])
         self.refuse(["train", "job.conf"], "needs Python", "pip install")
         self.use_python(PYTHON)
-        checks = [subprocess.Popen([LIONET, "check", "job.conf", "--device", "cpu"], cwd=self.folder,
-                                   stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        checks = [subprocess.Popen([LIONET, "check", "job.conf", "--device", "cpu"],
+                                   cwd=self.folder, stdout=subprocess.DEVNULL)
                   for _ in range(2)]
         self.assertEqual([check.wait() for check in checks], [0, 0])
         self.assertEqual(cached.read_bytes(), whole)
@@ -288,6 +307,9 @@ class Documents(JobTest):
             (self.folder / "shards" / name).write_bytes(array.array("H", part).tobytes())
         whole = self.train("whole", *store('path: "whole.npy" hold_out: 0.2'))
         self.assertEqual(self.train("parts", *store('path: "part*.npy" hold_out: 0.2')), whole)
+        self.train("w")
+        run = self.succeed("test", "w", "--input", "part*.npy")
+        self.assertEqual(json.loads(run.stdout)["loss"], self.figures_of("whole.npy")["loss"])
         self.assertEqual(
             self.train("bins", *store('path: "shards" tokens: kUint16 hold_out: 0.2')), whole)
 
@@ -303,7 +325,7 @@ class Documents(JobTest):
 
     def test_a_template_stays_in_its_sandbox_and_its_limits(self):
         for template, cause in (
-                ("{{ raise_exception('No such role') }}", "chats.jsonl:1: the chat template failed"),
+                ("{{ raise_exception('Role') }}", "chats.jsonl:1: the chat template failed: Role"),
                 ("{{ messages.__class__.__mro__ }}", "unsafe"),
                 ("{{ 'a' * 10**10 }}", "MemoryError"),
                 ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
@@ -323,6 +345,7 @@ class Documents(JobTest):
             return self.succeed("generate", "job.conf", "--workspace", "w", *options).stdout
 
         self.assertEqual(generate("--chat", "one"), "naïve ☃\n")
+        self.assertEqual(self.succeed("generate", "w", "--chat", "two").stdout, "three four\n")
         self.assertEqual(generate("--chat", "two", "--temperature", 5, "--top-p", 0.001),
                          "three four\n")
         self.assertEqual(generate("--prompt", "five six", "--temperature", 0), "five six seven ☃\n")

@@ -145,7 +145,7 @@ def shared(one: str, other: str) -> int:
     """The length of the start that two texts have in common."""
     if one.startswith(other):
         return len(other)
-    return len(os.path.commonprefix([one, other]))
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
 
 
 class Model:
@@ -156,6 +156,8 @@ class Model:
         self.config = read_json(folder / "tokenizer_config.json")
         architecture = read_json(folder / "config.json")
         self.tokenizer = self.read_tokenizer()
+        if architecture.get("model_type") in (None, "gpt2", "llama"):
+            self.split_as_class()
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         if "added_tokens_decoder" not in self.config:
@@ -198,6 +200,20 @@ class Model:
             raise BadInput(f"{self.folder}: cannot read the tokenizer: {error}") from None
         raise BadInput(f"{self.folder} has no tokenizer.json. Copy the model's own there, or "
                        "write one with transformers' `save_pretrained`.")
+
+    def split_as_class(self) -> None:
+        """Two of transformers' classes split words in their own way, whatever the file says."""
+        name = (self.config.get("tokenizer_class") or "").removesuffix("Fast")
+        prefix = self.config.get("add_prefix_space")
+        if name == "GPT2Tokenizer":
+            self.tokenizer.normalizer = None
+            self.tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(
+                add_prefix_space=bool(prefix))
+        elif name == "LlamaTokenizer" and getattr(self.tokenizer.model, "byte_fallback", False):
+            self.tokenizer.normalizer = None
+            scheme = "always" if self.config.get("legacy") else "first"
+            self.tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(
+                prepend_scheme="never" if prefix is False else scheme, split=False)
 
     def add_tokens(self) -> dict[str, str]:
         """Adds those that only the settings list, and returns the special ones by their names."""

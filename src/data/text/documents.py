@@ -3,6 +3,8 @@
 Each request and each reply is a line of JSON. token_file.h gives the format of the cached file.
 """
 
+from __future__ import annotations
+
 import array
 import bisect
 import dataclasses
@@ -145,7 +147,7 @@ def encode_batch(model: Model, parts: list[Part], on_prompts: bool) -> list[Part
     for adds in (False, True):
         chosen = [part for part in parts if adds == (part.opens and not part.is_chat)]
         encodings = model.tokenizer.encode_batch([p.text for p in chosen], add_special_tokens=adds)
-        for part, encoding in zip(chosen, encodings):  # noqa: B905
+        for part, encoding in zip(chosen, encodings):
             part.ids = encoding.ids
             if not part.opens:
                 part.ids = part.ids[sum(start == 0 for start, _ in encoding.offsets):]
@@ -155,7 +157,7 @@ def encode_batch(model: Model, parts: list[Part], on_prompts: bool) -> list[Part
             part.trained = [int(whole and part.text != "")] * len(part.ids)
             if part.answers and not whole:
                 offsets = encoding.offsets
-                starts, ends = zip(*part.answers)  # noqa: B905
+                starts, ends = zip(*part.answers)
                 for i, (start, end) in enumerate(offsets):
                     # The last answer that starts before the token's end. A token of blanks may
                     # have an empty span, and one that the tokenizer adds has (0, 0).
@@ -210,7 +212,7 @@ class TokenWriter:
         self.length += len(ids)
         self.largest = max(self.largest, max(ids, default=0))
         self.key.update(source.encode())
-        self.write(array.array("I", [i | TRAINED * on for i, on in zip(ids, trained)]).tobytes())  # noqa: B905
+        self.write(array.array("I", [i | TRAINED * on for i, on in zip(ids, trained)]).tobytes())
 
     def close(self) -> None:
         if part := self.opened:
@@ -262,7 +264,7 @@ def describe(model: Model, part: Part, show: bool) -> str:
         return json.dumps({"ids": part.ids, "trained": part.trained})
     text, inside = "", 0
     stream = tokenizers.decoders.DecodeStream(skip_special_tokens=False)
-    for token, trained in zip(part.ids, part.trained):  # noqa: B905
+    for token, trained in zip(part.ids, part.trained):
         text += "" if trained == inside else "[[" if trained else "]]"
         text += stream.step(model.tokenizer, token) or ""
         inside = trained
@@ -310,7 +312,7 @@ def serve() -> None:
             reply()
         elif "files" in request:
             for part in encode_parts(model, request):
-                if 1 not in part.trained:
+                if 1 not in part.trained and not (part.answers is None and part.text):
                     print(f"{request['files'][part.file][0]}:{part.line}: the record has nothing "
                           "to train on", file=sys.stderr)
                 reply(line=describe(model, part, request["show"]))
