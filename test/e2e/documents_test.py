@@ -316,6 +316,7 @@ class Documents(JobTest):
     def test_bad_input_is_named(self):
         for line, cause in ((b'{"text": "one', "not JSON"), (b'{"txt": "one"}', '"txt"'),
                             (b'{"text": "\xe9"}', "not UTF-8"), (b'{"text": "\\ud800"}', "half"),
+                            (b'{"messages": [{"role": "Assistant"}]}', 'write "assistant"'),
                             (b'{"messages": [{"role": "user"}]}', '"content"')):
             (self.folder / "bad.jsonl").write_bytes(b'{"text": "one"}\n\n' + line)
             self.refuse(["train", "job.conf", *store('path: "bad.jsonl"')], "bad.jsonl:3: ", cause)

@@ -56,6 +56,9 @@ def check_messages(messages: Any) -> Messages:
     for number, message in enumerate(messages, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise BadInput(f'message {number} has no "role"')
+        # A template may write any role, and such an answer would silently go untrained.
+        if message["role"] != "assistant" and message["role"].strip(" .").lower() == "assistant":
+            raise BadInput(f'message {number} has the role "{message["role"]}"; write "assistant"')
         if not isinstance(message.get("content"), str) and not message.get("tool_calls"):
             raise BadInput(f'message {number} needs a string as its "content"')
     return [{key: value for key, value in message.items() if value is not None}
@@ -311,11 +314,14 @@ def serve() -> None:
             write_cache(model, request)
             reply()
         elif "files" in request:
+            part = None
             for part in encode_parts(model, request):
                 if 1 not in part.trained and not (part.answers is None and part.text):
                     print(f"{request['files'][part.file][0]}:{part.line}: the record has nothing "
                           "to train on", file=sys.stderr)
                 reply(line=describe(model, part, request["show"]))
+            if part is None:
+                raise BadInput(f"{request['files'][0][0]} holds no records")
             reply()
         elif "decode" not in request:
             conversation = Conversation(model, request)

@@ -97,7 +97,8 @@ class PackedRows final : public Dataset {
 
  private:
   std::span<const Piece> PiecesOf(int64_t row) const {
-    return std::ranges::equal_range(pieces_, row, {}, &Piece::row);
+    return {std::ranges::lower_bound(pieces_, row, {}, &Piece::row),
+            std::ranges::upper_bound(pieces_, row, {}, &Piece::row)};
   }
 
   std::unique_ptr<TokenFile> tokens_;
