@@ -99,7 +99,7 @@ TEST_F(ReaderTest, StatedFieldsAndTraitsAreChecked) {
   EXPECT_BAD_INPUT(Open("", 9), "label 9");
   EXPECT_BAD_INPUT(Open("flip: true"), "for a folder of images");
   EXPECT_BAD_INPUT(Open("backend: 'with_masks' label_path: 'd.masked'"), "idx and npy");
-  EXPECT_BAD_INPUT(Open(std::string("shape: 2 backend: '") + kTextBackend + "'"), "no backend");
+  EXPECT_BAD_INPUT(Open("shape: 2 backend: 'text_windows'"), "no backend");
 }
 
 TEST_F(ReaderTest, AReaderThatReplacesAnotherKeepsItsTraits) {

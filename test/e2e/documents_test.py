@@ -226,7 +226,8 @@ class Documents(JobTest):
         self.assertAlmostEqual(line["tokens_per_s"] / line["samples_per_s"], 400, 3)
 
     def test_the_cache_needs_no_python_and_follows_the_data(self):
-        first = self.train("first", "--workers", 2)
+        self.job.write_text(JOB + "cluster { batch_shards: 2 }")
+        first = self.train("first")
         (folder,) = (self.folder / "cache").glob("*tokens*")
         self.assertEqual(folder.stat().st_mode & 0o777, 0o700)
         (cached,) = folder.glob("*.tokens")
