@@ -7,14 +7,22 @@ nobase_dist_pkgdata_DATA = \
   examples/benchmark/cifar.conf \
   examples/benchmark/gpt2.conf \
   examples/benchmark/lenet.conf \
+  examples/benchmark/llama-1b-lora.conf \
+  examples/benchmark/llama-1b.conf \
+  examples/benchmark/llama-8b-lora.conf \
   examples/benchmark/mlp.conf \
+  examples/benchmark/qwen-0.5b.conf \
   examples/benchmark/resnet20.conf \
   examples/benchmark/resnet50.conf \
+  examples/benchmark/smol-135m-lora.conf \
+  examples/benchmark/smol-135m.conf \
   examples/char-gpt/README.md \
   examples/char-gpt/gpt.conf \
   examples/char-gpt/small.conf \
   examples/char-rnn/README.md \
   examples/char-rnn/gru.conf \
+  examples/chat/README.md \
+  examples/chat/chats.jsonl \
   examples/cifar10/README.md \
   examples/cifar10/convnet.conf \
   examples/cifar10/hybrid.conf \
@@ -24,9 +32,6 @@ nobase_dist_pkgdata_DATA = \
   examples/fashion-mnist/resnet.conf \
   examples/fine-tune/README.md \
   examples/fine-tune/resnet18.conf \
-  examples/gpt2/README.md \
-  examples/gpt2/gpt2.conf \
-  examples/gpt2/text.py \
   examples/mlp/README.md \
   examples/mlp/mlp.conf \
   examples/nmf/README.md \

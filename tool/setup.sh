@@ -83,6 +83,26 @@ python_package() {
   echo "$venv"
 }
 
+# Prints a Python that has PyTorch for the CPU, transformers and PEFT. conda-forge's PyTorch is a
+# fraction of the size of pip's, which brings CUDA along.
+torch_python() {
+  local prefix=$CACHE/torch torch=2.13.0
+  local packages=(transformers==5.27.1 peft==0.22.0 tokenizers==0.23.3 jinja2==3.1.6)
+  if [[ ! -x $prefix/bin/python ]]; then
+    say "Installing PyTorch into $prefix"
+    if command -v micromamba >/dev/null; then
+      micromamba create -q -y -p "$prefix" -c conda-forge python=3.12 "pytorch-cpu=$torch" pip
+    else
+      python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+      python3 -m venv --clear "$prefix"
+    fi >&2 || fail "Could not make $prefix"
+  fi
+  # It fetches nothing if these versions are there.
+  "$prefix/bin/python" -m pip install --quiet --disable-pip-version-check "torch==$torch" \
+    "${packages[@]}" >&2 || fail "Could not install ${packages[*]}"
+  echo "$prefix/bin/python"
+}
+
 # quietly LOG COMMAND...: shows the command's output only if it fails.
 quietly() {
   local log=$1

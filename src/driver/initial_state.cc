@@ -61,12 +61,12 @@ JobState FreshState(const TrainingPlan& plan) {
   const StartingWeights start = ReadStartingWeights(job, plan.table());
   CheckVocabulary(job, start.merged);
   const std::vector<StateTensor> wanted = ParameterTensors(plan.table());
-  if (plan.task() == Task::kTest)
-    return {start.merged.step, FindWeights(job, start.merged, wanted, true)};
+  if (plan.task() == Task::kTest) return {start.merged.step, FindWeights(job, start, wanted)};
   JobState state{job.proto().step(), FindTensors(start.merged, wanted)};
   std::vector<const Parameter*> missing;
   for (const Parameter& parameter : plan.table().parameters()) {
-    if (!state.tensors.contains(parameter.name)) missing.push_back(&parameter);
+    if (state.tensors.contains(parameter.name) || start.IsNewAdapter(parameter)) continue;
+    missing.push_back(&parameter);
   }
   if (!missing.empty() && !job.proto().checkpoint_path().empty()) {
     CheckMayBeMissing(plan, missing, start.misfits);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <functional>
 #include <map>
 
 #include "base/fail.h"
@@ -12,6 +13,7 @@
 #include "job/site.h"
 #include "launch/console.h"
 #include "runtime/devices.h"
+#include "store/model_folder.h"
 
 namespace lionet {
 namespace {
@@ -49,6 +51,54 @@ void RequireFinite(const Saved& saved, const std::string& name) {
   throw BadInput("{}: '{}' holds a NaN or an infinity", saved.path.string(), name);
 }
 
+// Whether the parameter has a row for each token.
+bool IsByToken(const Job& job, const std::string& name) {
+  return name == kHeadWeights ||
+         std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& layer) {
+           return layer.has_embedding_conf() && name == layer.name() + ".weight";
+         });
+}
+
+// Gives a published language model's tensors the net's names, and rows for the tokens that it adds.
+void FitLanguageModel(const Job& job, const Shapes& wanted, FileTensors& tensors) {
+  const auto is_known = [&](const std::string& name) {
+    return wanted.contains(name) || name == kHeadWeights;
+  };
+  FileTensors fitted;
+  for (auto& [stored, tensor] : tensors) {
+    const std::string name = LanguageModelName(stored, is_known).value_or(stored);
+    if (wanted.contains(name) && IsByToken(job, name) && tensor.shape.size() == 2 &&
+        tensor.shape[0] < wanted.at(name)[0] && tensor.shape[1] == wanted.at(name).back()) {
+      PrintLine(
+          fmt::format("{} grows from {} to {} rows", name, tensor.shape[0], wanted.at(name)[0]));
+      tensor = WithMoreRows(tensor, wanted.at(name)[0]);
+    }
+    fitted[name] = std::move(tensor);
+  }
+  if (fitted.contains(kHeadWeights) && !wanted.contains(kHeadWeights) &&
+      std::ranges::count(fitted, fitted.at(kHeadWeights).checksum,
+                         [](const auto& entry) { return entry.second.checksum; }) > 1) {
+    fitted.erase(kHeadWeights);  // A tied head's second copy.
+  }
+  tensors = std::move(fitted);
+}
+
+Saved OpenStartingFile(const Job& job, const std::string& path) {
+  const std::filesystem::path found = job.ResolveInput(path);
+  return IsModelFolder(found) ? Saved(found, OpenModelFolder(found)) : OpenCheckpoint(job, path);
+}
+
+// "a (2x3), b (3)": the parameters that are not `found`, apart from those that `may_lack`.
+std::string Missing(const FileTensors& found, const std::vector<StateTensor>& wanted,
+                    const std::function<bool(const Parameter&)>& may_lack = nullptr) {
+  std::vector<std::string> missing;
+  for (const auto& [name, parameter, slot] : wanted) {
+    if (slot > 0 || found.contains(name) || (may_lack && may_lack(*parameter))) continue;
+    missing.push_back(fmt::format("{} ({})", name, ToString(parameter->spec.shape)));
+  }
+  return SomeNames(missing);
+}
+
 // Adds the tensors of one file that parameters take.
 void AddFitting(const Job& job, const Shapes& wanted, Saved file, StartingWeights& start) {
   FileTensors& tensors = file.checkpoint.tensors;
@@ -57,6 +107,7 @@ void AddFitting(const Job& job, const Shapes& wanted, Saved file, StartingWeight
   std::erase_if(tensors, [&](const auto& entry) {
     return !wanted.contains(entry.first) && IsNoWeight(entry.first, entry.second);
   });
+  if (job.proto().has_model_path()) FitLanguageModel(job, wanted, tensors);
   const std::string prefix = WrapperPrefix(tensors, wanted);
   std::vector<std::string> left_out;
   std::vector<std::string> shapes;
@@ -135,20 +186,28 @@ FileTensors FindTensors(const Saved& saved, const std::vector<StateTensor>& want
   return found;
 }
 
-FileTensors FindWeights(const Job& job, const Saved& saved, const std::vector<StateTensor>& wanted,
-                        bool of_job) {
+FileTensors FindWeights(const Job& job, const Saved& saved,
+                        const std::vector<StateTensor>& wanted) {
   FileTensors found = FindTensors(saved, wanted);
-  std::vector<std::string> missing;
-  for (const auto& [name, parameter, slot] : wanted) {
-    if (slot > 0 || found.contains(name)) continue;
-    missing.push_back(fmt::format("{} ({})", name, ToString(parameter->spec.shape)));
-  }
+  const std::string missing = Missing(found, wanted);
   if (missing.empty()) return found;
-  if (!of_job) {
-    throw BadInput("{} is of another net: it lacks {}", saved.path.string(), SomeNames(missing));
-  }
+  throw BadInput("{} is of another net: it lacks {}, which {} needs", saved.path.string(), missing,
+                 job.source().path);
+}
+
+bool StartingWeights::IsNewAdapter(const Parameter& parameter) const {
+  return parameter.spec.is_adapter && !misfits.contains(parameter.name) &&
+         !merged.checkpoint.tensors.contains(parameter.name);
+}
+
+FileTensors FindWeights(const Job& job, const StartingWeights& start,
+                        const std::vector<StateTensor>& wanted) {
+  FileTensors found = FindTensors(start.merged, wanted);
+  const std::string missing =
+      Missing(found, wanted, [&](const Parameter& one) { return start.IsNewAdapter(one); });
+  if (missing.empty()) return found;
   throw BadInput("{}: no file of `checkpoint_path` has {}",
-                 job.Where(job.proto(), "checkpoint_path"), SomeNames(missing));
+                 job.Where(job.proto(), "checkpoint_path"), missing);
 }
 
 StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table) {
@@ -159,7 +218,7 @@ StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table)
   StartingWeights start;
   for (int i = 0; i < job.proto().checkpoint_path_size(); ++i) {
     try {
-      AddFitting(job, wanted, OpenCheckpoint(job, job.proto().checkpoint_path(i)), start);
+      AddFitting(job, wanted, OpenStartingFile(job, job.proto().checkpoint_path(i)), start);
     } catch (const Error& error) {
       throw Error(error.kind(), fmt::format("{}: {}", job.Where(job.proto(), "checkpoint_path", i),
                                             error.what()));
@@ -180,7 +239,8 @@ Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const Par
   const Saved& source = saved ? *saved : start.merged;
   std::vector<StateTensor> wanted = ParameterTensors(table);
   std::erase_if(wanted, [&](const StateTensor& tensor) { return unused.contains(tensor.name); });
-  const StateIo io(job, wanted, FindWeights(job, source, wanted, !saved));
+  const StateIo io(job, wanted,
+                   saved ? FindWeights(job, *saved, wanted) : FindWeights(job, start, wanted));
   Trained trained{std::vector<float>(table.BlockSize({0})), source.Vocabulary()};
   io.Read({{0}, 0, {0, std::ssize(trained.values)}}, trained.values);
   return trained;

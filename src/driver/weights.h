@@ -21,19 +21,23 @@ bool FitsShape(Shape stored, Shape wanted);
 
 // Those of the wanted tensors that `saved` has. Throws unless each fits and is finite.
 FileTensors FindTensors(const Saved& saved, const std::vector<StateTensor>& wanted);
-// The same, but it also throws if a parameter is missing. `of_job` says that `saved` stands for the
-// job's `checkpoint_path`.
-FileTensors FindWeights(const Job& job, const Saved& saved, const std::vector<StateTensor>& wanted,
-                        bool of_job = false);
+// The same, but it also throws if a parameter is missing.
+FileTensors FindWeights(const Job& job, const Saved& saved, const std::vector<StateTensor>& wanted);
 
 struct StartingWeights {
   Saved merged;                   // Only the tensors that parameters take. A later file wins.
   std::set<std::string> misfits;  // Parameters that a file has in another shape.
+
+  // Whether it is an adapter that no file has. Its initial values leave the base as it is.
+  bool IsNewAdapter(const Parameter& parameter) const;
 };
 
-// The files of `checkpoint_path`. It says what is loaded and left out, and throws if a file gives
-// no parameter.
+// The files and models' folders of `checkpoint_path`. It says what is loaded and left out, and
+// throws if one gives no parameter.
 StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table);
+// Throws if a parameter is missing, other than a new adapter.
+FileTensors FindWeights(const Job& job, const StartingWeights& start,
+                        const std::vector<StateTensor>& wanted);
 
 struct Trained {
   std::vector<float> values;  // The table's block 0.

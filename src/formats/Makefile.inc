@@ -12,6 +12,11 @@ liblionet_la_SOURCES += \
   src/formats/convert.cc \
   src/formats/dot.cc \
   src/formats/export.cc \
+  src/formats/huggingface/adapter.cc \
+  src/formats/huggingface/config.cc \
+  src/formats/huggingface/export.cc \
+  src/formats/huggingface/import.cc \
+  src/formats/huggingface/recipe.cc \
   src/formats/import.cc \
   src/formats/job_text.cc \
   src/formats/onnx/graph.cc \
@@ -20,4 +25,4 @@ liblionet_la_SOURCES += \
   src/formats/onnx/writer.cc
 
 TESTS += test/formats/caffe_test.py test/formats/debug_test.py test/formats/dot_test.py \
-  test/formats/onnx_test.py
+  test/formats/huggingface_test.py test/formats/onnx_test.py

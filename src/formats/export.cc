@@ -10,6 +10,7 @@
 #include "data/file_kind.h"
 #include "driver/load_job.h"
 #include "driver/weights.h"
+#include "formats/huggingface/export.h"
 #include "formats/onnx/graph.h"
 #include "graph/passes.h"
 #include "launch/console.h"
@@ -142,13 +143,26 @@ void WriteWeights(const Job& job, const std::optional<Saved>& saved, const Expor
   WriteSafetensors(options.output, tensors, {{"format", "pt"}});
 }
 
+void WriteFolder(const ExportOptions& options) {
+  const bool is_whole = options.format == "huggingface";
+  if (!is_whole && options.format != "peft") {
+    throw BadInput("--format is huggingface or peft, not '{}'", options.format.value_or(""));
+  }
+  if (options.layer) throw BadInput("--layer is for ONNX; a folder has the whole model");
+  const auto [job, saved] = LoadModel(options.run);
+  (is_whole ? huggingface::ExportModel : huggingface::ExportAdapter)(job, saved, options.output);
+}
+
 }  // namespace
 
 void Export(const ExportOptions& options) {
   InitLogging();
+  if (options.format) return WriteFolder(options);
   const std::string ending = Ending(options.output);
   if (ending != ".onnx" && ending != ".safetensors") {
-    throw BadInput("--output: the name '{}' must end in .onnx or .safetensors", options.output);
+    throw BadInput(
+        "--output: the name '{}' must end in .onnx or .safetensors; for a folder, give --format",
+        options.output);
   }
   const auto [job, saved] = LoadModel(options.run);
   CheckOutputFile(options.output, job, options.run);

@@ -11,7 +11,8 @@ namespace lionet {
 // Each member is the command-line option of the same name.
 struct ExportOptions {
   RunOptions run{};
-  std::string output{};  // Its ending chooses ONNX or safetensors.
+  std::string output{};  // Without a format, its ending chooses ONNX or safetensors.
+  std::optional<std::string> format{};
   std::optional<std::string> layer{};
 };
 

@@ -17,6 +17,7 @@ liblionet_la_SOURCES += \
   src/job/parse/connect.cc \
   src/job/parse/document.cc \
   src/job/parse/formula.cc \
+  src/job/parse/includes.cc \
   src/job/parse/lexer.cc \
   src/job/parse/syntax_error.cc \
   src/job/parse/text_format.cc \
@@ -25,5 +26,23 @@ liblionet_la_SOURCES += \
   src/job/singa/upgrade.cc \
   src/job/site.cc \
   src/job/validate.cc
+
+# The files of blocks that any job can include.
+familydir = $(pkgdatadir)/families
+dist_family_DATA = \
+  families/decoder.blocks \
+  families/gemma3.blocks \
+  families/gpt2.blocks \
+  families/llama.blocks \
+  families/mistral.blocks \
+  families/qwen2.blocks \
+  families/qwen3.blocks
+
+BUILT_SOURCES += gen/family_folders.h
+gen/family_folders.h: config.status
+	$(AM_V_GEN)$(MKDIR_P) gen && { \
+	  printf '#define LIONET_INSTALLED_FAMILIES R"(%s)"\n' "$(familydir)"; \
+	  printf '#define LIONET_SOURCE_FAMILIES R"(%s)"\n' "$(srcdir)/families"; \
+	} >$@
 
 test_lionet_test_SOURCES += test/job/blocks_test.cc test/job/job_test.cc test/job/upgrade_test.cc

@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "job/parse/document.h"
+#include "job/parse/includes.h"
 #include "job/parse/text_format.h"
 #include "job/phases.h"
 #include "job/singa/upgrade.h"
@@ -39,7 +40,7 @@ struct Job::Parsed {
 JobSource ReadJobFile(const std::string& path) {
   JobSource source;
   source.path = path;
-  source.text = ReadTextFile(path, "job file");
+  source.text = SpliceIncludes(path, ReadTextFile(path, "job file"));
   return source;
 }
 

@@ -112,6 +112,7 @@ void CheckOutputFile(const fs::path& path, const Job& job, const RunOptions& opt
     }
   };
   for (const std::string& named : job.proto().checkpoint_path()) spare(named, "`checkpoint_path`");
+  spare(job.proto().model_path(), "`model_path`");
   for (const LayerProto& layer : job.proto().neuralnet().layer()) {
     for (const std::string& named : NamedFiles(layer)) {
       spare(named, fmt::format("a file of layer '{}'", layer.name()));

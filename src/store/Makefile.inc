@@ -3,6 +3,7 @@ liblionet_la_SOURCES += \
   src/store/event_file.cc \
   src/store/file.cc \
   src/store/foreign_weights.cc \
+  src/store/model_folder.cc \
   src/store/safetensors.cc \
   src/store/tensor_source.cc \
   src/store/workspace_recovery.cc \

@@ -90,7 +90,7 @@ std::optional<std::string> DescribeIndex(std::string_view text, const fs::path& 
   }
   return fmt::format(
       "is an index of shards, and holds no weights itself. {}: checkpoint_path: [{}]",
-      readable ? "Name the shards in the job"
+      readable ? "Name its folder in the job, or else the shards"
                : "The shards are PyTorch's; name each to be told how to convert it to safetensors",
       Join({shards.begin(), shards.end()}));
 }

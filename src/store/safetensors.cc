@@ -103,12 +103,15 @@ TensorSource OpenSafetensors(const std::shared_ptr<const File>& file, uint64_t f
 std::string SafetensorsHeader(const std::filesystem::path& path, TensorSource& contents) {
   Json header = {{kMetadataKey, contents.metadata}};
   uint64_t end = 0;
-  for (auto& [name, tensor] : contents.tensors) {
-    if (name == kMetadataKey) throw BadInput("a parameter cannot be named {}; rename it", name);
-    tensor.offset = end;
-    end += ElementCount(tensor.shape) * sizeof(float);
-    header[name] = {
-        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {tensor.offset, end}}};
+  for (const uint64_t bytes : {8, 4, 2, 1}) {  // The widest first, so that all are aligned.
+    for (auto& [name, tensor] : contents.tensors) {
+      if (name == kMetadataKey) throw BadInput("a parameter cannot be named {}; rename it", name);
+      if (ElementBytes(tensor.type) != bytes) continue;
+      tensor.offset = end;
+      end += ElementCount(tensor.shape) * bytes;
+      header[name] = {
+          {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {tensor.offset, end}}};
+    }
   }
 
   std::string text;

@@ -18,8 +18,8 @@ bool IsSafetensors(const std::filesystem::path& path);
 // that follows the file's name: "is cut short: ...".
 TensorSource OpenSafetensors(const std::shared_ptr<const File>& file, uint64_t file_bytes);
 
-// The bytes that come before the values, in a file of float32 tensors in the order of their names.
-// It sets each tensor's offset. `path` is for messages.
+// The bytes that come before the values. It sets each tensor's offset, and those of one type lie in
+// the order of their names. `path` is for messages.
 std::string SafetensorsHeader(const std::filesystem::path& path, TensorSource& contents);
 
 // Writes atomically. Names and metadata must be valid UTF-8.

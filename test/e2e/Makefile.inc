@@ -11,6 +11,7 @@ TESTS += \
   test/e2e/golden_test.py \
   test/e2e/held_out_test.py \
   test/e2e/images_test.py \
+  test/e2e/include_test.py \
   test/e2e/job_limits_test.py \
   test/e2e/lost_work_test.py \
   test/e2e/memory_test.py \

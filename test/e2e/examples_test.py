@@ -11,7 +11,8 @@ from sample_data import write_inputs
 
 EXAMPLES = SOURCE_DIR / "examples"
 STEPS = 2
-SMALLER = {"width": 24, "depth": 2, "context": 16}
+SMALLER = {"width": 24, "depth": 2, "context": 16, "hidden_size": 24, "num_hidden_layers": 2,
+           "intermediate_size": 32, "head_dim": 2}
 DEVICES = ["cpu", *filter(has_device, ["opencl", "cuda"])]
 
 
@@ -36,7 +37,7 @@ def least_squares(rows, targets):
 class Examples(JobTest):
     def test_every_file_is_installed_and_every_folder_has_a_readme(self):
         listed = set(re.findall(r"examples/\S+", (EXAMPLES / "Makefile.inc").read_text()))
-        patterns = ["*.conf", "*.csv", "*.proto", "*.cc", "*.py", "Makefile", "README.md"]
+        patterns = ["*.conf", "*.csv", "*.jsonl", "*.proto", "*.cc", "Makefile", "README.md"]
         present = {str(file.relative_to(SOURCE_DIR)) for pattern in patterns
                    for file in EXAMPLES.glob(f"*/{pattern}") if not file.name.endswith(".pb.cc")}
         self.assertEqual(listed, present)

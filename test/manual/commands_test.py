@@ -17,7 +17,7 @@ from pathlib import Path
 
 import brief_lionet
 from pages import PAGES, SOURCE_DIR
-from reader_files import DOWNLOADS, FULL_SIZE, Desk, prepare
+from reader_files import DOWNLOADS, FULL_SIZE, TORCH_PYTHON, Desk, prepare
 
 # isort: split
 from harness import has_device
@@ -32,11 +32,12 @@ RUN_ELSEWHERE = {
     r"^make$|example\.so": "test/e2e/plugin_test.py",
     r"^tensorboard ": "test/manual/tensorboard_page.py",
     r"^import lionet": "test/ecosystem/python_test.py",
+    r"convert_hf_to_gguf|^ollama ": "test/formats/huggingface_test.py",  # Only what they read.
     r"apt-get install": "tool/test.sh",
 }
 # Checks and benchmarks of many minutes, which are scripts of their own; and patterns of commands.
 NOT_RUN = r"^(\w+=\S+ )*(\S*python3? )?(tool|test|\.ci)/|^lionet .*(?<![\w'\"$-])[A-Z]+(?![\w=:])"
-NEEDS_DOWNLOADS = r"pip install|^hf download|text\.py"
+NEEDS_DOWNLOADS = r"pip install|^hf download"
 
 
 def left_out(code):
@@ -83,7 +84,9 @@ class Commands(unittest.TestCase):
 
     def run_python(self, block):
         python = self.desk.folder / "venv/bin/python"
-        if not python.exists():
+        if "transformers" in block.text:
+            python = TORCH_PYTHON
+        elif not python.exists():
             python = os.environ.get("LIONET_ONNX_PYTHON", sys.executable)
         imports = "\n".join(re.findall(r"(?m)^(?:import|from) .*", block.text))
         if subprocess.run([python, "-c", imports], capture_output=True, check=False).returncode:

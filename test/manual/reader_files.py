@@ -5,6 +5,7 @@ import gzip
 import os
 import random
 import re
+import shlex
 import shutil
 import struct
 import subprocess
@@ -21,6 +22,7 @@ from uninstalled import pkg_config_environment
 
 FULL_SIZE = bool(os.environ.get("LIONET_FULL_SIZE"))
 DOWNLOADS = bool(os.environ.get("LIONET_DOWNLOADS"))
+TORCH_PYTHON = os.environ.get("LIONET_TORCH_PYTHON")
 FASHION = "/usr/share/datasets/fashion-mnist"
 FASHION_IMAGES = 120
 SMALLER = {"width": 24, "depth": 2}
@@ -157,7 +159,8 @@ def predict(desk):
     desk.example("table/penguins.conf")
     desk.example("char-gpt/gpt.conf")
     characters(desk)
-    desk.example("gpt2/gpt2.conf")
+    text = desk.example("benchmark/gpt2.conf")
+    desk.write("gpt2.conf", text.replace("shape:", 'path: "tokens.bin" tokens: kUint16 shape:'))
     desk.tokens()
     desk.shell("cp penguins.csv birds.csv\n"
                "for job in photos penguins gpt gpt2; do lionet train $job.conf; done")
@@ -209,10 +212,17 @@ def fine_tune(desk):
     shutil.copy(desk.folder / "photos/class0/0.png", desk.folder / "new-photo.jpg")
 
 
-def gpt2(desk):
-    characters(desk)
-    (desk.folder / "input.txt").rename(desk.folder / "book.txt")
-    desk.tokens()
+def language_models(desk):
+    """Without downloads, a tiny random model takes the place of the published one."""
+    shutil.copytree(SOURCE_DIR / "examples/chat", desk.folder / "examples/chat",
+                    copy_function=shutil.copyfile)
+    if not TORCH_PYTHON:
+        raise unittest.SkipTest("LIONET_TORCH_PYTHON names no Python with transformers")
+    desk.environment["PATH"] = desk.environment["PATH"].replace(
+        "/venv/bin:", f"/venv/bin:{Path(TORCH_PYTHON).parent}:", 1)
+    if not DOWNLOADS:
+        desk.shell(shlex.join([TORCH_PYTHON, "-B", str(SOURCE_DIR / "test/formats/tiny_models.py"),
+                               "SmolLM2-135M-Instruct"]))
 
 
 def table(desk):
@@ -225,6 +235,7 @@ PREPARE = {
     "docs/export.md": trained_lenet,
     "docs/extending.md": extending,
     "docs/jobs.md": jobs,
+    "docs/language-models.md": language_models,
     "docs/predict.md": predict,
     "docs/singa.md": singa,
     "docs/watching.md": lenet,
@@ -233,7 +244,6 @@ PREPARE = {
     "examples/char-rnn/README.md": characters,
     "examples/cifar10/README.md": cifar10,
     "examples/fine-tune/README.md": fine_tune,
-    "examples/gpt2/README.md": gpt2,
     "examples/table/README.md": table,
 }
 

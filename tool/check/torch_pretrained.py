@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
-"""Shows that the example ResNet-18 and GPT-2 give PyTorch's outputs with the published weights.
+"""Shows that the example ResNet-18 gives PyTorch's outputs with the published weights.
 
 An error is the largest difference between two scores, over PyTorch's largest score. Run it with a
 Python that has PyTorch, NumPy, safetensors and huggingface_hub, which fetches the weights.
 
     tool/check/torch_pretrained.py
-    tool/check/torch_pretrained.py --device cuda gpt2
+    tool/check/torch_pretrained.py --device cuda
 """
 
 import argparse
@@ -44,40 +44,15 @@ def resnet18(weights: Weights, pixels: Tensor) -> Tensor:
     return F.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
 
 
-def gpt2(weights: Weights, tokens: Tensor) -> Tensor:
-    def norm(x: Tensor, name: str) -> Tensor:
-        return F.layer_norm(x, x.shape[-1:], weights[f"{name}.weight"], weights[f"{name}.bias"])
-
-    def linear(x: Tensor, name: str) -> Tensor:
-        return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
-
-    x = weights["wte.weight"][tokens] + weights["wpe.weight"][:tokens.size(1)]
-    for block in (f"h.{index}" for index in range(12)):
-        packed = linear(norm(x, f"{block}.ln_1"), f"{block}.attn.c_attn")
-        q, k, v = packed.unflatten(2, (3, 12, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + linear(mixed.transpose(1, 2).flatten(2), f"{block}.attn.c_proj")
-        hidden = F.gelu(linear(norm(x, f"{block}.ln_2"), f"{block}.mlp.c_fc"), approximate="tanh")
-        x = x + linear(hidden, f"{block}.mlp.c_proj")
-    return norm(x, "ln_f") @ weights["wte.weight"].T
-
-
 def made_up_photo() -> Tensor:
     coarse = torch.rand(1, 3, 14, 14, generator=torch.Generator().manual_seed(0))
     return F.interpolate(255 * coarse, size=224, mode="bilinear").round()
-
-
-def sentence() -> Tensor:
-    """The quick brown fox jumps over the lazy"""
-    return torch.tensor([[464, 2068, 7586, 21831, 18045, 625, 262, 16931]])
 
 
 # name: (repository, peer, input, job, layer of scores, settings)
 MODELS = {
     "resnet18": ("timm/resnet18.a1_in1k", resnet18, made_up_photo, "fine-tune/resnet18.conf", "fc",
                  'neuralnet { layer { name: "fc" innerproduct_conf { num_output: 1000 } } }'),
-    "gpt2": ("openai-community/gpt2", gpt2, sentence, "gpt2/gpt2.conf", "lm_head",
-             "let context: 8"),
 }
 
 

@@ -341,7 +341,11 @@ std::string Expansion::Where(const TextName& file, int line) const {
   std::vector<std::string> callers;
   int last = origin.line;
   for (int use = origin.use; use != kNoUse; use = uses[use].parent) {
-    if (uses[use].line != last) callers.push_back(std::to_string(uses[use].line + 1));
+    if (uses[use].line == last) continue;
+    const auto [caller, own_line] = file.Origin(uses[use].line);
+    const bool is_same_file = caller == file.Origin(origin.line).first;
+    callers.push_back(is_same_file ? fmt::format("line {}", own_line + 1)
+                                   : file.At(uses[use].line));
     last = uses[use].line;
   }
   if (callers.empty()) return file.At(origin.line);
@@ -350,7 +354,7 @@ std::string Expansion::Where(const TextName& file, int line) const {
     callers[kShown - 2] += ", ...";
     callers.erase(callers.begin() + kShown - 1, callers.end() - 1);
   }
-  return fmt::format("{} (used at line {})", file.At(origin.line), Join(callers, ", from line "));
+  return fmt::format("{} (used at {})", file.At(origin.line), Join(callers, ", from "));
 }
 
 Expansion ExpandFile(const TextName& name, const std::string& text, const Bindings& overrides) {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "job/excerpt.h"
 #include "job/parse/connect.h"
+#include "job/parse/includes.h"
 #include "job/phases.h"
 #include "job/singa/upgrade.h"
 
@@ -126,9 +127,10 @@ void CheckLayerCount(const TextName& name, int64_t count) {
 
 }  // namespace
 
-Document::Document(const std::string& path, const std::string& text, const Bindings& constants)
-    : file_(ExpandFile({path}, text, constants)) {
-  Read({path}, file_.text);
+Document::Document(const std::string& path, const std::string& text, const Bindings& constants) {
+  const TextName name = SplicedName(path, text);
+  file_ = ExpandFile(name, text, constants);
+  Read(name, file_.text);
   if (job_.neuralnet().layer_size() > 0) ConnectLayers();
 }
 

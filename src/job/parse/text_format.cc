@@ -3,6 +3,7 @@
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <fstream>
@@ -53,8 +54,17 @@ std::vector<Token> TokensUpTo(const std::string& text, const SyntaxError& error)
 
 }  // namespace
 
+std::pair<std::string, int> TextName::Origin(int line) const {
+  const auto next = std::ranges::upper_bound(stretches, line, {}, &Stretch::start);
+  if (next == stretches.begin()) return {name, line};
+  const Stretch& stretch = *std::prev(next);
+  return {stretch.file, stretch.line + line - stretch.start};
+}
+
 std::string TextName::At(int line) const {
-  return is_file && line >= 0 ? fmt::format("{}:{}", name, line + 1) : name;
+  if (!is_file || line < 0) return name;
+  const auto [file, own_line] = Origin(line);
+  return fmt::format("{}:{}", file, own_line + 1);
 }
 
 std::string ReadTextFile(const std::string& path, const char* what) {

@@ -6,6 +6,8 @@
 
 #include <functional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "job/limits.h"
 
@@ -16,6 +18,16 @@ struct TextName {
   std::string name;
   bool is_file = true;
 
+  // From its line `start` on, the text is that of `file` from `line` on.
+  struct Stretch {
+    int start = 0;
+    std::string file;
+    int line = 0;
+  };
+  std::vector<Stretch> stretches{};  // In order. Only a text that includes others has any.
+
+  // The file and the line there that a line of the text came from.
+  std::pair<std::string, int> Origin(int line) const;
   // "lenet.conf:12" or "--set". `line` counts from 0, as protobuf's do; below 0 it is unknown.
   std::string At(int line) const;
 };

@@ -1,0 +1,30 @@
+// PEFT's folder of a LoRA adapter, whose adapter_config.json stands for a net's `lora`.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lionet/layer.pb.h"
+
+namespace lionet::huggingface {
+
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+// The endings of an adapted layer's two matrices.
+inline constexpr std::string_view kLoraA = ".lora_A.weight";
+inline constexpr std::string_view kLoraB = ".lora_B.weight";
+
+// The rank, the scale and the dropout; the adapter's tensors tell its layers. Throws, naming the
+// setting, if the adapter is anything but plain LoRA.
+LoraProto ReadAdapterConfig(const std::filesystem::path& folder);
+
+// The folder of the model that it was trained on. Throws if its settings name none that is there.
+std::filesystem::path BaseOfAdapter(const std::filesystem::path& folder);
+
+// The text of the file, for adapters on `layers`. `inputs_first` says that the base's matrices are
+// inputs x outputs.
+std::string AdapterConfigText(const LoraProto& lora, const std::vector<std::string>& layers,
+                              bool inputs_first, const std::filesystem::path& base);
+
+}  // namespace lionet::huggingface

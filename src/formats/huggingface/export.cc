@@ -1,0 +1,331 @@
+#include "formats/huggingface/export.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "driver/weights.h"
+#include "formats/huggingface/adapter.h"
+#include "job/lora.h"
+#include "launch/console.h"
+#include "predict/question.h"
+#include "store/model_folder.h"
+
+namespace lionet::huggingface {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+// What goes with the weights, where the source has it.
+constexpr const char* kModelFiles[] = {"generation_config.json", "preprocessor_config.json",
+                                       "processor_config.json"};
+constexpr const char* kTokenizerFiles[] = {"tokenizer.json",          "tokenizer_config.json",
+                                           "special_tokens_map.json", "vocab.json",
+                                           "added_tokens.json",       "merges.txt",
+                                           "tokenizer.model",         "chat_template.jinja",
+                                           "chat_template.json",      "additional_chat_templates"};
+
+// A folder that is filled under a hidden name, and removed unless it is committed.
+class UnfinishedFolder {
+ public:
+  explicit UnfinishedFolder(const fs::path& output) {
+    std::error_code error;
+    target_ = fs::weakly_canonical(fs::absolute(output), error);
+    if (!target_.has_filename()) target_ = target_.parent_path();
+    if (IsThere(target_) && !(fs::is_directory(target_, error) && fs::is_empty(target_, error))) {
+      throw BadInput("{} exists, and an export replaces nothing; remove it, or name a new folder",
+                     output.string());
+    }
+    path_ = target_.parent_path() /
+            fmt::format(".{}.unfinished-{}", target_.filename().string(), getpid());
+    if (!fs::create_directory(path_, error)) {
+      throw BadInput("cannot write {}: {}", output.string(),
+                     error ? error.message() : path_.string() + " is in the way");
+    }
+  }
+  UnfinishedFolder(const UnfinishedFolder&) = delete;
+  UnfinishedFolder& operator=(const UnfinishedFolder&) = delete;
+  ~UnfinishedFolder() {
+    std::error_code committed;
+    fs::remove_all(path_, committed);
+  }
+
+  const fs::path& path() const { return path_; }
+
+  // It copies what links lead to, since the hub's cache is made of them.
+  void CopyIfThere(const fs::path& source) const {
+    std::error_code error;
+    if (!fs::exists(source, error)) return;
+    fs::copy(source, path_ / source.filename(), error);
+    if (error) throw RunFailed("cannot copy {}: {}", source.string(), error.message());
+  }
+
+  // The kernel refuses this if the target has gained a file meanwhile.
+  void Commit() const {
+    std::error_code error;
+    fs::rename(path_, target_, error);
+    if (error) throw RunFailed("cannot write {}: {}", target_.string(), error.message());
+  }
+
+ private:
+  fs::path target_;
+  fs::path path_;
+};
+
+void CopyBytes(const FileTensor& from, const FileTensor& to) {
+  const uint64_t size = ElementCount(from.shape) * ElementBytes(from.type);
+  std::vector<std::byte> buffer(std::min<uint64_t>(size, 1 << 22));
+  for (uint64_t done = 0; done < size; done += buffer.size()) {
+    const auto part = std::span(buffer).first(std::min<uint64_t>(buffer.size(), size - done));
+    from.file->ReadAt(from.offset + done, part);
+    to.file->WriteAt(to.offset + done, part);
+  }
+}
+
+// A tensor to write: float32 from `read` or, without that, the bytes of `like`.
+struct Output {
+  FileTensor like;
+  RangeReader read{};
+};
+using Outputs = std::map<std::string, Output>;
+
+void WriteTensors(const fs::path& path, const Outputs& outputs) {
+  const auto file = std::make_shared<const File>(path, O_RDWR | O_CREAT | O_EXCL);
+  // Hugging Face's loaders ask for this entry, which says that the layouts are PyTorch's.
+  TensorSource contents{{}, {{"format", "pt"}}};
+  for (const auto& [name, output] : outputs) {
+    contents.tensors[name] = {output.like.shape, output.read ? "F32" : output.like.type, file};
+  }
+  file->Write(SafetensorsHeader(path, contents));
+  for (const auto& [name, output] : outputs) {
+    const FileTensor& tensor = contents.tensors.at(name);
+    output.read ? tensor.Fill(output.read) : CopyBytes(output.like, tensor);
+  }
+  file->Sync();
+}
+
+// W + scale * B A, where A is [rank, in] and B is [out, rank]. Only the two small matrices are
+// held.
+RangeReader Merged(const Parameter& matrix, RangeReader base, std::vector<float> a,
+                   std::vector<float> b, const LoraProto& lora) {
+  // A stored row of W gains left[row] times `right`, which is [rank, columns].
+  const bool transposed = matrix.spec.inputs_first;
+  const int64_t rows = matrix.spec.shape[0];
+  const int64_t columns = matrix.spec.shape[1];
+  const int64_t rank = lora.rank();
+  const auto transpose = [](const std::vector<float>& x, int64_t height, int64_t width) {
+    std::vector<float> y(x.size());
+    for (int64_t i = 0; i < height * width; ++i) y[i % width * height + i / width] = x[i];
+    return y;
+  };
+  std::vector<float> left = transposed ? transpose(a, rank, rows) : b;
+  std::vector<float> right = transposed ? transpose(b, columns, rank) : a;
+  for (float& number : left) number *= LoraScale(lora);
+  return [=, base = std::move(base), left = std::move(left), right = std::move(right)](
+             int64_t first, std::span<float> values) {
+    base(first, values);
+    for (int64_t done = 0; done < std::ssize(values);) {
+      const int64_t row = (first + done) / columns;
+      const int64_t column = (first + done) % columns;
+      const int64_t count = std::min(columns - column, std::ssize(values) - done);
+      float* const sums = &values[done];
+      for (int64_t k = 0; k < rank; ++k) {
+        const float factor = left[row * rank + k];
+        const float* const added = &right[k * columns + column];
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) sums[i] += factor * added[i];
+      }
+      done += count;
+    }
+  };
+}
+
+class Exporter {
+ public:
+  Exporter(const Job& job, const std::optional<Saved>& saved, const fs::path& output)
+      : job_(job), source_(SourceFolder(job)), folder_(output) {
+    BuildPredictingNet(job, PhaseToRun(job), table_);
+    const std::vector<StateTensor> wanted = ParameterTensors(table_);
+    trained_ = saved ? FindWeights(job, *saved, wanted)
+                     : FindWeights(job, ReadStartingWeights(job, table_), wanted);
+    io_.emplace(job, wanted, trained_);
+    published_ = OpenModelFolder(source_).tensors;
+    const auto is_known = [&](const std::string& name) { return table_.Find(name) != nullptr; };
+    for (const auto& entry : published_) {
+      if (const auto name = LanguageModelName(entry.first, is_known)) {
+        stored_names_[*name] = entry.first;
+      }
+    }
+    for (const Parameter& parameter : table_.parameters()) CheckIsPublished(parameter);
+  }
+
+  void WriteModel() {
+    Outputs outputs;
+    for (const auto& [name, tensor] : published_) outputs[name] = {tensor};
+    for (const auto& [name, stored] : stored_names_) {
+      const Parameter& parameter = *table_.Find(name);
+      const bool is_adapted = table_.Find(Layer(parameter) + std::string(kLoraA)) != nullptr &&
+                              parameter.spec.shape.size() == 2;
+      if (is_adapted) {
+        outputs[stored] = {{parameter.spec.shape}, WithAdapter(parameter)};
+      } else if (IsChanged(parameter)) {
+        outputs[stored] = Trained(parameter);
+      }
+    }
+    // A tied head's second copy would be stale.
+    const auto is_head = [](const std::string& name) { return name == kHeadWeights; };
+    std::erase_if(outputs, [&](const auto& entry) {
+      return is_tied() && LanguageModelName(entry.first, is_head);
+    });
+    WriteTensors(folder_.path() / kModelWeightsFile, outputs);
+    WriteConfig();
+    for (const char* name : kModelFiles) folder_.CopyIfThere(source_ / name);
+    Finish();
+  }
+
+  void WriteAdapter() {
+    // PEFT wraps the model twice. A model of images and text has its language model further in.
+    const bool is_inner = ReadJsonObject(source_ / "config.json").contains("text_config");
+    const auto module = [&](const std::string& name) {
+      return is_inner && name.starts_with("model.") ? "model.language_model" + name.substr(5)
+                                                    : name;
+    };
+    const std::string wrapper = "base_model.model.";
+    Outputs outputs;
+    std::vector<std::string> layers;
+    bool inputs_first = false;
+    for (const Parameter& parameter : table_.parameters()) {
+      const std::string layer = Layer(parameter);
+      const bool is_adapted = table_.Find(layer + std::string(kLoraA)) != nullptr;
+      if (is_adapted && parameter.spec.shape.size() == 2) {
+        layers.push_back(module(layer));
+        inputs_first = parameter.spec.inputs_first;
+      }
+      if (!parameter.spec.is_adapter && !IsChanged(parameter)) continue;
+      const std::string name =
+          module(layer) + (is_adapted ? ".base_layer" : "") + parameter.name.substr(layer.size());
+      outputs[wrapper + name] = Trained(parameter);
+    }
+    WriteTensors(folder_.path() / kAdapterWeightsFile, outputs);
+    ReplaceFile(folder_.path() / kAdapterConfigFile,
+                {AdapterConfigText(lora(), layers, inputs_first, fs::absolute(source_))});
+    Finish();
+  }
+
+ private:
+  static fs::path SourceFolder(const Job& job) {
+    if (!job.proto().has_model_path()) {
+      throw BadInput(
+          "{} has no `model_path`, the Hugging Face folder whose settings an export carries on. "
+          "`lionet import FOLDER` writes a job that has one",
+          job.source().path);
+    }
+    fs::path folder = job.ResolveInput(job.proto().model_path());
+    if (IsThere(folder / "config.json")) return folder;
+    throw BadInput(
+        "{}: the model's folder {} has no config.json; if it has moved, set `model_path`",
+        job.Where(job.proto(), "model_path"), folder.string());
+  }
+
+  // Its name without the last part.
+  static std::string Layer(const Parameter& parameter) {
+    return parameter.name.substr(0, parameter.name.rfind('.'));
+  }
+
+  const LoraProto& lora() const { return job_.proto().neuralnet().lora(); }
+  bool is_tied() { return table_.Find(kHeadWeights) == nullptr; }
+
+  int64_t VocabSize() const {
+    for (const LayerProto& layer : job_.proto().neuralnet().layer()) {
+      if (layer.has_embedding_conf()) return layer.embedding_conf().vocab_size();
+    }
+    throw BadInput("{} has no kEmbedding, and so is no language model", job_.source().path);
+  }
+
+  // config.json describes the net only while each parameter has its place in the source.
+  void CheckIsPublished(const Parameter& parameter) const {
+    if (parameter.spec.is_adapter) {
+      const std::string layer = parameter.name.substr(0, parameter.name.size() - kLoraA.size());
+      if (stored_names_.contains(layer + ".weight")) return;
+      throw BadInput("the adapter of layer '{}' cannot be exported: {} has no matrix of that name",
+                     layer, source_.string());
+    }
+    if (const auto stored = stored_names_.find(parameter.name); stored != stored_names_.end()) {
+      Shape shape = published_.at(stored->second).shape;
+      if (!shape.empty() && parameter.spec.shape[0] == VocabSize()) shape[0] = VocabSize();
+      if (shape == parameter.spec.shape) return;
+    }
+    throw BadInput(
+        "the net is not the model of {}, which has no '{}' of {}. Export it as .safetensors",
+        source_.string(), parameter.name, ToString(parameter.spec.shape));
+  }
+
+  bool IsChanged(const Parameter& parameter) const {
+    return trained_.at(parameter.name).checksum !=
+           published_.at(stored_names_.at(parameter.name)).checksum;
+  }
+
+  Output Trained(const Parameter& parameter) const {
+    return {{parameter.spec.shape}, io_->Reader(parameter, 0)};
+  }
+
+  RangeReader WithAdapter(const Parameter& matrix) {
+    const auto whole = [&](std::string_view ending) {
+      const Parameter& parameter = *table_.Find(Layer(matrix) + std::string(ending));
+      std::vector<float> values(ElementCount(parameter.spec.shape));
+      io_->Reader(parameter, 0)(0, values);
+      return values;
+    };
+    return Merged(matrix, io_->Reader(matrix, 0), whole(kLoraA), whole(kLoraB), lora());
+  }
+
+  void WriteConfig() {
+    Json config = ReadJsonObject(source_ / "config.json");
+    Json& text = config.value("text_config", Json()).is_object() ? config["text_config"] : config;
+    text["vocab_size"] = VocabSize();
+    text["tie_word_embeddings"] = is_tied();
+    config["tie_word_embeddings"] = is_tied();
+    ReplaceFile(folder_.path() / "config.json", {config.dump(2), "\n"});
+  }
+
+  void Finish() const {
+    fs::path tokenizer = source_;
+    for (const LayerProto* layer : job_.Layers(kTrain)) {
+      if (!layer->store_conf().has_tokenizer_path()) continue;
+      tokenizer = job_.ResolveInput(layer->store_conf().tokenizer_path());
+    }
+    for (const char* name : kTokenizerFiles) folder_.CopyIfThere(tokenizer / name);
+    folder_.Commit();
+  }
+
+  const Job& job_;
+  fs::path source_;
+  UnfinishedFolder folder_;
+  ParameterTable table_{0};
+  FileTensors trained_;  // By the net's names.
+  std::optional<StateIo> io_;
+  FileTensors published_;                            // By the source's names.
+  std::map<std::string, std::string> stored_names_;  // From the net's to the source's.
+};
+
+}  // namespace
+
+void ExportModel(const Job& job, const std::optional<Saved>& saved, const fs::path& output) {
+  Exporter(job, saved, output).WriteModel();
+  PrintLine("Wrote the model to " + output.string());
+}
+
+void ExportAdapter(const Job& job, const std::optional<Saved>& saved, const fs::path& output) {
+  if (!job.proto().neuralnet().has_lora()) {
+    throw BadInput("{} has no `lora`, and so no adapters; use --format huggingface",
+                   job.source().path);
+  }
+  Exporter(job, saved, output).WriteAdapter();
+  PrintLine("Wrote the adapters to " + output.string());
+}
+
+}  // namespace lionet::huggingface

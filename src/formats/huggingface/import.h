@@ -1,0 +1,25 @@
+// From a Hugging Face folder to a short job, which includes its family's file of blocks and reads
+// the weights and the tokenizer where they lie.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lionet::huggingface {
+
+// Each member is the command-line option of the same name.
+struct ImportOptions {
+  std::string model;  // A model's folder, or an adapter's that names one.
+  std::optional<std::string> adapter;
+  std::vector<std::string> data;
+  std::optional<std::string> test_data;
+  std::optional<int> lora;
+  std::string output;
+  bool overwrite = false;
+};
+
+// Writes nothing unless the job's net takes the folder's weights.
+void Import(const ImportOptions& options);
+
+}  // namespace lionet::huggingface
