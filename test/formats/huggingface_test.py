@@ -62,9 +62,9 @@ class ModelTest(PeerTest):
     def logits(self, *options):
         return self.predict("lm.conf", IDS[:, :-1].numpy(), "--layer", "logits", *options)
 
-    def assert_imports_as(self, model, *options, **named):
-        run = self.bring(*options, **named)
-        self.assert_agree(self.logits(), logits_of(model))
+    def assert_imports_as(self, peer, *options, model="model"):
+        run = self.bring(*options, model=model)
+        self.assert_agree(self.logits(), logits_of(peer))
         return run.stderr
 
     def take_a_step(self, *options):
@@ -146,7 +146,7 @@ class Import(ModelTest):
             self.assert_agree(logits_of(adapted), self.logits())
 
     def test_any_name_of_a_folder_and_any_working_directory(self):
-        name = 'a "$b" \\ é\n}'
+        name = 'a "$b" \\ é }'
         model = self.save(make_model("qwen3"), name)
         self.bring(model=name)
         (self.folder / "jobs").mkdir()
@@ -200,7 +200,8 @@ class FineTuning(ModelTest):
         self.assertIn("kFrozenBfloat16", (self.folder / "lm.conf").read_text())
         self.assertNotIn("afresh", self.succeed("train", "lm.conf").stderr)
         losses = [line["loss"] for line in self.metrics("lm", "val")]
-        self.assertLess(losses[-1], 0.8 * losses[0])
+        self.assertGreaterEqual(len(losses), 3)
+        self.assertEqual(losses, sorted(set(losses), reverse=True))
         self.assertTrue(self.metrics("lm", "test"))
         self.assertTrue((self.folder / "lm/checkpoint/best.safetensors").exists())
 

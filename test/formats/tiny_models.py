@@ -65,7 +65,8 @@ def load_model(folder):
 
 def write_tokenizer(folder, added=()):
     """Its words are w4, w5 and so on, each with its number as its id."""
-    words = ["<unknown>", "<end>", "<user>", "<assistant>", *(f"w{i}" for i in range(4, VOCABULARY))]
+    words = ["<unknown>", "<end>", "<user>", "<assistant>"]
+    words += [f"w{i}" for i in range(len(words), VOCABULARY)]
     core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<unknown>"))
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>",
