@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "driver/weights.h"
 #include "formats/huggingface/adapter.h"
+#include "job/excerpt.h"
 #include "job/lora.h"
 #include "launch/console.h"
 #include "predict/question.h"
@@ -181,6 +182,7 @@ class Exporter {
     std::erase_if(outputs, [&](const auto& entry) {
       return is_tied() && LanguageModelName(entry.first, is_head);
     });
+    ReportUnused(outputs);
     WriteTensors(folder_.path() / kModelWeightsFile, outputs);
     WriteConfig();
     for (const char* name : kModelFiles) folder_.CopyIfThere(source_ / name);
@@ -281,6 +283,15 @@ class Exporter {
       return values;
     };
     return Merged(matrix, io_->Reader(matrix, 0), whole(kLoraA), whole(kLoraB), lora());
+  }
+
+  // A model of images has such tensors, but so does a net that has lost some of its layers.
+  void ReportUnused(Outputs outputs) const {
+    for (const auto& entry : stored_names_) outputs.erase(entry.second);
+    std::vector<std::string> names;
+    for (const auto& entry : outputs) names.push_back(Excerpt(entry.first));
+    if (names.empty()) return;
+    PrintLine("Copied unchanged, as the net has no such parameter: " + SomeNames(names));
   }
 
   void WriteConfig() {

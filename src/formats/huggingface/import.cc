@@ -252,7 +252,7 @@ class Importer {
     let("context", recipe_.length);
     let("vocab_size", model_.vocab_size);
     let("tie_word_embeddings", model_.is_tied);
-    let("train_embeddings", grows_ || !lora_);
+    let("lora_with_embeddings", grows_);
     for (const auto& [name, value] : model_.constants) let(name, value);
     return text + fmt::format("include {}\n\n", Quoted(model_.family)) + NetText();
   }

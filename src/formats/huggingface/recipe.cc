@@ -11,12 +11,13 @@ namespace lionet::huggingface {
 namespace {
 
 // Lengths are in tokens.
-constexpr int64_t kShortestRow = 256;  // It is also the context in which the model generates.
+constexpr int64_t kShortestRow = 128;
 constexpr int64_t kTextRow = 2048;     // A longer text goes on in the next row.
 constexpr int64_t kLongestRow = 4096;  // A longer chat is cut.
 constexpr int64_t kLargestBatch = 65536;
 constexpr int64_t kMicroBatch = 2048;
 
+constexpr int64_t kFewestRows = 2;      // So that two workers can share a batch.
 constexpr int64_t kStepsPerEpoch = 64;  // Batches grow only once an epoch has this many.
 constexpr int64_t kFewestSteps = 60;    // With fewer, AdamW hardly moves the weights.
 constexpr int64_t kMostEpochs = 20;
@@ -44,7 +45,7 @@ Recipe FineTuningRecipe(const ModelConfig& model, const CorpusSize& data, bool a
   }
   const int64_t rows = CeilDiv(data.tokens, recipe.length);
   const int64_t batch = std::min(rows / kStepsPerEpoch, kLargestBatch / recipe.length);
-  recipe.batch = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(batch, 1)));
+  recipe.batch = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(batch, kFewestRows)));
 
   // A large set is read once, and a small one three times or until it has given enough steps.
   const int64_t per_epoch = CeilDiv(rows, recipe.batch);
