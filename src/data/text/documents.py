@@ -3,6 +3,8 @@
 Each request and each reply is a line of JSON. token_file.h gives the format of the cached file.
 """
 
+from __future__ import annotations
+
 import array
 import bisect
 import dataclasses
@@ -54,6 +56,9 @@ def check_messages(messages: Any) -> Messages:
     for number, message in enumerate(messages, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise BadInput(f'message {number} has no "role"')
+        # A template may write any role, and such an answer would silently go untrained.
+        if message["role"] != "assistant" and message["role"].strip(" .").lower() == "assistant":
+            raise BadInput(f'message {number} has the role "{message["role"]}"; write "assistant"')
         if not isinstance(message.get("content"), str) and not message.get("tool_calls"):
             raise BadInput(f'message {number} needs a string as its "content"')
     return [{key: value for key, value in message.items() if value is not None}
@@ -145,7 +150,7 @@ def encode_batch(model: Model, parts: list[Part], on_prompts: bool) -> list[Part
     for adds in (False, True):
         chosen = [part for part in parts if adds == (part.opens and not part.is_chat)]
         encodings = model.tokenizer.encode_batch([p.text for p in chosen], add_special_tokens=adds)
-        for part, encoding in zip(chosen, encodings):  # noqa: B905
+        for part, encoding in zip(chosen, encodings):
             part.ids = encoding.ids
             if not part.opens:
                 part.ids = part.ids[sum(start == 0 for start, _ in encoding.offsets):]
@@ -155,7 +160,7 @@ def encode_batch(model: Model, parts: list[Part], on_prompts: bool) -> list[Part
             part.trained = [int(whole and part.text != "")] * len(part.ids)
             if part.answers and not whole:
                 offsets = encoding.offsets
-                starts, ends = zip(*part.answers)  # noqa: B905
+                starts, ends = zip(*part.answers)
                 for i, (start, end) in enumerate(offsets):
                     # The last answer that starts before the token's end. A token of blanks may
                     # have an empty span, and one that the tokenizer adds has (0, 0).
@@ -210,7 +215,7 @@ class TokenWriter:
         self.length += len(ids)
         self.largest = max(self.largest, max(ids, default=0))
         self.key.update(source.encode())
-        self.write(array.array("I", [i | TRAINED * on for i, on in zip(ids, trained)]).tobytes())  # noqa: B905
+        self.write(array.array("I", [i | TRAINED * on for i, on in zip(ids, trained)]).tobytes())
 
     def close(self) -> None:
         if part := self.opened:
@@ -262,7 +267,7 @@ def describe(model: Model, part: Part, show: bool) -> str:
         return json.dumps({"ids": part.ids, "trained": part.trained})
     text, inside = "", 0
     stream = tokenizers.decoders.DecodeStream(skip_special_tokens=False)
-    for token, trained in zip(part.ids, part.trained):  # noqa: B905
+    for token, trained in zip(part.ids, part.trained):
         text += "" if trained == inside else "[[" if trained else "]]"
         text += stream.step(model.tokenizer, token) or ""
         inside = trained
@@ -309,11 +314,14 @@ def serve() -> None:
             write_cache(model, request)
             reply()
         elif "files" in request:
+            part = None
             for part in encode_parts(model, request):
-                if 1 not in part.trained:
+                if 1 not in part.trained and not (part.answers is None and part.text):
                     print(f"{request['files'][part.file][0]}:{part.line}: the record has nothing "
                           "to train on", file=sys.stderr)
                 reply(line=describe(model, part, request["show"]))
+            if part is None:
+                raise BadInput(f"{request['files'][0][0]} holds no records")
             reply()
         elif "decode" not in request:
             conversation = Conversation(model, request)
