@@ -52,7 +52,8 @@ Json ReadJsonObject(const fs::path& path) {
   std::error_code absent;
   std::ifstream file;
   if (fs::is_regular_file(path, absent)) file.open(path, std::ios::binary);
-  if (!file.is_open()) throw BadInput("cannot read {}: it is no readable file", path.string());
+  if (!file.is_open())
+    throw BadInput("cannot read {}: there is no such file, or it is not readable", path.string());
   try {
     Json json = Json::parse(file);
     if (json.is_object() && !IsDeeperThan(json, kMaxNesting)) return json;
