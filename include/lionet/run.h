@@ -32,6 +32,7 @@ struct RunOptions {
   std::optional<std::string> workspace{};
   std::optional<int> steps{};
   std::optional<int> batch{};
+  std::optional<int> micro_batch{};
 
   std::optional<std::string> device{};
   std::optional<std::string> precision{};

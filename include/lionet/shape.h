@@ -17,8 +17,8 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 40;
 // "64x1x28x28".
 std::string ToString(const Shape& shape);
 
-// Layers only ever see the first two: bfloat16 is chosen later, by a pass over the graph.
-enum class DType { kFloat32, kInt32, kBfloat16 };
+// Layers only ever see the first two: the others are chosen later, by passes over the graph.
+enum class DType { kFloat32, kInt32, kBfloat16, kFourBit };
 
 struct TensorType {
   Shape shape;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -24,6 +25,8 @@ namespace node {
 
 struct Input {
   Location location;
+  // If set, memory holds the floats in this narrower type: see WidenInputs in graph/passes.h.
+  std::optional<DType> packed = std::nullopt;
 };
 
 struct Constant {
@@ -49,6 +52,10 @@ struct Receive {
 struct Scope {
   std::string layer;
   int worker = 0;
+  // For RecomputeRounds in graph/passes.h: the round of a repeated block that the layer is in, if
+  // its values are to be computed again, and whether the node belongs to the backward pass.
+  std::optional<int> round = std::nullopt;
+  bool backward = false;
 };
 
 struct Node {

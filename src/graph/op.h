@@ -257,6 +257,12 @@ struct TopK {
   int64_t k = 1;
 };
 
+// x, in bfloat16 or in blocks of 4-bit numbers (see base/dtype.h) -> y, the same numbers as floats.
+// Every back end reads both types here, even one that stores them nowhere else.
+struct Widen {
+  static constexpr std::string_view kName = "Widen";
+};
+
 }  // namespace lionet::op
 
 namespace lionet {
@@ -266,7 +272,7 @@ using Op =
                  op::Crop, op::Resample, op::MatMul, op::Conv, op::ConvGradInput,
                  op::ConvGradWeight, op::Pool, op::PoolGrad, op::Lrn, op::LrnGrad, op::Moments,
                  op::LayerNorm, op::LayerNormGrad, op::Rotate, op::Attention, op::AttentionGrad,
-                 op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK>;
+                 op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK, op::Widen>;
 
 std::string_view OpName(const Op& op);
 
@@ -283,6 +289,7 @@ enum class Storage {
   kEither,
   kWide,  // Always float32: statistics, losses, sums and a norm's parameters.
   kInteger,
+  kPacked,  // As a frozen parameter lies in memory, whatever the precision.
 };
 
 struct OpTraits {

@@ -22,14 +22,16 @@ struct NetBlock {
     kSharedGradients,
     kOwnValues,  // The parameters that this worker holds.
     kOwnGradients,
-    kSharedFrozen,  // The frozen groups of the same two holders.
-    kOwnFrozen,
     kFeed,     // All that comes from the host each step.
     kMetrics,  // Running sums, one for each row of each metric.
     kState,    // In generating text, what one run leaves for the next.
     kRows,     // What the output layers write.
-    kCount,
+    kFrozen,   // The first of the frozen groups: each of the same two holders has one of each type.
+    kCount = kFrozen + 2 * kFrozenTypes.size(),
   };
+
+  // The block that holds a group's parameters.
+  static int Of(ParameterGroup group);
 };
 
 // Some rows of a batch, and the worker that runs the layers which are not split by feature.
@@ -131,6 +133,9 @@ struct NetPlan {
   // For either: the length of the sequences, if it is less than the job's. In generating, unset
   // is 1.
   std::optional<int64_t> run_tokens = std::nullopt;
+  // For a test, which has no training net to do it: the net moves its frozen parameters to frozen
+  // groups.
+  bool freezes = false;
 
   bool trains() const { return phase == kTrain && !stepwise && !inference; }
 };

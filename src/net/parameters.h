@@ -1,6 +1,7 @@
 // A job's parameters, and where each lies in the flat blocks that servers and workers hold.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <map>
@@ -19,14 +20,19 @@ namespace lionet {
 // Who holds and updates a block: the servers, or else the worker of that rank.
 inline constexpr int kServers = -1;
 
+// The types in which frozen parameters may lie on a device. All others are float32.
+inline constexpr std::array kFrozenTypes = {DType::kFloat32, DType::kBfloat16, DType::kFourBit};
+
 // Parameters that lie together in one flat block.
 struct ParameterGroup {
   int holder = kServers;
   // A frozen group has no gradient and no updater state, and never travels: each worker that would
   // have had it from the holder reads or initialises a copy of its own.
   bool frozen = false;
-  DType type = DType::kFloat32;  // On the device.
+  DType type = DType::kFloat32;  // On the device. Offsets and sizes count numbers, in any type.
 
+  // The bytes that so many of its numbers take.
+  uint64_t Bytes(int64_t count) const;
   auto operator<=>(const ParameterGroup&) const = default;
 };
 
@@ -53,6 +59,7 @@ struct Parameter {
   float momentum = 0;                   // Under kAverage.
   const ParamGenProto* init = nullptr;  // Inside the job. Null for the layer's default.
   bool is_statistic = false;            // A running average, even if it is frozen.
+  DType frozen_type = DType::kFloat32;  // What `frozen_format` rounds it to, if it is frozen.
 };
 
 class ParameterTable {
@@ -68,7 +75,7 @@ class ParameterTable {
   Parameter* Find(const std::string& name);
   // Gives the parameter the settings of its owner's block, over the net's defaults.
   void Configure(Parameter& parameter, const ParamProto& own, const NetProto& net);
-  // Moves these parameters to frozen groups, and lays out all blocks anew.
+  // Moves these parameters to the frozen groups of their types, and lays out all blocks anew.
   void Freeze(const std::set<const Parameter*>& frozen);
 
   const std::deque<Parameter>& parameters() const { return parameters_; }

@@ -95,6 +95,7 @@ struct DeviceInfo {
   uint64_t largest_allocation = 0;
   // Further lines for `lionet devices`, with units: {"local memory", "32.0 KiB"}.
   std::vector<std::pair<std::string, std::string>> details;
+  bool multiplies_bf16 = false;  // Whether Precision::kBf16 is its fastest.
 };
 
 // What products and convolutions round their operands to. Only under kBf16 does memory hold
