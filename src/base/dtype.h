@@ -1,15 +1,19 @@
 // How each DType lies in memory, and the host's conversions between types of numbers.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <stdexcept>
 #include <string_view>
 #include <type_traits>
 
+#include "base/four_bit.h"
 #include "lionet/shape.h"
 
 namespace lionet {
@@ -39,7 +43,8 @@ struct Float16 {
   uint16_t bits;
 };
 
-// The table of types. Calls `use` with the type's name and one of its elements.
+// The table of the types whose elements stand alone, which is all but kFourBit. Calls `use` with
+// the type's name and one of its elements.
 template <typename Use>
 auto VisitDType(DType dtype, const Use& use) {
   switch (dtype) {
@@ -47,19 +52,26 @@ auto VisitDType(DType dtype, const Use& use) {
       return use("int32", int32_t{});
     case DType::kBfloat16:
       return use("bfloat16", Bfloat16{});
+    case DType::kFourBit:
+      throw std::logic_error("a 4-bit number has no meaning outside its block");
     case DType::kFloat32:
       break;
   }
   return use("float32", float{});
 }
 
-// Elements are stored in blocks, which for a packed type would hold several and their scale.
+// Elements are stored in blocks, which for kFourBit hold several and their scale.
 struct DTypeInfo {
   std::string_view name;
   uint64_t block_elements;
   uint64_t block_bytes;
+
+  uint64_t Bytes(uint64_t elements) const {
+    return (elements + block_elements - 1) / block_elements * block_bytes;
+  }
 };
 inline DTypeInfo InfoOf(DType dtype) {
+  if (dtype == DType::kFourBit) return {"nf4", FourBitBlock::kNumbers, sizeof(FourBitBlock)};
   return VisitDType(dtype, [](auto name, auto one) { return DTypeInfo{name, 1, sizeof one}; });
 }
 
@@ -81,12 +93,32 @@ void ConvertNumbers(const void* from, size_t count, void* to) {
 // The same, to and from a type that is known only at run time.
 template <typename Number>
 void Encode(std::span<const Number> from, DType dtype, void* to) {
+  if (dtype == DType::kFourBit) {
+    std::array<float, FourBitBlock::kNumbers> floats{};
+    for (size_t first = 0; first < from.size(); first += floats.size()) {
+      const size_t count = std::min(floats.size(), from.size() - first);
+      ConvertNumbers<Number, float>(&from[first], count, floats.data());
+      const FourBitBlock block = FourBitBlock::Nearest({floats.data(), count});
+      std::memcpy(static_cast<std::byte*>(to) + InfoOf(dtype).Bytes(first), &block, sizeof block);
+    }
+    return;
+  }
   VisitDType(dtype, [&](auto /*name*/, auto one) {
     ConvertNumbers<Number, decltype(one)>(from.data(), from.size(), to);
   });
 }
 template <typename Number>
 void Decode(const void* from, DType dtype, std::span<Number> to) {
+  if (dtype == DType::kFourBit) {
+    for (size_t first = 0; first < to.size(); first += FourBitBlock::kNumbers) {
+      FourBitBlock block{};
+      std::memcpy(&block, static_cast<const std::byte*>(from) + InfoOf(dtype).Bytes(first),
+                  sizeof block);
+      const auto count = std::min<int64_t>(FourBitBlock::kNumbers, to.size() - first);
+      for (int64_t i = 0; i < count; ++i) to[first + i] = static_cast<Number>(block[i]);
+    }
+    return;
+  }
   VisitDType(dtype, [&](auto /*name*/, auto one) {
     ConvertNumbers<decltype(one), Number>(from, to.size(), to.data());
   });

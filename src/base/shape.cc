@@ -24,9 +24,6 @@ std::string ToString(const Shape& shape) {
   return shape.empty() ? "scalar" : fmt::format("{}", fmt::join(shape, "x"));
 }
 
-uint64_t TensorType::bytes() const {
-  const DTypeInfo info = InfoOf(dtype);
-  return static_cast<uint64_t>(elements()) / info.block_elements * info.block_bytes;
-}
+uint64_t TensorType::bytes() const { return InfoOf(dtype).Bytes(elements()); }
 
 }  // namespace lionet

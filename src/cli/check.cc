@@ -6,6 +6,7 @@
 #include <cctype>
 #include <memory>
 
+#include "base/dtype.h"
 #include "base/text.h"
 #include "cli/check_memory.h"
 #include "cli/command.h"
@@ -95,6 +96,15 @@ void PrintTraining(const TrainingPlan& plan) {
   PrintLayers(plan.AnyNet(kTrain), plan.table(), StepFlops(plan), "a step");
   fmt::print("batch       {}, in {}\n", plan.BatchSize(kTrain),
              Counted(plan.topology().batch_shards, "micro-batch"));
+  for (const DType type : kFrozenTypes) {
+    int64_t count = 0;
+    for (const Parameter& parameter : plan.table().parameters()) {
+      if (parameter.frozen_type == type) count += ElementCount(parameter.spec.shape);
+    }
+    if (type == DType::kFloat32 || count == 0) continue;
+    fmt::print("frozen      {} in {}, {}\n", count, InfoOf(type).name,
+               FormatBytes(InfoOf(type).Bytes(count)));
+  }
   fmt::print("processes   a driver, {}\n", Describe(plan.topology()));
   fmt::print("traffic     {} a step\n", FormatBytes(plan.exchange().StepBytes()));
 }
@@ -132,7 +142,7 @@ void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
   const auto inputs = OpenInputs(plan);
   measured.data_bytes =
       std::max(ResidentBytes("VmRSS"), measured.program_bytes) - measured.program_bytes;
-  PrintMemory(plan, ChoosePrecision(run), measured);
+  PrintMemory(plan, ChoosePrecision(job, run), measured);
 }
 
 // A job that is only to be used, such as a deployed net of Caffe's.

@@ -10,7 +10,8 @@
 namespace lionet {
 namespace {
 
-constexpr const char* kPrecisionHelp = "fp32 (the default) or, on CUDA, tf32 or bf16";
+constexpr const char* kPrecisionHelp =
+    "fp32, on CUDA tf32 or bf16, or the device's fastest (default: the job's, else fp32)";
 
 }  // namespace
 
@@ -34,6 +35,8 @@ void AddJobOptions(Options& options, RunOptions& run) {
                   "Let hosts come with `lionet join`, and wait for this many slots of theirs");
   options.Integer("--steps", run.steps, 0, kAny, "Training steps, in place of the job's");
   options.Integer("--batch", run.batch, 1, kAny, "The training batch of all workers together");
+  options.Integer("--micro-batch", run.micro_batch, 1, kAny,
+                  "The most samples that a worker computes at a time, in every phase");
   options.Text("--workspace", run.workspace, "The folder for checkpoints, metrics and logs");
   options.Repeated("--set", run.set, "Job text to merge over the file, such as 'seed: 7'");
   options.Repeated("--plugin", run.plugins, "A shared library of your own layers or updaters");

@@ -173,7 +173,8 @@ wire::Setup Cluster::SetupOf(int process) const {
 
   const Seat& seat = hosts_.seats()[process];
   const bool works = process < topology.workers;
-  setup.set_precision(static_cast<int>(works ? ChoosePrecision(options_) : Precision::kFp32));
+  setup.set_precision(
+      static_cast<int>(works ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32));
   setup.set_threads(members_[process].threads);
   setup.set_turn(seat.turn);
   setup.set_device(ProcessDevice(plan_->job(), seat.devices ? seat.devices : options_.device, works,

@@ -1,6 +1,7 @@
 #include "driver/launch_options.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "base/cores.h"
@@ -21,14 +22,59 @@ int BatchShards(const Job& job, int workers, std::optional<int> saved_shards) {
     throw BadInput("{}: `batch_shards` is {}, but the checkpoint's is {}, which is fixed for life",
                    where, cluster.batch_shards(), *saved_shards);
   }
-  const int shards = cluster.has_batch_shards()
-                         ? cluster.batch_shards()
-                         : saved_shards.value_or(std::min<int64_t>(workers, batch));
+  const int fewest = FewestMicroBatches(job, batch);
+  const int shards =
+      cluster.has_batch_shards()
+          ? cluster.batch_shards()
+          : std::max(fewest, saved_shards.value_or(std::min<int64_t>(workers, batch)));
+  if (shards < fewest) {
+    throw BadInput(
+        "{}: `batch_shards: {}` cuts a batch of {} into micro-batches larger than the "
+        "`micro_batch` of {}; raise it to {}, or leave it out",
+        where, shards, batch, job.proto().micro_batch(), fewest);
+  }
   if (shards > batch) {
     throw BadInput("{}: a batch of {} cannot be cut into `batch_shards: {}` micro-batches", where,
                    batch, shards);
   }
   return shards;
+}
+
+constexpr std::array<const char*, 3> kPrecisionNames = {"fp32", "tf32", "bf16"};
+
+// Nothing for "fastest".
+std::optional<Precision> ParsePrecision(const std::string& name, const std::string& where) {
+  if (name == "fastest") return std::nullopt;
+  const auto* known = std::ranges::find(kPrecisionNames, name);
+  if (known != kPrecisionNames.end())
+    return static_cast<Precision>(known - kPrecisionNames.begin());
+  throw BadInput("{}Lionet has no precision '{}'; use fp32, or tf32 or bf16 on CUDA, or fastest",
+                 where, name);
+}
+
+// As far as the driver's host can tell. A CUDA device that it lacks is taken to be another host's,
+// and a recent one.
+Precision FastestOn(const std::string& devices) {
+  const auto has_bf16 = [](const std::string& request) {
+    if (request != "auto" && ParseDeviceRequest(request).kind != "cuda") return false;
+    try {
+      return ChooseDevice(request == "auto" ? "cuda" : request).device.multiplies_bf16;
+    } catch (const Error&) {
+      return request != "auto";
+    }
+  };
+  return std::ranges::all_of(ParseDeviceList(devices), has_bf16) ? Precision::kBf16
+                                                                 : Precision::kFp32;
+}
+
+// Nothing for "fastest", which also stands in a run that began so and is given no precision.
+std::optional<Precision> NamedPrecision(const Job& job, const RunOptions& options) {
+  const JobProto& conf = job.proto();
+  if (options.precision) return ParsePrecision(*options.precision, "");
+  if (conf.has_precision()) {
+    return ParsePrecision(conf.precision(), job.Where(conf, "precision") + ": ");
+  }
+  return conf.facts().has_precision() ? std::nullopt : std::optional(Precision::kFp32);
 }
 
 }  // namespace
@@ -38,7 +84,7 @@ Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
   const ClusterProto& cluster = job.proto().cluster();
   // Misspelt options are refused here, before anything is launched.
   if (options.device) ParseDeviceList(*options.device);
-  ChoosePrecision(options);
+  NamedPrecision(job, options);
   Topology topology;
   // --workers asks for one group in place of the job's, and so does a test.
   const bool as_in_job = !options.workers && task != Task::kTest;
@@ -89,12 +135,24 @@ int WorkerThreads(const RunOptions& options, int workers, std::optional<int> cor
   return std::max(1, options.threads.value_or(RequestedThreads().value_or(share)));
 }
 
+Precision ChoosePrecision(const Job& job, const RunOptions& options) {
+  if (const std::optional<Precision> named = NamedPrecision(job, options)) return *named;
+  const ClusterProto& cluster = job.proto().cluster();
+  const int64_t in_job = int64_t{cluster.nworker_groups()} * cluster.nworkers_per_group();
+  const int workers = options.workers.value_or(std::min<int64_t>(in_job, kMaxProcesses));
+  const Precision fastest = FastestOn(ProcessDevice(job, options.device, true, workers));
+  const RunFactsProto& facts = job.proto().facts();
+  if (!facts.has_precision()) return fastest;
+  return std::min(fastest, ParsePrecision(facts.precision(), "").value_or(fastest));
+}
+
 Precision ChoosePrecision(const RunOptions& options) {
-  const std::string name = options.precision.value_or("fp32");
-  if (name == "fp32") return Precision::kFp32;
-  if (name == "tf32") return Precision::kTf32;
-  if (name == "bf16") return Precision::kBf16;
-  throw BadInput("Lionet has no precision '{}'; use fp32, or tf32 or bf16 on CUDA", name);
+  const std::optional<Precision> named = ParsePrecision(options.precision.value_or("fp32"), "");
+  return named ? *named : FastestOn(options.device.value_or("auto"));
+}
+
+std::string PrecisionName(Precision precision) {
+  return kPrecisionNames.at(static_cast<size_t>(precision));
 }
 
 std::string ProcessName(const Topology& topology, int process) {

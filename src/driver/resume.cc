@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "data/dataset.h"
+#include "driver/launch_options.h"
 #include "job/findings.h"
 #include "job/phases.h"
 #include "launch/console.h"
@@ -82,6 +83,28 @@ void CompareRate(const TrainingPlan& plan, const Saved& saved) {
                         saved.step, before, now));
 }
 
+// A run that asks for the "fastest" precision records what that came to, and stays with it until it
+// is told another. `job` has the facts of the checkpoint, if there is one.
+Job WithPrecisionKept(Job job, const RunOptions& options) {
+  const JobProto& conf = job.proto();
+  const std::string asked = options.precision.value_or(conf.precision());
+  const std::string& before = conf.facts().precision();
+  if (asked != "fastest" && conf.precision() != "fastest" && before.empty()) return job;
+  const std::string now = PrecisionName(ChoosePrecision(job, options));
+  if (!before.empty() && now != before) {
+    if (asked.empty() || asked == "fastest") {
+      throw BadInput(
+          "the run has trained in {}, which this device lacks; to go on all the same, give "
+          "--precision {}",
+          before, now);
+    }
+    PrintLine(fmt::format("Changed: precision: {} -> {}", before, now));
+  }
+  JobProto patch;
+  patch.mutable_facts()->set_precision(now);
+  return WithFindings(job, patch);
+}
+
 }  // namespace
 
 Job WithRunFacts(const Job& job, const RunOptions& options, const Saved* saved) {
@@ -106,7 +129,7 @@ Job WithRunFacts(const Job& job, const RunOptions& options, const Saved* saved) 
   std::error_code unknown;
   run.set_job_file(fs::proximate(job.source().path, workspace, unknown).string());
   run.set_working_directory(fs::proximate(".", workspace, unknown).string());
-  return WithFindings(job, patch);
+  return WithPrecisionKept(WithFindings(job, patch), options);
 }
 
 void CompareWithSaved(const TrainingPlan& plan, const Saved& saved, const RunFacts& facts) {
@@ -115,6 +138,11 @@ void CompareWithSaved(const TrainingPlan& plan, const Saved& saved, const RunFac
       threads != facts.threads) {
     PrintLine(fmt::format("Changed: threads a worker: {} -> {}, so the last bits may differ",
                           threads, facts.threads));
+  }
+  if (const int shards = plan.topology().batch_shards;
+      shards != saved.Number("batch_shards").value_or(shards)) {
+    PrintLine(fmt::format("Changed: micro-batches a step: {} -> {}, so the last bits may differ",
+                          saved.Text("batch_shards"), shards));
   }
   const std::optional<JobProto>& before = saved.WrittenBy();
   if (!before) return;

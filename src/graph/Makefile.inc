@@ -14,17 +14,22 @@ liblionet_la_SOURCES += \
   src/graph/resample.cc \
   src/graph/value.cc \
   src/graph/passes/align_maps.cc \
+  src/graph/passes/chunk_scores.cc \
   src/graph/passes/cut.cc \
   src/graph/passes/editor.cc \
   src/graph/passes/fold_slices.cc \
   src/graph/passes/fold_sums.cc \
   src/graph/passes/fuse_maps.cc \
+  src/graph/passes/inline_cheap_values.cc \
   src/graph/passes/map_merger.cc \
+  src/graph/passes/merge_constants.cc \
   src/graph/passes/pad_products.cc \
   src/graph/passes/precision.cc \
   src/graph/passes/prune.cc \
-  src/graph/passes/recompute.cc
+  src/graph/passes/recompute_rounds.cc \
+  src/graph/passes/widen_inputs.cc
 
 test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \
   test/graph/attend_over_time.h test/graph/attention_test.cc \
-  test/graph/builders_test.cc test/graph/graph_test.cc test/graph/passes_test.cc
+  test/graph/builders_test.cc test/graph/graph_test.cc test/graph/passes_test.cc \
+  test/graph/memory_passes_test.cc

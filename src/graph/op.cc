@@ -223,6 +223,11 @@ class ShapeRule {
     return {{{x[0], top.k}}};
   }
 
+  Types operator()(const op::Widen& /*widen*/) const {
+    Require(in_.size() == 1 && in_[0].dtype != DType::kFloat32, "one input of a narrow type");
+    return {{in_[0].shape}};
+  }
+
  private:
   void Require(bool holds, std::string_view what) const {
     if (holds) return;

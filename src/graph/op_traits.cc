@@ -67,6 +67,7 @@ struct TraitsTable {
   }
   OpTraits operator()(const op::LabelRank&) const { return {{kEither, kInteger}, {kWide}}; }
   OpTraits operator()(const op::TopK&) const { return {{kEither}, {kInteger}}; }
+  OpTraits operator()(const op::Widen&) const { return {{kPacked}, {kEither}}; }
 
   static double Elements(const TensorType& type) { return static_cast<double>(type.elements()); }
   // Each element of y, or of dy, meets one whole filter.

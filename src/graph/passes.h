@@ -12,6 +12,15 @@ Graph Prune(Graph graph);
 // Receive. Every worker keeps the order of the whole graph, so none can wait in a cycle.
 Graph Cut(const Graph& whole, int worker);
 
+// Keeps one of each worker's equal constants, such as the tables that every rotary layer adds.
+Graph MergeConstants(Graph graph);
+
+// Computes a loss's scores, and all else of their size, for some rows at a time, where they have
+// more than `most` elements: each chunk goes forward and backward before the next one starts. The
+// gradients of what all rows share are summed chunk by chunk, which changes their last bits.
+inline constexpr int64_t kMostScores = int64_t{1} << 27;
+Graph ChunkScores(Graph graph, int64_t most = kMostScores);
+
 // The first step of FuseMaps. Gives Maps that feed each other through reshapes a common shape,
 // where there is one, and lets them read past the views. A view that is left precedes its first
 // reader.
@@ -21,6 +30,11 @@ Graph AlignMaps(Graph graph);
 Graph FuseMaps(Graph graph);
 
 // The rest are the last passes, which a Program runs itself, in this order.
+
+// Gives each `packed` Input the type that it has in memory, and puts a Widen just before each of
+// its readers, so that no two wide copies need live together. A reader needs none if it takes that
+// type anyway: a Gather does bfloat16, and so does a product if `narrow_products`.
+Graph WidenInputs(const Graph& graph, bool narrow_products);
 
 // For 16 bits: adds zeros to the operands of large products, until each of their rows is a
 // multiple of 16 bytes, and slices them off the results.
@@ -39,9 +53,14 @@ Graph NarrowTo(DType narrow, const Graph& graph);
 Graph FoldSums(Graph graph);
 
 // Has a Map compute a cheap value again where that moves fewer bytes than loading it.
-Graph Recompute(Graph graph);
+Graph InlineCheapValues(Graph graph);
 
 // Has Maps read slices where they lie.
 Graph FoldSlices(Graph graph);
+
+// Activation checkpointing, of the nodes whose scope has a `round`. Where the backward pass reads a
+// value that the forward pass needs only within its round, it gets a copy of the nodes that make
+// it. As the last pass, it copies the very kernels, so no bit changes in any precision.
+Graph RecomputeRounds(const Graph& graph);
 
 }  // namespace lionet

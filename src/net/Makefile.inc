@@ -1,6 +1,7 @@
 pkginclude_HEADERS += include/lionet/layer.h include/lionet/layer_traits.h include/lionet/updater.h
 
 liblionet_la_SOURCES += \
+  src/net/frozen_format.cc \
   src/net/initializers.cc \
   src/net/layer_call.cc \
   src/net/layer_data.cc \
@@ -43,6 +44,7 @@ liblionet_la_SOURCES += \
   src/net/net.cc \
   src/net/parameter_inputs.cc \
   src/net/parameters.cc \
+  src/net/rounds.cc \
   src/net/schedules.cc \
   src/net/update_graph.cc \
   src/net/updaters.cc \

@@ -8,6 +8,7 @@
 #include "net/layer_call.h"
 #include "net/layout.h"
 #include "net/lookup.h"
+#include "net/rounds.h"
 #include "runtime/backend.h"
 
 namespace lionet {
@@ -158,6 +159,13 @@ void CheckTrainable(const Job& job, const Net& net, const ParameterTable& table)
 
 }  // namespace
 
+int NetBlock::Of(ParameterGroup group) {
+  const bool shared = group.holder == kServers;
+  if (!group.frozen) return shared ? kSharedValues : kOwnValues;
+  const auto type = std::ranges::find(kFrozenTypes, group.type) - kFrozenTypes.begin();
+  return kFrozen + 2 * static_cast<int>(type) + (shared ? 0 : 1);
+}
+
 uint64_t CounterOffset(size_t micro_batch) { return (1 + micro_batch) * kAlignment; }
 
 Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
@@ -179,9 +187,15 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
                   fmt::format("{}: layer '{}': {}", job.Where(*conf), conf->name(), error.what()));
     }
   }
+  // An evaluation during training finds the parameters where the training net has put them.
+  const bool places = plan.trains() || plan.freezes;
+  if (places || plan.inference || plan.stepwise) building.parameters.ChooseFrozenTypes();
+  if (places) building.parameters.Freeze();
   if (plan.trains()) {
+    const size_t forward_nodes = net.graph.nodes.size();
     AddGradients(building);
     CheckTrainable(job, net, table);
+    if (job.proto().recompute()) MarkRounds(job, forward_nodes, net.graph);
   }
   return net;
 }

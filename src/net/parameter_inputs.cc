@@ -4,20 +4,22 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "net/frozen_format.h"
 #include "net/layout.h"
 #include "net/net.h"
 
 namespace lionet {
 namespace {
 
-Location ShardLocation(const Shard& shard, int shared_block, int own_block) {
-  return {shard.group.holder == kServers ? shared_block : own_block,
-          shard.offset * uint64_t{sizeof(float)}};
+node::Input InputOf(const Shard& shard) {
+  const ParameterGroup& group = shard.group;
+  return {{NetBlock::Of(group), group.Bytes(shard.offset)},
+          group.type == DType::kFloat32 ? std::nullopt : std::optional(group.type)};
 }
 
-Location ValueLocation(const Shard& shard) {
-  return shard.group.frozen ? ShardLocation(shard, NetBlock::kSharedFrozen, NetBlock::kOwnFrozen)
-                            : ShardLocation(shard, NetBlock::kSharedValues, NetBlock::kOwnValues);
+Location GradientLocation(const Shard& shard) {
+  return {shard.group.holder == kServers ? NetBlock::kSharedGradients : NetBlock::kOwnGradients,
+          shard.group.Bytes(shard.offset)};
 }
 
 }  // namespace
@@ -112,7 +114,7 @@ Value ParameterInputs::Input(const Shard& shard) {
                   shard.group.holder == kServers ? graph_.scope.worker : shard.group.holder);
   if (!inputs_.contains(copy)) {
     const int reader = std::exchange(graph_.scope.worker, copy.second);
-    inputs_.emplace(copy, graph_.AddInput({shard.shape}, ValueLocation(shard)));
+    inputs_.emplace(copy, graph_.AddNode({InputOf(shard), {}, {}, {}}, {shard.shape}));
     graph_.scope.worker = reader;
   }
   return inputs_.at(copy);
@@ -155,14 +157,23 @@ void ParameterInputs::AddSample(const Parameter& parameter, Value sample) {
   if (!first) sum->second = sum->second + sample;
 }
 
-void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int workers) {
-  // A later use of a tied parameter may be the one that freezes it, so only now are the groups
-  // known, and with them each parameter's place.
+void ParameterInputs::ChooseFrozenTypes() {
+  for (const Parameter* parameter : frozen_) {
+    std::vector<const LayerProto*> layers;
+    for (const auto& user : users_.at(parameter)) layers.push_back(user.first);
+    table_.Find(parameter->name)->frozen_type = FrozenType(job_, *parameter, layers);
+  }
+}
+
+void ParameterInputs::Freeze() {
   table_.Freeze(frozen_);
   const std::vector<int> producers = graph_.Producers();
   for (const auto& [copy, input] : inputs_) {
-    graph_.nodes[producers[input.id()]].kind = node::Input{ValueLocation(*copy.first)};
+    graph_.nodes[producers[input.id()]].kind = InputOf(*copy.first);
   }
+}
+
+void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int workers) {
   std::erase_if(inputs_, [](const auto& input) { return input.first.first->group.frozen; });
   std::vector<ValueId> variables;
   variables.reserve(inputs_.size());
@@ -187,8 +198,7 @@ void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int
         // The view makes it this worker's value, wherever it was computed.
         const Value value = known == gradients.end() ? Fill(graph_, shard.shape, 0)
                                                      : StopGradient(known->second) * share;
-        graph_.AddOutput(value,
-                         ShardLocation(shard, NetBlock::kSharedGradients, NetBlock::kOwnGradients));
+        graph_.AddOutput(value, GradientLocation(shard));
       }
     }
   }

@@ -36,8 +36,15 @@ class ParameterInputs {
   // Adds to what takes the place of the gradient of a running average.
   void AddSample(const Parameter& parameter, Value sample);
 
-  // Moves the frozen parameters to groups of their own. Then makes each of `workers` write the
-  // gradient of every other parameter of its blocks, as zeros if it has no other.
+  // A later use of a tied parameter may be the one that freezes it, so the rest come after all the
+  // layers, in this order.
+
+  // Gives each frozen parameter its `frozen_type`.
+  void ChooseFrozenTypes();
+  // Moves the frozen parameters to groups of their own.
+  void Freeze();
+  // Makes each of `workers` write the gradient of every other parameter of its blocks, as zeros if
+  // it has no other.
   void AddGradientOutputs(const std::vector<Term>& objective, int workers);
 
  private:

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/utf8.h"
 #include "lionet/updater.h"
@@ -100,6 +102,8 @@ Initialization InitializationOf(const Job& job, const Parameter& parameter) {
 
 }  // namespace
 
+uint64_t ParameterGroup::Bytes(int64_t count) const { return InfoOf(type).Bytes(count); }
+
 Range Shard::Overlap(ParameterGroup of, Range floats) const {
   if (of != group) return {};
   return {std::max(floats.first, offset), std::min(floats.end, offset + ElementCount(shape))};
@@ -136,8 +140,12 @@ Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& co
 }
 
 void ParameterTable::Place(Shard& shard) {
+  // The fewest numbers that fill a multiple of kAlignment bytes.
+  const DTypeInfo info = InfoOf(shard.group.type);
+  const auto grain = static_cast<int64_t>(std::lcm(kAlignment, info.block_bytes) /
+                                          info.block_bytes * info.block_elements);
   shard.offset = block_sizes_[shard.group];
-  block_sizes_[shard.group] += RoundUp(ElementCount(shard.shape), kGrain);
+  block_sizes_[shard.group] += RoundUp(ElementCount(shard.shape), grain);
 }
 
 void ParameterTable::Freeze(const std::set<const Parameter*>& frozen) {
@@ -146,6 +154,7 @@ void ParameterTable::Freeze(const std::set<const Parameter*>& frozen) {
     if (frozen.contains(&parameter)) parameter.rule = Parameter::Rule::kFixed;
     for (Shard& shard : parameter.shards) {
       shard.group.frozen = frozen.contains(&parameter);
+      shard.group.type = parameter.frozen_type;
       Place(shard);
     }
   }

@@ -70,7 +70,11 @@ void Device::Anticipate(std::span<const Signature> signatures) {
 
 std::unique_ptr<Kernel> Device::Prepare(const Signature& signature) {
   const std::set<DType> stored = backend_->dtypes();
+  // Every back end reads a frozen parameter as it lies, in these two ops.
+  const bool reads_packed = std::holds_alternative<op::Widen>(signature.op) ||
+                            std::holds_alternative<op::Gather>(signature.op);
   for (const auto* types : {&signature.inputs, &signature.outputs}) {
+    if (reads_packed && types == &signature.inputs) continue;
     for (const TensorType& type : *types) {
       if (stored.contains(type.dtype)) continue;
       throw BadInput("the {} back end stores no {}", backend_->info().kind,

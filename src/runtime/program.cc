@@ -71,11 +71,14 @@ void Arena::Allocate(Device& device) {
 }
 
 Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
-  graph = Prune(std::move(graph));
+  graph = ChunkScores(Prune(std::move(graph)));
   if (options.worker) graph = Cut(graph, *options.worker);
   if (options.fuse) graph = FuseMaps(std::move(graph));
-  if (precision == Precision::kBf16) graph = NarrowTo(DType::kBfloat16, PadProducts(graph));
-  return FoldSlices(Recompute(FoldSums(std::move(graph))));
+  graph = precision == Precision::kBf16
+              ? NarrowTo(DType::kBfloat16, WidenInputs(PadProducts(graph), true))
+              : WidenInputs(graph, false);
+  graph = FoldSlices(InlineCheapValues(FoldSums(std::move(graph))));
+  return RecomputeRounds(MergeConstants(std::move(graph)));
 }
 
 Program::Program(Device& device, Graph graph, const CompileOptions& options)

@@ -22,8 +22,8 @@ Executable Compile(Device& device, Net net, const Executable::Options& options) 
   blocks.resize(kNamedOutputs + 1);
   blocks[NetBlock::kSharedValues] = options.parameters.shared;
   blocks[NetBlock::kOwnValues] = options.parameters.own;
-  blocks[NetBlock::kSharedFrozen] = options.parameters.shared_frozen;
-  blocks[NetBlock::kOwnFrozen] = options.parameters.own_frozen;
+  for (const auto& [group, buffer] : options.parameters.frozen)
+    blocks[NetBlock::Of(group)] = buffer;
   blocks[NetBlock::kFeed] = device.Allocate(net.feed_bytes[options.worker], "the inputs");
   blocks[NetBlock::kMetrics] = device.Allocate(net.metric_floats * sizeof(float));
   blocks[NetBlock::kState] = device.Allocate(net.state_bytes);

@@ -13,12 +13,11 @@
 
 namespace lionet {
 
-// A worker's parameters: those that the servers hold and its own, each trained and frozen.
+// A worker's parameters: those that the servers hold and its own, and the frozen groups of both.
 struct ParameterBuffers {
   Buffer shared{};
   Buffer own{};
-  Buffer shared_frozen{};
-  Buffer own_frozen{};
+  std::map<ParameterGroup, Buffer> frozen{};
 };
 
 // Laid out as the trained parameters are.

@@ -22,7 +22,7 @@ struct HeldRange {
   std::span<std::vector<float>> host_slots{};  // Those that follow: see Exchange::host_states.
 
   int device_slots() const {
-    return floats.size() == 0 ? 0 : static_cast<int>(version.size / sizeof(float) / floats.size());
+    return floats.size() == 0 ? 0 : static_cast<int>(version.size / group.Bytes(floats.size()));
   }
 };
 

@@ -79,9 +79,10 @@ void TrainingPlan::BuildNets(Phase phase, const StatisticReader& read_statistic)
   const auto net_of = [&](const std::vector<MicroBatch>& micro_batches) {
     const int64_t rows = micro_batches[0].rows;
     if (!nets_[phase].contains(rows)) {
-      const NetPlan plan{phase,          BatchSize(phase),
-                         micro_batches,  exchange_->workers_per_copy(),
-                         read_statistic, task_ == Task::kGenerate};
+      NetPlan plan{phase,          BatchSize(phase),
+                   micro_batches,  exchange_->workers_per_copy(),
+                   read_statistic, task_ == Task::kGenerate};
+      plan.freezes = task_ == Task::kTest && job_.proto().frozen_format() != kFrozenFloat32;
       nets_[phase].emplace(rows, BuildNet(job_, plan, table_));
     }
     return &nets_[phase].at(rows);

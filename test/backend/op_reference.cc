@@ -372,6 +372,11 @@ class Evaluator {
         [&](const Shape& at) { return Estimate{static_cast<double>(Ranking(at[0])[at[1]])}; });
   }
 
+  // The cases hold only numbers that their type has.
+  Outputs operator()(const op::Widen& /*widen*/) const {
+    return Each([&](const Shape& at) { return At(0, at); });
+  }
+
  private:
   int64_t Count(size_t input) const { return std::ssize(in_[input].values); }
   Estimate In(size_t input, int64_t i) const { return {in_[input].values[i]}; }

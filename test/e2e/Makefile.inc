@@ -13,6 +13,7 @@ TESTS += \
   test/e2e/images_test.py \
   test/e2e/job_limits_test.py \
   test/e2e/lost_work_test.py \
+  test/e2e/memory_settings_test.py \
   test/e2e/memory_test.py \
   test/e2e/opencl_jobs_test.py \
   test/e2e/outputs_test.py \

@@ -1,11 +1,12 @@
-// The ops that move elements about: Transpose, Slice, Concat, Gather, GatherGrad, Crop and
-// Resample.
+// The ops that move elements about: Transpose, Slice, Concat, Gather, GatherGrad, Crop, Resample
+// and Widen.
 #include <algorithm>
 #include <cstring>
 
 #include "backend/cpu/axes.h"
 #include "backend/cpu/panel.h"
 #include "backend/cpu/routine.h"
+#include "base/dtype.h"
 
 namespace lionet::cpu {
 namespace {
@@ -93,13 +94,15 @@ Routine Plan(const op::Gather& /*gather*/, const Signature& signature, Team team
   const int64_t table_rows = signature.inputs[0].shape[0];
   const int64_t rows = signature.outputs[0].shape[0];
   const int64_t width = signature.outputs[0].shape[1];
+  const DType type = signature.inputs[0].dtype;
+  const uint64_t row_bytes = InfoOf(type).Bytes(width);
   return {[=](const Arguments& arguments) {
     team.For(rows, width, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
         const int64_t index = Input<int32_t>(arguments, 1)[row];
         float* y = Output(arguments, 0) + row * width;
         if (index >= 0 && index < table_rows) {
-          std::copy_n(Input(arguments, 0) + index * width, width, y);
+          Decode(Input<std::byte>(arguments, 0) + index * row_bytes, type, std::span(y, width));
         } else {
           std::fill_n(y, width, 0.0F);
         }
@@ -162,6 +165,19 @@ Routine Plan(const op::Resample& /*resample*/, const Signature& signature, Team 
         WeighRows(Input(arguments, 0) + first * inner, Input(arguments, 2) + i * taps, taps, inner,
                   Output(arguments, 0) + row * inner);
       }
+    });
+  }};
+}
+
+Routine Plan(const op::Widen& /*widen*/, const Signature& signature, Team team) {
+  constexpr int64_t kRun = FourBitBlock::kNumbers;
+  const DType type = signature.inputs[0].dtype;
+  const int64_t count = signature.outputs[0].elements();
+  return {[=](const Arguments& arguments) {
+    team.For(CeilDiv(count, kRun), kRun, [&](Share share) {
+      const int64_t first = share.begin * kRun;
+      Decode(Input<std::byte>(arguments, 0) + InfoOf(type).Bytes(first), type,
+             std::span(Output(arguments, 0) + first, std::min(share.size() * kRun, count - first)));
     });
   }};
 }

@@ -54,6 +54,7 @@ Routine Plan(const op::Gather& gather, const Signature& signature, Team team);
 Routine Plan(const op::GatherGrad& grad, const Signature& signature, Team team);
 Routine Plan(const op::Crop& crop, const Signature& signature, Team team);
 Routine Plan(const op::Resample& resample, const Signature& signature, Team team);
+Routine Plan(const op::Widen& widen, const Signature& signature, Team team);
 
 // matmul.cc
 Routine Plan(const op::MatMul& product, const Signature& signature, Team team);

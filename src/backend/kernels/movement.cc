@@ -7,6 +7,7 @@
 #include "backend/kernels/ops.h"
 #include "backend/kernels/tiling.h"
 #include "base/arithmetic.h"
+#include "base/four_bit.h"
 
 namespace lionet::kernels {
 namespace {
@@ -200,6 +201,30 @@ void PlanOp(const op::Crop& crop, Planner& planner) {
                              .Input("cuts", 1)
                              .Output("y", 0),
                          ElementCount(planner.output(0)), 1);
+}
+
+void PlanOp(const op::Widen& /*widen*/, Planner& planner) {
+  const int64_t count = ElementCount(planner.output(0));
+  if (planner.signature().inputs[0].dtype == DType::kBfloat16) {
+    return planner.AddElementwise(Copy({count}, {1}).Input("x", 0).Output("y", 0), count,
+                                  planner.Width(count, count));
+  }
+  // A tree of choices on the code's bits, as a table would be read through memory.
+  std::vector<std::string> choices;
+  choices.reserve(FourBitBlock::kLevels.size());
+  for (const float level : FourBitBlock::kLevels) choices.push_back(FloatLiteral(level));
+  for (int bit = 1; choices.size() > 1; bit *= 2) {
+    for (size_t i = 0; i < choices.size() / 2; ++i) {
+      choices[i] = fmt::format("((code) & {} ? {} : {})", bit, choices[2 * i + 1], choices[2 * i]);
+    }
+    choices.resize(choices.size() / 2);
+  }
+  planner.AddElementwise(Source("widen_four_bit", {"movement"})
+                             .Define("BLOCK", FourBitBlock::kNumbers)
+                             .DefineText("LEVEL(code)", choices[0])
+                             .Input("x", 0)
+                             .Output("y", 0),
+                         count, planner.Widest(count));
 }
 
 }  // namespace lionet::kernels

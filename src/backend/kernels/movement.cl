@@ -10,6 +10,21 @@ KERNEL(copy) {
 }
 #endif
 
+#ifdef ENTRY_widen_four_bit
+// x is words. A block of BLOCK numbers is its scale, and then their codes, eight to a word from the
+// lowest bits up. WIDTH divides 8.
+KERNEL(widen_four_bit) {
+  BIND_OPERANDS;
+  TAKE_ELEMENTS;
+  const Index block = DIV(first, BLOCK) * (1 + BLOCK / 8), place = MOD(first, BLOCK);
+  const float scale = FLOAT_BITS(x[block]);
+  const uint codes = x[block + 1 + place / 8] >> (uint)(place % 8 * 4);
+  float run[WIDTH];
+  EACH(i, WIDTH) run[i] = scale * LEVEL(codes >> 4 * i);
+  store(y + first, run, WIDTH);
+}
+#endif
+
 #ifdef ENTRY_concat
 // Fills the first SPAN elements of y's rows, which are PITCH apart. PARTS has a PART for each input.
 #define PART(x, start, length) \

@@ -17,6 +17,7 @@ void PlanOp(const op::GatherGrad& grad, Planner& planner);
 void PlanOp(const op::Crop& crop, Planner& planner);
 void PlanOp(const op::Resample& resample, Planner& planner);
 void PlanOp(const op::Rotate& rotate, Planner& planner);
+void PlanOp(const op::Widen& widen, Planner& planner);
 
 // reduce.cc
 void PlanOp(const op::Sum& sum, Planner& planner);

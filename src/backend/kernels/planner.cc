@@ -197,6 +197,7 @@ int64_t FloorPowerOfTwo(int64_t value) {
 int64_t CeilPowerOfTwo(int64_t value) { return FloorPowerOfTwo(2 * value - 1); }
 
 std::string_view TypeName(DType dtype) {
+  if (dtype == DType::kFourBit) return "uint";  // The words of its blocks.
   return dtype == DType::kInt32 ? "int" : dtype == DType::kBfloat16 ? "Bf16" : "float";
 }
 

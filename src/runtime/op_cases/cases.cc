@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/dtype.h"
 #include "lionet/random.h"
 #include "runtime/op_cases/list.h"
 
@@ -30,6 +31,7 @@ class OtherCases : public CaseList {
     AddScores();
     AddAttentionVariants();
     AddLanguageModelOps();
+    AddPackedReads();
   }
 
  private:
@@ -160,6 +162,34 @@ class OtherCases : public CaseList {
     AddBothWays("packed_documents", kLarge, {.scale = 0.125F, .causal = true, .has_segments = true},
                 {Floats({2, 256, 2, 64}), Floats({2, 256, 1, 64}), Floats({2, 256, 1, 64}),
                  Listed({{2, 256}, DType::kInt32}, {0, 0, 0, 0, 1, 2, 2, 3}, 37)});
+  }
+
+  CaseInput Bfloat16s(const Shape& shape) {
+    return {{shape, DType::kBfloat16}, [exact = Floats(shape, -9, 9).value](int64_t i) {
+              return static_cast<float>(Bfloat16(static_cast<float>(exact(i))));
+            }};
+  }
+
+  // Numbers that blocks hold exactly: each block has a scale of its own, and starts with minus
+  // that.
+  CaseInput FourBits(const Shape& shape) {
+    const CaseInput scales = Floats(shape, 0.01, 9);
+    const CaseInput codes = Integers(shape, 0, FourBitBlock::kLevels.size());
+    return {{shape, DType::kFourBit}, [=](int64_t i) {
+              const auto code = i % FourBitBlock::kNumbers == 0 ? 0 : codes.value(i);
+              return static_cast<float>(scales.value(i / FourBitBlock::kNumbers)) *
+                     FourBitBlock::kLevels[static_cast<size_t>(code)];
+            }};
+  }
+
+  void AddPackedReads() {
+    Add("bfloat16_odd", kTinyUnaligned, op::Widen{}, {Bfloat16s({7, 19})});
+    Add("bfloat16_matrix", kLarge, op::Widen{}, {Bfloat16s({515, 264})});
+    Add("four_bit_with_a_short_block", kTinyUnaligned, op::Widen{}, {FourBits({7, 19})});
+    Add("four_bit_matrix", kLarge, op::Widen{}, {FourBits({515, 264})});
+    Add("bfloat16_table", kTinyUnaligned, op::Gather{}, {Bfloat16s({5, 3}), Integers({23}, -2, 7)});
+    Add("bfloat16_embedding", kLarge, op::Gather{},
+        {Bfloat16s({101, 128}), Integers({1009}, 0, 101)});
   }
 
   // The forward op and its gradient.

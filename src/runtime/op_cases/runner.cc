@@ -87,8 +87,8 @@ void CaseRunner::AddRegion(const std::string& name, uint64_t offset, const Tenso
   const ptrdiff_t words = Words(kGuardBytes + offset + type.bytes() + kGuardBytes);
   const Allocation memory = backend_.Allocate(words * kWord);
   regions_.push_back({name, memory, memory.buffer().View(kGuardBytes + offset, type.bytes()),
-                      type.bytes() / type.elements(), std::vector<uint16_t>(words, kPoison),
-                      writable});
+                      std::max(kWord, type.bytes() / type.elements()),
+                      std::vector<uint16_t>(words, kPoison), writable});
 }
 
 std::vector<uint16_t> CaseRunner::ReadAndCheck(const Region& region) {

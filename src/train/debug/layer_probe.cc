@@ -1,7 +1,6 @@
 #include "train/debug/layer_probe.h"
 
 #include <algorithm>
-#include <set>
 #include <string>
 
 #include "graph/differentiate.h"
@@ -13,14 +12,16 @@ namespace {
 // Which values a parameter's gradient could pass through. What comes before those, such as the
 // cropping of images, need have no gradient.
 std::vector<bool> FollowsParameter(const Graph& graph) {
-  const std::set<int> parameter_blocks = {NetBlock::kSharedValues, NetBlock::kOwnValues,
-                                          NetBlock::kSharedFrozen, NetBlock::kOwnFrozen};
+  const auto holds_parameters = [](int block) {
+    return block == NetBlock::kSharedValues || block == NetBlock::kOwnValues ||
+           block >= NetBlock::kFrozen;
+  };
   std::vector<bool> follows(graph.types.size());
   for (const Node& node : graph.nodes) {
     const auto* input = node.As<node::Input>();
     const auto* view = node.As<node::View>();
     if (view != nullptr && view->gradient_factor == 0) continue;
-    const bool found = input != nullptr ? parameter_blocks.contains(input->location.block)
+    const bool found = input != nullptr ? holds_parameters(input->location.block)
                                         : std::ranges::any_of(
                                               node.inputs, [&](ValueId in) { return follows[in]; });
     for (const ValueId output : node.outputs) follows[output] = found;

@@ -1,9 +1,12 @@
 #include "train/exchange/clipper.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <set>
 
 #include "base/fail.h"
+#include "train/exchange/exchange.h"
 
 namespace lionet {
 namespace {
@@ -69,14 +72,14 @@ std::function<void(Buffer)> Clipper::CompileSquares(int holder, Range floats) {
 
 void Clipper::Share(int group, int64_t step, int holder, Range floats) {
   const Topology& topology = plan_.topology();
-  std::set<int> updaters;
+  std::set<int> receivers = {group * topology.group_size()};
   for (int rank = 0; rank < topology.servers_per_group(); ++rank) {
-    updaters.insert(topology.ServerProcess(group / topology.clients_per_server_group(), rank));
+    receivers.insert(topology.ServerProcess(group / topology.clients_per_server_group(), rank));
   }
   for (const NormPart& part : plan_.norm_parts()) {
-    if (part.holder != kServers) updaters.insert(part.holder);
+    if (part.holder != kServers) receivers.insert(part.holder);
   }
-  updaters.erase(context_.process);
+  receivers.erase(context_.process);
   const std::vector<float> sums = context_.device.Read(sums_);
   for (const int part : PartsWithin(holder, floats)) {
     wire::Header header;
@@ -85,7 +88,7 @@ void Clipper::Share(int group, int64_t step, int holder, Range floats) {
     squares.set_step(step);
     squares.set_part(part);
     squares.set_sum(sums[part]);
-    for (const int process : updaters) context_.endpoint.Send(process, header);
+    for (const int process : receivers) context_.endpoint.Send(process, header);
     OnSquares(squares);
   }
 }
@@ -100,15 +103,33 @@ void Clipper::OnSquares(const wire::Squares& squares) {
   if (tally.size() == plan_.norm_parts().size() && when_complete_) when_complete_(squares.group());
 }
 
-bool Clipper::TryFactor(int group, int64_t step) {
+std::optional<std::vector<float>> Clipper::SharedSums(int group, int64_t step) const {
   const auto tally = tallies_.find({group, step});
-  if (tally == tallies_.end() || tally->second.size() < plan_.norm_parts().size()) return false;
+  if (tally == tallies_.end() || tally->second.size() < plan_.norm_parts().size())
+    return std::nullopt;
   std::vector<float> sums;
   sums.reserve(tally->second.size());
   for (const auto& entry : tally->second) sums.push_back(entry.second);
-  context_.device.Write(sums, sums_);
+  return sums;
+}
+
+bool Clipper::TryFactor(int group, int64_t step) {
+  const std::optional<std::vector<float>> sums = SharedSums(group, step);
+  if (!sums) return false;
+  context_.device.Write(*sums, sums_);
   EnqueueFactor();
   return true;
+}
+
+float Clipper::Norm(int group, int64_t step) {
+  // A worker that holds all the parameters has made all the sums itself, and has shared none.
+  std::optional<std::vector<float>> sums =
+      plan_.exchange().holder() == kServers ? SharedSums(group, step) : context_.device.Read(sums_);
+  while (!sums) {
+    context_.handle_messages(true);
+    sums = SharedSums(group, step);
+  }
+  return static_cast<float>(std::sqrt(std::accumulate(sums->begin(), sums->end(), 0.0)));
 }
 
 }  // namespace lionet

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -28,7 +29,8 @@ class Clipper {
   // Once all the sums are on this device.
   void EnqueueFactor() { factor_program_->Enqueue({sums_, factor_}); }
 
-  // Tells all who update, this process too, the sums that have just been enqueued.
+  // Tells all who update, the group's first worker and this process the sums that have just been
+  // enqueued.
   void Share(int group, int64_t step, int holder, Range floats);
   void OnSquares(const wire::Squares& squares);
   // If every sum of that step has come, enqueues its factor.
@@ -36,11 +38,17 @@ class Clipper {
   // Called with the group whenever a step's last sum comes.
   void WhenComplete(std::function<void(int group)> action) { when_complete_ = std::move(action); }
 
+  // For the reports of a group's first worker: the norm before clipping at the step that it has
+  // just run. It waits for the sums.
+  float Norm(int group, int64_t step);
+
   // For a new generation.
   void Forget() { tallies_.clear(); }
 
  private:
   std::vector<int> PartsWithin(int holder, Range floats) const;
+  // Nothing until every sum of that step has come.
+  std::optional<std::vector<float>> SharedSums(int group, int64_t step) const;
 
   ProcessContext& context_;
   const TrainingPlan& plan_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "train/exchange/reconciler.h"
 #include "train/exchange/ways.h"
@@ -9,8 +10,9 @@
 namespace lionet {
 
 std::vector<Pass> Exchange::Passes(Phase phase, int rank, const NetOf& net_of) const {
-  const int count = phase == kTrain ? plan_.topology().batch_shards : 1;
-  const Range own = phase == kTrain ? Part(count, plan_.active_per_group(), rank) : Range{0, 1};
+  const int count = phase == kTrain ? plan_.topology().batch_shards
+                                    : FewestMicroBatches(plan_.job(), plan_.BatchSize(phase));
+  const Range own = phase == kTrain ? Part(count, plan_.active_per_group(), rank) : Range{0, count};
   std::vector<Pass> passes;
   for (auto leaf = static_cast<int>(own.first); leaf < own.end; ++leaf) {
     const Range rows = Part(plan_.BatchSize(phase), count, leaf);
@@ -52,6 +54,11 @@ std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan) {
   if (splits) return MakeFeatureSplit(plan);
   if (topology.server_groups == 1) return MakeParameterServer(plan);
   return cluster.has_local_sgd() ? MakeLocalSgd(plan) : MakeHogwild(plan);
+}
+
+int FewestMicroBatches(const Job& job, int64_t batch) {
+  const JobProto& conf = job.proto();
+  return conf.has_micro_batch() ? static_cast<int>(CeilDiv(batch, int64_t{conf.micro_batch()})) : 1;
 }
 
 int ServerGroups(const Job& job) {

@@ -49,7 +49,8 @@ class Exchange {
   // How many workers run one copy of the net together.
   virtual int workers_per_copy() const { return 1; }
   // What the worker of that rank in a group runs, in order. By default, workers share out the
-  // micro-batches of a training step, and evaluate whole batches.
+  // micro-batches of a training step, and each evaluates batches of its own, a micro-batch at a
+  // time.
   virtual std::vector<Pass> Passes(Phase phase, int rank, const NetOf& net_of) const;
   // The states, each as large as a bucket, that a server keeps on the host and saves.
   virtual std::vector<std::string> host_states() const { return {}; }
@@ -72,6 +73,8 @@ class Exchange {
 // It looks only at the plan's job, task and topology, and throws if those do not go together.
 std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan);
 
+// Into how many micro-batches the job's `micro_batch` needs a batch to be cut.
+int FewestMicroBatches(const Job& job, int64_t batch);
 // How many server groups the job's `cluster` block asks for.
 int ServerGroups(const Job& job);
 // How many workers a running job is to have when its hosts have room for `capacity`.

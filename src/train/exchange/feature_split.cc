@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 
+#include "base/fail.h"
 #include "graph/passes.h"
 #include "train/exchange/frames.h"
 #include "train/exchange/parameter_server.h"
@@ -81,6 +82,12 @@ class FeatureSplit final : public ParameterServer {
   std::vector<Pass> Passes(Phase phase, int rank, const NetOf& net_of) const override {
     const int workers = workers_per_copy();
     const int64_t batch = plan().BatchSize(phase);
+    if (const Job& job = plan().job(); FewestMicroBatches(job, batch) > 1) {
+      throw BadInput(
+          "{}: layers that are split by feature take a whole batch of {} at a time; raise "
+          "`micro_batch` to that, lower the batch, or set `partition_dim: 0`",
+          job.Where(job.proto(), "micro_batch"), batch);
+    }
     const int64_t count =
         phase == kTrain ? plan().topology().batch_shards : std::min<int64_t>(workers, batch);
     std::vector<MicroBatch> micro_batches;

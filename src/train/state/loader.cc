@@ -5,10 +5,23 @@
 #include <algorithm>
 #include <future>
 
+#include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "data/parallel.h"
 #include "train/exchange/frames.h"
 
 namespace lionet {
+namespace {
+
+// Leaves in `floats` the bytes that the group holds for them, which are whole words.
+void Narrow(ParameterGroup group, std::vector<float>& floats) {
+  if (group.type == DType::kFloat32) return;
+  std::vector<float> words(group.Bytes(std::ssize(floats)) / sizeof(float));
+  Encode<float>(floats, group.type, words.data());
+  floats = std::move(words);
+}
+
+}  // namespace
 
 void StateLoader::Load(const wire::StateFiles& files, const std::vector<HeldRange>& held) {
   const StateIo io(context_.plan, files, context_.on_drivers_host, O_RDONLY);
@@ -23,13 +36,14 @@ void StateLoader::Load(const wire::StateFiles& files, const std::vector<HeldRang
   int64_t total = 0;
   for (const HeldRange& one : held) total += one.floats.size();
   const size_t round_parts = io.has_files_open() ? 2 * LoadingThreads() : 1;
-  const int64_t part_floats = std::clamp<int64_t>(total / 64 / round_parts, 1 << 14, kFrameFloats);
+  const int64_t part_floats = RoundUp(
+      std::clamp<int64_t>(total / 64 / round_parts, 1 << 14, kFrameFloats), FourBitBlock::kNumbers);
 
   std::vector<std::pair<BlockRange, Buffer>> parts;
   for (const HeldRange& one : held) {
     const int64_t size = one.floats.size();
     for (int slot = 0; slot < one.device_slots(); ++slot) {
-      const Buffer to = Floats(one.version, slot * size, size);
+      const Buffer to = one.version.View(slot * one.group.Bytes(size), one.group.Bytes(size));
       if (slot > 0 && !io.InFiles({one.group, slot, one.floats})) {
         context_.device.Zero(to);
         continue;
@@ -37,7 +51,8 @@ void StateLoader::Load(const wire::StateFiles& files, const std::vector<HeldRang
       for (int64_t done = 0; done < size; done += part_floats) {
         const int64_t count = std::min(part_floats, size - done);
         const int64_t first = one.floats.first + done;
-        parts.push_back({{one.group, slot, {first, first + count}}, Floats(to, done, count)});
+        parts.push_back({{one.group, slot, {first, first + count}},
+                         to.View(one.group.Bytes(done), one.group.Bytes(count))});
       }
     }
     int slot = one.device_slots();
@@ -53,6 +68,7 @@ void StateLoader::Load(const wire::StateFiles& files, const std::vector<HeldRang
                       [&, first, round = std::move(round)]() mutable {
                         ForEachInParallel(std::ssize(round), LoadingThreads(), [&](int64_t i) {
                           read(parts[first + i].first, round[i]);
+                          Narrow(parts[first + i].first.group, round[i]);
                         });
                         return std::move(round);
                       });

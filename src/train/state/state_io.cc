@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "comm/endpoint.h"
+#include "net/frozen_format.h"
 
 namespace lionet {
 
@@ -32,6 +33,7 @@ wire::Floats ToWire(const BlockRange& range) {
   wire::Floats floats;
   floats.set_holder(range.group.holder);
   floats.set_frozen(range.group.frozen);
+  floats.set_type(static_cast<int>(range.group.type));
   floats.set_slot(range.slot);
   floats.set_first(range.floats.first);
   floats.set_count(range.floats.size());
@@ -42,7 +44,7 @@ BlockRange FromWire(const wire::Floats& floats) {
   if (floats.count() > kFrameFloats) {
     throw RunFailed("{} floats of a state do not fit one frame", floats.count());
   }
-  return {{floats.holder(), floats.frozen()},
+  return {{floats.holder(), floats.frozen(), static_cast<DType>(floats.type())},
           floats.slot(),
           {floats.first(), floats.first() + floats.count()}};
 }
@@ -126,6 +128,11 @@ void StateIo::Read(const BlockRange& range, std::span<float> floats) const {
   std::ranges::fill(floats, 0);
   for (const auto& [parameter, shard, filled] : shards_.Within(range.group, range.floats)) {
     ReadShard(*parameter, *shard, Reader(*parameter, range.slot), range.floats.first, floats);
+    // Predicting holds every parameter in float32, but is to see the numbers that training saw.
+    if (parameter->frozen_type != range.group.type) {
+      RoundTo(parameter->frozen_type,
+              floats.subspan(filled.first - range.floats.first, filled.size()));
+    }
   }
 }
 

@@ -1,10 +1,16 @@
 #include "train/worker/fit.h"
 
 #include <algorithm>
+#include <functional>
+#include <optional>
 
+#include "base/arithmetic.h"
 #include "base/cores.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "job/findings.h"
+#include "net/rounds.h"
+#include "train/exchange/exchange.h"
 #include "train/server/server.h"
 #include "train/state/snapshots.h"
 #include "train/worker/replica.h"
@@ -35,6 +41,94 @@ std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& cho
   }
 }
 
+using FitTest = std::function<bool(const TrainingPlan&)>;
+
+int64_t LargestBatch(const TrainingPlan& plan) {
+  int64_t largest = 0;
+  for (const Phase phase : plan.phases()) largest = std::max(largest, plan.BatchSize(phase));
+  return largest;
+}
+
+// Whether the job would fit with these settings merged over its own.
+bool FitsWith(const TrainingPlan& plan, const JobProto& patch, const FitTest& fits) {
+  try {
+    const Job job = WithFindings(plan.job(), patch);
+    Topology topology = plan.topology();
+    if (plan.Has(kTrain)) {
+      topology.batch_shards =
+          std::max(topology.batch_shards, FewestMicroBatches(job, plan.BatchSize(kTrain)));
+    }
+    return fits(TrainingPlan(job, {plan.task(), topology}));
+  } catch (const Error&) {  // Such as for a net that needs its whole batch at once.
+    return false;
+  }
+}
+
+// It halves, and does not bisect, as each doubling of the micro-batches costs one more copy of the
+// gradient, so that a smaller one need not take less.
+std::optional<int> MicroBatchThatFits(const TrainingPlan& plan, JobProto patch,
+                                      const FitTest& fits) {
+  int64_t rows = LargestBatch(plan);
+  if (const JobProto& job = plan.job().proto(); job.has_micro_batch()) {
+    rows = std::min<int64_t>(rows, job.micro_batch());
+  }
+  while (rows > 1) {
+    rows = CeilDiv(rows, int64_t{2});
+    patch.set_micro_batch(static_cast<int>(rows));
+    if (FitsWith(plan, patch, fits)) return patch.micro_batch();
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> BatchThatFits(const TrainingPlan& plan, const FitTest& fits) {
+  // Bisects; `fitting` starts just below the least batch possible.
+  const int64_t none = plan.topology().batch_shards - 1;
+  int64_t fitting = none;
+  for (int64_t too_large = LargestBatch(plan); too_large - fitting > 1;) {
+    const int64_t batch = (fitting + too_large) / 2;
+    const TrainingPlan smaller(plan.job(), {plan.task(), plan.topology(), nullptr, batch});
+    (fits(smaller) ? fitting : too_large) = batch;
+  }
+  return fitting == none ? std::nullopt : std::optional(fitting);
+}
+
+std::string Advice(const TrainingPlan& plan, const FitTest& fits) {
+  const JobProto& job = plan.job().proto();
+  const auto option = [&](int rows) {
+    return fmt::format("--micro-batch {}{}", rows,
+                       job.cluster().has_batch_shards() ? " in place of `batch_shards`" : "");
+  };
+  std::vector<std::string> ways;
+  if (const std::optional<int> rows = MicroBatchThatFits(plan, {}, fits)) {
+    ways.push_back(option(*rows));
+  }
+  if (plan.Has(kTrain) && !job.recompute() && HasRounds(plan.job())) {
+    JobProto recomputing;
+    recomputing.set_recompute(true);
+    if (FitsWith(plan, recomputing, fits)) {
+      ways.emplace_back("`recompute: true`");
+    } else if (const std::optional<int> rows = MicroBatchThatFits(plan, recomputing, fits)) {
+      ways.push_back("`recompute: true` and " + option(*rows));
+    }
+  }
+  std::string advice =
+      ways.empty() ? ""
+                   : fmt::format("The same batch would fit with {}.", Join(ways, ", or with "));
+  if (const std::optional<int64_t> batch = BatchThatFits(plan, fits)) {
+    advice += fmt::format("{}A batch size of {} would fit, in every phase.",
+                          advice.empty() ? "" : " ", *batch);
+  }
+  if (!advice.empty()) return advice;
+  const bool holds_wide_base =
+      job.frozen_format() != kFrozenFourBit &&
+      std::ranges::any_of(plan.table().block_sizes(),
+                          [](const auto& entry) { return entry.first.frozen; });
+  return fmt::format(
+      "No batch size would fit: {}make the net smaller, or split its large layers over several "
+      "workers with `partition_dim: 1`.",
+      holds_wide_base ? "set a narrower `frozen_format`, " : "");
+}
+
 }  // namespace
 
 Footprint WorkerFootprint(const TrainingPlan& plan, int process, uint64_t largest_allocation,
@@ -49,25 +143,11 @@ void RequireFit(const TrainingPlan& plan, int worker, const DeviceChoice& choice
                 Precision precision) {
   const std::string reason = Misfit(plan, worker, choice, precision);
   if (reason.empty()) return;
-
-  // Bisects for the largest batch that fits; `fits` starts just below the least one possible.
-  int64_t too_large = 0;
-  for (const Phase phase : plan.phases()) too_large = std::max(too_large, plan.BatchSize(phase));
-  const int64_t none = plan.topology().batch_shards - 1;
-  int64_t fits = none;
-  while (too_large - fits > 1) {
-    const int64_t batch = (fits + too_large) / 2;
-    const TrainingPlan smaller(plan.job(), {plan.task(), plan.topology(), nullptr, batch});
-    (Misfit(smaller, worker, choice, precision).empty() ? fits : too_large) = batch;
-  }
+  const auto fits = [&](const TrainingPlan& other) {
+    return Misfit(other, worker, choice, precision).empty();
+  };
   throw BadInput("{}: the net does not fit {}: {}. {}", plan.job().source().path,
-                 Describe(choice.device), reason,
-                 fits == none
-                     ? "No batch size would fit: make the net smaller, or split its large layers "
-                       "over several workers with `partition_dim: 1`."
-                     : fmt::format("A batch size of {} would fit, in every phase; or keep the "
-                                   "training batch, and raise `cluster {{ batch_shards }}`.",
-                                   fits));
+                 Describe(choice.device), reason, Advice(plan, fits));
 }
 
 }  // namespace lionet

@@ -19,8 +19,8 @@ struct Footprint {
 Footprint WorkerFootprint(const TrainingPlan& plan, int process, uint64_t largest_allocation,
                           Precision precision);
 
-// Throws if the worker does not fit its share of the device, naming the largest batch size that
-// would.
+// Throws if the worker does not fit its share of the device, naming the micro-batch, the
+// `recompute` and the batch size with which it would.
 void RequireFit(const TrainingPlan& plan, int worker, const DeviceChoice& choice,
                 Precision precision);
 

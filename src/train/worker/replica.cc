@@ -12,13 +12,15 @@ Replica::Replica(const TrainingPlan& plan, int worker, Device& device)
   const auto hold = [&](ParameterGroup group, int slots) {
     const int64_t floats = plan.table().BlockSize(group);
     const char* what = slots > 1 ? "the parameters and their updater state" : "the parameters";
-    return HeldRange{group, {0, floats}, device.Allocate(floats * slots * sizeof(float), what)};
+    return HeldRange{group, {0, floats}, device.Allocate(group.Bytes(floats) * slots, what)};
   };
   const int holder = plan.exchange().OwnHolder(worker);
   own_ = hold({holder}, plan.slots());
-  frozen_ = {hold({.holder = kServers, .frozen = true}, 1),
-             hold({.holder = holder, .frozen = true}, 1)};
-  parameters_ = {hold({kServers}, 1).version, own_.version, frozen_[0].version, frozen_[1].version};
+  parameters_ = {hold({kServers}, 1).version, own_.version};
+  for (const auto& [group, size] : plan.table().block_sizes()) {
+    if (!group.frozen || (group.holder != kServers && group.holder != holder)) continue;
+    parameters_.frozen[group] = frozen_.emplace_back(hold(group, 1)).version;
+  }
   stack_.resize(plan.Has(kTrain) ? StackDepth(plan.Passes(kTrain, worker)) : 0);
   for (Gradients& sum : stack_) {
     sum = {hold({kServers}, 1).version, hold({holder}, 1).version};

@@ -52,7 +52,7 @@ class Replica {
   const TrainingPlan& plan_;
   Device& device_;
   HeldRange own_;
-  std::vector<HeldRange> frozen_;  // The shared group, and this worker's own.
+  std::vector<HeldRange> frozen_;  // The shared groups, and this worker's own.
   ParameterBuffers parameters_;
   std::vector<Gradients> stack_;  // The sums of this step's passes so far, one for each subtree.
   std::map<Phase, PhaseRunner> runners_;

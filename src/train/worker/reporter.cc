@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/logging.h"
+#include "train/exchange/clipper.h"
 #include "train/exchange/frames.h"
 
 namespace lionet {
@@ -31,6 +32,11 @@ void Reporter::ReportUntil(PhaseRunner& runner, int64_t end_step) {
   if (end_step == reported_step_) return;
   wire::Header header;
   *header.mutable_report() = TrainingReport(runner, end_step);
+  const Topology& topology = context_.plan.topology();
+  if (context_.clipper.active() && topology.RankInGroup(context_.process) == 0) {
+    header.mutable_report()->set_gradient_norm(
+        context_.clipper.Norm(topology.GroupOf(context_.process), end_step - 1));
+  }
   *header.mutable_report()->mutable_traffic() = exchange_.TakeTraffic();
   Send(header);
   Log(fmt::format("trained step {}", end_step - 1));

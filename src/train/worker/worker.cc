@@ -130,7 +130,7 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
   const Stopwatch watch;
   PhaseRunner& runner = replica_.runner(phase);
   const Batches& batches = batches_.at(phase);
-  const Pass& pass = runner.passes()[0];
+  const std::vector<Pass>& passes = runner.passes();
   const int64_t batch = plan_.BatchSize(phase);
   const int64_t steps = EvaluationSteps(plan_.job(), phase).value_or(0);
   const Range positions =
@@ -140,18 +140,25 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
   const int per_copy = plan_.exchange().workers_per_copy();
   const Range own =
       Part(CeilDiv(positions.size(), batch), plan_.active_per_group() / per_copy, rank_ / per_copy);
+  // An item is one pass of one batch.
   const auto place = [&](int64_t item) {
-    const int64_t first = positions.first + (own.first + item) * batch;
+    const int64_t first = positions.first + (own.first + item / std::ssize(passes)) * batch;
     return BatchPlace{first / batch, {first, std::min(first + batch, positions.end)}};
   };
+  const auto is_padding = [&](int64_t item) {
+    return passes[item % passes.size()].first_rows[0] >= place(item).positions.size();
+  };
+  int64_t items = own.size() * std::ssize(passes);
+  while (items > 0 && is_padding(items - 1)) --items;
 
-  Prefetcher ahead(runner.feed_bytes(), own.size(), [&](int64_t item, std::span<std::byte> feed) {
-    batches.Fill(pass, place(item), feed);
+  Prefetcher ahead(runner.feed_bytes(), items, [&](int64_t item, std::span<std::byte> feed) {
+    batches.Fill(passes[item % passes.size()], place(item), feed);
   });
-  for (int64_t item = 0; item < own.size(); ++item) {
+  for (int64_t item = 0; item < items; ++item) {
+    const size_t pass = item % passes.size();
     const Range real = place(item).positions;
-    runner.Run(0, NextFeed(ahead), real.size());
-    reporter_.SendRows(phase, step_, pass, runner.executable(0).rows(),
+    runner.Run(pass, NextFeed(ahead), real.size());
+    reporter_.SendRows(phase, step_, passes[pass], runner.executable(pass).rows(),
                        {real.first - positions.first, real.end - positions.first},
                        positions.size());
     if ((item + 1) % PhaseRunner::kRunsBetweenDrains == 0) runner.Drain();

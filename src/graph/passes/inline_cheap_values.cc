@@ -67,7 +67,7 @@ void RecomputeInput(Editor& graph, int position, ValueId input) {
 
 }  // namespace
 
-Graph Recompute(Graph graph) {
+Graph InlineCheapValues(Graph graph) {
   Editor editor(std::move(graph));
   for (int position = 0; position < editor.end(); ++position) {
     if (editor.node(position).AsMap() == nullptr) continue;
