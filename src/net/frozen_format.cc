@@ -24,11 +24,12 @@ DType FrozenType(const Job& job, const Parameter& parameter,
     return DType::kFloat32;
   }
   const auto is_delicate = [&](const LayerProto* layer) {
-    return layer->type() == kEmbedding || layer->type() == kPositionEmbedding ||
-           FeedsLoss(job, *layer);
+    return TraitsOf(*layer).flow == Flow::kLooksUp || FeedsLoss(job, *layer);
   };
-  return format == kFrozenBfloat16 || std::ranges::any_of(users, is_delicate) ? DType::kBfloat16
-                                                                              : DType::kFourBit;
+  const bool is_summed_over = parameter.spec.fan_in > 1;  // A table of positions is not.
+  return format == kFrozenFourBit && is_summed_over && std::ranges::none_of(users, is_delicate)
+             ? DType::kFourBit
+             : DType::kBfloat16;
 }
 
 void RoundTo(DType type, std::span<float> floats) {

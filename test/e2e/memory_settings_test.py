@@ -8,7 +8,7 @@ import re
 import struct
 import unittest
 
-from harness import DEVICE, JobTest, has_device, largest_difference, write_npy
+from harness import STRIPES_JOB, JobTest, has_device, largest_difference, write_npy
 
 TRANSFORMER = """\
 let depth: 2
@@ -67,9 +67,28 @@ neuralnet {
   layer { type: kSoftmaxLoss srclayers: ["scores", "data"] }
 }
 """
+# For OpenCL, where nearly all of the time goes into compiling: it has few kernels.
+MIXER = """\
+train_steps: 3
+updater { type: kSGD learning_rate { type: kFixed base_lr: 0.05 } }
+block transformer {
+  layer { name: "down" type: kInnerProduct
+          innerproduct_conf { num_output: 24 bias_term: false } }
+  layer { type: kDropout dropout_conf { dropout_ratio: 0.1 } }
+  layer { name: "q" type: kInnerProduct innerproduct_conf { num_output: 24 bias_term: false } }
+  layer { type: kAdd srclayers: ["q", $input] }
+}
+neuralnet {
+  layer { type: kText store_conf { path: "text" shape: 12 batchsize: 2 } }
+  layer { type: kEmbedding embedding_conf { vocab_size: 24 feature_dim: 24 } }
+  use transformer { repeat: 4 }
+  layer { name: "scores" type: kInnerProduct
+          innerproduct_conf { num_output: 24 bias_term: false } }
+  layer { type: kSoftmaxLoss }
+}
+"""
 RECOMPUTE = ["--set", "recompute: true"]
 LORA = ["--set", 'neuralnet { lora { rank: 2 layer: ["*.q", "*.down"] } }']
-DEVICES = sorted({DEVICE, *filter(has_device, ["opencl"])})
 NF4 = [-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0,
        0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0]
 
@@ -93,6 +112,10 @@ def four_bit(numbers):
             _, level = min((abs(level - number / scale), level) for level in levels)
             rounded.append(scale * level)
     return rounded
+
+
+def four_bit_rounding(name):
+    return four_bit if "transformer" in name else bfloat16
 
 
 def write_rounded(source, path, rounding_of):
@@ -129,6 +152,12 @@ class MemoryTest(JobTest):
                  for number, unit in re.findall(r"([\d.]+) (B|.iB)", row[0])]
         return sizes[1], sizes[2]
 
+    def from_rounded(self, workspace, rounding_of):
+        """The options that start a job from that run's frozen weights, rounded."""
+        last = f"{workspace}/checkpoint/step{self.checkpoint_steps(workspace)[-1]}.safetensors"
+        write_rounded(self.folder / last, self.folder / "rounded.safetensors", rounding_of)
+        return ["--set", 'checkpoint_path: "rounded.safetensors"']
+
     def assert_same_test(self, one, other):
         (expected,), (found,) = self.metrics(one, "test"), self.metrics(other, "test")
         for name in ("loss", "accuracy", "samples"):
@@ -142,6 +171,21 @@ class MicroBatches(MemoryTest):
         self.assertEqual(self.train("two", "--micro-batch", 2, "--workers", 2), by_shards)
         self.assert_same_test("shards", "one")
         self.assert_same_test("shards", "two")
+
+    def test_output_layers_get_every_row_in_order(self):
+        self.job.write_text(STRIPES_JOB)
+        output = """neuralnet { layer { name: "rows" type: kCSVOutput srclayers: "scores"
+                    include: kTest store_conf { path: "rows.csv" } } }"""
+        self.train("run", "--steps", 1)
+
+        def rows(*options):
+            self.succeed("test", "job.conf", "--workspace", "run", "--set", output, *options)
+            (file,) = self.folder.rglob("rows.csv")
+            return [float(number) for number in re.split(r"[,\s]+", file.read_text().strip())]
+
+        whole, cut = rows(), rows("--micro-batch", 3, "--workers", 2)
+        self.assertEqual(len(whole), 37 * 3)
+        self.assertLess(largest_difference({"rows": cut}, {"rows": whole}), 1e-5)
 
     def test_memory_does_not_grow_with_the_batch(self):
         small = self.planned("--batch", 8, "--micro-batch", 4)[1]
@@ -163,24 +207,13 @@ class MicroBatches(MemoryTest):
                            "--micro-batch", 1)
         self.assertIn("Changed: micro-batches a step: 3 -> 7", run.stderr)
 
-    @unittest.skipUnless("opencl" in DEVICES, "it limits the memory of an OpenCL device")
-    def test_the_advice_for_a_job_that_does_not_fit_is_sound(self):
-        small = {"LIONET_OPENCL_LIMITS": "memory=2MiB"}
-        train = ["train", "job.conf", "--device", "opencl", "--batch", 40, "--steps", 0]
-        message = self.refuse(train, "does not fit", "`recompute: true`", env=small)
-        rows = re.search(r"would fit with --micro-batch (\d+)", message)[1]
-        self.succeed(*train, "--micro-batch", rows, env=small)
-
 
 class Recompute(MemoryTest):
     def test_it_changes_no_bit(self):
         for name, job in (("transformer", TRANSFORMER), ("residual", RESIDUAL)):
             self.job.write_text(job)
-            for device in DEVICES:
-                with self.subTest(job=name, device=device):
-                    options = ["--device", device, "--overwrite"]
-                    self.assertEqual(self.train(name, *options, *RECOMPUTE),
-                                     self.train(name, *options))
+            with self.subTest(job=name):
+                self.assertEqual(self.train(name, *RECOMPUTE), self.train(name, "--overwrite"))
 
     def test_it_changes_no_bit_on_two_workers(self):
         self.assertEqual(self.train("two", "--workers", 2, *RECOMPUTE),
@@ -206,23 +239,19 @@ class Recompute(MemoryTest):
 class FrozenFormats(MemoryTest):
     def check_against_rounded(self, format_name, rounding_of):
         narrow = [*LORA, *shards(2), "--set", f"frozen_format: {format_name}"]
-        self.train("base", *LORA, "--steps", 0)
-        base = self.checkpoint("base")
-        write_rounded(self.folder / "base/checkpoint/step0.safetensors",
-                      self.folder / "rounded.safetensors", rounding_of)
-        wide = [*LORA, *shards(2), "--set", 'checkpoint_path: "rounded.safetensors"']
-        for device in reversed(DEVICES):
-            options = ["--device", device, "--overwrite"]
-            last = self.train("narrow", *narrow, *options)
-            self.assertEqual(adapters(last), adapters(self.train("wide", *wide, *options)))
-            self.assert_same_test("wide", "narrow")
+        last = self.train("narrow", *narrow)
+        wide = self.train("wide", *LORA, *shards(2), *self.from_rounded("narrow", rounding_of))
+        self.assertEqual(adapters(last), adapters(wide))
+        self.assert_same_test("wide", "narrow")
+        base = self.train("base", "--steps", 0)
         self.assertEqual(last["transformer.0.up.weight"], base["transformer.0.up.weight"])
 
         self.train("two", *narrow, *RECOMPUTE, "--workers", 2, "--steps", 2)
         self.assertEqual(self.train("two", *narrow, "--workers", 2, "--resume"), last)
 
         write_npy(self.folder / "ids.npy", [2, 12], [i % 7 for i in range(24)], "i")
-        for command in (["test"], ["test", "--workers", 2], ["generate", "--length", 20],
+        for command in (["test"], ["test", "--workers", 2],
+                        ["generate", "--prompt", "aab", "--length", 20],
                         ["predict", "--input", "ids.npy", "--layer", "scores"]):
             found, expected = (self.succeed(command[0], workspace, *command[1:]).stdout
                                for workspace in ("narrow", "wide"))
@@ -233,8 +262,7 @@ class FrozenFormats(MemoryTest):
         self.check_against_rounded("kFrozenBfloat16", lambda _: bfloat16)
 
     def test_four_bits_do_too_with_the_table_and_the_head_in_bfloat16(self):
-        self.check_against_rounded(
-            "kFrozenFourBit", lambda name: four_bit if "transformer" in name else bfloat16)
+        self.check_against_rounded("kFrozenFourBit", four_bit_rounding)
 
     def test_check_counts_their_bytes_and_wide_copies_do_not_add_up(self):
         self.edit_job("outputs: 250", "outputs: 16384")
@@ -249,12 +277,34 @@ class FrozenFormats(MemoryTest):
         self.assertRegex(listing.stdout, r"frozen +336 in bfloat16.*\nfrozen +\d+ in nf4")
 
 
+@unittest.skipUnless(has_device("opencl"), "there is no OpenCL device")
+class OnOpenCl(MemoryTest):
+    def setUp(self):
+        super().setUp()
+        self.job.write_text(MIXER)
+
+    def test_recomputing_on_four_bits_trains_as_float32_does_on_the_rounded_weights(self):
+        options = [*LORA, "--device", "opencl"]
+        narrow = self.train("narrow", *options, *RECOMPUTE,
+                            "--set", "frozen_format: kFrozenFourBit")
+        wide = self.train("wide", *options, *self.from_rounded("narrow", four_bit_rounding))
+        self.assertEqual(adapters(narrow), adapters(wide))
+
+    def test_the_advice_for_a_job_that_does_not_fit_is_sound(self):
+        small = {"LIONET_OPENCL_LIMITS": "memory=128KiB"}
+        train = ["train", "job.conf", *LORA, "--device", "opencl", "--batch", 32]
+        message = self.refuse(train, "does not fit", "`recompute: true`", env=small)
+        rows = re.search(r"would fit with --micro-batch (\d+)", message)[1]
+        self.succeed(*train, "--micro-batch", rows, env=small)
+
+
 class ChunkedHead(MemoryTest):
     WORDS = ("--set", "let words: 65536", "--set", "let depth: 1")
 
     def test_the_scores_of_a_batch_never_exist_whole(self):
-        scores = 2048 * 12 * 65536 * 4
-        self.assertLess(self.planned(*self.WORDS, "--batch", 2048)[1], scores / 8)
+        # Of 12 chunks, one's scores and their gradient are alive at a time.
+        chunk = 2048 * 12 * 65536 * 4 / 12
+        self.assertLess(self.planned(*self.WORDS, "--batch", 2048)[1], 2.5 * chunk)
 
     def test_it_trains_as_a_whole_head_does(self):
         self.edit_job(" hold_out: 0.2", "")

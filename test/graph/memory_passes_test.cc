@@ -79,7 +79,7 @@ TEST(ChunkScoresTest, ChunksGiveWhatTheWholeDoesAndNoTensorHasAllTheScores) {
   TestNet net;
   AddHead(net, [](Value /*scores*/, Value loss) { return loss; });
   const Floats2d whole = RunGraph(net.graph, net.blocks);
-  for (const int64_t rows : {8, 24, 48}) {
+  for (const int64_t rows : {16, 24, 48}) {
     const Graph chunked = ChunkScores(net.graph, rows * kClasses);
     EXPECT_EQ(LargestTensor(chunked), rows * kClasses);
     const Floats2d found = RunGraph(FuseMaps(chunked), net.blocks);

@@ -41,7 +41,13 @@ Replica::Replica(const TrainingPlan& plan, int worker, Device& device)
 
 void Replica::Capture(WorkerExchange& exchange, Clipper& clipper) {
   for (auto& [phase, runner] : runners_) {
-    phase == kTrain ? CaptureTraining(exchange, clipper) : runner.CaptureNext(exchange.NewHooks());
+    if (phase == kTrain) {
+      CaptureTraining(exchange, clipper);
+      continue;
+    }
+    for (size_t pass = 0; pass < runner.passes().size(); ++pass) {
+      runner.CaptureNext(exchange.NewHooks());
+    }
   }
 }
 

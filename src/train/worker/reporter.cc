@@ -1,6 +1,7 @@
 #include "train/worker/reporter.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/logging.h"
 #include "train/exchange/clipper.h"
@@ -34,8 +35,9 @@ void Reporter::ReportUntil(PhaseRunner& runner, int64_t end_step) {
   *header.mutable_report() = TrainingReport(runner, end_step);
   const Topology& topology = context_.plan.topology();
   if (context_.clipper.active() && topology.RankInGroup(context_.process) == 0) {
-    header.mutable_report()->set_gradient_norm(
-        context_.clipper.Norm(topology.GroupOf(context_.process), end_step - 1));
+    const float norm = context_.clipper.Norm(topology.GroupOf(context_.process), end_step - 1);
+    // Any other is a divergence, which whoever updates reports.
+    if (std::isfinite(norm)) header.mutable_report()->set_gradient_norm(norm);
   }
   *header.mutable_report()->mutable_traffic() = exchange_.TakeTraffic();
   Send(header);
