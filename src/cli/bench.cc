@@ -91,7 +91,7 @@ void BenchJob(const Arguments& given) {
                                    {"trainable_params", TrainableCount(plan.table())},
                                    {"flops_per_step", flops},
                                    {"device", device},
-                                   {"precision", run.precision.value_or("fp32")},
+                                   {"precision", PrecisionName(ChoosePrecision(job, run))},
                                    {"workers", plan.topology().workers},
                                    {"threads", cluster.threads(0)},
                                    {"peak_bytes", peak_bytes},

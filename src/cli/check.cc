@@ -14,6 +14,7 @@
 #include "driver/initial_state.h"
 #include "driver/launch_options.h"
 #include "driver/load_job.h"
+#include "driver/reports.h"
 #include "driver/weights.h"
 #include "formats/dot.h"
 #include "job/phases.h"
@@ -24,14 +25,6 @@
 
 namespace lionet {
 namespace {
-
-int64_t TrainableCount(const ParameterTable& table) {
-  int64_t count = 0;
-  for (const Parameter& parameter : table.parameters()) {
-    if (parameter.rule == Parameter::Rule::kUpdater) count += ElementCount(parameter.spec.shape);
-  }
-  return count;
-}
 
 // `count` blocks of `length` rows each, which differ only in the numbers in their names.
 struct Repeat {

@@ -23,6 +23,8 @@ std::function<int()> Define(Options& options) {
   options.Text("--output", given->output, "A .csv or .npy file (default: CSV on standard output)");
   options.Integer("--top", given->top, 1, kAny, "The likeliest classes to list (default: 3)");
   options.Integer("--batch", given->run.batch, 1, kAny, "Samples at a time (default: the job's)");
+  options.Integer("--micro-batch", given->run.micro_batch, 1, kAny,
+                  "The most samples at a time, in place of the job's");
   AddModelOptions(options, given->run);
   AddDeviceOptions(options, given->run);
   return [given, inputs] {

@@ -41,6 +41,8 @@ fs::path WorkspaceOf(const fs::path& path) {
 JobSource Overridden(JobSource source, const RunOptions& options) {
   for (const std::string& plugin : options.plugins) LoadPlugin(plugin);
   source.patches = options.set;
+  if (options.micro_batch)
+    source.patches.push_back(fmt::format("micro_batch: {}", *options.micro_batch));
   source.steps = options.steps;
   source.batch = options.batch;
   source.workspace = options.workspace;

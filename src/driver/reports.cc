@@ -103,6 +103,8 @@ std::optional<MetricsLine> Reports::Add(const Message& message) {
     seconds = std::max(seconds, part.second.seconds());
     traffic.push_back(part.second.traffic());
   }
+  if (const wire::Report& first = parts.begin()->second; first.has_gradient_norm())
+    line.values.emplace_back("gradient_norm", first.gradient_norm());
   line.values.emplace_back("samples_per_s", line.samples / seconds);
   if (const int64_t tokens = TokensPerSample(plan_); tokens > 0)
     line.values.emplace_back("tokens_per_s", line.samples * tokens / seconds);

@@ -250,7 +250,7 @@ Device OpenOwnDevice(const Job& job, const RunOptions& options) {
   const DeviceChoice choice = ChooseDevice(ProcessDevice(job, options.device, true, 0));
   for (const std::string& reason : choice.passed_over) PrintLine("Not using " + reason);
   return Device(
-      OpenDevice(choice.device, {ChoosePrecision(options), job.proto().deterministic(),
+      OpenDevice(choice.device, {ChoosePrecision(job, options), job.proto().deterministic(),
                                  WorkerThreads(options, 1), ReadSiteSettings().cache_folder}));
 }
 

@@ -65,8 +65,10 @@ bool IsTextInput(const LayerProto& layer) { return TraitsOf(layer).role == Role:
 
 std::vector<std::string> NamedFiles(const LayerProto& layer) {
   const StoreProto& store = layer.store_conf();
-  return {store.path(),     store.label_path(), store.mean_file(),
-          store.std_file(), store.class_file(), store.vocab_path()};
+  std::vector<std::string> files = {store.path(),     store.label_path(), store.mean_file(),
+                                    store.std_file(), store.class_file(), store.vocab_path()};
+  files.insert(files.end(), store.more_path().begin(), store.more_path().end());
+  return files;
 }
 
 int64_t BatchSize(const LayerProto& layer) {

@@ -123,8 +123,13 @@ void AddGradients(NetUnderConstruction& building) {
     const std::vector<const LayerProto*>& layers = building.wiring.layers();
     const auto layer = std::ranges::find(layers, building.net.graph.scope.layer, &LayerProto::name);
     if (layer == layers.end()) throw;
-    throw Error(error.kind(), fmt::format("{}: layer '{}': {}", building.job.Where(**layer),
-                                          (*layer)->name(), error.what()));
+    const LayerTraits traits = TraitsOf(**layer);
+    throw Error(error.kind(),
+                fmt::format("{}: layer '{}': {}", building.job.Where(**layer), (*layer)->name(),
+                            traits.moves_at_random || traits.crops_at_random
+                                ? "`cropsize`, `pad` and `mirror` pass no gradient back; put it "
+                                  "before every layer that is trained"
+                                : error.what()));
   }
 }
 

@@ -45,6 +45,12 @@ int64_t CheckRecords(const NetInput& input, std::span<const float> records) {
   return std::ssize(records) / input.record_size;
 }
 
+int64_t RowsAtOnce(const Job& job, Phase phase) {
+  const int64_t batch = PhaseBatchSize(job, phase);
+  return job.proto().has_micro_batch() ? std::min<int64_t>(batch, job.proto().micro_batch())
+                                       : batch;
+}
+
 Error OutOfStep(const std::string& one, int64_t count, const std::string& other,
                 int64_t other_count) {
   return BadInput("input '{}' has {}, but input '{}' has {}; give each one record for each sample",
@@ -71,7 +77,7 @@ TrainedModel::TrainedModel(LoadedJob loaded, const RunOptions& options,
     : job_(std::move(loaded.job)),
       phase_(PhaseToRun(job_)),
       question_(FindQuestion(job_, phase_, layer)),
-      whole_(job_, phase_, question_.layer, options.batch.value_or(PhaseBatchSize(job_, phase_)),
+      whole_(job_, phase_, question_.layer, options.batch.value_or(RowsAtOnce(job_, phase_)),
              table_),
       units_(TargetUnits(job_, phase_, question_, width())),
       device_(OpenOwnDevice(job_, options)) {

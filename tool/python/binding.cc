@@ -113,6 +113,7 @@ void Define(py::module_& module) {
       .def_readwrite("workspace", &RunOptions::workspace)
       .def_readwrite("steps", &RunOptions::steps)
       .def_readwrite("batch", &RunOptions::batch)
+      .def_readwrite("micro_batch", &RunOptions::micro_batch)
       .def_readwrite("device", &RunOptions::device)
       .def_readwrite("precision", &RunOptions::precision)
       .def_readwrite("workers", &RunOptions::workers)

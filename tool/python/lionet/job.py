@@ -51,6 +51,7 @@ class ModelOptions(TypedDict, total=False):
 
     checkpoint: PathLike | None
     batch: int | None
+    micro_batch: int | None
     device: str | None
     precision: str | None
     threads: int | None
