@@ -67,6 +67,9 @@ struct ParameterSpec {
   // Whether it trains under the net's `lora`, and starts as the layer says whatever the defaults
   // are.
   bool is_adapter = false;
+  // Whether `role` is its whole name. Its `param` block is then the last one whose name matches, a
+  // * standing for any text, and the layer may ask for it in any order and more than once.
+  bool is_named = false;
 };
 
 struct FeatureRange {
@@ -101,6 +104,9 @@ class DataContext {
   // are int32, checked to lie in [0, classes), and a layer that returns them offers them as labels.
   // From any other layer they are floats.
   virtual Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) = 0;
+  // A source's values as int32, if they come straight from an input. With `classes`, the data is
+  // checked to be whole numbers in [0, classes).
+  virtual std::optional<Value> WholeNumbers(int index, std::optional<int64_t> classes) = 0;
   // Where the layer's sequences are documents packed end to end, a field of lionet/reader.h that
   // has a number for each token: [N, length].
   virtual std::optional<Value> PackedField(const char* field) = 0;
@@ -172,6 +178,9 @@ class LayerContext : public DataContext, public ShardingContext, public TimeCont
   }
   // Gives each of the layer's consumers a part, in place of the output.
   virtual void HandOut(const std::vector<Tensor>& parts) = 0;
+  // Offers a further output, which a consumer may ask for by its name.
+  virtual void Offer(const std::string& name, const Tensor& output) = 0;
+  virtual Tensor Offered(int index, const std::string& name) = 0;
 
   // The layer's next parameter, in the order of its `param` blocks.
   virtual Value Parameter(const ParameterSpec& spec) = 0;

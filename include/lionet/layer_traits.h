@@ -47,6 +47,8 @@ struct LayerTraits {
   bool data_may_size = false;
   // Whether the net's `lora` may name it.
   bool takes_adapter = false;
+  // It computes whole groups of this many samples, and pads the last.
+  int group = 1;
 
   Flow flow = Flow::kMixes;
   int axis = 0;  // As a job counts: 0 is the batch, and -1 the last.

@@ -55,7 +55,7 @@ Value Log(Value a);
 // log(1 + a), without losing a small a.
 Value Log1p(Value a);
 Value Erf(Value a);
-// For |a| <= 2 pi. It has no gradient.
+// For |a| <= 2 pi.
 Value Cos(Value a);
 Value Tanh(Value a);
 Value Sigmoid(Value a);

@@ -46,6 +46,10 @@ Gradient OperatorGradient(Operator op, const std::vector<Operand>& x, int which,
       return dy / (1 + *x[0].value);
     case Operator::kErf:
       return dy * (2 * std::numbers::inv_sqrtpi_v<float> * Exp(-(x[0] * x[0])));
+    case Operator::kCos: {  // sin |x| = cos(|x| - pi / 2), which keeps within the range.
+      const Value sine = Cos(Abs(*x[0].value) - std::numbers::pi_v<float> / 2);
+      return dy * sine * (Greater(0, x[0]) - Greater(x[0], 0));
+    }
     case Operator::kTanh:
       return dy * (1 - y * y);
     case Operator::kSigmoid:

@@ -66,6 +66,7 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
   output.context = context_of(result);
   output.packed_input = packed_input_;
   output.parameters = parameters_;
+  output.offered = offered_;
   output.parts.push_back(
       {result, worker_, shares_.size() <= 1 ? Range{0, FeatureCount(result)} : shares_[worker_]});
   for (const Tensor& part : handed_out_) {
@@ -143,8 +144,14 @@ Value LayerCall::Positions(int64_t limit) {
   return places + (Carry({1}, [&](Value read) { return read + advance; }) - advance);
 }
 
+ParameterUse LayerCall::NextUse(const ParameterSpec& spec, bool is_statistic) {
+  if (!spec.is_named) return {conf_, next_parameter_++, spec, shares_, is_statistic};
+  next_parameter_ = conf_.param_size();  // The layer checks the blocks' names itself.
+  return {conf_, 0, spec, shares_, is_statistic};
+}
+
 Value LayerCall::Parameter(const ParameterSpec& spec) {
-  const ParameterUse use{conf_, next_parameter_++, spec, shares_};
+  const ParameterUse use = NextUse(spec, false);
   lionet::Parameter& parameter = building_.parameters.Resolve(use);
   if (training()) parameter.rule = lionet::Parameter::Rule::kUpdater;
   parameter_count_ += ElementCount(spec.shape);
@@ -153,7 +160,7 @@ Value LayerCall::Parameter(const ParameterSpec& spec) {
 
 Value LayerCall::RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
                                 float momentum) {
-  const ParameterUse use{conf_, next_parameter_++, spec, shares_, true};
+  const ParameterUse use = NextUse(spec, true);
   lionet::Parameter& parameter = building_.parameters.Resolve(use);
   const bool moves = !building_.parameters.IsFrozen(parameter);
   if (moves) parameter.rule = lionet::Parameter::Rule::kAverage;

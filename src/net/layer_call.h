@@ -30,6 +30,7 @@ struct LayerOutput {
   std::optional<Feed> fed;  // If the output is just these records or indices from the host.
   Values parameters;
   std::vector<LayerOutput> handed_out;  // By consumer.
+  std::map<std::string, Tensor> offered;
 };
 
 // The numbers of an input's "mean_file" and "std_file".
@@ -68,6 +69,10 @@ class LayerCall final : public LayerContext {
   int source_count() const override { return static_cast<int>(wires_.size()); }
   Tensor Source(int index) override;
   void HandOut(const std::vector<Tensor>& parts) override { handed_out_ = parts; }
+  void Offer(const std::string& name, const Tensor& output) override {
+    offered_.insert_or_assign(name, output);
+  }
+  Tensor Offered(int index, const std::string& name) override;
   Value Parameter(const ParameterSpec& spec) override;
   Value RunningAverage(const ParameterSpec& spec, std::optional<Value> sample,
                        float momentum) override;
@@ -84,6 +89,7 @@ class LayerCall final : public LayerContext {
   bool HasLabels(int index) override;
   Value Targets(int index) override;
   Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) override;
+  std::optional<Value> WholeNumbers(int index, std::optional<int64_t> classes) override;
   std::optional<Value> PackedField(const char* field) override;
   void WriteRows(Value rows, std::optional<Value> labels) override;
 
@@ -102,6 +108,7 @@ class LayerCall final : public LayerContext {
  private:
   int64_t micro_batch_rows() const { return building_.plan.micro_batches[micro_batch_].rows; }
   void CheckAllUsed() const;
+  ParameterUse NextUse(const ParameterSpec& spec, bool is_statistic);
   // A value of kState, which the caller must give its next value at the same location.
   std::pair<Value, Location> AddState(const Shape& shape);
 
@@ -139,6 +146,7 @@ class LayerCall final : public LayerContext {
   std::map<ValueId, Feed> fed_;
   Values parameters_;
   std::vector<Tensor> handed_out_;
+  std::map<std::string, Tensor> offered_;
   int next_parameter_ = 0;
   int64_t parameter_count_ = 0;
   int draws_ = 0;

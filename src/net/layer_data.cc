@@ -32,7 +32,8 @@ Value LayerCall::AddFeed(Feed feed, const TensorType& type) {
   feed.micro_batch = micro_batch_;
   auto known = std::ranges::find_if(net.feeds, [&](const Feed& other) {
     return other.field == feed.field && other.input == feed.input &&
-           other.micro_batch == micro_batch_ && other.columns == feed.columns;
+           other.micro_batch == micro_batch_ && other.columns == feed.columns &&
+           other.dtype == feed.dtype;
   });
   if (known == net.feeds.end()) {
     feed.offset = net.feed_bytes[home];
@@ -114,6 +115,13 @@ Value LayerCall::Indices(int index, int64_t ahead, std::optional<int64_t> classe
   }
   if (from_host) return FeedIndices(*source.fed, columns, classes);
   return Rearrange(Reshape(Transpose(x.value + 1, {1, 0}), {-1}), width, columns) - 1;
+}
+
+std::optional<Value> LayerCall::WholeNumbers(int index, std::optional<int64_t> classes) {
+  const LayerOutput& source = OutputOf(UseWire(index));
+  if (!source.fed || source.fed->columns) return std::nullopt;
+  if (classes) Tighten(building_.net.inputs[source.fed->input].index_limit, *classes);
+  return AddFeed(*source.fed, {source.parts[0].tensor.value.shape(), DType::kInt32});
 }
 
 std::optional<Value> LayerCall::PackedField(const char* field) {

@@ -86,6 +86,17 @@ Tensor LayerCall::Source(int index) {
   return AlongWire(wire, Whole(wire));
 }
 
+Tensor LayerCall::Offered(int index, const std::string& name) {
+  const Wire& wire = UseWire(index);
+  const std::map<std::string, Tensor>& offered = OutputOf(wire).offered;
+  if (offered.contains(name)) return AlongWire(wire, offered.at(name));
+  std::vector<std::string> names;
+  names.reserve(offered.size());
+  for (const auto& entry : offered) names.push_back(entry.first);
+  throw BadInput("'{}' has no output '{}'; it has {}", wire.source->name(), name,
+                 names.empty() ? "none by name" : Join(names));
+}
+
 FeatureRange LayerCall::FeatureShare(int64_t features, int64_t granule) {
   if (!split_) return {0, features};
   const int64_t granules = features / granule;

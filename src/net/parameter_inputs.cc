@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "job/phases.h"
 #include "net/frozen_format.h"
 #include "net/layout.h"
 #include "net/net.h"
@@ -24,6 +25,13 @@ Location GradientLocation(const Shard& shard) {
 
 }  // namespace
 
+const ParamProto* NamedBlock(const LayerProto& layer, const std::string& name) {
+  const auto block =
+      std::find_if(layer.param().rbegin(), layer.param().rend(),
+                   [&](const ParamProto& each) { return NameMatches(each.name(), name); });
+  return block == layer.param().rend() ? nullptr : &*block;
+}
+
 ParameterInputs::ParameterInputs(const Job& job, Graph& graph, ParameterTable& table)
     : job_(job), graph_(graph), table_(table) {
   for (const LayerProto* layer : job.Layers(kTrain)) trained_.emplace(layer->name(), layer);
@@ -38,7 +46,11 @@ const ParamProto& ParameterInputs::Block(const ParameterUse& use) const {
   const auto namesake = trained_.find(use.layer.name());
   for (const LayerProto* layer :
        {namesake == trained_.end() ? &use.layer : namesake->second, &use.layer}) {
-    if (use.position < layer->param_size()) return layer->param(use.position);
+    if (use.spec.is_named) {
+      if (const ParamProto* block = NamedBlock(*layer, use.spec.role)) return *block;
+    } else if (use.position < layer->param_size()) {
+      return layer->param(use.position);
+    }
   }
   return ParamProto::default_instance();
 }
@@ -76,8 +88,8 @@ Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
   const ParamProto& conf = Block(use);
   const ParamProto& owner = Owner(conf);
   const bool unnamed = !owner.share_from().empty();
-  const std::string name =
-      owner.name().empty() ? use.layer.name() + "." + use.spec.role : owner.name();
+  std::string name = owner.name().empty() ? use.layer.name() + "." + use.spec.role : owner.name();
+  if (use.spec.is_named && &owner == &conf) name = use.spec.role;
   Parameter& parameter =
       unnamed ? Unnamed(owner.share_from(), use)
               : table_.Declare(name, owner, use.spec,

@@ -22,6 +22,9 @@ struct ParameterUse {
   bool is_statistic = false;
 };
 
+// The last of the layer's `param` blocks whose name matches, or null.
+const ParamProto* NamedBlock(const LayerProto& layer, const std::string& name);
+
 // Every method adds its nodes in the graph's current scope, and so on that scope's worker.
 class ParameterInputs {
  public:
