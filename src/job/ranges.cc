@@ -102,7 +102,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Store", kFromOne, "batchsize shape resize decode_threads");
   add("Store", kBelowOne, "hold_out");
   add("Store", kShare, "min_crop_area");
-  add("Store", kFromZero, "random_skip");
+  add("Store", kFromZero, "random_skip padding_index");
   add("Store", kNotZero, "std_value channel_std");
   add("RGBImage", kNotZero, "scale");
   add("RGBImage", kFromZero, "cropsize pad");
@@ -131,7 +131,13 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Lora", kFromOne, "rank");
   add("Lora", kAboveZero, "alpha");
   add("Lora", kBelowOne, "dropout_ratio");
-  add("Position", kFromOne, "max_length");
+  add("Position", kFromOne, "max_length grid_height grid_width");
+  add("Position", kFromZero, "padding_index");
+  add("Segment", kFromOne, "num_segments");
+  add("Segment", kFromZero, "separator_index");
+  add("SequencePool", kFromZero, "padding_index skip");
+  add("GroupNorm", kFromOne, "num_groups");
+  add("GroupNorm", kAboveZero, "epsilon");
   add("Resize", kFromOne, "height width");
   add("Resize", kAboveZero, "scale");
   add("Reshape", kSizeOrRest, "shape");
