@@ -83,15 +83,17 @@ python_package() {
   echo "$venv"
 }
 
-# Prints a Python that has PyTorch for the CPU, transformers and PEFT. conda-forge's PyTorch is a
-# fraction of the size of pip's, which brings CUDA along.
+# Prints a Python that has PyTorch for the CPU, its ONNX exporter, its libraries of models, and
+# pandas. conda-forge's PyTorch is a fraction of the size of pip's, which brings CUDA along.
 torch_python() {
-  local prefix=$CACHE/torch torch=2.13.0
-  local packages=(transformers==5.27.1 peft==0.22.0 tokenizers==0.23.3 jinja2==3.1.6)
-  if [[ ! -x $prefix/bin/python ]]; then
+  local prefix=$CACHE/torch torch=2.13.0 vision=0.28.0
+  local packages=(transformers==5.27.1 peft==0.22.0 tokenizers==0.23.3 jinja2==3.1.6 timm==1.0.32
+    onnx==1.24.0 onnxscript==0.7.2 pandas==3.1.2)
+  if ! compgen -G "$prefix/lib/python3*/site-packages/torchvision" >/dev/null; then
     say "Installing PyTorch into $prefix"
     if command -v micromamba >/dev/null; then
-      micromamba create -q -y -p "$prefix" -c conda-forge python=3.12 "pytorch-cpu=$torch" pip
+      micromamba create -q -y -p "$prefix" -c conda-forge python=3.12 "pytorch-cpu=$torch" \
+        "torchvision=$vision" pip
     else
       python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
       python3 -m venv --clear "$prefix"
@@ -99,7 +101,7 @@ torch_python() {
   fi
   # It fetches nothing if these versions are there.
   "$prefix/bin/python" -m pip install --quiet --disable-pip-version-check "torch==$torch" \
-    "${packages[@]}" >&2 || fail "Could not install ${packages[*]}"
+    "torchvision==$vision" "${packages[@]}" >&2 || fail "Could not install ${packages[*]}"
   echo "$prefix/bin/python"
 }
 
