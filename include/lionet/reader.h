@@ -35,7 +35,7 @@ struct RecordField {
 inline constexpr const char* kValuesField = "values";    // Floats, in C,H,W order, not normalised.
 inline constexpr const char* kIdsField = "ids";          // Int32 tokens, in place of the values.
 inline constexpr const char* kLabelField = "label";      // Int32: a class, or one for each id.
-inline constexpr const char* kTargetsField = "targets";  // A float for each `target_column`.
+inline constexpr const char* kTargetsField = "targets";  // Floats: the numbers to predict.
 // Those of documents that are packed end to end, with a number for each id.
 inline constexpr const char* kSegmentsField = "segments";    // Int32, equal within a document.
 inline constexpr const char* kPositionsField = "positions";  // Int32, from 0 in each document.

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "lionet/shape.h"
@@ -114,6 +115,25 @@ Value Sum(Value x, int axis);
 Value Gather(Value table, Value indices, int axis = 0);
 // x [N, C, H, W], cuts [N, 3] of (top, left, flip) -> [N, height, width, C]. It has no gradient.
 Value Crop(Value x, Value cuts, int64_t height, int64_t width);
+
+// ---- Linear algebra.
+
+// A sum of products, written as for NumPy: "ij,jk->ik" is a matrix product, and "ii" a trace. A
+// letter that the result lacks is summed over, "..." stands for any further axes, and sizes of 1
+// broadcast. Without "->", the result has the letters that occur once, in the order of ASCII.
+// The first `batch_axes` axes of every operand, and of the result, come before those of `equation`.
+Value Einsum(std::string_view equation, const std::vector<Value>& operands, int batch_axes = 0);
+
+// a [..., N, N], b [..., N, K] -> x [..., N, K], with a x = b. The leading axes broadcast. It is
+// float32 under any precision. Where a matrix is singular to that precision, its x is NaN.
+Value Solve(Value a, Value b);
+
+struct Triangle {
+  bool upper = false;
+  bool unit_diagonal = false;  // Take the diagonal to be all 1.
+};
+// The same, reading only one triangle of a.
+Value SolveTriangular(Value a, Value b, Triangle triangle = {});
 
 // ---- The heavy ops. Images are channels-last, [N, S..., C], with 1 to 3 spatial axes.
 

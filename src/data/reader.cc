@@ -83,7 +83,7 @@ std::unique_ptr<Dataset> Reader::operator()(const ReaderRequest& request) const 
   const RecordField label = {kLabelField, DType::kInt32,
                              IsTextInput(request.layer) ? request.record_size : 1};
   const RecordField targets = {kTargetsField, DType::kFloat32,
-                               request.layer.store_conf().target_column_size()};
+                               TargetSize(request.layer.store_conf())};
   std::unique_ptr<Dataset> dataset = open_(request);
   if (dataset->fields_.empty()) {
     dataset->plain_ = true;

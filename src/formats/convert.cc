@@ -101,10 +101,11 @@ void CheckOutputs(const Job& job, const StoreProto& store, const ConvertOptions&
       throw BadInput("{} is named twice; each output needs a file of its own", *output);
     }
   }
-  if (options.output && store.target_column_size() > 0) {
+  if (options.output && TargetSize(store) > 0) {
     throw BadInput(
-        "{}: a kvfile has no room for the numbers of `target_column`. Train on the table itself, "
-        "or name them as `ignore_column`.",
+        "{}: a kvfile has no room for the numbers of `target_column` or `target_size`. Train on "
+        "the "
+        "file itself, or name such columns as `ignore_column`.",
         store.path());
   }
 }

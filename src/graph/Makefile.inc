@@ -4,6 +4,7 @@ liblionet_la_SOURCES += \
   src/graph/activations.cc \
   src/graph/attention.cc \
   src/graph/differentiate.cc \
+  src/graph/einsum.cc \
   src/graph/elementwise.cc \
   src/graph/gradient_rules.cc \
   src/graph/graph.cc \
@@ -12,6 +13,7 @@ liblionet_la_SOURCES += \
   src/graph/op.cc \
   src/graph/op_traits.cc \
   src/graph/resample.cc \
+  src/graph/solve.cc \
   src/graph/value.cc \
   src/graph/passes/align_maps.cc \
   src/graph/passes/chunk_scores.cc \
@@ -32,4 +34,4 @@ liblionet_la_SOURCES += \
 test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \
   test/graph/attend_over_time.h test/graph/attention_test.cc \
   test/graph/builders_test.cc test/graph/graph_test.cc test/graph/passes_test.cc \
-  test/graph/memory_passes_test.cc
+  test/graph/linear_algebra_test.cc test/graph/memory_passes_test.cc

@@ -190,6 +190,11 @@ class GradientRule {
     return tb ? MatMul(dy(), x_[0], {true, ta}) : MatMul(x_[0], dy(), {!ta, false});
   }
 
+  Gradient Of(const op::Solve& solve, int input) {
+    if (joint_.empty()) joint_ = SolveGradients(solve, x_[0], y_[0], dy());
+    return joint_[input];
+  }
+
   Gradient Of(const op::Conv& conv, int input) {
     if (input == 2) return BiasGradient();
     if (input == 1) return Add(op::ConvGradWeight{conv}, {dy(), x_[0]});

@@ -26,4 +26,7 @@ std::vector<Value> BatchNormGradients(const std::vector<Value>& inputs, Value dy
 std::vector<Value> LayerNormGradients(const op::LayerNorm& norm, const std::vector<Value>& inputs,
                                       const std::vector<Value>& outputs, Value dy);
 
+// In solve.cc. The gradients of a and b, where x solves a x = b.
+std::vector<Value> SolveGradients(const op::Solve& solve, Value a, Value x, Value dx);
+
 }  // namespace lionet

@@ -120,6 +120,14 @@ class ShapeRule {
     return {{a}};
   }
 
+  Types operator()(const op::Solve& solve) const {
+    const Shape& b = Input(1, 3);
+    Require(Input(0, 3) == Shape{b[0], b[1], b[1]}, "a square matrix for each right-hand side");
+    Require(solve.form != op::Solve::kGeneral || !solve.unit_diagonal,
+            "a triangle for its unit diagonal");
+    return {{b}};
+  }
+
   Types operator()(const op::Conv& conv) const {
     const size_t rank = conv.window.size.size() + 2;
     const Shape y = ConvOutput(conv, Input(0, rank), Input(1, rank));

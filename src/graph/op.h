@@ -102,6 +102,22 @@ struct MatMul {
   bool transpose_b = false;
 };
 
+// a [B, N, N], b [B, N, K] -> x [B, N, K], with a x = b. A general matrix is factored as P a = L U,
+// by elimination with partial pivoting. Of a triangular one, nothing outside the triangle is read.
+//
+// For a singular matrix, all of its x is NaN. A triangular one is singular if its diagonal has a 0.
+// A general one is if a pivot is no more than the rounding of what was subtracted to make it:
+//   |U[k, k]| <= kLeastPivot * sum over j < k of |L[k, j] U[j, k]|
+// Both sides scale alike with a row or a column, so a badly scaled matrix is not taken for
+// singular.
+struct Solve {
+  static constexpr std::string_view kName = "Solve";
+  static constexpr float kLeastPivot = 0x1p-19F;
+  enum Form { kGeneral, kLower, kUpper };
+  Form form = kGeneral;
+  bool unit_diagonal = false;  // Of a triangular matrix: it is taken to be all 1, and is not read.
+};
+
 // x [N, S..., C], w [F, K..., C / groups], optionally bias [F] -> y [N, O..., F].
 // Cross-correlation with zero padding; filter f reads the channels of group f / (F / groups).
 struct Conv {
@@ -269,7 +285,7 @@ namespace lionet {
 
 using Op =
     std::variant<op::Map, op::Sum, op::Transpose, op::Slice, op::Concat, op::Gather, op::GatherGrad,
-                 op::Crop, op::Resample, op::MatMul, op::Conv, op::ConvGradInput,
+                 op::Crop, op::Resample, op::MatMul, op::Solve, op::Conv, op::ConvGradInput,
                  op::ConvGradWeight, op::Pool, op::PoolGrad, op::Lrn, op::LrnGrad, op::Moments,
                  op::LayerNorm, op::LayerNormGrad, op::Rotate, op::Attention, op::AttentionGrad,
                  op::Softmax, op::SoftmaxLoss, op::LabelRank, op::TopK, op::Widen>;

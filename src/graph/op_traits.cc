@@ -47,6 +47,7 @@ struct TraitsTable {
     return Attending(grad, {{kNarrow, kNarrow, kWide}, std::vector(out.size(), kNarrow)}, 4);
   }
 
+  OpTraits operator()(const op::Solve&) const { return {{kWide, kWide}, {kWide}}; }
   OpTraits operator()(const op::Pool&) const { return {{kEither}, {kEither, kInteger}}; }
   OpTraits operator()(const op::PoolGrad& grad) const {
     return {{kEither, grad.pool.mode == PoolMode::kMax ? kInteger : kEither, kEither}, {kEither}};

@@ -81,6 +81,10 @@ int64_t BatchSize(const LayerProto& layer) {
   return shape.empty() ? 0 : shape[0];
 }
 
+int TargetSize(const StoreProto& store) {
+  return store.label_path().empty() ? store.target_column_size() : store.target_size();
+}
+
 std::optional<int> EvaluationSteps(const Job& job, Phase phase) {
   CHECK(phase == kVal || phase == kTest);
   const JobProto& proto = job.proto();

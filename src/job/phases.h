@@ -37,6 +37,9 @@ std::vector<std::string> NamedFiles(const LayerProto& layer);
 // that is no input, or does not say.
 int64_t BatchSize(const LayerProto& layer);
 
+// How many numbers to predict each record of an input has, in columns or in a file of their own.
+int TargetSize(const StoreProto& store);
+
 // How many batches an evaluation of kVal or kTest takes: 0 for one pass over the whole set, and
 // nothing if the job has no such phase.
 std::optional<int> EvaluationSteps(const Job& job, Phase phase);

@@ -101,6 +101,7 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
 
   add("Store", kFromOne, "batchsize shape resize decode_threads");
   add("Store", kBelowOne, "hold_out");
+  add("Store", kFromZero, "target_size");
   add("Store", kShare, "min_crop_area");
   add("Store", kFromZero, "random_skip");
   add("Store", kNotZero, "std_value channel_std");

@@ -27,6 +27,7 @@ liblionet_la_SOURCES += \
   src/net/layers/input.cc \
   src/net/layers/joins.cc \
   src/net/layers/layer_norm.cc \
+  src/net/layers/linear_algebra.cc \
   src/net/layers/lrn.cc \
   src/net/layers/lstm.cc \
   src/net/layers/one_hot.cc \

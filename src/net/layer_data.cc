@@ -137,7 +137,7 @@ Value LayerCall::Weighted(Value per_token) {
 Value LayerCall::Targets(int index) {
   const Wire& wire = UseWire(index);
   NetInput* input = InputAt(wire);
-  const int64_t size = wire.source->store_conf().target_column_size();
+  const int64_t size = TargetSize(wire.source->store_conf());
   if (input == nullptr || size == 0) return StopGradient(Rows(Source(index)));
   input->target_size = size;
   const Value targets = AddFeed({kTargetsField, IndexOf(*input)}, {{micro_batch_rows(), size}});
@@ -147,7 +147,7 @@ Value LayerCall::Targets(int index) {
 bool LayerCall::HasLabels(int index) {
   const Wire& wire = UseWire(index);
   const StoreProto& store = wire.source->store_conf();
-  if (store.target_column_size() > 0 && !store.has_label_column()) return false;
+  if (TargetSize(store) > 0 && !store.has_label_column()) return false;
   return InputAt(wire) != nullptr && store.has_label();
 }
 

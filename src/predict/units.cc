@@ -103,9 +103,8 @@ Units TargetUnits(const Job& job, Phase phase, const Question& question, int64_t
   if (question.meaning != Meaning::kTargets) return {};
   const TargetTrace trace(job, phase, question);
   const LayerProto& source = *question.answers;
-  Units units = source.store_conf().target_column().empty()
-                    ? trace.Of(source)
-                    : ColumnUnits(question.facts().target());
+  Units units = TargetSize(source.store_conf()) == 0 ? trace.Of(source)
+                                                     : ColumnUnits(question.facts().target());
   if (std::ranges::count(units, Unit{}) == std::ssize(units)) return {};
   if (std::ssize(units) == width) return units;
   return Units(static_cast<size_t>(width), trace.Common(units, source));

@@ -114,7 +114,7 @@ void TargetIsNoFeature(const PhaseNet& net) {
     const StoreProto& answers = loss.target->store_conf();
     for (const LayerProto* input : net.Inputs(*loss.prediction)) {
       const StoreProto& store = input->store_conf();
-      if (loss.takes == kLabelField && !IsNpz(job.ResolveInput(store.path())) &&
+      if (!loss.takes.empty() && !IsNpz(job.ResolveInput(store.path())) &&
           IsSamePath(job, store.path(), answers.label_path())) {
         job.RefuseUnlessAllowed(
             kReadsTarget,

@@ -178,8 +178,7 @@ void TargetsAreInRange(const PhaseNet& net) {
     if (!dataset) continue;
     const StoreProto& store = input->store_conf();
     const bool columns = loss.takes == kTargetsField;
-    std::vector<float> values(columns ? store.target_column_size()
-                                      : ElementCount(RecordShape(store)));
+    std::vector<float> values(columns ? TargetSize(store) : ElementCount(RecordShape(store)));
     // One target for several scores is the number of a class.
     const int64_t scores = ElementCount(net.Summary(*loss.prediction).shape);
     const bool numbered =

@@ -11,6 +11,7 @@ liblionet_la_SOURCES += \
   src/runtime/op_cases/cases.cc \
   src/runtime/op_cases/forward.cc \
   src/runtime/op_cases/maps.cc \
+  src/runtime/op_cases/solves.cc \
   src/runtime/op_cases/runner.cc
 test_lionet_test_SOURCES += \
   test/backend/op_check.cc \
@@ -22,6 +23,7 @@ test_lionet_test_SOURCES += \
   test/backend/op_reference_attention.h \
   test/backend/op_reference_estimate.h \
   test/backend/op_reference_operators.h \
+  test/backend/op_reference_solve.h \
   test/backend/op_table_test.cc
 
 liblionet_la_SOURCES += src/runtime/op_cases/cross_check.cc

@@ -6,6 +6,7 @@
 
 #include "backend/op_reference_attention.h"
 #include "backend/op_reference_operators.h"
+#include "backend/op_reference_solve.h"
 #include "lionet/random.h"
 
 namespace lionet {
@@ -284,6 +285,8 @@ class Evaluator {
     }
     return outputs;
   }
+
+  Outputs operator()(const op::Solve& solve) const { return {Solutions(solve, in_[0], in_[1])}; }
 
   Outputs operator()(const op::Rotate& rotate) const {
     const int64_t half = shape_[3] / 2;

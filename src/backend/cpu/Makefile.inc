@@ -19,6 +19,7 @@ liblionet_la_SOURCES += \
   src/backend/cpu/reduce.cc \
   src/backend/cpu/rotate.cc \
   src/backend/cpu/scores.cc \
+  src/backend/cpu/solve.cc \
   src/backend/cpu/team.cc \
   src/backend/cpu/unfolded.cc \
   src/backend/cpu/window_links.cc \

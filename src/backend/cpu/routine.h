@@ -59,6 +59,9 @@ Routine Plan(const op::Widen& widen, const Signature& signature, Team team);
 // matmul.cc
 Routine Plan(const op::MatMul& product, const Signature& signature, Team team);
 
+// solve.cc
+Routine Plan(const op::Solve& solve, const Signature& signature, Team team);
+
 // conv.cc
 Routine Plan(const op::Conv& conv, const Signature& signature, Team team);
 Routine Plan(const op::ConvGradInput& grad, const Signature& signature, Team team);

@@ -8,6 +8,7 @@ liblionet_kernels_la_SOURCES += \
   src/backend/kernels/planner.cc \
   src/backend/kernels/reduce.cc \
   src/backend/kernels/rows.cc \
+  src/backend/kernels/solve.cc \
   src/backend/kernels/tiling.cc \
   src/backend/kernels/window.cc
 
@@ -32,6 +33,7 @@ KERNEL_FILES = \
   src/backend/kernels/reduce.cl \
   src/backend/kernels/rows.cl \
   src/backend/kernels/scores.cl \
+  src/backend/kernels/solve.cl \
   src/backend/kernels/sum.cl \
   src/backend/kernels/window.cl
 dist_noinst_DATA += $(KERNEL_FILES)

@@ -55,6 +55,9 @@ void PlanOp(const op::ConvGradWeight& grad, Planner& planner);
 void PlanOp(const op::Attention& attention, Planner& planner);
 void PlanOp(const op::AttentionGrad& grad, Planner& planner);
 
+// solve.cc
+void PlanOp(const op::Solve& solve, Planner& planner);
+
 // gemm.cc
 void PlanOp(const op::MatMul& product, Planner& planner);
 

@@ -17,6 +17,7 @@ typedef unsigned long long UInt64;
 #define LOCAL
 #define SHARED(type, declarator) __shared__ __align__(16) type declarator
 #define BARRIER __syncthreads()
+#define GLOBAL_BARRIER __syncthreads()
 #define LOCAL_ID ((int)threadIdx.x)
 #define GROUP_ID ((Index)blockIdx.x)
 #define THREAD_ID ((Index)blockIdx.x * (Index)blockDim.x + (Index)threadIdx.x)
@@ -37,6 +38,7 @@ typedef ulong UInt64;
 #define LOCAL __local
 #define SHARED(type, declarator) __local type declarator __attribute__((aligned(16)))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define GLOBAL_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define LOCAL_ID ((int)get_local_id(0))
 #define GROUP_ID ((Index)get_group_id(0))
 #define THREAD_ID ((Index)get_global_id(0))
@@ -53,8 +55,9 @@ typedef ulong UInt64;
 #endif
 
 // A Map's operands may overlap. A product's do not, but told so, NVIDIA's compiler sinks the loads
-// that gemm.cl starts early past the barrier and the arithmetic that was to hide them.
-#if defined(ENTRY_map) || defined(ENTRY_gemm)
+// that gemm.cl starts early past the barrier and the arithmetic that was to hide them. The
+// threads of solve.cl read what others wrote, so no access of theirs may pass a barrier.
+#if defined(ENTRY_map) || defined(ENTRY_gemm) || defined(ENTRY_factor) || defined(ENTRY_substitute)
 #define RESTRICT
 #elif defined(__CUDACC__)
 #define RESTRICT __restrict__

@@ -1,8 +1,10 @@
-// The backends "idx" and "npy": an array of records, and a second one of their labels. Of a
-// .npz of several arrays, a layer reads the one that has its name, and the labels from "labels".
+// The backends "idx" and "npy": an array of records, and a second one of their labels or targets.
+// Of a .npz of several arrays, a layer reads the one that has its name, and the labels from
+// "labels".
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <vector>
 
 #include "base/fail.h"
@@ -14,35 +16,69 @@
 namespace lionet {
 namespace {
 
-std::vector<int32_t> ReadLabels(const std::filesystem::path& path, const char* format,
-                                const std::string& data_name, int64_t count) {
-  InputStream file(path);
-  const ArrayHeader header = ReadArrayHeader(file, format, kLabelsArray);
-  if (header.RecordSize() != 1) {
-    throw BadInput(
-        "{}: each record has {} values, but label_path must name a file of single labels",
-        file.name(), ToString(header.record));
+void ReadFinite(const StoredBytes& body, const NumberType& type, const std::string& name,
+                int64_t index, std::span<float> values) {
+  const size_t bytes = values.size() * type.bytes;
+  type.to_floats(body.View(static_cast<uint64_t>(index) * bytes, bytes).data(), values);
+  if (type.is_float && !AllFinite(values)) {
+    throw BadInput("{}: record {} holds a NaN or an infinity. Remove or replace it.", name,
+                   index + 1);
   }
-  if (header.records != count) {
-    throw BadInput("{}: there are {} labels, but {} has {} records. Check path and label_path.",
-                   file.name(), header.records, data_name, count);
-  }
-  const StoredBytes body = ReadArrayBody(file, header);
-  const size_t bytes = header.type->bytes;
-  std::vector<int32_t> labels(static_cast<size_t>(count));
-  for (size_t i = 0; i < labels.size(); ++i) {
-    const double number = header.type->Number(body.View(uint64_t{i} * bytes, bytes).data());
-    const auto label = ToLabel(number);
-    if (!label) {
-      throw BadInput(
-          "{}: record {}: the label {} is not a whole number of a class; numbers to predict need "
-          "an input layer of their own, as the loss's second source",
-          file.name(), i + 1, number);
-    }
-    labels[i] = *label;
-  }
-  return labels;
 }
+
+// What `label_path` holds for each record: a class or, under `target_size`, numbers to predict.
+// Single targets that are all whole numbers also serve as classes.
+class Answers {
+ public:
+  Answers(const std::filesystem::path& path, const char* format, int64_t target_size,
+          const std::string& data_name, int64_t count) {
+    InputStream file(path);
+    name_ = file.name();
+    const ArrayHeader header = ReadArrayHeader(file, format, kLabelsArray);
+    if (header.RecordSize() != static_cast<double>(std::max<int64_t>(target_size, 1))) {
+      throw BadInput("{}: each record has {} values, but {}", name_, ToString(header.record),
+                     target_size > 0 ? fmt::format("target_size is {}", target_size)
+                                     : "label_path must name a file of single labels. For numbers "
+                                       "to predict, set target_size.");
+    }
+    if (header.records != count) {
+      throw BadInput("{}: there are {} labels, but {} has {} records. Check path and label_path.",
+                     name_, header.records, data_name, count);
+    }
+    type_ = header.type;
+    body_ = ReadArrayBody(file, header);
+    if (target_size <= 1) FindLabels(count, target_size == 0);
+    if (target_size == 0 || body_.on_disk()) return;
+    std::vector<float> targets(static_cast<size_t>(target_size));
+    for (int64_t i = 0; i < count; ++i) ReadTargets(i, targets);
+  }
+
+  const std::vector<int32_t>& labels() const { return labels_; }
+  void ReadTargets(int64_t index, std::span<float> targets) const {
+    ReadFinite(body_, *type_, name_, index, targets);
+  }
+
+ private:
+  void FindLabels(int64_t count, bool required) {
+    for (uint64_t i = 0; i < static_cast<uint64_t>(count); ++i) {
+      const double number = type_->Number(body_.View(i * type_->bytes, type_->bytes).data());
+      const auto label = ToLabel(number);
+      if (!label && !required) return labels_.clear();
+      if (!label) {
+        throw BadInput(
+            "{}: record {}: the label {} is not a whole number of a class; for numbers to predict, "
+            "set `target_size: 1`",
+            name_, i + 1, number);
+      }
+      labels_.push_back(*label);
+    }
+  }
+
+  std::string name_;
+  const NumberType* type_ = nullptr;
+  StoredBytes body_;
+  std::vector<int32_t> labels_;
+};
 
 // NumPy's users keep images as height, width, channels.
 bool IsChannelsLast(const ArrayHeader& header, const Shape& wanted) {
@@ -117,19 +153,14 @@ class ArrayDataset final : public Dataset {
     }
     if (request.labelled && !store.label_path().empty()) {
       const std::filesystem::path path = request.resolve(store.label_path());
-      labels_ = ReadLabels(path, format, name_, size_);
+      answers_.emplace(path, format, store.target_size(), name_, size_);
       where_ = path.string();
     }
   }
 
   int64_t size() const override { return size_; }
   void Read(int64_t index, std::span<float> values) const override {
-    const size_t bytes = values.size() * type_->bytes;
-    type_->to_floats(body_.View(static_cast<uint64_t>(index) * bytes, bytes).data(), values);
-    if (type_->is_float && !AllFinite(values)) {
-      throw BadInput("{}: record {} holds a NaN or an infinity. Remove or replace it.", name_,
-                     index + 1);
-    }
+    ReadFinite(body_, *type_, name_, index, values);
     if (interleaved_ == 1) return;
     thread_local std::vector<float> pixels;
     pixels.assign(values.begin(), values.end());
@@ -140,8 +171,13 @@ class ArrayDataset final : public Dataset {
       }
     }
   }
-  bool has_labels() const override { return !labels_.empty(); }
-  int32_t Label(int64_t index) const override { return labels_[static_cast<size_t>(index)]; }
+  bool has_labels() const override { return answers_ && !answers_->labels().empty(); }
+  int32_t Label(int64_t index) const override {
+    return answers_->labels()[static_cast<size_t>(index)];
+  }
+  void ReadTargets(int64_t index, std::span<float> targets) const override {
+    answers_->ReadTargets(index, targets);
+  }
   std::string Where(int64_t index) const override {
     return fmt::format("{}: record {}", where_, index + 1);
   }
@@ -154,7 +190,7 @@ class ArrayDataset final : public Dataset {
   int64_t size_ = 0;
   size_t interleaved_ = 1;  // The channels, if they are stored last.
   StoredBytes body_;
-  std::vector<int32_t> labels_;
+  std::optional<Answers> answers_;
 };
 
 auto OpenAs(const char* format) {
@@ -191,7 +227,8 @@ bool HoldsScaledPixels(const ReaderRequest& request) {
 
 void DeriveHasLabel(StoreProto& store) { store.set_has_label(store.has_label_path()); }
 
-constexpr const char* kLabelAdvice = "Set label_path in its store_conf.";
+constexpr const char* kLabelAdvice =
+    "Set label_path in its store_conf, to a file of whole numbers.";
 
 const ReaderTraits kIdxTraits = {.name_parts = {"idx", "ubyte"},
                                  .takes_label_path = true,

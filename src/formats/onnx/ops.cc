@@ -221,6 +221,10 @@ class Translator {
     return y;
   }
 
+  Held operator()(const op::Solve& /*op*/) const {
+    throw BadInput("it solves linear systems, for which ONNX has no operator");
+  }
+
   Held operator()(const op::Rotate& /*op*/) const {
     const int64_t half = out_[3] / 2;
     const std::string low = w_.Slice(Input(0), 3, 0, half);

@@ -291,9 +291,7 @@ class Connector {
 // 0 if the input does not say.
 int OutputCount(const LayerProto& loss, const StoreProto& store) {
   const Meaning meaning = TraitsOf(loss).meaning;
-  if (store.target_column_size() > 0 && meaning != Meaning::kClassScores) {
-    return store.target_column_size();
-  }
+  if (TargetSize(store) > 0 && meaning != Meaning::kClassScores) return TargetSize(store);
   const int classes = store.facts().class_name_size();
   return meaning == Meaning::kYesScores && classes == 2 ? 1 : classes;
 }

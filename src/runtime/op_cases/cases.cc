@@ -421,8 +421,9 @@ std::vector<HostTensor> OpCase::MakeInputs() const {
 const std::vector<OpCase>& OpCases() {
   static const std::vector<OpCase> kCases = [] {
     std::vector<OpCase> cases = MapCases();
-    const OtherCases others;
-    cases.insert(cases.end(), others.cases().begin(), others.cases().end());
+    for (const std::vector<OpCase>& more : {OtherCases().cases(), SolveCases()}) {
+      cases.insert(cases.end(), more.begin(), more.end());
+    }
     std::ranges::stable_sort(cases, {}, [](const OpCase& entry) { return entry.op.index(); });
     return cases;
   }();

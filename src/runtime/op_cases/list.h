@@ -63,6 +63,9 @@ class CaseList {
 // maps.cc
 std::vector<OpCase> MapCases();
 
+// solves.cc
+std::vector<OpCase> SolveCases();
+
 // forward.cc: what forward ops give, which the cases of their gradients take as input.
 
 // (tap, element of x) for the real cells under element `output` of y.
