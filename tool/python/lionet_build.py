@@ -42,6 +42,7 @@ class Build(build_ext):
                 run_in(ROOT, "./autogen.sh")
             run_in(folder, "../../configure", "--enable-python", f"PYTHON={sys.executable}",
                    f"PYTHON_DIR={WHEEL_ROOT}", f"--exec-prefix={WHEEL_ROOT}/lionet/native",
+                   f"--datadir={WHEEL_ROOT}/lionet/native/share",
                    *shlex.split(os.environ.get("LIONET_CONFIGURE_FLAGS", "")))
             run_in(folder, "make", f"-j{os.environ.get('JOBS') or len(os.sched_getaffinity(0))}")
             with tempfile.TemporaryDirectory() as stage:
