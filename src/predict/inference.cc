@@ -90,8 +90,9 @@ std::set<std::string> Inference::Unused(const ParameterTable& table) const {
 void Inference::Compile(Device& device, Buffer values) {
   Net net = net_;
   const ValueId answer = std::exchange(net.graph.outputs, {}).at(0).value;
+  const ParameterBuffers parameters{.own = values};
   executable_ = lionet::Compile(device, std::move(net),
-                                {.parameters = {.own = values}, .outputs = {{"answer", answer}}});
+                                {.parameters = parameters, .outputs = {{"answer", answer}}});
   run_ = executable_.Capture();
 }
 

@@ -59,8 +59,8 @@ TextModel::TextModel(const TrainingPlan& plan, Device& device, std::span<const f
   const ValueId scores =
       std::ranges::find(net_.layers, ScoresLayer(plan.job()), &LayerSummary::name)->output;
   device.Write(values, parameters_);
-  executable_ =
-      Compile(device, net_, {.parameters = {.own = parameters_}, .outputs = {{"scores", scores}}});
+  const ParameterBuffers parameters{.own = parameters_};
+  executable_ = Compile(device, net_, {.parameters = parameters, .outputs = {{"scores", scores}}});
   run_ = executable_.Capture();
 }
 
