@@ -28,7 +28,7 @@ from tiny_models import (  # noqa: E402
 
 # Lionet tokenises with the python3 on PATH.
 os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-DEVICES = sorted({"cpu", DEVICE, *filter(has_device, ["opencl"])})
+DEVICES = [DEVICE, *filter(has_device, ["opencl"] if DEVICE == "cpu" else [])]
 LENGTH = 12
 # Without id 0, whose row transformers does not train where it stands for padding.
 IDS = torch.randint(1, VOCABULARY, (2, LENGTH + 1), generator=torch.Generator().manual_seed(0))

@@ -48,7 +48,9 @@ NetRunner::NetRunner(const std::string& job_text, const NetRunnerOptions& option
 }
 
 NetRunner::Compiled NetRunner::Compile(const Net& net) {
-  Executable::Options options{{.own = values_, .own_frozen = frozen_}};
+  Executable::Options options{};
+  options.parameters.own = values_;
+  options.parameters.frozen[{0, true}] = frozen_;
   for (const Term& term : net.objective) options.outputs[std::to_string(term.value)] = term.value;
   Compiled compiled{lionet::Compile(device_, net, options), {}};
   compiled.run = compiled.executable.Capture({}, {.own = gradients_});

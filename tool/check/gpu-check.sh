@@ -24,6 +24,8 @@ golden-cuda           golden --device cuda
 golden-cuda-servers   golden --device cuda --workers 3 --servers 2
 golden-cuda-split     golden --device cuda --workers 2 --set 'neuralnet { partition_dim: 1 }'
 golden-opencl         golden --device opencl
+sequences-cuda        TEST_DEVICE=cuda each_test test/e2e/sequences_test.py
+families-cuda         TEST_DEVICE=cuda python3 -B test/formats/huggingface_test.py -k each_family
 CASES
 }
 
@@ -47,6 +49,7 @@ time-resnet50-bf16    bench resnet50 --device cuda --precision bf16 --batch 256
 time-char-gpt-bf16    bench char-gpt --device cuda --precision bf16 --batch 64
 time-char-gru-bf16    bench char-gru --device cuda --precision bf16
 time-resnet20-bf16    bench resnet20 --device cuda --precision bf16
+time-llama-lora-bf16  bench llama-1b-lora --device cuda --precision bf16
 time-cifar-fp32       bench cifar --device cuda
 time-lenet-fp32       bench lenet --device cuda
 time-mlp-fp32         bench mlp --device cuda
