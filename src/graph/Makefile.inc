@@ -17,6 +17,7 @@ liblionet_la_SOURCES += \
   src/graph/passes/chunk_scores.cc \
   src/graph/passes/cut.cc \
   src/graph/passes/editor.cc \
+  src/graph/passes/fold_addends.cc \
   src/graph/passes/fold_slices.cc \
   src/graph/passes/fold_sums.cc \
   src/graph/passes/fuse_maps.cc \

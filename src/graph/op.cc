@@ -116,7 +116,7 @@ class ShapeRule {
     if (product.transpose_b) std::swap(b[row], b[row + 1]);
     Require(a.back() == b[row] && (row == 0 || a[0] == b[0]), "equal inner and batch sizes");
     a.back() = b.back();
-    RequireBias(a.back());
+    if (in_.size() != 3 || in_[2].shape != a) RequireBias(a.back());
     return {{a}};
   }
 

@@ -17,7 +17,9 @@ Graph MergeConstants(Graph graph);
 
 // Computes a loss's scores, and all else of their size, for some rows at a time, where they have
 // more than `most` elements: each chunk goes forward and backward before the next one starts. The
-// gradients of what all rows share are summed chunk by chunk, which changes their last bits.
+// gradients of what all rows share are summed chunk by chunk, which changes their last bits. Each
+// chunk reads and writes those sums, so it may have twice as many scores as the largest has
+// numbers.
 inline constexpr int64_t kMostScores = int64_t{1} << 27;
 Graph ChunkScores(Graph graph, int64_t most = kMostScores);
 
@@ -54,6 +56,10 @@ Graph FoldSums(Graph graph);
 
 // Has a Map compute a cheap value again where that moves fewer bytes than loading it.
 Graph InlineCheapValues(Graph graph);
+
+// For 16 bits: has a product add to its result what a Map would, so that the Map moves fewer bytes,
+// or none.
+Graph FoldAddends(const Graph& graph);
 
 // Has Maps read slices where they lie.
 Graph FoldSlices(Graph graph);

@@ -71,14 +71,15 @@ void Arena::Allocate(Device& device) {
 }
 
 Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
-  graph = ChunkScores(Prune(std::move(graph)));
+  const bool narrows = precision == Precision::kBf16;
+  graph = ChunkScores(Prune(std::move(graph)), narrows ? 2 * kMostScores : kMostScores);
   if (options.worker) graph = Cut(graph, *options.worker);
   if (options.fuse) graph = FuseMaps(std::move(graph));
-  graph = precision == Precision::kBf16
-              ? NarrowTo(DType::kBfloat16, WidenInputs(PadProducts(graph), true))
-              : WidenInputs(graph, false);
-  graph = FoldSlices(InlineCheapValues(FoldSums(std::move(graph))));
-  return RecomputeRounds(MergeConstants(std::move(graph)));
+  graph = narrows ? NarrowTo(DType::kBfloat16, WidenInputs(PadProducts(graph), true))
+                  : WidenInputs(graph, false);
+  graph = InlineCheapValues(FoldSums(std::move(graph)));
+  if (narrows) graph = FoldAddends(graph);
+  return RecomputeRounds(MergeConstants(FoldSlices(std::move(graph))));
 }
 
 Program::Program(Device& device, Graph graph, const CompileOptions& options)

@@ -188,7 +188,7 @@ class Evaluator {
             batch * rows * depth + (product.transpose_a ? k * rows + m : m * depth + k),
             batch * depth * columns + (product.transpose_b ? n * depth + k : k * columns + n)));
       }
-      if (in_.size() == 3) total.Add(In(2, n));
+      if (in_.size() == 3) total.Add(In(2, ((batch * rows + m) * columns + n) % Count(2)));
       return total.Get();
     });
   }

@@ -102,6 +102,61 @@ TEST(ChunkScoresTest, AHeadStaysWholeIfItsScoresLeaveOrItsGradientNeedsAllTheLos
   EXPECT_EQ(CountOps<op::SoftmaxLoss>(ChunkScores(coupled.graph, 8 * kClasses)), 1);
 }
 
+// A gated layer with adapters, on a residual stream.
+void AddAdaptedLayer(TestNet& net) {
+  const Value x = net.Input({12, 16});
+  std::vector<ValueId> trained = {x.id()};
+  const auto adapted = [&](Value rows, int64_t outputs) {
+    const Value base = MatMul(rows, net.Input({rows.size(1), outputs}));
+    const Value a = net.Input({rows.size(1), 2});
+    const Value b = net.Input({2, outputs});
+    trained.insert(trained.end(), {a.id(), b.id()});
+    return base + MatMul(MatMul(rows, a), b);
+  };
+  const Value gate = Silu(adapted(x, 24));
+  const Value y = Reshape(x, {3, 4, 16}) + Reshape(adapted(gate * adapted(x, 24), 16), {3, 4, 16});
+  net.Output(y);
+  net.OutputGradients(y * net.Input({3, 4, 16}), trained);
+  net.graph = FuseMaps(std::move(net.graph));
+}
+
+TEST(FoldAddendsTest, ProductsTakeOverTheSumsAndKeepTheirBits) {
+  TestNet net;
+  AddAdaptedLayer(net);
+  const Graph folded = FoldAddends(net.graph);
+  EXPECT_EQ(RunGraph(folded, net.blocks), RunGraph(net.graph, net.blocks));
+  EXPECT_EQ(CountOps<op::MatMul>(folded), CountOps<op::MatMul>(net.graph));
+  // Three adapters' terms, the gradient of the gated values, and four of the five of x.
+  const auto adds = [](const Node& node) {
+    return node.AsOp<op::MatMul>() && node.inputs.size() == 3;
+  };
+  EXPECT_EQ(std::ranges::count_if(folded.nodes, adds), 8);
+}
+
+TEST(FoldAddendsTest, ASumHasItsAddendsTypeAndLosesNoDigits) {
+  TestNet net;
+  AddAdaptedLayer(net);
+  const Graph graph = Lower(net.graph, Precision::kBf16);
+  for (const Node& node : graph.nodes) {
+    if (node.AsOp<op::MatMul>() == nullptr || node.inputs.size() < 3) continue;
+    EXPECT_EQ(graph.types[node.inputs[2]], graph.types[node.outputs[0]]);
+  }
+  for (const Output& output : graph.outputs) {
+    EXPECT_EQ(graph.types[graph.Roots()[output.value]].dtype, DType::kFloat32);
+  }
+}
+
+TEST(InlineCheapValuesTest, AGateIsNotKeptIfItsGradientComputesTheSigmoidAnyway) {
+  TestNet net;
+  const Value gate = net.Input({12, 24});
+  const Value up = net.Input({12, 24});
+  const Value y = MatMul(Silu(gate) * up, net.Input({24, 8}));
+  net.Output(y);
+  net.OutputGradients(y, {gate.id(), up.id()});
+  const Graph graph = Lower(net.graph, Precision::kFp32);
+  EXPECT_EQ(std::ranges::find_if(graph.nodes, &Node::AsMap)->outputs.size(), 1);
+}
+
 TEST(MergeConstantsTest, OnlyEqualBytesOfOneTypeAreMerged) {
   TestNet net;
   const Value x = net.Input({2}, 1, 2);

@@ -1,12 +1,32 @@
 // MatMul: our own blocked product, or OpenBLAS's where that does better.
 #include "backend/cpu/openblas.h"
+#include "backend/cpu/panel.h"
 #include "backend/cpu/product.h"
 #include "backend/cpu/routine.h"
 
 namespace lionet::cpu {
+namespace {
+
+Routine WithAddend(const op::MatMul& product, Signature signature, Team team) {
+  signature.inputs.pop_back();
+  Routine routine = Plan(product, signature, team);
+  routine.run = [multiply = routine.run, team,
+                 count = signature.outputs[0].elements()](const Arguments& arguments) {
+    multiply({{arguments.inputs[0], arguments.inputs[1]}, arguments.outputs, arguments.scratch});
+    team.For(count, 1, [&](Share share) {
+      AddTo(Input(arguments, 2) + share.begin, share.size(), Output(arguments, 0) + share.begin);
+    });
+  };
+  return routine;
+}
+
+}  // namespace
 
 Routine Plan(const op::MatMul& product, const Signature& signature, Team team) {
   const Shape& y = signature.outputs[0].shape;
+  if (signature.inputs.size() == 3 && signature.inputs[2].shape == y) {
+    return WithAddend(product, signature, team);
+  }
   ProductShape shape{.batch = y.size() == 3 ? y[0] : 1, .m = y[y.size() - 2], .n = y.back()};
   shape.k = signature.inputs[0].elements() / shape.batch / shape.m;
   // A product with a vector reads its matrix once, so packing cannot pay. And on a processor that

@@ -70,7 +70,8 @@ struct Product {
   Product(const Signature& signature, Precision precision)
       : a(MakeLayout(signature.inputs[0])),
         b(MakeLayout(signature.inputs[1])),
-        y(MakeLayout(signature.outputs[0])) {
+        y(MakeLayout(signature.outputs[0])),
+        has_bias(signature.inputs.size() == 3 && signature.inputs[2].shape.size() == 1) {
     const auto compute =
         precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     cublasLtMatmulDesc_t handle = nullptr;
@@ -79,7 +80,7 @@ struct Product {
     const auto& settings = std::get<op::MatMul>(signature.op);
     Set(CUBLASLT_MATMUL_DESC_TRANSA, settings.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     Set(CUBLASLT_MATMUL_DESC_TRANSB, settings.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
-    if (signature.inputs.size() == 3) {
+    if (has_bias) {
       Set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
       // The heuristics take the bias's alignment from its address, which is not yet known.
       Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<uintptr_t>(signature.alignment));
@@ -94,6 +95,7 @@ struct Product {
   Layout a;
   Layout b;
   Layout y;
+  bool has_bias;
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
 };
 
@@ -105,16 +107,17 @@ class CublasKernel : public Kernel {
 
   void Enqueue(const Arguments& arguments) override {
     const std::vector<Buffer>& in = arguments.inputs;
-    if (in.size() == 3) product_->Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, Address(in[2]));
+    if (product_->has_bias) product_->Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, Address(in[2]));
     const float one = 1;
-    const float zero = 0;
+    const bool adds = in.size() == 3 && !product_->has_bias;
+    const float beta = adds ? 1 : 0;
     void* y = Address(arguments.outputs[0]);
     void* workspace = scratch_bytes() > 0 ? Address(arguments.scratch) : nullptr;
-    CheckCublas(
-        cublasLtMatmul(handle_, product_->operation.get(), &one, Address(in[1]), product_->b.get(),
-                       Address(in[0]), product_->a.get(), &zero, y, product_->y.get(), y,
-                       product_->y.get(), &choice_.algo, workspace, scratch_bytes(), stream_),
-        "run a matrix product");
+    CheckCublas(cublasLtMatmul(handle_, product_->operation.get(), &one, Address(in[1]),
+                               product_->b.get(), Address(in[0]), product_->a.get(), &beta,
+                               adds ? Address(in[2]) : y, product_->y.get(), y, product_->y.get(),
+                               &choice_.algo, workspace, scratch_bytes(), stream_),
+                "run a matrix product");
   }
 
   uint64_t scratch_bytes() const override { return choice_.workspaceSize; }

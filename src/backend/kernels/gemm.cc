@@ -28,7 +28,8 @@ void AddGemm(Gemm gemm, Planner& planner, std::optional<int64_t> to_scratch) {
       source.Output("y", 0);
     }
     if (planner.signature().inputs.size() == 3) {
-      source.Define("BIASES", planner.input(2)[0]).Input("bias", 2);
+      source.Define("BIASES", ElementCount(planner.input(2))).Input("bias", 2);
+      if (planner.input(2).size() > 1) source.Define("ADDEND", 1);
     }
   };
   planner.set_implementation(

@@ -119,7 +119,9 @@ KERNEL(gemm) {
     float* run = sums[i] + r * Y_WIDTH;
     Index at;
     if (find_y(batch, m, n, &at) & (M % TILE_M == 0 || m < M) & (N % TILE_N == 0 || n < N)) {
-#ifdef BIASES
+#ifdef ADDEND  // The bias has y's shape.
+      EACH(lane, Y_WIDTH) run[lane] += GET(bias + at + lane);
+#elif defined(BIASES)
       EACH(lane, Y_WIDTH) run[lane] += GET(bias + MOD(batch * N, BIASES) + n + lane);
 #endif
       store(y + split * Y_ELEMENTS + at, run, Y_WIDTH);

@@ -55,8 +55,7 @@ class Chunker {
         new_.nodes.push_back(node);
       }
     }
-    // Chunks of equal size share their kernels, and 8 rows keep 16-bit products aligned.
-    const int64_t size = RoundUp(CeilDiv(rows_, CeilDiv(rows_ * classes_, most)), int64_t{8});
+    const int64_t size = ChunkRows(most);
     for (int64_t first = 0; first < rows_; first += size) {
       AddChunk({first, std::min(first + size, rows_)});
     }
@@ -70,6 +69,17 @@ class Chunker {
   bool IsWide(ValueId value) const { return wide_.contains(roots_[value]); }
   bool Makes(ValueId value) const { return head_.contains(producers_[roots_[value]]); }
   const Shape& shape(ValueId value) const { return old_.types[value].shape; }
+
+  // Chunks of equal size share their kernels. Long ones fill a product's tiles, and 8 rows keep any
+  // 16-bit product aligned.
+  int64_t ChunkRows(int64_t most) const {
+    for (const auto& [position, split] : head_) {
+      const int64_t elements = old_.types[old_.nodes[position].outputs[0]].elements();
+      if (split.sums) most = std::max(most, 2 * elements);
+    }
+    const int64_t rows = CeilDiv(rows_, CeilDiv(rows_ * classes_, most));
+    return RoundUp(rows, int64_t{rows > 1024 ? 128 : 8});
+  }
 
   void FindHead(ValueId scores) {
     std::multimap<ValueId, int> touching;  // The positions of a root's maker and readers.

@@ -2,6 +2,7 @@
 // its sign from the norm's input, which it reads anyway, and is itself never stored between the
 // norm's two passes. Expressions round alike wherever they run, so in float32 no bit changes.
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "graph/passes.h"
@@ -11,7 +12,13 @@
 namespace lionet {
 namespace {
 
-bool IsCheap(const std::vector<Instruction>& code) {
+// Whether the reader would have little more to do, if it computed that output of the maker too.
+bool IsCheap(const Node& reader, const Node& maker, size_t output) {
+  MapMerger both;
+  both.TakeAll(reader);
+  const size_t own = both.code().size();
+  both.Compute(maker, output);
+  const auto code = std::span(both.code()).subspan(own);
   constexpr int kMostOperators = 12;
   const auto slow = [](const Instruction& step) {
     return step.op == Operator::kUniform || step.op == Operator::kDivide ||
@@ -57,7 +64,7 @@ void RecomputeInput(Editor& graph, int position, ValueId input) {
   const uint64_t further = FurtherBytes(graph, reader, merger.inputs());
   const uint64_t saved = graph.type(input).bytes();
   const bool pays = further < saved || (further == saved && graph.readers(input).size() == 1);
-  if (!pays || !IsCheap(merger.code())) return;
+  if (!pays || !IsCheap(reader, maker, graph.OutputIndex(input))) return;
   merger.TakeAll(reader, {{input, result}});
   std::optional<Node> merged = merger.Finish(reader);
   if (!merged) return;

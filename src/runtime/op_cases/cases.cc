@@ -86,7 +86,7 @@ class OtherCases : public CaseList {
 
   // `sizes` is {M, K, N}, or {batch, M, K, N}; `transposed` is as in BLAS: "NT" transposes b.
   void AddProduct(const std::string& name, Form form, const Shape& sizes,
-                  std::string_view transposed, bool bias) {
+                  std::string_view transposed, const Shape& bias = {}) {
     const op::MatMul product = {transposed[0] == 'T', transposed[1] == 'T'};
     const size_t m = sizes.size() - 3;
     const auto operand = [&](size_t rows, bool transpose) {
@@ -96,22 +96,25 @@ class OtherCases : public CaseList {
     };
     std::vector<CaseInput> inputs = {operand(m, product.transpose_a),
                                      operand(m + 1, product.transpose_b)};
-    if (bias) inputs.push_back(Floats({sizes.back()}));
+    if (!bias.empty()) inputs.push_back(Floats(bias));
     Add(name + "_" + std::string(transposed), form, product, inputs);
   }
 
   void AddProducts() {
-    AddProduct("odd", kTinyUnaligned, {7, 19, 5}, "NN", false);
-    AddProduct("bias", kTiny, {8, 12, 20}, "NT", true);
-    AddProduct("outer", kTiny, {5, 1, 3}, "TN", false);
-    AddProduct("batch_and_bias", kTinyUnaligned, {3, 2, 5, 7}, "TT", true);
-    AddProduct("layer", kLarge, {64, 800, 500}, "NT", true);
-    AddProduct("tiles", kLarge, {384, 96, 512}, "NN", false);
-    AddProduct("deep", kLarge, {20, 9001, 28}, "TN", false);
-    AddProduct("primes", kLargeUnaligned, {131, 257, 193}, "TT", true);
-    AddProduct("batch", kLargeHalfAligned, {6, 65, 32, 68}, "NT", true);
-    AddProduct("vector", kLarge, {757, 1031, 1}, "NN", false);
-    AddProduct("dot", kLarge, {1, 50021, 1}, "NN", true);
+    AddProduct("odd", kTinyUnaligned, {7, 19, 5}, "NN");
+    AddProduct("bias", kTiny, {8, 12, 20}, "NT", {20});
+    AddProduct("outer", kTiny, {5, 1, 3}, "TN");
+    AddProduct("batch_and_bias", kTinyUnaligned, {3, 2, 5, 7}, "TT", {7});
+    AddProduct("layer", kLarge, {64, 800, 500}, "NT", {500});
+    AddProduct("tiles", kLarge, {384, 96, 512}, "NN");
+    AddProduct("deep", kLarge, {20, 9001, 28}, "TN");
+    AddProduct("primes", kLargeUnaligned, {131, 257, 193}, "TT", {193});
+    AddProduct("batch", kLargeHalfAligned, {6, 65, 32, 68}, "NT", {68});
+    AddProduct("vector", kLarge, {757, 1031, 1}, "NN");
+    AddProduct("addend", kTinyUnaligned, {2, 7, 19, 5}, "NT", {2, 7, 5});
+    AddProduct("addend", kLarge, {136, 72, 200}, "NN", {136, 200});
+    AddProduct("deep_addend", kLarge, {24, 9000, 32}, "TN", {24, 32});
+    AddProduct("dot", kLarge, {1, 50021, 1}, "NN", {1});
   }
 
   // The forward op and both gradients.
