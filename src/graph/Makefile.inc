@@ -21,6 +21,7 @@ liblionet_la_SOURCES += \
   src/graph/passes/fold_slices.cc \
   src/graph/passes/fold_sums.cc \
   src/graph/passes/fuse_maps.cc \
+  src/graph/passes/hoist_maps.cc \
   src/graph/passes/inline_cheap_values.cc \
   src/graph/passes/map_merger.cc \
   src/graph/passes/merge_constants.cc \
@@ -28,6 +29,7 @@ liblionet_la_SOURCES += \
   src/graph/passes/precision.cc \
   src/graph/passes/prune.cc \
   src/graph/passes/recompute_rounds.cc \
+  src/graph/passes/remake_activations.cc \
   src/graph/passes/widen_inputs.cc
 
 test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \

@@ -45,7 +45,8 @@ Graph PadProducts(const Graph& graph);
 // Mixed precision. Gives every product operands of type `narrow`, and narrows the values between:
 //  - A value from which no product follows, such as a loss or a parameter's gradient, stays wide.
 //  - Any other op's result is narrow if all of its full-sized inputs are. So a sum that starts
-//    wide, such as a transformer's residual stream, stays so.
+//    wide, such as a transformer's residual stream, stays so. One that starts from a table that is
+//    frozen in 16 bits is narrow, as it is in the published model.
 //  - A value that only products read is written narrow in the first place.
 // Inputs, outputs and the values that cross between workers keep their types and ids. A graph with
 // no product is unchanged.
@@ -54,12 +55,19 @@ Graph NarrowTo(DType narrow, const Graph& graph);
 // Makes each sum down columns part of a Map that passes over the same memory.
 Graph FoldSums(Graph graph);
 
-// Has a Map compute a cheap value again where that moves fewer bytes than loading it.
-Graph InlineCheapValues(Graph graph);
-
 // For 16 bits: has a product add to its result what a Map would, so that the Map moves fewer bytes,
 // or none.
 Graph FoldAddends(const Graph& graph);
+
+// Joins a Map to an earlier one that reads or writes the same memory, where that holds no more.
+Graph HoistMaps(Graph graph);
+
+// Has a Map compute a cheap value again where that moves fewer bytes than loading it.
+Graph InlineCheapValues(Graph graph);
+
+// Before a wide product, does not keep an activation for the backward pass, if the Map of its
+// gradient can write it again.
+Graph RemakeActivations(const Graph& graph);
 
 // Has Maps read slices where they lie.
 Graph FoldSlices(Graph graph);

@@ -77,9 +77,11 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
   if (options.fuse) graph = FuseMaps(std::move(graph));
   graph = narrows ? NarrowTo(DType::kBfloat16, WidenInputs(PadProducts(graph), true))
                   : WidenInputs(graph, false);
-  graph = InlineCheapValues(FoldSums(std::move(graph)));
+  graph = FoldSums(std::move(graph));
   if (narrows) graph = FoldAddends(graph);
-  return RecomputeRounds(MergeConstants(FoldSlices(std::move(graph))));
+  if (options.fuse) graph = HoistMaps(std::move(graph));
+  graph = InlineCheapValues(std::move(graph));
+  return RecomputeRounds(MergeConstants(FoldSlices(RemakeActivations(graph))));
 }
 
 Program::Program(Device& device, Graph graph, const CompileOptions& options)

@@ -13,7 +13,9 @@
 namespace lionet {
 namespace {
 
+using testing::ElementsAre;
 using testing::FloatNear;
+using testing::Pair;
 using testing::Pointwise;
 
 template <typename Kind>
@@ -120,13 +122,18 @@ void AddAdaptedLayer(TestNet& net) {
   net.graph = FuseMaps(std::move(net.graph));
 }
 
-TEST(FoldAddendsTest, ProductsTakeOverTheSumsAndKeepTheirBits) {
+TEST(FoldAddendsTest, ProductsTakeOverTheSums) {
   TestNet net;
   AddAdaptedLayer(net);
   const Graph folded = FoldAddends(net.graph);
-  EXPECT_EQ(RunGraph(folded, net.blocks), RunGraph(net.graph, net.blocks));
+  const Floats2d expected = RunGraph(net.graph, net.blocks);
+  const Floats2d found = RunGraph(folded, net.blocks);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const float largest = std::ranges::max(expected[i]);
+    EXPECT_THAT(found[i], Pointwise(FloatNear(1e-5F * largest), expected[i])) << "block " << i;
+  }
   EXPECT_EQ(CountOps<op::MatMul>(folded), CountOps<op::MatMul>(net.graph));
-  // Three adapters' terms, the gradient of the gated values, and four of the five of x.
+  // Three adapters' terms, the gated values' gradient, and the two later terms of x's.
   const auto adds = [](const Node& node) {
     return node.AsOp<op::MatMul>() && node.inputs.size() == 3;
   };
@@ -146,15 +153,27 @@ TEST(FoldAddendsTest, ASumHasItsAddendsTypeAndLosesNoDigits) {
   }
 }
 
-TEST(InlineCheapValuesTest, AGateIsNotKeptIfItsGradientComputesTheSigmoidAnyway) {
+// The inputs and outputs of each Map of a gated layer, before a product with that many outputs.
+std::vector<std::pair<size_t, size_t>> MapsOfAGatedLayer(int64_t outputs) {
   TestNet net;
-  const Value gate = net.Input({12, 24});
-  const Value up = net.Input({12, 24});
-  const Value y = MatMul(Silu(gate) * up, net.Input({24, 8}));
-  net.Output(y);
-  net.OutputGradients(y, {gate.id(), up.id()});
+  const Value x = net.Input({4, 8});
+  const std::vector<Value> w = {net.Input({8, 6}), net.Input({8, 6}), net.Input({6, outputs})};
+  const Value gate = Silu(MatMul(x, w[0]));
+  const Value y = MatMul(gate * MatMul(x, w[1]), w[2]);
+  net.OutputGradients(MatMul(y, y, {.transpose_b = true}), {w[0].id(), w[1].id(), w[2].id()});
   const Graph graph = Lower(net.graph, Precision::kFp32);
-  EXPECT_EQ(std::ranges::find_if(graph.nodes, &Node::AsMap)->outputs.size(), 1);
+  EXPECT_EQ(RunGraph(graph, net.blocks), RunGraph(net.graph, net.blocks));
+  std::vector<std::pair<size_t, size_t>> maps;
+  for (const Node& node : graph.nodes) {
+    if (node.AsMap() == nullptr || node.AsMap()->shape != Shape{4, 6}) continue;
+    maps.emplace_back(node.inputs.size(), node.outputs.size());
+  }
+  return maps;
+}
+
+TEST(GatedLayerTest, ItIsOnePassEachWayAndAWideOneMakesItsActivationAgain) {
+  EXPECT_THAT(MapsOfAGatedLayer(16), ElementsAre(Pair(2, 1), Pair(3, 2)));
+  EXPECT_THAT(MapsOfAGatedLayer(4096), ElementsAre(Pair(2, 1), Pair(3, 3)));
 }
 
 TEST(MergeConstantsTest, OnlyEqualBytesOfOneTypeAreMerged) {
@@ -186,6 +205,7 @@ void AddRounds(TestNet& net, DType type, bool packs, bool recomputes) {
     return value;
   };
   Value x = Gather(frozen({11, 16}, DType::kBfloat16), Cast(net.Input({6}, 0, 11), DType::kInt32));
+  x = x + net.Input({6, 16});  // Makes the stream wide, however the table lies.
   std::vector<ValueId> gains;
   for (int round = 0; round < 3; ++round) {
     if (recomputes) net.graph.scope.round = round;

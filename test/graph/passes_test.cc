@@ -94,7 +94,7 @@ TEST(PassesTest, EachKeepsTheBitsOfRandomGraphs) {
     const std::vector<uint32_t> expected = Bits(Interpret(graph, inputs));
     ASSERT_EQ(Bits(Interpret(Prune(graph), inputs)), expected) << "pruned";
     ASSERT_EQ(Bits(Interpret(fused, inputs)), expected) << "fused";
-    for (const auto pass : {FoldSums, InlineCheapValues, FoldSlices}) {
+    for (const auto pass : {FoldSums, HoistMaps, InlineCheapValues, FoldSlices}) {
       ExpectWellTyped(pass(fused));
       ASSERT_EQ(Bits(Interpret(pass(fused), inputs)), expected) << "after one of the last passes";
     }

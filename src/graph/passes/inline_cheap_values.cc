@@ -2,7 +2,6 @@
 // its sign from the norm's input, which it reads anyway, and is itself never stored between the
 // norm's two passes. Expressions round alike wherever they run, so in float32 no bit changes.
 #include <algorithm>
-#include <span>
 #include <utility>
 
 #include "graph/passes.h"
@@ -11,23 +10,6 @@
 
 namespace lionet {
 namespace {
-
-// Whether the reader would have little more to do, if it computed that output of the maker too.
-bool IsCheap(const Node& reader, const Node& maker, size_t output) {
-  MapMerger both;
-  both.TakeAll(reader);
-  const size_t own = both.code().size();
-  both.Compute(maker, output);
-  const auto code = std::span(both.code()).subspan(own);
-  constexpr int kMostOperators = 12;
-  const auto slow = [](const Instruction& step) {
-    return step.op == Operator::kUniform || step.op == Operator::kDivide ||
-           (step.op >= Operator::kSqrt && step.op <= Operator::kSigmoid);
-  };
-  const auto computes = [](const Instruction& step) { return Arity(step.op) > 0; };
-  return std::ranges::none_of(code, slow) &&
-         std::ranges::count_if(code, computes) <= kMostOperators;
-}
 
 // The bytes of those of `inputs` that have the reader's shape, and that it does not read yet.
 uint64_t FurtherBytes(const Editor& graph, const Node& reader, const std::vector<ValueId>& inputs) {
@@ -64,7 +46,7 @@ void RecomputeInput(Editor& graph, int position, ValueId input) {
   const uint64_t further = FurtherBytes(graph, reader, merger.inputs());
   const uint64_t saved = graph.type(input).bytes();
   const bool pays = further < saved || (further == saved && graph.readers(input).size() == 1);
-  if (!pays || !IsCheap(reader, maker, graph.OutputIndex(input))) return;
+  if (!pays || !IsCheapToAdd(reader, maker, graph.OutputIndex(input))) return;
   merger.TakeAll(reader, {{input, result}});
   std::optional<Node> merged = merger.Finish(reader);
   if (!merged) return;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 namespace lionet {
 namespace {
@@ -100,6 +101,22 @@ std::optional<Node> MapMerger::Finish(const Node& like) const {
                       {},
                       integers_},
               inputs_, outputs_, like.scope};
+}
+
+bool IsCheapToAdd(const Node& reader, const Node& maker, size_t output) {
+  MapMerger both;
+  both.TakeAll(reader);
+  const size_t own = both.code().size();
+  both.Compute(maker, output);
+  const auto code = std::span(both.code()).subspan(own);
+  constexpr int kMostOperators = 12;
+  const auto slow = [](const Instruction& step) {
+    return step.op == Operator::kUniform || step.op == Operator::kDivide ||
+           (step.op >= Operator::kSqrt && step.op <= Operator::kSigmoid);
+  };
+  const auto computes = [](const Instruction& step) { return Arity(step.op) > 0; };
+  return std::ranges::none_of(code, slow) &&
+         std::ranges::count_if(code, computes) <= kMostOperators;
 }
 
 }  // namespace lionet

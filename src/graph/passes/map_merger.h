@@ -41,4 +41,7 @@ class MapMerger {
   std::vector<int64_t> columns_;  // Of each sum.
 };
 
+// Whether the reader would have little more to do, if it computed that output of the maker too.
+bool IsCheapToAdd(const Node& reader, const Node& maker, size_t output);
+
 }  // namespace lionet

@@ -84,10 +84,7 @@ class Narrower {
       const bool broadcast =
           node.AsMap() != nullptr && input.elements() < type(node.outputs[0]).elements();
       if (broadcast || traits.inputs[i] != Storage::kEither) continue;
-      // A frozen table that was narrow before this pass starts a sum as a wide one would.
-      if (input.dtype == DType::kFloat32 || old_.types[node.inputs[i]].dtype == narrow_) {
-        return false;
-      }
+      if (input.dtype == DType::kFloat32) return false;
       any = true;
     }
     return any;
