@@ -98,7 +98,8 @@ fail() {
 pack() {
   local build=$1 root=$work/root prefix name path
   [[ -f $build/summary.txt ]] || fail "$build is no configured build folder"
-  make -s -C "$build" -j"$(nproc)" all test/lionet_test
+  make -s -C "$build" -j"$(nproc)" all
+  make -s -C "$build" -j"$(nproc)" test/lionet_test
   make -s -C "$build" install DESTDIR="$work/stage" >"$work/install.log" 2>&1 ||
     fail "make install failed: $(tail "$work/install.log")"
   # shellcheck disable=SC2016 # For make to expand.
