@@ -11,17 +11,6 @@
 namespace lionet {
 namespace {
 
-bool IsCheap(const std::vector<Instruction>& code) {
-  constexpr int kMostOperators = 12;
-  const auto slow = [](const Instruction& step) {
-    return step.op == Operator::kUniform || step.op == Operator::kDivide ||
-           (step.op >= Operator::kSqrt && step.op <= Operator::kSigmoid);
-  };
-  const auto computes = [](const Instruction& step) { return Arity(step.op) > 0; };
-  return std::ranges::none_of(code, slow) &&
-         std::ranges::count_if(code, computes) <= kMostOperators;
-}
-
 // The bytes of those of `inputs` that have the reader's shape, and that it does not read yet.
 uint64_t FurtherBytes(const Editor& graph, const Node& reader, const std::vector<ValueId>& inputs) {
   uint64_t bytes = 0;
@@ -57,7 +46,7 @@ void RecomputeInput(Editor& graph, int position, ValueId input) {
   const uint64_t further = FurtherBytes(graph, reader, merger.inputs());
   const uint64_t saved = graph.type(input).bytes();
   const bool pays = further < saved || (further == saved && graph.readers(input).size() == 1);
-  if (!pays || !IsCheap(merger.code())) return;
+  if (!pays || !IsCheapToAdd(reader, maker, graph.OutputIndex(input))) return;
   merger.TakeAll(reader, {{input, result}});
   std::optional<Node> merged = merger.Finish(reader);
   if (!merged) return;
