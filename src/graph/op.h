@@ -95,7 +95,8 @@ struct Resample {
 };
 
 // a [M, K], b [K, N], optionally bias [N] -> y [M, N] = a b + bias. A transposed operand is stored
-// with its last two axes swapped. a, b and y may all have one more, leading, batch axis.
+// with its last two axes swapped. a, b and y may all have one more, leading, batch axis. After
+// differentiation, the bias may instead be an addend of y's own shape.
 struct MatMul {
   static constexpr std::string_view kName = "MatMul";
   bool transpose_a = false;
