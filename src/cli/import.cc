@@ -14,21 +14,25 @@ namespace {
 
 // The options of both kinds of model.
 struct Given : ImportOptions {
+  DataOptions Data() const {
+    return {all_data, test_data, labels, test_labels, label_column, text_columns};
+  }
+
   std::vector<std::string> all_data;
+  std::optional<std::string> label_column;
+  std::vector<std::string> text_columns;
   std::optional<std::string> adapter;
   std::optional<int> lora;
 };
 
 void ImportFolder(const Given& given) {
-  if (given.solver || given.weights || given.mean || given.labels || given.test_labels ||
-      given.shape || given.bgr) {
+  if (given.solver || given.weights || given.mean || given.shape || given.bgr) {
     throw BadInput(
-        "{} is a folder, and --solver, --weights, --mean, --labels, --test-labels, --shape and "
-        "--bgr are for Caffe's files",
+        "{} is a folder, and --solver, --weights, --mean, --shape and --bgr are for Caffe's files",
         *given.net);
   }
-  huggingface::Import({*given.net, given.adapter, given.all_data, given.test_data, given.lora,
-                       given.output, given.overwrite});
+  huggingface::Import(
+      {given.Data(), *given.net, given.adapter, given.lora, given.output, given.overwrite});
 }
 
 void ImportFiles(Given given) {
@@ -38,8 +42,9 @@ void ImportFiles(Given given) {
         "hub, first run: hf download NAME --local-dir FOLDER",
         *given.net);
   }
-  if (given.lora || given.adapter || given.all_data.size() > 1) {
-    throw BadInput("--lora, --adapter and a second --data are for a Hugging Face folder");
+  if (given.lora || given.adapter || given.all_data.size() > 1 || given.label_column ||
+      !given.text_columns.empty()) {
+    throw BadInput("--lora, --adapter, columns and a second --data are not for Caffe's files");
   }
   if (!given.all_data.empty()) given.data = given.all_data[0];
   ImportCaffe(given);
@@ -49,12 +54,15 @@ std::function<int()> Define(Options& options) {
   const auto given = std::make_shared<Given>();
   options.Text(
       "MODEL", given->net,
-      "A Hugging Face folder, or Caffe's .prototxt (default: the one that --solver names)");
+      "A Hugging Face or timm folder, or Caffe's .prototxt (default: the one that --solver names)");
   options.RequiredText("--output", given->output,
                        "The job file; Caffe's weights and mean go beside it");
   options.Repeated("--data", given->all_data,
                    "Training data that Lionet reads; a language model takes several");
   options.Text("--test-data", given->test_data, "Likewise for tests");
+  options.Text("--label-column", given->label_column, "The column of a table that has the classes");
+  options.Repeated("--text-column", given->text_columns,
+                   "The column that has the texts (default: text); twice for pairs");
   options.Integer("--lora", given->lora, 1, 4096,
                   "Freeze the model, and train adapters of this rank");
   options.Text("--adapter", given->adapter, "PEFT's folder of an adapter for the model");
@@ -78,7 +86,7 @@ std::function<int()> Define(Options& options) {
 
 const Registration<Command> kCommand(
     {"import"},
-    {"Turn a Hugging Face language model, or Caffe's files, into a job",
+    {"Turn a published model, or Caffe's files, into a job",
      "lionet import SmolLM2-135M-Instruct --data chats.jsonl --lora 16 --output chat.conf",
      Define});
 

@@ -12,12 +12,14 @@ liblionet_la_SOURCES += \
   src/formats/convert.cc \
   src/formats/dot.cc \
   src/formats/export.cc \
+  src/formats/fine_tuning.cc \
   src/formats/huggingface/adapter.cc \
   src/formats/huggingface/config.cc \
   src/formats/huggingface/export.cc \
   src/formats/huggingface/import.cc \
   src/formats/huggingface/recipe.cc \
   src/formats/import.cc \
+  src/formats/imported_job.cc \
   src/formats/job_text.cc \
   src/formats/onnx/graph.cc \
   src/formats/onnx/ops.cc \

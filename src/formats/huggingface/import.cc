@@ -11,10 +11,9 @@
 #include "driver/weights.h"
 #include "formats/huggingface/adapter.h"
 #include "formats/huggingface/recipe.h"
+#include "formats/imported_job.h"
 #include "job/excerpt.h"
-#include "job/parse/includes.h"
 #include "launch/console.h"
-#include "predict/output_file.h"
 #include "predict/question.h"
 #include "store/model_folder.h"
 
@@ -22,32 +21,6 @@ namespace lionet::huggingface {
 namespace {
 
 namespace fs = std::filesystem;
-
-// As a string of a job file.
-std::string Quoted(std::string_view text) {
-  std::string quoted = "\"";
-  for (const unsigned char byte : text) {
-    const bool is_special = byte < ' ' || byte == '"' || byte == '\\' || byte == '$';
-    quoted += is_special ? fmt::format("\\{:03o}", byte) : std::string(1, static_cast<char>(byte));
-  }
-  return quoted + '"';
-}
-
-// One string, or a list of them.
-std::string QuotedList(std::vector<std::string> texts) {
-  for (std::string& text : texts) text = Quoted(text);
-  return texts.size() == 1 ? texts[0] : "[" + Join(texts) + "]";
-}
-
-// The job names its files so, to run from any working directory. A pattern stays one.
-fs::path Absolute(const fs::path& path) {
-  if (path.empty()) throw BadInput("the name of a file or folder is empty");
-  std::error_code absent;
-  const fs::path whole = fs::absolute(path);
-  const bool climbs = std::ranges::count(whole, "..") > 0;
-  const fs::path plain = climbs ? fs::weakly_canonical(whole, absent) : whole.lexically_normal();
-  return plain.has_filename() ? plain : plain.parent_path();
-}
 
 class Importer {
  public:
@@ -73,8 +46,12 @@ class Importer {
     }
     if (adapter_) ReadAdapter();
     ReadTokenizer();
-    recipe_ = data_.empty() ? RecipeWithoutData(model_)
-                            : FineTuningRecipe(model_, Measure(data_), lora_.has_value());
+    length_ = RowLength(model_);
+    if (!data_.empty()) {
+      const CorpusSize size = Measure(data_);
+      length_ = RowLength(model_, size);
+      recipe_ = LanguageModelRecipe(model_, size, lora_.has_value());
+    }
     if (test_data_) Measure({*test_data_});
     const std::string text = JobText();
     Verify(text);
@@ -91,16 +68,7 @@ class Importer {
       throw BadInput(
           "--test-data goes with --data. To score a model alone, use `lionet test --input`");
     }
-    std::vector<std::string> read = data_;
-    if (test_data_) read.push_back(*test_data_);
-    CheckOutputFile(options_.output, read);
-    if (!IsThere(options_.output)) return;
-    if (!options_.overwrite) {
-      throw BadInput("{} exists; name another --output, or add --overwrite", options_.output);
-    }
-    // An earlier job may lie in the model's folder, but nothing else there is replaced.
-    if (fs::path(options_.output).extension() == ".conf") return;
-    throw BadInput("{} exists, and --overwrite replaces only a .conf file", options_.output);
+    CheckJobFile(options_.output, options_.overwrite, options_.Files());
   }
 
   void ReadWeights() {
@@ -173,7 +141,7 @@ class Importer {
       // One long text, of ids that are taken to have 4 bytes. Ten rows count as a document.
       const auto tokens =
           static_cast<int64_t>(TotalBytes(DataFiles(store, "", "the data")) / 4) + 1;
-      return {.documents = tokens / (10 * RecipeWithoutData(model_).length),
+      return {.documents = tokens / (10 * RowLength(model_)),
               .tokens = tokens,
               .longest = tokens / 10};
     }
@@ -188,35 +156,19 @@ class Importer {
                    Join(paths));
   }
 
-  // It names the workspace, which must not be the model's folder or the data's.
   std::string Name() const {
-    const std::string name = fs::path(options_.output).stem();
-    std::vector<std::string> taken = data_;
-    taken.insert(taken.end(), {folder_, adapter_.value_or(""), test_data_.value_or("")});
-    const auto is_namesake = [&](const fs::path& path) { return path.filename() == name; };
-    return std::ranges::any_of(taken, is_namesake) ? name + "-tuned" : name;
+    std::vector<std::string> read = options_.Files();
+    read.insert(read.end(), {folder_, adapter_.value_or(folder_)});
+    return JobName(options_.output, read);
   }
 
-  std::string InputText(const std::vector<std::string>& paths, const std::string& phases,
-                        double hold_out) const {
-    std::string store;
-    const auto add = [&](const char* field, const std::vector<std::string>& values) {
-      if (!values.empty()) store += fmt::format("      {}: {}\n", field, QuotedList(values));
-    };
-    if (!paths.empty()) {
-      add("path", {paths[0]});
-      add("more_path", {paths.begin() + 1, paths.end()});
+  StoreProto Store(const std::vector<std::string>& paths) const {
+    StoreProto store;
+    for (const std::string& path : paths) {
+      store.has_path() ? store.add_more_path(path) : store.set_path(path);
     }
-    if (has_tokenizer_) add("tokenizer_path", {folder_});
-    return fmt::format(
-        "  layer {{\n"
-        "    name: \"text\" type: kText{}\n"
-        "    store_conf {{\n"
-        "{}      shape: $context batchsize: {}{}\n"
-        "    }}\n"
-        "  }}\n",
-        phases.empty() ? "" : " include: " + phases, store, recipe_.batch,
-        hold_out > 0 ? fmt::format(" hold_out: {:.2g}", hold_out) : "");
+    if (has_tokenizer_) store.set_tokenizer_path(folder_);
+    return store;
   }
 
   std::string NetText() const {
@@ -229,9 +181,8 @@ class Importer {
                       lora_->alpha(), dropout > 0 ? fmt::format(" dropout_ratio: {}", dropout) : "",
                       QuotedList({lora_->layer().begin(), lora_->layer().end()}));
     }
-    const char* const trained = recipe_.hold_out > 0 ? "[kTrain, kVal]" : "kTrain";
-    text += InputText(data_, test_data_ ? trained : "", recipe_.hold_out);
-    if (test_data_) text += InputText({*test_data_}, "kTest", 0);
+    const auto test = test_data_ ? std::optional(Store({*test_data_})) : std::nullopt;
+    text += InputLayersText("text", "kText", Store(data_), test, recipe_, "shape: $context");
     return text + fmt::format("  use {} {{}}\n", model_.family) +
            "  layer { name: \"loss\" type: kSoftmaxLoss }\n}\n";
   }
@@ -244,12 +195,12 @@ class Importer {
                     Excerpt(folder_.filename().string()), Quoted(Name()), Quoted(folder_.string()),
                     QuotedList(weights));
     if (!data_.empty()) {
-      text += recipe_.settings + MemorySettings(recipe_, lora_ && is_bfloat16_) + "\n";
+      text += recipe_.settings + MemorySettings(length_, lora_ && is_bfloat16_) + "\n";
     }
     const auto let = [&](std::string_view name, const auto& value) {
       text += fmt::format("let {}: {}\n", name, value);
     };
-    let("context", recipe_.length);
+    let("context", length_);
     let("vocab_size", model_.vocab_size);
     let("tie_word_embeddings", model_.is_tied);
     let("lora_with_embeddings", grows_);
@@ -260,11 +211,7 @@ class Importer {
   // Reads the job back, builds its net, and fits the weights to it.
   void Verify(const std::string& text) const {
     try {
-      JobSource source;
-      source.path = options_.output;
-      source.text = SpliceIncludes(source.path, text);
-      source.is_written_out = true;  // No line of a job that is not yet written helps in a message.
-      const Job job(source);
+      const Job job = UnwrittenJob(options_.output, text);
       ParameterTable table(0);
       BuildPredictingNet(job, kTrain, table);
       const StartingWeights start = ReadStartingWeights(job, table);
@@ -301,6 +248,7 @@ class Importer {
   bool has_tokenizer_ = false;
   bool grows_ = false;  // Whether the tokenizer has tokens that the model has never learnt.
   std::optional<LoraProto> lora_;
+  int64_t length_ = 0;
   Recipe recipe_;
 };
 

@@ -4,16 +4,15 @@
 
 #include <optional>
 #include <string>
-#include <vector>
+
+#include "formats/fine_tuning.h"
 
 namespace lionet::huggingface {
 
 // Each member is the command-line option of the same name.
-struct ImportOptions {
+struct ImportOptions : DataOptions {
   std::string model;  // A model's folder, or an adapter's that names one.
   std::optional<std::string> adapter;
-  std::vector<std::string> data;
-  std::optional<std::string> test_data;
   std::optional<int> lora;
   std::string output;
   bool overwrite = false;

@@ -19,8 +19,6 @@ constexpr int64_t kMicroBatch = 2048;
 
 constexpr int64_t kFewestRows = 2;      // So that two workers can share a batch.
 constexpr int64_t kStepsPerEpoch = 64;  // Batches grow only once an epoch has this many.
-constexpr int64_t kFewestSteps = 60;    // With fewer, AdamW hardly moves the weights.
-constexpr int64_t kMostEpochs = 20;
 constexpr int64_t kFewestToHoldOut = 10;  // These two count documents.
 constexpr int64_t kMostHeldOut = 500;
 
@@ -31,48 +29,30 @@ double Rate(const ModelConfig& model, bool adapts) {
 
 }  // namespace
 
-Recipe RecipeWithoutData(const ModelConfig& model) {
-  return {.length = std::min(model.max_length, kTextRow)};
-}
+int64_t RowLength(const ModelConfig& model) { return std::min(model.max_length, kTextRow); }
 
-Recipe FineTuningRecipe(const ModelConfig& model, const CorpusSize& data, bool adapts) {
-  Recipe recipe;
+int64_t RowLength(const ModelConfig& model, const CorpusSize& data) {
   const int64_t needed = std::max(data.longest_chat, std::min(data.longest, kTextRow));
-  recipe.length = std::min(std::clamp<int64_t>(RoundUp(needed, 64), kShortestRow, kLongestRow),
-                           model.max_length);
-  if (data.documents >= kFewestToHoldOut) {
-    recipe.hold_out = std::min(0.1, static_cast<double>(kMostHeldOut) / data.documents);
-  }
-  const int64_t rows = CeilDiv(data.tokens, recipe.length);
-  const int64_t batch = std::min(rows / kStepsPerEpoch, kLargestBatch / recipe.length);
-  recipe.batch = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(batch, kFewestRows)));
-
-  // A large set is read once, and a small one three times or until it has given enough steps.
-  const int64_t per_epoch = CeilDiv(rows, recipe.batch);
-  const int64_t usual = data.tokens > 20'000'000 ? 1 : data.tokens > 2'000'000 ? 2 : 3;
-  const int64_t epochs = std::clamp(CeilDiv(kFewestSteps, per_epoch), usual, kMostEpochs);
-  const int64_t steps = epochs * per_epoch;
-
-  const double rate = Rate(model, adapts);
-  recipe.settings = fmt::format(
-      "train_epochs: {}\n"
-      "disp_freq: {}\n"
-      "updater {{\n"
-      "  type: kAdamW weight_decay: 0.01 clip_norm: 1\n"
-      "  learning_rate {{ type: kCosine base_lr: {:.1g} warmup_steps: {} }}\n"
-      "}}\n",
-      epochs, std::clamp<int64_t>(steps / 12, 1, 20), rate,
-      std::clamp<int64_t>(steps / 20, 2, 200));
-  if (recipe.hold_out > 0) {
-    recipe.settings +=
-        fmt::format("validate_freq: {}\nkeep_best: \"loss\"\n", std::min<int64_t>(steps / 4, 500));
-  }
-  return recipe;
+  return std::min(std::clamp<int64_t>(RoundUp(needed, 64), kShortestRow, kLongestRow),
+                  model.max_length);
 }
 
-std::string MemorySettings(const Recipe& recipe, bool has_frozen_bfloat16) {
+Recipe LanguageModelRecipe(const ModelConfig& model, const CorpusSize& data, bool adapts) {
+  const int64_t length = RowLength(model, data);
+  const double hold_out = data.documents < kFewestToHoldOut
+                              ? 0
+                              : std::min(0.1, static_cast<double>(kMostHeldOut) / data.documents);
+  const int64_t rows = CeilDiv(data.tokens, length);
+  const int64_t most = std::min(rows / kStepsPerEpoch, kLargestBatch / length);
+  const auto batch = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(most, kFewestRows)));
+  // A large set is read once, and a small one three times or until it has given enough steps.
+  const int64_t epochs = data.tokens > 20'000'000 ? 1 : data.tokens > 2'000'000 ? 2 : 3;
+  return FineTuningRecipe(rows, batch, hold_out, epochs, Rate(model, adapts));
+}
+
+std::string MemorySettings(int64_t tokens, bool has_frozen_bfloat16) {
   return fmt::format("precision: \"fastest\"\nmicro_batch: {}\n{}",
-                     std::max<int64_t>(kMicroBatch / recipe.length, 1),
+                     std::max<int64_t>(kMicroBatch / tokens, 1),
                      has_frozen_bfloat16 ? "frozen_format: kFrozenBfloat16\n" : "");
 }
 

@@ -5,23 +5,19 @@
 #include <string>
 
 #include "data/text/documents.h"
+#include "formats/fine_tuning.h"
 #include "formats/huggingface/config.h"
 
 namespace lionet::huggingface {
 
-struct Recipe {
-  int64_t length = 0;  // The tokens of a row.
-  int64_t batch = 1;   // The rows of a step.
-  double hold_out = 0;
-  std::string settings{};  // The job's own fields, as its text.
-};
+// The tokens of a row, for a job that only predicts and generates.
+int64_t RowLength(const ModelConfig& model);
+// The same for a job that trains.
+int64_t RowLength(const ModelConfig& model, const CorpusSize& data);
 
-// For a job that only predicts and generates.
-Recipe RecipeWithoutData(const ModelConfig& model);
+Recipe LanguageModelRecipe(const ModelConfig& model, const CorpusSize& data, bool adapts);
 
-Recipe FineTuningRecipe(const ModelConfig& model, const CorpusSize& data, bool adapts);
-
-// The job's fields that trade precision and time for memory, as its text.
-std::string MemorySettings(const Recipe& recipe, bool has_frozen_bfloat16);
+// The job's fields that trade precision and time for memory, as its text. A sample has `tokens`.
+std::string MemorySettings(int64_t tokens, bool has_frozen_bfloat16);
 
 }  // namespace lionet::huggingface
