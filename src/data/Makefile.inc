@@ -1,6 +1,7 @@
 pkginclude_HEADERS += include/lionet/reader.h
 
 liblionet_la_SOURCES += \
+  src/data/class_names.cc \
   src/data/dataset.cc \
   src/data/epochs.cc \
   src/data/file_kind.cc \

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "data/hold_out.h"
 #include "data/text/data_files.h"
+#include "data/text/text_column.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 
@@ -91,6 +92,9 @@ std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, in
   if (TraitsOf(job, layer).text) return dataset;
   if (classes > 0) CheckHasClasses(job, layer, *dataset, classes);
   CheckAll(*dataset, classes, index_limit);
+  if (const StoreProto& store = layer.store_conf(); store.has_padding_index() && !IsTable(store)) {
+    UnpaddedLengths(*dataset, store.padding_index());
+  }
   if (layer.store_conf().hold_out() == 0) return dataset;
   const HoldOut split = SplitOf(job, layer.store_conf(), dataset->size());
   return split.Part(std::move(dataset), phase != kTrain);

@@ -27,7 +27,7 @@ std::filesystem::path FindFile(const Job& job, const LayerProto& layer, const st
 
 bool IsTable(const StoreProto& store) {
   const int named = store.target_column_size() + store.column_size() + store.ignore_column_size() +
-                    store.category_column_size();
+                    store.category_column_size() + store.text_column_size();
   return named > 0 || store.has_label_column() || store.has_missing() || store.standardize() ||
          store.has_has_header() || store.has_decimal_mark();
 }

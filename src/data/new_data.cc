@@ -8,6 +8,7 @@
 #include "data/array/npz.h"
 #include "data/dataset.h"
 #include "data/hold_out.h"
+#include "data/text/text_column.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
 
@@ -74,7 +75,7 @@ int32_t SequenceLength(const std::string& path, const LayerProto& layer, int64_t
       header.record.empty() ? static_cast<double>(header.records) : header.RecordSize();
   if (length < 1 || length > static_cast<double>(most)) {
     throw BadInput("{}: its sequences have {} tokens, and the net reads 1 to {}", path, length,
-                   most - (layer.store_conf().has_label() ? 0 : 1));
+                   most - (IsTextInput(layer) && !layer.store_conf().has_label() ? 1 : 0));
   }
   return static_cast<int32_t>(length);
 }
@@ -89,7 +90,7 @@ bool HoldsScaledPixels(const ReaderTraits& traits, const LayerProto& layer, cons
 void CheckPixelScale(const Job& job, const LayerProto& layer, const ReaderTraits& given,
                      const std::string& path) {
   const StoreProto& store = layer.store_conf();
-  if (store.shape_size() < 2 || store.path().empty()) return;
+  if (store.shape_size() < 2 || (store.path().empty() && !job.proto().has_model_path())) return;
   const ReaderTraits& own = TraitsOf(job, layer);
   const fs::path training = job.ResolveInput(store.path());
   const bool reads_bytes = own.byte_pixels || store.std_value() == 255;
@@ -129,7 +130,8 @@ std::string BackendFor(const Job& job, const LayerProto& layer, const std::strin
   // A format whose reader states nothing may have any name.
   const Reader* reader = Registry<Reader>::Find(own);
   if (backend.empty() || (!own.empty() && (reader == nullptr || !reader->traits()))) backend = own;
-  if (IsTable(layer.store_conf()) && !TraitsOf(backend).takes_columns) {
+  const bool are_ids = layer.store_conf().has_padding_index() && IsNumpyName(path);
+  if (IsTable(layer.store_conf()) && !TraitsOf(backend).takes_columns && !are_ids) {
     throw BadInput("{}: the model reads named columns, so give it CSV", path);
   }
   if (Registry<Reader>::Find(backend) == nullptr) {
@@ -176,7 +178,11 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
   LayerProto reading = layer;
   StoreProto& store = *reading.mutable_store_conf();
   store.mutable_facts()->clear_skipped();
-  if (IsTextInput(layer)) store.set_shape(0, SequenceLength(path, layer, ElementCount(shape)));
+  if (IsTextInput(layer) || (store.has_padding_index() && IsNumpyName(path))) {
+    store.set_shape(0, SequenceLength(path, layer, ElementCount(shape)));
+  } else if (store.has_padding_index() && !IsTable(store) && !store.has_tokenizer_path()) {
+    throw BadInput("{}: the job has no tokenizer, so give it token ids, as a .npy", path);
+  }
   const std::string backend = BackendFor(job, layer, path);
   const ReaderTraits& traits = TraitsOf(backend);
   CheckPixelScale(job, layer, traits, path);
@@ -190,7 +196,8 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
                                  .labelled = false,
                                  .resolve = resolve,
                                  .training = false,
-                                 .predicting = true};
+                                 .predicting = true,
+ .job = &job};
   if (traits.infer && (traits.images || IsTable(store))) {
     Schema schema{store, SplitStream(job), false, {}};
     traits.infer(request, schema);
@@ -199,6 +206,11 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
   NewData data = {reader(request), request.record_size, {}};
   if (data.records->size() == 0) throw BadInput("{} holds no records", path);
   data.skipped.resize(static_cast<size_t>(data.records->size()));
+  if (store.has_padding_index()) {
+    data.lengths = UnpaddedLengths(*data.records, store.padding_index());
+    if (traits.takes_columns) data.record_size = std::max(1, std::ranges::max(data.lengths));
+    return data;
+  }
   if (store.missing() != StoreProto::kSkip && store.facts().skipped().empty()) return data;
 
   // Read again with nothing left out, the file shows where the skipped records lie.

@@ -29,6 +29,8 @@ struct NewData {
   int64_t record_size = 0;
   // For each record, whether `missing: kSkip` or `skip_corrupt` leaves it out. It must not be read.
   std::vector<bool> skipped;
+  // Under `padding_index`, the ids of each record before its padding.
+  std::vector<int32_t> lengths{};
 };
 
 // The format is the one that the path shows, or else the layer's. `shape` is the layer's.

@@ -1,21 +1,17 @@
 #include "data/schema_inference.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "base/utf8.h"
+#include "data/class_names.h"
 #include "data/dataset.h"
 #include "data/hold_out.h"
 #include "data/input_stream.h"
 #include "data/pins.h"
 #include "data/text/data_files.h"
-#include "data/text/text.h"
-#include "data/text/text_stream.h"
 #include "job/excerpt.h"
 #include "job/findings.h"
-#include "job/limits.h"
 #include "job/phases.h"
 
 namespace lionet {
@@ -23,40 +19,8 @@ namespace {
 
 std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
   const StoreProto& store = layer.store_conf();
-  std::vector<std::string> names(store.class_name().begin(), store.class_name().end());
-  if (!store.has_class_file()) return names;
-  const std::filesystem::path path = FindFile(job, layer, "class_file", store.class_file());
-  std::stringstream lines;
-  const auto append = [&](std::string_view block) {
-    if (static_cast<size_t>((lines << block).tellp()) <= kMaxTextBytes) return;
-    throw BadInput("{}: the file of classes is past the limit of {}", path.string(),
-                   FormatBytes(kMaxTextBytes));
-  };
-  ForEachTextBlock(path, append, store.encoding());
-  names.clear();
-  int64_t gap = 0;  // The first empty line.
-  for (std::string line; std::getline(lines, line);) {
-    const int64_t number = std::ssize(names) + 1;
-    line.erase(line.find_last_not_of(" \t") + 1).erase(0, line.find_first_not_of(" \t"));
-    if (line.empty()) {
-      gap = number;
-      continue;
-    }
-    if (gap > 0) {
-      throw BadInput("{}:{}: the line is empty, but each line names a class", path.string(), gap);
-    }
-    if (!IsUtf8(line)) {
-      throw BadInput("{}:{}: the line is not UTF-8. {}", path.string(), number, kEncodingAdvice);
-    }
-    if (line.find('\r') != std::string::npos) {
-      throw BadInput("{}:{}: save the file with a class on each line", path.string(), number);
-    }
-    if (names.size() == kMaxClasses) {
-      throw BadInput("{}: it is past the limit of {} classes", path.string(), kMaxClasses);
-    }
-    names.push_back(line);
-  }
-  return names;
+  if (!store.has_class_file()) return {store.class_name().begin(), store.class_name().end()};
+  return ReadClassNames(FindFile(job, layer, "class_file", store.class_file()), store.encoding());
 }
 
 bool FitsTargetsBySquares(const Job& job, const LayerProto& input) {

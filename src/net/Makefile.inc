@@ -19,13 +19,16 @@ liblionet_la_SOURCES += \
   src/net/layers/dropout.cc \
   src/net/layers/dummy.cc \
   src/net/layers/embedding.cc \
+  src/net/layers/encoder.cc \
   src/net/layers/euclidean_loss.cc \
   src/net/layers/gates.cc \
+  src/net/layers/group_norm.cc \
   src/net/layers/gru.cc \
   src/net/layers/image_preprocess.cc \
   src/net/layers/inner_product.cc \
   src/net/layers/input.cc \
   src/net/layers/joins.cc \
+  src/net/layers/l2_normalize.cc \
   src/net/layers/layer_norm.cc \
   src/net/layers/lrn.cc \
   src/net/layers/lstm.cc \

@@ -53,14 +53,17 @@ Value LayerCall::Records(const Shape& shape) {
   if (input == inputs.end()) input = inputs.insert(input, {&conf_, ElementCount(shape)});
   Shape batch = shape;
   batch.insert(batch.begin(), micro_batch_rows());
-  if (!IsTextInput(conf_)) return AddFeed({kValuesField, IndexOf(*input)}, {batch});
+  const bool is_text = IsTextInput(conf_);
+  if (!is_text && !conf_.store_conf().has_padding_index()) {
+    return AddFeed({kValuesField, IndexOf(*input)}, {batch});
+  }
   context_ = batch[1];
   // New data and prompts come one document to a row.
   if (conf_.store_conf().packed() && !generating() && !building_.plan.inference)
     packed_input_ = IndexOf(*input);
-  if (conf_.store_conf().has_label())
+  if (conf_.store_conf().has_label() || !is_text)
     batch[1] = building_.plan.run_tokens.value_or(generating() ? 1 : context_);
-  return AddFeed({kIdsField, IndexOf(*input)}, {batch, DType::kInt32});
+  return AddFeed({is_text ? kIdsField : kValuesField, IndexOf(*input)}, {batch, DType::kInt32});
 }
 
 Value LayerCall::RecordStatistic(const std::string& field, const Shape& shape) {

@@ -24,13 +24,15 @@ std::set<uint64_t> OffsetsRead(const Graph& graph, int block) {
 }  // namespace
 
 Inference::Inference(const Job& job, Phase phase, const std::string& layer, int64_t rows,
-                     ParameterTable& table, std::optional<int64_t> tokens) {
+                     ParameterTable& table, std::optional<int64_t> tokens)
+    : tokens_(tokens) {
   NetPlan plan{phase, rows, {{rows, 0}}, 1, FileStatistics(job)};
   plan.inference = true;
   plan.run_tokens = tokens;
   net_ = BuildNet(job, plan, table);
   for (NetInput& input : net_.inputs) {
-    if (tokens && IsTextInput(*input.layer)) input.record_size = *tokens;
+    const bool has_ids = IsTextInput(*input.layer) || input.layer->store_conf().has_padding_index();
+    if (tokens && has_ids) input.record_size = *tokens;
   }
   const auto summary = std::ranges::find(net_.layers, layer, &LayerSummary::name);
   if (summary == net_.layers.end()) {

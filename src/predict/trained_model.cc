@@ -1,6 +1,7 @@
 #include "predict/trained_model.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -57,15 +58,19 @@ Error OutOfStep(const std::string& one, int64_t count, const std::string& other,
                   one, Counted(count, "record"), other, other_count);
 }
 
-// Skipped records, and the padding of a short sequence, are zeros.
+// Skipped records, and the padding of a short sequence, are zeros or the `padding_index`. A record
+// that is longer than the input's loses only padding.
 std::vector<float> ReadBatch(const NetInput& input, const NewData& data, int64_t first,
                              int64_t rows) {
-  std::vector<float> records(static_cast<size_t>(rows * input.record_size));
+  std::vector<float> records(static_cast<size_t>(rows * input.record_size),
+                             static_cast<float>(input.layer->store_conf().padding_index()));
   ForEachInParallel(rows, data.records->threads(), [&](int64_t row) {
     if (data.skipped[static_cast<size_t>(first + row)]) return;
-    const std::span<float> record = Row(records, row, input.record_size, data.record_size);
+    std::vector<float> record(static_cast<size_t>(data.record_size));
     data.records->Read(first + row, record);
     if (input.index_limit > 0) CheckIndices(*data.records, first + row, record, input.index_limit);
+    std::copy_n(record.begin(), std::min(data.record_size, input.record_size),
+                records.begin() + row * input.record_size);
   });
   return records;
 }
@@ -138,7 +143,7 @@ std::vector<double> TrainedModel::RunInputs(
       batch.push_back(
           Row(records.at(input.layer->name()), first, input.record_size, rows * input.record_size));
     }
-    const std::vector<double> more = RunBatch(CompiledFor(rows, whole_.steps()), batch);
+    const std::vector<double> more = RunBatch(CompiledFor(rows, std::nullopt), batch);
     answers.insert(answers.end(), more.begin(), more.end());
   }
   CheckFinite(answers, "the records");
@@ -182,8 +187,16 @@ void TrainedModel::RunFiles(const std::map<std::string, std::string>& paths,
   std::vector<float> rounded;
   for (int64_t first = 0; first < one.count; first += whole_.rows()) {
     const int64_t rows = std::min(whole_.rows(), one.count - first);
-    Inference& inference = CompiledFor(
-        rows, whole_.is_sequence() && whole_.steps() > 1 ? one.shape[0] : whole_.steps());
+    std::optional<int64_t> tokens;
+    if (whole_.is_sequence() && one.shape[0] < whole_.steps()) {
+      tokens = one.shape[0];
+    } else if (!whole_.is_sequence() && data.size() == 1 && !data[0].lengths.empty() &&
+               job_.proto().has_model_path()) {
+      // A published encoder ignores padding, so a batch needs only the length of its longest text.
+      const uint32_t longest = std::ranges::max(Row(data[0].lengths, first, 1, rows));
+      tokens = std::min<int64_t>(std::bit_ceil(std::max(longest, 16U)), inputs[0].record_size);
+    }
+    Inference& inference = CompiledFor(rows, tokens);
     std::vector<std::vector<float>> batch(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       batch[i] = ReadBatch(inference.inputs()[i], data[i], first, rows);
@@ -211,12 +224,11 @@ void TrainedModel::RunFiles(const std::map<std::string, std::string>& paths,
 }
 
 // A few records need no program for a whole batch, nor short sequences one for the longest.
-Inference& TrainedModel::CompiledFor(int64_t rows, int64_t steps) {
+Inference& TrainedModel::CompiledFor(int64_t rows, std::optional<int64_t> tokens) {
   for (Inference& inference : compiled_) {
-    if (inference.rows() >= rows && inference.steps() == steps) return inference;
+    if (inference.rows() >= rows && inference.tokens() == tokens) return inference;
   }
   std::list<Inference> added;
-  const auto tokens = steps < whole_.steps() ? std::optional(steps) : std::nullopt;
   added.emplace_back(job_, phase_, question_.layer, rows, table_, tokens).Compile(device_, values_);
   compiled_.splice(compiled_.end(), added);
   return compiled_.back();

@@ -39,7 +39,7 @@ class TrainedModel {
   void DescribeOutput();
   // One for each input, all of one length.
   std::vector<NewData> Open(const std::map<std::string, std::string>& paths) const;
-  Inference& CompiledFor(int64_t rows, int64_t steps);
+  Inference& CompiledFor(int64_t rows, std::optional<int64_t> tokens);
   // The answers for up to a batch of records of each input.
   std::vector<double> RunBatch(Inference& inference,
                                const std::vector<std::span<const float>>& records);

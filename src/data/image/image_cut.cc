@@ -132,8 +132,8 @@ ImageCutter::ImageCutter(const StoreProto& store) : store_(store) {
   channels_ = shape.size() == 3 ? store.shape(0) : 1;
   height_ = store.shape(store.shape_size() - 2);
   width_ = store.shape(store.shape_size() - 1);
-  if (store.stretch() && (store.has_resize() || store.random_crop())) {
-    throw BadInput("`stretch` keeps the whole image, so leave out `resize` and `random_crop`");
+  if (store.stretch() && store.random_crop() && !store.has_resize()) {
+    throw BadInput("`stretch` keeps the whole image, so leave out `random_crop`, or add `resize`");
   }
   if (store.has_resize() && store.resize() < std::max(height_, width_)) {
     throw BadInput("`resize: {}` is too small to cut {}x{} from", store.resize(), height_, width_);
@@ -150,16 +150,20 @@ int ImageCutter::least_side() const {
 // As if the picture were scaled to whole pixels first, and then cut.
 ImageCutter::Box ImageCutter::ScaledCrop(const Image& image,
                                          std::optional<RandomStream> random) const {
+  if (store_.stretch() && !store_.has_resize()) {
+    return {{0, static_cast<double>(image.width)}, {0, static_cast<double>(image.height)}};
+  }
   const bool by_width = store_.has_resize()
                             ? image.width <= image.height
                             : int64_t{image.width} * height_ <= int64_t{image.height} * width_;
   const int64_t covered = by_width ? width_ : height_;
   const int64_t scaled_side = store_.has_resize() ? store_.resize() : covered;
   const auto cut = [&](int side, int kept, uint64_t draw) -> Stretch {
-    const int64_t scaled = side * scaled_side / (by_width ? image.width : image.height);
+    const int64_t scaled = store_.stretch() ? scaled_side : side * scaled_side / (by_width ? image.width : image.height);
     const auto spare = static_cast<double>(scaled - kept);
-    const double start =
-        random && store_.random_crop() ? Pick(*random, draw, spare) : std::nearbyint(spare / 2);
+    const double centre =
+        store_.crop_rounds_down() ? std::floor(spare / 2) : std::nearbyint(spare / 2);
+    const double start = random && store_.random_crop() ? Pick(*random, draw, spare) : centre;
     const double pixel = side / static_cast<double>(scaled);
     return {start * pixel, kept * pixel};
   };
@@ -185,12 +189,8 @@ ImageCutter::Box ImageCutter::AreaCrop(const Image& image, RandomStream random) 
 
 void ImageCutter::Cut(const Image& image, std::optional<RandomStream> random,
                       std::span<float> values) const {
-  Box box = {{0, static_cast<double>(image.width)}, {0, static_cast<double>(image.height)}};
-  if (random && store_.has_min_crop_area()) {
-    box = AreaCrop(image, random->Fork("area"));
-  } else if (!store_.stretch()) {
-    box = ScaledCrop(image, random);
-  }
+  const Box box = random && store_.has_min_crop_area() ? AreaCrop(image, random->Fork("area"))
+ : ScaledCrop(image, random);
   const bool cubic = store_.bicubic();
   std::vector<Taps> across =
       Filter(box.across.start, box.across.length, image.width, width_, cubic);

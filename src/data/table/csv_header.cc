@@ -6,7 +6,10 @@
 #include <tuple>
 
 #include "base/fail.h"
+#include "data/file_kind.h"
 #include "data/input_stream.h"
+#include "data/table/json_rows.h"
+#include "data/text/tokenizer.h"
 
 namespace lionet {
 namespace {
@@ -165,6 +168,15 @@ CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string
   const StoreProto& store = request.layer.store_conf();
   const bool has_header = !positional && store.has_header();
   const auto folded = positional || has_header ? FoldedNames(wanted) : std::set<std::string>();
+  if (HoldsRecords(request.path)) {
+    if (!has_header) {
+      throw BadInput("{}: JSON Lines have named columns; name one, such as the `label_column`",
+                     request.path.string());
+    }
+    const CsvFormat format = {request.path, store.encoding(), ""};
+    const std::vector<std::string> keys = JsonKeys(format, folded);
+    return {format, keys, 1, 1, keys.size(), true};
+  }
   const auto under = [&](const std::string& separators) -> Candidate {
     const CsvFormat format = {request.path, store.encoding(), separators};
     const std::vector<TopRow> rows = ReadTop(format, folded, positional);
@@ -177,6 +189,7 @@ CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string
   std::optional<Candidate> best;
   std::exception_ptr failure;
   for (const std::string separators : {";", "\t", "|", ",", " \t"}) {
+    if (separators == " \t" && store.text_column_size() > 0) break;
     try {
       Candidate next = under(separators);
       if (next.header.format.has_blanks()) {
@@ -192,6 +205,10 @@ CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string
   if (failure && (!best || best->header.width < 2)) std::rethrow_exception(failure);
   // In one column of numbers, a later "2,3" is a line too long.
   if (positional && best->header.width < 2) best->header.format.separators.assign(1, ',');
+  // A lone column of texts has quotes only round those with its writer's separator.
+  if (store.text_column_size() > 0 && best->header.width < 2) {
+    return under(UnzippedEnding(request.path) == ".tsv" ? "\t" : ",").header;
+  }
   return Unambiguous(*best);
 }
 

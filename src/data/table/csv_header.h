@@ -17,6 +17,7 @@ struct CsvHeader {
   int64_t line = 1;                // Of the names.
   int64_t first_line = 1;          // Where the records start.
   size_t width = 0;                // Of the header or, in a file of numbers, of the first record.
+  bool is_json = false;            // Whether the file is JSON Lines, whose keys are the names.
 };
 
 // A table's header is the row near the top that has the most of the `wanted` names. In a file of

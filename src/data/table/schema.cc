@@ -303,7 +303,7 @@ std::vector<std::string> NamedColumns(const StoreProto& store) {
   std::vector<std::string> names;
   if (store.has_label_column()) names.push_back(store.label_column());
   for (const auto* list : {&store.target_column(), &store.column(), &store.ignore_column(),
-                           &store.category_column()}) {
+                           &store.category_column(), &store.text_column()}) {
     names.insert(names.end(), list->begin(), list->end());
   }
   return names;
@@ -326,6 +326,8 @@ TableColumns ChooseColumns(const TableFile& file, const StoreProto& store,
   for (const std::string& name : store.column()) columns.features.push_back(take(name));
   for (const std::string& name : store.ignore_column()) take(name);
   for (const std::string& name : store.category_column()) file.Find(name);
+  for (const std::string& name : store.text_column()) columns.texts.push_back(take(name));
+  if (!columns.texts.empty()) return columns;
   for (size_t column = 0; store.column().empty() && column < file.names().size(); ++column) {
     const std::string& name = file.names()[column];
     // The row numbers that pandas and R write.
@@ -349,7 +351,7 @@ void InferSchema(const ReaderRequest& request, Schema& schema) {
   TableFile file(request, NamedColumns(store), false);
   std::vector<size_t> unnamed;
   const TableColumns columns = ChooseColumns(file, store, unnamed);
-  if (columns.features.empty()) {
+  if (columns.features.empty() && columns.texts.empty()) {
     throw BadInput("{}: no column is left as a feature. Check the separator.",
                    request.path.string());
   }
@@ -408,6 +410,7 @@ void InferSchema(const ReaderRequest& request, Schema& schema) {
   for (size_t i = 0; i < columns.features.size(); ++i) {
     *facts.add_feature() = next++->Facts(standardize);
   }
+  for (const size_t column : columns.texts) facts.add_feature()->set_name(file.names()[column]);
   for (size_t i = 0; i < columns.targets.size(); ++i) {
     *facts.add_target() = next++->Facts(standardize && schema.scales_targets);
   }

@@ -10,6 +10,7 @@
 #include "data/file_kind.h"
 #include "data/stored_bytes.h"
 #include "data/table/table_file.h"
+#include "data/text/text_column.h"
 #include "data/text/text_stream.h"
 #include "data/values.h"
 #include "job/excerpt.h"
@@ -75,6 +76,10 @@ class Table final : public Dataset {
         classes_(facts_.class_name()) {
     std::vector<std::string> wanted;
     for (const ColumnFactsProto& feature : facts_.feature()) wanted.push_back(feature.name());
+    if (!positional && store_.text_column_size() > 0) {
+      wanted.assign(store_.text_column().begin(), store_.text_column().end());
+      texts_.emplace(request);
+    }
     TableFile file(request, wanted, positional);
     columns_ = positional ? file.PositionalColumns(wanted) : NamedColumns(file, request);
     AddField({kValuesField, DType::kFloat32, request.record_size});
@@ -84,6 +89,7 @@ class Table final : public Dataset {
     row_bytes_ = sizeof(Head) + numbers.size() * sizeof(float);
     const auto add = [&](const CsvRow& row) {
       if (!Parse(file, row, numbers)) return;
+      if (texts_) texts_->Add(TextsOf(file, row));
       const Head head = {row.line, columns_.label ? LabelOf(file, row, *columns_.label) : 0};
       rows_.Append({reinterpret_cast<const uint8_t*>(&head), sizeof head});
       rows_.Append({reinterpret_cast<const uint8_t*>(numbers.data()), row_bytes_ - sizeof head});
@@ -91,9 +97,11 @@ class Table final : public Dataset {
     file.ForEachKeptRow(columns_, add);
     if (file.SettleDecimalMarks()) {
       rows_ = StoredBytes();
+      if (texts_) texts_.emplace(request);
       file.ForEachKeptRow(columns_, add);
     }
-    if (notes != nullptr) *notes = file.Notes();
+    if (texts_) texts_->Tokenize();
+    if (notes != nullptr) *notes = Notes(file);
   }
 
   int64_t size() const override { return static_cast<int64_t>(rows_.size() / row_bytes_); }
@@ -105,6 +113,7 @@ class Table final : public Dataset {
     const std::span targets = record.Floats(kTargetsField);
     std::copy_n(numbers + columns_.features.size(), targets.size(), targets.begin());
     const std::span values = record.Floats(kValuesField);
+    if (texts_) return texts_->Read(index, values);
     auto value = values.begin();
     for (int i = 0; value != values.end(); ++i) {
       const int categories = positional_ ? 0 : facts_.feature(i).category_size();
@@ -130,8 +139,27 @@ class Table final : public Dataset {
     return *reinterpret_cast<const Head*>(rows_.View(index * row_bytes_, row_bytes_).data());
   }
 
+  std::vector<std::string> Notes(const TableFile& file) const {
+    std::vector<std::string> notes = file.Notes();
+    if (const int64_t full = texts_ ? texts_->CountFull() : 0; full > 0) {
+      notes.push_back(fmt::format("{}: in {} of {}, the text fills all {} tokens, and is cut there",
+                                  name_, full, Counted(size(), "row"), store_.shape(0)));
+    }
+    return notes;
+  }
+
+  // An empty cell is an empty text, and "N/A" a text like any other.
+  std::vector<std::string> TextsOf(const TableFile& file, const CsvRow& row) const {
+    std::vector<std::string> texts;
+    for (const size_t column : columns_.texts) {
+      const std::string& text = texts.emplace_back(TableFile::Text(row, column));
+      if (!IsUtf8(text)) throw file.Holds(row.line, column, text, "");
+    }
+    return texts;
+  }
+
   TableColumns NamedColumns(TableFile& file, const ReaderRequest& request) {
-    if (facts_.feature_size() == 0) {
+    if (facts_.feature_size() == 0 && !texts_) {
       throw BadInput("{}: neither the training data nor a checkpoint is there to tell its columns",
                      name_);
     }
@@ -139,7 +167,7 @@ class Table final : public Dataset {
       throw BadInput("{}: layer '{}' names {}, but training has {}", name_, request.layer.name(),
                      Counted(store_.target_column_size(), "target_column"), facts_.target_size());
     }
-    if (FeatureWidth(facts_) != ElementCount(RecordShape(store_))) {
+    if (!texts_ && FeatureWidth(facts_) != ElementCount(RecordShape(store_))) {
       throw BadInput(
           "{}: its columns make {}, with one for each category, but the shape of layer '{}' is {}. "
           "Leave `shape` out, or choose the columns.",
@@ -147,7 +175,9 @@ class Table final : public Dataset {
           ToString(RecordShape(store_)));
     }
     TableColumns columns;
+    for (const std::string& name : store_.text_column()) columns.texts.push_back(file.Find(name));
     for (const ColumnFactsProto& feature : facts_.feature()) {
+      if (texts_) break;
       const size_t column = columns.features.emplace_back(file.Find(feature.name()));
       if (feature.category().empty()) continue;
       categories_.emplace(column, feature.category());
@@ -232,6 +262,7 @@ class Table final : public Dataset {
   Categories classes_;
   std::map<size_t, Categories> categories_;  // By column.
   TableColumns columns_;
+  std::optional<TextColumn> texts_;
   size_t row_bytes_ = 0;
   StoredBytes rows_;
 };
@@ -251,13 +282,18 @@ void CompleteLayer(const ReaderRequest& request, Schema& schema) {
   }
   const bool known = store.facts().feature_size() > 0;
   if (!known && !request.predicting) InferSchema(request, schema);
-  OfferShape(request, {std::max<int64_t>(1, FeatureWidth(store.facts()))}, store);
+  const bool has_texts = store.text_column_size() > 0;
+  if (!has_texts) OfferShape(request, {std::max<int64_t>(1, FeatureWidth(store.facts()))}, store);
   store.set_has_label(store.has_label_column());
-  if (known) const Table checked(request, false, &schema.notes);
+  if (!known && !has_texts) return;
+  // The driver tokenises, so that the workers find the tokens in the cache.
+  ReaderRequest whole = request;
+  whole.record_size = ElementCount(RecordShape(store));
+  const Table checked(whole, false, &schema.notes);
 }
 
 const ReaderTraits kTraits = {
-    .endings = {".csv", ".tsv"},
+    .endings = {".csv", ".tsv", ".jsonl", ".ndjson", ".json"},
     .takes_columns = true,
     .quick = true,
     .label_advice = "Name their column as label_column, or put them first and set has_label: true.",

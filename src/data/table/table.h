@@ -1,6 +1,7 @@
 // The "textfile" backend: a CSV file as a table. Where the job names columns, schema inference on
 // the training file finds the classes, categories and statistics, by which every file is then read.
 // Otherwise the columns are positional, as in SINGA: a label, and then numbers.
+// JSON Lines are read alike, and a `text_column` gives token ids in place of features.
 #pragma once
 
 #include "data/input_settings.h"

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "data/table/json_rows.h"
 #include "data/text/text_stream.h"
 #include "data/values.h"
 #include "job/excerpt.h"
@@ -72,7 +73,8 @@ size_t TableFile::Find(const std::string& name) const {
     throw BadInput("{}: columns {} and {} are both named '{}'. Rename one.", Where(header_.line),
                    found[0] + 1, found[1] + 1, Excerpt(name));
   }
-  const char* advice = store_.has_header() ? " If it has no header, set `has_header: false`." : "";
+  const bool may_lack = store_.has_header() && !header_.is_json;
+  const char* advice = may_lack ? " If it has no header, set `has_header: false`." : "";
   if (positional_) advice = " Without a header, they would be read in their order.";
   throw BadInput("{}: there is no column '{}'.{} The file's columns are: {}.{}",
                  Where(header_.line), Excerpt(name), Suggestion(name, names()),
@@ -139,6 +141,7 @@ size_t TableFile::LabelBeside(const std::vector<size_t>& features) const {
 }
 
 void TableFile::ForEachRow(const Visitor& visit) const {
+  if (header_.is_json) return ForEachJsonRow(header_.format, names(), visit);
   int64_t empty_lines = 0;  // Just above the row.
   ForEachCsvRow(header_.format, width_, [&](const CsvRow& row) {
     if (row.line < header_.first_line) return true;
@@ -210,7 +213,7 @@ void TableFile::ForEachKeptRow(const TableColumns& columns, const Visitor& visit
     total_line = is_total && kept ? row.line : 0;
     if (kept) visit(row);
   });
-  if (totals == 1 && total_line > 0) {
+  if (totals == 1 && total_line > 0 && columns.texts.empty()) {
     throw BadInput("{}: the last line is a total, and no sample. Remove it.", Where(total_line));
   }
 }

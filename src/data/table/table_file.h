@@ -1,4 +1,4 @@
-// A CSV file as columns: which of them a job reads, which rows it keeps, and what a cell holds.
+// A CSV file, or JSON Lines, as columns: which of them a job reads, which rows it keeps, and what a cell holds.
 #pragma once
 
 #include <functional>
@@ -20,6 +20,7 @@ struct TableColumns {
   std::optional<size_t> label;
   std::vector<size_t> features;
   std::vector<size_t> targets;
+  std::vector<size_t> texts;  // In place of features.
 };
 
 class TableFile {

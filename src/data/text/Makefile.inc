@@ -4,6 +4,7 @@ liblionet_la_SOURCES += \
   src/data/text/next_token.cc \
   src/data/text/packing.cc \
   src/data/text/text.cc \
+  src/data/text/text_column.cc \
   src/data/text/text_stream.cc \
   src/data/text/token_cache.cc \
   src/data/text/token_file.cc \

@@ -26,6 +26,10 @@ Span = tuple[int, int]  # Characters, from the first up to the second.
 TEMPLATE_SECONDS = 5  # Of processor time, for one rendering.
 TEMPLATE_BYTES = 1 << 30
 STAND_IN = "\ue000answer\ue001"
+# Where an encoder's settings name no class.
+ENCODER_CLASSES = {"bert": "BertTokenizer", "distilbert": "BertTokenizer",
+                   "roberta": "RobertaTokenizer"}
+WORD_PIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer")
 
 
 class BadInput(Exception):
@@ -155,9 +159,16 @@ class Model:
         self.folder = folder
         self.config = read_json(folder / "tokenizer_config.json")
         architecture = read_json(folder / "config.json")
+        family = architecture.get("model_type")
+        self.class_name = (self.config.get("tokenizer_class")
+                           or ENCODER_CLASSES.get(str(family), "")).removesuffix("Fast")
         self.tokenizer = self.read_tokenizer()
-        if architecture.get("model_type") in (None, "gpt2", "llama"):
+        if family in (None, "gpt2", "llama", *ENCODER_CLASSES):
             self.split_as_class()
+        if read_json(folder / "sentence_bert_config.json").get("do_lower_case"):
+            steps = [tokenizers.normalizers.Lowercase(), self.tokenizer.normalizer]
+            self.tokenizer.normalizer = tokenizers.normalizers.Sequence(
+                [step for step in steps if step is not None])
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         if "added_tokens_decoder" not in self.config:
@@ -183,29 +194,55 @@ class Model:
         return self.tokenizer.token_to_id(token) is not None
 
     def read_tokenizer(self) -> Any:
-        whole, vocabulary, merges = (
-            self.folder / name for name in ("tokenizer.json", "vocab.json", "merges.txt"))
+        whole, vocabulary, merges, pieces = (self.folder / name for name in (
+            "tokenizer.json", "vocab.json", "merges.txt", "vocab.txt"))
         try:
             if whole.exists():
                 return tokenizers.Tokenizer.from_file(str(whole))
+            if pieces.exists() and self.class_name in WORD_PIECE_CLASSES:
+                bert = tokenizers.Tokenizer(
+                    tokenizers.models.WordPiece.from_file(str(pieces), unk_token="[UNK]"))
+                bert.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+                return self.with_special_tokens(bert, "[CLS] [SEP] [PAD] [UNK] [MASK]",
+                                                tokenizers.processors.BertProcessing)
             if vocabulary.exists() and merges.exists() and (
-                    self.config.get("tokenizer_class") or "GPT2").startswith("GPT2"):
+                    self.class_name in ("", "GPT2Tokenizer", "RobertaTokenizer")):
                 gpt2 = tokenizers.Tokenizer(
                     tokenizers.models.BPE.from_file(str(vocabulary), str(merges)))
                 gpt2.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(
                     add_prefix_space=bool(self.config.get("add_prefix_space")))
                 gpt2.decoder = tokenizers.decoders.ByteLevel()
+                if self.class_name == "RobertaTokenizer":
+                    return self.with_special_tokens(gpt2, "<s> </s> <pad> <unk> <mask>",
+                                                    tokenizers.processors.RobertaProcessing)
                 return gpt2
         except Exception as error:  # The library raises no narrower type.
             raise BadInput(f"{self.folder}: cannot read the tokenizer: {error}") from None
         raise BadInput(f"{self.folder} has no tokenizer.json. Copy the model's own there, or "
                        "write one with transformers' `save_pretrained`.")
 
+    def with_special_tokens(self, tokenizer: Any, usual: str, processor: Any) -> Any:
+        """Adds an encoder's five, of which the first two go before and after a text."""
+        tokens = []
+        for name, token in zip(("cls", "sep", "pad", "unk", "mask"), usual.split()):
+            given = self.config.get(f"{name}_token") or token
+            tokens.append(given["content"] if isinstance(given, dict) else given)
+        tokenizer.add_special_tokens(tokens)
+        first, last = ((token, tokenizer.token_to_id(token)) for token in tokens[:2])
+        tokenizer.post_processor = processor(last, first)
+        return tokenizer
+
     def split_as_class(self) -> None:
-        """Two of transformers' classes split words in their own way, whatever the file says."""
-        name = (self.config.get("tokenizer_class") or "").removesuffix("Fast")
+        """Some of transformers' classes split words in their own way, whatever the file says."""
+        name = self.class_name
         prefix = self.config.get("add_prefix_space")
-        if name == "GPT2Tokenizer":
+        if name in WORD_PIECE_CLASSES:
+            if "do_lower_case" in self.config or self.tokenizer.normalizer is None:
+                self.tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(
+                    handle_chinese_chars=self.config.get("tokenize_chinese_chars", True),
+                    strip_accents=self.config.get("strip_accents"),
+                    lowercase=self.config.get("do_lower_case", True))
+        elif name in ("GPT2Tokenizer", "RobertaTokenizer"):
             self.tokenizer.normalizer = None
             self.tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(
                 add_prefix_space=bool(prefix))

@@ -10,6 +10,7 @@ import bisect
 import dataclasses
 import gzip
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -262,6 +263,26 @@ def write_cache(model: Model, request: dict[str, Any]) -> None:
         writer.finish()
 
 
+def write_texts(model: Model, request: dict[str, Any]) -> None:
+    """For an encoder. The texts follow the first reply, up to an empty line."""
+    path = Path(request["cache"])
+    tokenizer = model.tokenizer
+    tokenizer.enable_truncation(request["length"],
+                                direction=model.config.get("truncation_side") or "right")
+    reply()
+    rows = map(json.loads, iter(sys.stdin.buffer.readline, b"\n"))
+    with path.open("wb") as out, tempfile.TemporaryFile(dir=path.parent) as table:
+        writer = TokenWriter(out, table)
+        while batch := [tuple(row) if row[1:] else row[0] for row in itertools.islice(rows, 256)]:
+            for encoding in tokenizer.encode_batch(batch):
+                if len(encoding) > request["length"]:
+                    raise BadInput(f"`shape: {request['length']}` leaves no room for a text")
+                ids = [i for i in encoding.ids if i != request["padding"]]
+                writer.open(Part(0, 0, "", ""))
+                writer.add("", ids, [0] * len(ids))
+        writer.finish()
+
+
 def describe(model: Model, part: Part, show: bool) -> str:
     if not show:
         return json.dumps({"ids": part.ids, "trained": part.trained})
@@ -311,7 +332,7 @@ def serve() -> None:
         request = json.loads(line)
         model = model or Model(Path(request["folder"]))
         if "cache" in request:
-            write_cache(model, request)
+            (write_texts if "length" in request else write_cache)(model, request)
             reply()
         elif "files" in request:
             part = None

@@ -22,7 +22,25 @@ namespace fs = std::filesystem;
 constexpr const char* kTokenizerFiles[] = {
     "tokenizer.json",      "tokenizer_config.json",  "special_tokens_map.json",
     "chat_template.jinja", "chat_template.json",     "vocab.json",
-    "merges.txt",          "generation_config.json", "config.json"};
+    "merges.txt",          "generation_config.json", "config.json", "vocab.txt", "sentence_bert_config.json"};
+
+std::string FactsOfData(const Corpus& corpus) {
+  if (corpus.texts != nullptr) {
+    uint64_t hash = 0;
+    corpus.texts->ForEachBlock([&](std::string_view block) {
+      hash = XXH3_64bits_withSeed(block.data(), block.size(), hash);
+    });
+    return fmt::format(" texts {} {} {}", hash, corpus.texts->length, corpus.texts->padding);
+  }
+  std::string facts = fmt::format(" {}", HashFiles(corpus.files));
+  // That hash takes only a sample of large data, so their times must tell of a change.
+  const bool large = TotalBytes(corpus.files) > kSmallDataBytes;
+  for (const fs::path& file : corpus.files) {
+    facts += fmt::format(" {} {}", HoldsRecords(file),
+                         large ? fs::last_write_time(file).time_since_epoch().count() : 0);
+  }
+  return facts;
+}
 
 std::string KeyOf(const Corpus& corpus) {
   std::string facts = fmt::format("{}{}{} {}", kChatModule, kDocumentsModule, corpus.encoding,
@@ -31,13 +49,7 @@ std::string KeyOf(const Corpus& corpus) {
     const fs::path file = corpus.tokenizer / name;
     if (fs::is_regular_file(file)) facts += fmt::format(" {} {}", name, HashFiles({file}));
   }
-  facts += fmt::format(" {}", HashFiles(corpus.files));
-  // That hash takes only a sample of large data, so their times must tell of a change.
-  const bool large = TotalBytes(corpus.files) > kSmallDataBytes;
-  for (const fs::path& file : corpus.files) {
-    facts += fmt::format(" {} {}", HoldsRecords(file),
-                         large ? fs::last_write_time(file).time_since_epoch().count() : 0);
-  }
+  facts += FactsOfData(corpus);
   const XXH128_hash_t hash = XXH3_128bits(facts.data(), facts.size());
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }

@@ -89,6 +89,14 @@ Tokenizer::Prompt PromptFrom(const json& reply) {
 
 }  // namespace
 
+void Texts::ForEachBlock(const std::function<void(std::string_view)>& visit) const {
+  constexpr uint64_t kBlockBytes = 1 << 20;
+  for (uint64_t at = 0; at < lines.size(); at += kBlockBytes) {
+    const auto block = lines.View(at, std::min(kBlockBytes, lines.size() - at));
+    visit({reinterpret_cast<const char*>(block.data()), block.size()});
+  }
+}
+
 bool HoldsRecords(const std::filesystem::path& path) {
   const std::string ending = UnzippedEnding(path);
   return ending == ".jsonl" || ending == ".ndjson" || ending == ".json";
@@ -119,9 +127,10 @@ Tokenizer::~Tokenizer() {
   waitpid(pid_, nullptr, 0);
 }
 
-void Tokenizer::Send(const json& message) {
-  const std::string line = message.dump() + "\n";
-  for (std::string_view rest = line; !rest.empty();) {
+void Tokenizer::Send(const json& message) { SendBytes(message.dump() + "\n"); }
+
+void Tokenizer::SendBytes(std::string_view rest) {
+  while (!rest.empty()) {
     const ssize_t sent = send(fileno(socket_.get()), rest.data(), rest.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno != EINTR) return;  // Receive tells why the process has ended.
     if (sent > 0) rest.remove_prefix(sent);
@@ -169,7 +178,16 @@ json Tokenizer::Call(json request) {
 void Tokenizer::WriteTokens(const Corpus& corpus, const std::filesystem::path& path) {
   json request = RequestFor(corpus);
   request["cache"] = Checked(path.string());
+  if (corpus.texts == nullptr) {
+    Call(request);
+    return;
+  }
+  request["length"] = corpus.texts->length;
+  request["padding"] = corpus.texts->padding;
   Call(request);
+  corpus.texts->ForEachBlock([&](std::string_view block) { SendBytes(block); });
+  SendBytes("\n");
+  Receive();
 }
 
 void Tokenizer::Describe(const Corpus& corpus, bool show,

@@ -15,11 +15,22 @@
 #include <string_view>
 #include <vector>
 
+#include "data/stored_bytes.h"
+
 namespace lionet {
 
 // The program's modules, as Python source.
 extern const std::string_view kChatModule;
 extern const std::string_view kDocumentsModule;
+
+// Texts that are read already, for an encoder. Each line is a list in JSON, of a text or a pair.
+struct Texts {
+  void ForEachBlock(const std::function<void(std::string_view)>& visit) const;
+
+  const StoredBytes& lines;
+  int32_t length;   // The most tokens of each.
+  int32_t padding;  // An id that is left out, should a text spell its token.
+};
 
 // Files of documents, and how to read them.
 struct Corpus {
@@ -27,6 +38,7 @@ struct Corpus {
   std::filesystem::path tokenizer;  // A model's folder.
   std::string encoding{};
   bool train_on_prompts = false;
+  const Texts* texts = nullptr;  // In place of the documents of its one file.
 };
 
 // Whether the name is that of JSON Lines. Any other file of a corpus is a plain text.
@@ -60,6 +72,7 @@ class Tokenizer {
 
  private:
   void Send(const nlohmann::json& message);
+  void SendBytes(std::string_view rest);
   nlohmann::json Receive();
   nlohmann::json Call(nlohmann::json request);
 

@@ -7,6 +7,8 @@ namespace {
 // LeCun's scaled tanh, which maps 1 to 1.
 Value ScaledTanh(Value x) { return Tanh(x * 0.66666667F) * 1.7159047F; }
 
+Value HardSigmoid(Value x) { return Min(Relu(x + 3), 6) / 6; }
+
 // `slope` is a ReLU's on negative numbers, where `relu_conf` does not give one.
 Value Activate(Value x, ActivationType type, const LayerProto& conf, float slope) {
   if (conf.relu_conf().has_negative_slope()) slope = conf.relu_conf().negative_slope();
@@ -21,6 +23,10 @@ Value Activate(Value x, ActivationType type, const LayerProto& conf, float slope
       return conf.gelu_conf().tanh() ? GeluTanh(x) : Gelu(x);
     case SILU:
       return Silu(x);
+    case HARD_SWISH:
+      return x * HardSigmoid(x);
+    case HARD_SIGMOID:
+      return HardSigmoid(x);
     default:
       return slope == 0 ? Relu(x) : LeakyRelu(x, slope);
   }
@@ -43,6 +49,8 @@ const Registration<Layer> kActivationLayers[] = {
     {{"kLeakyReLU"}, Activation(RELU, 0.01F)},
     {{"kGELU"}, Activation(GELU)},
     {{"kSiLU"}, Activation(SILU)},
+    {{"kHardSwish"}, Activation(HARD_SWISH)},
+    {{"kHardSigmoid"}, Activation(HARD_SIGMOID)},
     {{"kSigmoid"}, Activation(SIGMOID)},
     {{"kTanh"}, Activation(TANH)},
     {{"kSTanh"}, Activation(STANH)},

@@ -1,6 +1,6 @@
 // Two of Caffe's layers, which treat each channel of [N, C, H, W] by itself.
-// kScale             y = x * scale + shift, also for each feature of [N, C].
-//                    Parameters, each [C]: scale, shift.
+// kScale             y = x * scale + shift, also for each feature of [N, C] or of a sequence.
+//                    Parameters, each [C]: scale, and under `bias_term` shift.
 // kWithinChannelLRN  y = x (knorm + alpha * mean of x^2 over the local_size x local_size pixels
 //                    around)^-beta, where the mean counts zeros beyond the edges.
 #include "lionet/layer.h"
@@ -17,8 +17,8 @@ Tensor ScaleChannels(LayerContext& layer) {
         {.role = role, .shape = {layer.SourceFeatures(0)}, .fill = fill, .feature_axis = 0});
   };
   const Value scale = parameter("weight", 1);
-  const Value shift = parameter("bias", 0);
-  return x.With(x.value * scale + shift);
+  if (!layer.conf().scale_conf().bias_term()) return x.With(x.value * scale);
+  return x.With(x.value * scale + parameter("bias", 0));
 }
 
 Tensor WithinChannelLrn(LayerContext& layer) {

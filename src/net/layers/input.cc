@@ -1,5 +1,6 @@
 // kInput  Records [N, shape...] from any reader, with y = (x - mean) / std. A file wins over a
 //         number. Each channel's own mean and deviation, if any, then apply to the result.
+//         Under `padding_index` they are sequences of ids [N, length], and stay as they are.
 // kText   Windows of a text, as sequences of ids [N, length], where each token's label is the next.
 //         Without `has_label` they are plain records, for layers under `unroll_len` to read.
 #include "base/fail.h"
@@ -24,11 +25,15 @@ Value ByChannel(LayerContext& layer, const Shape& shape,
 
 Tensor Input(LayerContext& layer) {
   const StoreProto& conf = layer.conf().store_conf();
-  const Shape shape(conf.shape().begin(), conf.shape().end());
+  Shape shape(conf.shape().begin(), conf.shape().end());
   if (shape.empty()) {
     throw BadInput("it needs store_conf {{ shape: ... }}, or a `path` to data that tells it");
   }
   Value x = layer.Records(shape);
+  if (conf.has_padding_index()) {
+    if (shape.size() != 1) throw BadInput("under `padding_index`, its `shape` is one length");
+    return {.value = x, .is_sequence = true};
+  }
   if (conf.has_mean_file()) {
     x = x - layer.RecordStatistic("mean_file", shape);
   } else if (conf.has_mean_value()) {
@@ -38,6 +43,14 @@ Tensor Input(LayerContext& layer) {
     x = x / layer.RecordStatistic("std_file", shape);
   } else if (conf.has_std_value()) {
     x = x / conf.std_value();
+  }
+  if (conf.grey_as_rgb()) {
+    if (shape.size() == 2) shape.insert(shape.begin(), 1);
+    if (shape.size() != 3 || shape[0] != 1) {
+      throw BadInput("`grey_as_rgb` is for images of one channel, and not {}", ToString(shape));
+    }
+    shape[0] = 3;
+    x = Broadcast(Reshape(x, {-1, 1, shape[1], shape[2]}), {x.size(0), 3, shape[1], shape[2]});
   }
   if (conf.channel_mean_size() > 0)
     x = x - ByChannel(layer, shape, conf.channel_mean(), "channel_mean");

@@ -27,6 +27,16 @@ Value TimeAxis::Positions(int64_t limit) const {
   return is_time_ ? layer_.Positions(limit) : Count(layer_.graph(), {length_});
 }
 
+Value TimeAxis::Marks(int index) const {
+  const Shape shape = {sequences_, length_};
+  if (layer_.source_count() != 2 || Flatten(layer_.Source(1)).value.shape() != shape) {
+    throw BadInput("its second source must be the input, with an index for each of its {}",
+                   Counted(length_, "token"));
+  }
+  const Value indices = Reshape(layer_.Source(1).value, {sequences_, length_, 1});
+  return StopGradient(Equal(indices, static_cast<float>(index)));
+}
+
 Value TimeAxis::Parts(Value x, int64_t size) const {
   return Reshape(x, is_unrolled_ ? Shape{length_, sequences_, -1, size}
                                  : Shape{sequences_, length_, -1, size});

@@ -23,6 +23,8 @@ class TimeAxis {
 
   // [T]: each token's place, which stays below `limit`.
   Value Positions(int64_t limit) const;
+  // [N, T, 1]: 1 where the layer's second source, which has the tokens' indices, has this one.
+  Value Marks(int index) const;
   // A source's rows, with each cut into parts of `size`: [N, T, parts, size]. Time steps stay
   // [T, N, parts, size] until BatchFirst, so that Attention can read any slice of them in place.
   Value Parts(Value x, int64_t size) const;

@@ -1,0 +1,23 @@
+// JSON Lines as a table: each line is an object, whose keys name its columns.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "data/table/csv_rows.h"
+
+namespace lionet {
+
+inline constexpr size_t kMaxJsonLineBytes = size_t{16} << 20;
+
+// The keys of all lines, sorted. Throws if a line is no object, or has a list or an object under a
+// key whose FoldedName is `wanted`.
+std::vector<std::string> JsonKeys(const CsvFormat& format, const std::set<std::string>& wanted);
+
+// A row has a field for each of the `keys`, which is empty where its line has null or nothing.
+void ForEachJsonRow(const CsvFormat& format, const std::vector<std::string>& keys,
+                    const std::function<void(const CsvRow&)>& visit);
+
+}  // namespace lionet
