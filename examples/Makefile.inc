@@ -16,6 +16,7 @@ nobase_dist_pkgdata_DATA = \
   examples/benchmark/resnet50.conf \
   examples/benchmark/smol-135m-lora.conf \
   examples/benchmark/smol-135m.conf \
+  examples/benchmark/vit.conf \
   examples/char-gpt/README.md \
   examples/char-gpt/gpt.conf \
   examples/char-gpt/small.conf \

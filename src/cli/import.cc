@@ -15,12 +15,13 @@ namespace {
 // The options of both kinds of model.
 struct Given : ImportOptions {
   DataOptions Data() const {
-    return {all_data, test_data, labels, test_labels, label_column, text_columns};
+    return {all_data, test_data, labels, test_labels, label_column, text_columns, encoding};
   }
 
   std::vector<std::string> all_data;
   std::optional<std::string> label_column;
   std::vector<std::string> text_columns;
+  std::optional<std::string> encoding;
   std::optional<std::string> adapter;
   std::optional<int> lora;
 };
@@ -63,6 +64,8 @@ std::function<int()> Define(Options& options) {
   options.Text("--label-column", given->label_column, "The column of a table that has the classes");
   options.Repeated("--text-column", given->text_columns,
                    "The column that has the texts (default: text); twice for pairs");
+  options.Text("--encoding", given->encoding,
+               "Of a table or texts, such as windows-1252 (default: UTF-8)");
   options.Integer("--lora", given->lora, 1, 4096,
                   "Freeze the model, and train adapters of this rank");
   options.Text("--adapter", given->adapter, "PEFT's folder of an adapter for the model");

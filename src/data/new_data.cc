@@ -197,7 +197,7 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
                                  .resolve = resolve,
                                  .training = false,
                                  .predicting = true,
- .job = &job};
+                                 .job = &job};
   if (traits.infer && (traits.images || IsTable(store))) {
     Schema schema{store, SplitStream(job), false, {}};
     traits.infer(request, schema);

@@ -30,7 +30,8 @@ using Changes = std::vector<std::string>;
 // The settings of an input that shape what the net sees.
 constexpr const char* kScaling[] = {"mean_value", "std_value",    "mean_file",
                                     "std_file",   "channel_mean", "channel_std"};
-constexpr const char* kGeometry[] = {"shape", "resize", "stretch", "bicubic", "crop_rounds_down", "grey_as_rgb", "padding_index"};
+constexpr const char* kGeometry[] = {
+    "shape", "resize", "stretch", "bicubic", "crop_rounds_down", "grey_as_rgb", "padding_index"};
 constexpr const char* kColumns[] = {"label_column",  "target_column",   "column",
                                     "ignore_column", "category_column", "standardize",
                                     "fill_value",    "hold_out"};

@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "data/dataset.h"
 #include "driver/launch_options.h"
 #include "job/excerpt.h"
 #include "job/site.h"
@@ -25,8 +26,9 @@ using Shapes = std::map<std::string, Shape>;
 bool IsNoWeight(const std::string& name, const FileTensor& tensor) {
   const auto ends = [&](const char* ending) { return name.ends_with(ending); };
   return name.starts_with("state/") ||
-         std::ranges::any_of(
-             std::array{"num_batches_tracked", "position_ids", "masked_bias", "inv_freq"}, ends) ||
+         std::ranges::any_of(std::array{"num_batches_tracked", "position_ids", "masked_bias",
+                                        "inv_freq", "mask_token"},
+                             ends) ||
          (ends("attn.bias") && tensor.shape.size() == 4);  // GPT-2's causal mask.
 }
 
@@ -59,14 +61,14 @@ bool IsByToken(const Job& job, const std::string& name) {
          });
 }
 
-// Gives a published language model's tensors the net's names, and rows for the tokens that it adds.
-void FitLanguageModel(const Job& job, const Shapes& wanted, FileTensors& tensors) {
+// Gives a published model's tensors the net's names, and rows for the tokens that it adds.
+void FitPublishedModel(const Job& job, const Shapes& wanted, FileTensors& tensors) {
   const auto is_known = [&](const std::string& name) {
     return wanted.contains(name) || name == kHeadWeights;
   };
   FileTensors fitted;
   for (auto& [stored, tensor] : tensors) {
-    const std::string name = LanguageModelName(stored, is_known).value_or(stored);
+    const std::string name = PublishedName(stored, is_known).value_or(stored);
     if (wanted.contains(name) && IsByToken(job, name) && tensor.shape.size() == 2 &&
         tensor.shape[0] < wanted.at(name)[0] && tensor.shape[1] == wanted.at(name).back()) {
       PrintLine(
@@ -99,15 +101,17 @@ std::string Missing(const FileTensors& found, const std::vector<StateTensor>& wa
   return SomeNames(missing);
 }
 
-// Adds the tensors of one file that parameters take.
-void AddFitting(const Job& job, const Shapes& wanted, Saved file, StartingWeights& start) {
+// Adds the tensors of one file that parameters take, other than the `fresh` ones.
+void AddFitting(const Job& job, const Shapes& wanted, const std::set<std::string>& fresh,
+                Saved file, StartingWeights& start) {
   FileTensors& tensors = file.checkpoint.tensors;
   // A SINGA worker that owns no parameter saves none.
   if (tensors.empty() && job.proto().checkpoint_path_size() > 1) return;
   std::erase_if(tensors, [&](const auto& entry) {
     return !wanted.contains(entry.first) && IsNoWeight(entry.first, entry.second);
   });
-  if (job.proto().has_model_path()) FitLanguageModel(job, wanted, tensors);
+  if (job.proto().has_model_path()) FitPublishedModel(job, wanted, tensors);
+  for (const std::string& name : fresh) tensors.erase(name);
   const std::string prefix = WrapperPrefix(tensors, wanted);
   std::vector<std::string> left_out;
   std::vector<std::string> shapes;
@@ -212,13 +216,18 @@ FileTensors FindWeights(const Job& job, const StartingWeights& start,
 
 StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table) {
   Shapes wanted;
+  std::set<std::string> fresh;
   for (const Parameter& parameter : table.parameters()) {
+    if (parameter.conf->fresh()) fresh.insert(parameter.name);
     wanted[parameter.name] = parameter.spec.shape;
   }
   StartingWeights start;
   for (int i = 0; i < job.proto().checkpoint_path_size(); ++i) {
     try {
-      AddFitting(job, wanted, OpenStartingFile(job, job.proto().checkpoint_path(i)), start);
+      const std::string& path = job.proto().checkpoint_path(i);
+      const bool is_published = IsSamePath(job, path, job.proto().model_path());
+      AddFitting(job, wanted, is_published ? fresh : std::set<std::string>(),
+                 OpenStartingFile(job, path), start);
     } catch (const Error& error) {
       throw Error(error.kind(), fmt::format("{}: {}", job.Where(job.proto(), "checkpoint_path", i),
                                             error.what()));

@@ -15,9 +15,15 @@ liblionet_la_SOURCES += \
   src/formats/fine_tuning.cc \
   src/formats/huggingface/adapter.cc \
   src/formats/huggingface/config.cc \
+  src/formats/huggingface/encoder_config.cc \
+  src/formats/huggingface/encoder_job.cc \
   src/formats/huggingface/export.cc \
+  src/formats/huggingface/image_processor.cc \
   src/formats/huggingface/import.cc \
-  src/formats/huggingface/recipe.cc \
+  src/formats/huggingface/language_model_job.cc \
+  src/formats/huggingface/settings.cc \
+  src/formats/huggingface/text_settings.cc \
+  src/formats/huggingface/timm_config.cc \
   src/formats/import.cc \
   src/formats/imported_job.cc \
   src/formats/job_text.cc \

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "data/schema_inference.h"
+#include "data/text/text_column.h"
 #include "formats/imported_job.h"
 #include "launch/console.h"
 
@@ -38,13 +39,22 @@ StoreProto StoreOf(const std::string& path, const std::optional<std::string>& la
   store.set_path(Absolute(path));
   if (labels) store.set_label_path(Absolute(*labels));
   if (options.label_column) store.set_label_column(*options.label_column);
+  if (options.encoding) store.set_encoding(*options.encoding);
   const ReaderTraits& traits = TraitsOf(ImpliedBackend(store.path(), store));
   if (traits.takes_label_path && !labels) {
     throw BadInput("{} has no labels; name their file as --labels, or --test-labels", path);
   }
+  if (store.std_value() == 255 && traits.holds_scaled_pixels &&
+      traits.holds_scaled_pixels({LayerProto::default_instance(), path, 0, false, nullptr})) {
+    throw BadInput(
+        "{}: it holds small fractions, but the model reads pixels from 0 to 255, and scales them "
+        "itself. Save the pixels unscaled",
+        path);
+  }
   if (traits.images) return store;
   for (const char* crop : {"resize", "stretch", "bicubic", "crop_rounds_down", "min_crop_area"}) {
-    StoreProto::GetReflection()->ClearField(&store, StoreProto::descriptor()->FindFieldByName(crop));
+    StoreProto::GetReflection()->ClearField(&store,
+                                            StoreProto::descriptor()->FindFieldByName(crop));
   }
   if (!traits.takes_columns) store.clear_text_column();
   if (store.text_column().empty()) store.clear_shape();
@@ -85,6 +95,8 @@ LabelledData ReadLabelledData(const DataOptions& options, const StoreProto& read
   if (data.classes < 2) {
     throw BadInput("{} has one class, which leaves nothing to learn", options.data[0]);
   }
+  if (reading.has_padding_index())
+    data.lengths = UnpaddedLengths(*records, reading.padding_index());
   if (data.test) OpenDataset(job, *job.Layers(kTest).front(), data.classes, kTest);
   return data;
 }

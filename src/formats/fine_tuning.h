@@ -23,6 +23,7 @@ struct DataOptions {
   std::optional<std::string> test_labels;
   std::optional<std::string> label_column;
   std::vector<std::string> text_columns;
+  std::optional<std::string> encoding;
 };
 
 // Samples that each have a class.
@@ -34,6 +35,7 @@ struct LabelledData {
   int64_t records = 0;
   int64_t classes = 0;
   std::vector<std::string> class_names;  // None if the labels are numbers in an array.
+  std::vector<int32_t> lengths;          // Of records of token ids, without their padding.
 };
 
 // Reads the data as training will, so what is wrong with it is said now. `reading` has the model's

@@ -30,13 +30,22 @@ liblionet_la_SOURCES += \
 # The files of blocks that any job can include.
 familydir = $(pkgdatadir)/families
 dist_family_DATA = \
+  families/bert.blocks \
   families/decoder.blocks \
+  families/dinov2.blocks \
+  families/distilbert.blocks \
+  families/encoder.blocks \
   families/gemma3.blocks \
   families/gpt2.blocks \
   families/llama.blocks \
   families/mistral.blocks \
   families/qwen2.blocks \
-  families/qwen3.blocks
+  families/qwen3.blocks \
+  families/resnet.blocks \
+  families/roberta.blocks \
+  families/timm_resnet.blocks \
+  families/timm_vit.blocks \
+  families/vit.blocks
 
 BUILT_SOURCES += gen/family_folders.h
 gen/family_folders.h: config.status

@@ -25,6 +25,7 @@ class Inference {
   // The output's tokens, or else its time steps, which lie step after step.
   int64_t steps() const { return steps_; }
   bool is_sequence() const { return is_sequence_; }
+  std::optional<int64_t> tokens() const { return tokens_; }
   // Of one sample: any time steps, then the layer's shape.
   const Shape& output_shape() const { return output_shape_; }
   // The parameters that the output does not depend on.
@@ -39,6 +40,7 @@ class Inference {
  private:
   void FindFeeds(const std::string& layer);
 
+  std::optional<int64_t> tokens_;
   Net net_;                  // Its only output is the layer's.
   std::vector<Feed> feeds_;  // Those that the graph reads, with `input` as a place in `inputs_`.
   std::vector<NetInput> inputs_;

@@ -78,15 +78,20 @@ TensorSource OpenModelFolder(const fs::path& folder) {
       folder.string(), kModelWeightsFile, kIndexFile);
 }
 
-std::optional<std::string> LanguageModelName(
-    std::string stored, const std::function<bool(const std::string&)>& is_known) {
+std::optional<std::string> PublishedName(std::string stored,
+                                         const std::function<bool(const std::string&)>& is_known) {
   if (is_known(stored)) return stored;
   for (const std::string_view wrapper : {"base_model.model.", "language_model.", "base_layer."}) {
     if (const size_t at = stored.find(wrapper); at != std::string::npos) {
       stored.erase(at, wrapper.size());
     }
   }
-  for (const char* body : {"", "model.", "transformer."}) {
+  for (const auto& [old, name] :
+       {std::pair{"LayerNorm.gamma", "LayerNorm.weight"}, {"LayerNorm.beta", "LayerNorm.bias"}}) {
+    if (stored.ends_with(old)) stored.replace(stored.rfind(old), std::string::npos, name);
+  }
+  for (const char* body : {"", "model.", "transformer.", "bert.", "roberta.", "distilbert.", "vit.",
+                           "dinov2.", "resnet."}) {
     if (is_known(body + stored)) return body + stored;
   }
   return std::nullopt;

@@ -25,10 +25,11 @@ bool IsModelFolder(const std::filesystem::path& path);
 // The tensors of all its shards, scanned.
 TensorSource OpenModelFolder(const std::filesystem::path& folder);
 
-// The name that a language model by itself gives a stored tensor, if that `is_known`. The file may
-// be of the model without its head, inside PEFT's wrapper, or beside a model of images.
-std::optional<std::string> LanguageModelName(
-    std::string stored, const std::function<bool(const std::string&)>& is_known);
+// The name that a family's blocks give a stored tensor, if that `is_known`. The file may be of the
+// model without its head, inside PEFT's wrapper, beside a model of images, or have BERT's oldest
+// names.
+std::optional<std::string> PublishedName(std::string stored,
+                                         const std::function<bool(const std::string&)>& is_known);
 
 // The matrix with more rows, in a file in memory. Each new row is the mean of the others, so a new
 // token starts with a score that disturbs no other.

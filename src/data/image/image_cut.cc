@@ -159,7 +159,9 @@ ImageCutter::Box ImageCutter::ScaledCrop(const Image& image,
   const int64_t covered = by_width ? width_ : height_;
   const int64_t scaled_side = store_.has_resize() ? store_.resize() : covered;
   const auto cut = [&](int side, int kept, uint64_t draw) -> Stretch {
-    const int64_t scaled = store_.stretch() ? scaled_side : side * scaled_side / (by_width ? image.width : image.height);
+    const int64_t scaled = store_.stretch()
+                               ? scaled_side
+                               : side * scaled_side / (by_width ? image.width : image.height);
     const auto spare = static_cast<double>(scaled - kept);
     const double centre =
         store_.crop_rounds_down() ? std::floor(spare / 2) : std::nearbyint(spare / 2);
@@ -190,7 +192,7 @@ ImageCutter::Box ImageCutter::AreaCrop(const Image& image, RandomStream random) 
 void ImageCutter::Cut(const Image& image, std::optional<RandomStream> random,
                       std::span<float> values) const {
   const Box box = random && store_.has_min_crop_area() ? AreaCrop(image, random->Fork("area"))
- : ScaledCrop(image, random);
+                                                       : ScaledCrop(image, random);
   const bool cubic = store_.bicubic();
   std::vector<Taps> across =
       Filter(box.across.start, box.across.length, image.width, width_, cubic);

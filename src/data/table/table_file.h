@@ -1,4 +1,5 @@
-// A CSV file, or JSON Lines, as columns: which of them a job reads, which rows it keeps, and what a cell holds.
+// A CSV file, or JSON Lines, as columns: which of them a job reads, which rows it keeps, and what a
+// cell holds.
 #pragma once
 
 #include <functional>

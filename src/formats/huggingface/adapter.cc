@@ -88,11 +88,13 @@ fs::path BaseOfAdapter(const fs::path& folder) {
 }
 
 std::string AdapterConfigText(const LoraProto& lora, const std::vector<std::string>& layers,
-                              bool inputs_first, const fs::path& base) {
+                              bool inputs_first, const fs::path& base,
+                              const std::optional<std::set<std::string>>& saved_modules) {
   const double alpha = lora.has_alpha() ? lora.alpha() : LoraScale(lora) * lora.rank();
   const Json config = {
       {"peft_type", "LORA"},
-      {"task_type", "CAUSAL_LM"},
+      {"task_type", saved_modules ? Json() : Json("CAUSAL_LM")},
+      {"modules_to_save", saved_modules && !saved_modules->empty() ? Json(*saved_modules) : Json()},
       {"base_model_name_or_path", base.string()},
       {"r", lora.rank()},
       {"lora_alpha", alpha == std::floor(alpha) ? Json(std::llround(alpha)) : Json(alpha)},

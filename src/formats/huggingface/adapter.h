@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,9 @@ LoraProto ReadAdapterConfig(const std::filesystem::path& folder);
 std::filesystem::path BaseOfAdapter(const std::filesystem::path& folder);
 
 // The text of the file, for adapters on `layers`. `inputs_first` says that the base's matrices are
-// inputs x outputs.
+// inputs x outputs. A model that is no language model has `saved_modules`, which are stored whole.
 std::string AdapterConfigText(const LoraProto& lora, const std::vector<std::string>& layers,
-                              bool inputs_first, const std::filesystem::path& base);
+                              bool inputs_first, const std::filesystem::path& base,
+                              const std::optional<std::set<std::string>>& saved_modules);
 
 }  // namespace lionet::huggingface

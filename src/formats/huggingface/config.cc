@@ -1,11 +1,10 @@
 #include "formats/huggingface/config.h"
 
 #include <algorithm>
-#include <limits>
-#include <nlohmann/json.hpp>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "formats/huggingface/settings.h"
 #include "job/excerpt.h"
 #include "job/parse/formula.h"
 #include "store/model_folder.h"
@@ -14,7 +13,6 @@ namespace lionet::huggingface {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 
 struct Family {
   std::vector<std::string> model_types;  // The first is also the name of its blocks.
@@ -83,29 +81,25 @@ const std::vector<Family> kFamilies = {
 constexpr const char* kFixed = R"({"quantization_config": [null], "is_causal": [true, null],
                                    "partial_rotary_factor": [1, null]})";
 
-class ConfigReader {
+class ConfigReader : Settings {
  public:
-  explicit ConfigReader(const fs::path& file) : file_(file.string()), json_(ReadJsonObject(file)) {}
+  explicit ConfigReader(const fs::path& file) : Settings(file) {}
 
   ModelConfig Read() {
     const Family& family = FindFamily();
     // A model of images and text keeps the language model's settings apart.
     if (const Json text = Get("text_config"); text.is_object()) {
-      const Json outer = json_;
-      json_.update(text);
-      if (outer.contains("tie_word_embeddings")) {
-        json_["tie_word_embeddings"] = outer["tie_word_embeddings"];
+      for (const auto& [name, value] : text.items()) {
+        if (name != "tie_word_embeddings" || !json().contains(name)) Set(name, value);
       }
     }
     CheckArchitecture();
-    CheckFixed(json_, kFixed);
-    CheckFixed(json_, family.fixed);
+    CheckFixed(kFixed);
+    CheckFixed(family.fixed);
     constants_ = Json::parse(family.constants);
     defaults_ = Json::parse(family.other_defaults);
-    Json complete = constants_;
-    complete.update(defaults_);
-    complete.update(json_);
-    json_ = std::move(complete);
+    SetDefaults(constants_);
+    SetDefaults(defaults_);
     FillDerived();
 
     ModelConfig config{
@@ -118,53 +112,21 @@ class ConfigReader {
         .width = Count(Has("n_embd") ? "n_embd" : "hidden_size"),
         .depth = Count(Has("n_layer") ? "n_layer" : "num_hidden_layers")};
     for (const auto& [name, usual] : constants_.items()) {
-      config.constants.emplace_back(name, ConstantText(name, usual));
+      const bool may_be_zero = name == "sliding_window" || name == "max_window_layers";
+      config.Let(name, ConstantText(name, usual, may_be_zero ? 0 : 1));
     }
     if (Has("rope_theta")) {
-      config.constants.emplace_back("rotary", Rotary("full_attention", "rope_theta"));
+      config.Let("rotary", Rotary("full_attention", "rope_theta"));
     }
     if (Has("rope_local_base_freq")) {
-      config.constants.emplace_back("local_rotary",
-                                    Rotary("sliding_attention", "rope_local_base_freq"));
+      config.Let("local_rotary", Rotary("sliding_attention", "rope_local_base_freq"));
     }
     return config;
   }
 
  private:
-  [[noreturn]] void Refuse(const std::string& name, const Json& value, std::string_view why) const {
-    throw BadInput("{}: `{}` is {}, {}", file_, name, Excerpt(value.dump()), why);
-  }
-
   // Whether the family reads that setting.
   bool Has(const char* name) const { return constants_.contains(name) || defaults_.contains(name); }
-  Json Get(const std::string& name) const { return json_.value(name, Json()); }
-
-  double Number(const std::string& name, const Json& value) const {
-    if (!value.is_number() || value < 0) Refuse(name, value, "but must be a number from 0 up");
-    return value.get<double>();
-  }
-
-  int64_t Count(const std::string& name, int least = 1) const {
-    const Json value = Get(name);
-    if (!value.is_number_integer() || value < least || value > std::numeric_limits<int>::max()) {
-      Refuse(name, value, fmt::format("but must be a whole number from {} to 2^31 - 1", least));
-    }
-    return value.get<int64_t>();
-  }
-
-  bool Flag(const std::string& name) const {
-    const Json value = Get(name);
-    if (!value.is_boolean() && !value.is_null()) Refuse(name, value, "but must be true or false");
-    return value == true;
-  }
-
-  // Only numbers and truth values reach the job, so no text of the file can.
-  std::string ConstantText(const std::string& name, const Json& usual) const {
-    if (usual.is_boolean()) return Flag(name) ? "true" : "false";
-    if (usual.is_number_float()) return NumberText(Number(name, Get(name)));
-    return std::to_string(
-        Count(name, name == "sliding_window" || name == "max_window_layers" ? 0 : 1));
-  }
 
   const Family& FindFamily() const {
     std::vector<std::string> known;
@@ -174,7 +136,9 @@ class ConfigReader {
         known.push_back(type);
       }
     }
-    Refuse("model_type", Get("model_type"), "and Lionet imports only " + Join(known));
+    Refuse("model_type", fmt::format("and Lionet imports only {}, {} and timm's folders. Export "
+                                     "any other model as ONNX, and import that",
+                                     Join(known), Join(EncoderTypes())));
   }
 
   void CheckArchitecture() const {
@@ -182,27 +146,19 @@ class ConfigReader {
       const std::string name = entry.is_string() ? entry.get<std::string>() : "";
       const auto ends = [&](const char* ending) { return name.ends_with(ending); };
       if (ends("ForCausalLM") || ends("ForConditionalGeneration") || ends("Model")) continue;
-      Refuse("architectures", entry, "and Lionet imports only models that predict the next token");
-    }
-  }
-
-  void CheckFixed(const Json& settings, const char* fixed) const {
-    const Json accepted = Json::parse(fixed);
-    for (const auto& [name, values] : accepted.items()) {
-      if (!settings.contains(name) || std::count(values.begin(), values.end(), settings[name]) > 0)
-        continue;
-      Refuse(name, settings[name], "and Lionet can honour only " + values[0].dump());
+      Refuse("architectures", entry,
+             "and of this family Lionet imports only models that predict the next token");
     }
   }
 
   void FillDerived() {
     const auto lacks = [&](const char* name) { return Has(name) && Get(name).is_null(); };
-    if (lacks("num_key_value_heads")) json_["num_key_value_heads"] = Count("num_attention_heads");
-    if (lacks("head_dim")) json_["head_dim"] = Count("hidden_size") / Count("num_attention_heads");
-    if (lacks("n_inner")) json_["n_inner"] = 4 * Count("n_embd");
-    if (lacks("attention_dropout")) json_["attention_dropout"] = 0;
+    if (lacks("num_key_value_heads")) Set("num_key_value_heads", Count("num_attention_heads"));
+    if (lacks("head_dim")) Set("head_dim", Count("hidden_size") / Count("num_attention_heads"));
+    if (lacks("n_inner")) Set("n_inner", 4 * Count("n_embd"));
+    if (lacks("attention_dropout")) Set("attention_dropout", 0);
     if (lacks("sliding_window") || (Has("use_sliding_window") && !Flag("use_sliding_window"))) {
-      json_["sliding_window"] = 0;
+      Set("sliding_window", 0);
     }
     if (!Get("layer_types").is_null() && Has("num_hidden_layers")) ReadLayerTypes();
   }
@@ -219,8 +175,8 @@ class ConfigReader {
     };
     const int64_t start = Has("max_window_layers") ? first("sliding_attention") : 0;
     const int64_t period = Has("sliding_window_pattern") ? first("full_attention") + 1 : depth + 1;
-    json_["max_window_layers"] = start;
-    json_["sliding_window_pattern"] = period;
+    Set("max_window_layers", start);
+    Set("sliding_window_pattern", period);
     const bool has_window = Has("sliding_window") && Count("sliding_window", 0) > 0;
     for (int64_t i = 0; i < depth; ++i) {
       const bool slides = has_window && i >= start && (i + 1) % period != 0;
@@ -268,8 +224,6 @@ class ConfigReader {
     return text + " }";
   }
 
-  std::string file_;
-  Json json_;
   Json constants_;  // These two are the family's.
   Json defaults_;
 };
@@ -277,6 +231,7 @@ class ConfigReader {
 }  // namespace
 
 ModelConfig ReadModelConfig(const fs::path& folder) {
+  if (std::optional<ModelConfig> encoder = ReadEncoderConfig(folder)) return *encoder;
   return ConfigReader(folder / "config.json").Read();
 }
 

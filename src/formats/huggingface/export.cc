@@ -4,11 +4,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "base/fail.h"
+#include "data/class_names.h"
 #include "driver/weights.h"
 #include "formats/huggingface/adapter.h"
+#include "formats/huggingface/settings.h"
+#include "formats/huggingface/text_settings.h"
 #include "job/excerpt.h"
 #include "job/lora.h"
 #include "launch/console.h"
@@ -19,16 +22,24 @@ namespace lionet::huggingface {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 
 // What goes with the weights, where the source has it.
 constexpr const char* kModelFiles[] = {"generation_config.json", "preprocessor_config.json",
                                        "processor_config.json"};
-constexpr const char* kTokenizerFiles[] = {"tokenizer.json",          "tokenizer_config.json",
-                                           "special_tokens_map.json", "vocab.json",
-                                           "added_tokens.json",       "merges.txt",
-                                           "tokenizer.model",         "chat_template.jinja",
-                                           "chat_template.json",      "additional_chat_templates"};
+constexpr const char* kTokenizerFiles[] = {"tokenizer.json",
+                                           "tokenizer_config.json",
+                                           "special_tokens_map.json",
+                                           "vocab.json",
+                                           "added_tokens.json",
+                                           "merges.txt",
+                                           "tokenizer.model",
+                                           "chat_template.jinja",
+                                           "chat_template.json",
+                                           "additional_chat_templates",
+                                           "vocab.txt",
+                                           "sentencepiece.bpe.model"};
+constexpr const char* kSentenceFiles[] = {"modules.json", "sentence_bert_config.json",
+                                          "config_sentence_transformers.json"};
 
 // A folder that is filled under a hidden name, and removed unless it is committed.
 class UnfinishedFolder {
@@ -145,6 +156,32 @@ RangeReader Merged(const Parameter& matrix, RangeReader base, std::vector<float>
   };
 }
 
+// The settings of the model with a classifier for these classes.
+Json WithClasses(Json config, const Encoder& encoder, const std::vector<std::string>& classes) {
+  for (const char* name : {"id2label", "label2id", "num_labels", "_num_labels", "labels",
+                           "label_names", "label_descriptions", "finetuning_task"}) {
+    config.erase(name);
+  }
+  if (encoder.classifier.empty()) {  // It is timm's.
+    for (const char* inner : {"pretrained_cfg", "model_args"}) {
+      if (!config.contains(inner) || !config[inner].is_object()) continue;
+      for (const char* name :
+           {"num_classes", "label_offset", "label_names", "label_descriptions"}) {
+        config[inner].erase(name);
+      }
+    }
+    config.update({{"num_classes", classes.size()}, {"label_names", classes}});
+    return config;
+  }
+  config["architectures"] = Json::array({encoder.classifier});
+  config["problem_type"] = "single_label_classification";
+  for (size_t label = 0; label < classes.size(); ++label) {
+    config["id2label"][std::to_string(label)] = classes[label];
+    config["label2id"][classes[label]] = label;
+  }
+  return config;
+}
+
 class Exporter {
  public:
   Exporter(const Job& job, const std::optional<Saved>& saved, const fs::path& output)
@@ -155,9 +192,13 @@ class Exporter {
                      : FindWeights(job, ReadStartingWeights(job, table_), wanted);
     io_.emplace(job, wanted, trained_);
     published_ = OpenModelFolder(source_).tensors;
-    const auto is_known = [&](const std::string& name) { return table_.Find(name) != nullptr; };
+    if (const std::optional<ModelConfig> model = ReadEncoderConfig(source_))
+      encoder_ = model->encoder;
+    const auto is_known = [&](const std::string& name) {
+      return table_.Find(name) != nullptr && !IsNew(*table_.Find(name));
+    };
     for (const auto& entry : published_) {
-      if (const auto name = LanguageModelName(entry.first, is_known)) {
+      if (const auto name = PublishedName(entry.first, is_known)) {
         stored_names_[*name] = entry.first;
       }
     }
@@ -165,6 +206,7 @@ class Exporter {
   }
 
   void WriteModel() {
+    if (HasNewHead()) ReplaceHead();
     Outputs outputs;
     for (const auto& [name, tensor] : published_) outputs[name] = {tensor};
     for (const auto& [name, stored] : stored_names_) {
@@ -180,11 +222,17 @@ class Exporter {
     // A tied head's second copy would be stale.
     const auto is_head = [](const std::string& name) { return name == kHeadWeights; };
     std::erase_if(outputs, [&](const auto& entry) {
-      return is_tied() && LanguageModelName(entry.first, is_head);
+      return encoder_ ? IsTiedCopy(entry.first) : is_tied() && PublishedName(entry.first, is_head);
     });
-    ReportUnused(outputs);
+    if (!encoder_) ReportUnused(outputs);
     WriteTensors(folder_.path() / kModelWeightsFile, outputs);
-    WriteConfig();
+    const Json config = encoder_ ? EncoderConfig() : LanguageModelConfig();
+    ReplaceFile(folder_.path() / "config.json",
+                {config.dump(2, ' ', false, Json::error_handler_t::replace), "\n"});
+    if (encoder_ && !HasNewHead()) {
+      for (const char* name : kSentenceFiles) folder_.CopyIfThere(source_ / name);
+      for (const fs::path& module : SentenceModuleFolders(source_)) folder_.CopyIfThere(module);
+    }
     for (const char* name : kModelFiles) folder_.CopyIfThere(source_ / name);
     Finish();
   }
@@ -199,6 +247,7 @@ class Exporter {
     const std::string wrapper = "base_model.model.";
     Outputs outputs;
     std::vector<std::string> layers;
+    std::set<std::string> whole;  // An encoder's modules that have changed.
     bool inputs_first = false;
     for (const Parameter& parameter : table_.parameters()) {
       const std::string layer = Layer(parameter);
@@ -208,13 +257,15 @@ class Exporter {
         inputs_first = parameter.spec.inputs_first;
       }
       if (!parameter.spec.is_adapter && !IsChanged(parameter)) continue;
+      if (encoder_ && !parameter.spec.is_adapter) whole.insert(layer);
       const std::string name =
           module(layer) + (is_adapted ? ".base_layer" : "") + parameter.name.substr(layer.size());
       outputs[wrapper + name] = Trained(parameter);
     }
     WriteTensors(folder_.path() / kAdapterWeightsFile, outputs);
     ReplaceFile(folder_.path() / kAdapterConfigFile,
-                {AdapterConfigText(lora(), layers, inputs_first, fs::absolute(source_))});
+                {AdapterConfigText(lora(), layers, inputs_first, fs::absolute(source_),
+                                   encoder_ ? std::optional(whole) : std::nullopt)});
     Finish();
   }
 
@@ -248,8 +299,38 @@ class Exporter {
     throw BadInput("{} has no kEmbedding, and so is no language model", job_.source().path);
   }
 
+  bool IsNew(const Parameter& parameter) const { return encoder_ && parameter.conf->fresh(); }
+  bool HasNewHead() const {
+    return std::ranges::any_of(table_.parameters(),
+                               [&](const Parameter& one) { return IsNew(one); });
+  }
+
+  // The class with a classifier knows its tensors by the net's names. Of the others that were
+  // published, it has only buffers that no net here needs.
+  void ReplaceHead() {
+    FileTensors kept;
+    for (const auto& [stored, tensor] : published_) {
+      if (!stored.ends_with("num_batches_tracked") && !stored.ends_with("mask_token")) continue;
+      kept[stored.starts_with(encoder_->body) ? stored : encoder_->body + stored] = tensor;
+    }
+    for (const Parameter& parameter : table_.parameters()) {
+      if (parameter.spec.is_adapter) continue;
+      const std::string& name = parameter.name;
+      kept[name] = IsNew(parameter) ? trained_.at(name) : published_.at(stored_names_.at(name));
+      stored_names_[name] = name;
+    }
+    published_ = std::move(kept);
+  }
+
+  // Whether it is what a head that predicts words shares with another parameter.
+  static bool IsTiedCopy(const std::string& stored) {
+    return stored.ends_with(".decoder.weight") || stored.ends_with(".decoder.bias") ||
+           stored == "vocab_projector.weight";
+  }
+
   // config.json describes the net only while each parameter has its place in the source.
   void CheckIsPublished(const Parameter& parameter) const {
+    if (IsNew(parameter)) return;
     if (parameter.spec.is_adapter) {
       const std::string layer = parameter.name.substr(0, parameter.name.size() - kLoraA.size());
       if (stored_names_.contains(layer + ".weight")) return;
@@ -258,8 +339,9 @@ class Exporter {
     }
     if (const auto stored = stored_names_.find(parameter.name); stored != stored_names_.end()) {
       Shape shape = published_.at(stored->second).shape;
-      if (!shape.empty() && parameter.spec.shape[0] == VocabSize()) shape[0] = VocabSize();
-      if (shape == parameter.spec.shape) return;
+      if (!encoder_ && !shape.empty() && parameter.spec.shape[0] == VocabSize())
+        shape[0] = VocabSize();
+      if (FitsShape(shape, parameter.spec.shape)) return;
     }
     throw BadInput(
         "the net is not the model of {}, which has no '{}' of {}. Export it as .safetensors",
@@ -267,12 +349,18 @@ class Exporter {
   }
 
   bool IsChanged(const Parameter& parameter) const {
-    return trained_.at(parameter.name).checksum !=
-           published_.at(stored_names_.at(parameter.name)).checksum;
+    return IsNew(parameter) || trained_.at(parameter.name).checksum !=
+                                   published_.at(stored_names_.at(parameter.name)).checksum;
   }
 
+  // A published table of positions may have a further axis of size 1.
   Output Trained(const Parameter& parameter) const {
-    return {{parameter.spec.shape}, io_->Reader(parameter, 0)};
+    Shape shape = parameter.spec.shape;
+    if (const auto stored = stored_names_.find(parameter.name); stored != stored_names_.end()) {
+      const Shape& published = published_.at(stored->second).shape;
+      if (FitsShape(published, shape)) shape = published;
+    }
+    return {{shape}, io_->Reader(parameter, 0)};
   }
 
   RangeReader WithAdapter(const Parameter& matrix) {
@@ -294,13 +382,29 @@ class Exporter {
     PrintLine("Copied unchanged, as the net has no such parameter: " + SomeNames(names));
   }
 
-  void WriteConfig() {
+  Json LanguageModelConfig() {
     Json config = ReadJsonObject(source_ / "config.json");
     Json& text = config.value("text_config", Json()).is_object() ? config["text_config"] : config;
     text["vocab_size"] = VocabSize();
     text["tie_word_embeddings"] = is_tied();
     config["tie_word_embeddings"] = is_tied();
-    ReplaceFile(folder_.path() / "config.json", {config.dump(2), "\n"});
+    return config;
+  }
+
+  Json EncoderConfig() {
+    Json config = ReadJsonObject(source_ / "config.json");
+    const auto& known = FindQuestion(job_, PhaseToRun(job_), std::nullopt).facts().class_name();
+    std::vector<std::string> classes(known.begin(), known.end());
+    if (!HasNewHead() && (classes.empty() || classes == ReadClassNames(source_ / "config.json"))) {
+      return config;
+    }
+    // The scores' bias is the last parameter. Classes without names go by their numbers.
+    const auto last =
+        std::ranges::find_if(std::views::reverse(table_.parameters()),
+                             [](const Parameter& one) { return !one.spec.is_adapter; });
+    while (std::ssize(classes) < last->spec.shape[0])
+      classes.push_back(std::to_string(classes.size()));
+    return WithClasses(std::move(config), *encoder_, classes);
   }
 
   void Finish() const {
@@ -319,6 +423,7 @@ class Exporter {
   ParameterTable table_{0};
   FileTensors trained_;  // By the net's names.
   std::optional<StateIo> io_;
+  std::optional<Encoder> encoder_;
   FileTensors published_;                            // By the source's names.
   std::map<std::string, std::string> stored_names_;  // From the net's to the source's.
 };

@@ -1,4 +1,4 @@
-// A language model that was imported from a Hugging Face folder, as such a folder again.
+// A model that was imported from a Hugging Face folder, as such a folder again.
 #pragma once
 
 #include <filesystem>

@@ -6,11 +6,9 @@
 #include "base/fail.h"
 #include "base/logging.h"
 #include "base/text.h"
-#include "data/text/data_files.h"
-#include "data/text/windows.h"
 #include "driver/weights.h"
 #include "formats/huggingface/adapter.h"
-#include "formats/huggingface/recipe.h"
+#include "formats/huggingface/job_parts.h"
 #include "formats/imported_job.h"
 #include "job/excerpt.h"
 #include "launch/console.h"
@@ -22,37 +20,38 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int64_t kMicroBatchTokens = 2048;
+
 class Importer {
  public:
   explicit Importer(const ImportOptions& options)
       : options_(options), folder_(Absolute(options.model)) {
     if (options.adapter) adapter_ = Absolute(*options.adapter);
     if (!adapter_ && IsThere(folder_ / kAdapterConfigFile) && !IsThere(folder_ / "config.json")) {
-      adapter_ = folder_;
+      options_.adapter = adapter_ = folder_;
       folder_ = Absolute(BaseOfAdapter(folder_));
     }
-    for (const std::string& path : options.data) data_.push_back(Absolute(path));
-    if (options.test_data) test_data_ = Absolute(*options.test_data);
   }
 
   void Run() {
     CheckOptions();
     model_ = ReadModelConfig(folder_);
-    ReadWeights();
+    const FileTensors tensors = OpenModelFolder(folder_).tensors;
+    ReadWeights(tensors);
     if (options_.lora) {
+      if (model_.projections.empty()) {
+        throw BadInput(
+            "{} has no inner products for --lora to adapt. To train only its head, leave that out, "
+            "and give `frozen: true` to the job's `use {}`",
+            folder_.string(), model_.family);
+      }
       lora_.emplace().set_rank(*options_.lora);
       lora_->set_alpha(2.0F * *options_.lora);
       for (const std::string& name : model_.projections) lora_->add_layer("*." + name);
     }
     if (adapter_) ReadAdapter();
-    ReadTokenizer();
-    length_ = RowLength(model_);
-    if (!data_.empty()) {
-      const CorpusSize size = Measure(data_);
-      length_ = RowLength(model_, size);
-      recipe_ = LanguageModelRecipe(model_, size, lora_.has_value());
-    }
-    if (test_data_) Measure({*test_data_});
+    parts_ = model_.encoder ? EncoderParts(folder_, options_, tensors, model_)
+                            : LanguageModelParts(folder_, options_, model_);
     const std::string text = JobText();
     Verify(text);
     ReplaceFile(options_.output, {text});
@@ -64,15 +63,15 @@ class Importer {
     if (adapter_ && options_.lora) {
       throw BadInput("the adapter has its own rank, and trains on as it is; leave out --lora");
     }
-    if (test_data_ && data_.empty()) {
+    if (options_.data.empty() && !options_.Files().empty()) {
       throw BadInput(
-          "--test-data goes with --data. To score a model alone, use `lionet test --input`");
+          "--test-data and labels go with --data. To score a model alone, use `lionet test "
+          "--input`");
     }
     CheckJobFile(options_.output, options_.overwrite, options_.Files());
   }
 
-  void ReadWeights() {
-    const FileTensors tensors = OpenModelFolder(folder_).tensors;
+  void ReadWeights(const FileTensors& tensors) {
     is_bfloat16_ = std::ranges::all_of(tensors, [](const auto& entry) {
       return entry.second.shape.size() != 2 || entry.second.type == "BF16";
     });
@@ -85,22 +84,14 @@ class Importer {
     }
   }
 
-  void ReadTokenizer() {
-    const int64_t size = TokenizerSize(folder_);
-    has_tokenizer_ = size > 0;
-    if (!has_tokenizer_) {
-      PrintLine(folder_.string() + " has no tokenizer.json, so the job takes token ids, not text");
-    }
-    if (size <= model_.vocab_size) return;
-    grows_ = true;
-    PrintLine(fmt::format("The tokenizer has {} beyond `vocab_size`. The embedding grows{}",
-                          Counted(size - model_.vocab_size, "token"),
-                          lora_ ? ", and trains along with the adapters" : ""));
-    model_.vocab_size = size;
-  }
-
   // Its layers are those that it has matrices for.
   void ReadAdapter() {
+    if (model_.encoder) {
+      throw BadInput(
+          "Lionet loads only a language model's adapters. Merge {} with PEFT's merge_and_unload, "
+          "and import that model",
+          adapter_->string());
+    }
     lora_ = ReadAdapterConfig(*adapter_);
     std::map<std::string, std::vector<std::string>> adapted;  // By projection.
     for (const auto& [stored, tensor] : OpenTensors(*adapter_ / kAdapterWeightsFile).tensors) {
@@ -133,47 +124,15 @@ class Importer {
                    adapter_->string(), Excerpt(name), Join(model_.projections));
   }
 
-  CorpusSize Measure(const std::vector<std::string>& paths) const {
-    StoreProto store;
-    store.set_path(paths[0]);
-    store.mutable_more_path()->Add(paths.begin() + 1, paths.end());
-    if (HoldsTokens(store)) {
-      // One long text, of ids that are taken to have 4 bytes. Ten rows count as a document.
-      const auto tokens =
-          static_cast<int64_t>(TotalBytes(DataFiles(store, "", "the data")) / 4) + 1;
-      return {.documents = tokens / (10 * RowLength(model_)),
-              .tokens = tokens,
-              .longest = tokens / 10};
-    }
-    if (!has_tokenizer_) {
-      throw BadInput("{} has no tokenizer.json to read {} with; give token ids, as a .npy",
-                     folder_.string(), paths[0]);
-    }
-    store.set_tokenizer_path(folder_);
-    const CorpusSize size = MeasureCorpus(store);
-    if (size.documents > 0) return size;
-    throw BadInput(R"({} has nothing to train on: no text, completion or "assistant" message)",
-                   Join(paths));
-  }
-
   std::string Name() const {
     std::vector<std::string> read = options_.Files();
     read.insert(read.end(), {folder_, adapter_.value_or(folder_)});
     return JobName(options_.output, read);
   }
 
-  StoreProto Store(const std::vector<std::string>& paths) const {
-    StoreProto store;
-    for (const std::string& path : paths) {
-      store.has_path() ? store.add_more_path(path) : store.set_path(path);
-    }
-    if (has_tokenizer_) store.set_tokenizer_path(folder_);
-    return store;
-  }
-
   std::string NetText() const {
     std::string text = "neuralnet {\n";
-    if (!data_.empty()) text += "  bias_defaults { wd_scale: 0 }\n";
+    if (!options_.data.empty()) text += "  bias_defaults { wd_scale: 0 }\n";
     if (lora_) {
       const float dropout = lora_->dropout_ratio();
       text +=
@@ -181,30 +140,26 @@ class Importer {
                       lora_->alpha(), dropout > 0 ? fmt::format(" dropout_ratio: {}", dropout) : "",
                       QuotedList({lora_->layer().begin(), lora_->layer().end()}));
     }
-    const auto test = test_data_ ? std::optional(Store({*test_data_})) : std::nullopt;
-    text += InputLayersText("text", "kText", Store(data_), test, recipe_, "shape: $context");
-    return text + fmt::format("  use {} {{}}\n", model_.family) +
-           "  layer { name: \"loss\" type: kSoftmaxLoss }\n}\n";
+    return text + parts_.layers + "}\n";
   }
 
   std::string JobText() const {
     std::vector<std::string> weights = {folder_};
+    weights.insert(weights.end(), parts_.more_weights.begin(), parts_.more_weights.end());
     if (adapter_) weights.push_back(*adapter_ / kAdapterWeightsFile);
     std::string text =
         fmt::format("# Imported from {}.\nname: {}\nmodel_path: {}\ncheckpoint_path: {}\n\n",
                     Excerpt(folder_.filename().string()), Quoted(Name()), Quoted(folder_.string()),
                     QuotedList(weights));
-    if (!data_.empty()) {
-      text += recipe_.settings + MemorySettings(length_, lora_ && is_bfloat16_) + "\n";
+    if (!options_.data.empty()) {
+      text +=
+          fmt::format("{}precision: \"fastest\"\nmicro_batch: {}\n{}\n", parts_.recipe,
+                      std::max<int64_t>(kMicroBatchTokens / std::max<int64_t>(parts_.tokens, 1), 1),
+                      lora_ && is_bfloat16_ ? "frozen_format: kFrozenBfloat16\n" : "");
     }
-    const auto let = [&](std::string_view name, const auto& value) {
+    for (const auto& [name, value] : model_.constants) {
       text += fmt::format("let {}: {}\n", name, value);
-    };
-    let("context", length_);
-    let("vocab_size", model_.vocab_size);
-    let("tie_word_embeddings", model_.is_tied);
-    let("lora_with_embeddings", grows_);
-    for (const auto& [name, value] : model_.constants) let(name, value);
+    }
     return text + fmt::format("include {}\n\n", Quoted(model_.family)) + NetText();
   }
 
@@ -215,7 +170,9 @@ class Importer {
       ParameterTable table(0);
       BuildPredictingNet(job, kTrain, table);
       const StartingWeights start = ReadStartingWeights(job, table);
-      FindWeights(job, start, ParameterTensors(table));
+      std::vector<StateTensor> wanted = ParameterTensors(table);
+      std::erase_if(wanted, [](const StateTensor& one) { return one.parameter->conf->fresh(); });
+      FindWeights(job, start, wanted);
       if (adapter_) VerifyAdapter(start, table);
     } catch (const Error& error) {
       throw Error(error.kind(),
@@ -226,7 +183,7 @@ class Importer {
   // An adapter that loads only in part would give other answers.
   void VerifyAdapter(const StartingWeights& start, ParameterTable& table) const {
     for (const std::string& stored : adapter_tensors_) {
-      const auto name = LanguageModelName(stored, [&](const std::string& known) {
+      const auto name = PublishedName(stored, [&](const std::string& known) {
         return table.Find(known) != nullptr || known == kHeadWeights;
       });
       if (!name || start.misfits.contains(*name)) RefuseAdapterTensor(stored);
@@ -237,19 +194,14 @@ class Importer {
     }
   }
 
-  const ImportOptions& options_;
+  ImportOptions options_;
   fs::path folder_;
   std::optional<fs::path> adapter_;
   std::vector<std::string> adapter_tensors_;
-  std::vector<std::string> data_;
-  std::optional<std::string> test_data_;
   ModelConfig model_;
   bool is_bfloat16_ = false;
-  bool has_tokenizer_ = false;
-  bool grows_ = false;  // Whether the tokenizer has tokens that the model has never learnt.
   std::optional<LoraProto> lora_;
-  int64_t length_ = 0;
-  Recipe recipe_;
+  JobParts parts_;
 };
 
 }  // namespace

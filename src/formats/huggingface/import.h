@@ -1,5 +1,5 @@
-// From a Hugging Face folder to a short job, which includes its family's file of blocks and reads
-// the weights and the tokenizer where they lie.
+// From a Hugging Face or timm folder to a short job, which includes its family's file of blocks and
+// reads the weights and the tokenizer where they lie.
 #pragma once
 
 #include <optional>

@@ -39,9 +39,9 @@ Tensor ClassToken(LayerContext& layer) {
   const int64_t samples = x.size(0);
   const int64_t width = x.size(-1);
   const Value token = layer.Parameter({.role = "weight", .shape = {1, 1, width}});
-  return {.value =
-              Concat({Broadcast(token, {samples, 1, width}), Reshape(x, {samples, -1, width})}, 1),
-          .is_sequence = true};
+  return {
+      .value = Concat({Broadcast(token, {samples, 1, width}), Reshape(x, {samples, -1, width})}, 1),
+      .is_sequence = true};
 }
 
 Tensor SegmentEmbedding(LayerContext& layer) {
@@ -68,7 +68,8 @@ Value Pooled(Value x, Value counts, SequencePoolProto::Method method) {
   if (method == SequencePoolProto::MAX) {
     return Select(Sum(counts, 1), Largest(Select(counts, x, kLowest)), 0);
   }
-  if (method != SequencePoolProto::MEAN) counts = Outermost(counts, method == SequencePoolProto::LAST);
+  if (method != SequencePoolProto::MEAN)
+    counts = Outermost(counts, method == SequencePoolProto::LAST);
   return Sum(Select(counts, x, 0), 1) / Max(Sum(counts, 1), 1);
 }
 

@@ -17,8 +17,8 @@
 namespace lionet {
 namespace {
 
-// [to, from]: PyTorch's bicubic resizing, which is Keys's cubic with a = -3/4 between the centres of
-// pixels, and repeats those at the edges.
+// [to, from]: PyTorch's bicubic resizing, which is Keys's cubic with a = -3/4 between the centres
+// of pixels, and repeats those at the edges.
 Value CubicWeights(Graph& graph, int64_t from, int64_t to) {
   std::vector<float> weights(to * from);
   for (int64_t i = 0; i < to; ++i) {
@@ -137,9 +137,7 @@ LayerTraits PositionTraits(const LayerProto& conf) {
 
 const Registration<Layer> kPositionLayers[] = {
     {{"kPositionEmbedding"},
-     {.build = PositionEmbedding,
-      .split = Layer::kByFeature,
-      .traits = PositionTraits}},
+     {.build = PositionEmbedding, .split = Layer::kByFeature, .traits = PositionTraits}},
     {{"kRotary"},
      {.build = RotaryPositions,
       .traits =
