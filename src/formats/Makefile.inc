@@ -33,4 +33,4 @@ liblionet_la_SOURCES += \
   src/formats/onnx/writer.cc
 
 TESTS += test/formats/caffe_test.py test/formats/debug_test.py test/formats/dot_test.py \
-  test/formats/huggingface_test.py test/formats/onnx_test.py
+  test/formats/encoders_test.py test/formats/huggingface_test.py test/formats/onnx_test.py

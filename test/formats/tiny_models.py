@@ -43,12 +43,12 @@ TEMPLATE = ("{% for message in messages %}<{{ message.role }}> {{ message.conten
             "{% endfor %}{% if add_generation_prompt %}<assistant> {% endif %}")
 
 
-def randomized(model):
+def randomized(model, spread=0.3):
     """With weights large enough that a mistake shows, in the norms and biases too."""
     torch.manual_seed(0)
     with torch.no_grad():
         for parameter in model.parameters():
-            parameter.add_(0.3 * torch.randn_like(parameter))
+            parameter.add_(spread * torch.randn_like(parameter))
     return model.eval()
 
 

@@ -212,17 +212,27 @@ def fine_tune(desk):
     shutil.copy(desk.folder / "photos/class0/0.png", desk.folder / "new-photo.jpg")
 
 
-def language_models(desk):
-    """Without downloads, a tiny random model takes the place of the published one."""
-    shutil.copytree(SOURCE_DIR / "examples/chat", desk.folder / "examples/chat",
-                    copy_function=shutil.copyfile)
+def use_torch_python(desk):
     if not TORCH_PYTHON:
         raise unittest.SkipTest("LIONET_TORCH_PYTHON names no Python with transformers")
     desk.environment["PATH"] = desk.environment["PATH"].replace(
         "/venv/bin:", f"/venv/bin:{Path(TORCH_PYTHON).parent}:", 1)
+
+
+def language_models(desk):
+    """Without downloads, a tiny random model takes the place of the published one."""
+    shutil.copytree(SOURCE_DIR / "examples/chat", desk.folder / "examples/chat",
+                    copy_function=shutil.copyfile)
+    use_torch_python(desk)
     if not DOWNLOADS:
         desk.shell(shlex.join([TORCH_PYTHON, "-B", str(SOURCE_DIR / "test/formats/tiny_models.py"),
                                "SmolLM2-135M-Instruct"]))
+
+
+def published_models(desk):
+    """Tiny random models, which any download replaces, and a little data."""
+    use_torch_python(desk)
+    desk.shell(shlex.join([TORCH_PYTHON, "-B", str(SOURCE_DIR / "test/formats/tiny_encoders.py")]))
 
 
 def table(desk):
@@ -237,6 +247,7 @@ PREPARE = {
     "docs/jobs.md": jobs,
     "docs/language-models.md": language_models,
     "docs/predict.md": predict,
+    "docs/published-models.md": published_models,
     "docs/singa.md": singa,
     "docs/watching.md": lenet,
     "examples/alexnet/README.md": alexnet,

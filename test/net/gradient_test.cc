@@ -62,7 +62,7 @@ std::string WithLoss(const std::string& loss) {
 
 void AddActivations(std::vector<Case>& cases) {
   for (const std::string type :
-       {"kReLU", "kSigmoid", "kTanh", "kSTanh", "kGELU", "kSiLU", "kLeakyReLU"}) {
+       {"kReLU", "kSigmoid", "kTanh", "kSTanh", "kGELU", "kSiLU", "kLeakyReLU", "kHardSwish", "kHardSigmoid"}) {
     cases.push_back({type, OnFeatures("type: " + type)});
   }
   cases.push_back({"gelu_tanh", OnFeatures("type: kGELU gelu_conf { tanh: true }")});
@@ -338,6 +338,23 @@ std::vector<Case> Cases() {
                   attention_conf { num_heads: 2 num_kv_heads: 1 causal: true window: 3 } }
           layer { type: kLSTM lstm_conf { dim_hidden: 5 } }
           layer { type: kSoftmaxLoss } })"},
+      {"kGroupNorm", OnImages("type: kGroupNorm groupnorm_conf { num_groups: 2 }")},
+      {"kStochasticDepth", OnImages("type: kStochasticDepth dropout_conf { dropout_ratio: 0.3 }")},
+      {"kL2Normalize", OnFeatures("type: kL2Normalize")},
+      {"patches", Classified(Data("[2, 3, 2]") + R"(
+          layer { type: kConvolution convolution_conf { num_filters: 3 kernel: 1 } }
+          layer { type: kClassToken }
+          layer { type: kPositionEmbedding
+                  position_conf { max_length: 17 grid_height: 3 grid_width: 2 } }
+          layer { name: "it" type: kScale scale_conf { bias_term: false } })", "it")},
+      {"encoder", Classified(Data("5 padding_index: 0") + R"(
+          layer { name: "in" type: kEmbedding embedding_conf { vocab_size: 4 feature_dim: 3 } }
+          layer { name: "pair" type: kSegmentEmbedding srclayers: ["in", "data"]
+                  segment_conf { separator_index: 1 } }
+          layer { name: "at" type: kPositionEmbedding srclayers: ["pair", "data"]
+                  position_conf { padding_index: 0 } }
+          layer { name: "it" type: kSequencePool srclayers: ["at", "data"]
+                  sequence_pool_conf { padding_index: 0 } })", "it")},
       {"two_losses", OnFeatures(R"(srclayers: "data" type: kSoftmaxLoss)")},
       {"two_consumers",
        Classified(Data("4") + Product("fork", "data", 4) +

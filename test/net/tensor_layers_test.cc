@@ -48,6 +48,44 @@ TEST_F(TensorLayersTest, Activations) {
   ExpectNear(Output(x, "kGELU gelu_conf { tanh: true }"), {-0.04540231, 0.84119199});
   ExpectNear(Output(x, "kSiLU"), {-0.23840584, 0.73105858});
   ExpectNear(Output(x, "kLeakyReLU"), {-0.02, 1});
+  const std::string wide = Rows("x", "4", "0,-4,-2,1,4");
+  ExpectNear(Output(wide, "kHardSigmoid"), {0, 1.0 / 6, 4.0 / 6, 1});
+  ExpectNear(Output(wide, "kHardSwish"), {0, -2.0 / 6, 4.0 / 6, 4});
+}
+
+TEST_F(TensorLayersTest, GroupAndLengthNorms) {
+  const std::string x = Rows("x", "[4, 1, 2]", "0,1,1,3,3,0,10,10,0");
+  ExpectNear(Output(x, "kGroupNorm groupnorm_conf { num_groups: 2 epsilon: 1e-9 }", {1, 2, 3, 4}),
+             {-1, -1, 2, 2, -3, 3, 4, -4});
+  EXPECT_BAD_INPUT(Output(x, "kGroupNorm"), "`num_groups: 32`", "4 channels");
+  ExpectNear(Output(Rows("x", "2", "0,3,-4\n0,0,0"), "kL2Normalize"), {0.6, -0.8, 0, 0});
+}
+
+TEST_F(TensorLayersTest, PoolingASequenceLeavesOutItsPadding) {
+  const std::string sources =
+      Rows("x", "[4, 1]", "0,-1,-5,-3,9\n0,1,2,3,4") + Rows("ids", "4", "0,1,2,3,7\n0,7,7,7,7");
+  const auto pool = [&](const std::string& settings) {
+    return Output(sources, "kSequencePool srclayers: ['x', 'ids'] sequence_pool_conf { padding_index: 7 " + settings + "}");
+  };
+  ExpectNear(pool(""), {-3, 0});
+  ExpectNear(pool("skip: 1"), {-4, 0});
+  ExpectNear(pool("method: MAX"), {-1, 0});
+  ExpectNear(pool("method: FIRST skip: 1"), {-5, 0});
+  ExpectNear(pool("method: LAST"), {-3, 0});
+  EXPECT_BAD_INPUT(pool("skip: 4"), "leaves none");
+}
+
+TEST_F(TensorLayersTest, StochasticDepthDropsWholeSamples) {
+  std::string rows = "0,3,6";
+  for (int i = 1; i < 400; ++i) rows += "\n0,3,6";
+  const std::string x = Rows("x", "2", rows);
+  const std::string layer = "kStochasticDepth dropout_conf { dropout_ratio: 0.25 }";
+  const std::vector<float> y = Output(x, layer);
+  for (size_t i = 0; i < y.size(); i += 2) {
+    ExpectNear({y[i], y[i + 1]}, {y[i] == 0 ? 0.0 : 4.0, y[i] == 0 ? 0.0 : 8.0});
+  }
+  EXPECT_NEAR(std::ranges::count(y, 0.0F), 200, 60);
+  EXPECT_EQ(std::ranges::count(Output(x, layer, {}, kTest), 3.0F), 400);
 }
 
 TEST_F(TensorLayersTest, JoinsBroadcastFromTheChannels) {
