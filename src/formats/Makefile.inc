@@ -12,12 +12,20 @@ liblionet_la_SOURCES += \
   src/formats/convert.cc \
   src/formats/dot.cc \
   src/formats/export.cc \
+  src/formats/fine_tuning.cc \
   src/formats/huggingface/adapter.cc \
   src/formats/huggingface/config.cc \
+  src/formats/huggingface/encoder_config.cc \
+  src/formats/huggingface/encoder_job.cc \
   src/formats/huggingface/export.cc \
+  src/formats/huggingface/image_processor.cc \
   src/formats/huggingface/import.cc \
-  src/formats/huggingface/recipe.cc \
+  src/formats/huggingface/language_model_job.cc \
+  src/formats/huggingface/settings.cc \
+  src/formats/huggingface/text_settings.cc \
+  src/formats/huggingface/timm_config.cc \
   src/formats/import.cc \
+  src/formats/imported_job.cc \
   src/formats/job_text.cc \
   src/formats/onnx/graph.cc \
   src/formats/onnx/ops.cc \
@@ -25,4 +33,4 @@ liblionet_la_SOURCES += \
   src/formats/onnx/writer.cc
 
 TESTS += test/formats/caffe_test.py test/formats/debug_test.py test/formats/dot_test.py \
-  test/formats/huggingface_test.py test/formats/onnx_test.py
+  test/formats/encoders_test.py test/formats/huggingface_test.py test/formats/onnx_test.py
