@@ -24,13 +24,15 @@ std::set<uint64_t> OffsetsRead(const Graph& graph, int block) {
 }  // namespace
 
 Inference::Inference(const Job& job, Phase phase, const std::string& layer, int64_t rows,
-                     ParameterTable& table, std::optional<int64_t> tokens) {
+                     ParameterTable& table, std::optional<int64_t> tokens)
+    : tokens_(tokens) {
   NetPlan plan{phase, rows, {{rows, 0}}, 1, FileStatistics(job)};
   plan.inference = true;
   plan.run_tokens = tokens;
   net_ = BuildNet(job, plan, table);
   for (NetInput& input : net_.inputs) {
-    if (tokens && IsTextInput(*input.layer)) input.record_size = *tokens;
+    const bool has_ids = IsTextInput(*input.layer) || input.layer->store_conf().has_padding_index();
+    if (tokens && has_ids) input.record_size = *tokens;
   }
   const auto summary = std::ranges::find(net_.layers, layer, &LayerSummary::name);
   if (summary == net_.layers.end()) {
@@ -90,8 +92,9 @@ std::set<std::string> Inference::Unused(const ParameterTable& table) const {
 void Inference::Compile(Device& device, Buffer values) {
   Net net = net_;
   const ValueId answer = std::exchange(net.graph.outputs, {}).at(0).value;
+  const ParameterBuffers parameters{.own = values};
   executable_ = lionet::Compile(device, std::move(net),
-                                {.parameters = {.own = values}, .outputs = {{"answer", answer}}});
+                                {.parameters = parameters, .outputs = {{"answer", answer}}});
   run_ = executable_.Capture();
 }
 
