@@ -1,4 +1,4 @@
-nodist_liblionet_la_SOURCES += gen/formats/caffe/caffe.pb.cc gen/formats/onnx/onnx.pb.cc
+nodist_liblionet_la_SOURCES += gen/formats/caffe/caffe.pb.cc
 
 liblionet_la_SOURCES += \
   src/formats/caffe/files.cc \

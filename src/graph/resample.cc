@@ -10,8 +10,7 @@
 namespace lionet {
 namespace {
 
-// One output: the weight of each input that it reads.
-using Row = std::map<int64_t, float>;
+using Row = ResampleRow;
 
 // The matrix is built on the host, at about 150 bytes a row.
 constexpr int64_t kLongestAxis = 1 << 20;
@@ -48,7 +47,9 @@ Row RowOf(int64_t i, int64_t from, int64_t to, ResizeMode mode) {
   return row;
 }
 
-Value Multiply(const std::vector<Row>& rows, Value x) {
+}  // namespace
+
+Value Resample(const std::vector<Row>& rows, Value x) {
   std::vector<float> first;
   int64_t taps = 1;
   for (const Row& row : rows) {
@@ -66,8 +67,6 @@ Value Multiply(const std::vector<Row>& rows, Value x) {
                      {x, starts, Constant(graph, {size, taps}, std::move(weights))})[0];
 }
 
-}  // namespace
-
 Value ResizeMiddleAxis(Value x, int64_t size, ResizeMode mode) {
   if (size < 1 || std::max(size, x.size(1)) > kLongestAxis) {
     throw BadInput("cannot resize an axis of {} to {}: both must be from 1 to 1,048,576", x.size(1),
@@ -75,7 +74,7 @@ Value ResizeMiddleAxis(Value x, int64_t size, ResizeMode mode) {
   }
   std::vector<Row> rows(size);
   for (int64_t i = 0; i < size; ++i) rows[i] = RowOf(i, x.size(1), size, mode);
-  return Multiply(rows, x);
+  return Resample(rows, x);
 }
 
 Value ResampleBack(Value dy, const std::vector<float>& starts, const std::vector<float>& band,
@@ -88,7 +87,7 @@ Value ResampleBack(Value dy, const std::vector<float>& starts, const std::vector
       if (weight != 0) columns[static_cast<int64_t>(starts[i]) + tap][i] = weight;
     }
   }
-  return Multiply(columns, dy);
+  return Resample(columns, dy);
 }
 
 }  // namespace lionet

@@ -1,9 +1,17 @@
 // Resizing along one axis, as the banded matrix that an op::Resample multiplies by.
 #pragma once
 
+#include <map>
+
 #include "graph/graph.h"
 
 namespace lionet {
+
+// One output: the weight of each input that it reads.
+using ResampleRow = std::map<int64_t, float>;
+
+// x [outer, count, inner] -> [outer, rows, inner].
+Value Resample(const std::vector<ResampleRow>& rows, Value x);
 
 // x [outer, count, inner] -> [outer, size, inner].
 Value ResizeMiddleAxis(Value x, int64_t size, ResizeMode mode);

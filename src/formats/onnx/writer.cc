@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/onnx/onnx.pb.h"
+#include "net/onnx/onnx.pb.h"
 
 namespace lionet {
 namespace {
@@ -15,24 +15,24 @@ static_assert(std::endian::native == std::endian::little, "ONNX's arrays are lit
 
 constexpr const char* kOutputName = "output";
 
-void Describe(onnx::Port& port, const std::string& name, const Sizes& sizes,
+void Describe(onnx::ValueInfoProto& port, const std::string& name, const Sizes& sizes,
               OnnxWriter::Element element) {
   port.set_name(name);
-  onnx::Port::Dense& dense = *port.mutable_type()->mutable_dense();
-  dense.set_element(static_cast<int32_t>(element));
+  auto& dense = *port.mutable_type()->mutable_tensor_type();
+  dense.set_elem_type(static_cast<int32_t>(element));
   for (const int64_t size : sizes) {
-    onnx::Port::Axis& axis = *dense.mutable_shape()->add_axis();
-    size < 0 ? axis.set_symbol("batch") : axis.set_size(size);
+    auto& axis = *dense.mutable_shape()->add_dim();
+    size < 0 ? axis.set_dim_param("batch") : axis.set_dim_value(size);
   }
 }
 
 }  // namespace
 
 OnnxWriter::OnnxWriter(const std::string& title)
-    : model_(std::make_unique<onnx::Model>()), names_{kOutputName} {
+    : model_(std::make_unique<onnx::ModelProto>()), names_{kOutputName} {
   model_->set_ir_version(8);
-  model_->set_producer("lionet");
-  onnx::Model::OperatorSet& operators = *model_->add_operator_set();
+  model_->set_producer_name("lionet");
+  auto& operators = *model_->add_opset_import();
   operators.set_domain("");
   operators.set_version(17);
   model_->mutable_graph()->set_name(title);
@@ -48,35 +48,35 @@ std::string OnnxWriter::Input(const std::string& name, const Sizes& sizes, Eleme
 
 void OnnxWriter::Output(const std::string& x, const Sizes& sizes, Element element) {
   Describe(*model_->mutable_graph()->add_output(), kOutputName, sizes, element);
-  onnx::Call& call = *model_->mutable_graph()->add_call();
-  call.set_op("Identity");
+  onnx::NodeProto& call = *model_->mutable_graph()->add_node();
+  call.set_op_type("Identity");
   call.add_input(x);
   call.add_output(kOutputName);
 }
 
 void OnnxWriter::Property(const std::string& key, const std::string& value) {
-  onnx::Model::Property& property = *model_->add_property();
+  onnx::Entry& property = *model_->add_metadata_props();
   property.set_key(key);
   property.set_value(value);
 }
 
 std::string OnnxWriter::Call(const std::string& op, const std::vector<std::string>& inputs,
                              const Settings& settings, int unused) {
-  onnx::Call call;
-  call.set_op(op);
+  onnx::NodeProto call;
+  call.set_op_type(op);
   for (const std::string& input : inputs) call.add_input(input);
   for (const auto& [name, value] : settings) {
-    onnx::Call::Setting& setting = *call.add_setting();
+    onnx::AttributeProto& setting = *call.add_attribute();
     setting.set_name(name);
     if (const auto* whole = std::get_if<int64_t>(&value)) {
-      setting.set_kind(onnx::Call::Setting::WHOLE);
-      setting.set_whole(*whole);
+      setting.set_type(onnx::AttributeProto::INT);
+      setting.set_i(*whole);
     } else if (const auto* real = std::get_if<float>(&value)) {
-      setting.set_kind(onnx::Call::Setting::REAL);
-      setting.set_real(*real);
+      setting.set_type(onnx::AttributeProto::FLOAT);
+      setting.set_f(*real);
     } else {
-      setting.set_kind(onnx::Call::Setting::WHOLES);
-      for (const int64_t one : std::get<Shape>(value)) setting.add_wholes(one);
+      setting.set_type(onnx::AttributeProto::INTS);
+      for (const int64_t one : std::get<Shape>(value)) setting.add_ints(one);
     }
   }
   std::string& output = known_[call.SerializeAsString()];
@@ -85,7 +85,7 @@ std::string OnnxWriter::Call(const std::string& op, const std::vector<std::strin
   call.set_name(output);
   for (int i = 0; i < unused; ++i) call.add_output(Unique(output + "/unused"));
   call.add_output(output);
-  *model_->mutable_graph()->add_call() = std::move(call);
+  *model_->mutable_graph()->add_node() = std::move(call);
   return output;
 }
 
@@ -161,11 +161,11 @@ std::string OnnxWriter::Unique(const std::string& name) {
 
 std::string OnnxWriter::Store(const std::string& name, const Shape& shape, Element element,
                               std::span<const std::byte> bytes) {
-  onnx::Array& array = *model_->mutable_graph()->add_initializer();
+  onnx::TensorProto& array = *model_->mutable_graph()->add_initializer();
   array.set_name(Unique(name));
-  array.set_element(static_cast<int32_t>(element));
-  for (const int64_t size : shape) array.add_size(size);
-  std::string& data = *array.mutable_data();
+  array.set_data_type(static_cast<int32_t>(element));
+  for (const int64_t size : shape) array.add_dims(size);
+  std::string& data = *array.mutable_raw_data();
   if (!bytes.empty()) data.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   return array.name();
 }

@@ -15,7 +15,7 @@
 
 namespace lionet {
 namespace onnx {
-class Model;
+class ModelProto;
 }  // namespace onnx
 
 // A shape in which -k stands for k times the batch, on one axis at most.
@@ -71,7 +71,7 @@ class OnnxWriter {
   // int64 [axes]: `sizes` for the batch at hand.
   std::string Actual(const Sizes& sizes);
 
-  std::unique_ptr<onnx::Model> model_;
+  std::unique_ptr<onnx::ModelProto> model_;
   std::string layer_;
   std::set<std::string> names_;
   std::map<std::string, int> counts_;

@@ -158,7 +158,8 @@ std::optional<double> Curve::Slope() const {
   const auto fits = [&](double x, double y) {
     return std::abs(x * values[1] - y) <= 1e-12 * std::abs(y);
   };
-  return std::ranges::equal(kPoints, values, fits) ? std::optional(values[1]) : std::nullopt;
+  if (is_flag || !std::ranges::equal(kPoints, values, fits)) return std::nullopt;
+  return values[1];
 }
 
 Array Fold(Type type, Arrays xs, const std::function<double(const Numbers&)>& function) {

@@ -93,6 +93,10 @@ struct Array {
   bool is_constant() const { return !memory; }
   // The one number that fills it, if it is such a constant.
   std::optional<double> Single() const;
+  // Which of the graph's inputs of whole numbers it is, in whatever shape.
+  std::optional<int> Input() const {
+    return curve && curve->root.id() == memory->id() ? curve->input : std::nullopt;
+  }
 
   Type type = Type::kLiteral;
   std::shared_ptr<const Numbers> numbers;

@@ -187,11 +187,9 @@ Array Take(const Array& x, int axis, const Array& indices) {
   const int64_t size = x.size(axis);
   if (indices.memory) {
     // An input's own numbers are checked as they are read.
-    const bool is_input = indices.curve && indices.curve->input && indices.curve->Slope() == 1;
-    return LookUp(
-        x, axis,
-        is_input ? indices
-                 : Select(Greater(0, indices), indices + static_cast<double>(size), indices));
+    if (indices.Input()) return LookUp(x, axis, indices);
+    return LookUp(x, axis,
+                  Select(Greater(0, indices), indices + static_cast<double>(size), indices));
   }
   const Array distinct = Compact(indices);
   Shape places = IntegersOf(distinct);

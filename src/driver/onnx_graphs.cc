@@ -1,0 +1,94 @@
+#include "driver/onnx_graphs.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "job/excerpt.h"
+#include "job/findings.h"
+#include "job/phases.h"
+#include "net/onnx/replay.h"
+#include "store/onnx_file.h"
+
+namespace lionet {
+namespace {
+
+bool Lists(const OnnxProto& conf, const std::string& name) {
+  return std::ranges::any_of(conf.parameter(),
+                             [&](const std::string& pattern) { return NameMatches(pattern, name); });
+}
+
+std::set<std::string> ParametersOf(const LayerProto& layer, const OnnxFile& file) {
+  const OnnxProto& conf = layer.onnx_conf();
+  if (conf.parameter().empty()) {
+    return TraitsOf(layer).role == Role::kLoss ? std::set<std::string>() : file.Weights();
+  }
+  std::map<std::string, std::string> uses = UsesOf(file.model().graph());
+  std::set<std::string> names;
+  for (const auto& [name, tensor] : file.tensors()) {
+    if (Lists(conf, name) && uses[name].find('c') == std::string::npos) names.insert(name);
+  }
+  return names;
+}
+
+// Adds the files that have parameters to the patch's `checkpoint_path`.
+OnnxFactsProto ReadFacts(const Job& job, const LayerProto& layer, JobProto& patch) {
+  const OnnxProto& conf = layer.onnx_conf();
+  OnnxFactsProto facts;
+  std::set<std::string> all;
+  const auto read = [&](const std::string& path) {
+    const OnnxFile file(job.ResolveInput(path));
+    const std::set<std::string> parameters = ParametersOf(layer, file);
+    if (!std::ranges::includes(all, parameters)) patch.add_checkpoint_path(path);
+    all.insert(parameters.begin(), parameters.end());
+    const int64_t batch = onnx::Signature(file.model().graph()).batch.value_or(1);
+    if (batch > onnx::kMostIndices) throw BadInput("{} has a batch of {}", path, batch);
+    facts.set_batch(static_cast<int32_t>(batch));
+    return Pack(file.WithConstants(parameters));
+  };
+  facts.set_model(read(conf.path()));
+  if (conf.has_evaluation_path()) facts.set_evaluation_model(read(conf.evaluation_path()));
+  for (const std::string& pattern : conf.parameter()) {
+    const auto matches = [&](const std::string& name) { return NameMatches(pattern, name); };
+    if (pattern == "*" || std::ranges::any_of(all, matches)) continue;
+    throw BadInput("`parameter` names '{}', which is no initialiser of floats that can train",
+                   Excerpt(pattern));
+  }
+  return facts;
+}
+
+}  // namespace
+
+Job WithOnnxGraphs(const Job& job, const std::optional<JobProto>& trained) {
+  JobProto patch;
+  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    if (!layer.onnx_conf().has_path()) continue;
+    const LayerProto* earlier = trained ? Namesake(*trained, layer, FirstPhase(layer)) : nullptr;
+    const bool is_known = earlier != nullptr && earlier->onnx_conf().has_facts() &&
+                          earlier->onnx_conf().path() == layer.onnx_conf().path();
+    LayerProto change = Selector(layer);
+    try {
+      *change.mutable_onnx_conf()->mutable_facts() =
+          is_known ? earlier->onnx_conf().facts() : ReadFacts(job, layer, patch);
+    } catch (const Error& error) {
+      throw BadInput("{}: layer '{}': {}", job.Where(layer), layer.name(), error.what());
+    }
+    *patch.mutable_neuralnet()->add_layer() = std::move(change);
+  }
+  if (trained || !job.proto().checkpoint_path().empty()) patch.clear_checkpoint_path();
+  return WithFindings(job, patch);
+}
+
+TensorSource OpenOnnxWeights(const Job& job, const std::filesystem::path& path) {
+  const OnnxFile file(path);
+  const std::set<std::string> weights = file.Weights();
+  TensorSource source{file.tensors(), {}};
+  std::erase_if(source.tensors, [&](const auto& entry) {
+    const auto lists = [&](const LayerProto& layer) { return Lists(layer.onnx_conf(), entry.first); };
+    return !weights.contains(entry.first) &&
+           std::ranges::none_of(job.proto().neuralnet().layer(), lists);
+  });
+  Scan(source.tensors);
+  return source;
+}
+
+}  // namespace lionet

@@ -1,0 +1,205 @@
+// ONNX's element-wise ops: arithmetic, logic and activations.
+#include <cmath>
+#include <numbers>
+
+#include "base/fail.h"
+#include "net/onnx/call.h"
+
+namespace lionet::onnx {
+namespace {
+
+using enum Operator;
+using std::numbers::pi;
+
+// The operator on one input, or from left to right on several.
+template <Operator kOp>
+Array Plain(const Call& c) {
+  if (Arity(kOp) == 1) return Apply(kOp, {c[0]});
+  Array y = c[0];
+  for (size_t i = 1; i < c.inputs.size(); ++i) y = Apply(kOp, {y, c[i]});
+  return y;
+}
+
+// With the bias in the product, as an inner product's layer has it.
+std::optional<Array> BiasedProduct(const Call& c) {
+  for (const int side : {0, 1}) {
+    const Array& bias = c[1 - side];
+    const Traced& product = *c.inputs[side];
+    if (c[side].rank() > 0 && product.IsFrom("MatMul") && product[1].array.rank() == 2 &&
+        bias.shape() == Shape{c[side].size(-1)}) {
+      return MatMul(c.context.graph, product[0].array, product[1].array, bias);
+    }
+  }
+  return std::nullopt;
+}
+
+template <Operator kOp>
+Array Arithmetic(const Call& c) {
+  if (kOp == kDivide && !IsFloat(c[0].type)) return Truncate(c[0] / c[1]);
+  const Array y = Apply(kOp, {c[0], c[1]});
+  if (y.is_constant()) return y;
+  return RecognizeNorm(c).value_or(kOp == kAdd ? BiasedProduct(c).value_or(y) : y);
+}
+
+Array Clip(const Array& x, const Array& low, const Array& high) { return Min(Max(x, low), high); }
+
+Array IsOdd(const Array& whole) { return Not(Equal(Floor(whole / 2) * 2, whole)); }
+
+// Halves go to the even neighbour.
+Array Round(const Array& x) {
+  const Array low = Floor(x);
+  return low + Select(Equal(x - low, 0.5), IsOdd(low), Greater(x - low, 0.5));
+}
+
+Array WholePower(const Array& x, int exponent) {
+  if (exponent < 0) return 1 / WholePower(x, -exponent);
+  if (exponent <= 1) return exponent == 1 ? x : Broadcast({x.type, {}, Numbers{1}}, x.shape());
+  const Array half = WholePower(x, exponent / 2);
+  return exponent % 2 == 0 ? half * half : half * half * x;
+}
+
+Array Pow(const Call& c) {
+  const Array& x = c[0];
+  const Array& power = c[1];
+  if (x.is_constant() && power.is_constant()) {
+    return Fold(x.type, {x, power}, [](const Numbers& n) { return std::pow(n[0], n[1]); });
+  }
+  const Shape shape = BroadcastShape(x.shape(), power.shape());
+  const double single = power.Single().value_or(NAN);
+  if (std::abs(single) == 0.5) return Broadcast(single > 0 ? Sqrt(x) : 1 / Sqrt(x), shape);
+  if (single == std::floor(single) && std::abs(single) <= 64) {
+    return Broadcast(WholePower(x, static_cast<int>(single)), shape);
+  }
+  // No logarithm of 0 is taken, as its gradient would be NaN even where it is not selected.
+  const Array zero = Equal(x, 0);
+  const Array size = Exp(Log(Select(zero, 1, Abs(Cast(x, Type::kFloat)))) * power);
+  const Array sign = Select(Equal(Floor(power), power), Select(IsOdd(power), -1, 1), NAN);
+  const Array y = Select(zero, Select(Greater(0, power), INFINITY, Equal(power, 0)),
+                         size * Select(Greater(0, x), sign, 1));
+  return IsFloat(x.type) ? Cast(y, x.type) : Cast(Round(Cast(y, Type::kFloat)), x.type);
+}
+
+// Into [-pi, pi]. The first part of 2 pi has so few bits that its multiples are exact.
+Array WithinOneTurn(const Array& x) {
+  const Array turns = Floor(x / (2 * pi) + 0.5);
+  return x - turns * 6.28125 - turns * (2 * pi - 6.28125);
+}
+
+Array Cos(const Array& x) { return Apply(kCos, {x.is_constant() ? x : WithinOneTurn(x)}); }
+
+// Near 0, a shifted cosine would lose the digits that the series keeps.
+Array Sin(const Array& x) {
+  if (x.is_constant()) return Fold(x.type, {x}, [](const Numbers& n) { return std::sin(n[0]); });
+  const Array angle = WithinOneTurn(x);
+  const Array square = angle * angle;
+  return Select(Greater(square, 0.04), Apply(kCos, {angle - pi / 2}),
+                angle * (1 - square / 6 * (1 - square / 20)));
+}
+
+// One comparison makes both the maximum and |x|, so that the gradient is right at 0 too.
+Array Softplus(const Array& x) {
+  const Array positive = Greater(x, 0);
+  return Select(positive, x, 0) + Apply(kLog1p, {Exp(Select(positive, -x, x))});
+}
+
+Array Elu(const Array& x, double alpha) {
+  return Select(Greater(x, 0), x, alpha * (Exp(Min(x, 0)) - 1));
+}
+
+Array AtLeast(const Array& a, const Array& b) { return Max(Greater(a, b), Equal(a, b)); }
+
+const Registration<Rule> kArithmeticOps[] = {
+    {{"Abs"}, {Plain<kAbs>}},
+    {{"Add"}, {Arithmetic<kAdd>}},
+    {{"Cast"}, {[](const Call& c) { return Cast(c[0], TypeOf(c.Required("to").i())); }}},
+    {{"CastLike"}, {[](const Call& c) { return Cast(c[0], c[1].type); }, "-h"}},
+    {{"Ceil"}, {[](const Call& c) { return -Floor(-c[0]); }}},
+    {{"Clip"}, {[](const Call& c) {
+       Array y = c[0];
+       if (c.Has(1) || c.Find("min") != nullptr) y = Max(y, c.Has(1) ? c[1] : c.Float("min", 0));
+       if (c.Has(2) || c.Find("max") != nullptr) y = Min(y, c.Has(2) ? c[2] : c.Float("max", 0));
+       return y;
+     }}},
+    {{"Cos"}, {[](const Call& c) { return Cos(c[0]); }}},
+    {{"Cosh"}, {[](const Call& c) { return (Exp(c[0]) + Exp(-c[0])) / 2; }}},
+    {{"Div"}, {Arithmetic<kDivide>}},
+    {{"Erf"}, {Plain<kErf>}},
+    {{"Exp"}, {Plain<kExp>}},
+    {{"Floor"}, {Plain<kFloor>}},
+    {{"Identity"}, {[](const Call& c) { return c[0]; }}},
+    {{"Log"}, {Plain<kLog>}},
+    {{"Max", "Or"}, {Plain<kMax>}},
+    {{"Mean"},
+     {[](const Call& c) { return Plain<kAdd>(c) / static_cast<double>(c.inputs.size()); }}},
+    {{"Min", "And"}, {Plain<kMin>}},
+    {{"Mod"}, {[](const Call& c) {
+       return c[0] - (c.Flag("fmod") ? Truncate(c[0] / c[1]) : Floor(c[0] / c[1])) * c[1];
+     }}},
+    {{"Mul"}, {Arithmetic<kMultiply>}},
+    {{"Neg"}, {Plain<kNegate>}},
+    {{"Pow"}, {Pow}},
+    {{"Reciprocal"}, {[](const Call& c) { return 1 / c[0]; }}},
+    {{"Round"}, {[](const Call& c) { return Round(c[0]); }}},
+    {{"Sign"},
+     {[](const Call& c) { return Cast(Greater(c[0], 0), c[0].type) - Greater(0, c[0]); }}},
+    {{"Sin"}, {[](const Call& c) { return Sin(c[0]); }}},
+    {{"Sinh"}, {[](const Call& c) { return Tanh(c[0]) * (Exp(c[0]) + Exp(-c[0])) / 2; }}},
+    {{"Sqrt"}, {Plain<kSqrt>}},
+    {{"Sub"}, {Plain<kSubtract>}},
+    {{"Sum"}, {Plain<kAdd>}},
+    {{"Tan"}, {[](const Call& c) { return Sin(c[0]) / Cos(c[0]); }}},
+    {{"lionet.StopGradient"}, {[](const Call& c) { return StopGradient(c[0]); }}},
+};
+
+const Registration<Rule> kLogicOps[] = {
+    {{"Equal"}, {Plain<kEqual>}},
+    {{"Greater"}, {Plain<kGreater>}},
+    {{"GreaterOrEqual"}, {[](const Call& c) { return AtLeast(c[0], c[1]); }}},
+    {{"IsInf"}, {[](const Call& c) {
+       return Max(Equal(c[0], c.Flag("detect_positive", true) ? INFINITY : NAN),
+                  Equal(c[0], c.Flag("detect_negative", true) ? -INFINITY : NAN));
+     }}},
+    {{"IsNaN"}, {[](const Call& c) { return Not(Equal(c[0], c[0])); }}},
+    {{"Less"}, {[](const Call& c) { return Greater(c[1], c[0]); }}},
+    {{"LessOrEqual"}, {[](const Call& c) { return AtLeast(c[1], c[0]); }}},
+    {{"Not"}, {[](const Call& c) { return Not(c[0]); }}},
+    {{"Where"}, {[](const Call& c) { return Select(c[0], c[1], c[2]); }}},
+    {{"Xor"}, {[](const Call& c) { return Not(Equal(c[0], c[1])); }}},
+};
+
+const Registration<Rule> kActivationOps[] = {
+    {{"Celu"},
+     {[](const Call& c) { return c.Float("alpha", 1) * Elu(c[0] / c.Float("alpha", 1), 1); }}},
+    {{"Elu"}, {[](const Call& c) { return Elu(c[0], c.Float("alpha", 1)); }}},
+    {{"Gelu"}, {[](const Call& c) {
+       return Apply(c.context.graph, c[0], c.Text("approximate", "") == "tanh" ? GeluTanh : Gelu);
+     }}},
+    {{"HardSigmoid"},
+     {[](const Call& c) { return Clip(c[0] * c.Float("alpha", 0.2) + c.Float("beta", 0.5), 0, 1); }}},
+    {{"HardSwish"}, {[](const Call& c) { return c[0] * Clip(c[0] / 6 + 0.5, 0, 1); }}},
+    {{"LeakyRelu"}, {[](const Call& c) {
+       const auto slope = static_cast<float>(c.Float("alpha", 0.01));
+       return Apply(c.context.graph, c[0], [&](Value x) { return LeakyRelu(x, slope); });
+     }}},
+    {{"Mish"}, {[](const Call& c) { return c[0] * Tanh(Softplus(c[0])); }}},
+    {{"PRelu"}, {[](const Call& c) { return Select(Greater(c[0], 0), c[0], c[0] * c[1]); }, "-w"}},
+    {{"Relu"}, {Plain<kRelu>}},
+    {{"Selu"}, {[](const Call& c) {
+       return c.Float("gamma", 1.0507009873554805) * Elu(c[0], c.Float("alpha", 1.6732632423543772));
+     }}},
+    {{"Shrink"}, {[](const Call& c) {
+       const double bias = c.Float("bias", 0);
+       return Select(Greater(Abs(c[0]), c.Float("lambd", 0.5)),
+                     c[0] - Select(Greater(c[0], 0), bias, -bias), 0);
+     }}},
+    {{"Sigmoid"}, {Plain<kSigmoid>}},
+    {{"Softplus"}, {[](const Call& c) { return Softplus(c[0]); }}},
+    {{"Softsign"}, {[](const Call& c) { return c[0] / (1 + Abs(c[0])); }}},
+    {{"Swish"}, {[](const Call& c) { return c[0] * Sigmoid(c[0] * c.Float("alpha", 1)); }}},
+    {{"Tanh"}, {Plain<kTanh>}},
+    {{"ThresholdedRelu"},
+     {[](const Call& c) { return Select(Greater(c[0], c.Float("alpha", 1)), c[0], 0); }}},
+};
+
+}  // namespace
+}  // namespace lionet::onnx

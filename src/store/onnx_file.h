@@ -1,0 +1,44 @@
+// An .onnx file and its external data. The graph is read into memory, and its floating-point
+// initialisers stay in their files. No length in the file is trusted, and no path in it may leave
+// the model's folder.
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+
+#include "net/onnx/model.h"
+#include "store/tensor_source.h"
+
+namespace lionet {
+
+// By its ending, or else by its first bytes.
+bool IsOnnxFile(const std::filesystem::path& path);
+
+class OnnxFile {
+ public:
+  // Throws, naming the file, if it is damaged.
+  explicit OnnxFile(const std::filesystem::path& path);
+
+  // With its functions inlined, and without the data of `tensors`.
+  const onnx::ModelProto& model() const { return model_; }
+  // A scalar has the shape 1.
+  const FileTensors& tensors() const { return tensors_; }
+
+  // Those of `tensors` that a net would learn, as far as the file tells: not its masks, tables of
+  // sines and other constants.
+  std::set<std::string> Weights() const;
+  // The model as a job's facts hold it: the graph, with the data of all but `parameters`.
+  onnx::ModelProto WithConstants(const std::set<std::string>& parameters) const;
+
+ private:
+  // Gives the initialiser `name` a second name, under which it is a tensor of its own.
+  void AddCopy(const std::string& name, const std::string& copy);
+  void UntieMergedTensors();
+
+  std::filesystem::path path_;
+  onnx::ModelProto model_;
+  FileTensors tensors_;
+};
+
+}  // namespace lionet
