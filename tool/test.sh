@@ -19,7 +19,8 @@ if [[ -n ${LIONET_CLUSTER_TESTS:-} ]]; then
   install_cluster_packages
 fi
 
-packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist python3-opencv graphviz groff-base)
+packages=(libgtest-dev libgmock-dev python3 dataset-fashion-mnist python3-opencv graphviz groff-base
+  libonnx-testdata)
 if [[ " $* " == *" --enable-opencl "* ]]; then
   packages+=(ocl-icd-opencl-dev pocl-opencl-icd mesa-opencl-icd oclgrind)
 fi

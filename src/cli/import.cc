@@ -7,7 +7,9 @@
 #include "base/fail.h"
 #include "cli/command.h"
 #include "formats/huggingface/import.h"
+#include "formats/onnx/import.h"
 #include "store/file.h"
+#include "store/onnx_file.h"
 
 namespace lionet {
 namespace {
@@ -35,6 +37,15 @@ void ImportFolder(const Given& given) {
       {given.Data(), *given.net, given.adapter, given.lora, given.output, given.overwrite});
 }
 
+void ImportGraph(const Given& given) {
+  if (given.solver || given.weights || given.mean || given.bgr || given.lora || given.adapter) {
+    throw BadInput("--solver, --weights, --mean, --bgr, --lora and --adapter are not for ONNX");
+  }
+  ImportOnnx({given.Data(), *given.net,
+              given.shape ? std::optional(ParseShape(*given.shape)) : std::nullopt, given.output,
+              given.overwrite});
+}
+
 void ImportFiles(Given given) {
   if (given.net && !IsThere(*given.net) && !given.net->ends_with("txt")) {
     throw BadInput(
@@ -52,9 +63,9 @@ void ImportFiles(Given given) {
 
 std::function<int()> Define(Options& options) {
   const auto given = std::make_shared<Given>();
-  options.Text(
-      "MODEL", given->net,
-      "A Hugging Face or timm folder, or Caffe's .prototxt (default: the one that --solver names)");
+  options.Text("MODEL", given->net,
+               "A Hugging Face or timm folder, an .onnx file, or Caffe's .prototxt (default: the "
+               "one that --solver names)");
   options.RequiredText("--output", given->output,
                        "The job file; Caffe's weights and mean go beside it");
   options.Repeated("--data", given->all_data,
@@ -73,13 +84,19 @@ std::function<int()> Define(Options& options) {
                "The data's labels or targets, if they are a file of their own");
   options.Text("--test-labels", given->test_labels, "Likewise for tests");
   options.Text("--shape", given->shape,
-               "Of an image, as 1x28x28 (default: as the other files say)");
+               "Of a sample, as 1x28x28 (default: as the other files say)");
   options.Flag("--bgr", given->bgr, "The net takes BGR images: have the job convert them from RGB");
   options.Flag("--overwrite", given->overwrite, "Replace the files of an earlier import");
   return [given] {
     std::error_code absent;
     const bool is_folder = given->net && std::filesystem::is_directory(*given->net, absent);
-    is_folder ? ImportFolder(*given) : ImportFiles(*given);
+    if (is_folder) {
+      ImportFolder(*given);
+    } else if (given->net && IsOnnxFile(*given->net)) {
+      ImportGraph(*given);
+    } else {
+      ImportFiles(*given);
+    }
     return 0;
   };
 }

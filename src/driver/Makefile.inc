@@ -11,6 +11,7 @@ liblionet_la_SOURCES += \
   src/driver/launch_options.cc \
   src/driver/load_job.cc \
   src/driver/metrics_callback.cc \
+  src/driver/onnx_graphs.cc \
   src/driver/output_files.cc \
   src/driver/parameters.cc \
   src/driver/reports.cc \

@@ -6,6 +6,7 @@
 #include "data/epochs.h"
 #include "data/pins.h"
 #include "data/schema_inference.h"
+#include "driver/onnx_graphs.h"
 #include "driver/resume.h"
 #include "driver/test_input.h"
 #include "driver/trained_job.h"
@@ -130,8 +131,9 @@ LoadedJob LoadToTrain(const RunOptions& options) {
   const std::vector<Phase> phases = EvaluatedPhases(job, {kTrain, kVal, kTest});
   const Job inferred =
       WithSchemas(job, {.phases = phases, .trained = [&] { return trained; }, .print = PrintLine});
-  const Job pinned = Pinned(inferred, {phases, trained ? &*trained : nullptr,
-                                       [&] { return JobOf(StartedFrom(job)); }, PrintLine});
+  const Job pinned = Pinned(
+      WithOnnxGraphs(inferred, trained),
+      {phases, trained ? &*trained : nullptr, [&] { return JobOf(StartedFrom(job)); }, PrintLine});
   Job complete = WithEpochsAsSteps(WithRunFacts(pinned, options, saved ? &*saved : nullptr));
   return {std::move(complete), std::move(saved)};
 }
@@ -146,7 +148,8 @@ LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task ta
       task == Task::kTest ? EvaluatedPhases(job, {kTest}) : std::vector<Phase>();
   const auto known = [&] { return loaded.saved ? trained : JobOf(StartedFrom(job)); };
   const Job inferred = WithSchemas(job, {.phases = phases, .trained = known, .print = PrintLine});
-  return {Pinned(inferred, {phases, trained ? &*trained : nullptr, known, PrintLine}),
+  return {Pinned(WithOnnxGraphs(inferred, trained),
+                 {phases, trained ? &*trained : nullptr, known, PrintLine}),
           std::move(loaded.saved)};
 }
 
@@ -157,7 +160,7 @@ LoadedJob LoadModel(RunOptions options) {
 }
 
 Job LoadToBench(const RunOptions& options) {
-  return WithSchemas(ReadJob(options),
+  return WithSchemas(WithOnnxGraphs(ReadJob(options)),
                      {.phases = {kTrain}, .only_shapes = true, .print = PrintLine});
 }
 

@@ -13,8 +13,8 @@ namespace lionet {
 namespace {
 
 bool Lists(const OnnxProto& conf, const std::string& name) {
-  return std::ranges::any_of(conf.parameter(),
-                             [&](const std::string& pattern) { return NameMatches(pattern, name); });
+  return std::ranges::any_of(
+      conf.parameter(), [&](const std::string& pattern) { return NameMatches(pattern, name); });
 }
 
 std::set<std::string> ParametersOf(const LayerProto& layer, const OnnxFile& file) {
@@ -30,15 +30,35 @@ std::set<std::string> ParametersOf(const LayerProto& layer, const OnnxFile& file
   return names;
 }
 
+// The layer that has first named each parameter.
+using Owners = std::map<std::string, const LayerProto*>;
+
+// Layers share the parameters that they name alike. Two files must not do so by chance.
+void CheckShared(const LayerProto& layer, const std::set<std::string>& parameters, Owners& owners) {
+  for (const std::string& name : parameters) {
+    const LayerProto& owner = *owners.try_emplace(name, &layer).first->second;
+    if (owner.name() == layer.name() || owner.onnx_conf().path() == layer.onnx_conf().path() ||
+        Lists(layer.onnx_conf(), name)) {
+      continue;
+    }
+    throw BadInput(
+        "its file has a parameter '{}', as that of '{}' does. Rename it in one file or, "
+        "if the two are to share it, list the layer's parameters as `parameter`",
+        Excerpt(name), owner.name());
+  }
+}
+
 // Adds the files that have parameters to the patch's `checkpoint_path`.
-OnnxFactsProto ReadFacts(const Job& job, const LayerProto& layer, JobProto& patch) {
+OnnxFactsProto ReadFacts(const Job& job, const LayerProto& layer, Owners& owners, JobProto& patch) {
   const OnnxProto& conf = layer.onnx_conf();
   OnnxFactsProto facts;
   std::set<std::string> all;
   const auto read = [&](const std::string& path) {
     const OnnxFile file(job.ResolveInput(path));
     const std::set<std::string> parameters = ParametersOf(layer, file);
-    if (!std::ranges::includes(all, parameters)) patch.add_checkpoint_path(path);
+    const size_t known = owners.size();
+    CheckShared(layer, parameters, owners);
+    if (owners.size() > known) patch.add_checkpoint_path(path);
     all.insert(parameters.begin(), parameters.end());
     const int64_t batch = onnx::Signature(file.model().graph()).batch.value_or(1);
     if (batch > onnx::kMostIndices) throw BadInput("{} has a batch of {}", path, batch);
@@ -60,6 +80,7 @@ OnnxFactsProto ReadFacts(const Job& job, const LayerProto& layer, JobProto& patc
 
 Job WithOnnxGraphs(const Job& job, const std::optional<JobProto>& trained) {
   JobProto patch;
+  Owners owners;
   for (const LayerProto& layer : job.proto().neuralnet().layer()) {
     if (!layer.onnx_conf().has_path()) continue;
     const LayerProto* earlier = trained ? Namesake(*trained, layer, FirstPhase(layer)) : nullptr;
@@ -68,7 +89,7 @@ Job WithOnnxGraphs(const Job& job, const std::optional<JobProto>& trained) {
     LayerProto change = Selector(layer);
     try {
       *change.mutable_onnx_conf()->mutable_facts() =
-          is_known ? earlier->onnx_conf().facts() : ReadFacts(job, layer, patch);
+          is_known ? earlier->onnx_conf().facts() : ReadFacts(job, layer, owners, patch);
     } catch (const Error& error) {
       throw BadInput("{}: layer '{}': {}", job.Where(layer), layer.name(), error.what());
     }
@@ -83,7 +104,9 @@ TensorSource OpenOnnxWeights(const Job& job, const std::filesystem::path& path) 
   const std::set<std::string> weights = file.Weights();
   TensorSource source{file.tensors(), {}};
   std::erase_if(source.tensors, [&](const auto& entry) {
-    const auto lists = [&](const LayerProto& layer) { return Lists(layer.onnx_conf(), entry.first); };
+    const auto lists = [&](const LayerProto& layer) {
+      return Lists(layer.onnx_conf(), entry.first);
+    };
     return !weights.contains(entry.first) &&
            std::ranges::none_of(job.proto().neuralnet().layer(), lists);
   });

@@ -30,7 +30,8 @@ using Changes = std::vector<std::string>;
 // The settings of an input that shape what the net sees.
 constexpr const char* kScaling[] = {"mean_value", "std_value",    "mean_file",
                                     "std_file",   "channel_mean", "channel_std"};
-constexpr const char* kGeometry[] = {"shape", "resize", "stretch", "bicubic", "crop_rounds_down", "grey_as_rgb", "padding_index"};
+constexpr const char* kGeometry[] = {
+    "shape", "resize", "stretch", "bicubic", "crop_rounds_down", "grey_as_rgb", "padding_index"};
 constexpr const char* kColumns[] = {"label_column",  "target_column",   "column",
                                     "ignore_column", "category_column", "standardize",
                                     "fill_value",    "hold_out"};
@@ -91,6 +92,11 @@ std::string Subject(const LayerProto& layer) { return fmt::format("in '{}', ", l
 // All that decides what a layer computes from its sources.
 LayerProto Definition(LayerProto layer) {
   CopyFields(LayerProto(), kIncidental, layer);
+  if (layer.has_onnx_conf()) {
+    layer.mutable_onnx_conf()->clear_facts();
+    layer.mutable_onnx_conf()->clear_batch_statistics();
+    layer.clear_param();  // Its blocks do not name its parameters.
+  }
   auto& params = *layer.mutable_param();
   for (ParamProto& param : params) {
     ParamProto names;

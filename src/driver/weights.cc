@@ -9,11 +9,13 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "driver/launch_options.h"
+#include "driver/onnx_graphs.h"
 #include "job/excerpt.h"
 #include "job/site.h"
 #include "launch/console.h"
 #include "runtime/devices.h"
 #include "store/model_folder.h"
+#include "store/onnx_file.h"
 
 namespace lionet {
 namespace {
@@ -85,6 +87,7 @@ void FitLanguageModel(const Job& job, const Shapes& wanted, FileTensors& tensors
 
 Saved OpenStartingFile(const Job& job, const std::string& path) {
   const std::filesystem::path found = job.ResolveInput(path);
+  if (IsOnnxFile(found)) return {found, OpenOnnxWeights(job, found)};
   return IsModelFolder(found) ? Saved(found, OpenModelFolder(found)) : OpenCheckpoint(job, path);
 }
 

@@ -74,6 +74,8 @@ std::vector<fs::path> PathsReadBy(const Job& job) {
   };
   std::ranges::for_each(job.proto().checkpoint_path(), add);
   for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    add(layer.onnx_conf().path());
+    add(layer.onnx_conf().evaluation_path());
     if (IsInput(layer)) std::ranges::for_each(NamedFiles(layer), add);
   }
   return paths;

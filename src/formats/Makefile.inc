@@ -22,9 +22,11 @@ liblionet_la_SOURCES += \
   src/formats/imported_job.cc \
   src/formats/job_text.cc \
   src/formats/onnx/graph.cc \
+  src/formats/onnx/head.cc \
+  src/formats/onnx/import.cc \
   src/formats/onnx/ops.cc \
   src/formats/onnx/values.cc \
   src/formats/onnx/writer.cc
 
 TESTS += test/formats/caffe_test.py test/formats/debug_test.py test/formats/dot_test.py \
-  test/formats/huggingface_test.py test/formats/onnx_test.py
+  test/formats/huggingface_test.py test/formats/onnx_import_test.py test/formats/onnx_test.py

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 
 #include "base/fail.h"
 #include "base/logging.h"
@@ -13,6 +14,7 @@
 #include "formats/huggingface/export.h"
 #include "formats/onnx/graph.h"
 #include "graph/passes.h"
+#include "job/phases.h"
 #include "launch/console.h"
 #include "predict/inference.h"
 #include "predict/output_file.h"
@@ -115,8 +117,11 @@ void WriteOnnx(const Job& job, const std::optional<Saved>& saved, const ExportOp
   const Phase phase = PhaseToRun(job);
   const Question question = FindQuestion(job, phase, options.layer);
   ParameterTable table(0);
-  const Inference inference(job, phase, question.layer, kBatch, table);
-  const Inference twin(job, phase, question.layer, kTwinBatch, table);
+  // A net that computes whole groups of samples is exported for a fixed batch of one group.
+  int64_t group = 1;
+  for (const LayerProto* layer : job.Layers(phase)) group = std::lcm(group, TraitsOf(*layer).group);
+  const Inference inference(job, phase, question.layer, group > 1 ? group : kBatch, table);
+  const Inference twin(job, phase, question.layer, group > 1 ? group : kTwinBatch, table);
   const Trained trained = LoadTrained(job, saved, table, inference.Unused(table));
   OnnxWriter writer(job.proto().name().empty() ? "net" : job.proto().name());
   const Held answer = WriteOnnxGraph(job, Answering(inference, question), Answering(twin, question),

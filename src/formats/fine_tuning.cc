@@ -44,7 +44,8 @@ StoreProto StoreOf(const std::string& path, const std::optional<std::string>& la
   }
   if (traits.images) return store;
   for (const char* crop : {"resize", "stretch", "bicubic", "crop_rounds_down", "min_crop_area"}) {
-    StoreProto::GetReflection()->ClearField(&store, StoreProto::descriptor()->FindFieldByName(crop));
+    StoreProto::GetReflection()->ClearField(&store,
+                                            StoreProto::descriptor()->FindFieldByName(crop));
   }
   if (!traits.takes_columns) store.clear_text_column();
   if (store.text_column().empty()) store.clear_shape();
@@ -61,7 +62,8 @@ std::vector<std::string> DataOptions::Files() const {
   return files;
 }
 
-LabelledData ReadLabelledData(const DataOptions& options, const StoreProto& reading) {
+LabelledData ReadLabelledData(const DataOptions& options, const StoreProto& reading,
+                              const std::string& name) {
   if (options.data.size() != 1) throw BadInput("only a language model takes a second --data");
   LabelledData data;
   data.train = StoreOf(options.data[0], options.labels, options, reading);
@@ -69,15 +71,17 @@ LabelledData ReadLabelledData(const DataOptions& options, const StoreProto& read
     data.test = StoreOf(*options.test_data, options.test_labels, options, reading);
     data.test->clear_min_crop_area();
   }
-  const std::string net = InputLayersText("data", "kInput", data.train, data.test, {});
+  const std::string net = InputLayersText(name, "kInput", data.train, data.test, {});
   const Job job = WithSchemas(UnwrittenJob("--data", "neuralnet {\n" + net + "}"),
                               {.phases = {kTrain, kTest}, .print = PrintLine});
   const LayerProto& input = *job.Layers(kTrain).front();
   const auto& names = input.store_conf().facts().class_name();
   data.class_names.assign(names.begin(), names.end());
   data.shape = RecordShape(input.store_conf());
-  const std::unique_ptr<Dataset> records = OpenDataset(job, input, kMaxClasses);
+  const bool has_classes = reading.target_size() == 0;
+  const std::unique_ptr<Dataset> records = OpenDataset(job, input, has_classes ? kMaxClasses : 0);
   data.records = records->size();
+  if (!has_classes) return data;
   data.classes = names.size();
   for (int64_t i = 0; names.empty() && i < data.records; ++i) {
     data.classes = std::max(data.classes, int64_t{records->Label(i)} + 1);

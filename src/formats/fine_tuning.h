@@ -38,8 +38,10 @@ struct LabelledData {
 
 // Reads the data as training will, so what is wrong with it is said now. `reading` has the model's
 // own settings. Only a folder of images or a table of texts keeps its `shape` and its crops; any
-// other data has the shape of its records.
-LabelledData ReadLabelledData(const DataOptions& options, const StoreProto& reading);
+// other data has the shape of its records. With a `target_size` there are no classes. `name` is the
+// input layer's, and so that of its array in a .npz.
+LabelledData ReadLabelledData(const DataOptions& options, const StoreProto& reading,
+                              const std::string& name = "data");
 
 struct Recipe {
   int64_t batch = 1;  // The samples or rows of a step.

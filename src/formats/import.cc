@@ -44,16 +44,10 @@ CaffeNet ReadNetOf(const ImportOptions& options, const std::string& name) {
                  *options.solver, Excerpt(name));
 }
 
-Shape ParseShape(std::string text) {
-  std::ranges::replace_if(
-      text, [](char letter) { return letter == ',' || letter == 'x'; }, ' ');
-  std::istringstream words(text);
-  Shape shape(3);
-  for (int64_t& size : shape) words >> size;
-  if (!words || !(words >> std::ws).eof() || std::ranges::min(shape) < 1) {
-    throw BadInput("--shape is an image's channels, height and width, such as 1x28x28");
-  }
-  return shape;
+Shape ImageShape(const std::string& text) {
+  const Shape shape = ParseShape(text);
+  if (shape.size() == 3) return shape;
+  throw BadInput("--shape is an image's channels, height and width, such as 1x28x28");
 }
 
 // What only shapes can tell: whether a layer would compute something else than Caffe's.
@@ -190,7 +184,7 @@ class Importer {
     };
     CaffeData data{.train = {found(options_.data), found(options_.labels)},
                    .test = {found(options_.test_data), found(options_.test_labels)},
-                   .shape = options_.shape ? ParseShape(*options_.shape) : Shape(),
+                   .shape = options_.shape ? ImageShape(*options_.shape) : Shape(),
                    .mean_file = mean_file,
                    .bgr = options_.bgr,
                    .accumulated = std::max(1, solver_.iter_size())};
@@ -278,6 +272,20 @@ class Importer {
 };
 
 }  // namespace
+
+Shape ParseShape(std::string text) {
+  std::ranges::replace_if(
+      text, [](char letter) { return letter == ',' || letter == 'x'; }, ' ');
+  std::istringstream words(text);
+  Shape shape;
+  while (!(words >> std::ws).eof() && words >> shape.emplace_back()) {
+  }
+  if (shape.empty() || std::ranges::min(shape) < 1) {
+    throw BadInput(
+        "--shape is a sample's sizes: for an image, channels, height and width, such as 1x28x28");
+  }
+  return shape;
+}
 
 void ImportCaffe(const ImportOptions& options) { Importer(options).Run(); }
 

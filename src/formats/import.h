@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "lionet/shape.h"
+
 namespace lionet {
 
 // Each member is the command-line option of the same name.
@@ -21,6 +23,9 @@ struct ImportOptions {
   bool bgr = false;
   bool overwrite = false;
 };
+
+// The sizes of a --shape, such as "1x28x28".
+Shape ParseShape(std::string text);
 
 // Writes nothing unless all is well.
 void ImportCaffe(const ImportOptions& options);

@@ -20,6 +20,7 @@ JobProto WithoutFacts(JobProto job) {
   job.clear_facts();
   for (LayerProto& layer : *job.mutable_neuralnet()->mutable_layer()) {
     if (layer.has_store_conf()) layer.mutable_store_conf()->clear_facts();
+    if (layer.has_onnx_conf()) layer.mutable_onnx_conf()->clear_facts();
   }
   return job;
 }

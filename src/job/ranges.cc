@@ -241,7 +241,7 @@ void CheckRanges(const Job& job, const ProtoMessage& message, const std::string&
   message.GetReflection()->ListFields(message, &fields);
   for (const FieldDescriptor* field : fields) {
     if (field->is_extension() || field->message_type() == LayerProto::descriptor() ||
-        field->message_type() == DataFactsProto::descriptor()) {
+        field->name() == "facts") {
       continue;
     }
     const int count = field->is_repeated() ? message.GetReflection()->FieldSize(message, field) : 1;

@@ -1,5 +1,7 @@
 pkginclude_HEADERS += include/lionet/layer.h include/lionet/layer_traits.h include/lionet/updater.h
 
+nodist_liblionet_la_SOURCES += gen/net/onnx/onnx.pb.cc
+
 liblionet_la_SOURCES += \
   src/net/frozen_format.cc \
   src/net/initializers.cc \
@@ -34,6 +36,7 @@ liblionet_la_SOURCES += \
   src/net/layers/lrn.cc \
   src/net/layers/lstm.cc \
   src/net/layers/one_hot.cc \
+  src/net/layers/onnx.cc \
   src/net/layers/output.cc \
   src/net/layers/pooling.cc \
   src/net/layers/positions.cc \
@@ -46,6 +49,25 @@ liblionet_la_SOURCES += \
   src/net/layers/window.cc \
   src/net/layout.cc \
   src/net/net.cc \
+  src/net/onnx/arithmetic.cc \
+  src/net/onnx/call.cc \
+  src/net/onnx/functions.cc \
+  src/net/onnx/layout.cc \
+  src/net/onnx/model.cc \
+  src/net/onnx/movement.cc \
+  src/net/onnx/ops_attention.cc \
+  src/net/onnx/ops_elementwise.cc \
+  src/net/onnx/ops_image.cc \
+  src/net/onnx/ops_index.cc \
+  src/net/onnx/ops_norm.cc \
+  src/net/onnx/ops_product.cc \
+  src/net/onnx/ops_random.cc \
+  src/net/onnx/ops_recurrent.cc \
+  src/net/onnx/ops_reduce.cc \
+  src/net/onnx/ops_resize.cc \
+  src/net/onnx/ops_shape.cc \
+  src/net/onnx/replay.cc \
+  src/net/onnx/samples.cc \
   src/net/parameter_inputs.cc \
   src/net/parameters.cc \
   src/net/rounds.cc \
@@ -69,3 +91,4 @@ test_lionet_test_SOURCES += \
   test/net/gradient_check.h \
   test/net/net_runner.h \
   test/net/probe.h
+test_lionet_test_SOURCES += test/net/onnx_nodes_test.cc test/net/onnx_replay_test.cc

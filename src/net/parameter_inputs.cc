@@ -96,7 +96,10 @@ Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
                                use.spec.feature_axis ? use.shares : std::vector<Range>());
   const std::pair user(&use.layer, use.position);
   users_[&parameter].insert(user);
-  if (!unnamed && &owner == &conf) {
+  // Layers that name one parameter share it, as PyTorch's modules do. The first has its settings.
+  const bool borrows =
+      use.spec.is_named && owners_.try_emplace(&parameter, user).first->second != user;
+  if (!unnamed && !borrows && &owner == &conf) {
     const auto& first = owners_.try_emplace(&parameter, user).first->second;
     if (first != user) {
       throw BadInput(
@@ -106,14 +109,15 @@ Parameter& ParameterInputs::Resolve(const ParameterUse& use) {
     }
     parameter.spec = use.spec;
   }
-  parameter.is_statistic = use.is_statistic;
-  if (!unnamed) table_.Configure(parameter, owner, job_.proto().neuralnet());
+  if (!borrows) parameter.is_statistic = use.is_statistic;
+  if (!unnamed && !borrows) table_.Configure(parameter, owner, job_.proto().neuralnet());
   // A parameter's own block wins over the net's `lora`, and so does its layer.
   const bool is_base = job_.proto().neuralnet().has_lora() && !use.spec.is_adapter &&
                        !use.layer.has_frozen() && !parameter.conf->has_frozen();
   if (is_base || use.layer.frozen() || conf.frozen() || parameter.conf->frozen())
     frozen_.insert(&parameter);
-  if (conf.sum_gradients() || parameter.conf->sum_gradients()) summed_.insert(&parameter);
+  if (borrows || conf.sum_gradients() || parameter.conf->sum_gradients())
+    summed_.insert(&parameter);
   return parameter;
 }
 

@@ -11,8 +11,11 @@
 #include "base/text.h"
 #include "data/array/array_file.h"
 #include "data/file_kind.h"
+#include "data/schema_inference.h"
 #include "data/table/csv_rows.h"
 #include "driver/weights.h"
+#include "job/findings.h"
+#include "job/phases.h"
 #include "launch/console.h"
 #include "predict/output_file.h"
 #include "predict/trained_model.h"
@@ -109,6 +112,21 @@ void CheckOutput(const std::string& path, const Job& job, const RunOptions& opti
   }
 }
 
+// An input that has neither a shape nor data of its own takes the shape of the new data.
+Job WithShapesOf(const std::map<std::string, std::string>& inputs, const Job& job) {
+  JobProto patch;
+  for (const LayerProto* layer : job.Layers(PhaseToRun(job))) {
+    const StoreProto& store = layer->store_conf();
+    const auto file = inputs.find(inputs.contains(layer->name()) ? layer->name() : "");
+    if (!IsStoreInput(*layer) || store.shape_size() > 0 || store.has_path() || file == inputs.end())
+      continue;
+    LayerProto& change = *patch.mutable_neuralnet()->add_layer() = Selector(*layer);
+    change.mutable_store_conf()->set_path(file->second);
+  }
+  if (!patch.has_neuralnet()) return Job(job.source());
+  return WithSchemas(WithFindings(job, patch), {.phases = {PhaseToRun(job)}, .only_shapes = true});
+}
+
 }  // namespace
 
 void Predict(const PredictOptions& options) {
@@ -117,7 +135,8 @@ void Predict(const PredictOptions& options) {
   LoadedJob loaded = LoadModel(options.run);
   if (options.output) CheckOutput(*options.output, loaded.job, options.run, inputs);
   const bool as_npy = Lowered(options.output.value_or("")).ends_with(".npy");
-  TrainedModel model(std::move(loaded), options.run, options.layer);
+  TrainedModel model({WithShapesOf(inputs, loaded.job), std::move(loaded.saved)}, options.run,
+                     options.layer);
   const bool doubles = model.needs_double();
   if (options.top && (!model.classifies() || as_npy || *options.top < 1)) {
     throw BadInput("--top is how many classes, from 1, to write as CSV; this output has none");

@@ -37,9 +37,6 @@ constexpr Converter kFromTorchScript = {"torch numpy", "torch",
                                         "w = {k: v.contiguous().clone() for k, v in w.items()}"};
 constexpr Converter kFromNpz = {
     "numpy", "numpy", "import numpy; w = {k: v.copy() for k, v in numpy.load(f).items()}"};
-constexpr Converter kFromOnnx = {"onnx", "numpy",
-                                 "import onnx; w = {t.name: onnx.numpy_helper.to_array(t) for t in "
-                                 "onnx.load(f).graph.initializer}"};
 constexpr Converter kFromGguf = {"gguf", "numpy",
                                  "import gguf; w = {t.name: gguf.dequantize(t.data, t.tensor_type) "
                                  "for t in gguf.GGUFReader(f).tensors}"};
@@ -95,12 +92,6 @@ std::optional<std::string> DescribeIndex(std::string_view text, const fs::path& 
       Join({shards.begin(), shards.end()}));
 }
 
-// A ModelProto opens with its version, field 1, and goes on with a text or the graph, 2 to 7.
-bool StartsAsOnnx(std::string_view start) {
-  return start.size() > 2 && start[0] == '\x08' && start[1] > 0 && start[1] < ' ' &&
-         std::string_view("\x12\x1A\x22\x28\x32\x3A").find(start[2]) != std::string_view::npos;
-}
-
 // A NetParameter may open with its name, field 1. Its layers are field 100, or in old files 2.
 bool StartsAsCaffeModel(std::string_view start) {
   if (start.size() > 1 && start[0] == '\x0A') {
@@ -111,6 +102,12 @@ bool StartsAsCaffeModel(std::string_view start) {
 }
 
 }  // namespace
+
+// A ModelProto opens with its version, field 1, and goes on with a text or the graph, 2 to 7.
+bool StartsAsOnnx(std::string_view start) {
+  return start.size() > 2 && start[0] == '\x08' && start[1] > 0 && start[1] < ' ' &&
+         std::string_view("\x12\x1A\x22\x28\x32\x3A").find(start[2]) != std::string_view::npos;
+}
 
 std::optional<std::string> DescribeForeignWeights(const fs::path& path) {
   std::error_code absent;
@@ -135,7 +132,11 @@ std::optional<std::string> DescribeForeignWeights(const fs::path& path) {
   }
   if (start.starts_with("GGUF")) return Convertible("a GGUF file", kFromGguf, path);
   if (start.starts_with("\x89HDF")) return Convertible("an HDF5 file", kFromHdf5, path);
-  if (StartsAsOnnx(start)) return Convertible("an ONNX model", kFromOnnx, path);
+  if (StartsAsOnnx(start)) {
+    return "is an ONNX model. Name it as a `checkpoint_path`, or write a job for it: lionet import "
+           "--output net.conf " +
+           ShellWord(path);
+  }
   if (StartsAsCaffeModel(start)) {
     return "is Caffe's .caffemodel. Convert it with its net: lionet import deploy.prototxt "
            "--output net.conf --weights " +

@@ -19,6 +19,7 @@
 #include "net/onnx/functions.h"
 #include "net/onnx/replay.h"
 #include "store/foreign_weights.h"
+#include "store/safetensors.h"
 
 namespace lionet {
 namespace {
@@ -54,9 +55,9 @@ struct Extent {
 
 // Walks protobuf's wire format down to the initialisers, to pass over their data. All else is left
 // to the generated parser.
-class Reader {
+class WireReader {
  public:
-  Reader(const fs::path& path, onnx::ModelProto& model, FileTensors& tensors)
+  WireReader(const fs::path& path, onnx::ModelProto& model, FileTensors& tensors)
       : path_(path), model_(model), tensors_(tensors) {}
 
   void Read() {
@@ -199,7 +200,8 @@ class Reader {
     const auto number = [&](const char* key, uint64_t otherwise) {
       const std::string text = Lookup(tensor.external_data(), key);
       const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), otherwise);
-      if (text.empty() || (error == std::errc() && end == text.data() + text.size())) return otherwise;
+      if (text.empty() || (error == std::errc() && end == text.data() + text.size()))
+        return otherwise;
       throw BadInput("its data has the {} '{}'", key, Excerpt(text));
     };
     const fs::path path = Beside(Lookup(tensor.external_data(), "location"));
@@ -274,7 +276,8 @@ class TorchRecord {
     }
     const auto is_parameter = [&](const std::string& name) { return Learns(name).value_or(false); };
     for (const onnx::ValueInfoProto& info : graph.value_info()) {
-      const std::string from = Lookup(info.metadata_props(), "pkg.onnxscript.optimizer.folded_from");
+      const std::string from =
+          Lookup(info.metadata_props(), "pkg.onnxscript.optimizer.folded_from");
       if (known_.empty() || from.empty()) continue;
       known_.emplace(info.name(), std::ranges::any_of(QuotedWords(from), is_parameter));
     }
@@ -289,6 +292,12 @@ class TorchRecord {
   std::map<std::string, bool> known_;
 };
 
+std::string StartOf(const fs::path& path) {
+  std::string start(3, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start;
+}
+
 bool IsFinite(const FileTensor& tensor) {
   FileTensors one = {{"", tensor}};
   Scan(one);
@@ -300,22 +309,20 @@ bool IsFinite(const FileTensor& tensor) {
 bool IsOnnxFile(const fs::path& path) {
   std::error_code absent;
   if (!fs::is_regular_file(path, absent)) return Ending(path) == ".onnx" && !IsThere(path);
-  std::string start(3, '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return Ending(path) == ".onnx" || (Ending(path) != ".safetensors" && StartsAsOnnx(start));
+  return Ending(path) == ".onnx" || (StartsAsOnnx(StartOf(path)) && !IsSafetensors(path));
 }
 
 OnnxFile::OnnxFile(const fs::path& path) : path_(path) {
   try {
-    Reader(path, model_, tensors_).Read();
+    WireReader(path, model_, tensors_).Read();
     if (const int64_t opset = OpsetOf(model_); opset < kOldestOpset) {
-      throw BadInput("its opset is {}, and the oldest that Lionet reads is {}", opset, kOldestOpset);
+      throw BadInput("its opset is {}, and the oldest that Lionet reads is {}", opset,
+                     kOldestOpset);
     }
     InlineFunctions(model_);
     UntieMergedTensors();
   } catch (const Error& error) {
-    const std::optional<std::string> kind =
-        model_.has_graph() ? std::nullopt : DescribeForeignWeights(path);
+    const auto kind = StartsAsOnnx(StartOf(path)) ? std::nullopt : DescribeForeignWeights(path);
     throw BadInput("{}: {}", path.string(), kind ? "it " + *kind : error.what());
   }
 }
@@ -332,10 +339,11 @@ void OnnxFile::AddCopy(const std::string& name, const std::string& copy) {
 // of ones for both its scale and its variance.
 void OnnxFile::UntieMergedTensors() {
   auto& nodes = *model_.mutable_graph()->mutable_node();
+  const bool restores_names =
+      model_.producer_name() == "pytorch" && TorchRecord(model_.graph()).empty();
   for (onnx::NodeProto& node : nodes) {
     if (OpOf(node) != "Identity" || node.input_size() != 1 || node.output_size() != 1 ||
-        !tensors_.contains(node.input(0)) || model_.producer_name() != "pytorch" ||
-        !TorchRecord(model_.graph()).empty()) {
+        !tensors_.contains(node.input(0)) || !restores_names) {
       continue;
     }
     AddCopy(node.input(0), node.output(0));
@@ -362,11 +370,12 @@ std::set<std::string> OnnxFile::Weights() const {
       return use.find_first_of(letters) != std::string::npos;
     };
     if (is_used("c") || !is_used("-wfs") || !IsUtf8(name)) continue;
-    // PyTorch's older exporter writes its constants as nodes, which an optimiser may have moved here.
+    // PyTorch's older exporter writes its constants as nodes, which an optimiser may have moved
+    // here.
     const bool is_own = name.find("Constant") == std::string::npos &&
                         (model_.producer_name() == "pytorch" || ElementCount(tensor.shape) > 1);
-    const bool learns =
-        record.Learns(name).value_or(is_used("wf") || (record.empty() && is_own && IsFinite(tensor)));
+    const bool learns = record.Learns(name).value_or(
+        is_used("wf") || (record.empty() && is_own && IsFinite(tensor)));
     if (learns || is_used("s")) weights.insert(name);
   }
   return weights;

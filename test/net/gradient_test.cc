@@ -368,6 +368,7 @@ INSTANTIATE_TEST_SUITE_P(Layers, LayerGradientTest, testing::ValuesIn(Cases()),
 TEST(GradientCheckTest, CoversEveryLayerType) {
   // No gradient flows through these, or, in an RBM, it is that of no fixed function.
   std::set<std::string> covered = {"kRBMVis", "kRBMHid", "kAccuracy", "kArgSort"};
+  covered.insert({"kOnnx", "kOnnxOutput", "kOnnxLoss"});  // In formats/onnx_import_test.py.
   for (const Case& test : Cases()) {
     const Job job = TestJob(test.job);
     for (const LayerProto* layer : job.Layers(kTrain)) covered.insert(TypeName(*layer));

@@ -153,7 +153,7 @@ TEST_F(CheckpointTest, SaysWhatAnotherToolsFileIsWhateverItsName) {
       {zip + "readme", "zip archive", "Unpack"},
       {"GGUF\3\0\0\0"s, "GGUF", "GGUFReader"},
       {"\x89HDF\r\n\x1A\n", "HDF5", "h5py"},
-      {"\x08\x08\x12\7pytorch", "ONNX", "initializer"},
+      {"\x08\x08\x12\7pytorch", "ONNX", "lionet import"},
       {"\n\5LeNet\xA2\6\0"s, ".caffemodel", "lionet import"},
       {"version https://git-lfs.github.com/spec/v1\n", "Git LFS", "git lfs pull"},
       {"\n<!DOCTYPE html><title>404</title>", "web page", "download"},

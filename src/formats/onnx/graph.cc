@@ -105,7 +105,7 @@ class GraphTranslator {
       if (records.integer) {
         records.sizes = {0, IsTextInput(*input.layer) ? columns[index] : input.record_size};
       }
-      records.sizes[0] = -1;
+      records.sizes[0] = Fit(net_.micro_batches[0].rows, twin_.micro_batches[0].rows);
       records.name =
           writer_.Input(records_.size() == 1 ? "input" : input.layer->name(), records.sizes,
                         records.integer ? OnnxWriter::kInt64 : OnnxWriter::kFloat);

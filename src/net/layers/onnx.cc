@@ -15,10 +15,8 @@
 #include "net/onnx/samples.h"
 #include "net/parameter_inputs.h"
 
-namespace lionet {
+namespace lionet::onnx {
 namespace {
-
-using namespace onnx;  // NOLINT(google-build-using-namespace)
 
 // One call of a layer.
 class LayerReplay {
@@ -30,8 +28,8 @@ class LayerReplay {
         model_(Unpack(is_apart_ ? conf_.facts().evaluation_model() : conf_.facts().model())),
         signature_(model_.graph()),
         grouping_(signature_, layer.rows() * layer.steps()),
-        context_{layer.graph(),      OpsetOf(model_),  &layer,
-                 grouping_.groups,   grouping_.padded(), layer.training(),
+        context_{layer.graph(),           OpsetOf(model_),    &layer,
+                 grouping_.groups,        grouping_.padded(), layer.training(),
                  conf_.batch_statistics()},
         outputs_(OutputsOf(model_)) {
     if (layer.source_count() == std::ssize(signature_.inputs)) return;
@@ -108,13 +106,13 @@ class LayerReplay {
   void Read(const TensorProto& tensor, const std::string& uses) {
     const std::string& name = tensor.name();
     const Shape shape(tensor.dims().begin(), tensor.dims().end());
-    const ParameterSpec& spec = specs_[name] = {
-        .role = name,
-        .shape = shape.empty() ? Shape{1} : shape,
-        .fan_in = shape.size() > 1 ? ElementCount(shape) / shape[0] : 0,
-        .fill = shape.size() > 1 ? 0.0F : 1.0F,
-        .filters = shape.size() > 2 && uses.find('f') != std::string::npos,
-        .is_named = true};
+    const ParameterSpec& spec =
+        specs_[name] = {.role = name,
+                        .shape = shape.empty() ? Shape{1} : shape,
+                        .fan_in = shape.size() > 1 ? ElementCount(shape) / shape[0] : 0,
+                        .fill = shape.size() > 1 ? 0.0F : 1.0F,
+                        .filters = shape.size() > 2 && uses.find('f') != std::string::npos,
+                        .is_named = true};
     const Type type = TypeOf(tensor.data_type());
     if (uses.find('s') != std::string::npos && shape.size() == 1) {
       const ParamProto* block = NamedBlock(layer_.conf(), name);
@@ -133,9 +131,9 @@ class LayerReplay {
     for (const ParamProto& block : layer_.conf().param()) {
       const auto matches = [&](const std::string& name) { return NameMatches(block.name(), name); };
       if (std::ranges::any_of(names, matches)) continue;
-      throw BadInput("its `param` blocks go by name, and none of its parameters is '{}'.{} They are: {}",
-                     Excerpt(block.name()), Suggestion(block.name(), names),
-                     Excerpt(Join(names), 2000));
+      throw BadInput(
+          "its `param` blocks go by name, and none of its parameters is '{}'.{} They are: {}",
+          Excerpt(block.name()), Suggestion(block.name(), names), Excerpt(Join(names), 2000));
     }
   }
 
@@ -203,7 +201,7 @@ Tensor OnnxLoss(LayerContext& layer) {
   const int last = layer.source_count() - 1;
   const std::optional<Value> answers = Answers(layer, replay.signature().inputs[last]);
   for (int i = 0; i <= last; ++i) {
-    i == last && answers ? replay.Give(i, *answers) : replay.GiveSource(i);
+    i == last&& answers ? replay.Give(i, *answers) : replay.GiveSource(i);
   }
   Array loss = replay.Run()[0];
   const Grouping& grouping = replay.grouping();
@@ -236,4 +234,4 @@ const Registration<Layer> kOnnxLayers[] = {
 };
 
 }  // namespace
-}  // namespace lionet
+}  // namespace lionet::onnx

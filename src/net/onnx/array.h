@@ -2,9 +2,9 @@
 // made. An Array is a constant, known now, or a Value of the graph that is being built. A function
 // of constants gives a constant, which is how shape arithmetic folds away.
 //
-// As in NumPy, an Array is its memory and strides, so Transpose, Reshape and Broadcast move nothing.
-// Element-wise functions work in whatever order they find, and only an op that needs an order makes
-// a copy. That is how transposes cancel, and how images stay channels-last.
+// As in NumPy, an Array is its memory and strides, so Transpose, Reshape and Broadcast move
+// nothing. Element-wise functions work in whatever order they find, and only an op that needs an
+// order makes a copy. That is how transposes cancel, and how images stay channels-last.
 //
 // A graph whose batch is fixed runs on several groups of samples at once, as under JAX's vmap. The
 // groups are a further, hidden axis of every Array.
@@ -64,7 +64,7 @@ struct Curve {
   static constexpr std::array kPoints = {0.0, 1.0, -1.0, 0.3, -0.6, 1.7, -2.5, 3.2, -5.0, 40.0};
 
   Value root;
-  bool is_flag = false;     // Whether `root` holds only 0 and 1. Otherwise the function is smooth.
+  bool is_flag = false;  // Whether `root` holds only 0 and 1. Otherwise the function is smooth.
   std::optional<int> input = std::nullopt;  // Which of the graph's inputs `root` is.
   std::array<double, kPoints.size()> values = kPoints;
 

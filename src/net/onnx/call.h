@@ -52,7 +52,9 @@ struct Call {
   std::optional<Array> Optional(size_t input) const;
   Arrays All() const;
   const Arrays& Sequence(size_t input) const;
-  bool Wants(int output) const { return output < node.output_size() && !node.output(output).empty(); }
+  bool Wants(int output) const {
+    return output < node.output_size() && !node.output(output).empty();
+  }
 
   const AttributeProto* Find(std::string_view name) const;
   const AttributeProto& Required(std::string_view name) const;
@@ -64,7 +66,9 @@ struct Call {
   std::string Text(std::string_view name, const char* otherwise) const;
   Shape Ints(std::string_view name, Shape otherwise = {}) const;
   // The attribute "axis", as an axis of the first input.
-  int Axis(int64_t otherwise) const { return CheckedAxis(Int("axis", otherwise), (*this)[0].rank()); }
+  int Axis(int64_t otherwise) const {
+    return CheckedAxis(Int("axis", otherwise), (*this)[0].rank());
+  }
   // What older opsets have as an attribute, and newer ones as a constant input.
   Shape IntsOrInput(std::string_view name, size_t input, Shape otherwise = {}) const;
   // A constant input of one element.

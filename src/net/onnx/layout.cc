@@ -173,7 +173,8 @@ int64_t Product(const Shape& shape) {
 }
 
 int CheckedAxis(int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) throw BadInput("a tensor of rank {} has no axis {}", rank, axis);
+  if (axis < -rank || axis >= rank)
+    throw BadInput("a tensor of rank {} has no axis {}", rank, axis);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 

@@ -91,8 +91,9 @@ std::optional<int> AxisOfSize(const Port& port, int64_t size) {
   return static_cast<int>(found - port.shape->begin());
 }
 
-// The size of the input's batch axis, or -1 if it is free. That axis is the first, unless the output
-// shows otherwise, as it does for time steps before the batch. Nothing if there is no such axis.
+// The size of the input's batch axis, or -1 if it is free. That axis is the first, unless the
+// output shows otherwise, as it does for time steps before the batch. Nothing if there is no such
+// axis.
 std::optional<int64_t> BatchOf(const Port& input, const Port& output) {
   if (input.batch_axis || !input.shape) return -1;
   if (input.shape->empty()) return std::nullopt;
@@ -145,9 +146,9 @@ size_t BytesOf(Type type) {
 
 Array ArrayOf(const TensorProto& tensor) {
   const Type type = TypeOf(tensor.data_type());
-  return {type,
-          {tensor.dims().begin(), tensor.dims().end()},
-          VisitType(type, [&](auto element) { return Decoded<decltype(element)>(tensor); })};
+  return {type, {tensor.dims().begin(), tensor.dims().end()}, VisitType(type, [&](auto element) {
+            return Decoded<decltype(element)>(tensor);
+          })};
 }
 
 std::string OpOf(const NodeProto& node) {
@@ -190,6 +191,12 @@ Shape Port::SampleShape() const {
   Shape sample = shape.value_or(Shape());
   if (shape && batch_axis) sample.erase(sample.begin() + *batch_axis);
   return sample;
+}
+
+std::string Port::SampleText() const {
+  Names sizes;
+  for (const int64_t size : SampleShape()) sizes.push_back(size < 0 ? "?" : std::to_string(size));
+  return sizes.empty() ? "1" : Excerpt(Join(sizes, "x"));
 }
 
 Signature::Signature(const GraphProto& graph) {

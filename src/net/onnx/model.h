@@ -45,6 +45,8 @@ Names OutputNames(const GraphProto& graph);
 struct Port {
   // Without the batch axis.
   Shape SampleShape() const;
+  // "3x?x?".
+  std::string SampleText() const;
 
   std::string name;
   Type type = Type::kFloat;

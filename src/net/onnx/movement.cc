@@ -68,8 +68,8 @@ Array LookUp(const Array& x, int axis, Array indices) {
     indices = Select(Greater(size, indices), indices + group * size, -1);
   }
   const Value found = Gather(Dense(graph, table, {rows, -1}), Dense(graph, indices, {-1}));
-  const Array y = Broadcast({x.type, Spliced(table, 0, indices.shape()), found, indices.groups()},
-                            shape);
+  const Array y =
+      Broadcast({x.type, Spliced(table, 0, indices.shape()), found, indices.groups()}, shape);
   Axes order = AxesFrom(0, y.rank());
   std::rotate(order.begin(), order.begin() + indices.rank(), order.begin() + indices.rank() + axis);
   return Transpose(y, order);

@@ -38,7 +38,7 @@ struct Scores {
   Array q;  // [B..., Tq, D]
   Array k;  // [B..., Tk, D]
   double scale = 1;
-  Arrays masks{};  // 1 for what is seen. They broadcast to the scores.
+  Arrays masks{};     // 1 for what is seen. They broadcast to the scores.
   double lowest = 0;  // The lowest bias that they stand for.
 };
 
@@ -72,7 +72,9 @@ std::optional<Array> Attend(Context& context, Scores scores, const Array& v, dou
   const int64_t queries = q.size(-2);
   const int64_t keys = k.size(-2);
   const Shape all = WithSize(q.shape(), q.rank() - 1, keys);
-  const auto by_head = [&](const Array& x) { return Reshape(x, {-1, heads, x.size(-2), x.size(-1)}); };
+  const auto by_head = [&](const Array& x) {
+    return Reshape(x, {-1, heads, x.size(-2), x.size(-1)});
+  };
   const auto dense = [&](const Array& x, const Shape& as) {
     return Dense(context.graph, Broadcast(Ungrouped(x), WithSize(Ungrouped(x).shape(), 0, groups)),
                  as);
@@ -84,7 +86,8 @@ std::optional<Array> Attend(Context& context, Scores scores, const Array& v, dou
     const Array mask = by_head(Broadcast(given, all));
     if (mask.Repeats(1) && mask.Repeats(2)) {
       seen = Min(Broadcast(Compact(mask), {mask.size(0), 1, 1, keys}), seen.value_or(1));
-    } else if (mask.is_constant() && Equal(mask, Greater(Iota(keys), Iota(queries, 1))).Single() == 0) {
+    } else if (mask.is_constant() &&
+               Equal(mask, Greater(Iota(keys), Iota(queries, 1))).Single() == 0) {
       options.causal = true;
     } else {
       return std::nullopt;
@@ -102,14 +105,16 @@ std::optional<Array> Attend(Context& context, Scores scores, const Array& v, dou
   }
   if (dropout > 0) {
     // The op numbers its draws by sequence, so no two micro-batches may have one number.
-    if (context.layer == nullptr || groups * q.size(0) != context.layer->rows()) return std::nullopt;
+    if (context.layer == nullptr || groups * q.size(0) != context.layer->rows())
+      return std::nullopt;
     options.noise = context.layer->DrawNoise();
   }
   const auto by_step = [&](const Array& x) {
     return dense(MoveAxis(x, 1, 2), {-1, x.size(2), heads, x.size(3)});
   };
   const Values qkv = {by_step(q), by_step(by_head(k)), by_step(by_head(v))};
-  const Array y(v.type, MoveAxis(q, 1, 2).shape(), Attention(qkv[0], qkv[1], qkv[2], options), groups);
+  const Array y(v.type, MoveAxis(q, 1, 2).shape(), Attention(qkv[0], qkv[1], qkv[2], options),
+                groups);
   return Reshape(MoveAxis(y, 2, 1), scores.q.shape());
 }
 
@@ -156,8 +161,7 @@ std::optional<Scores> MatchScores(const Traced& t, int steps) {
       scores->scale *= t.IsFrom("Mul") ? *other.Single() : 1 / *other.Single();
     } else if (selects) {
       if (!(other.Single().value_or(0) <= kHides)) continue;
-      scores->Hide(side == 0 ? t[0].array : Not(t[0].array),
-                   std::min(*other.Single(), kSwallows));
+      scores->Hide(side == 0 ? t[0].array : Not(t[0].array), std::min(*other.Single(), kSwallows));
     } else if (!scores->Add(other)) {
       continue;
     }
@@ -217,8 +221,8 @@ Array RotaryEmbedding(const Call& c) {
   const int pair_axis = c.Flag("interleaved") ? 4 : 3;
   const Shape paired = WithSize({x.size(0), x.size(1), x.size(2), half, half}, pair_axis, 2);
   const Arrays pair = Split(MoveAxis(Reshape(parts[0], paired), pair_axis, 3), 3, {1, 1});
-  const Array turned = Concat(
-      {pair[0] * table(1) - pair[1] * table(2), pair[1] * table(1) + pair[0] * table(2)}, 3);
+  const Array turned =
+      Concat({pair[0] * table(1) - pair[1] * table(2), pair[1] * table(1) + pair[0] * table(2)}, 3);
   return JoinHeads(Concat({Reshape(MoveAxis(turned, 3, pair_axis), parts[0].shape()), parts[1]}, 3),
                    c[0]);
 }

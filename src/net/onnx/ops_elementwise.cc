@@ -174,8 +174,9 @@ const Registration<Rule> kActivationOps[] = {
     {{"Gelu"}, {[](const Call& c) {
        return Apply(c.context.graph, c[0], c.Text("approximate", "") == "tanh" ? GeluTanh : Gelu);
      }}},
-    {{"HardSigmoid"},
-     {[](const Call& c) { return Clip(c[0] * c.Float("alpha", 0.2) + c.Float("beta", 0.5), 0, 1); }}},
+    {{"HardSigmoid"}, {[](const Call& c) {
+       return Clip(c[0] * c.Float("alpha", 0.2) + c.Float("beta", 0.5), 0, 1);
+     }}},
     {{"HardSwish"}, {[](const Call& c) { return c[0] * Clip(c[0] / 6 + 0.5, 0, 1); }}},
     {{"LeakyRelu"}, {[](const Call& c) {
        const auto slope = static_cast<float>(c.Float("alpha", 0.01));
@@ -185,7 +186,8 @@ const Registration<Rule> kActivationOps[] = {
     {{"PRelu"}, {[](const Call& c) { return Select(Greater(c[0], 0), c[0], c[0] * c[1]); }, "-w"}},
     {{"Relu"}, {Plain<kRelu>}},
     {{"Selu"}, {[](const Call& c) {
-       return c.Float("gamma", 1.0507009873554805) * Elu(c[0], c.Float("alpha", 1.6732632423543772));
+       return c.Float("gamma", 1.0507009873554805) *
+              Elu(c[0], c.Float("alpha", 1.6732632423543772));
      }}},
     {{"Shrink"}, {[](const Call& c) {
        const double bias = c.Float("bias", 0);

@@ -73,7 +73,8 @@ Array Conv(const Call& c) {
   const Window window = WindowOf(c);
   const Value x = Images(c, c[0]);
   const Value filters = Filters(c);
-  const auto bias = c.Has(2) ? std::optional(Weights(c.context.graph, c[2])) : std::nullopt;
+  const bool is_biased = c.Has(2) && c[2].Single() != 0;  // An exporter may write zeros for none.
+  const auto bias = is_biased ? std::optional(Weights(c.context.graph, c[2])) : std::nullopt;
   return FromImages(Convolve(x, filters, bias, window, c.Int("group", 1)), c[0]);
 }
 
@@ -89,7 +90,8 @@ Array ConvTranspose(const Call& c) {
     const int64_t stride = window.stride[axis];
     const int64_t size = c[0].size(static_cast<int>(axis) + 2);
     if (KeepsSize(c) || !wanted.empty()) {
-      const int64_t outputs = wanted.empty() ? size * stride : wanted.at(wanted.size() - axes + axis);
+      const int64_t outputs =
+          wanted.empty() ? size * stride : wanted.at(wanted.size() - axes + axis);
       SharePadding(c, (size - 1) * stride + Extent(window, axis) + extra[axis] - outputs, axis,
                    window);
       if (!KeepsSize(c) && window.pad[axis] + window.pad_end[axis] < 0) {
@@ -105,7 +107,8 @@ Array ConvTranspose(const Call& c) {
   }
   const Value x = Images(c, c[0]);
   const int64_t groups = std::clamp<int64_t>(c.Int("group", 1), 0, kMostIndices);
-  Array y = FromImages(ConvolveTransposed(x, Filters(c), std::nullopt, window, extra, groups), c[0]);
+  Array y =
+      FromImages(ConvolveTransposed(x, Filters(c), std::nullopt, window, extra, groups), c[0]);
   for (size_t axis = 0; axis < axes; ++axis) {
     y = Pad(y, static_cast<int>(axis) + 2, before[axis], after[axis], 0);
   }
@@ -118,7 +121,8 @@ Array Pooled(const Call& c, PoolMode mode) {
   return FromImages(pool(Images(c, c[0]), window, mode), c[0]);
 }
 
-// Where in the flattened input each maximum of y lies. Each tap is compared in turn, the first last.
+// Where in the flattened input each maximum of y lies. Each tap is compared in turn, the first
+// last.
 Array PlacesOfMaxima(const Call& c, const Array& y) {
   constexpr int64_t kMostTaps = 1024;
   const Window window = WindowOf(c);
@@ -140,14 +144,15 @@ Array PlacesOfMaxima(const Call& c, const Array& y) {
                                  ? Product({shape.begin() + 2, shape.begin() + axis})
                                  : Product({shape.begin() + axis + 1, shape.end()});
       cell = Take(cell, axis, inside);
-      place = place + Reshape(Select(Equal(at, inside), at * static_cast<double>(stride), -INFINITY),
-                              WithSize(Shape(x.rank(), 1), axis, -1));
+      place =
+          place + Reshape(Select(Equal(at, inside), at * static_cast<double>(stride), -INFINITY),
+                          WithSize(Shape(x.rank(), 1), axis, -1));
     }
     found = Select(Min(Equal(cell, StopGradient(y)), Greater(place, -1)), place, found);
   }
   if (x.elements() > kMostIndices) throw BadInput("its indices would be past 2^24");
-  const Array planes = Iota(shape[0], x.rank() - 1) * static_cast<double>(shape[1]) +
-                       Iota(shape[1], x.rank() - 2);
+  const Array planes =
+      Iota(shape[0], x.rank() - 1) * static_cast<double>(shape[1]) + Iota(shape[1], x.rank() - 2);
   return found + planes * static_cast<double>(Product({shape.begin() + 2, shape.end()}));
 }
 
@@ -157,7 +162,8 @@ Arrays MaxPool(const Call& c) {
 }
 
 Array AveragePool(const Call& c) {
-  return Pooled(c, c.Flag("count_include_pad") ? PoolMode::kAverageWithPadding : PoolMode::kAverage);
+  return Pooled(c,
+                c.Flag("count_include_pad") ? PoolMode::kAverageWithPadding : PoolMode::kAverage);
 }
 
 const Registration<Rule> kImageOps[] = {

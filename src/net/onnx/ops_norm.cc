@@ -71,21 +71,31 @@ Arrays BatchNormalization(const Call& c) {
   Context& context = c.context;
   const Array& x = c[0];
   const double epsilon = c.Float("epsilon", 1e-5);
+  const double momentum = c.Float("momentum", 0.9);
   const Array mean = ByChannel(c[3], x);
   const Array variance = ByChannel(c[4], x);
   const auto running = context.statistics.find(c.inputs[3]->name);
   bool trains = c.Flag("training_mode") || c.Wants(1);
-  if (running != context.statistics.end()) {
+  const bool runs = running != context.statistics.end();
+  if (runs) {
     trains = (trains || context.batch_statistics) && context.training && !running->second.frozen;
   }
   if (!trains) {
     const Array gain = ByChannel(c[1], x) / Sqrt(variance + epsilon);
     return {(x - mean) * gain + ByChannel(c[2], x), c[3], c[4], c[3], c[4]};
   }
-  if (context.padded) {
+  // Without running statistics, the first axis need not be the batch, so each group is on its own.
+  if (!runs && x.groups() > 1) {
+    Axes others = AxesFrom(0, x.rank());
+    std::erase(others, 1);
+    const Moments own(x, others);
+    const Array next_mean = c[3] * momentum + Reshape(own.mean, {-1}) * (1 - momentum);
+    return {own.Standardized(epsilon) * ByChannel(c[1], x) + ByChannel(c[2], x), next_mean,
+            c[4] * momentum + Reshape(own.variance, {-1}) * (1 - momentum)};
+  }
+  if (runs && context.padded) {
     throw BadInput("in training, each micro-batch must be a multiple of the graph's fixed batch");
   }
-  const double momentum = c.Float("momentum", 0.9);
   Arrays moved;
   const auto track = [&](size_t input, Value sample, float correction) {
     const Array own(x.type, {x.size(1)}, sample);
@@ -160,7 +170,8 @@ const Registration<Rule> kNormOps[] = {
 };
 
 // ---- The spelt-out forms: d / sqrt(mean(d^2) + epsilon) * scale + shift, where d is x - mean(x)
-// or x. The last two steps are optional, and each step gives the op anew. What it replaces is pruned.
+// or x. The last two steps are optional, and each step gives the op anew. What it replaces is
+// pruned.
 
 // An exporter may compute x - mean(x) twice.
 bool IsSame(const Traced& a, const Traced& b) {
@@ -207,7 +218,8 @@ std::optional<Norm> MatchStandardized(const Traced& d, const Traced& spread) {
 std::optional<Norm> MatchNorm(const NodeProto* node, const std::vector<const Traced*>& inputs,
                               int steps) {
   const std::string op = node != nullptr ? OpOf(*node) : "";
-  if (op == "Div" && inputs[1]->IsFrom("Sqrt")) return MatchStandardized(*inputs[0], (*inputs[1])[0]);
+  if (op == "Div" && inputs[1]->IsFrom("Sqrt"))
+    return MatchStandardized(*inputs[0], (*inputs[1])[0]);
   if (op != "Mul" && (op != "Add" || steps < 2)) return std::nullopt;
   for (const int side : {0, 1}) {
     const Traced& main = *inputs[side];
@@ -217,7 +229,8 @@ std::optional<Norm> MatchNorm(const NodeProto* node, const std::vector<const Tra
     }
     if (steps == 0) continue;
     std::optional<Norm> norm = MatchNorm(main.node, main.inputs, op == "Mul" ? 0 : 1);
-    // A residual that is added to a norm is no shift, and computing the norm anew would gain nothing.
+    // A residual that is added to a norm is no shift, and computing the norm anew would gain
+    // nothing.
     if (!norm || other.array.elements() > Product(NormalizedShape(*norm))) continue;
     (op == "Mul" ? norm->scale : norm->shift) = other.array;
     return norm;

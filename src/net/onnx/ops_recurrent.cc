@@ -15,8 +15,8 @@ class Direction {
   Direction(const Call& call, int index, int gates, const Names& usual_activations)
       : c_(call), index_(index), hidden_(call[2].size(-1)), gates_(gates) {
     const AttributeProto* given = call.Find("activations");
-    const Names all = given != nullptr ? Names(given->strings().begin(), given->strings().end())
-                                       : Names();
+    const Names all =
+        given != nullptr ? Names(given->strings().begin(), given->strings().end()) : Names();
     for (size_t i = 0; i < usual_activations.size(); ++i) {
       activations_.push_back(all.empty() ? usual_activations[i]
                                          : all.at(index * usual_activations.size() + i));
@@ -131,7 +131,8 @@ Arrays RunDirection(const Call& c, const Kind& kind, const Array& x, int index, 
   Arrays outputs(steps, 0);
   for (int64_t i = 0; i < steps; ++i) {
     const int64_t t = backward ? steps - 1 - i : i;
-    const Arrays next = step(d.ByGate(Reshape(inputs[t], {shape[0], kind.gates * shape[1]})), state);
+    const Arrays next =
+        step(d.ByGate(Reshape(inputs[t], {shape[0], kind.gates * shape[1]})), state);
     const Array runs = c.Has(4) ? Greater(Reshape(c[4], {-1, 1}), static_cast<double>(t)) : 1;
     for (size_t s = 0; s < state.size(); ++s) state[s] = Select(runs, next[s], state[s]);
     outputs[t] = Reshape(Select(runs, next[0], 0), {1, 1, shape[0], shape[1]});
@@ -159,11 +160,20 @@ Arrays Recur(const Call& c, const Kind& kind) {
 
 const Registration<Rule> kRecurrentOps[] = {
     {{"GRU"},
-     {[](const Call& c) { return Recur(c, {GruStep, 3, 1, {"Sigmoid", "Tanh"}, false}); }, "-www"}},
+     {[](const Call& c) {
+        return Recur(c, {GruStep, 3, 1, {"Sigmoid", "Tanh"}, false});
+      },
+      "-www"}},
     {{"LSTM"},
-     {[](const Call& c) { return Recur(c, {LstmStep, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, true}); },
+     {[](const Call& c) {
+        return Recur(c, {LstmStep, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, true});
+      },
       "-www---w"}},
-    {{"RNN"}, {[](const Call& c) { return Recur(c, {RnnStep, 1, 1, {"Tanh"}, true}); }, "-www"}},
+    {{"RNN"},
+     {[](const Call& c) {
+        return Recur(c, {RnnStep, 1, 1, {"Tanh"}, true});
+      },
+      "-www"}},
 };
 
 }  // namespace

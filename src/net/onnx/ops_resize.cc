@@ -85,7 +85,9 @@ double Cubic(double a, double d) {
 
 ResampleRow RowAt(const Call& c, const Scaling& s, double position) {
   const std::string mode = c.Text("mode", "nearest");
-  const auto inside = [&](double j) { return static_cast<int64_t>(std::clamp(j, 0.0, s.from - 1)); };
+  const auto inside = [&](double j) {
+    return static_cast<int64_t>(std::clamp(j, 0.0, s.from - 1));
+  };
   if (mode == "nearest") {
     const char* usual = c.context.opset < 11 ? "floor" : "round_prefer_floor";
     return {{inside(Nearest(c.Text("nearest_mode", usual), position)), 1.0F}};
@@ -127,9 +129,10 @@ Array ResizeOp(const Call& c) {
       rows.push_back(beyond.back() == 0 ? RowAt(c, *s, position) : ResampleRow());
     }
     outside = Max(outside, {Type::kBool, WithSize(Shape(y.rank(), 1), s->axis, size), beyond});
-    y = y.Repeats(s->axis) ? Broadcast(Compact(y), WithSize(y.shape(), s->axis, size))
-                           : Along(c.context.graph, {y}, s->axis, Place::kAnywhere,
-                                   [&](const Values& x) { return Values{Resample(rows, x[0])}; })[0];
+    y = y.Repeats(s->axis)
+            ? Broadcast(Compact(y), WithSize(y.shape(), s->axis, size))
+            : Along(c.context.graph, {y}, s->axis, Place::kAnywhere,
+                    [&](const Values& x) { return Values{Resample(rows, x[0])}; })[0];
   }
   return Select(outside, c.Float("extrapolation_value", 0), y);
 }

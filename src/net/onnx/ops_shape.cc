@@ -119,9 +119,9 @@ Array SliceOp(const Call& c) {
     const int64_t start = place(starts[i], 0);
     const int64_t length = (place(ends.at(i), step > 0 ? 0 : -1) - start) * (step > 0 ? 1 : -1);
     const int64_t count = CeilDiv(std::max<int64_t>(length, 0), std::abs(step));
-    y = step == 1 ? Slice(y, axis, start, count)
-                  : Take(y, axis,
-                         Iota(count) * static_cast<double>(step) + static_cast<double>(start));
+    y = step == 1
+            ? Slice(y, axis, start, count)
+            : Take(y, axis, Iota(count) * static_cast<double>(step) + static_cast<double>(start));
   }
   return y;
 }
@@ -146,7 +146,8 @@ Arrays SplitOp(const Call& c) {
 
 Array PadOp(const Call& c) {
   const Shape pads = c.IntsOrInput("pads", 1);
-  const Axes axes = c.Has(3) ? CheckedAxes(IntegersOf(c[3]), c[0].rank()) : AxesFrom(0, c[0].rank());
+  const Axes axes =
+      c.Has(3) ? CheckedAxes(IntegersOf(c[3]), c[0].rank()) : AxesFrom(0, c[0].rank());
   const std::string mode = c.Text("mode", "constant");
   Array y = c[0];
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -157,7 +158,9 @@ Array PadOp(const Call& c) {
       continue;
     }
     const auto last = static_cast<double>(y.size(axes[i]) - 1);
-    const auto wrapped = [](const Array& x, double period) { return x - Floor(x / period) * period; };
+    const auto wrapped = [](const Array& x, double period) {
+      return x - Floor(x / period) * period;
+    };
     Array places = Iota(y.size(axes[i]) + before + after) - static_cast<double>(before);
     if (mode == "edge" || last == 0) {
       places = Min(Max(places, 0), last);
@@ -176,12 +179,11 @@ Array PadOp(const Call& c) {
 Array DepthToSpace(const Call& c) {
   const Array& x = c[0];
   const int64_t block = c.Int("blocksize", 0);
-  const Array y =
-      c.Text("mode", "DCR") == "CRD"
-          ? Transpose(Reshape(x, {x.size(0), -1, block, block, x.size(2), x.size(3)}),
-                      {0, 1, 4, 2, 5, 3})
-          : Transpose(Reshape(x, {x.size(0), block, block, -1, x.size(2), x.size(3)}),
-                      {0, 3, 4, 1, 5, 2});
+  const Array y = c.Text("mode", "DCR") == "CRD"
+                      ? Transpose(Reshape(x, {x.size(0), -1, block, block, x.size(2), x.size(3)}),
+                                  {0, 1, 4, 2, 5, 3})
+                      : Transpose(Reshape(x, {x.size(0), block, block, -1, x.size(2), x.size(3)}),
+                                  {0, 3, 4, 1, 5, 2});
   return Reshape(y, {x.size(0), -1, x.size(2) * block, x.size(3) * block});
 }
 
@@ -257,7 +259,8 @@ const Registration<Rule> kShapeOps[] = {
     {{"Tile"}, {Tile, "-c"}},
     {{"Transpose"}, {TransposeOp}},
     {{"Trilu"}, {Trilu}},
-    {{"Unsqueeze"}, {[](const Call& c) { return Unsqueeze(c[0], c.IntsOrInput("axes", 1)); }, "-c"}},
+    {{"Unsqueeze"},
+     {[](const Call& c) { return Unsqueeze(c[0], c.IntsOrInput("axes", 1)); }, "-c"}},
 };
 
 const Registration<Rule> kSequenceOps[] = {

@@ -34,7 +34,7 @@ class Replayer {
 
   Arrays Run(const GraphProto& graph, const Names& outputs) {
     RunNodes(graph, outputs);
-    if (!refusals_.empty()) throw BadInput("Lionet cannot run these nodes:{}", Refusals());
+    if (!refusals_.empty()) throw BadInput("Lionet cannot run these nodes: {}", Refusals());
     Arrays arrays;
     for (const std::string& name : outputs) {
       const Traced* output = Find(name);
@@ -71,7 +71,8 @@ class Replayer {
     return initializers_.contains(name) ? Keep({ArrayOf(*initializers_.at(name)), name}) : nullptr;
   }
 
-  // False if it reads a node that has failed. Even then its own faults are found, where they can be.
+  // False if it reads a node that has failed. Even then its own faults are found, where they can
+  // be.
   bool Visit(const NodeProto& node) {
     const std::string op = OpOf(node);
     const Rule* rule = Registry<Rule>::Find(op);
@@ -151,15 +152,15 @@ class Replayer {
 
   void Refuse(const NodeProto& node, const std::string& reason) {
     const std::string& name = node.name().empty() ? node.output(0) : node.name();
-    refusals_[Excerpt(OpOf(node)) + ": " + reason].push_back("'" + Excerpt(name) + "'");
+    refusals_[{Excerpt(OpOf(node)), reason}].push_back("'" + Excerpt(name) + "'");
   }
 
   std::string Refusals() const {
-    std::string lines;
-    for (const auto& [reason, nodes] : refusals_) {
-      lines += fmt::format("\n  {}: {}", reason, Join(nodes));
+    Names all;
+    for (const auto& [cause, nodes] : refusals_) {
+      all.push_back(fmt::format("{} {} ({})", cause.first, Join(nodes), cause.second));
     }
-    return lines;
+    return Join(all, "; ");
   }
 
   Context& context_;
@@ -168,7 +169,7 @@ class Replayer {
   std::map<std::string, const TensorProto*> initializers_;
   std::set<std::string> from_data_;  // Those whose values, and not only shapes, depend on it.
   std::set<std::string> failed_;
-  std::map<std::string, Names> refusals_;  // The nodes, by op and reason.
+  std::map<std::pair<std::string, std::string>, Names> refusals_;  // The nodes, by op and reason.
   int64_t held_ = 0;
 };
 

@@ -6,7 +6,8 @@
 
 namespace lionet::onnx {
 
-// How a micro-batch is given to a graph: whole if its batch is free, and else in groups of that size.
+// How a micro-batch is given to a graph: whole if its batch is free, and else in groups of that
+// size.
 struct Grouping {
   Grouping(const Signature& signature, int64_t samples);
 

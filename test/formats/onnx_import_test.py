@@ -1,0 +1,350 @@
+"""`lionet import net.onnx`: its job answers as ONNX Runtime does, trains, and exports again."""
+
+import os
+import shutil
+import unittest
+
+from peers import PeerTest, need
+
+need(["onnx", "onnxruntime"], "LIONET_ONNX_PYTHON", "install them with pip")
+
+import numpy as np  # noqa: E402
+import onnx  # noqa: E402
+import onnxruntime  # noqa: E402
+from harness import largest_difference, read_checkpoint  # noqa: E402
+from onnx import TensorProto, helper, numpy_helper  # noqa: E402
+
+
+class Net:
+    """A graph under construction: `net.Relu(x)` adds a node, and returns its output's name."""
+
+    def __init__(self, opset=17):
+        self.opset = opset
+        self.nodes, self.stored, self.inputs = [], [], []
+        self.random = np.random.default_rng(0)
+
+    def input(self, name, shape, kind=TensorProto.FLOAT):
+        self.inputs.append(helper.make_tensor_value_info(name, kind, shape))
+        return name
+
+    def weight(self, name, *shape, around=0):
+        numbers = around + self.random.normal(size=shape) / np.sqrt(np.prod(shape[1:]) + 3)
+        self.stored.append(numpy_helper.from_array(numbers.astype(np.float32), name))
+        return name
+
+    def __getattr__(self, op):
+        def add(*inputs, **attributes):
+            names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+            output = f"{op.lower()}{len(self.nodes)}"
+            self.nodes.append(helper.make_node(op, names, [output], f"/{output}", **attributes))
+            return output
+        return add
+
+    def constant(self, value):
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        return self.Constant(value=numpy_helper.from_array(array))
+
+    def model(self, *outputs):
+        ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+        graph = helper.make_graph(self.nodes, "net", self.inputs, ports, self.stored)
+        return helper.make_model(graph, ir_version=8,
+                                 opset_imports=[helper.make_opsetid("", self.opset)])
+
+
+def convnet(batch="batch", size=8):
+    net = Net()
+    x = net.Conv(net.input("input.1", [batch, 1, size, size]), net.weight("conv.weight", 4, 1, 3, 3))
+    x = net.BatchNormalization(x, net.weight("bn.weight", 4, around=1), net.weight("bn.bias", 4),
+                               net.weight("bn.running_mean", 4),
+                               net.weight("bn.running_var", 4, around=2))
+    x = net.MaxPool(net.Relu(x), kernel_shape=[2, 2], strides=[2, 2])
+    if isinstance(size, str):
+        return net.model(x)
+    x = net.Reshape(x, [-1 if isinstance(batch, str) else batch, 36])
+    x = net.Gemm(x, net.weight("fc.weight", 5, 36), net.weight("fc.bias", 5), transB=1)
+    return net.model(net.Softmax(x))
+
+
+def encoder(batch="batch"):
+    """A transformer's block as opset 11 spells it, with a mask and two outputs."""
+    net = Net(11)
+    ids = net.input("ids", [batch, 6], TensorProto.INT64)
+    mask = net.input("mask", [batch, 6], TensorProto.INT64)
+    x = net.Add(net.Gather(net.weight("words", 20, 8), ids), net.weight("places", 1, 6, 8))
+    d = net.Sub(x, net.ReduceMean(x, axes=[-1]))
+    z = net.Div(d, net.Sqrt(net.Add(net.ReduceMean(net.Pow(d, 2.0), axes=[-1]), 1e-5)))
+    z = net.Add(net.Mul(z, net.weight("norm.weight", 8, around=1)), net.weight("norm.bias", 8))
+    shape = net.Concat(net.Slice(net.Shape(x), [0], [2]), [2, 4], axis=0)
+
+    def heads(name, order):
+        y = net.Add(net.weight(f"{name}.bias", 8), net.MatMul(z, net.weight(name, 8, 8)))
+        return net.Transpose(net.Reshape(y, shape), perm=order)
+
+    scores = net.Div(net.MatMul(heads("q", [0, 2, 1, 3]), heads("k", [0, 2, 3, 1])), 2.0)
+    hidden = net.Sub(1.0, net.Cast(net.Unsqueeze(mask, axes=[1, 2]), to=TensorProto.FLOAT))
+    weights = net.Softmax(net.Add(scores, net.Mul(hidden, -3e38)), axis=3)
+    y = net.Transpose(net.MatMul(weights, heads("v", [0, 2, 1, 3])), perm=[0, 2, 1, 3])
+    x = net.Add(x, net.Reshape(y, net.Shape(x)))
+    x = net.Mul(net.Mul(x, net.Add(net.Erf(net.Div(x, 2**0.5)), 1.0)), 0.5)
+    return net.model(net.MatMul(net.Gather(x, 0, axis=1), net.weight("head", 8, 3)), x)
+
+
+def recurrent(op, gates, batch="batch"):
+    net = Net()
+    x = net.Transpose(net.input("x", [batch, 5, 3]), perm=[1, 0, 2])
+    extra = {"linear_before_reset": 1} if op == "GRU" else {}
+    y = getattr(net, op)(x, net.weight("W", 2, 4 * gates, 3), net.weight("R", 2, 4 * gates, 4),
+                         net.weight("B", 2, 8 * gates), hidden_size=4, direction="bidirectional",
+                         **extra)
+    return net.model(net.Flatten(net.Transpose(y, perm=[2, 0, 1, 3])))
+
+
+def unet(batch="batch"):
+    net = Net()
+    x = net.Pad(net.input("x", [batch, 2, 6, 6]), [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect")
+    skip = net.Conv(x, net.weight("first", 4, 2, 3, 3))
+    x = net.AveragePool(net.Sin(skip), kernel_shape=[2, 2], strides=[2, 2])
+    x = net.InstanceNormalization(x, net.weight("scale", 4, around=1), net.weight("shift", 4))
+    up = net.ConvTranspose(x, net.weight("up", 4, 2, 2, 2), net.weight("up.bias", 2), strides=[2, 2])
+    x = net.Concat(up, skip, net.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"), axis=1)
+    return net.model(net.Conv(net.Slice(x, [-1], [-99], [3], [-1]), net.weight("last", 2, 10, 1, 1)))
+
+
+NETS = {"convnet": convnet, "encoder": encoder, "unet": unet,
+        "lstm": lambda batch="batch": recurrent("LSTM", 4, batch),
+        "gru": lambda batch="batch": recurrent("GRU", 3, batch)}
+
+
+def samples(model, count):
+    random = np.random.default_rng(1)
+    arrays = {}
+    for port in model.graph.input:
+        shape = [count] + [axis.dim_value or 10 for axis in port.type.tensor_type.shape.dim[1:]]
+        arrays[port.name] = random.normal(size=shape).astype(np.float32)
+    if "ids" in arrays:
+        arrays = {"ids": random.integers(20, size=(count, 6)),
+                  "mask": (np.arange(6) < np.arange(count)[:, None]).astype(np.int64)}
+    return arrays
+
+
+def answers(model, arrays):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, arrays)
+
+
+class ImportTest(PeerTest):
+    def bring(self, model, *options, **saving):
+        onnx.save(model, self.folder / "net.onnx", **saving)
+        return self.run_as_given("import", "net.onnx", "--output", "net.conf", "--overwrite",
+                                 *options).stderr
+
+    def predicted(self, arrays, *options, job="net.conf"):
+        np.savez(self.folder / "arrays.npz", **arrays)
+        self.succeed("predict", job, "--input", "arrays.npz", "--output", "answer.npy", *options)
+        return np.load(self.folder / "answer.npy")
+
+    def exported(self, arrays, job="net.conf"):
+        self.run_as_given("export", job, "--output", "again.onnx")
+        again = onnx.load(self.folder / "again.onnx")
+        return answers(again, arrays if len(arrays) > 1 else {"input": [*arrays.values()][0]})[0]
+
+    def refuse_import(self, *texts, model=None):
+        if model:
+            (self.folder / "net.onnx").write_bytes(model.SerializeToString())
+        run = self.run_without_device("import", "net.onnx", "--output", "no.conf", status=2,
+                                      texts=texts)
+        self.assertFalse((self.folder / "no.conf").exists())
+        return run.stderr
+
+    def bring_stripes(self):
+        return self.bring(convnet(1), "--data", "train-images", "--labels", "train-labels",
+                          "--test-data", "test-images", "--test-labels", "test-labels")
+
+    def test_any_batch_axis_predicts_and_exports_again(self):
+        for name, make in NETS.items():
+            arrays = samples(make(), 7)
+            wanted = answers(make(), arrays)[0]
+            for batch, rows in [("batch", 7), (1, 7), (3, 3)]:
+                with self.subTest(net=name, batch=batch):
+                    self.bring(make(batch))
+                    self.assert_agree(self.predicted(arrays), wanted)
+                    some = {key: array[:rows] for key, array in arrays.items()}
+                    self.assert_agree(self.exported(some), wanted[:rows])
+
+    def test_each_output_is_a_layer_and_ids_are_checked(self):
+        model = encoder()
+        arrays = samples(model, 4)
+        self.bring(model)
+        self.assert_agree(self.predicted(arrays, "--layer", model.graph.output[1].name),
+                          answers(model, arrays)[1])
+        np.savez(self.folder / "far.npz", ids=arrays["ids"] + 20, mask=arrays["mask"])
+        self.refuse(["predict", "net.conf", "--input", "far.npz"], "record 1", "19")
+
+    def test_free_sizes_come_from_the_data(self):
+        model = convnet(size="side")
+        self.bring(model)
+        self.assert_agree(self.predicted(samples(model, 2)), answers(model, samples(model, 2))[0])
+
+    def test_a_step_of_sgd_follows_the_gradient(self):
+        """The loss is a graph too, of a further output. Each weight moves in a random direction."""
+        for name, make in NETS.items():
+            with self.subTest(net=name):
+                self.check_gradient(make(), make(1 if name != "unet" else "batch"))
+
+    def check_gradient(self, model, trained):
+        arrays = samples(model, 4)
+        targets = np.random.default_rng(2).normal(size=answers(model, arrays)[0].shape)
+        np.savez(self.folder / "data.npz", wanted=targets, **arrays)
+        loss = Net()
+        gap = loss.Sub(*(loss.input(x, ["batch", *targets.shape[1:]]) for x in ["y", "wanted"]))
+        onnx.save(loss.model(loss.ReduceMean(loss.Mul(gap, gap), keepdims=0)),
+                  self.folder / "loss.onnx")
+        onnx.save(trained, self.folder / "net.onnx")
+        inputs = "".join(f'layer {{ name: "{name}" type: kInput '
+                         'store_conf { path: "data.npz" batchsize: 4 } }\n'
+                         for name in [*arrays, "wanted"])
+        self.job.write_text(f"""
+            train_steps: 1 updater {{ type: kSGD learning_rate {{ base_lr: 1 }} }}
+            neuralnet {{ {inputs}
+              layer {{ name: "net" type: kOnnx srclayers: {list(arrays)}
+                       onnx_conf {{ path: "net.onnx" }} }}
+              layer {{ name: "y" type: kOnnxOutput
+                       onnx_conf {{ output: "{trained.graph.output[0].name}" }} }}
+              layer {{ type: kOnnxLoss srclayers: ["y", "wanted"] onnx_conf {{ path: "loss.onnx" }} }}
+            }}""")
+        after = self.train("step", "--overwrite")
+        for tensor in model.graph.initializer:
+            before = numpy_helper.to_array(tensor)
+            gradient = before - np.reshape(after[tensor.name], before.shape)
+            if "running" in tensor.name:
+                self.assertEqual(abs(gradient).max(), 0)
+                continue
+            direction = np.random.default_rng(3).normal(size=before.shape)
+            losses = []
+            for step in [1e-3, -1e-3, 0]:
+                moved = (before + step * direction).astype(np.float32)
+                tensor.CopyFrom(numpy_helper.from_array(moved, tensor.name))
+                losses.append(np.mean((answers(model, arrays)[0] - targets)**2))
+            slope = (losses[0] - losses[1]) / 2e-3
+            self.assertAlmostEqual(np.sum(gradient * direction), slope, msg=tensor.name,
+                                   delta=2e-4 + 0.01 * abs(slope))
+
+    def test_a_new_head_trains_and_the_workspace_needs_no_file(self):
+        self.assertIn("A new head of 3 outputs", self.bring_stripes())
+        self.succeed("train", "net.conf", "--steps", 150, "--set",
+                     "updater { learning_rate { base_lr: 0.01 } }")
+        self.assertGreater(self.metrics("net", "test")[-1]["accuracy"], 0.95)
+        arrays = {"input.1": np.random.default_rng(0).uniform(0, 255, (5, 1, 8, 8)).astype("f")}
+        wanted = self.predicted(arrays)
+        (self.folder / "net.onnx").unlink()
+        shutil.move(self.folder / "net", self.folder / "moved")
+        np.testing.assert_array_equal(self.predicted(arrays, job="moved"), wanted)
+        self.assert_agree(self.exported(arrays, "moved"), wanted)
+
+    def test_workers_and_a_resume_keep_the_bits_and_frozen_names_stay(self):
+        self.bring_stripes()
+        text = (self.folder / "net.conf").read_text()
+        self.job.write_text(text.replace("onnx_conf", 'param { name: "conv.*" frozen: true } onnx_conf')
+                            + "cluster { batch_shards: 2 } checkpoint_freq: 3")
+        alone = self.train("alone", "--steps", 6)
+        self.train("two", "--steps", 6, "--workers", 2)
+        (self.folder / "two/checkpoint/step6.safetensors").unlink()
+        self.assertEqual(largest_difference(self.train("two", "--steps", 6, "--resume"), alone), 0)
+        for tensor in convnet().graph.initializer[:5]:
+            stays = list(alone[tensor.name]) == list(numpy_helper.to_array(tensor).flat)
+            self.assertEqual(stays, tensor.name == "conv.weight", tensor.name)
+        self.edit_job("conv.*", "conv.wieght")
+        self.refuse(["check", "job.conf"], "conv.wieght", "Did you mean 'conv.weight'")
+
+    def test_batch_norm_trains_as_the_layer_does(self):
+        self.bring_stripes()
+        text = (self.folder / "net.conf").read_text()
+        self.job.write_text(text)
+        theirs = self.train("graph", "--steps", 4)
+        first, last = text.index('  layer {\n    name: "net"'), text.index('  layer { name: "new_head"')
+        self.job.write_text(text[:first] + """
+            layer { name: "conv" type: kConvolution
+                    convolution_conf { num_filters: 4 bias_term: false } }
+            layer { name: "bn" type: kBatchNorm } layer { type: kReLU }
+            layer { name: "net" type: kMaxPool pooling_conf { kernel: 2 } }""" + text[last:])
+        self.assertLess(largest_difference(self.train("layers", "--steps", 4), theirs), 1e-6)
+
+    def test_merged_tensors_part_and_constants_do_not_train(self):
+        net = Net()
+        x = net.MatMul(net.input("x", ["batch", 3]), net.weight("first", 3, 3))
+        net.nodes.append(helper.make_node("Identity", ["first"], ["second"]))
+        net.stored.append(numpy_helper.from_array(np.float32([0, -np.inf, 0]), "mask"))
+        model = net.model(net.Add(net.MatMul(x, "second"), "mask"))
+        model.producer_name = "pytorch"
+        self.assertIn("They are: first, second\n", self.bring(model))
+        self.run_as_given("export", "net.conf", "--output", "weights.safetensors")
+        self.assertEqual(set(read_checkpoint(self.folder / "weights.safetensors")), {"first", "second"})
+
+    def test_folded_batch_norm_is_named(self):
+        self.assertNotIn("folded", self.bring(convnet()))
+        net = Net()
+        y = net.Conv(net.input("x", [1, 1, 4, 4]), net.weight("onnx::Conv_5", 2, 1, 3, 3),
+                     net.weight("onnx::Conv_6", 2))
+        self.assertIn("do_constant_folding=False", self.bring(net.model(y)))
+
+    def test_functions_are_inlined(self):
+        body = helper.make_node("LeakyRelu", ["a"], ["b"])
+        body.attribute.add(name="alpha", ref_attr_name="slope", type=onnx.AttributeProto.FLOAT)
+        net = Net()
+        model = net.model(net.Leak(net.Leak(net.input("x", ["batch", 3]), slope=0.5, domain="own"),
+                                   slope=0.25, domain="own"))
+        model.functions.append(helper.make_function("own", "Leak", ["a"], ["b"], [body],
+                                                    model.opset_import, ["slope"]))
+        self.bring(model)
+        self.assertEqual(self.predicted({"x": np.float32([[-8, 0, 8]])}).tolist(), [[-1, 0, 8]])
+        model.functions[0].node[0].CopyFrom(helper.make_node("Leak", ["a"], ["b"], domain="own"))
+        self.refuse_import("functions are past the limit", model=model)
+
+    def test_all_nodes_that_cannot_run_are_listed_at_once(self):
+        net = Net()
+        x = net.input("x", ["batch", 4])
+        first = net.Det(x)
+        places = net.NonZero(net.Relu(first))
+        shaped = net.Reshape(x, net.Cast(net.ReduceMax(x, axes=[1], keepdims=0), to=7))
+        last = net.Mystery(net.Concat(places, shaped, net.Det(x), axis=0), domain="own")
+        text = self.refuse_import("net.onnx", "Det '/det0', '/det6'", "NonZero '/nonzero2'",
+                                  "Reshape '/reshape5'", "depends on the data", "own.Mystery",
+                                  model=net.model(last))
+        self.assertNotIn("Relu", text)
+
+    def test_external_data_stays_inside_the_folder(self):
+        arrays = samples(convnet(), 2)
+        self.bring(convnet(), save_as_external_data=True, location="net.data", size_threshold=0)
+        self.assert_agree(self.predicted(arrays), answers(convnet(), arrays)[0])
+        model = onnx.load(self.folder / "net.onnx", load_external_data=False)
+        outer, self.folder = self.folder, self.folder / "inner"
+        self.folder.mkdir()
+        (self.folder / "link").symlink_to("../net.data")
+        (self.folder / "up").symlink_to("..")
+        os.mkfifo(self.folder / "pipe")
+        (self.folder / "short").write_bytes(bytes(100))
+        places = {"../net.data": "outside", str(outer / "net.data"): "outside", "link": "outside",
+                  "up/net.data": "outside", "pipe": "no file", "absent": "not beside",
+                  "short": "cut short"}
+        for location, cause in places.items():
+            with self.subTest(location=location):
+                model.graph.initializer[0].external_data[0].value = location
+                self.refuse_import("conv.weight", cause, model=model)
+
+    def test_no_length_is_trusted(self):
+        model = convnet()
+        whole = model.SerializeToString()
+        for content in [b"", whole[:len(whole) // 2], whole[:-30], b"\x08\x08\x3a\xff\xff\xff\xff\x07"]:
+            (self.folder / "net.onnx").write_bytes(content)
+            self.refuse_import("net.onnx", "damaged")
+        model.graph.initializer[0].dims[0] = 2**30
+        self.refuse_import("conv.weight", "144 bytes", model=model)
+        (self.folder / "net.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+        self.refuse_import("git lfs pull")
+
+
+if __name__ == "__main__":
+    unittest.main()
