@@ -184,6 +184,18 @@ def caffe(desk):
         desk.write(name, one_test_batch(shared(f"caffe/{name}").read_text()))
 
 
+def onnx(desk):
+    desk.write("job.conf", """
+        train_steps: 1 updater { type: kSGD learning_rate { base_lr: 0.1 } }
+        neuralnet {
+          layer { type: kInput store_conf { path: "photos" shape: [3, 8, 8] batchsize: 2 } }
+          layer { type: kConvolution convolution_conf { num_filters: 4 } }
+          layer { type: kInnerProduct } layer { type: kSoftmaxLoss }
+        }""")
+    desk.numbers("inputs.npy", (2, 3, 8, 8))
+    desk.shell("lionet train job.conf && lionet export job.conf --output net.onnx")
+
+
 def singa(desk):
     desk.write("conv.conf", one_test_batch(shared("singa/jobs/mnist/conv.conf").read_text()))
 
@@ -236,6 +248,7 @@ PREPARE = {
     "docs/extending.md": extending,
     "docs/jobs.md": jobs,
     "docs/language-models.md": language_models,
+    "docs/onnx.md": onnx,
     "docs/predict.md": predict,
     "docs/singa.md": singa,
     "docs/watching.md": lenet,
