@@ -92,6 +92,11 @@ std::string Subject(const LayerProto& layer) { return fmt::format("in '{}', ", l
 // All that decides what a layer computes from its sources.
 LayerProto Definition(LayerProto layer) {
   CopyFields(LayerProto(), kIncidental, layer);
+  if (layer.has_onnx_conf()) {
+    layer.mutable_onnx_conf()->clear_facts();
+    layer.mutable_onnx_conf()->clear_batch_statistics();
+    layer.clear_param();  // Its blocks do not name its parameters.
+  }
   auto& params = *layer.mutable_param();
   for (ParamProto& param : params) {
     ParamProto names;

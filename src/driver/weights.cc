@@ -10,11 +10,13 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "driver/launch_options.h"
+#include "driver/onnx_graphs.h"
 #include "job/excerpt.h"
 #include "job/site.h"
 #include "launch/console.h"
 #include "runtime/devices.h"
 #include "store/model_folder.h"
+#include "store/onnx_file.h"
 
 namespace lionet {
 namespace {
@@ -87,6 +89,7 @@ void FitPublishedModel(const Job& job, const Shapes& wanted, FileTensors& tensor
 
 Saved OpenStartingFile(const Job& job, const std::string& path) {
   const std::filesystem::path found = job.ResolveInput(path);
+  if (IsOnnxFile(found)) return {found, OpenOnnxWeights(job, found)};
   return IsModelFolder(found) ? Saved(found, OpenModelFolder(found)) : OpenCheckpoint(job, path);
 }
 

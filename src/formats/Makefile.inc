@@ -1,4 +1,4 @@
-nodist_liblionet_la_SOURCES += gen/formats/caffe/caffe.pb.cc gen/formats/onnx/onnx.pb.cc
+nodist_liblionet_la_SOURCES += gen/formats/caffe/caffe.pb.cc
 
 liblionet_la_SOURCES += \
   src/formats/caffe/files.cc \
@@ -28,9 +28,12 @@ liblionet_la_SOURCES += \
   src/formats/imported_job.cc \
   src/formats/job_text.cc \
   src/formats/onnx/graph.cc \
+  src/formats/onnx/head.cc \
+  src/formats/onnx/import.cc \
   src/formats/onnx/ops.cc \
   src/formats/onnx/values.cc \
   src/formats/onnx/writer.cc
 
 TESTS += test/formats/caffe_test.py test/formats/debug_test.py test/formats/dot_test.py \
-  test/formats/encoders_test.py test/formats/huggingface_test.py test/formats/onnx_test.py
+  test/formats/encoders_test.py \
+  test/formats/huggingface_test.py test/formats/onnx_import_test.py test/formats/onnx_test.py
