@@ -54,5 +54,9 @@ nobase_dist_pkgdata_DATA = \
   examples/regression/regression.conf \
   examples/regression/x.csv \
   examples/regression/y.csv \
+  examples/ridge/README.md \
+  examples/ridge/ridge.conf \
+  examples/ridge/x.csv \
+  examples/ridge/y.csv \
   examples/table/README.md \
   examples/table/penguins.conf

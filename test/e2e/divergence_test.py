@@ -58,6 +58,18 @@ class Divergence(JobTest):
     def test_a_gradient_that_overflows_under_a_finite_loss(self):
         self.expect(1e30, 1e10, 1e-30, 1, "the gradient of layer 'first'")
 
+    def test_a_singular_matrix(self):
+        self.job.write_text(JOB.format(first=1, second=1, rate=0).replace(
+            'layer { name: "second"', """
+            layer { name: "a" type: kCSVInput
+                    store_conf { path: "a.csv" has_label: false shape: [2, 2] batchsize: 4 } }
+            layer { name: "system" type: kSolve srclayers: ["a", "first"] }
+            layer { name: "second" """))
+        for name, row, odd in [("x", "1", "1"), ("y", "1", "1"), ("a", "0,1,2,3", "1,3,0.1,0.3")]:
+            (self.folder / f"{name}.csv").write_text("\n".join([row] * 29 + [odd] + [row] * 10))
+        self.refuse(["train", "job.conf"],
+                    "the output of layer 'system' is NaN or infinite at step 7;", status=1)
+
     def test_a_wild_rate_reaches_no_checkpoint(self):
         wild = "updater { type: kSGD weight_decay: 1 learning_rate { base_lr: 1e20 } } disp_freq: 0"
         for workers in (1, 2):

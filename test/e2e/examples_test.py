@@ -1,4 +1,4 @@
-"""Every job under examples/ runs, and the two with a known answer reach it."""
+"""Every job under examples/ runs, and those with a known answer reach it."""
 
 import json
 import math
@@ -91,6 +91,25 @@ class Examples(JobTest):
                 found = self.trained("regression/regression.conf", device)
                 for ours, theirs in zip(found["w"] + found["b"], exact, strict=True):
                     self.assertAlmostEqual(ours, theirs, delta=1e-5)
+
+    def test_ridge_regression_is_the_closed_form_and_learns_its_penalties(self):
+        folder = EXAMPLES / "ridge"
+        for device in DEVICES:
+            with self.subTest(device):
+                scales = self.trained("ridge/ridge.conf", device)["s"]
+                self.assertLess(4 * abs(scales[2]), min(abs(scales[1]), abs(scales[0]) / 2))
+                self.succeed("predict", folder / "ridge.conf", "--workspace", device, "--device",
+                             device, "--layer", "coefficients", "--output", f"{device}.csv",
+                             *(f"--input={name}={folder / name}.csv" for name in "xy"))
+                # A penalty is the squared error of one more point.
+                penalties = [[(i == j) / scales[i] for j in range(3)] for i in range(3)]
+                found = read_csv(self.folder / f"{device}.csv")
+                for x, y, w in zip(read_csv("ridge/x.csv"), read_csv("ridge/y.csv"), found,
+                                   strict=True):
+                    exact = least_squares([x[point::12] for point in range(8)] + penalties,
+                                          [[value] for value in y[:8] + [0] * 3])
+                    for ours, theirs in zip(w[-3:], exact, strict=True):
+                        self.assertAlmostEqual(ours, theirs, delta=1e-4)
 
     def test_non_negative_factors_reconstruct_their_matrix(self):
         v = read_csv("nmf/v.csv")

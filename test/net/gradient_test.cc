@@ -251,6 +251,7 @@ void AddJoins(std::vector<Case>& cases) {
   const std::pair<const char*, const char*> layers[] = {
       {"kMatMul", "kMatMul srclayers: 'x' matmul_conf { transpose_b: true scale: 0.5 }"},
       {"product_of_columns", "kMatMul srclayers: 'x' matmul_conf { transpose_a: true }"},
+      {"kEinsum", "kEinsum srclayers: 'x' einsum_conf { equation: 'iij,klj->lik' }"},
       {"kTranspose", "kTranspose transpose_conf { order: [3, 1, 2] }"},
       {"kStack", "kStack srclayers: 'x' stack_conf { axis: -2 }"},
       {"kGather", "kGather gather_conf { axis: 3 index: [2, 0, 2] }"},
@@ -263,6 +264,9 @@ void AddJoins(std::vector<Case>& cases) {
     cases.push_back(
         {name, OnShape("[2, 2, 3]", 12, Block("it", "x", std::string("type: ") + settings))});
   }
+  cases.push_back(
+      {"kSolve", OnShape("[2, 2]", 4,
+                         Block("it", "x", "type: kSolve srclayers: 'x' solve_conf { ridge: 9 }"))});
   cases.push_back(
       {"gather_each_own",
        OnShape("[2, 2]", 4,

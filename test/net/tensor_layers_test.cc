@@ -93,6 +93,27 @@ TEST_F(TensorLayersTest, Rearranging) {
   EXPECT_BAD_INPUT(Output(x, "kGather gather_conf { index: 2 }"), "the 2 entries");
 }
 
+TEST_F(TensorLayersTest, LinearAlgebra) {
+  const std::string sources = Rows("a", "[2, 2]", "0,1,2,3,4\n0,2,0,0,4") +
+                              Rows("b", "2", "0,5,11\n0,2,2") + Rows("c", "3", "0,1,2,3\n0,1,2,3");
+  const auto einsum = [&](const std::string& names, const std::string& equation) {
+    return Output(sources, fmt::format("kEinsum srclayers: [{}] einsum_conf {{ equation: '{}' }}",
+                                       names, equation));
+  };
+  ExpectNear(einsum("'a', 'b'", "ij,j"), {27, 59, 4, 8});
+  ExpectNear(einsum("'a'", "ii"), {5, 6});
+  EXPECT_BAD_INPUT(einsum("'a', 'b'", "bij,bj->bi"), "'it'", "2x2, 2", "each axis of operand 1");
+
+  const auto solve = [&](const std::string& settings) {
+    return Output(sources, "kSolve srclayers: ['a', 'b'] solve_conf {" + settings + "}");
+  };
+  ExpectNear(solve(""), {1, 2, 1, 0.5});
+  ExpectNear(solve("matrix: LOWER ridge: 4"), {1, 1, 1.0 / 3, 0.25});
+  ExpectNear(solve("matrix: UPPER unit_diagonal: true"), {-17, 11, 2, 2});
+  EXPECT_BAD_INPUT(solve("unit_diagonal: true"), "LOWER or UPPER");
+  EXPECT_BAD_INPUT(Output(sources, "kSolve srclayers: ['a', 'c']"), "2x2 for 3");
+}
+
 TEST_F(TensorLayersTest, AxesAreTheJobsWhateverTheLayout) {
   const std::string image = Rows("x", "[2, 1, 2]", "0,1,2,3,6") +
                             "layer { type: kMaxPool pooling_conf { kernel: 1 stride: 1 } }";

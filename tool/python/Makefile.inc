@@ -1,4 +1,5 @@
-# The package `lionet`, and beside it `_lionet`, which binds the library.
+# The package `lionet`, and beside it `_lionet`, which binds the library, and `lionet_torch`, which
+# exports PyTorch's modules.
 EXTRA_DIST += tool/python/_lionet.pyi tool/python/lionet_build.py
 if HAVE_PYTHON
 pymoduledir = $(PYTHON_DIR)
@@ -17,8 +18,21 @@ pypackagedir = $(PYTHON_DIR)/lionet
 dist_pypackage_DATA = \
   tool/python/lionet/__init__.py \
   tool/python/lionet/__main__.py \
+  tool/python/lionet/data.py \
   tool/python/lionet/errors.py \
   tool/python/lionet/job.py \
   tool/python/lionet/predictor.py \
-  tool/python/lionet/py.typed
+  tool/python/lionet/py.typed \
+  tool/python/lionet/torch_job.py
+
+pytorchdir = $(PYTHON_DIR)/lionet_torch
+dist_pytorch_DATA = \
+  tool/python/lionet_torch/__init__.py \
+  tool/python/lionet_torch/errors.py \
+  tool/python/lionet_torch/graph.py \
+  tool/python/lionet_torch/job_folder.py \
+  tool/python/lionet_torch/loss.py \
+  tool/python/lionet_torch/net.py \
+  tool/python/lionet_torch/py.typed \
+  tool/python/lionet_torch/training_ops.py
 endif

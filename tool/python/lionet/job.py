@@ -12,16 +12,21 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, Unpack
 
 import _lionet
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from lionet import data
 from lionet.errors import Interrupted, RunFailed, StopTraining
-from lionet.predictor import Floats, PathLike, Predictor, save_array, to_numpy
+from lionet.predictor import Floats, PathLike, Predictor, to_numpy
 
-_PHASES = {"train": "kTrain", "val": "kVal", "test": "kTest"}
+if TYPE_CHECKING:
+    from lionet.torch_job import TorchJob
+
+Phase: TypeAlias = Literal["train", "val", "test"]
+PHASES = {"train": "kTrain", "val": "kVal", "test": "kTest"}
 # A driver takes over the signals of the whole process.
 _DRIVING = threading.Lock()
 
@@ -110,24 +115,34 @@ class Job:
     def build(cls, text: str = "", /, *, workspace: PathLike | None = None,
               plugins: Iterable[PathLike] = (), **fields: object) -> Self:
         """From a job file's text, or from its fields: dicts for blocks, lists for repeated fields,
-        and names such as "kSGD" for enums. A NumPy array may stand for the path of a data file."""
+        and names such as "kSGD" for enums. An array or DataFrame may stand for a data file."""
         job = cls("", workspace=workspace, plugins=plugins)
         job.path = job._folder / "job.conf"
         job.path.write_text(text or job._text(fields), encoding="utf-8")
         return job.set(**fields) if text else job
+
+    @staticmethod
+    def from_torch(module: Any, example: Any, loss: str | Callable[..., Any] = "cross_entropy", *,
+                   target: Any = None, folder: PathLike | None = None,
+                   workspace: PathLike | None = None, **fields: object) -> "TorchJob":
+        """A job that trains a copy of a `torch.nn.Module`, in batches like `example`: a tensor, or a
+        tuple or dict of the module's arguments. `loss` is a name, or `function(output, target)`.
+        `folder` keeps the job's files, for the command line. `fields` are as for `set`."""
+        from lionet.torch_job import TorchJob
+
+        return TorchJob(module, example, loss, target, folder, workspace).set(**fields)
 
     def set(self, text: str = "", /, **fields: object) -> Self:
         """Merges text, and then fields, over the job, as --set does."""
         self._patches += filter(None, [text, self._text(fields)])
         return self
 
-    def set_data(self, records: ArrayLike, labels: ArrayLike | None = None, *,
-                 phase: Literal["train", "val", "test"] = "train", layer: str = "data") -> Self:
-        """Has that phase's input layer read copies of these arrays, in place of its files."""
-        store = {"backend": "npy", "path": np.asarray(records),
-                 "label_path": "" if labels is None else np.asarray(labels)}
-        return self.set(neuralnet={
-            "layer": [{"name": layer, "include": [_PHASES[phase]], "store_conf": store}]})
+    def set_data(self, records: Any, labels: Any = None, *, phase: Phase = "train",
+                 layer: str = "data") -> Self:
+        """Has that phase's input layer read copies of an array or a DataFrame, in place of its
+        files. Labels that are floats are numbers to predict. Those of a DataFrame may be the names
+        of its columns."""
+        return self._read(records, labels, phase, layer, None, {})
 
     def train(self, *, on_metrics: Callable[[Metrics], object] | None = None,
               **options: Unpack[TrainOptions]) -> TrainResult:
@@ -166,11 +181,15 @@ class Job:
         arrays = _lionet.read_parameters(self._options({"checkpoint": checkpoint}))
         return {name: to_numpy(array) for name, array in arrays.items()}
 
+    def state_dict(self, checkpoint: PathLike | None = None) -> dict[str, NDArray[Any]]:
+        """The parameters. A job from `from_torch` gives every entry of its module's own."""
+        return self.parameters(checkpoint)
+
     def set_parameters(self, values: Mapping[str, ArrayLike]) -> Self:
         """Changes some or all, for this object's later calls. Training then starts, or resumes,
         from them; until it does, the workspace is as it was."""
         path = self._new_file("parameters", ".safetensors")
-        arrays = {name: _lionet.Array(np.shape(value), np.asarray(value, np.float32).tobytes())
+        arrays = {name: _lionet.Array(np.shape(value), data.as_array(value).astype("f").tobytes())
                   for name, value in values.items()}
         _lionet.write_parameters(self._options({}), arrays, str(path))
         self._use_edited(path)
@@ -184,6 +203,15 @@ class Job:
         return [run.job, *(word for name, values in given.items() for value in values if value
                            for word in (name, value))]
 
+    def _read(self, records: Any, labels: Any, phase: Phase, layer: str, numbers: bool | None,
+              further: Mapping[str, object]) -> Self:
+        if data.is_table(records):
+            store = data.table_settings(*data.with_labels(records, labels), numbers)
+        else:
+            store = data.array_settings(records, labels, numbers)
+        return self.set(neuralnet={"layer": [
+            {"name": layer, "include": [PHASES[phase]], "store_conf": {**store, **further}}]})
+
     def _use_edited(self, path: Path | None) -> None:
         if self._edited:
             self._edited.unlink()
@@ -194,8 +222,8 @@ class Job:
 
     def _text(self, fields: Mapping[str, object]) -> str:
         def plain(value: object) -> object:
-            if isinstance(value, np.ndarray):
-                return save_array(value, self._new_file("array", ".npy"))
+            if data.is_data(value):
+                return data.save(value, self._new_file("data", ""))
             if isinstance(value, np.generic):
                 return value.item()
             if isinstance(value, os.PathLike):

@@ -11,15 +11,11 @@ import _lionet
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lionet import data
+
 Floats: TypeAlias = NDArray[np.float32]
 Answers: TypeAlias = NDArray[np.floating[Any]]  # float32, or float64 for targets that need it.
 PathLike: TypeAlias = str | os.PathLike[str]
-
-
-def save_array(array: ArrayLike, path: Path) -> str:
-    """Arrays travel as .npy files, so that one reader checks and converts all data."""
-    np.save(path, np.ascontiguousarray(array), allow_pickle=False)
-    return str(path)
 
 
 def to_numpy(array: _lionet.Array) -> Floats:
@@ -41,12 +37,12 @@ class Predictor:
         self.output_names: list[str] = model.output_names()
 
     def predict(self, records: ArrayLike | Mapping[str, ArrayLike]) -> Answers:
-        """One output for each entry of the first axis. A net of several inputs takes an array for
-        each, by name. The job's mean and std are applied here."""
+        """One output for each entry of the first axis, or each row of a DataFrame. A net of several
+        inputs takes an array for each, by name. The job's mean and std are applied here."""
         arrays = records if isinstance(records, Mapping) else {"": records}
         with tempfile.TemporaryDirectory(prefix="lionet-") as folder:
             return self.predict_file({
-                name: save_array(array, Path(folder, f"records{number}.npy"))
+                name: data.save(array, Path(folder, f"records{number}"))
                 for number, (name, array) in enumerate(arrays.items())})[0]
 
     def predict_file(self, path: PathLike | Mapping[str, PathLike]) -> tuple[Answers, list[str]]:

@@ -1,0 +1,283 @@
+"""A module as two graphs, one that trains and one that evaluates, over one file of weights."""
+
+import copy
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from lionet_torch.errors import ExportError, explained
+from lionet_torch.graph import Graph, trace, write_weights
+
+# Modules run on batches of both sizes, which tells the axes that grow with the batch from others.
+FEWER_ROWS, ROWS = 2, 3
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A copy on the CPU, with any floats as float32."""
+    tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
+    return (tensor.float() if tensor.is_floating_point() else tensor).clone()
+
+
+def take_rows(batch: Tensor, count: int) -> Tensor:
+    return batch[torch.arange(count) % len(batch)]
+
+
+def working_copy(module: nn.Module) -> nn.Module:
+    """On the CPU, in float32, with a gradient for every parameter."""
+    copies: dict[int, Any] = {}
+    for part in module.modules():
+        # Attributes too, as deepcopy refuses the computed weight that `weight_norm` leaves there.
+        for tensor in [*part.parameters(False), *part.buffers(False), *vars(part).values()]:
+            if isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+                raise ExportError("the module has lazy parameters; call it once first")
+            if isinstance(tensor, nn.Parameter):
+                copies[id(tensor)] = nn.Parameter(as_tensor(tensor), tensor.is_floating_point())
+            elif isinstance(tensor, Tensor):
+                copies[id(tensor)] = as_tensor(tensor)
+    with explained("the module cannot be copied"):
+        return copy.deepcopy(module, copies)
+
+
+class Outputs:
+    """What a module returns: a tensor, or any nest of tuples and dicts.
+
+    Between layers each tensor has a row for each sample. So one whose batch is another axis, as in
+    an LSTM's state, travels with that axis first, and one without a batch is repeated.
+    """
+
+    def __init__(self, fewer: Any, more: Any) -> None:
+        self._leaves, self._nest = pytree.tree_flatten(more)
+        self._places = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor)]
+        if not self._places:
+            raise ExportError("the module must return a tensor, or tuples or dicts of tensors")
+        self._leaves = [leaf.detach() if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
+        self._batch_axes = [
+            next((axis for axis, size in enumerate(a.shape) if size != b.shape[axis]), None)
+            for a, b in zip(self._tensors(fewer), self._tensors(more), strict=True)]
+        # The net's answer is the first tensor that has a batch: `logits`, and not `loss`.
+        self._order = sorted(range(len(self._places)), key=lambda i: self._batch_axes[i] is None)
+        self.examples = {rows: [x.detach() for x in self.pack(output, rows)]
+                         for rows, output in [(FEWER_ROWS, fewer), (ROWS, more)]}
+        self.free_axes = [[axis for axis, size in enumerate(a.shape) if size != b.shape[axis]]
+                          for a, b in zip(*self.examples.values(), strict=True)]
+
+    def _tensors(self, output: Any) -> list[Tensor]:
+        leaves = pytree.tree_leaves(output)
+        return [leaves[place] for place in self._places]
+
+    def _sample_shape(self, index: int) -> list[int]:
+        """Empty for one number a sample. An axis of k times the batch gives a sample its k."""
+        axis = self._batch_axes[index]
+        shape = list(self._leaves[self._places[index]].shape)
+        if axis is not None:
+            each = shape.pop(axis) // ROWS
+            shape = [each, *shape] if each > 1 else shape
+        return shape
+
+    def pack(self, output: Any, rows: int) -> list[Tensor]:
+        packed = []
+        for index, x in enumerate(self._tensors(output)):
+            axis = self._batch_axes[index]
+            if axis is None:
+                x = x.expand(rows, *x.shape)
+            else:
+                x = x.movedim(axis, 0) if axis > 0 else x
+                x = x.unflatten(0, (rows, -1)) if len(self._sample_shape(index)) == x.dim() else x
+            x = x if x.is_floating_point() else x.float()
+            packed.append(x if x.dim() > 1 else x.unsqueeze(1))
+        return [packed[index] for index in self._order]
+
+    def unpack(self, packed: Sequence[Tensor]) -> Any:
+        leaves = list(self._leaves)
+        for index, x in zip(self._order, packed, strict=True):
+            like, axis = leaves[self._places[index]], self._batch_axes[index]
+            x = x if self._sample_shape(index) else x.squeeze(1)
+            if axis is None:
+                x = x[0]
+            else:
+                x = x.flatten(0, 1) if x.dim() > like.dim() else x
+                x = x.movedim(0, axis) if axis > 0 else x
+            leaves[self._places[index]] = x if like.is_floating_point() else x.to(like.dtype)
+        return pytree.tree_unflatten(leaves, self._nest)
+
+    def answer(self, output: Any) -> Tensor:
+        return self._tensors(output)[self._order[0]]
+
+    def is_like(self, output: Any) -> bool:
+        return bool(pytree.tree_structure(output) == self._nest)
+
+    def answer_shape(self) -> list[int]:
+        return self._sample_shape(self._order[0])
+
+    def names(self) -> list[str]:
+        return [f"/output/{number}" for number in range(len(self._places))]
+
+
+class _Call(nn.Module):
+    """The module, from tensors to tensors."""
+
+    def __init__(self, module: nn.Module, keywords: Sequence[str], inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.module = module
+        self._keywords = keywords
+        self._single = [x.dim() == 1 for x in inputs]
+        self.inputs = [x.unsqueeze(1) if x.dim() == 1 else x for x in inputs]
+
+    def batch(self, rows: int) -> list[Tensor]:
+        return [take_rows(x, rows) for x in self.inputs]
+
+    def run(self, inputs: Sequence[Tensor]) -> Any:
+        inputs = [x.squeeze(1) if single else x
+                  for x, single in zip(inputs, self._single, strict=True)]
+        if self._keywords:
+            return self.module(**dict(zip(self._keywords, inputs, strict=True)))
+        return self.module(*inputs)
+
+    def observe(self) -> Outputs:
+        with explained("the module fails on the example's first rows"), torch.no_grad():
+            self._outputs = Outputs(*(self.run(self.batch(rows)) for rows in (FEWER_ROWS, ROWS)))
+        return self._outputs
+
+    def forward(self, *inputs: Tensor) -> list[Tensor]:
+        return self._outputs.pack(self.run(inputs), inputs[0].shape[0])
+
+
+def _check_gradients(call: _Call, program: ExportedProgram) -> None:
+    """Tracing keeps only the forward pass of a `torch.autograd.Function`, and no backward hook."""
+    def gradients(function: nn.Module) -> dict[str, Tensor]:
+        torch.default_generator.manual_seed(0)
+        total = sum((y * torch.rand(y.shape)).sum() for y in function(*call.batch(ROWS)))
+        if not total.requires_grad:
+            return {}
+        call.zero_grad()
+        total.backward()
+        return {name: parameter.grad for name, parameter in call.module.named_parameters()
+                if parameter.grad is not None}
+
+    with explained("the module's backward pass fails on the example's first rows"):
+        own, traced = gradients(call), gradients(program.module())
+    largest = max((float(x.to_dense().abs().max()) for x in own.values()), default=0.0)
+    for name in {**own, **traced}:
+        a, b = (found.get(name, torch.zeros(1)).to_dense() for found in (own, traced))
+        if (a - b).abs().max() > 1e-3 * a.abs().max() + 1e-5 * largest:
+            raise ExportError(
+                f"the gradient of '{name}' does not follow from the module's forward pass, as under "
+                "a torch.autograd.Function or a backward hook. Write it with detach(): "
+                "x + (f(x) - x).detach() has the value of f(x) and the gradient of x")
+
+
+def _named_inputs(module: nn.Module, example: Any) -> dict[str, Tensor]:
+    if not isinstance(example, Mapping):
+        several = isinstance(example, tuple | list)
+        values = list(example) if several else [example]
+        arguments = inspect.signature(module.forward).parameters.values()
+        names = [one.name for one in arguments if one.kind == one.POSITIONAL_OR_KEYWORD]
+        names += [f"input{number + 1}" for number in range(len(names), len(values))]
+        example = dict(zip(names if len(values) > 1 else ["data"], values, strict=False))
+    with explained("the example must be a tensor, or a tuple or dict of tensors"):
+        inputs = {name: as_tensor(value) for name, value in example.items()}
+    rows = {len(x) if x.dim() > 0 and x.numel() > 0 else 0 for x in inputs.values()}
+    if len(rows) != 1 or 0 in rows:
+        raise ExportError("each tensor of the example must have the batch as its first axis, but "
+                          f"their shapes are {[tuple(x.shape) for x in inputs.values()]}")
+    return inputs
+
+
+@dataclasses.dataclass
+class _Entry:
+    """An entry of the module's state_dict: a parameter of the job, or a value that stays."""
+
+    shape: tuple[int, ...]
+    parameter: str | None
+    value: NDArray[Any] | None
+    counts_steps: bool  # A batch norm's `num_batches_tracked`.
+
+
+class Net:
+    """Writes train.onnx, evaluate.onnx and weights.bin into `folder`."""
+
+    def __init__(self, module: nn.Module, example: Any, folder: Path) -> None:
+        inputs = _named_inputs(module, example)
+        self.batch = len(next(iter(inputs.values())))
+        working = working_copy(module)
+        for name, part in working.named_modules():
+            if hasattr(part, "running_mean") and getattr(part, "momentum", 0) is None:
+                raise ExportError(f"the batch norm '{name}' needs a momentum other than None")
+        call = _Call(working, list(inputs) if isinstance(example, Mapping) else [],
+                     [take_rows(x, ROWS) for x in inputs.values()])
+        self.inputs = dict(zip(inputs if len(inputs) > 1 else ["data"], call.inputs, strict=True))
+
+        # Tied tensors have several names, of which the first is the job's.
+        tensors = dict(itertools.chain(working.named_parameters(remove_duplicate=False),
+                                       working.named_buffers(remove_duplicate=False)))
+        first_names: dict[int, str] = {}
+        names = {name: first_names.setdefault(id(x), name) for name, x in tensors.items()}
+        buffers = [(x, x.clone()) for x in working.buffers()]
+
+        def export(mode: str) -> tuple[Graph, Outputs]:
+            outputs = call.observe()
+            program = trace(call, call.batch(ROWS), [[0]] * len(inputs), f"the module in {mode}")
+            if mode == "training":
+                _check_gradients(call, program)
+            for buffer, before in buffers:
+                buffer.copy_(before)
+            return Graph(program, list(self.inputs), outputs.names(), "the module"), outputs
+
+        # A module that is training keeps any parts that its user has set to evaluate.
+        if not working.training:
+            working.train()
+        training, self.training_outputs = export("training")
+        working.eval()
+        evaluation, self.evaluation_outputs = export("evaluation")
+        self.is_random = not torch.equal(call.observe().examples[ROWS][0],
+                                         self.evaluation_outputs.examples[ROWS][0])
+
+        changed = {name.removeprefix("module.") for name in training.changed}
+        if others := sorted(name for name in changed if not name.endswith("num_batches_tracked")):
+            raise ExportError(f"the module changes {', '.join(others)} in its forward pass, and a "
+                              "job can keep only the running statistics of batch norms")
+        moving = {names.get(name.removeprefix("module.")) for name in training.running_statistics()}
+        kept = {f"module.{alias}": name for alias, name in names.items()
+                if name in moving or tensors[name].requires_grad}
+        for graph in (training, evaluation):
+            graph.keep_as_parameters(kept)
+        self.parameters = [name for name in tensors
+                           if name in training.parameters or name in evaluation.parameters]
+        self.frozen = {name for name, x in module.named_parameters() if not x.requires_grad}
+        weights = write_weights(folder / "weights.bin",
+                                {name: tensors[name] for name in self.parameters})
+        training.save(folder / "train.onnx", weights)
+        evaluation.save(folder / "evaluate.onnx", weights)
+
+        self._entries = {}
+        for key, tensor in working.state_dict(keep_vars=True).items():
+            if isinstance(tensor, Tensor):
+                name = first_names.get(id(tensor))
+                self._entries[key] = _Entry(
+                    tuple(tensor.shape), name, None if name in weights else tensor.detach().numpy(),
+                    any(first_names.get(id(tensors[one])) == name for one in changed))
+
+    def answer(self, output: Any) -> Tensor:
+        """The net's answer among what the module returns, in training or in evaluation."""
+        is_training = self.training_outputs.is_like(output)
+        return (self.training_outputs if is_training else self.evaluation_outputs).answer(output)
+
+    def state_dict(self, parameters: Mapping[str, NDArray[Any]],
+                   steps: int) -> dict[str, NDArray[Any]]:
+        """All of the module's entries, from the job's parameters after so many steps."""
+        state = {}
+        for key, entry in self._entries.items():
+            value = parameters.get(entry.parameter or "", entry.value)
+            assert value is not None, key
+            state[key] = np.array(value + steps if entry.counts_steps else value).reshape(entry.shape)
+        return state
