@@ -4,4 +4,5 @@ TESTS += \
   test/ecosystem/install_test.sh \
   test/ecosystem/manual_test.py \
   test/ecosystem/python_test.py \
-  test/ecosystem/tensorboard_test.py
+  test/ecosystem/tensorboard_test.py \
+  test/ecosystem/torch_test.py

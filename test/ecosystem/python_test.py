@@ -3,32 +3,23 @@
 import os
 import re
 import signal
-import subprocess
 import sys
 import unittest
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
+from package import HERE, RUN, import_lionet, run_guide
 
-from harness import DEVICE, LIONET, SOURCE_DIR, JobTest, is_running, read_checkpoint, skip_script
+# isort: split
+from harness import JobTest, is_running, read_checkpoint, skip_script
 
 if python := os.environ.pop("TEST_PYTHON", None):
     os.execv(python, [python, "-B", *sys.argv])
-LIBS = Path(LIONET).parent if Path(LIONET).parent.name == ".libs" else Path(LIONET).parent / ".libs"
-if not (LIBS / "_lionet.so").exists():
-    skip_script("needs --enable-python")
-if re.search(r"sanitizers: +yes", subprocess.check_output([LIONET, "--version"], text=True)):
-    skip_script("Python cannot load a library that is built with the sanitizers")
-sys.path[:0] = [str(LIBS), str(SOURCE_DIR / "tool/python")]
 try:
     import numpy as np
 except ImportError:
     skip_script("needs `pip install numpy`, or TEST_PYTHON naming a Python with it")
 
-import lionet  # noqa: E402
-
-HERE = {"device": DEVICE, "threads": 1}
-RUN = {**HERE, "program": LIONET}
+lionet = import_lionet()
 
 
 def dense_job(inputs, outputs, loss):
@@ -88,6 +79,23 @@ class PythonTest(JobTest):
         np.testing.assert_allclose(job.predictor(**HERE).predict([[0, 0], [1, 1]]), [[1], [0]],
                                    atol=1e-3)
 
+    def test_labels_that_are_floats_are_targets_and_whole_ones_also_classes(self):
+        x = np.random.default_rng(0).normal(size=(64, 2))
+        data = {"name": "data", "type": "kInput", "store_conf": {"batchsize": [16]}}
+
+        def answer(outputs, loss, labels):
+            job = dense_job([data], outputs, {"type": loss}).set_data(x, labels)
+            job.train(overwrite=True, **RUN)
+            return job.predictor(**HERE).predict([[2, 1]])[0]
+
+        np.testing.assert_allclose(answer(1, "kEuclideanLoss", x[:, 0] + 5), [7], atol=1e-3)
+        np.testing.assert_allclose(answer(2, "kEuclideanLoss", -x), [-2, -1], atol=1e-3)
+        self.assertGreater(answer(2, "kSoftmaxLoss", 1.0 * (x[:, 0] > 0))[1], 0.9)
+        for loss, labels, text in [("kSoftmaxLoss", x[:, 0], "whole numbers"),
+                                   ("kEuclideanLoss", x[:, 0] * np.nan, "record 1 holds a NaN"),
+                                   ("kEuclideanLoss", x[:9, 0], "9 labels")]:
+            self.assertRaisesRegex(lionet.BadInput, text, answer, 1, loss, labels)
+
     def test_several_inputs_go_by_name_and_targets_keep_their_units(self):
         a, b = np.random.default_rng(0).normal(size=(2, 64, 1))
         stores = {"y": {"path": 2 * a - 3 * b + 5000, "mean_value": 5000, "std_value": 2},
@@ -106,10 +114,8 @@ class PythonTest(JobTest):
         self.assertRaisesRegex(lionet.BadInput, "'b'", model.predict, {"a": [[1]]})
 
     def test_the_guide_runs(self):
-        guide = (SOURCE_DIR / "docs/python.md").read_text()
-        code = "".join(re.findall(r"(?s)```python\n(.*?)```", guide))
         names = {}
-        exec(code.replace(".train(", f".train(program={LIONET!r}, device={DEVICE!r}, "), names)
+        run_guide("docs/python.md", names)
         self.assertGreater(names["result"].test["accuracy"], 0.9)
 
     def test_parameters_are_read_and_set(self):
