@@ -345,7 +345,7 @@ std::vector<Case> Cases() {
       {"kGroupNorm", OnImages("type: kGroupNorm groupnorm_conf { num_groups: 2 }")},
       {"kStochasticDepth", OnImages("type: kStochasticDepth dropout_conf { dropout_ratio: 0.3 }")},
       {"kL2Normalize", OnFeatures("type: kL2Normalize")},
-      {"patches", Classified(Data("[2, 3, 2]") + R"(
+      {"class_token", Classified(Data("[2, 3, 2]") + R"(
           layer { type: kConvolution convolution_conf { num_filters: 3 kernel: 1 } }
           layer { type: kClassToken }
           layer { type: kPositionEmbedding
