@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: tool/test.sh [--cluster] [CONFIGURE-FLAG...]
+# Usage: tool/test.sh [--cluster] [--build-only] [CONFIGURE-FLAG...]
 # Installs what is missing, builds in $BUILD_DIR (by default build/test) and runs every test.
 # --cluster adds those that launch over network namespaces with sshd, Slurm and mpirun. It needs
 # root, and leaves no daemon running or enabled.
@@ -10,9 +10,13 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 build=${BUILD_DIR:-build/test}
 
-flags=()
+flags=() build_only=
 for argument; do
-  if [[ $argument == --cluster ]]; then export LIONET_CLUSTER_TESTS=1; else flags+=("$argument"); fi
+  case $argument in
+    --cluster) export LIONET_CLUSTER_TESTS=1 ;;
+    --build-only) build_only=1 ;;
+    *) flags+=("$argument") ;;
+  esac
 done
 if [[ -n ${LIONET_CLUSTER_TESTS:-} ]]; then
   ((EUID == 0)) || fail "--cluster makes network namespaces, which takes root"
@@ -52,6 +56,7 @@ configure_in "$build" --with-gtest "${flags[@]}"
 say "Building in $build"
 make_in "$build" all
 make_in "$build" test/lionet_test
+[[ -z $build_only ]] || exit 0
 say "Testing"
 # One at a time: a test of several processes takes all the cores.
 make --no-print-directory -C "$build" check || {

@@ -34,7 +34,7 @@ constexpr const char* kGeometry[] = {
     "shape", "resize", "stretch", "bicubic", "crop_rounds_down", "grey_as_rgb", "padding_index"};
 constexpr const char* kColumns[] = {"label_column",  "target_column",   "column",
                                     "ignore_column", "category_column", "standardize",
-                                    "fill_value",    "hold_out"};
+                                    "fill_value",    "hold_out",        "text_column"};
 
 // The settings of other layers that do not change what they compute in an evaluation.
 constexpr const char* kIncidental[] = {
