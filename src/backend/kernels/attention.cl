@@ -25,7 +25,7 @@
 #define EACH_CHUNK(chunk) EACH(chunk, CHUNKS)
 #define EACH_FOURTH(i, end) _Pragma("unroll 4") for (int i = 0; i < (end); i += 4)
 #else
-#define EACH_CHUNK(chunk) _Pragma("unroll 1") for (int chunk = 0; chunk < CHUNKS; ++chunk)
+#define EACH_CHUNK(chunk) _Pragma("unroll 1") for (int chunk = 0; chunk < HIDDEN(CHUNKS); ++chunk)
 #define EACH_FOURTH(i, end) _Pragma("unroll 1") for (int i = 0; i < (end); i += 4)
 #endif
 
@@ -67,7 +67,7 @@ FUNCTION void stage(LOCAL float* tile, Steps from, int chunk) {
 FUNCTION void dots(float products[4][4], Steps own, Steps other, LOCAL float* a, LOCAL float* b) {
   EACH(i, 4) EACH(j, 4) products[i][j] = 0.0f;
 #pragma unroll 1
-  for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+  for (int chunk = 0; chunk < HIDDEN(CHUNKS); ++chunk) {
     BARRIER;
     stage(a, own, chunk);
     stage(b, other, chunk);

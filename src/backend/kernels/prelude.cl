@@ -104,11 +104,14 @@ typedef uint UIndex;
 #define OVERLAPPED UNROLLED(8)
 
 // Leads a `do` loop that is not to be unrolled. Mesa's Rusticl, which compiles by way of SPIR-V,
-// crashes on that hint. It does not define __SPIR__.
+// crashes on that hint. It does not define __SPIR__. It also unrolls a `for` loop whatever the hint,
+// and then compiles for minutes, unless the count is HIDDEN behind a 1 that it does not know.
 #if defined(__SPIR32__) || defined(__SPIR64__) || defined(__SPIRV32__) || defined(__SPIRV64__)
 #define ROLLED
+#define HIDDEN(count) ((count) * (int)get_work_dim())
 #else
 #define ROLLED PRAGMA(unroll 1)
+#define HIDDEN(count) (count)
 #endif
 
 // Moves 1, 2, 4 or 8 floats between registers and memory that is aligned to as many, or to 4.

@@ -15,7 +15,7 @@ void PlanOp(const op::Solve& solve, Planner& planner) {
     return static_cast<int>(std::min(most, CeilPowerOfTwo(elements)));
   };
 
-  constexpr int64_t kMostColumns = 32;
+  constexpr int64_t kMostColumns = 16;
   const int64_t tile = std::min(columns, kMostColumns);
   Source substitute("substitute", {"solve"});
   substitute.Define("SIZE", size).Define("COLUMNS", columns).Define("TILE", tile);

@@ -5,7 +5,8 @@
 #define SHARE(i, count) for (Index i = LOCAL_ID; i < (count); i += GROUP)
 
 #ifdef ENTRY_factor
-#define SEEKERS LESSER(GROUP, SIZE)
+// Few threads look for the pivot, as all must then compare their finds.
+#define SEEKERS LESSER(LESSER(GROUP, SIZE), 16)
 
 // P a = L U. `factors` gets L, below the diagonal, and U; `orders` the row of a that each row was.
 // A pivot that shows the matrix to be singular ends as NaN.
@@ -23,7 +24,7 @@ KERNEL(factor) {
     const Index rest = SIZE - 1 - k;
     float height = -1.0f;
     Index best = k;
-    SHARE(i, rest + 1) {
+    for (Index i = LOCAL_ID; LOCAL_ID < SEEKERS && i <= rest; i += SEEKERS) {
       const float here = fabs(a[(k + i) * SIZE + k]);
       if (here > height) height = here, best = k + i;
     }
@@ -45,9 +46,16 @@ KERNEL(factor) {
     SHARE(i, rest) pivot[(i + 1) * SIZE] /= *pivot;
     GLOBAL_BARRIER;
 
-    SHARE(at, rest * rest) {
-      const Index down = (DIV(at, rest) + 1) * SIZE, across = MOD(at, rest) + 1;
-      pivot[down + across] -= pivot[down] * pivot[across];
+    // A thread takes 4 x 4 elements at a time, a quarter of the rest apart.
+    const Index quarter = CEIL_DIV(rest, 4);
+    SHARE(at, quarter * quarter) {
+      EACH(i, 4) EACH(j, 4) {
+        const Index down = DIV(at, quarter) + i * quarter + 1;
+        const Index across = MOD(at, quarter) + j * quarter + 1;
+        if (down <= rest && across <= rest) {
+          pivot[down * SIZE + across] -= pivot[down * SIZE] * pivot[across];
+        }
+      }
     }
     GLOBAL_BARRIER;
   }
