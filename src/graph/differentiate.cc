@@ -35,13 +35,10 @@ class BackwardWalk {
         forward_(graph.nodes),
         producers_(graph.Producers()),
         depends_(Dependents(graph, variables)),
-        gradients_(graph.types.size()) {
-    for (const Node& node : forward_) {
-      if (MultipliesRowsByOwnMatrix(node)) ++product_counts_[node.inputs[1]];
-    }
-  }
+        gradients_(graph.types.size()) {}
 
   void Run(const std::vector<Term>& objective) {
+    CountProducts(objective);
     for (const Term& term : objective) {
       if (!depends_[term.value]) continue;
       graph_.scope = Home(term.value);
@@ -74,6 +71,19 @@ class BackwardWalk {
     const Scope& home = Home(node.inputs[1]);
     return graph_.types[node.inputs[1]].shape.size() == 2 && home.layer == node.scope.layer &&
            home.worker == node.scope.worker;
+  }
+
+  // Only those that the objective needs: a gradient that waits for no other would hold its memory.
+  void CountProducts(const std::vector<Term>& objective) {
+    std::vector<bool> needed(graph_.types.size());
+    for (const Term& term : objective) needed[term.value] = true;
+    for (size_t position = forward_.size(); position-- > 0;) {
+      const Node& node = forward_[position];
+      if (std::ranges::none_of(node.outputs, [&](ValueId y) -> bool { return needed[y]; }))
+        continue;
+      for (const ValueId input : node.inputs) needed[input] = true;
+      if (MultipliesRowsByOwnMatrix(node)) ++product_counts_[node.inputs[1]];
+    }
   }
 
   // The gradients from several consumers are summed where the value itself was made.
