@@ -213,6 +213,15 @@ FileTensors FindWeights(const Job& job, const StartingWeights& start,
   const std::string missing =
       Missing(found, wanted, [&](const Parameter& one) { return start.IsNewAdapter(one); });
   if (missing.empty()) return found;
+  const auto is_untrained = [&](const StateTensor& one) {
+    return one.parameter->conf->fresh() && !found.contains(one.name);
+  };
+  if (std::ranges::any_of(wanted, is_untrained)) {
+    throw BadInput(
+        "{}: its new head is not trained yet; run `lionet train` first, or name the --workspace "
+        "that it trained in",
+        job.source().path);
+  }
   throw BadInput("{}: no file of `checkpoint_path` has {}",
                  job.Where(job.proto(), "checkpoint_path"), missing);
 }
