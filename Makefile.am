@@ -200,8 +200,8 @@ uninstall-local:
 	done
 
 # Automake leaves all folders behind. These are Lionet's alone.
-OWN_FOLDERS = $(foreach dir,pkgincludedir pkgdatadir $(if $(pypackagedir),pypackagedir),"$(DESTDIR)$($(dir))") \
-  "$(DESTDIR)$(sysconfdir)/lionet"
+OWN_FOLDERS = $(foreach dir,pkgincludedir pkgdatadir $(if $(pypackagedir),pypackagedir pytorchdir), \
+  "$(DESTDIR)$($(dir))") "$(DESTDIR)$(sysconfdir)/lionet"
 uninstall-hook:
 	for folder in $(OWN_FOLDERS); do \
 	  test ! -d "$$folder" || \

@@ -82,6 +82,8 @@ int64_t BatchSize(const LayerProto& layer) {
 }
 
 int TargetSize(const StoreProto& store) {
+  // A layer that has no data yet may still tell the size, as it does its `shape`.
+  if (store.path().empty()) return std::max(store.target_column_size(), store.target_size());
   return store.label_path().empty() ? store.target_column_size() : store.target_size();
 }
 

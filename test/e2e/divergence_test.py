@@ -65,7 +65,7 @@ class Divergence(JobTest):
                     store_conf { path: "a.csv" has_label: false shape: [2, 2] batchsize: 4 } }
             layer { name: "system" type: kSolve srclayers: ["a", "first"] }
             layer { name: "second" """))
-        for name, row, odd in [("x", "1", "1"), ("y", "1", "1"), ("a", "0,1,2,3", "1,3,0.1,0.3")]:
+        for name, row, odd in [("x", "1", "1"), ("y", "1", "1"), ("a", "0,2,1,3", "1,3,0.1,0.3")]:
             (self.folder / f"{name}.csv").write_text("\n".join([row] * 29 + [odd] + [row] * 10))
         self.refuse(["train", "job.conf"],
                     "the output of layer 'system' is NaN or infinite at step 7;", status=1)

@@ -103,13 +103,13 @@ class Examples(JobTest):
                              *(f"--input={name}={folder / name}.csv" for name in "xy"))
                 # A penalty is the squared error of one more point.
                 penalties = [[(i == j) / scales[i] for j in range(3)] for i in range(3)]
-                found = read_csv(self.folder / f"{device}.csv")
+                found = (self.folder / f"{device}.csv").read_text().splitlines()[1:]
                 for x, y, w in zip(read_csv("ridge/x.csv"), read_csv("ridge/y.csv"), found,
                                    strict=True):
                     exact = least_squares([x[point::12] for point in range(8)] + penalties,
                                           [[value] for value in y[:8] + [0] * 3])
-                    for ours, theirs in zip(w[-3:], exact, strict=True):
-                        self.assertAlmostEqual(ours, theirs, delta=1e-4)
+                    for ours, theirs in zip(w.split(",")[-3:], exact, strict=True):
+                        self.assertAlmostEqual(float(ours), theirs, delta=1e-4)
 
     def test_non_negative_factors_reconstruct_their_matrix(self):
         v = read_csv("nmf/v.csv")

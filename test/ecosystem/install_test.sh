@@ -26,7 +26,7 @@ example=$(staged datadir)/lionet/examples/regression/regression.conf
 
 # Python writes its caches into the package when it is first used.
 if "$LIONET" --version | grep 'Python: *yes'; then
-  python3 -m compileall -q "$(staged PYTHON_DIR)/lionet"
+  python3 -m compileall -q "$(staged PYTHON_DIR)"/{lionet,lionet_torch}
 fi
 staged_make uninstall
 diff /dev/null <(files_left)

@@ -24,7 +24,7 @@ from torch.nn import functional  # noqa: E402
 lionet = import_lionet()
 torch.set_num_threads(1)
 
-SGD = {"type": "kSGD", "momentum": 0.9, "learning_rate": {"base_lr": 0.1}}
+SGD = {"type": "kSGD", "momentum": 0.9, "learning_rate": {"type": "kFixed", "base_lr": 0.1}}
 
 
 class Awkward(nn.Module):
@@ -211,7 +211,8 @@ class TorchTest(JobTest):
         for device, names in nets.items():
             for name in names:
                 with self.subTest(f"{name} on {device}"):
-                    lines, passed = torch_models.check(name, self.folder, LIONET, device)
+                    lines, passed = torch_models.check(name, ["from_torch"], self.folder, LIONET,
+                                                       device)
                     self.assertTrue(passed, lines)
 
 

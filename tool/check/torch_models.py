@@ -8,7 +8,7 @@ tensor. It needs the `lionet` program and a Python with PyTorch, but not the pac
 
     tool/check/torch_models.py
     tool/check/torch_models.py --device cuda --jobs 8
-    tool/check/torch_models.py --keep build/models swin t5_encoder
+    tool/check/torch_models.py --keep build/models --way from_torch swin t5_encoder
 """
 
 import argparse
@@ -24,7 +24,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,9 @@ from compare import find_lionet
 from lionet_torch import JobFolder
 
 TOLERANCE = 1e-4
-COLUMNS = ["TorchScript", "torch.export", "from_torch", "loss", "gradients", "3 steps"]
+# The columns of each way into Lionet.
+WAYS = {"torchscript": ["TorchScript"], "export": ["torch.export"],
+        "from_torch": ["from_torch", "loss", "gradients", "3 steps"]}
 RATE, MOMENTUM, STEPS = 0.01, 0.9, 3
 RECIPE = f"""train_steps: {STEPS} disp_freq: 1 checkpoint_freq: 1
     updater {{ type: kSGD momentum: {MOMENTUM} learning_rate {{ base_lr: {RATE} }} }}"""
@@ -133,7 +135,8 @@ class Comparison:
     def through_from_torch(self) -> list[float]:
         home = self.folder / "from_torch"
         if not (home / "job.conf").exists():
-            home.mkdir(exist_ok=True)
+            shutil.rmtree(home, ignore_errors=True)
+            home.mkdir()
             JobFolder(self.case.module, self.case.inputs, home, self.case.loss, self.case.targets)
         job = str(home / "job.conf")
         shutil.rmtree(self.folder / "run", ignore_errors=True)
@@ -156,7 +159,8 @@ class Comparison:
                 gap(last, weights)]
 
 
-def check(name: str, folder: Path, program: str, device: str) -> tuple[str, bool]:
+def check(name: str, ways: Sequence[str], folder: Path, program: str,
+          device: str) -> tuple[str, bool]:
     """The net's lines of the table, and whether it passes."""
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
@@ -167,18 +171,16 @@ def check(name: str, folder: Path, program: str, device: str) -> tuple[str, bool
         if error.name != "timm":
             raise
         return f"{name:<14}skipped: there is no timm", True
-    ways: list[tuple[int, Callable[[], list[float]]]] = [
-        (1, lambda: comparison.through_onnx(dynamo=False)),
-        (1, lambda: comparison.through_onnx(dynamo=True)), (4, comparison.through_from_torch)]
     cells, faults = [], []
-    for count, way in ways:
+    for way in ways:
         try:
-            figures = way()
+            figures = (comparison.through_from_torch() if way == "from_torch"
+                       else comparison.through_onnx(dynamo=way == "export"))
             cells += [f"{figure:.1e}" for figure in figures]
             faults += [f"past {TOLERANCE}"] * (not all(figure <= TOLERANCE for figure in figures))
         except Exception as error:
-            faults.append(f"{COLUMNS[len(cells)]}: {str(error)[-600:]}")
-            cells += ["failed"] * count
+            faults.append(f"{way}: {str(error)[-600:]}")
+            cells += ["failed"] * len(WAYS[way])
     row = f"{name:<14}" + "".join(f"{cell:>14}" for cell in cells)
     return "\n    ".join([row, *faults]), not faults
 
@@ -187,6 +189,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("nets", nargs="*", help=f"by default all: {', '.join(torch_zoo.CASES)}")
+    parser.add_argument("--way", action="append", choices=WAYS, help="by default all")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--lionet", default=find_lionet())
     parser.add_argument("--jobs", type=int, default=1, help="how many nets to check at once")
@@ -194,11 +197,12 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.nets) - set(torch_zoo.CASES):
         parser.error(f"there is no net {', '.join(unknown)}")
-    print(" " * 14 + "".join(f"{column:>14}" for column in COLUMNS), flush=True)
+    ways = args.way or list(WAYS)
+    print(" " * 14 + "".join(f"{column:>14}" for way in ways for column in WAYS[way]), flush=True)
     failures = 0
     with (tempfile.TemporaryDirectory() as scratch,
           multiprocessing.get_context("fork").Pool(args.jobs) as pool):
-        each = functools.partial(check, folder=Path(args.keep or scratch).resolve(),
+        each = functools.partial(check, ways=ways, folder=Path(args.keep or scratch).resolve(),
                                  program=str(Path(args.lionet).resolve()), device=args.device)
         for lines, passed in pool.imap(each, args.nets or torch_zoo.CASES):
             print(lines, flush=True)

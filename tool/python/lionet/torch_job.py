@@ -29,7 +29,7 @@ def _exporting() -> Iterator[None]:
 class TorchJob(Job):
     def __init__(self, module: Any, example: Any, loss: str | Callable[..., Any], target: Any,
                  folder: PathLike | None, workspace: PathLike | None) -> None:
-        super().__init__("", workspace=workspace)
+        super().__init__("")
         home = self._folder if folder is None else Path(folder).resolve()
         home.mkdir(parents=True, exist_ok=True)
         if any(home.iterdir()):
@@ -41,11 +41,13 @@ class TorchJob(Job):
                 self._files = JobFolder(module, example, home, loss,
                                         None if target is None else data.as_array(target))
             self.path = self._files.path
+            self.workspace = self._folder / "untrained"  # The real one may hold a checkpoint.
             self._compare_with_module()
         except BaseException:
             for file in home.iterdir():
                 file.unlink()
             raise
+        self.workspace = workspace
         self._steps = 0
 
     def _compare_with_module(self) -> None:
@@ -107,7 +109,8 @@ class TorchJob(Job):
         return result
 
     def state_dict(self, checkpoint: PathLike | None = None) -> dict[str, NDArray[Any]]:
-        return self._files.net.state_dict(self.parameters(checkpoint), self._steps)
+        with _exporting():
+            return self._files.net.state_dict(self.parameters(checkpoint), self._steps)
 
     def load_into(self, module: Any, checkpoint: PathLike | None = None) -> None:
         """Copies `state_dict()` into the module, or into another like it."""

@@ -1,6 +1,7 @@
 """One traced function as an ONNX graph, whose initialisers are exactly its parameters."""
 
 import contextlib
+import hashlib
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,10 +89,16 @@ class Graph:
             value.name = name
             self._graph.initializers.add(value)
 
-    def save(self, path: Path, weights: Mapping[str, ir.ExternalTensor]) -> None:
+    def save(self, folder: Path, stem: str, weights: Mapping[str, ir.ExternalTensor]) -> str:
+        """Returns the file's name. That has a hash of the nodes, so a job does not take the
+        checkpoint of another module or loss for its own."""
         for name, value in self.parameters.items():
             value.const_value = weights.get(name, value.const_value)
-        ir.save(self._model, path)
+        model = ir.to_proto(self._model)
+        digest = hashlib.sha256(b"".join(node.SerializeToString() for node in model.graph.node))
+        path = folder / f"{stem}-{digest.hexdigest()[:8]}.onnx"
+        path.write_bytes(model.SerializeToString())
+        return path.name
 
     def _constant(self, tensor: ir.TensorProtocol, name: str) -> ir.Value:
         node = ir.node("Constant", [], {"value": tensor})

@@ -24,7 +24,6 @@ _MOST_CLASSES = 2**24  # That a float tells apart.
 _HEAD = """\
 # A PyTorch module, from lionet.Job.from_torch.
 name: {name}
-checkpoint_path: {weights}
 train_epochs: 1
 updater {{ type: kAdam learning_rate {{ type: kFixed base_lr: 0.001 }} }}
 
@@ -146,13 +145,17 @@ class JobFolder:
         self._write()
 
     def _write_loss(self, loss: Loss, target: Tensor | None, has_classes: bool) -> None:
-        parameters = loss.write(target, self.path.parent)
+        training, evaluation = loss.graphs(target)
+        for earlier in self.path.parent.glob("*_loss-*.onnx"):
+            earlier.unlink()
         self.target_size = 0 if target is None or has_classes else math.prod(target.shape[1:])
         scores = has_classes and target is not None and loss.reads_class_scores(target)
         self._loss_layers = ""
-        for phases, file, outputs in [("kTrain", "loss.onnx", self.net.training_outputs),
-                                      ("[kVal, kTest]", "evaluate_loss.onnx",
-                                       self.net.evaluation_outputs)]:
+        for phases, stem, graph, outputs in [
+                ("kTrain", "train_loss", training, self.net.training_outputs),
+                ("[kVal, kTest]", "evaluate_loss", evaluation, self.net.evaluation_outputs)]:
+            file = graph.save(self.path.parent, stem, self.net.weights)
+            parameters = list(graph.parameters)
             sources = [NET_LAYER]
             for number, output in enumerate(outputs.names()[1:], 2):
                 sources.append(f"{NET_LAYER}_output{number}")
@@ -169,7 +172,7 @@ class JobFolder:
             self._loss_layers += _layer("accuracy", "kAccuracy", [NET_LAYER, self.labelled_input])
 
     def _write(self) -> None:
-        text = _HEAD.format(name=_quoted(self._name), weights=_listed(["train.onnx"]))
+        text = _HEAD.format(name=_quoted(self._name))
         for phase in self._phases:
             for name, rows in self.net.inputs.items():
                 settings = f"shape: {list(rows.shape[1:])} batchsize: {self.net.batch}"
@@ -179,6 +182,7 @@ class JobFolder:
                                f"store_conf {{ {settings} }}")
         text += _layer(
             NET_LAYER, "kOnnx", list(self.net.inputs),
-            'onnx_conf { path: "train.onnx" evaluation_path: "evaluate.onnx" parameter: "*" }',
+            f'onnx_conf {{ path: "{self.net.training_file}" '
+            f'evaluation_path: "{self.net.evaluation_file}" parameter: "*" }}',
             *_freezing(self.net.frozen, self.net.parameters))
         self.path.write_text(text + self._loss_layers + "}\n", encoding="utf-8")

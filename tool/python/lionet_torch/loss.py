@@ -3,7 +3,6 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,7 +21,6 @@ class _Call(nn.Module):
         super().__init__()
         self.loss = function
         self._outputs = outputs
-        self._shape = None if target is None else target.shape[1:]
         self._target = target
 
     def batch(self, rows: int) -> list[Tensor]:
@@ -156,8 +154,8 @@ class Loss:
             return True
         return False
 
-    def write(self, target: Tensor | None, folder: Path) -> list[str]:
-        """Writes loss.onnx and evaluate_loss.onnx, and returns the parameters that they have."""
+    def graphs(self, target: Tensor | None) -> tuple[Graph, Graph]:
+        """For training and for evaluation."""
         training = _Call(self._function, self._net.training_outputs, target)
         evaluation = _Call(self._function, self._net.evaluation_outputs, target)
         with explained("the loss fails on the module's output in training"):
@@ -168,12 +166,11 @@ class Loss:
         # one sample allows that. Whole-number targets may hold some that the loss ignores.
         may_ignore = target is not None and target.dim() > 1 and not target.is_floating_point()
         by_sample = not may_ignore and evaluation.is_mean_over_samples()
-        self._write(evaluation, self._net.evaluation_outputs, by_sample, leaves,
-                    folder / "evaluate_loss.onnx")
-        return self._write(training, self._net.training_outputs, False, leaves, folder / "loss.onnx")
+        return (self._export(training, self._net.training_outputs, False, leaves),
+                self._export(evaluation, self._net.evaluation_outputs, by_sample, leaves))
 
-    def _write(self, call: _Call, outputs: Outputs, by_sample: bool, leaves: Sequence[Tensor],
-               path: Path) -> list[str]:
+    def _export(self, call: _Call, outputs: Outputs, by_sample: bool,
+                leaves: Sequence[Tensor]) -> Graph:
         inputs = [x[:1].clone() if by_sample else x for x in call.batch(ROWS)]
         axes = [[] if by_sample else each for each in [*outputs.free_axes, [0]][:len(inputs)]]
         program = trace(call, inputs, axes, "the loss")
@@ -190,5 +187,4 @@ class Loss:
         if graph.changed or graph.running_statistics():
             raise ExportError("the loss changes its buffers, which a job cannot keep")
         graph.keep_as_parameters(names)
-        graph.save(path, {})
-        return list(graph.parameters)
+        return graph

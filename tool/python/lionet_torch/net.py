@@ -204,7 +204,7 @@ class _Entry:
 
 
 class Net:
-    """Writes train.onnx, evaluate.onnx and weights.bin into `folder`."""
+    """Writes both graphs and weights.bin into `folder`."""
 
     def __init__(self, module: nn.Module, example: Any, folder: Path) -> None:
         inputs = _named_inputs(module, example)
@@ -254,17 +254,18 @@ class Net:
         self.parameters = [name for name in tensors
                            if name in training.parameters or name in evaluation.parameters]
         self.frozen = {name for name, x in module.named_parameters() if not x.requires_grad}
-        weights = write_weights(folder / "weights.bin",
-                                {name: tensors[name] for name in self.parameters})
-        training.save(folder / "train.onnx", weights)
-        evaluation.save(folder / "evaluate.onnx", weights)
+        self.weights = write_weights(folder / "weights.bin",
+                                     {name: tensors[name] for name in self.parameters})
+        self.training_file = training.save(folder, "train", self.weights)
+        self.evaluation_file = evaluation.save(folder, "evaluate", self.weights)
 
         self._entries = {}
         for key, tensor in working.state_dict(keep_vars=True).items():
             if isinstance(tensor, Tensor):
                 name = first_names.get(id(tensor))
                 self._entries[key] = _Entry(
-                    tuple(tensor.shape), name, None if name in weights else tensor.detach().numpy(),
+                    tuple(tensor.shape), name,
+                    None if name in self.weights else tensor.detach().numpy(),
                     any(first_names.get(id(tensors[one])) == name for one in changed))
 
     def answer(self, output: Any) -> Tensor:
@@ -278,6 +279,9 @@ class Net:
         state = {}
         for key, entry in self._entries.items():
             value = parameters.get(entry.parameter or "", entry.value)
-            assert value is not None, key
-            state[key] = np.array(value + steps if entry.counts_steps else value).reshape(entry.shape)
+            if value is None or value.shape not in (entry.shape, entry.shape or (1,)):
+                raise ExportError(f"the checkpoint is of another module, as it has no '{key}' of "
+                                  f"the shape {entry.shape}. Give this job its own `workspace`")
+            value = value + steps if entry.counts_steps else value
+            state[key] = np.array(value).reshape(entry.shape)
         return state
