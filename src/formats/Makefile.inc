@@ -27,10 +27,13 @@ liblionet_la_SOURCES += \
   src/formats/import.cc \
   src/formats/imported_job.cc \
   src/formats/job_text.cc \
+  src/formats/onnx/draft.cc \
   src/formats/onnx/graph.cc \
   src/formats/onnx/head.cc \
   src/formats/onnx/import.cc \
   src/formats/onnx/ops.cc \
+  src/formats/onnx/predicting_job.cc \
+  src/formats/onnx/training_job.cc \
   src/formats/onnx/values.cc \
   src/formats/onnx/writer.cc
 

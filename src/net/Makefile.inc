@@ -57,6 +57,7 @@ liblionet_la_SOURCES += \
   src/net/onnx/movement.cc \
   src/net/onnx/ops_attention.cc \
   src/net/onnx/ops_elementwise.cc \
+  src/net/onnx/ops_grid.cc \
   src/net/onnx/ops_image.cc \
   src/net/onnx/ops_index.cc \
   src/net/onnx/ops_norm.cc \
@@ -66,6 +67,7 @@ liblionet_la_SOURCES += \
   src/net/onnx/ops_reduce.cc \
   src/net/onnx/ops_resize.cc \
   src/net/onnx/ops_shape.cc \
+  src/net/onnx/ops_trigonometry.cc \
   src/net/onnx/replay.cc \
   src/net/onnx/samples.cc \
   src/net/parameter_inputs.cc \

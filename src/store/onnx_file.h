@@ -1,6 +1,5 @@
-// An .onnx file and its external data. The graph is read into memory, and its floating-point
-// initialisers stay in their files. No length in the file is trusted, and no path in it may leave
-// the model's folder.
+// An .onnx file as a net: its graph, and which of its initialisers are weights. The graph is read
+// into memory, and the floating-point initialisers stay in their files.
 #pragma once
 
 #include <filesystem>

@@ -201,7 +201,11 @@ Tensor OnnxLoss(LayerContext& layer) {
   const int last = layer.source_count() - 1;
   const std::optional<Value> answers = Answers(layer, replay.signature().inputs[last]);
   for (int i = 0; i <= last; ++i) {
-    i == last&& answers ? replay.Give(i, *answers) : replay.GiveSource(i);
+    if (i == last && answers) {
+      replay.Give(i, *answers);
+    } else {
+      replay.GiveSource(i);
+    }
   }
   Array loss = replay.Run()[0];
   const Grouping& grouping = replay.grouping();

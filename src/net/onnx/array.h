@@ -114,6 +114,8 @@ int64_t Product(const Shape& shape);
 int CheckedAxis(int64_t axis, int rank);
 // first, first + 1, ... before `end`.
 Axes AxesFrom(int first, int end);
+// The order that undoes a transpose.
+Axes Inverse(const Axes& order);
 Shape WithSize(Shape shape, int axis, int64_t size);
 // As in NumPy.
 Shape BroadcastShape(const Shape& a, const Shape& b);
@@ -184,6 +186,17 @@ inline Array Not(const Array& a) { return Equal(a, 0); }
 inline Array Select(const Array& condition, const Array& yes, const Array& no) {
   return Apply(Operator::kSelect, {condition, yes, no});
 }
+inline Array Clip(const Array& x, const Array& low, const Array& high) {
+  return Min(Max(x, low), high);
+}
+// From 0 up to a positive `period`.
+inline Array Wrapped(const Array& x, double period) { return x - Floor(x / period) * period; }
+inline Array IsOdd(const Array& whole) { return Not(Equal(Wrapped(whole, 2), 0)); }
+// Halves go to the even neighbour.
+inline Array Round(const Array& x) {
+  const Array low = Floor(x);
+  return low + Select(Equal(x - low, 0.5), IsOdd(low), Greater(x - low, 0.5));
+}
 // Towards 0.
 inline Array Truncate(const Array& a) { return Select(Greater(0, a), -Floor(-a), Floor(a)); }
 
@@ -191,6 +204,8 @@ inline Array Truncate(const Array& a) { return Select(Greater(0, a), -Floor(-a),
 
 // 0, 1, ... count - 1, as int64, followed by `trailing` axes of size 1.
 Array Iota(int64_t count, int trailing = 0);
+// 0, 1, ... count - 1 as a tensor of the graph, which an export can let grow with the batch.
+Array Counting(Graph& graph, int64_t count);
 Array Slice(const Array& x, int axis, int64_t start, int64_t size);
 Arrays Split(const Array& x, int axis, const Shape& sizes);
 Array Concat(Arrays parts, int axis);

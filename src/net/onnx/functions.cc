@@ -51,6 +51,7 @@ struct Expansion {
         } else if (attribute.has_g()) {
           GraphProto& graph = *attribute.mutable_g();
           for (auto& tensor : *graph.mutable_initializer()) Rename(*tensor.mutable_name());
+          for (auto& input : *graph.mutable_input()) Rename(*input.mutable_name());
           for (auto& output : *graph.mutable_output()) Rename(*output.mutable_name());
           Adapt(*graph.mutable_node());
         }

@@ -88,12 +88,6 @@ Axes Descending(const std::vector<double>& keys) {
   return order;
 }
 
-Axes Inverse(const Axes& order) {
-  Axes inverse(order.size());
-  for (int i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;
-  return inverse;
-}
-
 // Each run of x as an axis of its own, but for `whole`, and the order in which those lie.
 struct Unfolding {
   Unfolding(const Array& x, int whole, Place place) {
@@ -182,6 +176,12 @@ Axes AxesFrom(int first, int end) {
   Axes axes(std::max(end - first, 0));
   std::iota(axes.begin(), axes.end(), first);
   return axes;
+}
+
+Axes Inverse(const Axes& order) {
+  Axes inverse(order.size());
+  for (int i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;
+  return inverse;
 }
 
 Shape WithSize(Shape shape, int axis, int64_t size) {

@@ -127,6 +127,11 @@ ModelProto Unpack(const std::string& packed) {
   return model;
 }
 
+std::string Lookup(const google::protobuf::RepeatedPtrField<Entry>& entries, std::string_view key) {
+  const auto found = std::ranges::find(entries, key, &Entry::key);
+  return found == entries.end() ? "" : found->value();
+}
+
 int64_t OpsetOf(const ModelProto& model) {
   for (const auto& set : model.opset_import()) {
     if (set.domain().empty() || set.domain() == "ai.onnx") return set.version();

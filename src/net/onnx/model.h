@@ -19,6 +19,9 @@ inline constexpr size_t kMostPackedBytes = size_t{1} << 29;
 std::string Pack(const ModelProto& model);
 ModelProto Unpack(const std::string& packed);
 
+// The value of a key among metadata, or "".
+std::string Lookup(const google::protobuf::RepeatedPtrField<Entry>& entries, std::string_view key);
+
 // The version of ONNX's own operators that the model uses.
 int64_t OpsetOf(const ModelProto& model);
 

@@ -64,7 +64,7 @@ Array LookUp(const Array& x, int axis, Array indices) {
   indices = Compact(indices);
   if (x.groups() > 1) {
     const auto size = static_cast<double>(table.size(0));
-    const Array group(Type::kInt64, {}, Count(graph, {x.groups()}), x.groups());
+    const Array group = Grouped(Counting(graph, x.groups()));
     indices = Select(Greater(size, indices), indices + group * size, -1);
   }
   const Value found = Gather(Dense(graph, table, {rows, -1}), Dense(graph, indices, {-1}));
@@ -105,6 +105,10 @@ Array Iota(int64_t count, int trailing) {
   Numbers numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0.0);
   return {Type::kInt64, WithSize(Shape(1 + trailing, 1), 0, count), std::move(numbers)};
+}
+
+Array Counting(Graph& graph, int64_t count) {
+  return {Type::kInt64, {count}, Count(graph, {count})};
 }
 
 Array Slice(const Array& x, int axis, int64_t start, int64_t size) {

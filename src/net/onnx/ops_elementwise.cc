@@ -1,6 +1,5 @@
 // ONNX's element-wise ops: arithmetic, logic and activations.
 #include <cmath>
-#include <numbers>
 
 #include "base/fail.h"
 #include "net/onnx/call.h"
@@ -9,7 +8,6 @@ namespace lionet::onnx {
 namespace {
 
 using enum Operator;
-using std::numbers::pi;
 
 // The operator on one input, or from left to right on several.
 template <Operator kOp>
@@ -41,16 +39,6 @@ Array Arithmetic(const Call& c) {
   return RecognizeNorm(c).value_or(kOp == kAdd ? BiasedProduct(c).value_or(y) : y);
 }
 
-Array Clip(const Array& x, const Array& low, const Array& high) { return Min(Max(x, low), high); }
-
-Array IsOdd(const Array& whole) { return Not(Equal(Floor(whole / 2) * 2, whole)); }
-
-// Halves go to the even neighbour.
-Array Round(const Array& x) {
-  const Array low = Floor(x);
-  return low + Select(Equal(x - low, 0.5), IsOdd(low), Greater(x - low, 0.5));
-}
-
 Array WholePower(const Array& x, int exponent) {
   if (exponent < 0) return 1 / WholePower(x, -exponent);
   if (exponent <= 1) return exponent == 1 ? x : Broadcast({x.type, {}, Numbers{1}}, x.shape());
@@ -79,23 +67,6 @@ Array Pow(const Call& c) {
   return IsFloat(x.type) ? Cast(y, x.type) : Cast(Round(Cast(y, Type::kFloat)), x.type);
 }
 
-// Into [-pi, pi]. The first part of 2 pi has so few bits that its multiples are exact.
-Array WithinOneTurn(const Array& x) {
-  const Array turns = Floor(x / (2 * pi) + 0.5);
-  return x - turns * 6.28125 - turns * (2 * pi - 6.28125);
-}
-
-Array Cos(const Array& x) { return Apply(kCos, {x.is_constant() ? x : WithinOneTurn(x)}); }
-
-// Near 0, a shifted cosine would lose the digits that the series keeps.
-Array Sin(const Array& x) {
-  if (x.is_constant()) return Fold(x.type, {x}, [](const Numbers& n) { return std::sin(n[0]); });
-  const Array angle = WithinOneTurn(x);
-  const Array square = angle * angle;
-  return Select(Greater(square, 0.04), Apply(kCos, {angle - pi / 2}),
-                angle * (1 - square / 6 * (1 - square / 20)));
-}
-
 // One comparison makes both the maximum and |x|, so that the gradient is right at 0 too.
 Array Softplus(const Array& x) {
   const Array positive = Greater(x, 0);
@@ -120,8 +91,6 @@ const Registration<Rule> kArithmeticOps[] = {
        if (c.Has(2) || c.Find("max") != nullptr) y = Min(y, c.Has(2) ? c[2] : c.Float("max", 0));
        return y;
      }}},
-    {{"Cos"}, {[](const Call& c) { return Cos(c[0]); }}},
-    {{"Cosh"}, {[](const Call& c) { return (Exp(c[0]) + Exp(-c[0])) / 2; }}},
     {{"Div"}, {Arithmetic<kDivide>}},
     {{"Erf"}, {Plain<kErf>}},
     {{"Exp"}, {Plain<kExp>}},
@@ -142,12 +111,9 @@ const Registration<Rule> kArithmeticOps[] = {
     {{"Round"}, {[](const Call& c) { return Round(c[0]); }}},
     {{"Sign"},
      {[](const Call& c) { return Cast(Greater(c[0], 0), c[0].type) - Greater(0, c[0]); }}},
-    {{"Sin"}, {[](const Call& c) { return Sin(c[0]); }}},
-    {{"Sinh"}, {[](const Call& c) { return Tanh(c[0]) * (Exp(c[0]) + Exp(-c[0])) / 2; }}},
     {{"Sqrt"}, {Plain<kSqrt>}},
     {{"Sub"}, {Plain<kSubtract>}},
     {{"Sum"}, {Plain<kAdd>}},
-    {{"Tan"}, {[](const Call& c) { return Sin(c[0]) / Cos(c[0]); }}},
     {{"lionet.StopGradient"}, {[](const Call& c) { return StopGradient(c[0]); }}},
 };
 

@@ -8,6 +8,8 @@
 namespace lionet::onnx {
 namespace {
 
+constexpr int64_t kMostTaps = 1024;
+
 // [groups * N, S..., C].
 Value Images(const Call& c, const Array& x) {
   const Array last = MoveAxis(x, 1, -1);
@@ -42,18 +44,23 @@ void SharePadding(const Call& c, int64_t total, size_t axis, Window& window) {
 
 bool KeepsSize(const Call& c) { return c.Text("auto_pad", "").starts_with("SAME"); }
 
+// All but its size.
+Window WindowAround(const Call& c, size_t axes) {
+  const Shape pads = Sizes(c, "pads", 2 * axes, 0, 0);
+  return {{},
+          Sizes(c, "strides", axes, 1, 1),
+          {pads.begin(), pads.begin() + axes},
+          {pads.begin() + axes, pads.end()},
+          Sizes(c, "dilations", axes, 1, 1)};
+}
+
 // With the padding that the node lists. A convolution's size is that of its filters.
 Window GivenWindow(const Call& c) {
   if (c[0].rank() < 3 || c[0].rank() > 5) {
     throw BadInput("it needs 1 to 3 spatial axes, but its input is {}", ToString(c[0].shape()));
   }
   const size_t axes = c[0].rank() - 2;
-  const Shape pads = Sizes(c, "pads", 2 * axes, 0, 0);
-  Window window{{},
-                Sizes(c, "strides", axes, 1, 1),
-                {pads.begin(), pads.begin() + axes},
-                {pads.begin() + axes, pads.end()},
-                Sizes(c, "dilations", axes, 1, 1)};
+  Window window = WindowAround(c, axes);
   if (c.inputs.size() == 1) window.size = Sizes(c, "kernel_shape", axes, 0, 1);
   while (window.size.size() < axes) window.size.push_back(c[1].size(std::ssize(window.size) + 2));
   return window;
@@ -115,6 +122,37 @@ Array ConvTranspose(const Call& c) {
   return c.Has(2) ? y + ByChannel(c[2], y) : y;
 }
 
+// Blocks [N, C * K..., places] -> their sum where they overlap, [N, C, S...]. That is a transposed
+// convolution whose filters each have one 1.
+Array Col2Im(const Call& c) {
+  const Shape image = IntegersOf(c[1]);
+  const size_t axes = image.size();
+  Window window = WindowAround(c, axes);
+  window.size = IntegersOf(c[2]);
+  if (axes < 1 || axes > 3 || window.size.size() != axes || Product(window.size) == 0 ||
+      Product(window.size) > kMostTaps || Product(image) == 0) {
+    throw BadInput("it needs 1 to 3 spatial axes, and blocks of 1 to {} pixels", kMostTaps);
+  }
+  Shape blocks = {c[0].size(0), c[0].size(1)};
+  Shape filters = {c[0].size(1)};
+  Shape extra;
+  for (size_t axis = 0; axis < axes; ++axis) {
+    const int64_t room =
+        image[axis] + window.pad[axis] + window.pad_end[axis] - Extent(window, axis);
+    blocks.push_back(room / window.stride[axis] + 1);
+    extra.push_back(room % window.stride[axis]);
+    filters.push_back(window.size[axis]);
+  }
+  filters.push_back(1);
+  const int64_t taps = Product(window.size);
+  const int64_t channels = c[0].size(1) / taps;
+  const Array ones = Broadcast(Equal(Iota(taps), Iota(taps, 1)), {channels, taps, taps});
+  const Value x = Images(c, Reshape(c[0], blocks));
+  return FromImages(ConvolveTransposed(x, Dense(c.context.graph, Reshape(ones, filters), filters),
+                                       std::nullopt, window, extra, channels),
+                    c[0]);
+}
+
 Array Pooled(const Call& c, PoolMode mode) {
   const Window window = WindowOf(c);
   const auto pool = c.Flag("ceil_mode") ? PoolRoundingUp : lionet::Pool;
@@ -124,7 +162,6 @@ Array Pooled(const Call& c, PoolMode mode) {
 // Where in the flattened input each maximum of y lies. Each tap is compared in turn, the first
 // last.
 Array PlacesOfMaxima(const Call& c, const Array& y) {
-  constexpr int64_t kMostTaps = 1024;
   const Window window = WindowOf(c);
   if (Product(window.size) > kMostTaps) throw BadInput("it gives indices for at most 1024 taps");
   const Array x = StopGradient(c[0]);
@@ -139,7 +176,7 @@ Array PlacesOfMaxima(const Call& c, const Array& y) {
           rest % window.size[axis - 2] * window.dilation[axis - 2] - window.pad[axis - 2];
       const Array at = Iota(y.size(axis)) * static_cast<double>(window.stride[axis - 2]) +
                        static_cast<double>(offset);
-      const Array inside = Min(Max(at, 0), static_cast<double>(shape[axis] - 1));
+      const Array inside = Clip(at, 0, static_cast<double>(shape[axis] - 1));
       const int64_t stride = c.Flag("storage_order")
                                  ? Product({shape.begin() + 2, shape.begin() + axis})
                                  : Product({shape.begin() + axis + 1, shape.end()});
@@ -167,9 +204,8 @@ Array AveragePool(const Call& c) {
 }
 
 const Registration<Rule> kImageOps[] = {
-    {{"AveragePool"}, {AveragePool}},
-    {{"Conv"}, {Conv, "-fw"}},
-    {{"ConvTranspose"}, {ConvTranspose, "-fw"}},
+    {{"AveragePool"}, {AveragePool}}, {{"Col2Im"}, {Col2Im, "-cc"}},
+    {{"Conv"}, {Conv, "-fw"}},        {{"ConvTranspose"}, {ConvTranspose, "-fw"}},
     {{"MaxPool"}, {MaxPool}},
 };
 

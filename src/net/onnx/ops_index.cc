@@ -139,7 +139,7 @@ Array NonZero(const Call& c) {
   Arrays rows;
   for (int axis = c[0].rank() - 1; axis >= 0; --axis) {
     const auto size = static_cast<double>(c[0].size(axis));
-    rows.insert(rows.begin(), rest - Floor(rest / size) * size);
+    rows.insert(rows.begin(), Wrapped(rest, size));
     rest = Floor(rest / size);
   }
   return Concat(rows, 0);
@@ -185,16 +185,29 @@ Array TakeAlong(Array x, int axis, const Array& indices) {
     if (other != axis) x = Slice(x, other, 0, indices.size(other));
   }
   const Array places = FromFront(indices, x.size(axis));
-  if (places.is_constant() && Compact(places).elements() == places.size(axis)) {
-    return Take(x, axis, Reshape(Compact(places), {-1}));
+  // The axes along which the indices vary join the axis. Along the others, whole rows are taken.
+  Axes order = AxesFrom(0, x.rank());
+  std::erase(order, axis);
+  const auto varies = [&](int other) { return !places.Repeats(other); };
+  const auto varying = std::ranges::stable_partition(order, varies).begin() - order.begin();
+  if (varying == 0) {
+    return Take(x, axis, Broadcast(Reshape(Compact(places), {-1}), {places.size(axis)}));
   }
   // One entry of each row, as a loss takes, is a masked sum, which has no limit on its size.
   if (places.size(axis) == 1) return Sum(Select(Equal(Places(x, axis), places), x, 0), {axis});
-  const Array rows = MoveAxis(x, axis, -1);
-  const Array starts = Reshape(Iota(Product(WithSize(x.shape(), axis, 1))),
-                               WithSize(rows.shape(), x.rank() - 1, 1)) *
-                       static_cast<double>(x.size(axis));
-  return MoveAxis(Take(Reshape(rows, {-1}), 0, MoveAxis(places, axis, -1) + starts), -1, axis);
+  order.insert(order.begin() + varying, axis);
+  const Shape shape = Transpose(places, order).shape();
+  const int64_t blocks = Product({shape.begin(), shape.begin() + varying});
+  const auto size = static_cast<double>(x.size(axis));
+  const Array within = Reshape(Transpose(Compact(places), order), {blocks, -1});
+  const Array block = within.memory ? Counting(within.memory->graph(), blocks) : Iota(blocks);
+  // An index outside its own block lies outside all of them.
+  const Array all =
+      Select(Equal(within, Clip(within, 0, size - 1)), within + Reshape(block, {blocks, 1}) * size,
+             size * static_cast<double>(blocks));
+  const Array rows = Reshape(Transpose(x, order), {blocks * x.size(axis), -1});
+  const Array taken = Take(rows, 0, Broadcast(all, {blocks, places.size(axis)}));
+  return Transpose(Reshape(taken, shape), Inverse(order));
 }
 
 }  // namespace lionet::onnx

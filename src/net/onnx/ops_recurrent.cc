@@ -50,7 +50,7 @@ class Direction {
   }
 
   Array Activate(size_t which, Array x) const {
-    if (const double clip = c_.Float("clip", 0); clip > 0) x = Min(Max(x, -clip), clip);
+    if (const double clip = c_.Float("clip", 0); clip > 0) x = Clip(x, -clip, clip);
     const std::string& name = activations_[which];
     if (name == "Sigmoid") return Sigmoid(x);
     if (name == "Tanh") return Tanh(x);

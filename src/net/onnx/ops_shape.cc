@@ -158,16 +158,13 @@ Array PadOp(const Call& c) {
       continue;
     }
     const auto last = static_cast<double>(y.size(axes[i]) - 1);
-    const auto wrapped = [](const Array& x, double period) {
-      return x - Floor(x / period) * period;
-    };
     Array places = Iota(y.size(axes[i]) + before + after) - static_cast<double>(before);
     if (mode == "edge" || last == 0) {
-      places = Min(Max(places, 0), last);
+      places = Clip(places, 0, last);
     } else if (mode == "reflect") {
-      places = last - Abs(wrapped(places, 2 * last) - last);
+      places = last - Abs(Wrapped(places, 2 * last) - last);
     } else if (mode == "wrap") {
-      places = wrapped(places, last + 1);
+      places = Wrapped(places, last + 1);
     } else {
       throw BadInput("it has no mode '{}'", Excerpt(mode));
     }
@@ -226,6 +223,15 @@ Array SequenceAt(const Call& c) {
   return c.Sequence(0).at(place < 0 ? place + std::ssize(c.Sequence(0)) : place);
 }
 
+Arrays SequenceInsert(const Call& c) {
+  Arrays parts = c.Sequence(0);
+  const int64_t count = std::ssize(parts);
+  const int64_t place = c.Has(2) ? IntegersOf(c[2])[0] : count;
+  if (std::abs(place) > count) throw BadInput("a sequence of {} has no place {}", count, place);
+  parts.insert(parts.begin() + (place < 0 ? place + count : place), c[1]);
+  return parts;
+}
+
 const Registration<Rule> kConstantOps[] = {
     {{"Constant"}, {ConstantOp}},
     {{"ConstantOfShape"}, {ConstantOfShape, "c"}},
@@ -267,6 +273,11 @@ const Registration<Rule> kSequenceOps[] = {
     {{"ConcatFromSequence"}, {ConcatFromSequence}},
     {{"SequenceAt"}, {SequenceAt, "-c"}},
     {{"SequenceConstruct"}, {[](const Call& c) { return c.All(); }, "", true}},
+    {{"SequenceEmpty"}, {[](const Call& /*c*/) { return Arrays(); }, "", true}},
+    {{"SequenceInsert"}, {SequenceInsert, "--c", true}},
+    {{"SequenceLength"},
+     {[](const Call& c) { return Cast(static_cast<double>(c.Sequence(0).size()), Type::kInt64); },
+      "h"}},
     {{"SplitToSequence"}, {SplitToSequence, "-c", true}},
 };
 

@@ -23,6 +23,11 @@ bool IsUnchanged(const Array& x, const Array& y) {
          (x.type == y.type || (IsFloat(x.type) && IsFloat(y.type)));
 }
 
+using Traces = std::vector<const Traced*>;
+
+// The replay itself runs these, as it does the graphs inside them.
+const Registration<Rule> kControlOps[] = {{{"If"}, {}}, {{"Loop"}, {.compute = {}, .uses = "cc"}}};
+
 class Replayer {
  public:
   Replayer(Context& context, const NamedArrays& given) : context_(context) {
@@ -63,7 +68,8 @@ class Replayer {
   const Traced* Keep(Traced traced) {
     if (traced.array.numbers.use_count() == 1) held_ += std::ssize(*traced.array.numbers);
     const Traced& kept = traces_.emplace_back(std::move(traced));
-    return tensors_[kept.name] = &kept;
+    if (!kept.name.empty()) tensors_[kept.name] = &kept;
+    return &kept;
   }
 
   const Traced* Find(const std::string& name) {
@@ -83,7 +89,7 @@ class Replayer {
       from_data_.insert(node.output().begin(), node.output().end());
       if (use == 'c') unfixed = i;
     }
-    if (rule == nullptr && op != "If") throw BadInput("it is not among the supported ops");
+    if (rule == nullptr) throw BadInput("it is not among the supported ops");
     if (unfixed) {
       throw BadInput("its input {} depends on the data, but shapes and settings must be fixed",
                      *unfixed + 1);
@@ -91,7 +97,8 @@ class Replayer {
     if (std::ranges::any_of(ReadBy(node), [&](const auto& x) { return failed_.contains(x); })) {
       return false;
     }
-    if (held_ > kMostHeldNumbers || context_.graph.nodes.size() > kMaxNodes) {
+    if (held_ > kMostHeldNumbers || context_.graph.nodes.size() > kMaxNodes ||
+        ++visits_ > kMaxNodes) {
       throw BadInput("with it, the graph is past the limit of {} constant numbers or {} operations",
                      kMostHeldNumbers, kMaxNodes);
     }
@@ -101,7 +108,8 @@ class Replayer {
       if (name.empty() || call.inputs.back() != nullptr) continue;
       throw BadInput("no earlier node gives its input '{}'", Excerpt(name));
     }
-    if (rule == nullptr) return Branch(call);
+    if (op == "If") return Branch(call);
+    if (op == "Loop") return Unroll(call);
     Arrays results = std::visit([&](auto compute) { return Arrays{compute(call)}; }, rule->compute);
     if (rule->gives_sequence) {
       Keep({.array = 0, .name = node.output(0), .sequence = std::move(results)});
@@ -126,27 +134,79 @@ class Replayer {
     }
   }
 
+  // The outputs of a graph inside a node. Nothing if one of its nodes fails.
+  std::optional<Traces> RunInner(const GraphProto& graph) {
+    const Names names = OutputNames(graph);
+    RunNodes(graph, names);
+    Traces outputs;
+    for (const std::string& name : names) {
+      if (failed_.contains(name)) return std::nullopt;
+      outputs.push_back(Find(name));
+      if (outputs.back() == nullptr) throw BadInput("no node gives its '{}'", Excerpt(name));
+    }
+    return outputs;
+  }
+
+  // Gives a tensor one more name.
+  void Alias(const std::string& name, const Traced* traced) {
+    if (traced == nullptr) throw BadInput("it has no value for '{}'", Excerpt(name));
+    tensors_[name] = traced;
+    from_data_.erase(name);
+    const Arrays parts = traced->sequence.value_or(Arrays{traced->array});
+    if (!std::ranges::all_of(parts, &Array::is_constant)) from_data_.insert(name);
+  }
+
   // A constant condition picks its branch. Under any other, both are computed.
   bool Branch(const Call& call) {
     const Array condition = Reshape(call[0], {});
-    std::vector<Arrays> branches;
-    for (const bool holds : {true, false}) {
-      if (condition.is_constant() && (call.Number(0) != 0) != holds) continue;
-      const GraphProto& branch = call.Required(holds ? "then_branch" : "else_branch").g();
-      RunNodes(branch, OutputNames(branch));
-      Arrays& results = branches.emplace_back();
-      for (const std::string& name : OutputNames(branch)) {
-        if (failed_.contains(name)) return false;
-        results.push_back(Call{context_, call.node, {Find(name)}}[0]);
-      }
-    }
-    for (size_t i = 0; branches.size() == 2 && i < branches[0].size(); ++i) {
-      if (branches[0][i].shape() != branches[1].at(i).shape()) {
+    const bool is_fixed = condition.is_constant();
+    const auto run = [&](bool holds) {
+      return RunInner(call.Required(holds ? "then_branch" : "else_branch").g());
+    };
+    const std::optional<Traces> first = run(!is_fixed || call.Number(0) != 0);
+    const std::optional<Traces> second = is_fixed ? first : run(false);
+    if (!first || !second) return false;
+    for (int i = 0; i < call.node.output_size(); ++i) {
+      const Call both{context_, call.node, {first->at(i), second->at(i)}};
+      if (!is_fixed && both[0].shape() != both[1].shape()) {
         throw BadInput("the shape of its output depends on the data");
       }
-      branches[0][i] = Select(condition, branches[0][i], branches[1][i]);
+      Alias(call.node.output(i),
+            is_fixed ? first->at(i) : Keep({Select(condition, both[0], both[1])}));
     }
-    Record(call, branches[0]);
+    return true;
+  }
+
+  // The body takes the step's number, a condition and the values that it carries. It gives the next
+  // condition, those values, and then further ones, which are stacked.
+  bool Unroll(const Call& call) {
+    const GraphProto& body = call.Required("body").g();
+    const int carried = call.node.input_size() - 2;
+    if (carried < 0 || body.input_size() != carried + 2 || body.output_size() <= carried) {
+      throw BadInput("its body does not fit its inputs");
+    }
+    Traces state = call.inputs;
+    if (!call.Has(1)) state[1] = Keep({Cast(1, Type::kBool)});
+    std::vector<Arrays> stacks(body.output_size() - 1 - carried);
+    for (int step = 0; !call.Has(0) || step < call.Number(0); ++step) {
+      if (call.Has(1) && !state[1]->array.is_constant()) {
+        throw BadInput("the number of its steps depends on the data");
+      }
+      if (call.Has(1) && state[1]->array.Single() == 0) break;
+      if (step == kMaxCellSteps) throw BadInput("it has more than {} steps", step);
+      state[0] = Keep({Cast(step, Type::kInt64)});
+      for (int i = 0; i < body.input_size(); ++i) Alias(body.input(i).name(), state[i]);
+      const std::optional<Traces> outputs = RunInner(body);
+      if (!outputs) return false;
+      std::copy_n(outputs->begin(), carried + 1, state.begin() + 1);
+      for (size_t i = 0; i < stacks.size(); ++i) {
+        const Array part = Call{context_, call.node, *outputs}[carried + 1 + i];
+        stacks[i].push_back(
+            Broadcast(part, BroadcastShape(part.shape(), Shape(part.rank() + 1, 1))));
+      }
+    }
+    for (const Arrays& parts : stacks) state.push_back(Keep({Concat(parts, 0)}));
+    for (int i = 0; i < call.node.output_size(); ++i) Alias(call.node.output(i), state.at(i + 2));
     return true;
   }
 
@@ -171,6 +231,7 @@ class Replayer {
   std::set<std::string> failed_;
   std::map<std::pair<std::string, std::string>, Names> refusals_;  // The nodes, by op and reason.
   int64_t held_ = 0;
+  size_t visits_ = 0;
 };
 
 void AddUses(const GraphProto& graph, std::map<std::string, std::string>& uses) {
@@ -201,11 +262,7 @@ Arrays Replay(Context& context, const GraphProto& graph, const NamedArrays& give
   return Replayer(context, given).Run(graph, outputs);
 }
 
-Names KnownOps() {
-  Names names = Registry<Rule>::Names();
-  names.insert(std::ranges::lower_bound(names, "If"), "If");
-  return names;
-}
+Names KnownOps() { return Registry<Rule>::Names(); }
 
 std::map<std::string, std::string> UsesOf(const GraphProto& graph) {
   std::map<std::string, std::string> uses;
