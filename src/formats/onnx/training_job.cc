@@ -7,6 +7,7 @@
 #include "data/array/array_file.h"
 #include "data/array/npz.h"
 #include "data/readers.h"
+#include "data/schema.h"
 #include "data/values.h"
 #include "formats/imported_job.h"
 #include "formats/onnx/draft.h"
