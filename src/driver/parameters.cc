@@ -16,13 +16,20 @@ namespace {
 
 bool IsParameter(const std::string& tensor) { return !tensor.starts_with("state/"); }
 
+// Without any, the inputs' `shape`s are all there is to build the net from.
+bool HasData(const Job& job) {
+  return std::ranges::any_of(job.proto().neuralnet().layer(),
+                             [](const LayerProto& layer) { return layer.store_conf().has_path(); });
+}
+
 Checkpoint CurrentCheckpoint(const RunOptions& options) {
   InitLogging();
-  if (std::optional<Saved> saved = LoadToUse(options, Pick::kNewest, Task::kGenerate).saved) {
+  LoadedJob loaded = LoadToUse(options, Pick::kNewest, Task::kGenerate);
+  if (std::optional<Saved>& saved = loaded.saved) {
     saved->checkpoint.metadata["step"] = std::to_string(saved->step);
     return ReadCheckpoint(saved->checkpoint);
   }
-  const Job job = LoadToTrain(options).job;
+  const Job job = HasData(loaded.job) ? LoadToTrain(options).job : LoadToBench(options);
   const TrainingPlan plan(
       job, {Task::kTrain, ChooseTopology(job, options, Task::kTrain), FileStatistics(job)});
   const StateIo io(plan, FreshState(plan).tensors);

@@ -196,6 +196,27 @@ class TorchTest(JobTest):
         self.assertRaisesRegex(lionet.BadInput, "no column 'cost'", trained, "kSoftmaxLoss", table,
                                "cost")
 
+    def test_a_module_gets_a_dataframe_and_its_labels_as_they_are(self):
+        x = 4 * torch.randn(32, 2) + 9
+        labels = torch.where(x[:, 0] > 9, 3, 1)
+        table = pd.DataFrame({"b": x[:, 1], "other": "words", "a": x[:, 0], "kind": labels})
+        module = nn.Linear(2, 5)
+        job = lionet.Job.from_torch(module, table[["a", "b"]], updater=SGD)
+        functional.cross_entropy(module(x), labels).backward()
+        torch.optim.SGD(module.parameters(), 0.1).step()
+        named = pd.Categorical.from_codes(labels, list("zyxwv"))
+        for records, answers in [(table, "kind"), (table, named), (x, labels)]:
+            job.set_data(records, answers).train(overwrite=True, **RUN)
+            self.assert_state(job.state_dict(), module, 1e-4)
+        self.assertRaisesRegex(lionet.BadInput, "column 'a'", job.set_data, table[["b"]], labels)
+        self.assertRaisesRegex(lionet.BadInput, "'b' is of", job.set_data, table.assign(b="word"),
+                               labels)
+
+        # Another module of the same class has the same workspace.
+        other = lionet.Job.from_torch(nn.Linear(2, 4, bias=False), x).set_data(x, labels)
+        self.assertRaisesRegex(lionet.BadInput, "another net", other.train, resume=True, **RUN)
+        self.assertRaisesRegex(lionet.BadInput, "another module", other.state_dict)
+
     def test_the_guide_runs(self):
         names = {}
         run_guide("docs/pytorch.md", names)

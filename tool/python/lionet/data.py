@@ -73,8 +73,7 @@ def with_labels(table: Any, labels: Any) -> tuple[Any, list[str]]:
             list(columns.columns))
 
 
-def table_settings(table: Any, labels: list[str], numbers: bool | None) -> dict[str, object]:
-    """`numbers` says whether the labels are numbers to predict. By default floats are."""
+def _table_settings(table: Any, labels: list[str], numbers: bool | None) -> dict[str, object]:
     if numbers is None:
         numbers = len(labels) > 1 or any(table[name].dtype.kind == "f" for name in labels)
     settings: dict[str, object] = {
@@ -87,7 +86,7 @@ def table_settings(table: Any, labels: list[str], numbers: bool | None) -> dict[
     return settings
 
 
-def array_settings(records: Any, labels: Any, numbers: bool | None) -> dict[str, object]:
+def _array_settings(records: Any, labels: Any, numbers: bool | None) -> dict[str, object]:
     settings: dict[str, object] = {"backend": "npy", "path": as_array(records), "label_path": ""}
     if labels is None:
         return settings
@@ -96,3 +95,11 @@ def array_settings(records: Any, labels: Any, numbers: bool | None) -> dict[str,
     if numbers is None:
         numbers = size > 1 or array.dtype.kind == "f"
     return settings | {"label_path": array, "target_size": size if numbers else 0}
+
+
+def settings(records: Any, labels: Any, numbers: bool | None = None) -> dict[str, object]:
+    """The `store_conf` that reads them. `numbers` says whether the labels are numbers to predict,
+    as by default floats are."""
+    if is_table(records):
+        return _table_settings(*with_labels(records, labels), numbers)
+    return _array_settings(records, labels, numbers)

@@ -106,6 +106,7 @@ class Job:
         self.workspace = workspace
         self._plugins = [os.fspath(plugin) for plugin in plugins]
         self._patches: list[str] = []
+        self._data_patches: dict[tuple[Phase, str], str] = {}  # By phase and input layer.
         self._edited: Path | None = None  # The checkpoint that `set_parameters` wrote.
         self._folder = Path(tempfile.mkdtemp(prefix="lionet-")).resolve()
         self._numbers = itertools.count(1)
@@ -142,7 +143,7 @@ class Job:
         """Has that phase's input layer read copies of an array or a DataFrame, in place of its
         files. Labels that are floats are numbers to predict. Those of a DataFrame may be the names
         of its columns."""
-        return self._read(records, labels, phase, layer, None, {})
+        return self._set_store(data.settings(records, labels), phase, layer)
 
     def train(self, *, on_metrics: Callable[[Metrics], object] | None = None,
               **options: Unpack[TrainOptions]) -> TrainResult:
@@ -203,14 +204,14 @@ class Job:
         return [run.job, *(word for name, values in given.items() for value in values if value
                            for word in (name, value))]
 
-    def _read(self, records: Any, labels: Any, phase: Phase, layer: str, numbers: bool | None,
-              further: Mapping[str, object]) -> Self:
-        if data.is_table(records):
-            store = data.table_settings(*data.with_labels(records, labels), numbers)
-        else:
-            store = data.array_settings(records, labels, numbers)
-        return self.set(neuralnet={"layer": [
-            {"name": layer, "include": [PHASES[phase]], "store_conf": {**store, **further}}]})
+    def _set_store(self, store: Mapping[str, object], phase: Phase, layer: str) -> Self:
+        """In place of that layer's earlier data, whose settings would otherwise stay."""
+        patch = self._text({"neuralnet": {"layer": [
+            {"name": layer, "include": [PHASES[phase]], "store_conf": store}]}})
+        if earlier := self._data_patches.get((phase, layer)):
+            self._patches.remove(earlier)
+        self._data_patches[phase, layer] = patch
+        return self.set(patch)
 
     def _use_edited(self, path: Path | None) -> None:
         if self._edited:

@@ -17,6 +17,8 @@ from lionet.errors import BadInput
 from lionet.job import PHASES, Job, Metrics, Phase, TrainOptions, TrainResult
 from lionet.predictor import PathLike
 
+_MOST_TABLE_CLASSES = 2**16
+
 
 @contextlib.contextmanager
 def _exporting() -> Iterator[None]:
@@ -34,7 +36,10 @@ class TorchJob(Job):
         home.mkdir(parents=True, exist_ok=True)
         if any(home.iterdir()):
             raise BadInput(f"the folder {folder} is not empty; name another, or remove it")
+        # By input: the columns that it takes, which are those of the first DataFrame that it gets.
+        self._columns: dict[str, list[Any]] = {}
         if data.is_table(example):
+            self._columns["data"] = list(example.columns)
             example = data.as_array(example).astype(np.float32)
         try:
             with _exporting():
@@ -65,38 +70,14 @@ class TorchJob(Job):
     def set_data(self, records: Any, labels: Any = None, *, phase: Phase = "train",
                  layer: str | None = None) -> Self:
         """`records` is like the example: a tuple or dict, if the module has several inputs."""
-        names = list(self._files.net.inputs)
-        if layer is not None:
-            records = {layer: records}
-        elif len(names) == 1 and not isinstance(records, Mapping):
-            records = {names[0]: records}
-        elif not isinstance(records, Mapping):
-            records = dict(zip(names, records, strict=False)) if len(records) == len(names) else {}
-        if len(names) == len(records) == 1:
-            records = {names[0]: next(iter(records.values()))}
-        elif layer not in names and set(records) != set(names):
-            raise BadInput(f"give a tuple or dict with the records of each input: {names}")
-
-        targets = labels
-        first = records.get(self._files.labelled_input)
-        if data.is_table(first) and labels is not None:
-            table, columns = data.with_labels(first, labels)
-            targets = table[columns].squeeze(axis=1)
-            if targets.ndim == 1 and targets.dtype.kind not in "biuf":
-                targets = targets.factorize()[0]
-        numbers = None
-        if labels is not None and self._files.loss:
-            with _exporting():
-                self._files.set_targets(data.as_array(targets))
-            numbers = self._files.target_size > 0
-        elif labels is not None and self._files.loss_layer == "kEuclideanLoss":
-            numbers = True
-        self._files.add_phase(PHASES[phase])
-        for name, values in records.items():
+        stores = {}
+        for name, values in self._by_input(records, layer).items():
             own = labels if name == self._files.labelled_input else None
-            # The module goes back to PyTorch, where nothing would standardise its input.
-            self._read(values, own, phase, name, numbers,
-                       {"standardize": False} if data.is_table(values) else {})
+            stores[name] = (self._table_store(name, values, own) if data.is_table(values)
+                            else data.settings(values, own, self._are_numbers(own)))
+        self._files.add_phase(PHASES[phase])
+        for name, store in stores.items():
+            self._set_store(store, phase, name)
         return self
 
     def train(self, *, on_metrics: Callable[[Metrics], object] | None = None,
@@ -116,3 +97,64 @@ class TorchJob(Job):
         """Copies `state_dict()` into the module, or into another like it."""
         state = self.state_dict(checkpoint)
         module.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
+
+    def _by_input(self, records: Any, layer: str | None) -> Mapping[str, Any]:
+        names = list(self._files.net.inputs)
+        if layer is not None:
+            if layer not in names:
+                raise BadInput(f"the module has no input {layer!r}, only {names}")
+            return {layer: records}
+        if isinstance(records, Mapping):
+            if len(names) == len(records) == 1:
+                return {names[0]: next(iter(records.values()))}
+            if set(records) == set(names):
+                return records
+        elif len(names) == 1:
+            return {names[0]: records}
+        elif isinstance(records, tuple | list) and len(records) == len(names):
+            return dict(zip(names, records, strict=True))
+        raise BadInput(f"give a tuple or dict with the records of each input: {names}")
+
+    def _are_numbers(self, labels: Any) -> bool | None:
+        """Whether the loss takes them as numbers, or as classes; None if it takes either."""
+        if labels is None:
+            return None
+        if not self._files.loss:
+            return {"kSoftmaxLoss": False, "kEuclideanLoss": True}.get(self._files.loss_layer or "")
+        with _exporting():
+            self._files.set_targets(data.as_array(labels))
+        return self._files.target_size > 0
+
+    def _numbered_classes(self, greatest: int) -> list[str]:
+        if greatest >= _MOST_TABLE_CLASSES:
+            raise BadInput(f"the label {greatest} is no class; give numbers to predict as floats")
+        scores = self._files.net.training_outputs.answer_shape()[-1:]
+        return [str(number) for number in range(max(2, greatest + 1, *scores))]
+
+    def _table_store(self, name: str, table: Any, labels: Any) -> dict[str, object]:
+        """The module goes back to PyTorch, where nothing would standardise or encode a column, or
+        number the classes anew."""
+        table, label_columns = data.with_labels(table, labels)
+        features = self._columns.get(name) or [one for one in table if one not in label_columns]
+        for column in features:
+            if column not in table or column in label_columns:
+                raise BadInput(f"the module takes the column {column!r}, which is not among the "
+                               "table's features")
+            if table[column].dtype.kind not in "biuf":
+                raise BadInput(f"a module takes numbers, but the column {column!r} is of "
+                               f"{table[column].dtype}; encode it as the module expects")
+        self._columns[name] = features
+        store: dict[str, object] = {"standardize": False}
+        numbers = None
+        if len(label_columns) > 1:
+            numbers = self._are_numbers(table[label_columns])
+        elif label_columns and (given := table[label_columns[0]]).dtype.kind not in "biuf":
+            if given.dtype.name == "category":
+                store["class_name"] = [str(word) for word in given.cat.categories]
+            self._are_numbers(given.factorize()[0])
+            numbers = False
+        elif label_columns and (numbers := self._are_numbers(given)) is not True:
+            numbers = numbers is None and given.dtype.kind == "f"
+            if not numbers:
+                store["class_name"] = self._numbered_classes(int(given.max()))
+        return data.settings(table[features + label_columns], label_columns or None, numbers) | store

@@ -118,6 +118,10 @@ def entropy_of_chances(chances: Tensor, target: Tensor, weight: Tensor | None = 
     return _weighed((target - 1) * log(1 - chances) - target * log(chances), weight, reduction)
 
 
+def distances(a: Tensor, b: Tensor, p: float = 2.0, mode: int | None = None) -> Tensor:
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
 def _with_columns(name: str, a: Tensor, b: Tensor, left: bool, **attributes: int) -> Tensor:
     if not left:
         if "upper" in attributes:
@@ -147,6 +151,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
     aten.batch_norm.default: batch_norm,
     aten.binary_cross_entropy.default: entropy_of_chances,
     aten.binary_cross_entropy_with_logits.default: entropy_of_scores,
+    aten.cdist.default: distances,
     aten.cross_entropy_loss.default: cross_entropy,
     aten.embedding.default: embedding,
     aten.instance_norm.default: instance_norm,
