@@ -207,7 +207,7 @@ class ImportTest(PeerTest):
                          'store_conf { path: "data.npz" batchsize: 4 } }\n'
                          for name in [*arrays, "wanted"])
         self.job.write_text(f"""
-            train_steps: 1 updater {{ type: kSGD learning_rate {{ base_lr: 1 }} }}
+            train_steps: 1 updater {{ type: kSGD learning_rate {{ type: kFixed base_lr: 1 }} }}
             neuralnet {{ {inputs}
               layer {{ name: "net" type: kOnnx srclayers: {list(arrays)}
                        onnx_conf {{ path: "net.onnx" }} }}
@@ -237,7 +237,7 @@ class ImportTest(PeerTest):
         self.succeed("train", "net.conf", "--steps", 150, "--set",
                      "updater { learning_rate { base_lr: 0.01 } }")
         self.assertGreater(self.metrics("net", "test")[-1]["accuracy"], 0.95)
-        arrays = {"input.1": np.random.default_rng(0).uniform(0, 255, (5, 1, 8, 8)).astype("f")}
+        arrays = {"input.1": np.random.default_rng(0).uniform(0, 255, (5, 8, 8)).astype("f")}
         wanted = self.predicted(arrays)
         (self.folder / "net.onnx").unlink()
         shutil.move(self.folder / "net", self.folder / "moved")
@@ -270,6 +270,7 @@ class ImportTest(PeerTest):
                     convolution_conf { num_filters: 4 bias_term: false } }
             layer { name: "bn" type: kBatchNorm } layer { type: kReLU }
             layer { name: "net" type: kMaxPool pooling_conf { kernel: 2 } }""" + text[last:])
+        ours=self.train("layers", "--steps", 4);print(text,{k:(max(abs(a-b) for a,b in zip(ours[k],theirs[k])),max(ours[k])) for k in ours})
         self.assertLess(largest_difference(self.train("layers", "--steps", 4), theirs), 1e-6)
 
     def test_merged_tensors_part_and_constants_do_not_train(self):
