@@ -51,7 +51,8 @@ class Awkward(nn.Module):
             taught = self.teacher(x)
         x = x.tanh() * self.gain + taught + 0.5 * x.detach()
         x = torch.linalg.solve(self.frozen.weight + 3 * torch.eye(4), x.T).T
-        return {"spread": x.var(), "scores": self.head(x), "steps": steps.transpose(0, 1)}
+        extra = {"steps": steps.transpose(0, 1)} if self.training else {}
+        return {"spread": x.var(), "scores": self.head(x), **extra}
 
 
 class Noisy(nn.Module):
@@ -103,7 +104,8 @@ class TorchTest(JobTest):
             return lambda out, labels: (
                 functional.cross_entropy(out["scores"], labels, torch.arange(1.0, 8),
                                          label_smoothing=0.1)
-                + 0.1 * (out["spread"] + out["steps"][1].square().mean() + net.norm.bias.exp().sum()))
+                + 0.1 * (out["spread"] + net.norm.bias.exp().sum())
+                + (0.1 * out["steps"][1].square().mean() if "steps" in out else 0))
 
         module = Awkward()
         peer = copy.deepcopy(module)

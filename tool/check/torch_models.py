@@ -163,6 +163,7 @@ def check(name: str, ways: Sequence[str], folder: Path, program: str,
           device: str) -> tuple[str, bool]:
     """The net's lines of the table, and whether it passes."""
     torch.set_num_threads(1)
+    torch.backends.mha.set_fastpath_enabled(False)  # TorchScript's exporter has no op for it.
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     try:

@@ -33,6 +33,7 @@ dist_pytorch_DATA = \
   tool/python/lionet_torch/job_folder.py \
   tool/python/lionet_torch/loss.py \
   tool/python/lionet_torch/net.py \
+  tool/python/lionet_torch/outputs.py \
   tool/python/lionet_torch/py.typed \
   tool/python/lionet_torch/training_ops.py
 endif

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from lionet_torch import ExportError, JobFolder
 from lionet_torch.job_folder import NET_LAYER
-from lionet_torch.net import ROWS
+from lionet_torch.outputs import ROWS
 from numpy.typing import NDArray
 
 from lionet import data

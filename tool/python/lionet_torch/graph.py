@@ -61,10 +61,6 @@ class Graph:
                 node.resize_inputs(3)
                 node.replace_input_with(2, on)
 
-    def stored(self) -> list[str]:
-        """The parameters, buffers and constants that the graph reads."""
-        return [name for name, value in self._graph.initializers.items() if value.uses()]
-
     def running_statistics(self) -> set[str]:
         """The buffers that its batch norms update."""
         return {value.name for node in self._graph

@@ -45,6 +45,10 @@ def _layer(name: str, kind: str, sources: list[str], *settings: str) -> str:
     return "\n    ".join(["  layer {", head, *filter(None, settings)]) + "\n  }\n"
 
 
+def _graph_settings(training_file: str, evaluation_file: str) -> str:
+    return f'path: "{training_file}" evaluation_path: "{evaluation_file}" parameter: "*"'
+
+
 def _freezing(frozen: set[str], parameters: list[str]) -> list[str]:
     """A `param` block for each largest part of the module that is all frozen."""
     def covering(name: str) -> str:
@@ -151,23 +155,19 @@ class JobFolder:
         self.target_size = 0 if target is None or has_classes else math.prod(target.shape[1:])
         scores = has_classes and target is not None and loss.reads_class_scores(target)
         self._loss_layers = ""
-        for phases, stem, graph, outputs in [
-                ("kTrain", "train_loss", training, self.net.training_outputs),
-                ("[kVal, kTest]", "evaluate_loss", evaluation, self.net.evaluation_outputs)]:
-            file = graph.save(self.path.parent, stem, self.net.weights)
-            parameters = list(graph.parameters)
-            sources = [NET_LAYER]
-            for number, output in enumerate(outputs.names()[1:], 2):
-                sources.append(f"{NET_LAYER}_output{number}")
-                self._loss_layers += _layer(sources[-1], "kOnnxOutput", [NET_LAYER],
-                                            f"include: {phases}",
-                                            f"onnx_conf {{ output: {_quoted(output)} }}")
-            settings = f'path: "{file}"' + ' parameter: "*"' * bool(parameters)
-            settings += f" classes: {_MOST_CLASSES}" * (has_classes and not scores)
-            self._loss_layers += _layer(
-                "loss", "kOnnxLoss", sources + [self.labelled_input] * (target is not None),
-                f"include: {phases}", f"onnx_conf {{ {settings} }}",
-                *_freezing(loss.frozen | self.net.frozen, parameters))
+        sources = [NET_LAYER]
+        for number, output in enumerate(self.net.training_outputs.names()[1:], 2):
+            sources.append(f"{NET_LAYER}_output{number}")
+            self._loss_layers += _layer(sources[-1], "kOnnxOutput", [NET_LAYER],
+                                        f"onnx_conf {{ output: {_quoted(output)} }}")
+        folder, weights = self.path.parent, self.net.weights
+        settings = _graph_settings(training.save(folder, "train_loss", weights),
+                                   evaluation.save(folder, "evaluate_loss", weights))
+        settings += f" classes: {_MOST_CLASSES}" * (has_classes and not scores)
+        parameters = list(training.parameters | evaluation.parameters)
+        self._loss_layers += _layer(
+            "loss", "kOnnxLoss", sources + [self.labelled_input] * (target is not None),
+            f"onnx_conf {{ {settings} }}", *_freezing(loss.frozen | self.net.frozen, parameters))
         if scores:
             self._loss_layers += _layer("accuracy", "kAccuracy", [NET_LAYER, self.labelled_input])
 
@@ -180,9 +180,7 @@ class JobFolder:
                     settings += f" target_size: {self.target_size}"
                 text += _layer(name, "kInput", [], f"include: {phase}" * (len(self._phases) > 1),
                                f"store_conf {{ {settings} }}")
-        text += _layer(
-            NET_LAYER, "kOnnx", list(self.net.inputs),
-            f'onnx_conf {{ path: "{self.net.training_file}" '
-            f'evaluation_path: "{self.net.evaluation_file}" parameter: "*" }}',
-            *_freezing(self.net.frozen, self.net.parameters))
+        graphs = _graph_settings(self.net.training_file, self.net.evaluation_file)
+        text += _layer(NET_LAYER, "kOnnx", list(self.net.inputs), f"onnx_conf {{ {graphs} }}",
+                       *_freezing(self.net.frozen, self.net.parameters))
         self.path.write_text(text + self._loss_layers + "}\n", encoding="utf-8")

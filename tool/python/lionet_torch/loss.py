@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from lionet_torch.errors import ExportError, explained
 from lionet_torch.graph import Graph, trace
-from lionet_torch.net import FEWER_ROWS, ROWS, Net, Outputs, as_tensor, take_rows, working_copy
+from lionet_torch.net import Net, as_tensor, take_rows, working_copy
+from lionet_torch.outputs import FEWER_ROWS, ROWS, Outputs
 
 
 class _Call(nn.Module):

@@ -1,10 +1,11 @@
 """A module as two graphs, one that trains and one that evaluates, over one file of weights."""
 
+import contextlib
 import copy
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from lionet_torch.errors import ExportError, explained
 from lionet_torch.graph import Graph, trace, write_weights
-
-# Modules run on batches of both sizes, which tells the axes that grow with the batch from others.
-FEWER_ROWS, ROWS = 2, 3
+from lionet_torch.outputs import FEWER_ROWS, ROWS, Outputs
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -48,85 +46,13 @@ def working_copy(module: nn.Module) -> nn.Module:
         return copy.deepcopy(module, copies)
 
 
-class Outputs:
-    """What a module returns: a tensor, or any nest of tuples and dicts.
-
-    Between layers each tensor has a row for each sample. So one whose batch is another axis, as in
-    an LSTM's state, travels with that axis first, and one without a batch is repeated.
-    """
-
-    def __init__(self, fewer: Any, more: Any) -> None:
-        self._leaves, self._nest = pytree.tree_flatten(more)
-        self._places = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor)]
-        if not self._places:
-            raise ExportError("the module must return a tensor, or tuples or dicts of tensors")
-        self._leaves = [leaf.detach() if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
-        self._batch_axes = [
-            next((axis for axis, size in enumerate(a.shape) if size != b.shape[axis]), None)
-            for a, b in zip(self._tensors(fewer), self._tensors(more), strict=True)]
-        # The net's answer is the first tensor that has a batch: `logits`, and not `loss`.
-        self._order = sorted(range(len(self._places)), key=lambda i: self._batch_axes[i] is None)
-        self.examples = {rows: [x.detach() for x in self.pack(output, rows)]
-                         for rows, output in [(FEWER_ROWS, fewer), (ROWS, more)]}
-        self.free_axes = [[axis for axis, size in enumerate(a.shape) if size != b.shape[axis]]
-                          for a, b in zip(*self.examples.values(), strict=True)]
-
-    def _tensors(self, output: Any) -> list[Tensor]:
-        leaves = pytree.tree_leaves(output)
-        return [leaves[place] for place in self._places]
-
-    def _sample_shape(self, index: int) -> list[int]:
-        """Empty for one number a sample. An axis of k times the batch gives a sample its k."""
-        axis = self._batch_axes[index]
-        shape = list(self._leaves[self._places[index]].shape)
-        if axis is not None:
-            each = shape.pop(axis) // ROWS
-            shape = [each, *shape] if each > 1 else shape
-        return shape
-
-    def pack(self, output: Any, rows: int) -> list[Tensor]:
-        packed = []
-        for index, x in enumerate(self._tensors(output)):
-            axis = self._batch_axes[index]
-            if axis is None:
-                x = x.expand(rows, *x.shape)
-            else:
-                x = x.movedim(axis, 0) if axis > 0 else x
-                x = x.unflatten(0, (rows, -1)) if len(self._sample_shape(index)) == x.dim() else x
-            x = x if x.is_floating_point() else x.float()
-            packed.append(x if x.dim() > 1 else x.unsqueeze(1))
-        return [packed[index] for index in self._order]
-
-    def unpack(self, packed: Sequence[Tensor]) -> Any:
-        leaves = list(self._leaves)
-        for index, x in zip(self._order, packed, strict=True):
-            like, axis = leaves[self._places[index]], self._batch_axes[index]
-            x = x if self._sample_shape(index) else x.squeeze(1)
-            if axis is None:
-                x = x[0]
-            else:
-                x = x.flatten(0, 1) if x.dim() > like.dim() else x
-                x = x.movedim(0, axis) if axis > 0 else x
-            leaves[self._places[index]] = x if like.is_floating_point() else x.to(like.dtype)
-        return pytree.tree_unflatten(leaves, self._nest)
-
-    def answer(self, output: Any) -> Tensor:
-        return self._tensors(output)[self._order[0]]
-
-    def is_like(self, output: Any) -> bool:
-        return bool(pytree.tree_structure(output) == self._nest)
-
-    def answer_shape(self) -> list[int]:
-        return self._sample_shape(self._order[0])
-
-    def names(self) -> list[str]:
-        return [f"/output/{number}" for number in range(len(self._places))]
-
-
 class _Call(nn.Module):
     """The module, from tensors to tensors."""
 
-    def __init__(self, module: nn.Module, keywords: Sequence[str], inputs: Sequence[Tensor]) -> None:
+    outputs: Outputs  # Those of the mode that is being traced.
+
+    def __init__(self, module: nn.Module, keywords: Sequence[str],
+                 inputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.module = module
         self._keywords = keywords
@@ -144,12 +70,25 @@ class _Call(nn.Module):
         return self.module(*inputs)
 
     def observe(self) -> Outputs:
-        with explained("the module fails on the example's first rows"), torch.no_grad():
-            self._outputs = Outputs(*(self.run(self.batch(rows)) for rows in (FEWER_ROWS, ROWS)))
-        return self._outputs
+        """With gradients on, as in tracing: without, PyTorch's transformers take another path."""
+        with explained("the module fails on the example's first rows"):
+            return Outputs(*(self.run(self.batch(rows)) for rows in (FEWER_ROWS, ROWS)))
 
     def forward(self, *inputs: Tensor) -> list[Tensor]:
-        return self._outputs.pack(self.run(inputs), inputs[0].shape[0])
+        return self.outputs.pack(self.run(inputs), inputs[0].shape[0])
+
+
+@contextlib.contextmanager
+def _restoring(module: nn.Module) -> Iterator[None]:
+    """Puts back each part's mode, and the buffers that a forward pass changes."""
+    modes = [(part, part.training) for part in module.modules()]
+    buffers = [(x, x.clone()) for x in module.buffers()]
+    yield
+    for part, training in modes:
+        part.training = training
+    with torch.no_grad():
+        for buffer, before in buffers:
+            buffer.copy_(before)
 
 
 def _check_gradients(call: _Call, program: ExportedProgram) -> None:
@@ -222,25 +161,7 @@ class Net:
                                        working.named_buffers(remove_duplicate=False)))
         first_names: dict[int, str] = {}
         names = {name: first_names.setdefault(id(x), name) for name, x in tensors.items()}
-        buffers = [(x, x.clone()) for x in working.buffers()]
-
-        def export(mode: str) -> tuple[Graph, Outputs]:
-            outputs = call.observe()
-            program = trace(call, call.batch(ROWS), [[0]] * len(inputs), f"the module in {mode}")
-            if mode == "training":
-                _check_gradients(call, program)
-            for buffer, before in buffers:
-                buffer.copy_(before)
-            return Graph(program, list(self.inputs), outputs.names(), "the module"), outputs
-
-        # A module that is training keeps any parts that its user has set to evaluate.
-        if not working.training:
-            working.train()
-        training, self.training_outputs = export("training")
-        working.eval()
-        evaluation, self.evaluation_outputs = export("evaluation")
-        self.is_random = not torch.equal(call.observe().examples[ROWS][0],
-                                         self.evaluation_outputs.examples[ROWS][0])
+        training, evaluation = self._export(call)
 
         changed = {name.removeprefix("module.") for name in training.changed}
         if others := sorted(name for name in changed if not name.endswith("num_batches_tracked")):
@@ -267,6 +188,33 @@ class Net:
                     tuple(tensor.shape), name,
                     None if name in self.weights else tensor.detach().numpy(),
                     any(first_names.get(id(tensors[one])) == name for one in changed))
+
+    def _export(self, call: _Call) -> tuple[Graph, Graph]:
+        # A module that is training keeps any parts that its user has set to evaluate.
+        if not call.module.training:
+            call.module.train()
+        with _restoring(call.module):
+            self.training_outputs = call.observe()
+        with _restoring(call.module):
+            call.module.eval()
+            self.evaluation_outputs = call.observe()
+            again = self.evaluation_outputs.pack(call.run(call.batch(ROWS)), ROWS)[0]
+            self.is_random = not torch.equal(again, self.evaluation_outputs.examples[ROWS][0])
+        modes = {"training": self.training_outputs, "evaluation": self.evaluation_outputs}
+        count = max(len(outputs.names()) for outputs in modes.values())
+        graphs = []
+        for mode, outputs in modes.items():
+            outputs.pad_to(count)
+            call.outputs = outputs
+            with _restoring(call.module):
+                if mode == "evaluation":
+                    call.module.eval()
+                program = trace(call, call.batch(ROWS), [[0]] * len(self.inputs),
+                                f"the module in {mode}")
+                if mode == "training":
+                    _check_gradients(call, program)
+            graphs.append(Graph(program, list(self.inputs), outputs.names(), "the module"))
+        return graphs[0], graphs[1]
 
     def answer(self, output: Any) -> Tensor:
         """The net's answer among what the module returns, in training or in evaluation."""
