@@ -112,7 +112,8 @@ class TorchTest(JobTest):
         inputs, labels = (torch.randint(7, (8, 5)), torch.randn(8)), torch.randint(7, (8,))
         draws = torch.get_rng_state()
         with torch.no_grad():
-            job = lionet.Job.from_torch(module, inputs, loss_of(module), updater=SGD)
+            job = lionet.Job.from_torch(module, inputs, loss_of(module),
+                                        updater={**SGD, "weight_decay": 0.05})
         self.assertTrue(torch.equal(torch.get_rng_state(), draws))
         self.assert_state(job.state_dict(), peer, 0)
         job.set_data(inputs, labels).train(steps=3, **RUN)
@@ -121,7 +122,7 @@ class TorchTest(JobTest):
         self.assertEqual([part.training for part in module.modules()],
                          [part.training for part in peer.modules()])
 
-        updater = torch.optim.SGD(peer.parameters(), 0.1, 0.9)
+        updater = torch.optim.SGD(peer.parameters(), 0.1, 0.9, weight_decay=0.05)
         for _ in range(3):
             updater.zero_grad()
             loss_of(peer)(peer(*inputs), labels).backward()

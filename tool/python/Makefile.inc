@@ -29,6 +29,7 @@ pytorchdir = $(PYTHON_DIR)/lionet_torch
 dist_pytorch_DATA = \
   tool/python/lionet_torch/__init__.py \
   tool/python/lionet_torch/errors.py \
+  tool/python/lionet_torch/gradients.py \
   tool/python/lionet_torch/graph.py \
   tool/python/lionet_torch/job_folder.py \
   tool/python/lionet_torch/loss.py \

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lionet_torch.errors import ExportError
-from lionet_torch.loss import Loss
+from lionet_torch.loss import Loss, takes_target
 from lionet_torch.net import Net, as_tensor
 
 NET_LAYER = "module"
@@ -96,7 +96,10 @@ class JobFolder:
         # How many numbers a sample's target has; 0 for a class.
         self.target_size = 0
         with _own_state():
-            self.net = Net(module, example, folder)
+            # A loss layer with only one source would be given the labels as its second.
+            self.net = Net(module, example, folder,
+                           least_outputs=2 if callable(loss) and not takes_target(loss) else 1)
+            self._frozen = self.net.frozen([0], [])
             self.loss: Loss | None = None
             if loss == "cross_entropy" and len(self.net.training_outputs.answer_shape()) == 1:
                 loss = "kSoftmaxLoss"
@@ -149,7 +152,7 @@ class JobFolder:
         self._write()
 
     def _write_loss(self, loss: Loss, target: Tensor | None, has_classes: bool) -> None:
-        training, evaluation = loss.graphs(target)
+        training, evaluation, self._frozen = loss.graphs(target)
         for earlier in self.path.parent.glob("*_loss-*.onnx"):
             earlier.unlink()
         self.target_size = 0 if target is None or has_classes else math.prod(target.shape[1:])
@@ -167,7 +170,7 @@ class JobFolder:
         parameters = list(training.parameters | evaluation.parameters)
         self._loss_layers += _layer(
             "loss", "kOnnxLoss", sources + [self.labelled_input] * (target is not None),
-            f"onnx_conf {{ {settings} }}", *_freezing(loss.frozen | self.net.frozen, parameters))
+            f"onnx_conf {{ {settings} }}", *_freezing(self._frozen, parameters))
         if scores:
             self._loss_layers += _layer("accuracy", "kAccuracy", [NET_LAYER, self.labelled_input])
 
@@ -182,5 +185,5 @@ class JobFolder:
                                f"store_conf {{ {settings} }}")
         graphs = _graph_settings(self.net.training_file, self.net.evaluation_file)
         text += _layer(NET_LAYER, "kOnnx", list(self.net.inputs), f"onnx_conf {{ {graphs} }}",
-                       *_freezing(self.net.frozen, self.net.parameters))
+                       *_freezing(self._frozen, self.net.parameters))
         self.path.write_text(text + self._loss_layers + "}\n", encoding="utf-8")

@@ -2,13 +2,14 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lionet_torch.errors import ExportError, explained
+from lionet_torch.gradients import backward_steps
 from lionet_torch.graph import Graph, trace
 from lionet_torch.net import Net, as_tensor, take_rows, working_copy
 from lionet_torch.outputs import FEWER_ROWS, ROWS, Outputs
@@ -50,32 +51,24 @@ class _Call(nn.Module):
         except Exception:  # Such a loss needs several samples.
             return False
 
-    def leaves(self) -> Iterator[Tensor]:
-        """The tensors besides its inputs that the loss would train. It must reach an input."""
+    def leaves(self) -> tuple[list[int], list[Tensor]]:
+        """The numbers of the outputs that get a gradient, and the other tensors that do."""
         inputs = self.batch(ROWS)
-        outputs = [x.requires_grad_() for x in inputs[:len(self._outputs.names())]]
-        seen = set()
-        waiting = [self(*inputs).grad_fn]
-        reaches_output = False
-        while waiting:
-            step = waiting.pop()
-            if step is None or step in seen:
-                continue
-            seen.add(step)
-            waiting += [before for before, _ in step.next_functions]
+        outputs = {id(x.requires_grad_()): number
+                   for number, x in enumerate(inputs[:len(self._outputs.names())])}
+        leaves = []
+        for step in backward_steps(self(*inputs)):
             if isinstance(step, torch.autograd.function.BackwardCFunction):
                 raise ExportError(f"the loss has a gradient of its own, {step.name()}, which "
                                   "tracing loses. Write it with detach()")
-            if hasattr(step, "variable"):
-                if any(step.variable is x for x in outputs):
-                    reaches_output = True
-                else:
-                    yield step.variable
-        if not reaches_output:
+            leaves += [step.variable] if hasattr(step, "variable") else []
+        reached = [outputs[id(x)] for x in leaves if id(x) in outputs]
+        if not reached:
             raise ExportError("the loss has no gradient by the module's output")
+        return reached, [x for x in leaves if id(x) not in outputs]
 
 
-def _takes_target(function: Callable[..., Any]) -> bool:
+def takes_target(function: Callable[..., Any]) -> bool:
     try:
         signature = inspect.signature(function.forward if isinstance(function, nn.Module)
                                       else function)
@@ -95,9 +88,9 @@ class Loss:
         self._function = working_copy(function) if isinstance(function, nn.Module) else function
         self._module = module
         self._net = net
-        self.takes_target = _takes_target(function)
-        self.frozen = {f"loss.{name}" for name, x in function.named_parameters()
-                       if not x.requires_grad} if isinstance(function, nn.Module) else set()
+        self.takes_target = takes_target(function)
+        self._frozen = {f"loss.{name}" for name, x in function.named_parameters()
+                        if not x.requires_grad} if isinstance(function, nn.Module) else set()
 
     def _check(self, target: Tensor | None) -> None:
         _Call(self._function, self._net.training_outputs, target).check()
@@ -155,20 +148,21 @@ class Loss:
             return True
         return False
 
-    def graphs(self, target: Tensor | None) -> tuple[Graph, Graph]:
-        """For training and for evaluation."""
+    def graphs(self, target: Tensor | None) -> tuple[Graph, Graph, set[str]]:
+        """For training and for evaluation; and the parameters of it and the net that stay."""
         training = _Call(self._function, self._net.training_outputs, target)
         evaluation = _Call(self._function, self._net.evaluation_outputs, target)
         with explained("the loss fails on the module's output in training"):
-            leaves = list(training.leaves())
+            outputs, leaves = training.leaves()
         with explained("the loss fails on the module's output in evaluation"):
             evaluation.check()
         # The last batch of an evaluation is filled up with samples that must not count. A graph of
         # one sample allows that. Whole-number targets may hold some that the loss ignores.
         may_ignore = target is not None and target.dim() > 1 and not target.is_floating_point()
         by_sample = not may_ignore and evaluation.is_mean_over_samples()
-        return (self._export(training, self._net.training_outputs, False, leaves),
-                self._export(evaluation, self._net.evaluation_outputs, by_sample, leaves))
+        graph = self._export(training, self._net.training_outputs, False, leaves)
+        return (graph, self._export(evaluation, self._net.evaluation_outputs, by_sample, leaves),
+                self._frozen | self._net.frozen(outputs, graph.parameters))
 
     def _export(self, call: _Call, outputs: Outputs, by_sample: bool,
                 leaves: Sequence[Tensor]) -> Graph:

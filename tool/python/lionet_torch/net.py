@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.export import ExportedProgram
 
 from lionet_torch.errors import ExportError, explained
+from lionet_torch.gradients import parameters_by_output
 from lionet_torch.graph import Graph, trace, write_weights
 from lionet_torch.outputs import FEWER_ROWS, ROWS, Outputs
 
@@ -91,30 +91,6 @@ def _restoring(module: nn.Module) -> Iterator[None]:
             buffer.copy_(before)
 
 
-def _check_gradients(call: _Call, program: ExportedProgram) -> None:
-    """Tracing keeps only the forward pass of a `torch.autograd.Function`, and no backward hook."""
-    def gradients(function: nn.Module) -> dict[str, Tensor]:
-        torch.default_generator.manual_seed(0)
-        total = sum((y * torch.rand(y.shape)).sum() for y in function(*call.batch(ROWS)))
-        if not total.requires_grad:
-            return {}
-        call.zero_grad()
-        total.backward()
-        return {name: parameter.grad for name, parameter in call.module.named_parameters()
-                if parameter.grad is not None}
-
-    with explained("the module's backward pass fails on the example's first rows"):
-        own, traced = gradients(call), gradients(program.module())
-    largest = max((float(x.to_dense().abs().max()) for x in own.values()), default=0.0)
-    for name in {**own, **traced}:
-        a, b = (found.get(name, torch.zeros(1)).to_dense() for found in (own, traced))
-        if (a - b).abs().max() > 1e-3 * a.abs().max() + 1e-5 * largest:
-            raise ExportError(
-                f"the gradient of '{name}' does not follow from the module's forward pass, as under "
-                "a torch.autograd.Function or a backward hook. Write it with detach(): "
-                "x + (f(x) - x).detach() has the value of f(x) and the gradient of x")
-
-
 def _named_inputs(module: nn.Module, example: Any) -> dict[str, Tensor]:
     if not isinstance(example, Mapping):
         several = isinstance(example, tuple | list)
@@ -145,7 +121,7 @@ class _Entry:
 class Net:
     """Writes both graphs and weights.bin into `folder`."""
 
-    def __init__(self, module: nn.Module, example: Any, folder: Path) -> None:
+    def __init__(self, module: nn.Module, example: Any, folder: Path, least_outputs: int) -> None:
         inputs = _named_inputs(module, example)
         self.batch = len(next(iter(inputs.values())))
         working = working_copy(module)
@@ -161,7 +137,7 @@ class Net:
                                        working.named_buffers(remove_duplicate=False)))
         first_names: dict[int, str] = {}
         names = {name: first_names.setdefault(id(x), name) for name, x in tensors.items()}
-        training, evaluation = self._export(call)
+        training, evaluation = self._export(call, least_outputs)
 
         changed = {name.removeprefix("module.") for name in training.changed}
         if others := sorted(name for name in changed if not name.endswith("num_batches_tracked")):
@@ -174,7 +150,7 @@ class Net:
             graph.keep_as_parameters(kept)
         self.parameters = [name for name in tensors
                            if name in training.parameters or name in evaluation.parameters]
-        self.frozen = {name for name, x in module.named_parameters() if not x.requires_grad}
+        self._trainable = {name: x.requires_grad for name, x in module.named_parameters()}
         self.weights = write_weights(folder / "weights.bin",
                                      {name: tensors[name] for name in self.parameters})
         self.training_file = training.save(folder, "train", self.weights)
@@ -189,7 +165,7 @@ class Net:
                     None if name in self.weights else tensor.detach().numpy(),
                     any(first_names.get(id(tensors[one])) == name for one in changed))
 
-    def _export(self, call: _Call) -> tuple[Graph, Graph]:
+    def _export(self, call: _Call, least_outputs: int) -> tuple[Graph, Graph]:
         # A module that is training keeps any parts that its user has set to evaluate.
         if not call.module.training:
             call.module.train()
@@ -201,7 +177,7 @@ class Net:
             again = self.evaluation_outputs.pack(call.run(call.batch(ROWS)), ROWS)[0]
             self.is_random = not torch.equal(again, self.evaluation_outputs.examples[ROWS][0])
         modes = {"training": self.training_outputs, "evaluation": self.evaluation_outputs}
-        count = max(len(outputs.names()) for outputs in modes.values())
+        count = max(least_outputs, *(len(outputs.names()) for outputs in modes.values()))
         graphs = []
         for mode, outputs in modes.items():
             outputs.pad_to(count)
@@ -212,9 +188,17 @@ class Net:
                 program = trace(call, call.batch(ROWS), [[0]] * len(self.inputs),
                                 f"the module in {mode}")
                 if mode == "training":
-                    _check_gradients(call, program)
+                    self._reached = parameters_by_output(call.module, call, program.module(),
+                                                         call.batch(ROWS))
             graphs.append(Graph(program, list(self.inputs), outputs.names(), "the module"))
         return graphs[0], graphs[1]
+
+    def frozen(self, outputs: Iterable[int], further: Iterable[str]) -> set[str]:
+        """Under a loss of those outputs and further parameters. PyTorch's optimisers pass over a
+        parameter without a gradient, so it must not decay here either."""
+        reached = set(further).union(*(self._reached[output] for output in outputs))
+        return {name for name, trains in self._trainable.items()
+                if not trains or name not in reached}
 
     def answer(self, output: Any) -> Tensor:
         """The net's answer among what the module returns, in training or in evaluation."""

@@ -1,9 +1,9 @@
 """Rewrites the ops that PyTorch's ONNX exporter translates for inference alone.
 
 Left to itself, it gives a batch norm its running statistics, and drops `detach`, `no_grad`, an
-embedding's `padding_idx` and label smoothing. Its binary cross-entropies are NaN for a confident
-answer. The functions here have the signatures of the ATen ops that they replace, and the exporter
-traces through them.
+embedding's `padding_idx` and label smoothing. Its binary cross-entropies and `logaddexp` overflow.
+The functions here have the signatures of the ATen ops that they replace, and the exporter traces
+through them.
 """
 
 from collections.abc import Callable
@@ -98,10 +98,14 @@ def _weighed(each: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
     return [each, each.mean(), each.sum()][reduction]
 
 
+def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    """With the greater exponent taken out. That stays finite where both are -infinity."""
+    peak = stop_gradient(torch.maximum(a, b).clamp(min=torch.finfo(torch.float32).min))
+    return peak + ((a - peak).exp() + (b - peak).exp()).log()
+
+
 def log_sigmoid(x: Tensor) -> Tensor:
-    """-log(1 + exp(-x)), with the greater exponent taken out."""
-    peak = stop_gradient((-x).relu())
-    return -(peak + ((-peak).exp() + (-x - peak).exp()).log())
+    return -log_add_exp(-x, x.new_zeros(()))
 
 
 def entropy_of_scores(scores: Tensor, target: Tensor, weight: Tensor | None = None,
@@ -116,6 +120,15 @@ def entropy_of_chances(chances: Tensor, target: Tensor, weight: Tensor | None = 
         return torch.where(x > 0, torch.where(x > 0, x, 1).log(), -100)
 
     return _weighed((target - 1) * log(1 - chances) - target * log(chances), weight, reduction)
+
+
+def hard_tanh(x: Tensor, low: float = -1.0, high: float = 1.0) -> Tensor:
+    """Unlike a Clip, it has no gradient at its bounds, where a dead channel of a ReLU6 lies."""
+    return torch.where(x <= low, low, torch.where(x >= high, high, x))
+
+
+def hard_tanh_in_place(x: Tensor, *bounds: float) -> Tensor:
+    return x.copy_(hard_tanh(x, *bounds))
 
 
 def distances(a: Tensor, b: Tensor, p: float = 2.0, mode: int | None = None) -> Tensor:
@@ -154,12 +167,17 @@ _REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
     aten.cdist.default: distances,
     aten.cross_entropy_loss.default: cross_entropy,
     aten.embedding.default: embedding,
+    aten.hardtanh.default: hard_tanh,
+    aten.hardtanh_.default: hard_tanh_in_place,
     aten.instance_norm.default: instance_norm,
     aten.inverse.default: inverse,
     aten.linalg_inv.default: inverse,
     aten.linalg_solve.default: solve,
     aten.linalg_solve_triangular.default: solve_triangular,
     aten.log_sigmoid.default: log_sigmoid,
+    aten.logaddexp.default: log_add_exp,
+    aten.relu6.default: lambda x: hard_tanh(x, 0.0, 6.0),
+    aten.relu6_.default: lambda x: hard_tanh_in_place(x, 0.0, 6.0),
     aten.scaled_dot_product_attention.default: attention,
     aten.view.default: aten.reshape.default,  # As the functions above may change strides.
 }
