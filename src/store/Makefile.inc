@@ -5,6 +5,7 @@ liblionet_la_SOURCES += \
   src/store/foreign_weights.cc \
   src/store/model_folder.cc \
   src/store/onnx_file.cc \
+  src/store/onnx_torch.cc \
   src/store/onnx_wire.cc \
   src/store/safetensors.cc \
   src/store/tensor_source.cc \

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <sstream>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -12,6 +11,7 @@
 #include "net/onnx/functions.h"
 #include "net/onnx/replay.h"
 #include "store/foreign_weights.h"
+#include "store/onnx_torch.h"
 #include "store/onnx_wire.h"
 #include "store/safetensors.h"
 
@@ -22,44 +22,6 @@ namespace fs = std::filesystem;
 using onnx::TensorProto;
 
 constexpr int64_t kOldestOpset = 7;  // Before it, operands broadcast by other rules.
-
-// The texts between single quotes.
-std::vector<std::string> QuotedWords(const std::string& text) {
-  std::vector<std::string> words;
-  std::istringstream stream(text);
-  for (std::string word; std::getline(stream, word, '\'') && std::getline(stream, word, '\'');) {
-    words.push_back(word);
-  }
-  return words;
-}
-
-// What torch.export records: the module's parameters, and what each folded tensor was made of.
-class TorchRecord {
- public:
-  explicit TorchRecord(const onnx::GraphProto& graph) {
-    std::istringstream lines(
-        Lookup(graph.metadata_props(), "pkg.torch.export.ExportedProgram.graph_signature"));
-    for (std::string line; std::getline(lines, line);) {
-      const bool is_parameter = line.find(": PARAMETER") != std::string::npos;
-      for (const std::string& name : QuotedWords(line)) known_[name] = is_parameter;
-    }
-    const auto is_parameter = [&](const std::string& name) { return Learns(name).value_or(false); };
-    for (const onnx::ValueInfoProto& info : graph.value_info()) {
-      const std::string from =
-          Lookup(info.metadata_props(), "pkg.onnxscript.optimizer.folded_from");
-      if (known_.empty() || from.empty()) continue;
-      known_.emplace(info.name(), std::ranges::any_of(QuotedWords(from), is_parameter));
-    }
-  }
-
-  bool empty() const { return known_.empty(); }
-  std::optional<bool> Learns(const std::string& name) const {
-    return known_.contains(name) ? std::optional(known_.at(name)) : std::nullopt;
-  }
-
- private:
-  std::map<std::string, bool> known_;
-};
 
 std::string StartOf(const fs::path& path) {
   std::string start(3, '\0');
@@ -89,50 +51,16 @@ OnnxFile::OnnxFile(const fs::path& path) : path_(path) {
                      kOldestOpset);
     }
     InlineFunctions(model_);
-    UntieMergedTensors();
+    onnx::UntieMergedTensors(model_, tensors_);
   } catch (const Error& error) {
     const auto kind = StartsAsOnnx(StartOf(path)) ? std::nullopt : DescribeForeignWeights(path);
     throw BadInput("{}: {}", path.string(), kind ? "it " + *kind : error.what());
   }
 }
 
-void OnnxFile::AddCopy(const std::string& name, const std::string& copy) {
-  onnx::GraphProto& graph = *model_.mutable_graph();
-  TensorProto tensor = *std::ranges::find(graph.initializer(), name, &TensorProto::name);
-  tensor.set_name(copy);
-  if (tensors_.emplace(copy, tensors_.at(name)).second) *graph.add_initializer() = tensor;
-}
-
-// An exporter stores equal tensors once, though they must part as they train. PyTorch's older one
-// then restores each name by an Identity. The newer one may leave a new batch norm with one tensor
-// of ones for both its scale and its variance.
-void OnnxFile::UntieMergedTensors() {
-  auto& nodes = *model_.mutable_graph()->mutable_node();
-  const bool restores_names =
-      model_.producer_name() == "pytorch" && TorchRecord(model_.graph()).empty();
-  for (onnx::NodeProto& node : nodes) {
-    if (OpOf(node) != "Identity" || node.input_size() != 1 || node.output_size() != 1 ||
-        !tensors_.contains(node.input(0)) || !restores_names) {
-      continue;
-    }
-    AddCopy(node.input(0), node.output(0));
-    node.clear_output();  // So nothing needs it.
-  }
-  const std::map<std::string, std::string> uses = UsesOf(model_.graph());
-  for (onnx::NodeProto& node : nodes) {
-    for (int i = 3; OpOf(node) == "BatchNormalization" && i < node.input_size(); ++i) {
-      const std::string name = node.input(i);
-      if (!tensors_.contains(name) || name.empty() || uses.at(name) == "s" || node.output().empty())
-        continue;
-      node.set_input(i, node.output(0) + (i == 3 ? ".running_mean" : ".running_var"));
-      AddCopy(name, node.input(i));
-    }
-  }
-}
-
 std::set<std::string> OnnxFile::Weights() const {
   std::map<std::string, std::string> uses = UsesOf(model_.graph());
-  const TorchRecord record(model_.graph());
+  const onnx::TorchRecord record(model_.graph());
   std::set<std::string> weights;
   for (const auto& [name, tensor] : tensors_) {
     const auto is_used = [&, &use = uses[name]](const char* letters) {

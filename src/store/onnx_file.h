@@ -31,10 +31,6 @@ class OnnxFile {
   onnx::ModelProto WithConstants(const std::set<std::string>& parameters) const;
 
  private:
-  // Gives the initialiser `name` a second name, under which it is a tensor of its own.
-  void AddCopy(const std::string& name, const std::string& copy);
-  void UntieMergedTensors();
-
   std::filesystem::path path_;
   onnx::ModelProto model_;
   FileTensors tensors_;

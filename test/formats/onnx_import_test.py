@@ -233,7 +233,9 @@ class ImportTest(PeerTest):
                                    delta=2e-4 + 0.01 * abs(slope))
 
     def test_a_new_head_trains_and_the_workspace_needs_no_file(self):
-        self.assertIn("A new head of 3 outputs", self.bring_stripes())
+        said = self.bring_stripes()
+        self.assertIn("A new head of 3 outputs", said)
+        self.assertIn("divides pixels by 255", said)
         self.succeed("train", "net.conf", "--steps", 150, "--set",
                      "updater { learning_rate { base_lr: 0.01 } }")
         self.assertGreater(self.metrics("net", "test")[-1]["accuracy"], 0.95)
@@ -270,8 +272,10 @@ class ImportTest(PeerTest):
                     convolution_conf { num_filters: 4 bias_term: false } }
             layer { name: "bn" type: kBatchNorm } layer { type: kReLU }
             layer { name: "net" type: kMaxPool pooling_conf { kernel: 2 } }""" + text[last:])
-        ours=self.train("layers", "--steps", 4);print(text,{k:(max(abs(a-b) for a,b in zip(ours[k],theirs[k])),max(ours[k])) for k in ours})
-        self.assertLess(largest_difference(self.train("layers", "--steps", 4), theirs), 1e-6)
+        ours = self.train("layers", "--steps", 4)
+        self.assertEqual(set(ours), set(theirs))
+        for name in ours:
+            np.testing.assert_allclose(ours[name], theirs[name], 1e-6 if "running" in name else 0)
 
     def test_merged_tensors_part_and_constants_do_not_train(self):
         net = Net()

@@ -5,7 +5,7 @@
 // Instruments: src/net/onnx/ops_elementwise.cc src/net/onnx/ops_image.cc src/net/onnx/ops_index.cc
 // Instruments: src/net/onnx/ops_norm.cc src/net/onnx/ops_recurrent.cc src/net/onnx/ops_reduce.cc
 // Instruments: src/net/onnx/ops_resize.cc src/net/onnx/ops_shape.cc src/net/onnx/ops_product.cc
-// Instruments: src/store/onnx_wire.cc src/net/onnx/ops_grid.cc
+// Instruments: src/store/onnx_wire.cc src/store/onnx_torch.cc src/net/onnx/ops_grid.cc
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>

@@ -118,7 +118,9 @@ class Tuning {
   StoreProto Reading() {
     const std::string& path = options_.data.data[0];
     StoreProto store;
-    const ReaderTraits& traits = TraitsOf(ImpliedBackend(path));
+    StoreProto labelled;
+    if (options_.data.labels) labelled.set_label_path(*options_.data.labels);
+    const ReaderTraits& traits = TraitsOf(ImpliedBackend(path, labelled));
     bool has_pixels = traits.images || traits.byte_pixels;
     if (std::error_code absent; traits.takes_label_path && std::filesystem::exists(path, absent)) {
       InputStream file(path);

@@ -75,7 +75,7 @@ class LayerReplay {
       if (!statistic.added || statistic.kept == 1) continue;
       const auto momentum = static_cast<float>(1 - statistic.kept);
       const ParameterSpec& spec = specs_.at(name);
-      layer_.RunningAverage(spec, Reshape(*statistic.added / momentum, spec.shape), momentum);
+      layer_.RunningAverage(spec, Reshape(*statistic.added, spec.shape), momentum);
     }
     for (const auto& [input, limit] : context_.index_limits) layer_.WholeNumbers(input, limit);
     return results;

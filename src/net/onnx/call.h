@@ -24,7 +24,7 @@ struct Traced {
   std::vector<const Traced*> inputs{};  // Null for one that is left out.
 };
 
-// A running statistic of a batch norm. After a step it is `kept` times itself, plus `added`.
+// A batch norm's running statistic. After a step it is kept * itself + (1 - kept) * added.
 struct Statistic {
   bool frozen = false;
   double kept = 1;

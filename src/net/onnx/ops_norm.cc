@@ -85,7 +85,7 @@ Arrays BatchNormalization(const Call& c) {
     return {(x - mean) * gain + ByChannel(c[2], x), c[3], c[4], c[3], c[4]};
   }
   // Without running statistics, the first axis need not be the batch, so each group is on its own.
-  if (!runs && x.groups() > 1) {
+  if (!runs) {
     Axes others = AxesFrom(0, x.rank());
     std::erase(others, 1);
     const Moments own(x, others);
@@ -93,7 +93,7 @@ Arrays BatchNormalization(const Call& c) {
     return {own.Standardized(epsilon) * ByChannel(c[1], x) + ByChannel(c[2], x), next_mean,
             c[4] * momentum + Reshape(own.variance, {-1}) * (1 - momentum)};
   }
-  if (runs && context.padded) {
+  if (context.padded) {
     throw BadInput("in training, each micro-batch must be a multiple of the graph's fixed batch");
   }
   Arrays moved;
@@ -102,9 +102,11 @@ Arrays BatchNormalization(const Call& c) {
     moved.push_back(c[input] * momentum + own * (1 - momentum));
     if (!context.statistics.contains(c.inputs[input]->name)) return;
     Statistic& statistic = context.statistics.at(c.inputs[input]->name);
-    const Value added = sample * (correction * static_cast<float>(1 - momentum));
-    statistic.added = statistic.added ? *statistic.added * momentum + added : added;
+    const Value added = correction == 1 ? sample : sample * correction;
     statistic.kept *= momentum;
+    // A norm that is called several times moves its statistics each time.
+    const auto share = static_cast<float>((1 - momentum) / (1 - statistic.kept));
+    statistic.added = statistic.added ? *statistic.added * (1 - share) + added * share : added;
   };
   const Array y = AlongRows(context.graph, x, 1, [&](Value rows) {
     const Normalized batch = BatchNorm(rows, Weights(context.graph, c[1]),
