@@ -76,6 +76,21 @@ OnnxFactsProto ReadFacts(const Job& job, const LayerProto& layer, Owners& owners
   return facts;
 }
 
+// False if it is not free.
+bool FixBatchAtOne(onnx::GraphProto& graph) {
+  const onnx::Signature signature(graph);
+  if (signature.batch) return false;
+  for (onnx::ValueInfoProto& input : *graph.mutable_input()) {
+    const auto port = std::ranges::find(signature.inputs, input.name(), &onnx::Port::name);
+    if (port == signature.inputs.end() || !port->shape) continue;
+    auto& shape = *input.mutable_type()->mutable_tensor_type()->mutable_shape();
+    auto& axis = *shape.mutable_dim(port->batch_axis.value_or(0));
+    axis.set_dim_param("batch");
+    axis.set_dim_value(1);
+  }
+  return true;
+}
+
 }  // namespace
 
 Job WithOnnxGraphs(const Job& job, const std::optional<JobProto>& trained) {
@@ -97,6 +112,21 @@ Job WithOnnxGraphs(const Job& job, const std::optional<JobProto>& trained) {
   }
   if (trained || !job.proto().checkpoint_path().empty()) patch.clear_checkpoint_path();
   return WithFindings(job, patch);
+}
+
+std::optional<Job> WithOnnxBatchesOfOne(const Job& job) {
+  JobProto patch;
+  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    if (!layer.onnx_conf().has_facts()) continue;
+    const OnnxFactsProto& facts = layer.onnx_conf().facts();
+    const bool is_apart = facts.has_evaluation_model();
+    onnx::ModelProto model = onnx::Unpack(is_apart ? facts.evaluation_model() : facts.model());
+    if (!FixBatchAtOne(*model.mutable_graph())) continue;
+    LayerProto& change = *patch.mutable_neuralnet()->add_layer() = Selector(layer);
+    OnnxFactsProto& fixed = *change.mutable_onnx_conf()->mutable_facts();
+    *(is_apart ? fixed.mutable_evaluation_model() : fixed.mutable_model()) = Pack(model);
+  }
+  return patch.has_neuralnet() ? std::optional(WithFindings(job, patch)) : std::nullopt;
 }
 
 TensorSource OpenOnnxWeights(const Job& job, const std::filesystem::path& path) {

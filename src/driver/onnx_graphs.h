@@ -14,6 +14,10 @@ namespace lionet {
 // `trained`. Without that, a job that lists no `checkpoint_path` starts from its ONNX files.
 Job WithOnnxGraphs(const Job& job, const std::optional<JobProto>& trained = std::nullopt);
 
+// The job with the free batch of each of its graphs fixed at 1, so that they compute each sample
+// as if it were alone. Nothing if it has no such graph.
+std::optional<Job> WithOnnxBatchesOfOne(const Job& job);
+
 // The file's tensors, scanned, but for those that are constants of the job's graphs.
 TensorSource OpenOnnxWeights(const Job& job, const std::filesystem::path& path);
 

@@ -10,6 +10,7 @@
 #include "data/dataset.h"
 #include "data/file_kind.h"
 #include "driver/load_job.h"
+#include "driver/onnx_graphs.h"
 #include "driver/weights.h"
 #include "formats/huggingface/export.h"
 #include "formats/onnx/graph.h"
@@ -113,7 +114,7 @@ void AddMetadata(const Job& job, const Inference& inference, const Question& que
   }
 }
 
-void WriteOnnx(const Job& job, const std::optional<Saved>& saved, const ExportOptions& options) {
+void WriteGraph(const Job& job, const std::optional<Saved>& saved, const ExportOptions& options) {
   const Phase phase = PhaseToRun(job);
   const Question question = FindQuestion(job, phase, options.layer);
   ParameterTable table(0);
@@ -131,6 +132,19 @@ void WriteOnnx(const Job& job, const std::optional<Saved>& saved, const ExportOp
   AddOutput(answer, TargetUnits(job, phase, question, ElementCount(sample)), sample, writer);
   AddMetadata(job, inference, question, trained, writer);
   ReplaceFile(options.output, {writer.Serialized()});
+}
+
+// An imported graph may have constants that grow with its batch, such as indices of its samples.
+// It has none when it is run for one sample at a time.
+void WriteOnnx(const Job& job, const std::optional<Saved>& saved, const ExportOptions& options) {
+  try {
+    WriteGraph(job, saved, options);
+  } catch (const Error&) {
+    const std::optional<Job> by_sample = WithOnnxBatchesOfOne(job);
+    if (!by_sample) throw;
+    WriteGraph(*by_sample, saved, options);
+    PrintLine("The exported net gives each sample what the job gives it in a batch of its own");
+  }
 }
 
 void WriteWeights(const Job& job, const std::optional<Saved>& saved, const ExportOptions& options) {

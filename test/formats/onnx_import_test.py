@@ -111,7 +111,18 @@ def unet(batch="batch"):
     return net.model(net.Conv(net.Slice(x, [-1], [-99], [3], [-1]), net.weight("last", 2, 10, 1, 1)))
 
 
-NETS = {"convnet": convnet, "encoder": encoder, "unet": unet,
+def warp(batch="batch"):
+    """A spatial transformer. Its indices number the samples, so they grow with the batch."""
+    net = Net(20)
+    x = net.input("x", [batch, 2, 4, 4])
+    turn = net.Atan(net.MatMul(net.Flatten(x), net.weight("turn", 32, 6)))
+    grid = net.AffineGrid(net.Reshape(turn, [-1, 2, 3]), net.Shape(x))
+    x = net.GridSample(net.Mul(x, net.weight("gain", 2, 1, 1, around=1)), grid, mode="cubic")
+    x = net.Col2Im(net.Reshape(x, [0, 8, 4]), [4, 3], [2, 2], strides=[2, 1], pads=[1, 0, 0, 0])
+    return net.model(net.Pow(net.Softplus(x), 0.75))
+
+
+NETS = {"convnet": convnet, "encoder": encoder, "unet": unet, "warp": warp,
         "lstm": lambda batch="batch": recurrent("LSTM", 4, batch),
         "gru": lambda batch="batch": recurrent("GRU", 3, batch)}
 
@@ -287,6 +298,45 @@ class ImportTest(PeerTest):
         self.assertIn("They are: first, second\n", self.bring(model))
         self.run_as_given("export", "net.conf", "--output", "weights.safetensors")
         self.assertEqual(set(read_checkpoint(self.folder / "weights.safetensors")), {"first", "second"})
+
+    def test_tensors_that_torch_export_has_merged_part(self):
+        net = Net()
+        x = net.input("x", ["batch", 3])
+        net.weight("a.weight", 3)
+        net.weight("a.bias", 3)
+        for norm in "aba":
+            x = net.LayerNormalization(x, "a.weight", "a.bias")
+            net.nodes[-1].metadata_props.add(
+                key="pkg.torch.onnx.fx_node",
+                value=f"%norm : call(args = (%x, [3], %p_{norm}_weight, %p_{norm}_bias, 1e-05))")
+        model = net.model(x)
+        model.graph.metadata_props.add(
+            key="pkg.torch.export.ExportedProgram.graph_signature",
+            value="".join(f"p_{norm}_{role}: PARAMETER target='{norm}.{role}'\n"
+                          for norm in "ab" for role in ["weight", "bias"]))
+        self.assertIn("They are: a.weight, a.bias, b.weight, b.bias\n", self.bring(model))
+        self.assert_agree(self.predicted(samples(model, 2)), answers(model, samples(model, 2))[0])
+
+    def test_a_loop_is_unrolled_unless_the_data_ends_it(self):
+        def looping(goes_on):
+            body = Net()
+            step = body.Cast(body.input("step", [], TensorProto.INT64), to=TensorProto.FLOAT)
+            h = body.Add(body.MatMul("h", "w"), step)
+            body.input("on", [], TensorProto.BOOL)
+            body.input("h", None)
+            graph = body.model(goes_on(body, h), h).graph
+            graph.output[0].type.tensor_type.elem_type = TensorProto.BOOL
+            net = Net()
+            net.weight("w", 3, 3)
+            for name, value in [("count", 4), ("yes", True)]:
+                net.stored.append(numpy_helper.from_array(np.array(value), name))
+            return net.model(net.Loop("count", "yes", net.input("x", ["batch", 3]), body=graph))
+
+        model = looping(lambda body, _: body.Identity("on"))
+        self.assertIn("They are: w\n", self.bring(model))
+        self.assert_agree(self.predicted(samples(model, 2)), answers(model, samples(model, 2))[0])
+        self.refuse_import("Loop", "steps depends on the data", model=looping(
+            lambda body, h: body.Greater(body.ReduceMax(h, keepdims=0), 0.0)))
 
     def test_folded_batch_norm_is_named(self):
         self.assertNotIn("folded", self.bring(convnet()))

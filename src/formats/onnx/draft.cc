@@ -70,9 +70,9 @@ Names Draft::InputNames() const {
 }
 
 std::string Draft::JobWith(const std::string& layers, const std::string& settings) const {
-  const std::string start = "checkpoint_path: " + Quoted(Absolute(options_.model).string()) + "\n";
-  return fmt::format("{}{}\nneuralnet {{\n{}}}\n", file_.Weights().empty() ? "" : start, settings,
-                     layers);
+  return fmt::format("checkpoint_path: {}\n{}{}\nneuralnet {{\n{}}}\n",
+                     Quoted(Absolute(options_.model).string()),
+                     file_.Weights().empty() ? "allow: kNothingLoaded\n" : "", settings, layers);
 }
 
 Shape Draft::Build(const std::string& job) {

@@ -1,6 +1,7 @@
 #include "formats/onnx/graph.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "base/fail.h"
@@ -10,6 +11,17 @@ namespace lionet {
 namespace {
 
 [[noreturn]] void RefuseBatch() { throw BadInput("what it computes depends on the batch's size"); }
+
+// A NaN is then the same as itself.
+bool SameBits(float a, float b) { return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b); }
+
+bool IsSame(Expression a, Expression b) {
+  for (size_t i = 0; i < std::min(a.code.size(), b.code.size()); ++i) {
+    if (SameBits(a.code[i].constant, b.code[i].constant))
+      a.code[i].constant = b.code[i].constant = 0;
+  }
+  return a == b;
+}
 
 class GraphTranslator {
  public:
@@ -74,7 +86,7 @@ class GraphTranslator {
       slice->start = Fit(slice->start, std::get<op::Slice>(other).start);
     }
     if (const auto* map = std::get_if<op::Map>(&op);
-        map != nullptr && map->expression != std::get<op::Map>(other).expression) {
+        map != nullptr && !IsSame(map->expression, std::get<op::Map>(other).expression)) {
       RefuseBatch();
     }
     return op;
@@ -186,7 +198,8 @@ class GraphTranslator {
   }
 
   Held Fixed(const Node& node, const std::vector<float>& numbers, const std::vector<float>& other) {
-    if (numbers == other) return {.name = node.scope.layer + "/constant", .numbers = numbers};
+    if (std::ranges::equal(numbers, other, SameBits))
+      return {.name = node.scope.layer + "/constant", .numbers = numbers};
     // The one kind of constant that may grow with the batch numbers its samples.
     std::vector<float> count(other.size());
     std::iota(count.begin(), count.end(), 0.0F);

@@ -52,9 +52,7 @@ class Tuning {
     if (const int32_t size = given.labels ? TargetSizeOf(*given.labels) : 0)
       reading.set_target_size(size);
     const LabelledData data = ReadLabelledData(given, reading, sources[0]);
-    const double rate = Rate();
-    Recipe recipe = ClassifierRecipe(data, rate);
-    recipe.batch = RoundUp(recipe.batch, signature_.batch.value_or(1));
+    const Recipe recipe = RecipeFor(data);
     const std::string labelled = sources[0];
     const std::string inputs = InputLayers(data, recipe, sources);
     const auto net = [&](const std::string& tensor) {
@@ -75,14 +73,16 @@ class Tuning {
     const bool fits = ElementCount(own) == outputs && (has_targets || IsVector(own)) &&
                       std::ranges::none_of(data.class_names, is_named);
     if (!fits && has_targets && !IsVector(own)) {
-      throw BadInput("{} gives {} for each sample, but {} has {} numbers to predict",
-                     options_.model, ToString(own), given.labels.value_or(""), outputs);
+      throw BadInput(
+          "{} gives {} for each sample, but {} has {} numbers to predict. For a class "
+          "at each place, write the loss as a kOnnxLoss, or use lionet.Job.from_torch",
+          options_.model, ToString(own), given.labels.value_or(""), outputs);
     }
     std::string last = draft_.net();
     std::string layers;
     if (!fits) {
       tensor = IsVector(own) ? head.features.value_or(head.scores) : signature_.outputs[0].name;
-      layers = NewHead(draft_.Build(draft_.JobWith(inputs + net(tensor))), outputs, rate, last);
+      layers = NewHead(draft_.Build(draft_.JobWith(inputs + net(tensor))), outputs, last);
       draft_.Note(fmt::format("A new head of {} reads the graph's tensor '{}'",
                               Counted(outputs, "output"), Excerpt(tensor)));
     }
@@ -206,7 +206,7 @@ class Tuning {
   }
 
   // A sample's features, of that shape, become one score for each of `outputs`.
-  std::string NewHead(const Shape& features, int64_t outputs, double rate, std::string& last) {
+  std::string NewHead(const Shape& features, int64_t outputs, std::string& last) {
     std::string text;
     const auto add = [&](const char* name, const std::string& settings) {
       const std::string source = std::exchange(last, draft_.Unused(name));
@@ -221,20 +221,34 @@ class Tuning {
                               features.size() - 1));
     }
     // It starts from nothing, and so has further to go than the rest.
-    const std::string faster = fmt::format(" param {{ lr_scale: {:.0f} }}", 3e-3 / rate);
+    const std::string faster = fmt::format(" param {{ lr_scale: {:.0f} }}", 3e-3 / Rate());
     add("new_head",
         fmt::format("type: kInnerProduct\n    innerproduct_conf {{ num_output: {} }}{}{}", outputs,
                     faster, faster));
     return text;
   }
 
-  // A small net is seldom a pretrained one, and a transformer forgets fastest.
-  double Rate() const {
+  // A small net is seldom a pretrained one, and so has further to go.
+  bool IsSmall() const {
     int64_t weights = 0;
     for (const auto& entry : draft_.file().tensors()) weights += ElementCount(entry.second.shape);
-    if (weights < 1'000'000) return 1e-3;
+    return weights < 1'000'000;
+  }
+
+  // A transformer forgets fastest.
+  double Rate() const {
+    if (IsSmall()) return 1e-3;
     if (Has("MatMul") && (Has("Softmax") || Has("Attention"))) return 5e-5;
     return HasFoldedBatchNorm(model_) ? 1e-4 : 3e-4;
+  }
+
+  Recipe RecipeFor(const LabelledData& data) const {
+    const Recipe usual = ClassifierRecipe(data, Rate());
+    const int64_t batch = RoundUp(usual.batch, signature_.batch.value_or(1));
+    if (!IsSmall()) return {batch, usual.hold_out, usual.settings};
+    constexpr int64_t kSteps = 1000;
+    const int64_t epochs = std::clamp<int64_t>(CeilDiv(kSteps * batch, data.records), 10, 20);
+    return FineTuningRecipe(data.records, batch, usual.hold_out, epochs, Rate());
   }
 
   Draft& draft_;

@@ -95,7 +95,8 @@ std::optional<int> AxisOfSize(const Port& port, int64_t size) {
 // output shows otherwise, as it does for time steps before the batch. Nothing if there is no such
 // axis.
 std::optional<int64_t> BatchOf(const Port& input, const Port& output) {
-  if (input.batch_axis || !input.shape) return -1;
+  if (!input.shape) return -1;
+  if (input.batch_axis) return input.shape->at(*input.batch_axis);
   if (input.shape->empty()) return std::nullopt;
   const int64_t first = input.shape->front();
   if (first <= 1 || AxisOfSize(output, first) || output.shape->empty()) return first;

@@ -60,10 +60,12 @@ Array Pow(const Call& c) {
   }
   // No logarithm of 0 is taken, as its gradient would be NaN even where it is not selected.
   const Array zero = Equal(x, 0);
-  const Array size = Exp(Log(Select(zero, 1, Abs(Cast(x, Type::kFloat)))) * power);
-  const Array sign = Select(Equal(Floor(power), power), Select(IsOdd(power), -1, 1), NAN);
+  const Array base = Cast(x, Type::kFloat);
+  // Under any other power, a negative base gives NaN.
+  const Array is_whole = Equal(Floor(power), power);
+  const Array size = Exp(Log(Select(zero, 1, Select(is_whole, Abs(base), base))) * power);
   const Array y = Select(zero, Select(Greater(0, power), INFINITY, Equal(power, 0)),
-                         size * Select(Greater(0, x), sign, 1));
+                         Select(IsOdd(power), Select(Greater(0, x), -size, size), size));
   return IsFloat(x.type) ? Cast(y, x.type) : Cast(Round(Cast(y, Type::kFloat)), x.type);
 }
 
