@@ -63,9 +63,10 @@ class TorchJob(Job):
         theirs = net.evaluation_outputs.examples[ROWS][0].numpy()
         room = 1e-2 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) + 1e-6
         if not net.is_random and not np.allclose(ours, theirs, rtol=0, atol=room):
-            raise BadInput("the exported graph does not give the module's output for the example, "
-                           f"but differs by {np.abs(ours - theirs).max():.3g}. The module may depend "
-                           "on state that tracing does not see, such as a counter in Python")
+            raise BadInput(
+                "the exported graph does not give the module's output for the example, but differs "
+                f"by {np.abs(ours - theirs).max():.3g}. The module may have state that tracing does "
+                "not see, such as a counter in Python, or an op that the exporter gets wrong")
 
     def set_data(self, records: Any, labels: Any = None, *, phase: Phase = "train",
                  layer: str | None = None) -> Self:
