@@ -1,4 +1,4 @@
-"""Job.from_torch against PyTorch itself, and DataFrames. tool/check/torch_models.py has more nets."""
+"""Job.from_torch against PyTorch, and DataFrames. tool/check/torch_models.py has more nets."""
 
 import copy
 import os
@@ -6,8 +6,8 @@ import sys
 import unittest
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[2] / name)
-                for name in ("test/formats", "tool/check")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "test/formats"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tool/check"))
 
 from peers import need
 
@@ -117,8 +117,7 @@ class TorchTest(JobTest):
         self.assertTrue(torch.equal(torch.get_rng_state(), draws))
         self.assert_state(job.state_dict(), peer, 0)
         job.set_data(inputs, labels).train(steps=3, **RUN)
-        self.assert_state(peer.state_dict() | {k: v.numpy() for k, v in module.state_dict().items()},
-                          peer, 0)
+        self.assert_state({name: x.numpy() for name, x in module.state_dict().items()}, peer, 0)
         self.assertEqual([part.training for part in module.modules()],
                          [part.training for part in peer.modules()])
 
@@ -130,7 +129,8 @@ class TorchTest(JobTest):
         self.assert_state(job.state_dict(), peer, 1e-4)
         job.load_into(module)
         answers = job.predictor(**HERE).predict({"ids": inputs[0][:5], "facts": inputs[1][:5]})
-        np.testing.assert_allclose(answers, module.eval()(*inputs)["scores"][:5].detach(), atol=1e-5)
+        scores = module.eval()(*inputs)["scores"].detach()
+        np.testing.assert_allclose(answers, scores[:5], atol=1e-5)
 
     def test_dropout_is_for_training_and_an_evaluation_counts_each_sample_once(self):
         ones = torch.ones(500, 4)
@@ -154,6 +154,21 @@ class TorchTest(JobTest):
         job.set_data(x, y).train(steps=1, **RUN)
         np.testing.assert_allclose(job.state_dict()["weight"], 200 - 0.1 * 2 / 3, rtol=1e-7)
 
+    def test_a_loss_without_targets_and_gradients_at_the_edges(self):
+        def loss(y):
+            return torch.logaddexp(200 * y, y).mean() + torch.cdist(y, y).mean()
+
+        module = nn.Sequential(nn.Linear(2, 2), nn.ReLU6(inplace=True))
+        nn.init.zeros_(module[0].bias)
+        nn.init.eye_(module[0].weight)
+        x = torch.tensor([[0.0, 1], [2, 6], [3, -1]])
+        job = lionet.Job.from_torch(module, x, loss, updater=SGD)
+        job.set_data(x).train(**RUN)
+        loss(module(x)).backward()
+        torch.optim.SGD(module.parameters(), 0.1).step()
+        self.assert_state(job.state_dict(), module, 1e-4)
+        np.testing.assert_allclose(job.predictor(**HERE).predict(-x), module(-x).detach(), 1e-4)
+
     def test_what_a_job_cannot_keep_is_refused(self):
         x = torch.randn(4, 2)
         for module, example, text in [
@@ -167,8 +182,8 @@ class TorchTest(JobTest):
             (functional.relu, x, "torch.nn.Module"),
         ]:
             with self.subTest(text):
-                self.assertRaisesRegex(lionet.BadInput, text, lionet.Job.from_torch, module, example,
-                                       folder="kept")
+                self.assertRaisesRegex(lionet.BadInput, text, lionet.Job.from_torch, module,
+                                       example, folder="kept")
                 self.assertEqual(list(Path("kept").iterdir()), [])
         for options, text in [({"loss": "hinge"}, "cross_entropy"), ({"folder": "."}, "not empty")]:
             self.assertRaisesRegex(lionet.BadInput, text, lionet.Job.from_torch, nn.Linear(2, 2), x,

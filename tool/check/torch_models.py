@@ -35,7 +35,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[1] / name) for name in ("bench", "python")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "bench"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 from compare import find_lionet
 from lionet_torch import JobFolder
 

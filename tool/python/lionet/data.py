@@ -1,5 +1,5 @@
-"""Arrays, tensors and DataFrames as the files that input layers read. Data travels as files, so that
-one reader checks and converts all of it."""
+"""Arrays, tensors and DataFrames as the files that input layers read. Data travels as files, so
+that one reader checks and converts all of it."""
 
 import math
 import sys
@@ -52,7 +52,7 @@ def save(value: Any, stem: Path) -> str:
 
 
 def with_labels(table: Any, labels: Any) -> tuple[Any, list[str]]:
-    """The table and its columns of labels. `labels` names those, or has a row for each of its own."""
+    """The table and its columns of labels. `labels` names those, or has a row for each row."""
     if labels is None:
         return table, []
     if isinstance(labels, str) or (isinstance(labels, list) and labels

@@ -126,8 +126,8 @@ class Job:
     def from_torch(module: Any, example: Any, loss: str | Callable[..., Any] = "cross_entropy", *,
                    target: Any = None, folder: PathLike | None = None,
                    workspace: PathLike | None = None, **fields: object) -> "TorchJob":
-        """A job that trains a copy of a `torch.nn.Module`, in batches like `example`: a tensor, or a
-        tuple or dict of the module's arguments. `loss` is a name, or `function(output, target)`.
+        """A job that trains a copy of a `torch.nn.Module`, in batches like `example`: a tensor, or
+        a tuple or dict of the module's arguments. `loss` is a name, or `function(output, target)`.
         `folder` keeps the job's files, for the command line. `fields` are as for `set`."""
         from lionet.torch_job import TorchJob
 

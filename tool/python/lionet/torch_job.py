@@ -56,7 +56,7 @@ class TorchJob(Job):
         self._steps = 0
 
     def _compare_with_module(self) -> None:
-        """Finds any op that Lionet lacks, or that the exporter has changed, before training does."""
+        """Finds any op that Lionet lacks, or that the exporter has changed, before training."""
         net = self._files.net
         model = self.predictor(NET_LAYER, device="cpu", batch=ROWS)
         ours = model.predict({name: rows.numpy() for name, rows in net.inputs.items()})
@@ -65,8 +65,8 @@ class TorchJob(Job):
         if not net.is_random and not np.allclose(ours, theirs, rtol=0, atol=room):
             raise BadInput(
                 "the exported graph does not give the module's output for the example, but differs "
-                f"by {np.abs(ours - theirs).max():.3g}. The module may have state that tracing does "
-                "not see, such as a counter in Python, or an op that the exporter gets wrong")
+                f"by {np.abs(ours - theirs).max():.3g}. The module may have state that tracing "
+                "does not see, such as a counter in Python, or an op that the exporter gets wrong")
 
     def set_data(self, records: Any, labels: Any = None, *, phase: Phase = "train",
                  layer: str | None = None) -> Self:
@@ -158,4 +158,5 @@ class TorchJob(Job):
             numbers = numbers is None and given.dtype.kind == "f"
             if not numbers:
                 store["class_name"] = self._numbered_classes(int(given.max()))
-        return data.settings(table[features + label_columns], label_columns or None, numbers) | store
+        table = table[features + label_columns]
+        return data.settings(table, label_columns or None, numbers) | store

@@ -126,7 +126,8 @@ def write_weights(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, ir.Ext
             array = tensor.detach().numpy().astype("<f4", copy=False)
             if not np.isfinite(array).all():
                 raise ExportError(f"the parameter '{name}' holds a NaN or an infinity")
-            places[name] = ir.ExternalTensor(path.name, file.tell(), array.nbytes, ir.DataType.FLOAT,
-                                             shape=ir.Shape(array.shape), name=name)
+            places[name] = ir.ExternalTensor(path.name, file.tell(), array.nbytes,
+                                             ir.DataType.FLOAT, shape=ir.Shape(array.shape),
+                                             name=name)
             file.write(array.tobytes())
     return places

@@ -105,9 +105,11 @@ class JobFolder:
                 loss = "kSoftmaxLoss"
             self.loss_layer = loss if isinstance(loss, str) and loss in _LOSS_LAYERS else None
             if self.loss_layer:
-                self._loss_layers = _layer("loss", self.loss_layer, [NET_LAYER, self.labelled_input])
+                self._loss_layers = _layer("loss", self.loss_layer,
+                                           [NET_LAYER, self.labelled_input])
             elif isinstance(loss, str):
-                self.loss = Loss(_on_first_tensor(_LOSS_FUNCTIONS[loss], self.net), module, self.net)
+                function = _on_first_tensor(_LOSS_FUNCTIONS[loss], self.net)
+                self.loss = Loss(function, module, self.net)
             else:
                 self.loss = Loss(loss, module, self.net)
             if self.loss and not self.loss.takes_target:

@@ -178,7 +178,8 @@ class Loss:
         if any(leaf.data_ptr() not in known for leaf in leaves):
             raise ExportError("the loss has a tensor that requires a gradient, but is no parameter "
                               "of the module. Make the loss an nn.Module that owns it")
-        graph = Graph(program, [str(number) for number in range(len(inputs))], ["/loss"], "the loss")
+        graph = Graph(program, [str(number) for number in range(len(inputs))], ["/loss"],
+                      "the loss")
         if graph.changed or graph.running_statistics():
             raise ExportError("the loss changes its buffers, which a job cannot keep")
         graph.keep_as_parameters(names)
