@@ -34,11 +34,10 @@ Question FindQuestion(const Job& job, Phase phase, const std::optional<std::stri
   }
   if (name) return {*name};
   // A loss without targets, or one of several outputs, also has the net's answer first.
-  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
-    if (TraitsOf(**layer).role == Role::kLoss && (*layer)->srclayers_size() > 0) {
-      return {(*layer)->srclayers(0)};
-    }
-  }
+  const auto loss = std::find_if(layers.rbegin(), layers.rend(), [](const LayerProto* layer) {
+    return TraitsOf(*layer).role == Role::kLoss && layer->srclayers_size() > 0;
+  });
+  if (loss != layers.rend()) return {(*loss)->srclayers(0)};
   const LayerProto& last = *layers.back();
   if (TraitsOf(last).meaning != Meaning::kClassProbabilities) return {last.name()};
   const auto input = std::ranges::find_if(layers, [](auto* layer) { return IsStoreInput(*layer); });

@@ -169,6 +169,32 @@ class TorchTest(JobTest):
         self.assert_state(job.state_dict(), module, 1e-4)
         np.testing.assert_allclose(job.predictor(**HERE).predict(-x), module(-x).detach(), 1e-4)
 
+    def test_a_loss_sees_the_whole_batch_however_it_counts_the_samples(self):
+        def contrast(y):
+            return functional.cross_entropy(y @ y.T, torch.arange(len(y)))
+
+        def looping(y):
+            return torch.stack([row - y.mean(0) for row in y])
+
+        x = torch.randn(6, 2)
+        for function, loss, rows in [(lambda y: y.view(len(y), -1) - y.mean(0), contrast, 4),
+                                     (looping, lambda y: contrast(looping(y)), 6)]:
+            module = Applying(function)
+            job = lionet.Job.from_torch(module, x[:rows], loss, updater=SGD)
+            job.set_data(x).train(batch=6, overwrite=True, **RUN)
+            loss(module(x)).backward()
+            torch.optim.SGD(module.parameters(), 0.1).step()
+            self.assert_state(job.state_dict(), module, 1e-4)
+
+    def test_an_example_of_one_row_and_targets_for_a_layer(self):
+        module = Applying(lambda y: y[:, :1].squeeze())
+        x, targets = torch.randn(4, 2), torch.randn(4)
+        job = lionet.Job.from_torch(module, x[:1], "kEuclideanLoss", updater=SGD)
+        job.set_data(x, targets).train(batch=4, micro_batch=1, **RUN)
+        (functional.mse_loss(module(x), targets) / 2).backward()
+        torch.optim.SGD(module.parameters(), 0.1).step()
+        self.assert_state(job.state_dict(), module, 1e-4)
+
     def test_what_a_job_cannot_keep_is_refused(self):
         x = torch.randn(4, 2)
         for module, example, text in [

@@ -36,5 +36,6 @@ dist_pytorch_DATA = \
   tool/python/lionet_torch/net.py \
   tool/python/lionet_torch/outputs.py \
   tool/python/lionet_torch/py.typed \
+  tool/python/lionet_torch/tracing.py \
   tool/python/lionet_torch/training_ops.py
 endif

@@ -1,8 +1,10 @@
 // Solve, a matrix at a time. Every inner loop subtracts a multiple of one row from another.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "backend/cpu/routine.h"
+#include "lionet/value.h"
 
 namespace lionet::cpu {
 namespace {

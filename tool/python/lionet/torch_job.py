@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from lionet_torch import ExportError, JobFolder
 from lionet_torch.job_folder import NET_LAYER
-from lionet_torch.outputs import ROWS
 from numpy.typing import NDArray
 
 from lionet import data
@@ -58,11 +57,13 @@ class TorchJob(Job):
     def _compare_with_module(self) -> None:
         """Finds any op that Lionet lacks, or that the exporter has changed, before training."""
         net = self._files.net
-        model = self.predictor(NET_LAYER, device="cpu", batch=ROWS)
-        ours = model.predict({name: rows.numpy() for name, rows in net.inputs.items()})
-        theirs = net.evaluation_outputs.examples[ROWS][0].numpy()
+        model = self.predictor(NET_LAYER, device="cpu", batch=len(net.probe[1]) if net.probe else 1)
+        if not net.probe:
+            return
+        ours = model.predict(dict(zip(net.inputs, net.probe[0], strict=True)))
+        theirs = net.probe[1].numpy()
         room = 1e-2 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) + 1e-6
-        if not net.is_random and not np.allclose(ours, theirs, rtol=0, atol=room):
+        if not np.allclose(ours, theirs, rtol=0, atol=room):
             raise BadInput(
                 "the exported graph does not give the module's output for the example, but differs "
                 f"by {np.abs(ours - theirs).max():.3g}. The module may have state that tracing "

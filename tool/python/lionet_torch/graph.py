@@ -1,49 +1,25 @@
 """One traced function as an ONNX graph, whose initialisers are exactly its parameters."""
 
-import contextlib
 import hashlib
-import io
-import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from onnxscript import ir
-from torch import Tensor, nn
-from torch.export import Dim, ExportedProgram
+from torch import Tensor
+from torch.export import ExportedProgram
 
 from lionet_torch.errors import ExportError, explained
+from lionet_torch.tracing import quietly
 from lionet_torch.training_ops import rewrite_for_training
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter's warnings are about inference, and about ops that the graph does not have."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)
-
-
-def trace(function: nn.Module, inputs: Sequence[Tensor], free_axes: Sequence[Sequence[int]],
-          what: str) -> ExportedProgram:
-    """`function.forward` takes `*inputs`. Each input's `free_axes` grow with the batch."""
-    shapes = tuple(dict.fromkeys(axes, Dim.AUTO) for axes in free_axes)
-    with explained(f"torch.export cannot trace {what}"), _quietly():
-        return torch.export.export(function, tuple(inputs), dynamic_shapes=(shapes,), strict=False)
 
 
 class Graph:
     def __init__(self, program: ExportedProgram, input_names: Sequence[str],
                  output_names: Sequence[str], what: str) -> None:
         rewrite_for_training(program)
-        with explained(f"{what} has no form in ONNX"), _quietly():
+        with explained(f"{what} has no form in ONNX"), quietly():
             # Optimising would fold parameters into each other, and lose their names.
             exported = torch.onnx.export(program, dynamo=True, optimize=False, verbose=False)
         self._model = exported.model

@@ -104,6 +104,8 @@ class JobFolder:
             if loss == "cross_entropy" and len(self.net.training_outputs.answer_shape()) == 1:
                 loss = "kSoftmaxLoss"
             self.loss_layer = loss if isinstance(loss, str) and loss in _LOSS_LAYERS else None
+            if self.loss_layer == "kEuclideanLoss":
+                self.target_size = math.prod(self.net.training_outputs.answer_shape())
             if self.loss_layer:
                 self._loss_layers = _layer("loss", self.loss_layer,
                                            [NET_LAYER, self.labelled_input])

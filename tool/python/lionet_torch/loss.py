@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from lionet_torch.errors import ExportError, explained
 from lionet_torch.gradients import backward_steps
-from lionet_torch.graph import Graph, trace
+from lionet_torch.graph import Graph
 from lionet_torch.net import Net, as_tensor, take_rows, working_copy
 from lionet_torch.outputs import FEWER_ROWS, ROWS, Outputs
+from lionet_torch.tracing import trace
 
 
 class _Call(nn.Module):
@@ -168,7 +169,7 @@ class Loss:
                 leaves: Sequence[Tensor]) -> Graph:
         inputs = [x[:1].clone() if by_sample else x for x in call.batch(ROWS)]
         axes = [[] if by_sample else each for each in [*outputs.free_axes, [0]][:len(inputs)]]
-        program = trace(call, inputs, axes, "the loss")
+        program = trace(call, inputs, axes, self._net.batch, "the loss")
         # A penalty on the module's weights reads them as constants, which are those very tensors.
         own = {x.data_ptr(): name for name, x in self._module.named_parameters()}
         names = {key: own[x.data_ptr()] for key, x in program.constants.items()

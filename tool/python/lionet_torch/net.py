@@ -16,8 +16,9 @@ from torch import Tensor, nn
 
 from lionet_torch.errors import ExportError, explained
 from lionet_torch.gradients import parameters_by_output
-from lionet_torch.graph import Graph, trace, write_weights
+from lionet_torch.graph import Graph, write_weights
 from lionet_torch.outputs import FEWER_ROWS, ROWS, Outputs
+from lionet_torch.tracing import has_fixed_batch, trace
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -129,7 +130,7 @@ class Net:
             if hasattr(part, "running_mean") and getattr(part, "momentum", 0) is None:
                 raise ExportError(f"the batch norm '{name}' needs a momentum other than None")
         call = _Call(working, list(inputs) if isinstance(example, Mapping) else [],
-                     [take_rows(x, ROWS) for x in inputs.values()])
+                     list(inputs.values()))
         self.inputs = dict(zip(inputs if len(inputs) > 1 else ["data"], call.inputs, strict=True))
 
         # Tied tensors have several names, of which the first is the job's.
@@ -174,8 +175,6 @@ class Net:
         with _restoring(call.module):
             call.module.eval()
             self.evaluation_outputs = call.observe()
-            again = self.evaluation_outputs.pack(call.run(call.batch(ROWS)), ROWS)[0]
-            self.is_random = not torch.equal(again, self.evaluation_outputs.examples[ROWS][0])
         modes = {"training": self.training_outputs, "evaluation": self.evaluation_outputs}
         count = max(least_outputs, *(len(outputs.names()) for outputs in modes.values()))
         graphs = []
@@ -185,11 +184,17 @@ class Net:
             with _restoring(call.module):
                 if mode == "evaluation":
                     call.module.eval()
-                program = trace(call, call.batch(ROWS), [[0]] * len(self.inputs),
+                program = trace(call, call.batch(ROWS), [[0]] * len(self.inputs), self.batch,
                                 f"the module in {mode}")
+                inputs = call.batch(self.batch if has_fixed_batch(program) else ROWS)
                 if mode == "training":
                     self._reached = parameters_by_output(call.module, call, program.module(),
-                                                         call.batch(ROWS))
+                                                         inputs)
+                else:
+                    first, second = (call(*(x.clone() for x in inputs))[0].detach()
+                                     for _ in range(2))
+                    # Some inputs and the module's answer to them, unless that is random.
+                    self.probe = (inputs, first) if torch.equal(first, second) else None
             graphs.append(Graph(program, list(self.inputs), outputs.names(), "the module"))
         return graphs[0], graphs[1]
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.onnx.ops import symbolic, symbolic_multi_out
 
 from lionet_torch.errors import ExportError
@@ -131,6 +132,11 @@ def hard_tanh_in_place(x: Tensor, *bounds: float) -> Tensor:
     return x.copy_(hard_tanh(x, *bounds))
 
 
+def squeeze(x: Tensor) -> Tensor:
+    """ONNX's would also drop the axis of a batch of one."""
+    return x.reshape([size for size in x.shape if not statically_known_true(size == 1)])
+
+
 def distances(a: Tensor, b: Tensor, p: float = 2.0, mode: int | None = None) -> Tensor:
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
@@ -179,6 +185,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
     aten.relu6.default: lambda x: hard_tanh(x, 0.0, 6.0),
     aten.relu6_.default: lambda x: hard_tanh_in_place(x, 0.0, 6.0),
     aten.scaled_dot_product_attention.default: attention,
+    aten.squeeze.default: squeeze,
     aten.view.default: aten.reshape.default,  # As the functions above may change strides.
 }
 
