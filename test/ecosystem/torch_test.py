@@ -2,6 +2,7 @@
 
 import copy
 import os
+import subprocess
 import sys
 import unittest
 from pathlib import Path
@@ -260,6 +261,12 @@ class TorchTest(JobTest):
         other = lionet.Job.from_torch(nn.Linear(2, 4, bias=False), x).set_data(x, labels)
         self.assertRaisesRegex(lionet.BadInput, "another net", other.train, resume=True, **RUN)
         self.assertRaisesRegex(lionet.BadInput, "another module", other.state_dict)
+
+    def test_the_package_may_be_imported_before_pytorch(self):
+        run = subprocess.run([sys.executable, "-B", "-c", "import lionet, torch"], text=True,
+                             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                             capture_output=True, check=False)
+        self.assertEqual(run.returncode, 0, run.stderr)
 
     def test_the_guide_runs(self):
         names = {}

@@ -8,6 +8,11 @@
 import os
 import sys
 
+# NumPy comes first. In a conda environment it loads that environment's libstdc++, where `_lionet`
+# would load the system's, which may be too old for PyTorch and pandas.
+import numpy  # noqa: F401
+
+# isort: split
 import _lionet
 
 from lionet.errors import BadInput, Error, Interrupted, RunFailed, StopTraining
