@@ -1,13 +1,14 @@
-"""Job.from_torch against PyTorch itself, and DataFrames. tool/check/torch_models.py has more nets."""
+"""Job.from_torch against PyTorch, and DataFrames. tool/check/torch_models.py has more nets."""
 
 import copy
 import os
+import subprocess
 import sys
 import unittest
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[2] / name)
-                for name in ("test/formats", "tool/check")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "test/formats"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tool/check"))
 
 from peers import need
 
@@ -24,7 +25,7 @@ from torch.nn import functional  # noqa: E402
 lionet = import_lionet()
 torch.set_num_threads(1)
 
-SGD = {"type": "kSGD", "momentum": 0.9, "learning_rate": {"base_lr": 0.1}}
+SGD = {"type": "kSGD", "momentum": 0.9, "learning_rate": {"type": "kFixed", "base_lr": 0.1}}
 
 
 class Awkward(nn.Module):
@@ -51,7 +52,8 @@ class Awkward(nn.Module):
             taught = self.teacher(x)
         x = x.tanh() * self.gain + taught + 0.5 * x.detach()
         x = torch.linalg.solve(self.frozen.weight + 3 * torch.eye(4), x.T).T
-        return {"spread": x.var(), "scores": self.head(x), "steps": steps.transpose(0, 1)}
+        extra = {"steps": steps.transpose(0, 1)} if self.training else {}
+        return {"spread": x.var(), "scores": self.head(x), **extra}
 
 
 class Noisy(nn.Module):
@@ -103,23 +105,24 @@ class TorchTest(JobTest):
             return lambda out, labels: (
                 functional.cross_entropy(out["scores"], labels, torch.arange(1.0, 8),
                                          label_smoothing=0.1)
-                + 0.1 * (out["spread"] + out["steps"][1].square().mean() + net.norm.bias.exp().sum()))
+                + 0.1 * (out["spread"] + net.norm.bias.exp().sum())
+                + (0.1 * out["steps"][1].square().mean() if "steps" in out else 0))
 
         module = Awkward()
         peer = copy.deepcopy(module)
         inputs, labels = (torch.randint(7, (8, 5)), torch.randn(8)), torch.randint(7, (8,))
         draws = torch.get_rng_state()
         with torch.no_grad():
-            job = lionet.Job.from_torch(module, inputs, loss_of(module), updater=SGD)
+            job = lionet.Job.from_torch(module, inputs, loss_of(module),
+                                        updater={**SGD, "weight_decay": 0.05})
         self.assertTrue(torch.equal(torch.get_rng_state(), draws))
         self.assert_state(job.state_dict(), peer, 0)
         job.set_data(inputs, labels).train(steps=3, **RUN)
-        self.assert_state(peer.state_dict() | {k: v.numpy() for k, v in module.state_dict().items()},
-                          peer, 0)
+        self.assert_state({name: x.numpy() for name, x in module.state_dict().items()}, peer, 0)
         self.assertEqual([part.training for part in module.modules()],
                          [part.training for part in peer.modules()])
 
-        updater = torch.optim.SGD(peer.parameters(), 0.1, 0.9)
+        updater = torch.optim.SGD(peer.parameters(), 0.1, 0.9, weight_decay=0.05)
         for _ in range(3):
             updater.zero_grad()
             loss_of(peer)(peer(*inputs), labels).backward()
@@ -127,7 +130,8 @@ class TorchTest(JobTest):
         self.assert_state(job.state_dict(), peer, 1e-4)
         job.load_into(module)
         answers = job.predictor(**HERE).predict({"ids": inputs[0][:5], "facts": inputs[1][:5]})
-        np.testing.assert_allclose(answers, module.eval()(*inputs)["scores"][:5].detach(), atol=1e-5)
+        scores = module.eval()(*inputs)["scores"].detach()
+        np.testing.assert_allclose(answers, scores[:5], atol=1e-5)
 
     def test_dropout_is_for_training_and_an_evaluation_counts_each_sample_once(self):
         ones = torch.ones(500, 4)
@@ -151,6 +155,47 @@ class TorchTest(JobTest):
         job.set_data(x, y).train(steps=1, **RUN)
         np.testing.assert_allclose(job.state_dict()["weight"], 200 - 0.1 * 2 / 3, rtol=1e-7)
 
+    def test_a_loss_without_targets_and_gradients_at_the_edges(self):
+        def loss(y):
+            return torch.logaddexp(200 * y, y).mean() + torch.cdist(y, y).mean()
+
+        module = nn.Sequential(nn.Linear(2, 2), nn.ReLU6(inplace=True))
+        nn.init.zeros_(module[0].bias)
+        nn.init.eye_(module[0].weight)
+        x = torch.tensor([[0.0, 1], [2, 6], [3, -1]])
+        job = lionet.Job.from_torch(module, x, loss, updater=SGD)
+        job.set_data(x).train(**RUN)
+        loss(module(x)).backward()
+        torch.optim.SGD(module.parameters(), 0.1).step()
+        self.assert_state(job.state_dict(), module, 1e-4)
+        np.testing.assert_allclose(job.predictor(**HERE).predict(-x), module(-x).detach(), 1e-4)
+
+    def test_a_loss_sees_the_whole_batch_however_it_counts_the_samples(self):
+        def contrast(y):
+            return functional.cross_entropy(y @ y.T, torch.arange(len(y)))
+
+        def looping(y):
+            return torch.stack([row - y.mean(0) for row in y])
+
+        x = torch.randn(6, 2)
+        for function, loss, rows in [(lambda y: y.view(len(y), -1) - y.mean(0), contrast, 4),
+                                     (looping, lambda y: contrast(looping(y)), 6)]:
+            module = Applying(function)
+            job = lionet.Job.from_torch(module, x[:rows], loss, updater=SGD)
+            job.set_data(x).train(batch=6, overwrite=True, **RUN)
+            loss(module(x)).backward()
+            torch.optim.SGD(module.parameters(), 0.1).step()
+            self.assert_state(job.state_dict(), module, 1e-4)
+
+    def test_an_example_of_one_row_and_targets_for_a_layer(self):
+        module = Applying(lambda y: y[:, :1].squeeze())
+        x, targets = torch.randn(4, 2), torch.randn(4)
+        job = lionet.Job.from_torch(module, x[:1], "kEuclideanLoss", updater=SGD)
+        job.set_data(x, targets).train(batch=4, micro_batch=1, **RUN)
+        (functional.mse_loss(module(x), targets) / 2).backward()
+        torch.optim.SGD(module.parameters(), 0.1).step()
+        self.assert_state(job.state_dict(), module, 1e-4)
+
     def test_what_a_job_cannot_keep_is_refused(self):
         x = torch.randn(4, 2)
         for module, example, text in [
@@ -164,8 +209,8 @@ class TorchTest(JobTest):
             (functional.relu, x, "torch.nn.Module"),
         ]:
             with self.subTest(text):
-                self.assertRaisesRegex(lionet.BadInput, text, lionet.Job.from_torch, module, example,
-                                       folder="kept")
+                self.assertRaisesRegex(lionet.BadInput, text, lionet.Job.from_torch, module,
+                                       example, folder="kept")
                 self.assertEqual(list(Path("kept").iterdir()), [])
         for options, text in [({"loss": "hinge"}, "cross_entropy"), ({"folder": "."}, "not empty")]:
             self.assertRaisesRegex(lionet.BadInput, text, lionet.Job.from_torch, nn.Linear(2, 2), x,
@@ -196,6 +241,33 @@ class TorchTest(JobTest):
         self.assertRaisesRegex(lionet.BadInput, "no column 'cost'", trained, "kSoftmaxLoss", table,
                                "cost")
 
+    def test_a_module_gets_a_dataframe_and_its_labels_as_they_are(self):
+        x = 4 * torch.randn(32, 2) + 9
+        labels = torch.where(x[:, 0] > 9, 3, 1)
+        table = pd.DataFrame({"b": x[:, 1], "other": "words", "a": x[:, 0], "kind": labels})
+        module = nn.Linear(2, 5)
+        job = lionet.Job.from_torch(module, table[["a", "b"]], updater=SGD)
+        functional.cross_entropy(module(x), labels).backward()
+        torch.optim.SGD(module.parameters(), 0.1).step()
+        named = pd.Categorical.from_codes(labels, list("zyxwv"))
+        for records, answers in [(table, "kind"), (table, named), (x, labels)]:
+            job.set_data(records, answers).train(overwrite=True, **RUN)
+            self.assert_state(job.state_dict(), module, 1e-4)
+        self.assertRaisesRegex(lionet.BadInput, "column 'a'", job.set_data, table[["b"]], labels)
+        self.assertRaisesRegex(lionet.BadInput, "'b' is of", job.set_data, table.assign(b="word"),
+                               labels)
+
+        # Another module of the same class has the same workspace.
+        other = lionet.Job.from_torch(nn.Linear(2, 4, bias=False), x).set_data(x, labels)
+        self.assertRaisesRegex(lionet.BadInput, "another net", other.train, resume=True, **RUN)
+        self.assertRaisesRegex(lionet.BadInput, "another module", other.state_dict)
+
+    def test_the_package_may_be_imported_before_pytorch(self):
+        run = subprocess.run([sys.executable, "-B", "-c", "import lionet, torch"], text=True,
+                             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                             capture_output=True, check=False)
+        self.assertEqual(run.returncode, 0, run.stderr)
+
     def test_the_guide_runs(self):
         names = {}
         run_guide("docs/pytorch.md", names)
@@ -211,7 +283,8 @@ class TorchTest(JobTest):
         for device, names in nets.items():
             for name in names:
                 with self.subTest(f"{name} on {device}"):
-                    lines, passed = torch_models.check(name, self.folder, LIONET, device)
+                    lines, passed = torch_models.check(name, ["from_torch"], self.folder, LIONET,
+                                                       device)
                     self.assertTrue(passed, lines)
 
 

@@ -75,7 +75,7 @@ class LayerReplay {
       if (!statistic.added || statistic.kept == 1) continue;
       const auto momentum = static_cast<float>(1 - statistic.kept);
       const ParameterSpec& spec = specs_.at(name);
-      layer_.RunningAverage(spec, Reshape(*statistic.added / momentum, spec.shape), momentum);
+      layer_.RunningAverage(spec, Reshape(*statistic.added, spec.shape), momentum);
     }
     for (const auto& [input, limit] : context_.index_limits) layer_.WholeNumbers(input, limit);
     return results;
@@ -201,7 +201,11 @@ Tensor OnnxLoss(LayerContext& layer) {
   const int last = layer.source_count() - 1;
   const std::optional<Value> answers = Answers(layer, replay.signature().inputs[last]);
   for (int i = 0; i <= last; ++i) {
-    i == last&& answers ? replay.Give(i, *answers) : replay.GiveSource(i);
+    if (i == last && answers) {
+      replay.Give(i, *answers);
+    } else {
+      replay.GiveSource(i);
+    }
   }
   Array loss = replay.Run()[0];
   const Grouping& grouping = replay.grouping();

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lionet_torch.errors import ExportError
-from lionet_torch.loss import Loss
+from lionet_torch.loss import Loss, takes_target
 from lionet_torch.net import Net, as_tensor
 
 NET_LAYER = "module"
@@ -24,7 +24,6 @@ _MOST_CLASSES = 2**24  # That a float tells apart.
 _HEAD = """\
 # A PyTorch module, from lionet.Job.from_torch.
 name: {name}
-checkpoint_path: {weights}
 train_epochs: 1
 updater {{ type: kAdam learning_rate {{ type: kFixed base_lr: 0.001 }} }}
 
@@ -44,6 +43,10 @@ def _listed(texts: Iterable[str]) -> str:
 def _layer(name: str, kind: str, sources: list[str], *settings: str) -> str:
     head = f"name: {_quoted(name)} type: {kind}" + f" srclayers: {_listed(sources)}" * bool(sources)
     return "\n    ".join(["  layer {", head, *filter(None, settings)]) + "\n  }\n"
+
+
+def _graph_settings(training_file: str, evaluation_file: str) -> str:
+    return f'path: "{training_file}" evaluation_path: "{evaluation_file}" parameter: "*"'
 
 
 def _freezing(frozen: set[str], parameters: list[str]) -> list[str]:
@@ -93,15 +96,22 @@ class JobFolder:
         # How many numbers a sample's target has; 0 for a class.
         self.target_size = 0
         with _own_state():
-            self.net = Net(module, example, folder)
+            # A loss layer with only one source would be given the labels as its second.
+            self.net = Net(module, example, folder,
+                           least_outputs=2 if callable(loss) and not takes_target(loss) else 1)
+            self._frozen = self.net.frozen([0], [])
             self.loss: Loss | None = None
             if loss == "cross_entropy" and len(self.net.training_outputs.answer_shape()) == 1:
                 loss = "kSoftmaxLoss"
             self.loss_layer = loss if isinstance(loss, str) and loss in _LOSS_LAYERS else None
+            if self.loss_layer == "kEuclideanLoss":
+                self.target_size = math.prod(self.net.training_outputs.answer_shape())
             if self.loss_layer:
-                self._loss_layers = _layer("loss", self.loss_layer, [NET_LAYER, self.labelled_input])
+                self._loss_layers = _layer("loss", self.loss_layer,
+                                           [NET_LAYER, self.labelled_input])
             elif isinstance(loss, str):
-                self.loss = Loss(_on_first_tensor(_LOSS_FUNCTIONS[loss], self.net), module, self.net)
+                function = _on_first_tensor(_LOSS_FUNCTIONS[loss], self.net)
+                self.loss = Loss(function, module, self.net)
             else:
                 self.loss = Loss(loss, module, self.net)
             if self.loss and not self.loss.takes_target:
@@ -146,30 +156,30 @@ class JobFolder:
         self._write()
 
     def _write_loss(self, loss: Loss, target: Tensor | None, has_classes: bool) -> None:
-        parameters = loss.write(target, self.path.parent)
+        training, evaluation, self._frozen = loss.graphs(target)
+        for earlier in self.path.parent.glob("*_loss-*.onnx"):
+            earlier.unlink()
         self.target_size = 0 if target is None or has_classes else math.prod(target.shape[1:])
         scores = has_classes and target is not None and loss.reads_class_scores(target)
         self._loss_layers = ""
-        for phases, file, outputs in [("kTrain", "loss.onnx", self.net.training_outputs),
-                                      ("[kVal, kTest]", "evaluate_loss.onnx",
-                                       self.net.evaluation_outputs)]:
-            sources = [NET_LAYER]
-            for number, output in enumerate(outputs.names()[1:], 2):
-                sources.append(f"{NET_LAYER}_output{number}")
-                self._loss_layers += _layer(sources[-1], "kOnnxOutput", [NET_LAYER],
-                                            f"include: {phases}",
-                                            f"onnx_conf {{ output: {_quoted(output)} }}")
-            settings = f'path: "{file}"' + ' parameter: "*"' * bool(parameters)
-            settings += f" classes: {_MOST_CLASSES}" * (has_classes and not scores)
-            self._loss_layers += _layer(
-                "loss", "kOnnxLoss", sources + [self.labelled_input] * (target is not None),
-                f"include: {phases}", f"onnx_conf {{ {settings} }}",
-                *_freezing(loss.frozen | self.net.frozen, parameters))
+        sources = [NET_LAYER]
+        for number, output in enumerate(self.net.training_outputs.names()[1:], 2):
+            sources.append(f"{NET_LAYER}_output{number}")
+            self._loss_layers += _layer(sources[-1], "kOnnxOutput", [NET_LAYER],
+                                        f"onnx_conf {{ output: {_quoted(output)} }}")
+        folder, weights = self.path.parent, self.net.weights
+        settings = _graph_settings(training.save(folder, "train_loss", weights),
+                                   evaluation.save(folder, "evaluate_loss", weights))
+        settings += f" classes: {_MOST_CLASSES}" * (has_classes and not scores)
+        parameters = list(training.parameters | evaluation.parameters)
+        self._loss_layers += _layer(
+            "loss", "kOnnxLoss", sources + [self.labelled_input] * (target is not None),
+            f"onnx_conf {{ {settings} }}", *_freezing(self._frozen, parameters))
         if scores:
             self._loss_layers += _layer("accuracy", "kAccuracy", [NET_LAYER, self.labelled_input])
 
     def _write(self) -> None:
-        text = _HEAD.format(name=_quoted(self._name), weights=_listed(["train.onnx"]))
+        text = _HEAD.format(name=_quoted(self._name))
         for phase in self._phases:
             for name, rows in self.net.inputs.items():
                 settings = f"shape: {list(rows.shape[1:])} batchsize: {self.net.batch}"
@@ -177,8 +187,7 @@ class JobFolder:
                     settings += f" target_size: {self.target_size}"
                 text += _layer(name, "kInput", [], f"include: {phase}" * (len(self._phases) > 1),
                                f"store_conf {{ {settings} }}")
-        text += _layer(
-            NET_LAYER, "kOnnx", list(self.net.inputs),
-            'onnx_conf { path: "train.onnx" evaluation_path: "evaluate.onnx" parameter: "*" }',
-            *_freezing(self.net.frozen, self.net.parameters))
+        graphs = _graph_settings(self.net.training_file, self.net.evaluation_file)
+        text += _layer(NET_LAYER, "kOnnx", list(self.net.inputs), f"onnx_conf {{ {graphs} }}",
+                       *_freezing(self._frozen, self.net.parameters))
         self.path.write_text(text + self._loss_layers + "}\n", encoding="utf-8")

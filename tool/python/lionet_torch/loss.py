@@ -2,16 +2,18 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lionet_torch.errors import ExportError, explained
-from lionet_torch.graph import Graph, trace
-from lionet_torch.net import FEWER_ROWS, ROWS, Net, Outputs, as_tensor, take_rows, working_copy
+from lionet_torch.gradients import backward_steps
+from lionet_torch.graph import Graph
+from lionet_torch.net import Net, as_tensor, take_rows, working_copy
+from lionet_torch.outputs import FEWER_ROWS, ROWS, Outputs
+from lionet_torch.tracing import trace
 
 
 class _Call(nn.Module):
@@ -22,7 +24,6 @@ class _Call(nn.Module):
         super().__init__()
         self.loss = function
         self._outputs = outputs
-        self._shape = None if target is None else target.shape[1:]
         self._target = target
 
     def batch(self, rows: int) -> list[Tensor]:
@@ -51,32 +52,24 @@ class _Call(nn.Module):
         except Exception:  # Such a loss needs several samples.
             return False
 
-    def leaves(self) -> Iterator[Tensor]:
-        """The tensors besides its inputs that the loss would train. It must reach an input."""
+    def leaves(self) -> tuple[list[int], list[Tensor]]:
+        """The numbers of the outputs that get a gradient, and the other tensors that do."""
         inputs = self.batch(ROWS)
-        outputs = [x.requires_grad_() for x in inputs[:len(self._outputs.names())]]
-        seen = set()
-        waiting = [self(*inputs).grad_fn]
-        reaches_output = False
-        while waiting:
-            step = waiting.pop()
-            if step is None or step in seen:
-                continue
-            seen.add(step)
-            waiting += [before for before, _ in step.next_functions]
+        outputs = {id(x.requires_grad_()): number
+                   for number, x in enumerate(inputs[:len(self._outputs.names())])}
+        leaves = []
+        for step in backward_steps(self(*inputs)):
             if isinstance(step, torch.autograd.function.BackwardCFunction):
                 raise ExportError(f"the loss has a gradient of its own, {step.name()}, which "
                                   "tracing loses. Write it with detach()")
-            if hasattr(step, "variable"):
-                if any(step.variable is x for x in outputs):
-                    reaches_output = True
-                else:
-                    yield step.variable
-        if not reaches_output:
+            leaves += [step.variable] if hasattr(step, "variable") else []
+        reached = [outputs[id(x)] for x in leaves if id(x) in outputs]
+        if not reached:
             raise ExportError("the loss has no gradient by the module's output")
+        return reached, [x for x in leaves if id(x) not in outputs]
 
 
-def _takes_target(function: Callable[..., Any]) -> bool:
+def takes_target(function: Callable[..., Any]) -> bool:
     try:
         signature = inspect.signature(function.forward if isinstance(function, nn.Module)
                                       else function)
@@ -96,9 +89,9 @@ class Loss:
         self._function = working_copy(function) if isinstance(function, nn.Module) else function
         self._module = module
         self._net = net
-        self.takes_target = _takes_target(function)
-        self.frozen = {f"loss.{name}" for name, x in function.named_parameters()
-                       if not x.requires_grad} if isinstance(function, nn.Module) else set()
+        self.takes_target = takes_target(function)
+        self._frozen = {f"loss.{name}" for name, x in function.named_parameters()
+                        if not x.requires_grad} if isinstance(function, nn.Module) else set()
 
     def _check(self, target: Tensor | None) -> None:
         _Call(self._function, self._net.training_outputs, target).check()
@@ -156,27 +149,27 @@ class Loss:
             return True
         return False
 
-    def write(self, target: Tensor | None, folder: Path) -> list[str]:
-        """Writes loss.onnx and evaluate_loss.onnx, and returns the parameters that they have."""
+    def graphs(self, target: Tensor | None) -> tuple[Graph, Graph, set[str]]:
+        """For training and for evaluation; and the parameters of it and the net that stay."""
         training = _Call(self._function, self._net.training_outputs, target)
         evaluation = _Call(self._function, self._net.evaluation_outputs, target)
         with explained("the loss fails on the module's output in training"):
-            leaves = list(training.leaves())
+            outputs, leaves = training.leaves()
         with explained("the loss fails on the module's output in evaluation"):
             evaluation.check()
         # The last batch of an evaluation is filled up with samples that must not count. A graph of
         # one sample allows that. Whole-number targets may hold some that the loss ignores.
         may_ignore = target is not None and target.dim() > 1 and not target.is_floating_point()
         by_sample = not may_ignore and evaluation.is_mean_over_samples()
-        self._write(evaluation, self._net.evaluation_outputs, by_sample, leaves,
-                    folder / "evaluate_loss.onnx")
-        return self._write(training, self._net.training_outputs, False, leaves, folder / "loss.onnx")
+        graph = self._export(training, self._net.training_outputs, False, leaves)
+        return (graph, self._export(evaluation, self._net.evaluation_outputs, by_sample, leaves),
+                self._frozen | self._net.frozen(outputs, graph.parameters))
 
-    def _write(self, call: _Call, outputs: Outputs, by_sample: bool, leaves: Sequence[Tensor],
-               path: Path) -> list[str]:
+    def _export(self, call: _Call, outputs: Outputs, by_sample: bool,
+                leaves: Sequence[Tensor]) -> Graph:
         inputs = [x[:1].clone() if by_sample else x for x in call.batch(ROWS)]
         axes = [[] if by_sample else each for each in [*outputs.free_axes, [0]][:len(inputs)]]
-        program = trace(call, inputs, axes, "the loss")
+        program = trace(call, inputs, axes, self._net.batch, "the loss")
         # A penalty on the module's weights reads them as constants, which are those very tensors.
         own = {x.data_ptr(): name for name, x in self._module.named_parameters()}
         names = {key: own[x.data_ptr()] for key, x in program.constants.items()
@@ -186,9 +179,9 @@ class Loss:
         if any(leaf.data_ptr() not in known for leaf in leaves):
             raise ExportError("the loss has a tensor that requires a gradient, but is no parameter "
                               "of the module. Make the loss an nn.Module that owns it")
-        graph = Graph(program, [str(number) for number in range(len(inputs))], ["/loss"], "the loss")
+        graph = Graph(program, [str(number) for number in range(len(inputs))], ["/loss"],
+                      "the loss")
         if graph.changed or graph.running_statistics():
             raise ExportError("the loss changes its buffers, which a job cannot keep")
         graph.keep_as_parameters(names)
-        graph.save(path, {})
-        return list(graph.parameters)
+        return graph

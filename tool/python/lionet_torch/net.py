@@ -1,10 +1,11 @@
 """A module as two graphs, one that trains and one that evaluates, over one file of weights."""
 
+import contextlib
 import copy
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from lionet_torch.errors import ExportError, explained
-from lionet_torch.graph import Graph, trace, write_weights
-
-# Modules run on batches of both sizes, which tells the axes that grow with the batch from others.
-FEWER_ROWS, ROWS = 2, 3
+from lionet_torch.gradients import parameters_by_output
+from lionet_torch.graph import Graph, write_weights
+from lionet_torch.outputs import FEWER_ROWS, ROWS, Outputs
+from lionet_torch.tracing import has_fixed_batch, trace
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -48,85 +47,13 @@ def working_copy(module: nn.Module) -> nn.Module:
         return copy.deepcopy(module, copies)
 
 
-class Outputs:
-    """What a module returns: a tensor, or any nest of tuples and dicts.
-
-    Between layers each tensor has a row for each sample. So one whose batch is another axis, as in
-    an LSTM's state, travels with that axis first, and one without a batch is repeated.
-    """
-
-    def __init__(self, fewer: Any, more: Any) -> None:
-        self._leaves, self._nest = pytree.tree_flatten(more)
-        self._places = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor)]
-        if not self._places:
-            raise ExportError("the module must return a tensor, or tuples or dicts of tensors")
-        self._leaves = [leaf.detach() if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
-        self._batch_axes = [
-            next((axis for axis, size in enumerate(a.shape) if size != b.shape[axis]), None)
-            for a, b in zip(self._tensors(fewer), self._tensors(more), strict=True)]
-        # The net's answer is the first tensor that has a batch: `logits`, and not `loss`.
-        self._order = sorted(range(len(self._places)), key=lambda i: self._batch_axes[i] is None)
-        self.examples = {rows: [x.detach() for x in self.pack(output, rows)]
-                         for rows, output in [(FEWER_ROWS, fewer), (ROWS, more)]}
-        self.free_axes = [[axis for axis, size in enumerate(a.shape) if size != b.shape[axis]]
-                          for a, b in zip(*self.examples.values(), strict=True)]
-
-    def _tensors(self, output: Any) -> list[Tensor]:
-        leaves = pytree.tree_leaves(output)
-        return [leaves[place] for place in self._places]
-
-    def _sample_shape(self, index: int) -> list[int]:
-        """Empty for one number a sample. An axis of k times the batch gives a sample its k."""
-        axis = self._batch_axes[index]
-        shape = list(self._leaves[self._places[index]].shape)
-        if axis is not None:
-            each = shape.pop(axis) // ROWS
-            shape = [each, *shape] if each > 1 else shape
-        return shape
-
-    def pack(self, output: Any, rows: int) -> list[Tensor]:
-        packed = []
-        for index, x in enumerate(self._tensors(output)):
-            axis = self._batch_axes[index]
-            if axis is None:
-                x = x.expand(rows, *x.shape)
-            else:
-                x = x.movedim(axis, 0) if axis > 0 else x
-                x = x.unflatten(0, (rows, -1)) if len(self._sample_shape(index)) == x.dim() else x
-            x = x if x.is_floating_point() else x.float()
-            packed.append(x if x.dim() > 1 else x.unsqueeze(1))
-        return [packed[index] for index in self._order]
-
-    def unpack(self, packed: Sequence[Tensor]) -> Any:
-        leaves = list(self._leaves)
-        for index, x in zip(self._order, packed, strict=True):
-            like, axis = leaves[self._places[index]], self._batch_axes[index]
-            x = x if self._sample_shape(index) else x.squeeze(1)
-            if axis is None:
-                x = x[0]
-            else:
-                x = x.flatten(0, 1) if x.dim() > like.dim() else x
-                x = x.movedim(0, axis) if axis > 0 else x
-            leaves[self._places[index]] = x if like.is_floating_point() else x.to(like.dtype)
-        return pytree.tree_unflatten(leaves, self._nest)
-
-    def answer(self, output: Any) -> Tensor:
-        return self._tensors(output)[self._order[0]]
-
-    def is_like(self, output: Any) -> bool:
-        return bool(pytree.tree_structure(output) == self._nest)
-
-    def answer_shape(self) -> list[int]:
-        return self._sample_shape(self._order[0])
-
-    def names(self) -> list[str]:
-        return [f"/output/{number}" for number in range(len(self._places))]
-
-
 class _Call(nn.Module):
     """The module, from tensors to tensors."""
 
-    def __init__(self, module: nn.Module, keywords: Sequence[str], inputs: Sequence[Tensor]) -> None:
+    outputs: Outputs  # Those of the mode that is being traced.
+
+    def __init__(self, module: nn.Module, keywords: Sequence[str],
+                 inputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.module = module
         self._keywords = keywords
@@ -144,36 +71,25 @@ class _Call(nn.Module):
         return self.module(*inputs)
 
     def observe(self) -> Outputs:
-        with explained("the module fails on the example's first rows"), torch.no_grad():
-            self._outputs = Outputs(*(self.run(self.batch(rows)) for rows in (FEWER_ROWS, ROWS)))
-        return self._outputs
+        """With gradients on, as in tracing: without, PyTorch's transformers take another path."""
+        with explained("the module fails on the example's first rows"):
+            return Outputs(*(self.run(self.batch(rows)) for rows in (FEWER_ROWS, ROWS)))
 
     def forward(self, *inputs: Tensor) -> list[Tensor]:
-        return self._outputs.pack(self.run(inputs), inputs[0].shape[0])
+        return self.outputs.pack(self.run(inputs), inputs[0].shape[0])
 
 
-def _check_gradients(call: _Call, program: ExportedProgram) -> None:
-    """Tracing keeps only the forward pass of a `torch.autograd.Function`, and no backward hook."""
-    def gradients(function: nn.Module) -> dict[str, Tensor]:
-        torch.default_generator.manual_seed(0)
-        total = sum((y * torch.rand(y.shape)).sum() for y in function(*call.batch(ROWS)))
-        if not total.requires_grad:
-            return {}
-        call.zero_grad()
-        total.backward()
-        return {name: parameter.grad for name, parameter in call.module.named_parameters()
-                if parameter.grad is not None}
-
-    with explained("the module's backward pass fails on the example's first rows"):
-        own, traced = gradients(call), gradients(program.module())
-    largest = max((float(x.to_dense().abs().max()) for x in own.values()), default=0.0)
-    for name in {**own, **traced}:
-        a, b = (found.get(name, torch.zeros(1)).to_dense() for found in (own, traced))
-        if (a - b).abs().max() > 1e-3 * a.abs().max() + 1e-5 * largest:
-            raise ExportError(
-                f"the gradient of '{name}' does not follow from the module's forward pass, as under "
-                "a torch.autograd.Function or a backward hook. Write it with detach(): "
-                "x + (f(x) - x).detach() has the value of f(x) and the gradient of x")
+@contextlib.contextmanager
+def _restoring(module: nn.Module) -> Iterator[None]:
+    """Puts back each part's mode, and the buffers that a forward pass changes."""
+    modes = [(part, part.training) for part in module.modules()]
+    buffers = [(x, x.clone()) for x in module.buffers()]
+    yield
+    for part, training in modes:
+        part.training = training
+    with torch.no_grad():
+        for buffer, before in buffers:
+            buffer.copy_(before)
 
 
 def _named_inputs(module: nn.Module, example: Any) -> dict[str, Tensor]:
@@ -204,9 +120,9 @@ class _Entry:
 
 
 class Net:
-    """Writes train.onnx, evaluate.onnx and weights.bin into `folder`."""
+    """Writes both graphs and weights.bin into `folder`."""
 
-    def __init__(self, module: nn.Module, example: Any, folder: Path) -> None:
+    def __init__(self, module: nn.Module, example: Any, folder: Path, least_outputs: int) -> None:
         inputs = _named_inputs(module, example)
         self.batch = len(next(iter(inputs.values())))
         working = working_copy(module)
@@ -214,7 +130,7 @@ class Net:
             if hasattr(part, "running_mean") and getattr(part, "momentum", 0) is None:
                 raise ExportError(f"the batch norm '{name}' needs a momentum other than None")
         call = _Call(working, list(inputs) if isinstance(example, Mapping) else [],
-                     [take_rows(x, ROWS) for x in inputs.values()])
+                     list(inputs.values()))
         self.inputs = dict(zip(inputs if len(inputs) > 1 else ["data"], call.inputs, strict=True))
 
         # Tied tensors have several names, of which the first is the job's.
@@ -222,25 +138,7 @@ class Net:
                                        working.named_buffers(remove_duplicate=False)))
         first_names: dict[int, str] = {}
         names = {name: first_names.setdefault(id(x), name) for name, x in tensors.items()}
-        buffers = [(x, x.clone()) for x in working.buffers()]
-
-        def export(mode: str) -> tuple[Graph, Outputs]:
-            outputs = call.observe()
-            program = trace(call, call.batch(ROWS), [[0]] * len(inputs), f"the module in {mode}")
-            if mode == "training":
-                _check_gradients(call, program)
-            for buffer, before in buffers:
-                buffer.copy_(before)
-            return Graph(program, list(self.inputs), outputs.names(), "the module"), outputs
-
-        # A module that is training keeps any parts that its user has set to evaluate.
-        if not working.training:
-            working.train()
-        training, self.training_outputs = export("training")
-        working.eval()
-        evaluation, self.evaluation_outputs = export("evaluation")
-        self.is_random = not torch.equal(call.observe().examples[ROWS][0],
-                                         self.evaluation_outputs.examples[ROWS][0])
+        training, evaluation = self._export(call, least_outputs)
 
         changed = {name.removeprefix("module.") for name in training.changed}
         if others := sorted(name for name in changed if not name.endswith("num_batches_tracked")):
@@ -253,19 +151,59 @@ class Net:
             graph.keep_as_parameters(kept)
         self.parameters = [name for name in tensors
                            if name in training.parameters or name in evaluation.parameters]
-        self.frozen = {name for name, x in module.named_parameters() if not x.requires_grad}
-        weights = write_weights(folder / "weights.bin",
-                                {name: tensors[name] for name in self.parameters})
-        training.save(folder / "train.onnx", weights)
-        evaluation.save(folder / "evaluate.onnx", weights)
+        self._trainable = {name: x.requires_grad for name, x in module.named_parameters()}
+        self.weights = write_weights(folder / "weights.bin",
+                                     {name: tensors[name] for name in self.parameters})
+        self.training_file = training.save(folder, "train", self.weights)
+        self.evaluation_file = evaluation.save(folder, "evaluate", self.weights)
 
         self._entries = {}
         for key, tensor in working.state_dict(keep_vars=True).items():
             if isinstance(tensor, Tensor):
                 name = first_names.get(id(tensor))
                 self._entries[key] = _Entry(
-                    tuple(tensor.shape), name, None if name in weights else tensor.detach().numpy(),
+                    tuple(tensor.shape), name,
+                    None if name in self.weights else tensor.detach().numpy(),
                     any(first_names.get(id(tensors[one])) == name for one in changed))
+
+    def _export(self, call: _Call, least_outputs: int) -> tuple[Graph, Graph]:
+        # A module that is training keeps any parts that its user has set to evaluate.
+        if not call.module.training:
+            call.module.train()
+        with _restoring(call.module):
+            self.training_outputs = call.observe()
+        with _restoring(call.module):
+            call.module.eval()
+            self.evaluation_outputs = call.observe()
+        modes = {"training": self.training_outputs, "evaluation": self.evaluation_outputs}
+        count = max(least_outputs, *(len(outputs.names()) for outputs in modes.values()))
+        graphs = []
+        for mode, outputs in modes.items():
+            outputs.pad_to(count)
+            call.outputs = outputs
+            with _restoring(call.module):
+                if mode == "evaluation":
+                    call.module.eval()
+                program = trace(call, call.batch(ROWS), [[0]] * len(self.inputs), self.batch,
+                                f"the module in {mode}")
+                inputs = call.batch(self.batch if has_fixed_batch(program) else ROWS)
+                if mode == "training":
+                    self._reached = parameters_by_output(call.module, call, program.module(),
+                                                         inputs)
+                else:
+                    first, second = (call(*(x.clone() for x in inputs))[0].detach()
+                                     for _ in range(2))
+                    # Some inputs and the module's answer to them, unless that is random.
+                    self.probe = (inputs, first) if torch.equal(first, second) else None
+            graphs.append(Graph(program, list(self.inputs), outputs.names(), "the module"))
+        return graphs[0], graphs[1]
+
+    def frozen(self, outputs: Iterable[int], further: Iterable[str]) -> set[str]:
+        """Under a loss of those outputs and further parameters. PyTorch's optimisers pass over a
+        parameter without a gradient, so it must not decay here either."""
+        reached = set(further).union(*(self._reached[output] for output in outputs))
+        return {name for name, trains in self._trainable.items()
+                if not trains or name not in reached}
 
     def answer(self, output: Any) -> Tensor:
         """The net's answer among what the module returns, in training or in evaluation."""
@@ -278,6 +216,9 @@ class Net:
         state = {}
         for key, entry in self._entries.items():
             value = parameters.get(entry.parameter or "", entry.value)
-            assert value is not None, key
-            state[key] = np.array(value + steps if entry.counts_steps else value).reshape(entry.shape)
+            if value is None or value.shape not in (entry.shape, entry.shape or (1,)):
+                raise ExportError(f"the checkpoint is of another module, as it has no '{key}' of "
+                                  f"the shape {entry.shape}. Give this job its own `workspace`")
+            value = value + steps if entry.counts_steps else value
+            state[key] = np.array(value).reshape(entry.shape)
         return state
