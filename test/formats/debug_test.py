@@ -26,7 +26,7 @@ class Debug(PeerTest):
             for event in event_file_loader.LegacyEventFileLoader(str(file)).Load():
                 for value in event.summary.value:
                     sizes.setdefault(value.tag, []).append(value.simple_value)
-        layers = re.findall(r"(?m)^(\S+) +k(?!CharRNN|RNNLabel|SoftmaxLoss)\w+ .* steps",
+        layers = re.findall(r"(?m)^(\S+) +k(?!Text|SoftmaxLoss)\w+ +64x",
                             self.succeed("check", "job.conf").stdout)
         self.assertGreaterEqual(len(layers), 3)
         for tag in [f"{kind}/{layer}" for kind in ["activation", "gradient"] for layer in layers]:
