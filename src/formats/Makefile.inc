@@ -18,6 +18,7 @@ liblionet_la_SOURCES += \
   src/formats/huggingface/encoder_config.cc \
   src/formats/huggingface/encoder_job.cc \
   src/formats/huggingface/export.cc \
+  src/formats/huggingface/folder_writer.cc \
   src/formats/huggingface/image_processor.cc \
   src/formats/huggingface/import.cc \
   src/formats/huggingface/language_model_job.cc \

@@ -106,4 +106,38 @@ std::string AdapterConfigText(const LoraProto& lora, const std::vector<std::stri
   return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
+RangeReader Merged(const ParameterSpec& matrix, RangeReader base, std::vector<float> a,
+                   std::vector<float> b, const LoraProto& lora) {
+  // A stored row of W gains left[row] times `right`, which is [rank, columns].
+  const bool transposed = matrix.inputs_first;
+  const int64_t rows = matrix.shape[0];
+  const int64_t columns = matrix.shape[1];
+  const int64_t rank = lora.rank();
+  const auto transpose = [](const std::vector<float>& x, int64_t height, int64_t width) {
+    std::vector<float> y(x.size());
+    for (int64_t i = 0; i < height * width; ++i) y[i % width * height + i / width] = x[i];
+    return y;
+  };
+  std::vector<float> left = transposed ? transpose(a, rank, rows) : b;
+  std::vector<float> right = transposed ? transpose(b, columns, rank) : a;
+  for (float& number : left) number *= LoraScale(lora);
+  return [=, base = std::move(base), left = std::move(left), right = std::move(right)](
+             int64_t first, std::span<float> values) {
+    base(first, values);
+    for (int64_t done = 0; done < std::ssize(values);) {
+      const int64_t row = (first + done) / columns;
+      const int64_t column = (first + done) % columns;
+      const int64_t count = std::min(columns - column, std::ssize(values) - done);
+      float* const sums = &values[done];
+      for (int64_t k = 0; k < rank; ++k) {
+        const float factor = left[row * rank + k];
+        const float* const added = &right[k * columns + column];
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) sums[i] += factor * added[i];
+      }
+      done += count;
+    }
+  };
+}
+
 }  // namespace lionet::huggingface

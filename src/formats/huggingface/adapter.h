@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "lionet/layer.pb.h"
+#include "net/parameters.h"
 
 namespace lionet::huggingface {
 
@@ -28,5 +28,10 @@ std::filesystem::path BaseOfAdapter(const std::filesystem::path& folder);
 std::string AdapterConfigText(const LoraProto& lora, const std::vector<std::string>& layers,
                               bool inputs_first, const std::filesystem::path& base,
                               const std::optional<std::set<std::string>>& saved_modules);
+
+// W + scale * B A, where `base` reads W, A is [rank, in] and B is [out, rank]. Only the two small
+// matrices are held.
+RangeReader Merged(const ParameterSpec& matrix, RangeReader base, std::vector<float> a,
+                   std::vector<float> b, const LoraProto& lora);
 
 }  // namespace lionet::huggingface

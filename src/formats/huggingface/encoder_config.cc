@@ -226,4 +226,29 @@ std::vector<std::string> EncoderTypes() {
   return types;
 }
 
+Json WithClasses(Json config, const Encoder& encoder, const std::vector<std::string>& classes) {
+  for (const char* name : {"id2label", "label2id", "num_labels", "_num_labels", "labels",
+                           "label_names", "label_descriptions", "finetuning_task"}) {
+    config.erase(name);
+  }
+  if (encoder.classifier.empty()) {  // It is timm's.
+    for (const char* inner : {"pretrained_cfg", "model_args"}) {
+      if (!config.contains(inner) || !config[inner].is_object()) continue;
+      for (const char* name :
+           {"num_classes", "label_offset", "label_names", "label_descriptions"}) {
+        config[inner].erase(name);
+      }
+    }
+    config.update({{"num_classes", classes.size()}, {"label_names", classes}});
+    return config;
+  }
+  config["architectures"] = Json::array({encoder.classifier});
+  config["problem_type"] = "single_label_classification";
+  for (size_t label = 0; label < classes.size(); ++label) {
+    config["id2label"][std::to_string(label)] = classes[label];
+    config["label2id"][classes[label]] = label;
+  }
+  return config;
+}
+
 }  // namespace lionet::huggingface

@@ -15,6 +15,9 @@ void AddActivation(const Settings& settings, const std::string& name, ModelConfi
 void AddStages(const Settings& settings, const std::string& depths, const std::string& widths,
                size_t fewest, ModelConfig& model);
 
+// The model's config.json, once it has a classifier for these classes.
+Json WithClasses(Json config, const Encoder& encoder, const std::vector<std::string>& classes);
+
 // For a config.json that timm wrote.
 ModelConfig ReadTimmConfig(const Settings& config);
 

@@ -1,8 +1,5 @@
 #include "formats/huggingface/export.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <ranges>
 
@@ -10,7 +7,8 @@
 #include "data/class_names.h"
 #include "driver/weights.h"
 #include "formats/huggingface/adapter.h"
-#include "formats/huggingface/settings.h"
+#include "formats/huggingface/encoder_config.h"
+#include "formats/huggingface/folder_writer.h"
 #include "formats/huggingface/text_settings.h"
 #include "job/excerpt.h"
 #include "job/lora.h"
@@ -40,147 +38,6 @@ constexpr const char* kTokenizerFiles[] = {"tokenizer.json",
                                            "sentencepiece.bpe.model"};
 constexpr const char* kSentenceFiles[] = {"modules.json", "sentence_bert_config.json",
                                           "config_sentence_transformers.json"};
-
-// A folder that is filled under a hidden name, and removed unless it is committed.
-class UnfinishedFolder {
- public:
-  explicit UnfinishedFolder(const fs::path& output) {
-    std::error_code error;
-    target_ = fs::weakly_canonical(fs::absolute(output), error);
-    if (!target_.has_filename()) target_ = target_.parent_path();
-    if (IsThere(target_) && !(fs::is_directory(target_, error) && fs::is_empty(target_, error))) {
-      throw BadInput("{} exists, and an export replaces nothing; remove it, or name a new folder",
-                     output.string());
-    }
-    path_ = target_.parent_path() /
-            fmt::format(".{}.unfinished-{}", target_.filename().string(), getpid());
-    if (!fs::create_directory(path_, error)) {
-      throw BadInput("cannot write {}: {}", output.string(),
-                     error ? error.message() : path_.string() + " is in the way");
-    }
-  }
-  UnfinishedFolder(const UnfinishedFolder&) = delete;
-  UnfinishedFolder& operator=(const UnfinishedFolder&) = delete;
-  ~UnfinishedFolder() {
-    std::error_code committed;
-    fs::remove_all(path_, committed);
-  }
-
-  const fs::path& path() const { return path_; }
-
-  // It copies what links lead to, since the hub's cache is made of them.
-  void CopyIfThere(const fs::path& source) const {
-    std::error_code error;
-    if (!fs::exists(source, error)) return;
-    fs::copy(source, path_ / source.filename(), error);
-    if (error) throw RunFailed("cannot copy {}: {}", source.string(), error.message());
-  }
-
-  // The kernel refuses this if the target has gained a file meanwhile.
-  void Commit() const {
-    std::error_code error;
-    fs::rename(path_, target_, error);
-    if (error) throw RunFailed("cannot write {}: {}", target_.string(), error.message());
-  }
-
- private:
-  fs::path target_;
-  fs::path path_;
-};
-
-void CopyBytes(const FileTensor& from, const FileTensor& to) {
-  const uint64_t size = ElementCount(from.shape) * ElementBytes(from.type);
-  std::vector<std::byte> buffer(std::min<uint64_t>(size, 1 << 22));
-  for (uint64_t done = 0; done < size; done += buffer.size()) {
-    const auto part = std::span(buffer).first(std::min<uint64_t>(buffer.size(), size - done));
-    from.file->ReadAt(from.offset + done, part);
-    to.file->WriteAt(to.offset + done, part);
-  }
-}
-
-// A tensor to write: float32 from `read` or, without that, the bytes of `like`.
-struct Output {
-  FileTensor like;
-  RangeReader read{};
-};
-using Outputs = std::map<std::string, Output>;
-
-void WriteTensors(const fs::path& path, const Outputs& outputs) {
-  const auto file = std::make_shared<const File>(path, O_RDWR | O_CREAT | O_EXCL);
-  // Hugging Face's loaders ask for this entry, which says that the layouts are PyTorch's.
-  TensorSource contents{{}, {{"format", "pt"}}};
-  for (const auto& [name, output] : outputs) {
-    contents.tensors[name] = {output.like.shape, output.read ? "F32" : output.like.type, file};
-  }
-  file->Write(SafetensorsHeader(path, contents));
-  for (const auto& [name, output] : outputs) {
-    const FileTensor& tensor = contents.tensors.at(name);
-    output.read ? tensor.Fill(output.read) : CopyBytes(output.like, tensor);
-  }
-  file->Sync();
-}
-
-// W + scale * B A, where A is [rank, in] and B is [out, rank]. Only the two small matrices are
-// held.
-RangeReader Merged(const Parameter& matrix, RangeReader base, std::vector<float> a,
-                   std::vector<float> b, const LoraProto& lora) {
-  // A stored row of W gains left[row] times `right`, which is [rank, columns].
-  const bool transposed = matrix.spec.inputs_first;
-  const int64_t rows = matrix.spec.shape[0];
-  const int64_t columns = matrix.spec.shape[1];
-  const int64_t rank = lora.rank();
-  const auto transpose = [](const std::vector<float>& x, int64_t height, int64_t width) {
-    std::vector<float> y(x.size());
-    for (int64_t i = 0; i < height * width; ++i) y[i % width * height + i / width] = x[i];
-    return y;
-  };
-  std::vector<float> left = transposed ? transpose(a, rank, rows) : b;
-  std::vector<float> right = transposed ? transpose(b, columns, rank) : a;
-  for (float& number : left) number *= LoraScale(lora);
-  return [=, base = std::move(base), left = std::move(left), right = std::move(right)](
-             int64_t first, std::span<float> values) {
-    base(first, values);
-    for (int64_t done = 0; done < std::ssize(values);) {
-      const int64_t row = (first + done) / columns;
-      const int64_t column = (first + done) % columns;
-      const int64_t count = std::min(columns - column, std::ssize(values) - done);
-      float* const sums = &values[done];
-      for (int64_t k = 0; k < rank; ++k) {
-        const float factor = left[row * rank + k];
-        const float* const added = &right[k * columns + column];
-#pragma omp simd
-        for (int64_t i = 0; i < count; ++i) sums[i] += factor * added[i];
-      }
-      done += count;
-    }
-  };
-}
-
-// The settings of the model with a classifier for these classes.
-Json WithClasses(Json config, const Encoder& encoder, const std::vector<std::string>& classes) {
-  for (const char* name : {"id2label", "label2id", "num_labels", "_num_labels", "labels",
-                           "label_names", "label_descriptions", "finetuning_task"}) {
-    config.erase(name);
-  }
-  if (encoder.classifier.empty()) {  // It is timm's.
-    for (const char* inner : {"pretrained_cfg", "model_args"}) {
-      if (!config.contains(inner) || !config[inner].is_object()) continue;
-      for (const char* name :
-           {"num_classes", "label_offset", "label_names", "label_descriptions"}) {
-        config[inner].erase(name);
-      }
-    }
-    config.update({{"num_classes", classes.size()}, {"label_names", classes}});
-    return config;
-  }
-  config["architectures"] = Json::array({encoder.classifier});
-  config["problem_type"] = "single_label_classification";
-  for (size_t label = 0; label < classes.size(); ++label) {
-    config["id2label"][std::to_string(label)] = classes[label];
-    config["label2id"][classes[label]] = label;
-  }
-  return config;
-}
 
 class Exporter {
  public:
@@ -225,10 +82,10 @@ class Exporter {
       return encoder_ ? IsTiedCopy(entry.first) : is_tied() && PublishedName(entry.first, is_head);
     });
     if (!encoder_) ReportUnused(outputs);
-    WriteTensors(folder_.path() / kModelWeightsFile, outputs);
+    folder_.WriteTensors(kModelWeightsFile, outputs);
     const Json config = encoder_ ? EncoderConfig() : LanguageModelConfig();
-    ReplaceFile(folder_.path() / "config.json",
-                {config.dump(2, ' ', false, Json::error_handler_t::replace), "\n"});
+    folder_.WriteText("config.json",
+                      config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
     if (encoder_ && !HasNewHead()) {
       for (const char* name : kSentenceFiles) folder_.CopyIfThere(source_ / name);
       for (const fs::path& module : SentenceModuleFolders(source_)) folder_.CopyIfThere(module);
@@ -262,10 +119,10 @@ class Exporter {
           module(layer) + (is_adapted ? ".base_layer" : "") + parameter.name.substr(layer.size());
       outputs[wrapper + name] = Trained(parameter);
     }
-    WriteTensors(folder_.path() / kAdapterWeightsFile, outputs);
-    ReplaceFile(folder_.path() / kAdapterConfigFile,
-                {AdapterConfigText(lora(), layers, inputs_first, fs::absolute(source_),
-                                   encoder_ ? std::optional(whole) : std::nullopt)});
+    folder_.WriteTensors(kAdapterWeightsFile, outputs);
+    folder_.WriteText(kAdapterConfigFile,
+                      AdapterConfigText(lora(), layers, inputs_first, fs::absolute(source_),
+                                        encoder_ ? std::optional(whole) : std::nullopt));
     Finish();
   }
 
@@ -370,7 +227,7 @@ class Exporter {
       io_->Reader(parameter, 0)(0, values);
       return values;
     };
-    return Merged(matrix, io_->Reader(matrix, 0), whole(kLoraA), whole(kLoraB), lora());
+    return Merged(matrix.spec, io_->Reader(matrix, 0), whole(kLoraA), whole(kLoraB), lora());
   }
 
   // A model of images has such tensors, but so does a net that has lost some of its layers.
@@ -419,7 +276,7 @@ class Exporter {
 
   const Job& job_;
   fs::path source_;
-  UnfinishedFolder folder_;
+  FolderWriter folder_;
   ParameterTable table_{0};
   FileTensors trained_;  // By the net's names.
   std::optional<StateIo> io_;
