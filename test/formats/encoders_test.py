@@ -2,7 +2,6 @@
 timm themselves."""
 
 import csv
-import importlib.util
 import json
 import os
 import sys
@@ -11,12 +10,13 @@ from pathlib import Path
 
 from peers import PeerTest, need
 
-need(["torch", "transformers", "timm"], "LIONET_TORCH_PYTHON", "install them with pip")
+need(["torch", "transformers", "timm", "peft"], "LIONET_TORCH_PYTHON", "install them with pip")
 
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
 from harness import DEVICE, has_device  # noqa: E402
+from peft import PeftModel  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 from tiny_encoders import (  # noqa: E402
     CLASSES,
@@ -40,6 +40,8 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 ON_OPENCL = ["dinov2", "roberta"] if has_device("opencl") else []
 REVIEWS = make_reviews(9)
 LABELS = np.array([0, 2, 1, 2])
+# Random weights need a higher rate than the recipe's, which is for trained ones.
+FROM_SCRATCH = ["--set", "updater { learning_rate { base_lr: 0.003 } }"]
 
 
 def output_of(model, *inputs, **named):
@@ -143,7 +145,8 @@ class Images(EncoderTest):
         write_photos(self.folder / "photos/train", 36, colours)
         write_photos(self.folder / "photos/test", 9, colours)
         self.bring("--data", "photos/train", "--test-data", "photos/test")
-        self.assertIn("afresh: classifier.1.weight", self.succeed("train", "it.conf").stderr)
+        self.assertIn("afresh: classifier.1.weight",
+                      self.succeed("train", "it.conf", *FROM_SCRATCH).stderr)
         self.assertEqual(self.metrics("it", "test")[-1]["accuracy"], 1)
         self.assertEqual(self.classes("photos/test"), sorted(colours * 3))
         tuned = self.export()
@@ -154,19 +157,27 @@ class Images(EncoderTest):
         self.assert_agree(self.logits("photos/test"), trained)
 
     def test_small_grey_arrays_are_fitted_to_the_model(self):
-        model = self.save("vit")
+        name = "vit_tiny_patch16_224"
+        model = self.save(name)
         self.bring("--data", "train-images", "--labels", "train-labels", "--lora", 2)
         self.succeed("train", "it.conf", "--steps", 3)
         grey = np.random.default_rng(0).integers(0, 256, (2, 1, 8, 8))
         pixels = torch.nn.functional.interpolate(torch.tensor(grey / 127.5 - 1).float(), SIDE,
                                                  mode="bilinear").expand(-1, 3, -1, -1)
         ours = self.predict("it.conf", grey, "--layer", "logits")
-        self.assert_agree(ours, answer_of(load_model(self.export(), "vit"), pixels))
-        if importlib.util.find_spec("peft"):
-            from peft import PeftModel
+        self.assert_agree(ours, answer_of(load_model(self.export(), name), pixels))
+        adapted = PeftModel.from_pretrained(model, self.export("peft"))
+        self.assert_agree(ours, answer_of(adapted, pixels))
 
-            adapted = PeftModel.from_pretrained(model, self.export("peft"))
-            self.assert_agree(ours, answer_of(adapted, pixels))
+    def test_adapters_of_transformers_vit_are_exported_only_merged(self):
+        self.save("vit")
+        pixels = prepare_images(self.model_folder, "vit", write_photos(self.folder / "photos", 6))
+        self.bring("--data", "photos", "--lora", 2)
+        self.succeed("train", "it.conf", "--steps", 3, *FROM_SCRATCH)
+        self.assert_agree(self.logits("photos"), answer_of(load_model(self.export(), "vit"), pixels))
+        self.run_without_device("export", "it.conf", "--output", "peft", "--format", "peft",
+                                status=2, texts=["--format huggingface"])
+        self.assertEqual(list(self.folder.glob("*peft*")), [])
 
     def test_what_cannot_be_honoured_is_refused_by_name(self):
         for name, file, changes in [
@@ -193,6 +204,7 @@ class Images(EncoderTest):
         write_photos(self.folder / "photos", 2)
         self.bring("--data", "photos", "--lora", 2, status=2, texts=["frozen: true"])
         self.bring("--data", "photos/red", status=2, texts=["folder for each class"])
+        self.bring("--data", "reviews.csv", status=2, texts=["reads images"])
         np.save(self.folder / "x.npy", np.full((4, 3, SIDE, SIDE), 0.5))
         self.bring("--data", "x.npy", status=2, texts=["--labels"])
         self.bring("--data", "x.npy", "--labels", "x.npy", status=2, texts=["0 to 255"])
@@ -230,6 +242,15 @@ class Texts(EncoderTest):
                                       answer_of(model, ids, attention_mask=mask))
         np.save(self.folder / "ids.npy", ids.flip(1).numpy())
         self.refuse(["predict", "it.conf", "--input", "ids.npy"], "record 1", "only at the end")
+
+    def test_a_published_classifier_is_scored_on_a_table(self):
+        guesses = answer_of(self.save("bert"), **self.tokens()).argmax(1)
+        guesses[:3] += 1
+        rows = [row | {"fruit": CLASSES[i % 3]} for row, i in zip(REVIEWS, guesses)]
+        write_table(self.folder / "old.csv", rows, encoding="windows-1252")
+        self.bring("--label-column", "fruit", "--encoding", "windows-1252")
+        run = self.succeed("test", "it.conf", "--input", "old.csv")
+        self.assertRegex(run.stdout + run.stderr, r"accuracy\W+0\.66")
 
     def test_berts_oldest_files(self):
         model = self.save("bert")
@@ -318,7 +339,7 @@ class Texts(EncoderTest):
                 write_table(self.folder / "train.jsonl", make_reviews(100))
                 self.bring("--data", "train.jsonl", "--test-data", "reviews.csv", "--text-column",
                            "title", "--label-column", "stars", *options)
-                self.succeed("train", "it.conf")
+                self.succeed("train", "it.conf", *FROM_SCRATCH)
                 self.assertEqual(self.classes("reviews.csv"), [str(row["stars"]) for row in REVIEWS])
                 tuned = self.export()
                 model = load_model(tuned, name)
@@ -327,9 +348,7 @@ class Texts(EncoderTest):
                                 ["input_ids", "attention_mask"])
                 ours = self.logits("reviews.csv")
                 self.assert_agree(ours, answer_of(model, ids, attention_mask=mask))
-                if options and importlib.util.find_spec("peft"):
-                    from peft import PeftModel
-
+                if options:
                     base = type(model).from_pretrained(self.model_folder, id2label={0: "1", 1: "5"})
                     adapted = PeftModel.from_pretrained(base, self.export("peft"))
                     self.assert_agree(ours, answer_of(adapted, ids, attention_mask=mask))

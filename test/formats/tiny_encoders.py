@@ -80,7 +80,8 @@ def write_model(folder, name, head=None, **changes):
     family, settings, *processor = (TEXT_MODELS | IMAGE_MODELS)[name]
     config = transformers.AutoConfig.for_model(
         family, **settings | {"id2label": dict(enumerate(CLASSES))} | changes)
-    model = randomized(auto_class(name, head).from_config(config))
+    model = randomized(auto_class(name, head).from_config(config),
+                       0.1 if family == "resnet" else 0.3)
     model.save_pretrained(folder)
     if processor:
         processor[0](**processor[1]).save_pretrained(folder)

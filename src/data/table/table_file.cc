@@ -73,8 +73,11 @@ size_t TableFile::Find(const std::string& name) const {
     throw BadInput("{}: columns {} and {} are both named '{}'. Rename one.", Where(header_.line),
                    found[0] + 1, found[1] + 1, Excerpt(name));
   }
-  const bool may_lack = store_.has_header() && !header_.is_json;
-  const char* advice = may_lack ? " If it has no header, set `has_header: false`." : "";
+  const char* advice = "";
+  if (store_.has_header() && !header_.is_json) {
+    advice = store_.text_column().empty() ? " If it has no header, set `has_header: false`."
+                                          : " A header must name them.";
+  }
   if (positional_) advice = " Without a header, they would be read in their order.";
   throw BadInput("{}: there is no column '{}'.{} The file's columns are: {}.{}",
                  Where(header_.line), Excerpt(name), Suggestion(name, names()),

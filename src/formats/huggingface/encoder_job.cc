@@ -41,12 +41,9 @@ class EncoderJob {
     encoder_.reads_text ? PrepareText() : PrepareImages();
     options_.data.empty() ? KeepHead() : ChooseClassifier();
     if (encoder_.head == "bert_classifier") {
-      model_.Let("new_pooler",
-                 std::ranges::none_of(tensors,
-                                      [](const auto& entry) {
-                                        return entry.first.ends_with("pooler.dense.weight");
-                                      }) &&
-                     !options_.data.empty());
+      const bool has_pooler =
+          tensors.contains("pooler.dense.weight") || tensors.contains("bert.pooler.dense.weight");
+      model_.Let("new_pooler", !has_pooler && !options_.data.empty());
     }
     parts_.layers = InputsText() + resizing_ +
                     fmt::format("  use {} {{}}\n  use {} {{}}\n", model_.family, encoder_.head);
@@ -58,8 +55,11 @@ class EncoderJob {
 
  private:
   void PrepareImages() {
-    if (options_.label_column || !options_.text_columns.empty()) {
-      throw BadInput("{} reads images, and columns are for a table of texts", folder_.string());
+    if (ReadsTable() || options_.label_column || !options_.text_columns.empty()) {
+      throw BadInput(
+          "{} reads images, and no table; give --data a folder that has a folder for each class, "
+          "or an array with --labels",
+          folder_.string());
     }
     if (!encoder_.classifier.empty() && !IsThere(folder_ / "preprocessor_config.json")) {
       PrintLine(folder_.string() +
@@ -94,6 +94,7 @@ class EncoderJob {
   }
 
   void PrepareText() {
+    if (options_.text_columns.size() > 2) throw BadInput("--text-column names one text, or two");
     const TokenizerSettings tokenizer = ReadTokenizerSettings(folder_);
     StoreProto& store = data_.train;
     if (tokenizer.padding) store.set_padding_index(*tokenizer.padding);
@@ -101,36 +102,48 @@ class EncoderJob {
     // Only BERT tells the two texts of a pair apart.
     const bool has_segments = options_.text_columns.size() > 1 && model_.family == "bert";
     model_.Let("separator_id", has_segments ? tokenizer.separator.value_or(-1) : -1);
-    if (options_.text_columns.size() > 2) throw BadInput("--text-column names one text, or two");
-    int64_t length = std::min(model_.max_length, tokenizer.max_length.value_or(model_.max_length));
-    store.add_shape(static_cast<int32_t>(length));
-    const bool reads_table =
-        !options_.data.empty() && TraitsOf(ImpliedBackend(options_.data[0])).takes_columns;
     if (tokenizer.is_there) {
       store.set_tokenizer_path(folder_);
       for (const std::string& name : options_.text_columns) store.add_text_column(name);
       if (options_.text_columns.empty()) store.add_text_column("text");
-    } else if (reads_table) {
-      throw BadInput("{} has no tokenizer.json to read {} with; give token ids, as a .npy",
-                     folder_.string(), options_.data[0]);
     } else {
       PrintLine(folder_.string() + " has no tokenizer.json, so the job takes token ids, not text");
     }
+    int64_t length = std::min(model_.max_length, tokenizer.max_length.value_or(model_.max_length));
     if (!options_.data.empty()) {
-      if (!options_.labels && !reads_table && !options_.label_column) {
-        throw BadInput(
-            "{} reads texts; give --data a .csv, .tsv or .jsonl, or token ids with "
-            "--labels",
-            folder_.string());
-      }
-      DataOptions columns = options_;
-      if (reads_table) columns.label_column = options_.label_column.value_or("label");
-      data_ = ReadLabelledData(columns, StoreProto(store));
-      length = data_.train.text_column().empty() ? ElementCount(data_.shape)
-                                                 : std::min(length, UsualLength(data_.lengths));
+      length = ReadTexts(length);
+    } else if (tokenizer.is_there) {
+      // For the tables that `predict` and `test` will be given.
+      if (options_.label_column) store.set_label_column(*options_.label_column);
+      if (options_.encoding) store.set_encoding(*options_.encoding);
     }
-    ForEachStore([](StoreProto& one) { one.clear_shape(); });
     model_.Let("context", parts_.tokens = length);
+  }
+
+  // Returns the length of the job's sequences, which for a table is at most `longest`.
+  int64_t ReadTexts(int64_t longest) {
+    StoreProto reading = data_.train;
+    reading.add_shape(static_cast<int32_t>(longest));
+    DataOptions columns = options_;
+    const bool is_table = ReadsTable() || options_.label_column;
+    if (is_table && !reading.has_tokenizer_path()) {
+      throw BadInput("{} has no tokenizer.json to read {} with; give token ids, as a .npy",
+                     folder_.string(), options_.data[0]);
+    }
+    if (is_table) {
+      columns.label_column = options_.label_column.value_or("label");
+    } else if (!options_.labels) {
+      throw BadInput(
+          "{} reads texts; give --data a .csv, .tsv or .jsonl, or token ids with --labels",
+          folder_.string());
+    }
+    data_ = ReadLabelledData(columns, reading);
+    ForEachStore([](StoreProto& store) { store.clear_shape(); });
+    return is_table ? std::min(longest, UsualLength(data_.lengths)) : ElementCount(data_.shape);
+  }
+
+  bool ReadsTable() const {
+    return !options_.data.empty() && TraitsOf(ImpliedBackend(options_.data[0])).takes_columns;
   }
 
   void KeepHead() {

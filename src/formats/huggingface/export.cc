@@ -95,6 +95,14 @@ class Exporter {
   }
 
   void WriteAdapter() {
+    // PEFT finds an adapter's place by its module's name, and passes over any that it does not
+    // find.
+    if (encoder_ && !encoder_->reads_text && !encoder_->classifier.empty()) {
+      throw BadInput(
+          "the modules of {} have other names in transformers 5 than in its files, so PEFT would "
+          "not load their adapters; use --format huggingface, which merges them",
+          encoder_->classifier);
+    }
     // PEFT wraps the model twice. A model of images and text has its language model further in.
     const bool is_inner = ReadJsonObject(source_ / "config.json").contains("text_config");
     const auto module = [&](const std::string& name) {
