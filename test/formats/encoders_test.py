@@ -267,10 +267,10 @@ class Texts(EncoderTest):
 
     def test_pairs_and_long_texts(self):
         model = self.save("bert")
-        rows = [*REVIEWS, {"stars": 1, "text": "the film " * 30, "title": "bad " * 9}]
-        write_table(self.folder / "pairs.jsonl", rows)
+        rows = [*REVIEWS, {"stars": 1, "text": "the film " * 9000, "title": "bad " * 9}]
+        write_table(self.folder / "pairs.csv", rows)
         self.bring("--text-column", "title", "--text-column", "text")
-        self.assert_agree(self.logits("pairs.jsonl"),
+        self.assert_agree(self.logits("pairs.csv"),
                           answer_of(model, **self.tokens("title", "text", rows=rows)))
 
     def test_tables_as_they_are_saved(self):
@@ -288,6 +288,8 @@ class Texts(EncoderTest):
             with self.subTest(name):
                 write_table(self.folder / name, table, **options)
                 self.assert_agree(self.logits(name), theirs)
+        self.assertIn("in 1 of 6 rows, the text is empty",
+                      self.succeed("predict", "it.conf", "--input", "lone.csv").stderr)
         write_table(self.folder / "old.csv", REVIEWS, encoding="windows-1252")
         self.bring("--data", "old.csv", "--label-column", "stars", status=2, texts=["not UTF-8"])
         self.bring("--data", "old.csv", "--label-column", "stars", "--encoding", "windows-1252")
@@ -296,6 +298,18 @@ class Texts(EncoderTest):
                            ('{"text": "a"}', "missing value")]:
             (self.folder / "bad.jsonl").write_text('{"text": "a", "label": 0}\n\n' + line)
             self.bring("--data", "bad.jsonl", status=2, texts=["bad.jsonl:3", text])
+
+    def test_a_stray_quote_loses_no_row_and_a_total_is_no_class(self):
+        model = self.save("bert")
+        rows = [{"text": text} for text in ['"the film" was good', "bad", 'a "poor"', '"fine']]
+        lines = ["label,text", *(f"{i % 2},{row['text']}" for i, row in enumerate(rows))]
+        (self.folder / "raw.tsv").write_text("\n".join(lines).replace(",", "\t"))
+        self.bring()
+        self.assert_agree(self.logits("raw.tsv"), answer_of(model, **self.tokens(rows=rows)))
+        (self.folder / "raw.csv").write_text("\n".join(lines[:-1]))
+        self.bring("--data", "raw.csv", status=2, texts=["raw.csv:2", "quote"])
+        (self.folder / "sum.csv").write_text("id,text,label\n1,bad,1\n2,good,5\nTotal,,6\n")
+        self.bring("--data", "sum.csv", status=2, texts=["sum.csv:4", "total"])
 
     def test_the_modules_of_sentence_transformers(self):
         model = self.save("bert", "")

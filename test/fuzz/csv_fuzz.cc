@@ -2,6 +2,7 @@
 // Instruments: src/data/table/csv_header.cc src/data/table/csv_rows.cc src/data/stored_bytes.cc
 // Instruments: src/data/table/table.cc src/data/table/table_file.cc src/data/table/schema.cc
 // Instruments: src/data/table/numbers.cc src/data/text/text_stream.cc
+#include "data/table/csv_rows.h"
 #include "fuzz/read_all.h"
 
 namespace lionet {
@@ -12,6 +13,7 @@ std::vector<std::string> FuzzSeeds() {
           "Nt\n\ny;a;b\n1;2,5;x\n2;NA;\n3;1.000,5;z\n4;1e38;x\n",
           "a1\t2\t3\n4\t5\t6\n",
           "A# y  a b\n+ 007 1,250\n- 7 0,5\n",
+          "\x87y\tb\n1\t\"x\" z\n",
           "@0,1,2\n1,0.5,2.5\n",
           "Dx\ne\xCC\x81\n\n\"\"\n\xC3\xA9\n"};
 }
@@ -19,6 +21,11 @@ std::vector<std::string> FuzzSeeds() {
 void Fuzz(std::string_view bytes) {
   if (bytes.empty()) return;
   const auto bit = [&](int place) { return ((bytes[0] >> place) & 1) != 0; };
+  if (bit(7) && bit(0) && bit(1)) {  // A table of texts, short of its tokenizer.
+    CsvFormat format = {FuzzFile("texts", bytes.substr(1)), "", bit(2) ? "\t" : ",;"};
+    format.quotes = QuotesOfProse(format);
+    ForEachCsvRow(format, 2, [](const CsvRow&) { return true; });
+  }
   LayerProto layer;
   StoreProto& store = *layer.mutable_store_conf();
   if (bit(0)) store.set_label_column(bit(5) ? "1" : "y");

@@ -178,7 +178,11 @@ CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string
     return {format, keys, 1, 1, keys.size(), true};
   }
   const auto under = [&](const std::string& separators) -> Candidate {
-    const CsvFormat format = {request.path, store.encoding(), separators};
+    CsvFormat format = {request.path, store.encoding(), separators};
+    if (store.text_column_size() > 0) {
+      format.max_field_bytes = kMaxProseBytes;
+      format.quotes = QuotesOfProse(format);
+    }
     const std::vector<TopRow> rows = ReadTop(format, folded, positional);
     if (rows.empty()) return {{format, {}}};
     return positional ? AboveNumbers(format, rows) : OfTable(format, rows, has_header);

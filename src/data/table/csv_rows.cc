@@ -61,6 +61,25 @@ struct RowCollector {
   size_t count = 0;
 };
 
+struct Parser : csv_parser {
+  Parser(const CsvFormat& format, unsigned char options) : csv_parser{} {
+    csv_init(this, options);
+    csv_set_delim(this, static_cast<unsigned char>(format.separators.front()));
+    csv_set_blk_size(this, kMaxCsvFieldBytes);
+    if (format.quotes == Quotes::kLiteral) csv_set_quote(this, '\0');
+  }
+  Parser(const Parser&) = delete;
+  Parser& operator=(const Parser&) = delete;
+  ~Parser() { csv_free(this); }
+};
+
+// libcsv knows one delimiter.
+void UnifySeparators(const CsvFormat& format, std::string& block) {
+  for (const char other : format.separators.substr(1)) {
+    std::ranges::replace(block, other, format.separators.front());
+  }
+}
+
 }  // namespace
 
 std::optional<double> ParseNumber(std::string_view text) {
@@ -86,6 +105,22 @@ std::string FoldedName(const std::string& name) {
   return folded;
 }
 
+Quotes QuotesOfProse(const CsvFormat& format) {
+  // Plain TSV has no quoting, since its texts have no tabs.
+  const Quotes otherwise = format.separators == "\t" ? Quotes::kLiteral : Quotes::kWithinLine;
+  TextStream file(format.path, format.encoding);
+  Parser parser(format, CSV_STRICT | CSV_STRICT_FINI);
+  for (std::string block = file.Next(); !block.empty(); block = file.Next()) {
+    UnifySeparators(format, block);
+    if (csv_parse(&parser, block.data(), block.size(), nullptr, nullptr, nullptr) < block.size()) {
+      return otherwise;
+    }
+    // Reading the rows will refuse such a field.
+    if (csv_get_buffer_size(&parser) > format.max_field_bytes) return Quotes::kAnywhere;
+  }
+  return csv_fini(&parser, nullptr, nullptr, nullptr) == 0 ? Quotes::kAnywhere : otherwise;
+}
+
 void ForEachCsvRow(const CsvFormat& format, size_t kept_fields,
                    const std::function<bool(const CsvRow&)>& visit) {
   const std::string name = format.path.string();
@@ -97,30 +132,32 @@ void ForEachCsvRow(const CsvFormat& format, size_t kept_fields,
         "CSV in UTF-8, or check store_conf's backend.",
         name);
   }
-  csv_parser parser{};
-  csv_init(&parser, CSV_REPALL_NL);
-  const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
-  csv_set_delim(&parser, static_cast<unsigned char>(format.separators.front()));
-  csv_set_blk_size(&parser, kMaxCsvFieldBytes);
+  Parser parser(format, CSV_REPALL_NL);
   RowCollector collector = {format.has_blanks(), kept_fields};
   const auto visit_collected = [&] {
-    return std::ranges::all_of(std::exchange(collector.rows, {}), std::cref(visit));
+    return std::ranges::all_of(std::exchange(collector.rows, {}), [&](const CsvRow& row) {
+      const auto has_lines = [](const std::string& text) { return text.find('\n') < text.size(); };
+      if (format.quotes == Quotes::kWithinLine && std::ranges::any_of(row.fields, has_lines)) {
+        throw BadInput(
+            "{}:{}: a quote takes in the next line, and not all of the file's quotes are sound. "
+            "Put a text that has any quote in quotes, and inside them write a quote twice.",
+            name, row.line);
+      }
+      return visit(row);
+    });
   };
   for (; !block.empty(); block = file.Next()) {
-    // libcsv knows one delimiter.
-    for (const char other : format.separators.substr(1)) {
-      std::ranges::replace(block, other, format.separators.front());
-    }
+    UnifySeparators(format, block);
     if (csv_parse(&parser, block.data(), block.size(), RowCollector::OnField, RowCollector::OnRow,
                   &collector) < block.size()) {
       throw RunFailed("{}: {}", name, csv_strerror(csv_error(&parser)));
     }
     if (!visit_collected()) return;
-    if (csv_get_buffer_size(&parser) > kMaxCsvFieldBytes) {
+    if (csv_get_buffer_size(&parser) > format.max_field_bytes) {
       throw BadInput(
           "{}:{}: a value is past the limit of {}. Check store_conf's separator, and "
           "that each quote is closed.",
-          name, collector.row.line, FormatBytes(kMaxCsvFieldBytes));
+          name, collector.row.line, FormatBytes(format.max_field_bytes));
     }
   }
   // A quote that is still open has taken in all later rows. Only a strict parser says so.

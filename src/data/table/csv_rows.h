@@ -13,8 +13,16 @@
 namespace lionet {
 
 inline constexpr size_t kMaxCsvFieldBytes = size_t{1} << 16;
+// Of a field in a table of texts, and of a line of JSON Lines.
+inline constexpr size_t kMaxProseBytes = size_t{16} << 20;
 // That are found by their names.
 inline constexpr size_t kMaxCsvColumns = size_t{1} << 16;
+
+enum class Quotes {
+  kAnywhere,    // A field in quotes may have separators and line ends.
+  kWithinLine,  // One that has a line end is refused.
+  kLiteral,     // A quote is a character like any other.
+};
 
 struct CsvFormat {
   // If a space is one of the separators, a run of them counts once.
@@ -23,6 +31,8 @@ struct CsvFormat {
   std::filesystem::path path;
   std::string encoding;
   std::string separators;  // Each of these characters separates fields.
+  Quotes quotes = Quotes::kAnywhere;
+  size_t max_field_bytes = kMaxCsvFieldBytes;
 };
 
 struct CsvRow {
@@ -44,6 +54,10 @@ inline bool MarksMissing(std::string_view text) {
   if (!text.empty() && text.back() >= '0' && text.back() <= '9') return false;
   return IsOneOf(text, {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "?", "-", "--"});
 }
+
+// How to read the quotes of a file of prose. Where some stand other than RFC 4180 has them, a text
+// that starts with one would take in the rows below it.
+Quotes QuotesOfProse(const CsvFormat& format);
 
 // Calls `visit` on each row, until it returns false. At most `kept_fields` of a row are kept.
 void ForEachCsvRow(const CsvFormat& format, size_t kept_fields,

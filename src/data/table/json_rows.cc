@@ -42,9 +42,9 @@ void ForEachObject(const CsvFormat& format,
     for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
       end = block.find('\n', start);
       line.append(block, start, end - start);
-      if (line.size() > kMaxJsonLineBytes) {
+      if (line.size() > kMaxProseBytes) {
         throw BadInput("{}: the line is past the limit of {}", where(),
-                       FormatBytes(kMaxJsonLineBytes));
+                       FormatBytes(kMaxProseBytes));
       }
       if (end != std::string::npos) finish_line();
     }

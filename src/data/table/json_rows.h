@@ -10,8 +10,6 @@
 
 namespace lionet {
 
-inline constexpr size_t kMaxJsonLineBytes = size_t{16} << 20;
-
 // The keys of all lines, sorted. Throws if a line is no object, or has a list or an object under a
 // key whose FoldedName is `wanted`.
 std::vector<std::string> JsonKeys(const CsvFormat& format, const std::set<std::string>& wanted);

@@ -145,6 +145,10 @@ class Table final : public Dataset {
       notes.push_back(fmt::format("{}: in {} of {}, the text fills all {} tokens, and is cut there",
                                   name_, full, Counted(size(), "row"), store_.shape(0)));
     }
+    if (const int64_t empty = texts_ ? texts_->empty_rows() : 0; empty > 0) {
+      notes.push_back(
+          fmt::format("{}: in {} of {}, the text is empty", name_, empty, Counted(size(), "row")));
+    }
     return notes;
   }
 

@@ -216,7 +216,7 @@ void TableFile::ForEachKeptRow(const TableColumns& columns, const Visitor& visit
     total_line = is_total && kept ? row.line : 0;
     if (kept) visit(row);
   });
-  if (totals == 1 && total_line > 0 && columns.texts.empty()) {
+  if (totals == 1 && total_line > 0 && std::ranges::count(columns.texts, 0) == 0) {
     throw BadInput("{}: the last line is a total, and no sample. Remove it.", Where(total_line));
   }
 }

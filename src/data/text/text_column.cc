@@ -26,6 +26,7 @@ TextColumn::TextColumn(const ReaderRequest& request) : path_(request.path) {
 }
 
 void TextColumn::Add(const std::vector<std::string>& texts) {
+  if (std::ranges::count(texts, "") > 0) ++empty_rows_;
   const std::string line = nlohmann::json(texts).dump() + "\n";
   lines_.Append({reinterpret_cast<const uint8_t*>(line.data()), line.size()});
 }

@@ -25,12 +25,15 @@ class TextColumn {
 
   // How many rows reach the length.
   int64_t CountFull() const;
+  // How many have an empty text.
+  int64_t empty_rows() const { return empty_rows_; }
 
  private:
   std::filesystem::path path_;
   std::filesystem::path tokenizer_;
   int32_t length_;
   int32_t padding_;
+  int64_t empty_rows_ = 0;
   StoredBytes lines_;  // A list in JSON for each row.
   std::unique_ptr<TokenFile> tokens_;
   std::vector<int64_t> starts_ = {0};  // Of each row among the tokens, and then their end.
