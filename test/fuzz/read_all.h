@@ -25,8 +25,8 @@ inline void ReadAll(const Dataset& dataset) {
 }
 
 // The file is its own `label_path`, if the layer has one.
-inline void InferAndRead(const std::string& backend, std::string_view bytes,
-                         LayerProto layer = {}, const std::string& name = "data") {
+inline void InferAndRead(const std::string& backend, std::string_view bytes, LayerProto layer = {},
+                         const std::string& name = "data") {
   std::filesystem::path path = FuzzFile(name, bytes);
   ReaderRequest request = {layer, path, 0, true, [&](const std::string&) { return path; }};
   Schema schema{*layer.mutable_store_conf(), RandomStream(0), true, {}};

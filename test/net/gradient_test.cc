@@ -61,8 +61,8 @@ std::string WithLoss(const std::string& loss) {
 }
 
 void AddActivations(std::vector<Case>& cases) {
-  for (const std::string type :
-       {"kReLU", "kSigmoid", "kTanh", "kSTanh", "kGELU", "kSiLU", "kLeakyReLU", "kHardSwish", "kHardSigmoid"}) {
+  for (const std::string type : {"kReLU", "kSigmoid", "kTanh", "kSTanh", "kGELU", "kSiLU",
+                                 "kLeakyReLU", "kHardSwish", "kHardSigmoid"}) {
     cases.push_back({type, OnFeatures("type: " + type)});
   }
   cases.push_back({"gelu_tanh", OnFeatures("type: kGELU gelu_conf { tanh: true }")});
@@ -350,7 +350,8 @@ std::vector<Case> Cases() {
           layer { type: kClassToken }
           layer { type: kPositionEmbedding
                   position_conf { max_length: 17 grid_height: 3 grid_width: 2 } }
-          layer { name: "it" type: kScale scale_conf { bias_term: false } })", "it")},
+          layer { name: "it" type: kScale scale_conf { bias_term: false } })",
+                                 "it")},
       {"encoder", Classified(Data("5 padding_index: 0") + R"(
           layer { name: "in" type: kEmbedding embedding_conf { vocab_size: 4 feature_dim: 3 } }
           layer { name: "pair" type: kSegmentEmbedding srclayers: ["in", "data"]
@@ -358,7 +359,8 @@ std::vector<Case> Cases() {
           layer { name: "at" type: kPositionEmbedding srclayers: ["pair", "data"]
                   position_conf { padding_index: 0 } }
           layer { name: "it" type: kSequencePool srclayers: ["at", "data"]
-                  sequence_pool_conf { padding_index: 0 } })", "it")},
+                  sequence_pool_conf { padding_index: 0 } })",
+                             "it")},
       {"two_losses", OnFeatures(R"(srclayers: "data" type: kSoftmaxLoss)")},
       {"two_consumers",
        Classified(Data("4") + Product("fork", "data", 4) +

@@ -65,7 +65,9 @@ TEST_F(TensorLayersTest, PoolingASequenceLeavesOutItsPadding) {
   const std::string sources =
       Rows("x", "[4, 1]", "0,-1,-5,-3,9\n0,1,2,3,4") + Rows("ids", "4", "0,1,2,3,7\n0,7,7,7,7");
   const auto pool = [&](const std::string& settings) {
-    return Output(sources, "kSequencePool srclayers: ['x', 'ids'] sequence_pool_conf { padding_index: 7 " + settings + "}");
+    return Output(sources,
+                  "kSequencePool srclayers: ['x', 'ids'] sequence_pool_conf { padding_index: 7 " +
+                      settings + "}");
   };
   ExpectNear(pool(""), {-3, 0});
   ExpectNear(pool("skip: 1"), {-4, 0});
