@@ -15,12 +15,13 @@ namespace {
 
 class TensorLayersTest : public testing::Test {
  protected:
-  // An input of one batch, whose CSV rows start with their labels.
+  // An input of one batch, whose CSV rows start with their labels. The first gets a leading zero,
+  // so that 0,1,2 is not taken for a header.
   std::string Rows(const std::string& name, const std::string& shape,
                    const std::string& rows) const {
     return fmt::format(
         R"(layer {{ name: "{}" type: kCSVInput store_conf {{ path: "{}" shape: {} batchsize: {} }} }})",
-        name, folder_.Write(name + ".csv", rows).string(), shape,
+        name, folder_.Write(name + ".csv", "0" + rows).string(), shape,
         std::ranges::count(rows, '\n') + 1);
   }
 
