@@ -36,8 +36,8 @@ from tiny_encoders import (  # noqa: E402
 
 # Lionet tokenises with the python3 on PATH.
 os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-# Between them they have each layer that the language models lack.
-ON_OPENCL = ["dinov2", "roberta"] if has_device("opencl") else []
+# Only one, since PoCL compiles each net's kernels for half a minute.
+ON_OPENCL = ["roberta"] if has_device("opencl") else []
 REVIEWS = make_reviews(9)
 LABELS = np.array([0, 2, 1, 2])
 # Random weights need a higher rate than the recipe's, which is for trained ones.
