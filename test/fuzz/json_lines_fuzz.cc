@@ -1,5 +1,5 @@
 // JSON Lines as a table, and a model's settings as a file of classes.
-// Instruments: src/data/table/json_rows.cc src/data/class_names.cc
+// Instruments: src/data/table/json_rows.cc src/data/class_names.cc src/data/table/table.cc
 #include "data/class_names.h"
 #include "fuzz/read_all.h"
 

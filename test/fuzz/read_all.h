@@ -11,6 +11,11 @@
 
 namespace lionet {
 
+// Calls the library's own. Clang and GCC spell the name of the registry's table differently, so an
+// instance in the fuzzer would look into an empty one.
+template <>
+const Reader* Registry<Reader>::Find(const std::string& name);
+
 // Aborts if a value that is not finite gets through.
 inline void ReadAll(const Dataset& dataset) {
   RecordBuffer record;

@@ -106,8 +106,8 @@ std::string AdapterConfigText(const LoraProto& lora, const std::vector<std::stri
   return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-RangeReader Merged(const ParameterSpec& matrix, RangeReader base, std::vector<float> a,
-                   std::vector<float> b, const LoraProto& lora) {
+RangeReader Merged(const ParameterSpec& matrix, RangeReader base, const std::vector<float>& a,
+                   const std::vector<float>& b, const LoraProto& lora) {
   // A stored row of W gains left[row] times `right`, which is [rank, columns].
   const bool transposed = matrix.inputs_first;
   const int64_t rows = matrix.shape[0];

@@ -31,7 +31,7 @@ std::string AdapterConfigText(const LoraProto& lora, const std::vector<std::stri
 
 // W + scale * B A, where `base` reads W, A is [rank, in] and B is [out, rank]. Only the two small
 // matrices are held.
-RangeReader Merged(const ParameterSpec& matrix, RangeReader base, std::vector<float> a,
-                   std::vector<float> b, const LoraProto& lora);
+RangeReader Merged(const ParameterSpec& matrix, RangeReader base, const std::vector<float>& a,
+                   const std::vector<float>& b, const LoraProto& lora);
 
 }  // namespace lionet::huggingface
