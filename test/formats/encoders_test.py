@@ -96,8 +96,8 @@ class EncoderTest(PeerTest):
         torch.nn.functional.cross_entropy(scores, torch.tensor(LABELS)).backward()
         torch.optim.SGD(model.parameters(), 1).step()
         device = "opencl" if name in ON_OPENCL and DEVICE == "cpu" else DEVICE
-        self.succeed("train", "it.conf", "--steps", 1, "--batch", len(LABELS), "--precision", "fp32",
-                     "--device", device, "--set", "let new_head: false updater { type: kSGD "
+        self.succeed("train", "it.conf", "--steps", 1, "--batch", len(LABELS), "--device", device,
+                     "--precision", "fp32", "--set", "let new_head: false updater { type: kSGD "
                      "weight_decay: 0 clip_norm: 1e9 learning_rate { type: kFixed base_lr: 1 "
                      "warmup_steps: 0 } }")
         after = load_model(self.export(), name).state_dict()
@@ -150,7 +150,8 @@ class Images(EncoderTest):
         self.assertEqual(self.metrics("it", "test")[-1]["accuracy"], 1)
         self.assertEqual(self.classes("photos/test"), sorted(colours * 3))
         tuned = self.export()
-        self.assertEqual(load_model(tuned, "basic").config.id2label, dict(enumerate(sorted(colours))))
+        self.assertEqual(load_model(tuned, "basic").config.id2label,
+                         dict(enumerate(sorted(colours))))
         trained = self.logits("photos/test")
         (self.folder / "it").rename(self.folder / "earlier")
         self.bring("--data", "photos/train", model=tuned)
@@ -174,7 +175,8 @@ class Images(EncoderTest):
         pixels = prepare_images(self.model_folder, "vit", write_photos(self.folder / "photos", 6))
         self.bring("--data", "photos", "--lora", 2)
         self.succeed("train", "it.conf", "--steps", 3, *FROM_SCRATCH)
-        self.assert_agree(self.logits("photos"), answer_of(load_model(self.export(), "vit"), pixels))
+        self.assert_agree(self.logits("photos"),
+                          answer_of(load_model(self.export(), "vit"), pixels))
         self.run_without_device("export", "it.conf", "--output", "peft", "--format", "peft",
                                 status=2, texts=["--format huggingface"])
         self.assertEqual(list(self.folder.glob("*peft*")), [])
@@ -227,7 +229,8 @@ class Texts(EncoderTest):
                 tokens = {key: self.tokens()[key] for key in ["input_ids", "attention_mask"]}
                 theirs = answer_of(model, **tokens)
                 self.assert_agree(self.logits("reviews.csv", "--batch", 4), theirs)
-                self.assertEqual(self.classes("reviews.csv"), [CLASSES[i] for i in theirs.argmax(1)])
+                self.assertEqual(self.classes("reviews.csv"),
+                                 [CLASSES[i] for i in theirs.argmax(1)])
                 some = {key: value[3:3 + len(LABELS)] for key, value in tokens.items()}
                 self.assert_step_is_theirs(name, model, some["input_ids"].numpy(), some)
 
@@ -246,7 +249,7 @@ class Texts(EncoderTest):
     def test_a_published_classifier_is_scored_on_a_table(self):
         guesses = answer_of(self.save("bert"), **self.tokens()).argmax(1)
         guesses[:3] += 1
-        rows = [row | {"fruit": CLASSES[i % 3]} for row, i in zip(REVIEWS, guesses)]
+        rows = [row | {"fruit": CLASSES[i % 3]} for row, i in zip(REVIEWS, guesses, strict=True)]
         write_table(self.folder / "old.csv", rows, encoding="windows-1252")
         self.bring("--label-column", "fruit", "--encoding", "windows-1252")
         run = self.succeed("test", "it.conf", "--input", "old.csv")
@@ -315,7 +318,7 @@ class Texts(EncoderTest):
         model = self.save("bert", "")
         tokens = self.tokens()
         states = torch.tensor(answer_of(model, **tokens))
-        real = [row[:length] for row, length in zip(states, tokens.attention_mask.sum(1))]
+        real = [row[mask == 1] for row, mask in zip(states, tokens.attention_mask, strict=True)]
         dense = torch.nn.Linear(16, 5).requires_grad_(False)
 
         def write_modules(**modules):
@@ -354,7 +357,8 @@ class Texts(EncoderTest):
                 self.bring("--data", "train.jsonl", "--test-data", "reviews.csv", "--text-column",
                            "title", "--label-column", "stars", *options)
                 self.succeed("train", "it.conf", *FROM_SCRATCH)
-                self.assertEqual(self.classes("reviews.csv"), [str(row["stars"]) for row in REVIEWS])
+                self.assertEqual(self.classes("reviews.csv"),
+                                 [str(row["stars"]) for row in REVIEWS])
                 tuned = self.export()
                 model = load_model(tuned, name)
                 self.assertEqual(model.config.id2label, {0: "1", 1: "5"})

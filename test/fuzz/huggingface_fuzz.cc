@@ -14,10 +14,10 @@ namespace lionet {
 
 std::vector<std::string> FuzzSeeds() {
   return {
-      R"({"model_type":"llama","architectures":["LlamaForCausalLM"],"head_dim":null,)"
-      R"("rope_scaling":{"type":"llama3","factor":8,"low_freq_factor":1,"high_freq_factor":4}})",
-      R"({"model_type":"gemma3","text_config":{"num_hidden_layers":1,)"
-      R"("layer_types":["full_attention"],"rope_parameters":{"full_attention":{}}}})",
+      R"({"model_type":"llama","architectures":["LlamaForCausalLM"],"head_dim":null,
+          "rope_scaling":{"type":"llama3","factor":8,"low_freq_factor":1,"high_freq_factor":4}})",
+      R"({"model_type":"gemma3","text_config":{"num_hidden_layers":1,
+          "layer_types":["full_attention"],"rope_parameters":{"full_attention":{}}}})",
       R"({"model_type":"gpt2","n_inner":null,"pruned_heads":{}})",
       R"({"model":{"vocab":{"a":0}},"added_tokens":[{"id":1,"content":"b"}]})",
       R"({"model_type":"dinov2","architectures":["Dinov2Model"],"patch_size":[2,2],"size":8})",

@@ -53,7 +53,6 @@ def reads_images(folder: Path) -> bool:
     return not (folder / "tokenizer_config.json").exists()
 
 
-@torch.no_grad()
 def their_output(folder: Path, samples: list[Any]) -> Any:
     """Of the model's own library, for images or texts."""
     config = json.loads((folder / "config.json").read_text())
@@ -139,7 +138,8 @@ class Checker:
         self.lionet("export", "it.conf", "--output", "tuned", "--format", "huggingface")
         last = json.loads((self.folder / "it/metrics.jsonl").read_text().splitlines()[-1])
         gap = self.gap(test, their_output(self.folder / "tuned", samples))
-        return report(f"fine-tuning {name}", last["accuracy"] >= LEAST_ACCURACY and gap <= TOLERANCE,
+        passed = last["accuracy"] >= LEAST_ACCURACY and gap <= TOLERANCE
+        return report(f"fine-tuning {name}", passed,
                       f"{last['phase']} accuracy {last['accuracy']:.3f} after {last['step']} "
                       f"steps; the export differs by {gap:.1e}")
 
@@ -153,11 +153,12 @@ class Checker:
                    "shakespeare": self.args.plays.read_text()}
         rows = []
         for source, text in sources.items():
-            lines = sorted({line.strip() for line in text.splitlines() if 7 <= line.count(" ") <= 12})
+            lines = sorted({line.strip() for line in text.splitlines()
+                            if 7 <= line.count(" ") <= 12})
             rows += [(line, source) for line in lines[::len(lines) // 150][:150]]
         write_texts(self.folder / "train.csv", rows[::3] + rows[1::3])
-        return self.tune(MINILM, "train.csv", "test.csv",
-                         write_texts(self.folder / "test.csv", rows[2::3]), "--label-column", "source")
+        unseen = write_texts(self.folder / "test.csv", rows[2::3])
+        return self.tune(MINILM, "train.csv", "test.csv", unseen, "--label-column", "source")
 
 
 def main() -> None:
@@ -176,6 +177,7 @@ def main() -> None:
     if unknown := [check for check in args.checks if check not in checks]:
         parser.error(f"there is no check {unknown[0]}; there are {', '.join(checks)}")
     torch.set_num_threads(args.threads)
+    torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     # Lionet tokenises with the python3 on PATH.
