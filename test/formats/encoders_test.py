@@ -2,7 +2,6 @@
 timm themselves."""
 
 import csv
-import importlib.util
 import json
 import os
 import sys
@@ -11,12 +10,13 @@ from pathlib import Path
 
 from peers import PeerTest, need
 
-need(["torch", "transformers", "timm"], "LIONET_TORCH_PYTHON", "install them with pip")
+need(["torch", "transformers", "timm", "peft"], "LIONET_TORCH_PYTHON", "install them with pip")
 
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
 from harness import DEVICE, has_device  # noqa: E402
+from peft import PeftModel  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 from tiny_encoders import (  # noqa: E402
     CLASSES,
@@ -36,10 +36,12 @@ from tiny_encoders import (  # noqa: E402
 
 # Lionet tokenises with the python3 on PATH.
 os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-# Between them they have each layer that the language models lack.
-ON_OPENCL = ["dinov2", "roberta"] if has_device("opencl") else []
+# Only one, since PoCL compiles each net's kernels for half a minute.
+ON_OPENCL = ["roberta"] if has_device("opencl") else []
 REVIEWS = make_reviews(9)
 LABELS = np.array([0, 2, 1, 2])
+# Random weights need a higher rate than the recipe's, which is for trained ones.
+FROM_SCRATCH = ["--set", "updater { learning_rate { base_lr: 0.003 } }"]
 
 
 def output_of(model, *inputs, **named):
@@ -94,8 +96,8 @@ class EncoderTest(PeerTest):
         torch.nn.functional.cross_entropy(scores, torch.tensor(LABELS)).backward()
         torch.optim.SGD(model.parameters(), 1).step()
         device = "opencl" if name in ON_OPENCL and DEVICE == "cpu" else DEVICE
-        self.succeed("train", "it.conf", "--steps", 1, "--batch", len(LABELS), "--precision", "fp32",
-                     "--device", device, "--set", "let new_head: false updater { type: kSGD "
+        self.succeed("train", "it.conf", "--steps", 1, "--batch", len(LABELS), "--device", device,
+                     "--precision", "fp32", "--set", "let new_head: false updater { type: kSGD "
                      "weight_decay: 0 clip_norm: 1e9 learning_rate { type: kFixed base_lr: 1 "
                      "warmup_steps: 0 } }")
         after = load_model(self.export(), name).state_dict()
@@ -143,30 +145,41 @@ class Images(EncoderTest):
         write_photos(self.folder / "photos/train", 36, colours)
         write_photos(self.folder / "photos/test", 9, colours)
         self.bring("--data", "photos/train", "--test-data", "photos/test")
-        self.assertIn("afresh: classifier.1.weight", self.succeed("train", "it.conf").stderr)
+        self.assertIn("afresh: classifier.1.weight",
+                      self.succeed("train", "it.conf", *FROM_SCRATCH).stderr)
         self.assertEqual(self.metrics("it", "test")[-1]["accuracy"], 1)
         self.assertEqual(self.classes("photos/test"), sorted(colours * 3))
         tuned = self.export()
-        self.assertEqual(load_model(tuned, "basic").config.id2label, dict(enumerate(sorted(colours))))
+        self.assertEqual(load_model(tuned, "basic").config.id2label,
+                         dict(enumerate(sorted(colours))))
         trained = self.logits("photos/test")
         (self.folder / "it").rename(self.folder / "earlier")
         self.bring("--data", "photos/train", model=tuned)
         self.assert_agree(self.logits("photos/test"), trained)
 
     def test_small_grey_arrays_are_fitted_to_the_model(self):
-        model = self.save("vit")
+        name = "vit_tiny_patch16_224"
+        model = self.save(name)
         self.bring("--data", "train-images", "--labels", "train-labels", "--lora", 2)
         self.succeed("train", "it.conf", "--steps", 3)
         grey = np.random.default_rng(0).integers(0, 256, (2, 1, 8, 8))
         pixels = torch.nn.functional.interpolate(torch.tensor(grey / 127.5 - 1).float(), SIDE,
                                                  mode="bilinear").expand(-1, 3, -1, -1)
         ours = self.predict("it.conf", grey, "--layer", "logits")
-        self.assert_agree(ours, answer_of(load_model(self.export(), "vit"), pixels))
-        if importlib.util.find_spec("peft"):
-            from peft import PeftModel
+        self.assert_agree(ours, answer_of(load_model(self.export(), name), pixels))
+        adapted = PeftModel.from_pretrained(model, self.export("peft"))
+        self.assert_agree(ours, answer_of(adapted, pixels))
 
-            adapted = PeftModel.from_pretrained(model, self.export("peft"))
-            self.assert_agree(ours, answer_of(adapted, pixels))
+    def test_adapters_of_transformers_vit_are_exported_only_merged(self):
+        self.save("vit")
+        pixels = prepare_images(self.model_folder, "vit", write_photos(self.folder / "photos", 6))
+        self.bring("--data", "photos", "--lora", 2)
+        self.succeed("train", "it.conf", "--steps", 3, *FROM_SCRATCH)
+        self.assert_agree(self.logits("photos"),
+                          answer_of(load_model(self.export(), "vit"), pixels))
+        self.run_without_device("export", "it.conf", "--output", "peft", "--format", "peft",
+                                status=2, texts=["--format huggingface"])
+        self.assertEqual(list(self.folder.glob("*peft*")), [])
 
     def test_what_cannot_be_honoured_is_refused_by_name(self):
         for name, file, changes in [
@@ -193,6 +206,7 @@ class Images(EncoderTest):
         write_photos(self.folder / "photos", 2)
         self.bring("--data", "photos", "--lora", 2, status=2, texts=["frozen: true"])
         self.bring("--data", "photos/red", status=2, texts=["folder for each class"])
+        self.bring("--data", "reviews.csv", status=2, texts=["reads images"])
         np.save(self.folder / "x.npy", np.full((4, 3, SIDE, SIDE), 0.5))
         self.bring("--data", "x.npy", status=2, texts=["--labels"])
         self.bring("--data", "x.npy", "--labels", "x.npy", status=2, texts=["0 to 255"])
@@ -215,7 +229,8 @@ class Texts(EncoderTest):
                 tokens = {key: self.tokens()[key] for key in ["input_ids", "attention_mask"]}
                 theirs = answer_of(model, **tokens)
                 self.assert_agree(self.logits("reviews.csv", "--batch", 4), theirs)
-                self.assertEqual(self.classes("reviews.csv"), [CLASSES[i] for i in theirs.argmax(1)])
+                self.assertEqual(self.classes("reviews.csv"),
+                                 [CLASSES[i] for i in theirs.argmax(1)])
                 some = {key: value[3:3 + len(LABELS)] for key, value in tokens.items()}
                 self.assert_step_is_theirs(name, model, some["input_ids"].numpy(), some)
 
@@ -230,6 +245,15 @@ class Texts(EncoderTest):
                                       answer_of(model, ids, attention_mask=mask))
         np.save(self.folder / "ids.npy", ids.flip(1).numpy())
         self.refuse(["predict", "it.conf", "--input", "ids.npy"], "record 1", "only at the end")
+
+    def test_a_published_classifier_is_scored_on_a_table(self):
+        guesses = answer_of(self.save("bert"), **self.tokens()).argmax(1)
+        guesses[:3] += 1
+        rows = [row | {"fruit": CLASSES[i % 3]} for row, i in zip(REVIEWS, guesses, strict=True)]
+        write_table(self.folder / "old.csv", rows, encoding="windows-1252")
+        self.bring("--label-column", "fruit", "--encoding", "windows-1252")
+        run = self.succeed("test", "it.conf", "--input", "old.csv")
+        self.assertRegex(run.stdout + run.stderr, r"accuracy\W+0\.66")
 
     def test_berts_oldest_files(self):
         model = self.save("bert")
@@ -246,10 +270,10 @@ class Texts(EncoderTest):
 
     def test_pairs_and_long_texts(self):
         model = self.save("bert")
-        rows = [*REVIEWS, {"stars": 1, "text": "the film " * 30, "title": "bad " * 9}]
-        write_table(self.folder / "pairs.jsonl", rows)
+        rows = [*REVIEWS, {"stars": 1, "text": "the film " * 9000, "title": "bad " * 9}]
+        write_table(self.folder / "pairs.csv", rows)
         self.bring("--text-column", "title", "--text-column", "text")
-        self.assert_agree(self.logits("pairs.jsonl"),
+        self.assert_agree(self.logits("pairs.csv"),
                           answer_of(model, **self.tokens("title", "text", rows=rows)))
 
     def test_tables_as_they_are_saved(self):
@@ -267,6 +291,8 @@ class Texts(EncoderTest):
             with self.subTest(name):
                 write_table(self.folder / name, table, **options)
                 self.assert_agree(self.logits(name), theirs)
+        self.assertIn("in 1 of 6 rows, the text is empty",
+                      self.succeed("predict", "it.conf", "--input", "lone.csv").stderr)
         write_table(self.folder / "old.csv", REVIEWS, encoding="windows-1252")
         self.bring("--data", "old.csv", "--label-column", "stars", status=2, texts=["not UTF-8"])
         self.bring("--data", "old.csv", "--label-column", "stars", "--encoding", "windows-1252")
@@ -276,11 +302,23 @@ class Texts(EncoderTest):
             (self.folder / "bad.jsonl").write_text('{"text": "a", "label": 0}\n\n' + line)
             self.bring("--data", "bad.jsonl", status=2, texts=["bad.jsonl:3", text])
 
+    def test_a_stray_quote_loses_no_row_and_a_total_is_no_class(self):
+        model = self.save("bert")
+        rows = [{"text": text} for text in ['"the film" was good', "bad", 'a "poor"', '"fine']]
+        lines = ["label,text", *(f"{i % 2},{row['text']}" for i, row in enumerate(rows))]
+        (self.folder / "raw.tsv").write_text("\n".join(lines).replace(",", "\t"))
+        self.bring()
+        self.assert_agree(self.logits("raw.tsv"), answer_of(model, **self.tokens(rows=rows)))
+        (self.folder / "raw.csv").write_text("\n".join(lines[:-1]))
+        self.bring("--data", "raw.csv", status=2, texts=["raw.csv:2", "quote"])
+        (self.folder / "sum.csv").write_text("id,text,label\n1,bad,1\n2,good,5\nTotal,,6\n")
+        self.bring("--data", "sum.csv", status=2, texts=["sum.csv:4", "total"])
+
     def test_the_modules_of_sentence_transformers(self):
         model = self.save("bert", "")
         tokens = self.tokens()
         states = torch.tensor(answer_of(model, **tokens))
-        real = [row[:length] for row, length in zip(states, tokens.attention_mask.sum(1))]
+        real = [row[mask == 1] for row, mask in zip(states, tokens.attention_mask, strict=True)]
         dense = torch.nn.Linear(16, 5).requires_grad_(False)
 
         def write_modules(**modules):
@@ -318,8 +356,9 @@ class Texts(EncoderTest):
                 write_table(self.folder / "train.jsonl", make_reviews(100))
                 self.bring("--data", "train.jsonl", "--test-data", "reviews.csv", "--text-column",
                            "title", "--label-column", "stars", *options)
-                self.succeed("train", "it.conf")
-                self.assertEqual(self.classes("reviews.csv"), [str(row["stars"]) for row in REVIEWS])
+                self.succeed("train", "it.conf", *FROM_SCRATCH)
+                self.assertEqual(self.classes("reviews.csv"),
+                                 [str(row["stars"]) for row in REVIEWS])
                 tuned = self.export()
                 model = load_model(tuned, name)
                 self.assertEqual(model.config.id2label, {0: "1", 1: "5"})
@@ -327,9 +366,7 @@ class Texts(EncoderTest):
                                 ["input_ids", "attention_mask"])
                 ours = self.logits("reviews.csv")
                 self.assert_agree(ours, answer_of(model, ids, attention_mask=mask))
-                if options and importlib.util.find_spec("peft"):
-                    from peft import PeftModel
-
+                if options:
                     base = type(model).from_pretrained(self.model_folder, id2label={0: "1", 1: "5"})
                     adapted = PeftModel.from_pretrained(base, self.export("peft"))
                     self.assert_agree(ours, answer_of(adapted, ids, attention_mask=mask))

@@ -11,6 +11,11 @@
 
 namespace lionet {
 
+// Calls the library's own. Clang and GCC spell the name of the registry's table differently, so an
+// instance in the fuzzer would look into an empty one.
+template <>
+const Reader* Registry<Reader>::Find(const std::string& name);
+
 // Aborts if a value that is not finite gets through.
 inline void ReadAll(const Dataset& dataset) {
   RecordBuffer record;
@@ -25,8 +30,8 @@ inline void ReadAll(const Dataset& dataset) {
 }
 
 // The file is its own `label_path`, if the layer has one.
-inline void InferAndRead(const std::string& backend, std::string_view bytes,
-                         LayerProto layer = {}, const std::string& name = "data") {
+inline void InferAndRead(const std::string& backend, std::string_view bytes, LayerProto layer = {},
+                         const std::string& name = "data") {
   std::filesystem::path path = FuzzFile(name, bytes);
   ReaderRequest request = {layer, path, 0, true, [&](const std::string&) { return path; }};
   Schema schema{*layer.mutable_store_conf(), RandomStream(0), true, {}};

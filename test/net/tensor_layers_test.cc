@@ -15,12 +15,13 @@ namespace {
 
 class TensorLayersTest : public testing::Test {
  protected:
-  // An input of one batch, whose CSV rows start with their labels.
+  // An input of one batch, whose CSV rows start with their labels. The first gets a leading zero,
+  // so that 0,1,2 is not taken for a header.
   std::string Rows(const std::string& name, const std::string& shape,
                    const std::string& rows) const {
     return fmt::format(
         R"(layer {{ name: "{}" type: kCSVInput store_conf {{ path: "{}" shape: {} batchsize: {} }} }})",
-        name, folder_.Write(name + ".csv", rows).string(), shape,
+        name, folder_.Write(name + ".csv", "0" + rows).string(), shape,
         std::ranges::count(rows, '\n') + 1);
   }
 
@@ -65,7 +66,9 @@ TEST_F(TensorLayersTest, PoolingASequenceLeavesOutItsPadding) {
   const std::string sources =
       Rows("x", "[4, 1]", "0,-1,-5,-3,9\n0,1,2,3,4") + Rows("ids", "4", "0,1,2,3,7\n0,7,7,7,7");
   const auto pool = [&](const std::string& settings) {
-    return Output(sources, "kSequencePool srclayers: ['x', 'ids'] sequence_pool_conf { padding_index: 7 " + settings + "}");
+    return Output(sources,
+                  "kSequencePool srclayers: ['x', 'ids'] sequence_pool_conf { padding_index: 7 " +
+                      settings + "}");
   };
   ExpectNear(pool(""), {-3, 0});
   ExpectNear(pool("skip: 1"), {-4, 0});

@@ -73,8 +73,11 @@ size_t TableFile::Find(const std::string& name) const {
     throw BadInput("{}: columns {} and {} are both named '{}'. Rename one.", Where(header_.line),
                    found[0] + 1, found[1] + 1, Excerpt(name));
   }
-  const bool may_lack = store_.has_header() && !header_.is_json;
-  const char* advice = may_lack ? " If it has no header, set `has_header: false`." : "";
+  const char* advice = "";
+  if (store_.has_header() && !header_.is_json) {
+    advice = store_.text_column().empty() ? " If it has no header, set `has_header: false`."
+                                          : " A header must name them.";
+  }
   if (positional_) advice = " Without a header, they would be read in their order.";
   throw BadInput("{}: there is no column '{}'.{} The file's columns are: {}.{}",
                  Where(header_.line), Excerpt(name), Suggestion(name, names()),
@@ -213,7 +216,7 @@ void TableFile::ForEachKeptRow(const TableColumns& columns, const Visitor& visit
     total_line = is_total && kept ? row.line : 0;
     if (kept) visit(row);
   });
-  if (totals == 1 && total_line > 0 && columns.texts.empty()) {
+  if (totals == 1 && total_line > 0 && std::ranges::count(columns.texts, 0) == 0) {
     throw BadInput("{}: the last line is a total, and no sample. Remove it.", Where(total_line));
   }
 }
