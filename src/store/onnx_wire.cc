@@ -205,7 +205,8 @@ class WireReader {
   }
 
   void Hold(uint64_t bytes) {
-    if ((held_ += bytes) <= onnx::kMostPackedBytes) return;
+    held_ += bytes;
+    if (held_ <= onnx::kMostPackedBytes) return;
     throw BadInput("its constants are past the limit of {}", FormatBytes(onnx::kMostPackedBytes));
   }
 

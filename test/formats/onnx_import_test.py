@@ -54,7 +54,8 @@ class Net:
 
 def convnet(batch="batch", size=8):
     net = Net()
-    x = net.Conv(net.input("input.1", [batch, 1, size, size]), net.weight("conv.weight", 4, 1, 3, 3))
+    x = net.input("input.1", [batch, 1, size, size])
+    x = net.Conv(x, net.weight("conv.weight", 4, 1, 3, 3))
     x = net.BatchNormalization(x, net.weight("bn.weight", 4, around=1), net.weight("bn.bias", 4),
                                net.weight("bn.running_mean", 4),
                                net.weight("bn.running_var", 4, around=2))
@@ -106,9 +107,11 @@ def unet(batch="batch"):
     skip = net.Conv(x, net.weight("first", 4, 2, 3, 3))
     x = net.AveragePool(net.Sin(skip), kernel_shape=[2, 2], strides=[2, 2])
     x = net.InstanceNormalization(x, net.weight("scale", 4, around=1), net.weight("shift", 4))
-    up = net.ConvTranspose(x, net.weight("up", 4, 2, 2, 2), net.weight("up.bias", 2), strides=[2, 2])
+    up = net.ConvTranspose(x, net.weight("up", 4, 2, 2, 2), net.weight("up.bias", 2),
+                           strides=[2, 2])
     x = net.Concat(up, skip, net.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"), axis=1)
-    return net.model(net.Conv(net.Slice(x, [-1], [-99], [3], [-1]), net.weight("last", 2, 10, 1, 1)))
+    x = net.Slice(x, [-1], [-99], [3], [-1])
+    return net.model(net.Conv(x, net.weight("last", 2, 10, 1, 1)))
 
 
 def warp(batch="batch"):
@@ -160,7 +163,8 @@ class ImportTest(PeerTest):
     def exported(self, arrays, job="net.conf"):
         self.run_as_given("export", job, "--output", "again.onnx")
         again = onnx.load(self.folder / "again.onnx")
-        return answers(again, arrays if len(arrays) > 1 else {"input": [*arrays.values()][0]})[0]
+        names = arrays if len(arrays) > 1 else ["input"]
+        return answers(again, dict(zip(names, arrays.values(), strict=True)))[0]
 
     def refuse_import(self, *texts, model=None):
         if model:
@@ -193,6 +197,37 @@ class ImportTest(PeerTest):
                           answers(model, arrays)[1])
         np.savez(self.folder / "far.npz", ids=arrays["ids"] + 20, mask=arrays["mask"])
         self.refuse(["predict", "net.conf", "--input", "far.npz"], "record 1", "19")
+
+    def test_an_output_keeps_its_batch_axis_when_another_has_that_size(self):
+        x = np.arange(2 * 64 * 64, dtype=np.float32).reshape(64, 2, 64)
+        for shape, make in [([64, "s0", 2], lambda net, x: net.Transpose(x, perm=[2, 0, 1])),
+                            (["2*s0", 64], lambda net, x: net.Reshape(x, [-1, 64]))]:
+            net = Net()
+            model = net.model(make(net, net.input("x", ["s0", 2, 64])))
+            output = model.graph.output[0]
+            output.CopyFrom(helper.make_tensor_value_info(output.name, TensorProto.FLOAT, shape))
+            self.bring(model)
+            self.assertIn("batchsize: 64", (self.folder / "net.conf").read_text())
+            np.testing.assert_array_equal(self.predicted({"x": x}),
+                                          x if len(shape) == 2 else x.transpose(0, 2, 1))
+
+    def test_bitwise_ops_and_half_spectra(self):
+        net = Net(20)
+        x = net.input("x", ["batch", 4], TensorProto.INT64)
+        other = net.BitwiseAnd([-7, 12, 2**23 + 5, -2**24], [-2, 7, -1, -1])
+        parts = [getattr(net, "Bitwise" + op)(x, other) for op in ["And", "Or", "Xor"]]
+        model = net.model(net.Cast(net.Concat(*parts, axis=1), to=TensorProto.FLOAT))
+        arrays = {"x": np.random.default_rng(0).integers(-2**24, 2**24, (9, 4))}
+        self.bring(model)
+        np.testing.assert_array_equal(self.predicted(arrays), answers(model, arrays)[0])
+
+        net = Net(20)
+        half = net.DFT(net.input("x", ["batch", 7, 3, 1]), 6, 1, onesided=1)
+        model = net.model(net.DFT(net.Mul(half, [1.0, 0.5]), "", 1, onesided=1, inverse=1))
+        arrays = samples(model, 2)
+        spectrum = np.fft.rfft(arrays["x"], 6, 1)
+        self.bring(model)
+        self.assert_agree(self.predicted(arrays), np.fft.irfft(spectrum - 0.5j * spectrum.imag, 6, 1))
 
     def test_free_sizes_come_from_the_data(self):
         model = convnet(size="side")

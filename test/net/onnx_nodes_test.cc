@@ -61,7 +61,7 @@ class Case {
     const std::string name = folder_.filename();
     const bool draws =
         name.starts_with("test_bernoulli") ||
-        (name.starts_with("test_training_dropout") && name.find("zero") == name.npos);
+        (name.starts_with("test_training_dropout") && name.find("zero") == std::string::npos);
     return draws ? "NumPy's random numbers" : "";
   }
 
@@ -177,12 +177,10 @@ std::string Table(std::map<std::string, Tally> tallies) {
   }
   return fmt::format(
       "# ONNX ops\n\n"
-      "These are the ops of [an imported graph](onnx.md). `test/net/onnx_nodes_test.cc` writes "
-      "this "
-      "page from\nONNX 1.12's node tests, of which **{} pass, {} are refused and {} fail**. Each "
-      "runs "
-      "three times on the CPU: on\ncomputed inputs, on constants, and on transposed inputs with a "
-      "batch axis added.\n\n"
+      "These are the ops of [an imported graph](onnx.md). `test/net/onnx_nodes_test.cc` writes\n"
+      "this page from ONNX 1.12's node tests, of which **{} pass, {} are refused and {} fail**.\n"
+      "Each runs three times on the CPU: on computed inputs, on constants, and on transposed\n"
+      "inputs with a batch axis added. An op with no counts has no test of its own there.\n\n"
       "| Op | Passes | Refusals | Failures | The refused tests need |\n|---|---|---|---|---|\n{}\n"
       "The other refusals are of ops that Lionet lacks:\n{}.\n",
       all.passes, all.refusals, all.failures, rows, others);

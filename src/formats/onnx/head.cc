@@ -19,6 +19,7 @@ Head FindHead(const GraphProto& graph) {
   }
   Head head{graph.output(0).name(), std::nullopt};
   std::string tensor = head.scores;
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot parse the views of libstdc++ 12.
   for (auto node = graph.node().rbegin(); node != graph.node().rend(); ++node) {
     if (node->input().empty() || std::ranges::count(node->output(), tensor) == 0) continue;
     const std::string op = OpOf(*node);

@@ -252,6 +252,7 @@ class Translator {
 
   Held operator()(const op::Attention& attention) const {
     std::vector<TensorType> types;
+    types.reserve(in_.size());
     for (const ValueId input : in_) types.push_back({values_.sizes(input)});
     const AttentionLayout at(attention, types);
     // As [N, H, T, D], with each head of k and v once for each head of q that reads it.

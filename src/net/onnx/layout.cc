@@ -95,6 +95,7 @@ struct Unfolding {
     double outside = 0.5;  // What has no stride goes just outside the run after it.
     for (int axis = x.rank() - 1; axis >= 0; --axis) {
       const Axis runs = axis == whole ? Axis{{x.size(axis), x.stride(axis)}} : x.axes[axis + 1];
+      // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot parse the views of libstdc++ 12.
       for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
         if (axis == whole) own = static_cast<int>(sizes.size());
         sizes.push_back(run->size);

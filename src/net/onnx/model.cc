@@ -70,13 +70,15 @@ bool NamesBatch(std::string symbol) {
   return symbol.find("batch") != std::string::npos || symbol == "n" || symbol == "b";
 }
 
+const auto& AxesOf(const ValueInfoProto& info) { return info.type().tensor_type().shape().dim(); }
+
 // Its batch axis is as yet only one that is named so.
 Port PortOf(const ValueInfoProto& info) {
   const auto& tensor = info.type().tensor_type();
   Port port{info.name(), static_cast<Type>(tensor.elem_type()), std::nullopt, std::nullopt};
   if (!tensor.has_shape()) return port;
   Shape& shape = port.shape.emplace();
-  for (const auto& dim : tensor.shape().dim()) {
+  for (const auto& dim : AxesOf(info)) {
     if (!port.batch_axis && NamesBatch(dim.dim_param())) port.batch_axis = shape.size();
     shape.push_back(dim.dim_value() > 0 ? dim.dim_value() : -1);
   }
@@ -177,6 +179,7 @@ Names ReadBy(const NodeProto& node) {
 std::vector<const NodeProto*> NodesFor(const GraphProto& graph, const Names& tensors) {
   std::set<std::string> needed(tensors.begin(), tensors.end());
   std::vector<const NodeProto*> nodes;
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot parse the views of libstdc++ 12.
   for (auto node = graph.node().rbegin(); node != graph.node().rend(); ++node) {
     const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
     if (std::ranges::none_of(node->output(), is_needed)) continue;
@@ -224,6 +227,19 @@ Signature::Signature(const GraphProto& graph) {
                      Excerpt(input.name));
     }
     batch = 1;  // The graph then runs for each sample, with that sample's own such input.
+  }
+  if (size != -1 || !inputs[0].shape) return;
+  // An output's size may equal the batch by chance, so its axis is the one that shares the name.
+  const auto first = std::ranges::find(graph.input(), inputs[0].name, &ValueInfoProto::name);
+  const std::string& symbol = AxesOf(*first)[inputs[0].batch_axis.value_or(0)].dim_param();
+  for (int i = 0; i < graph.output_size(); ++i) {
+    const auto& axes = AxesOf(graph.output(i));
+    const auto named = std::ranges::find(axes, symbol, &ValueInfoProto::Dimension::dim_param);
+    Port& output = outputs[i];
+    if (!symbol.empty() && named != axes.end()) output.batch_axis = named - axes.begin();
+    if (!output.batch_axis && output.shape && std::ranges::count(*output.shape, -1) == 1) {
+      output.batch_axis = AxisOfSize(output, -1);
+    }
   }
 }
 

@@ -148,7 +148,7 @@ Arrays Split(const Array& x, int axis, const Shape& sizes) {
 }
 
 Array Concat(Arrays parts, int axis) {
-  const Array first = parts.at(0);
+  Array first = parts.at(0);
   // PyTorch lets an empty vector join any tensor.
   std::erase_if(parts, [](const Array& part) { return part.shape() == Shape{0}; });
   if (parts.empty()) return first;
@@ -208,6 +208,7 @@ Array Take(const Array& x, int axis, const Array& indices) {
 }
 
 Array Reduce(Operator op, const Array& x, Axes axes) {
+  std::erase_if(axes, [&](int axis) { return x.size(axis) == 1; });
   Shape shape = x.shape();
   for (const int axis : axes) shape.at(axis) = 1;
   if (x.elements() == 0) {

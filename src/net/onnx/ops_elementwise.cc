@@ -34,7 +34,7 @@ std::optional<Array> BiasedProduct(const Call& c) {
 template <Operator kOp>
 Array Arithmetic(const Call& c) {
   if (kOp == kDivide && !IsFloat(c[0].type)) return Truncate(c[0] / c[1]);
-  const Array y = Apply(kOp, {c[0], c[1]});
+  Array y = Apply(kOp, {c[0], c[1]});
   if (y.is_constant()) return y;
   return RecognizeNorm(c).value_or(kOp == kAdd ? BiasedProduct(c).value_or(y) : y);
 }
@@ -81,6 +81,22 @@ Array Elu(const Array& x, double alpha) {
 
 Array AtLeast(const Array& a, const Array& b) { return Max(Greater(a, b), Equal(a, b)); }
 
+// In two's complement. Computed integers have 24 bits and a sign, which are taken one by one.
+Array BitwiseAnd(const Call& c) {
+  if (c[0].is_constant() && c[1].is_constant()) {
+    return Fold(c[0].type, {c[0], c[1]}, [](const Numbers& n) {
+      const Shape whole = IntegersOf({Type::kInt64, {2}, n});
+      return static_cast<double>(whole[0] & whole[1]);
+    });
+  }
+  Array y = Select(Greater(0, Max(c[0], c[1])), Cast(-kMostIndices, c[0].type), 0);
+  for (int bit = 0; (1 << bit) < kMostIndices; ++bit) {
+    const double worth = 1 << bit;
+    y = y + worth * Wrapped(Floor(c[0] / worth), 2) * Wrapped(Floor(c[1] / worth), 2);
+  }
+  return y;
+}
+
 const Registration<Rule> kArithmeticOps[] = {
     {{"Abs"}, {Plain<kAbs>}},
     {{"Add"}, {Arithmetic<kAdd>}},
@@ -120,6 +136,12 @@ const Registration<Rule> kArithmeticOps[] = {
 };
 
 const Registration<Rule> kLogicOps[] = {
+    {{"BitwiseAnd"}, {BitwiseAnd}},
+    {{"BitwiseOr"}, {[](const Call& c) { return c[0] - BitwiseAnd(c) + c[1]; }}},
+    {{"BitwiseXor"}, {[](const Call& c) {
+       const Array both = BitwiseAnd(c);
+       return (c[0] - both) + (c[1] - both);
+     }}},
     {{"Equal"}, {Plain<kEqual>}},
     {{"Greater"}, {Plain<kGreater>}},
     {{"GreaterOrEqual"}, {[](const Call& c) { return AtLeast(c[0], c[1]); }}},

@@ -1,5 +1,7 @@
 // ONNX's convolutions and poolings. Their results lie channels-last.
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"

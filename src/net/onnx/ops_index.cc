@@ -189,7 +189,8 @@ Array TakeAlong(Array x, int axis, const Array& indices) {
   Axes order = AxesFrom(0, x.rank());
   std::erase(order, axis);
   const auto varies = [&](int other) { return !places.Repeats(other); };
-  const auto varying = std::ranges::stable_partition(order, varies).begin() - order.begin();
+  // NOLINTNEXTLINE(modernize-use-ranges): Clang 14 cannot parse the views of libstdc++ 12.
+  const auto varying = std::stable_partition(order.begin(), order.end(), varies) - order.begin();
   if (varying == 0) {
     return Take(x, axis, Broadcast(Reshape(Compact(places), {-1}), {places.size(axis)}));
   }

@@ -111,7 +111,7 @@ Arrays BatchNormalization(const Call& c) {
   const Array y = AlongRows(context.graph, x, 1, [&](Value rows) {
     const Normalized batch = BatchNorm(rows, Weights(context.graph, c[1]),
                                        Weights(context.graph, c[2]), static_cast<float>(epsilon));
-    const auto count = static_cast<float>(x.groups() * x.elements() / x.size(1));
+    const auto count = static_cast<float>(Product(WithSize(Ungrouped(x).shape(), 2, 1)));
     track(3, batch.mean, 1);
     track(4, batch.variance, count / std::max(count - 1, 1.0F));
     return batch.output;

@@ -99,7 +99,7 @@ Array NegativeLogLikelihood(const Call& c, const Array& logs) {
   const Array known = Select(counts, labels, 0);
   const Array weights = Select(counts, c.Has(2) ? Take(c[2], 0, known) : Cast(1, logs.type), 0);
   const Array own = TakeAlong(logs, 1, Reshape(known, WithSize(logs.shape(), 1, 1)));
-  const Array losses = Select(counts, -Reshape(own, labels.shape()) * weights, 0);
+  Array losses = Select(counts, -Reshape(own, labels.shape()) * weights, 0);
   const std::string reduction = c.Text("reduction", "mean");
   if (reduction == "none") return losses;
   const Axes all = AxesFrom(0, losses.rank());

@@ -117,6 +117,7 @@ Array ResizeOp(const Call& c) {
   const std::vector<Scaling> scalings = ScalingsOf(c);
   Array y = c[0];
   Array outside = 0;
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot parse the views of libstdc++ 12.
   for (auto s = scalings.rbegin(); s != scalings.rend(); ++s) {
     if (s->scale == 1 && s->start == 0 && s->end == 1) continue;
     const auto size = static_cast<int64_t>(s->to);

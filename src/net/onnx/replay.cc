@@ -16,6 +16,7 @@ namespace {
 
 // All constants stay until the replay ends, at 8 bytes each.
 constexpr int64_t kMostHeldNumbers = int64_t{1} << 28;
+constexpr int64_t kNumbersOfAnArray = sizeof(Array) / sizeof(double);
 
 // A node that changes nothing leaves no trace, so no pattern has to look past it.
 bool IsUnchanged(const Array& x, const Array& y) {
@@ -67,6 +68,7 @@ class Replayer {
 
   const Traced* Keep(Traced traced) {
     if (traced.array.numbers.use_count() == 1) held_ += std::ssize(*traced.array.numbers);
+    if (traced.sequence) held_ += std::ssize(*traced.sequence) * kNumbersOfAnArray;
     const Traced& kept = traces_.emplace_back(std::move(traced));
     if (!kept.name.empty()) tensors_[kept.name] = &kept;
     return &kept;
@@ -75,6 +77,14 @@ class Replayer {
   const Traced* Find(const std::string& name) {
     if (tensors_.contains(name)) return tensors_.at(name);
     return initializers_.contains(name) ? Keep({ArrayOf(*initializers_.at(name)), name}) : nullptr;
+  }
+
+  void CountWork() {
+    ++visits_;
+    if (held_ <= kMostHeldNumbers && std::max(visits_, context_.graph.nodes.size()) <= kMaxNodes)
+      return;
+    throw BadInput("with it, the graph is past the limit of {} constant numbers or {} operations",
+                   kMostHeldNumbers, kMaxNodes);
   }
 
   // False if it reads a node that has failed. Even then its own faults are found, where they can
@@ -97,11 +107,7 @@ class Replayer {
     if (std::ranges::any_of(ReadBy(node), [&](const auto& x) { return failed_.contains(x); })) {
       return false;
     }
-    if (held_ > kMostHeldNumbers || context_.graph.nodes.size() > kMaxNodes ||
-        ++visits_ > kMaxNodes) {
-      throw BadInput("with it, the graph is past the limit of {} constant numbers or {} operations",
-                     kMostHeldNumbers, kMaxNodes);
-    }
+    CountWork();
     Call call{context_, node, {}};
     for (const std::string& name : node.input()) {
       call.inputs.push_back(name.empty() ? nullptr : Find(name));
@@ -194,6 +200,7 @@ class Replayer {
       }
       if (call.Has(1) && state[1]->array.Single() == 0) break;
       if (step == kMaxCellSteps) throw BadInput("it has more than {} steps", step);
+      CountWork();
       state[0] = Keep({Cast(step, Type::kInt64)});
       for (int i = 0; i < body.input_size(); ++i) Alias(body.input(i).name(), state[i]);
       const std::optional<Traces> outputs = RunInner(body);
@@ -237,6 +244,7 @@ class Replayer {
 void AddUses(const GraphProto& graph, std::map<std::string, std::string>& uses) {
   const std::set<std::string> rearranging = {"Cast",    "CastLike",  "Identity", "Reshape",
                                              "Squeeze", "Transpose", "Unsqueeze"};
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot parse the views of libstdc++ 12.
   for (auto node = graph.node().rbegin(); node != graph.node().rend(); ++node) {
     for (const AttributeProto& attribute : node->attribute()) AddUses(attribute.g(), uses);
     const Rule* rule = Registry<Rule>::Find(OpOf(*node));

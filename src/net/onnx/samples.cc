@@ -56,7 +56,9 @@ Array Grouping::AsInput(const Port& port, const Tensor& source) const {
 
 Tensor Grouping::AsOutput(Graph& graph, const Array& output, std::optional<int> batch_axis) const {
   Shape shape = output.shape();
-  if (!batch_axis || *batch_axis >= output.rank() || shape[*batch_axis] != batch) {
+  if (batch_axis == 0 && !shape.empty() && shape[0] > batch && shape[0] % batch == 0) {
+    batch_axis = output.rank();  // Each sample has several rows.
+  } else if (!batch_axis || *batch_axis >= output.rank() || shape[*batch_axis] != batch) {
     batch_axis = std::ranges::find(shape, batch) - shape.begin();
   }
   Array y = output;
