@@ -227,7 +227,8 @@ class ImportTest(PeerTest):
         arrays = samples(model, 2)
         spectrum = np.fft.rfft(arrays["x"], 6, 1)
         self.bring(model)
-        self.assert_agree(self.predicted(arrays), np.fft.irfft(spectrum - 0.5j * spectrum.imag, 6, 1))
+        self.assert_agree(self.predicted(arrays),
+                          np.fft.irfft(spectrum - 0.5j * spectrum.imag, 6, 1))
 
     def test_free_sizes_come_from_the_data(self):
         model = convnet(size="side")
@@ -259,7 +260,8 @@ class ImportTest(PeerTest):
                        onnx_conf {{ path: "net.onnx" }} }}
               layer {{ name: "y" type: kOnnxOutput
                        onnx_conf {{ output: "{trained.graph.output[0].name}" }} }}
-              layer {{ type: kOnnxLoss srclayers: ["y", "wanted"] onnx_conf {{ path: "loss.onnx" }} }}
+              layer {{ type: kOnnxLoss srclayers: ["y", "wanted"]
+                       onnx_conf {{ path: "loss.onnx" }} }}
             }}""")
         after = self.train("step", "--overwrite")
         for tensor in model.graph.initializer:
@@ -278,6 +280,21 @@ class ImportTest(PeerTest):
             self.assertAlmostEqual(np.sum(gradient * direction), slope, msg=tensor.name,
                                    delta=2e-4 + 0.01 * abs(slope))
 
+    def test_a_loss_needs_no_targets(self):
+        loss = Net()
+        onnx.save(loss.model(loss.Abs(loss.input("y", ["batch", 1]))), self.folder / "loss.onnx")
+        np.save(self.folder / "x.npy", np.float32([[1, 2], [3, 4]]))
+        self.job.write_text("""
+            train_steps: 1 updater { type: kSGD learning_rate { type: kFixed base_lr: 0.1 } }
+            neuralnet {
+              layer { type: kInput store_conf { path: "x.npy" batchsize: 2 } }
+              layer { name: "fc" type: kInnerProduct
+                      innerproduct_conf { num_output: 1 bias_term: false }
+                      param { init { type: kConstant value: 1 } } }
+              layer { type: kOnnxLoss onnx_conf { path: "loss.onnx" } }
+            }""")
+        np.testing.assert_allclose(self.train("step")["fc.weight"], [0.8, 0.7], 1e-6)
+
     def test_a_new_head_trains_and_the_workspace_needs_no_file(self):
         said = self.bring_stripes()
         self.assertIn("A new head of 3 outputs", said)
@@ -295,8 +312,8 @@ class ImportTest(PeerTest):
     def test_workers_and_a_resume_keep_the_bits_and_frozen_names_stay(self):
         self.bring_stripes()
         text = (self.folder / "net.conf").read_text()
-        self.job.write_text(text.replace("onnx_conf", 'param { name: "conv.*" frozen: true } onnx_conf')
-                            + "cluster { batch_shards: 2 } checkpoint_freq: 3")
+        text = text.replace("onnx_conf", 'param { name: "conv.*" frozen: true } onnx_conf')
+        self.job.write_text(text + "cluster { batch_shards: 2 } checkpoint_freq: 3")
         alone = self.train("alone", "--steps", 6)
         self.train("two", "--steps", 6, "--workers", 2)
         (self.folder / "two/checkpoint/step6.safetensors").unlink()
@@ -312,7 +329,8 @@ class ImportTest(PeerTest):
         text = (self.folder / "net.conf").read_text()
         self.job.write_text(text)
         theirs = self.train("graph", "--steps", 4)
-        first, last = text.index('  layer {\n    name: "net"'), text.index('  layer { name: "new_head"')
+        first = text.index('  layer {\n    name: "net"')
+        last = text.index('  layer { name: "new_head"')
         self.job.write_text(text[:first] + """
             layer { name: "conv" type: kConvolution
                     convolution_conf { num_filters: 4 bias_term: false } }
@@ -332,7 +350,8 @@ class ImportTest(PeerTest):
         model.producer_name = "pytorch"
         self.assertIn("They are: first, second\n", self.bring(model))
         self.run_as_given("export", "net.conf", "--output", "weights.safetensors")
-        self.assertEqual(set(read_checkpoint(self.folder / "weights.safetensors")), {"first", "second"})
+        self.assertEqual(set(read_checkpoint(self.folder / "weights.safetensors")),
+                         {"first", "second"})
 
     def test_tensors_that_torch_export_has_merged_part(self):
         net = Net()
@@ -427,7 +446,8 @@ class ImportTest(PeerTest):
     def test_no_length_is_trusted(self):
         model = convnet()
         whole = model.SerializeToString()
-        for content in [b"", whole[:len(whole) // 2], whole[:-30], b"\x08\x08\x3a\xff\xff\xff\xff\x07"]:
+        endless = b"\x08\x08\x3a\xff\xff\xff\xff\x07"
+        for content in [b"", whole[:len(whole) // 2], whole[:-30], endless]:
             (self.folder / "net.onnx").write_bytes(content)
             self.refuse_import("net.onnx", "damaged")
         model.graph.initializer[0].dims[0] = 2**30

@@ -33,6 +33,11 @@ class LayerReplay {
                  conf_.batch_statistics()},
         outputs_(OutputsOf(model_)) {
     if (layer.source_count() == std::ssize(signature_.inputs)) return;
+    // A loss of one source is given the input layer as a second, which its graph may not need.
+    if (TraitsOf(layer.conf()).role == Role::kLoss && signature_.inputs.size() == 1 &&
+        layer.source_count() == 2 && layer.WholeNumbers(1, std::nullopt)) {
+      return;
+    }
     Names names;
     for (const Port& input : signature_.inputs) names.push_back(Excerpt(input.name));
     throw BadInput("its graph has the inputs {}, but `srclayers` lists {}", Join(names),
@@ -184,8 +189,7 @@ Tensor OnnxOutput(LayerContext& layer) {
 }
 
 // What the last source of a loss gives as its labels or targets, if it is an input.
-std::optional<Value> Answers(LayerContext& layer, const Port& port) {
-  const int last = layer.source_count() - 1;
+std::optional<Value> Answers(LayerContext& layer, int last, const Port& port) {
   if (last == 0 || !layer.WholeNumbers(last, std::nullopt)) return std::nullopt;
   if (!layer.HasLabels(last)) return layer.Targets(last);
   const Tensor scores = layer.Source(0);
@@ -198,8 +202,8 @@ std::optional<Value> Answers(LayerContext& layer, const Port& port) {
 
 Tensor OnnxLoss(LayerContext& layer) {
   LayerReplay replay(layer);
-  const int last = layer.source_count() - 1;
-  const std::optional<Value> answers = Answers(layer, replay.signature().inputs[last]);
+  const int last = static_cast<int>(replay.signature().inputs.size()) - 1;
+  const std::optional<Value> answers = Answers(layer, last, replay.signature().inputs[last]);
   for (int i = 0; i <= last; ++i) {
     if (i == last && answers) {
       replay.Give(i, *answers);
