@@ -1,47 +1,25 @@
 """One traced function as an ONNX graph, whose initialisers are exactly its parameters."""
 
-import contextlib
-import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from onnxscript import ir
-from torch import Tensor, nn
-from torch.export import Dim, ExportedProgram
+from torch import Tensor
+from torch.export import ExportedProgram
 
 from lionet_torch.errors import ExportError, explained
+from lionet_torch.tracing import quietly
 from lionet_torch.training_ops import rewrite_for_training
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter's warnings are about inference, and about ops that the graph does not have."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)
-
-
-def trace(function: nn.Module, inputs: Sequence[Tensor], free_axes: Sequence[Sequence[int]],
-          what: str) -> ExportedProgram:
-    """`function.forward` takes `*inputs`. Each input's `free_axes` grow with the batch."""
-    shapes = tuple(dict.fromkeys(axes, Dim.AUTO) for axes in free_axes)
-    with explained(f"torch.export cannot trace {what}"), _quietly():
-        return torch.export.export(function, tuple(inputs), dynamic_shapes=(shapes,), strict=False)
 
 
 class Graph:
     def __init__(self, program: ExportedProgram, input_names: Sequence[str],
                  output_names: Sequence[str], what: str) -> None:
         rewrite_for_training(program)
-        with explained(f"{what} has no form in ONNX"), _quietly():
+        with explained(f"{what} has no form in ONNX"), quietly():
             # Optimising would fold parameters into each other, and lose their names.
             exported = torch.onnx.export(program, dynamo=True, optimize=False, verbose=False)
         self._model = exported.model
@@ -58,10 +36,6 @@ class Graph:
                 on = self._constant(ir.tensor(np.array(True)), f"{node.outputs[0].name}/training")
                 node.resize_inputs(3)
                 node.replace_input_with(2, on)
-
-    def stored(self) -> list[str]:
-        """The parameters, buffers and constants that the graph reads."""
-        return [name for name, value in self._graph.initializers.items() if value.uses()]
 
     def running_statistics(self) -> set[str]:
         """The buffers that its batch norms update."""
@@ -88,10 +62,16 @@ class Graph:
             value.name = name
             self._graph.initializers.add(value)
 
-    def save(self, path: Path, weights: Mapping[str, ir.ExternalTensor]) -> None:
+    def save(self, folder: Path, stem: str, weights: Mapping[str, ir.ExternalTensor]) -> str:
+        """Returns the file's name. That has a hash of the nodes, so a job does not take the
+        checkpoint of another module or loss for its own."""
         for name, value in self.parameters.items():
             value.const_value = weights.get(name, value.const_value)
-        ir.save(self._model, path)
+        model = ir.to_proto(self._model)
+        digest = hashlib.sha256(b"".join(node.SerializeToString() for node in model.graph.node))
+        path = folder / f"{stem}-{digest.hexdigest()[:8]}.onnx"
+        path.write_bytes(model.SerializeToString())
+        return path.name
 
     def _constant(self, tensor: ir.TensorProtocol, name: str) -> ir.Value:
         node = ir.node("Constant", [], {"value": tensor})
@@ -122,7 +102,8 @@ def write_weights(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, ir.Ext
             array = tensor.detach().numpy().astype("<f4", copy=False)
             if not np.isfinite(array).all():
                 raise ExportError(f"the parameter '{name}' holds a NaN or an infinity")
-            places[name] = ir.ExternalTensor(path.name, file.tell(), array.nbytes, ir.DataType.FLOAT,
-                                             shape=ir.Shape(array.shape), name=name)
+            places[name] = ir.ExternalTensor(path.name, file.tell(), array.nbytes,
+                                             ir.DataType.FLOAT, shape=ir.Shape(array.shape),
+                                             name=name)
             file.write(array.tobytes())
     return places
