@@ -54,7 +54,8 @@ class Net:
 
 def convnet(batch="batch", size=8):
     net = Net()
-    x = net.Conv(net.input("input.1", [batch, 1, size, size]), net.weight("conv.weight", 4, 1, 3, 3))
+    x = net.input("input.1", [batch, 1, size, size])
+    x = net.Conv(x, net.weight("conv.weight", 4, 1, 3, 3))
     x = net.BatchNormalization(x, net.weight("bn.weight", 4, around=1), net.weight("bn.bias", 4),
                                net.weight("bn.running_mean", 4),
                                net.weight("bn.running_var", 4, around=2))
@@ -106,9 +107,11 @@ def unet(batch="batch"):
     skip = net.Conv(x, net.weight("first", 4, 2, 3, 3))
     x = net.AveragePool(net.Sin(skip), kernel_shape=[2, 2], strides=[2, 2])
     x = net.InstanceNormalization(x, net.weight("scale", 4, around=1), net.weight("shift", 4))
-    up = net.ConvTranspose(x, net.weight("up", 4, 2, 2, 2), net.weight("up.bias", 2), strides=[2, 2])
+    up = net.ConvTranspose(x, net.weight("up", 4, 2, 2, 2), net.weight("up.bias", 2),
+                           strides=[2, 2])
     x = net.Concat(up, skip, net.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"), axis=1)
-    return net.model(net.Conv(net.Slice(x, [-1], [-99], [3], [-1]), net.weight("last", 2, 10, 1, 1)))
+    x = net.Slice(x, [-1], [-99], [3], [-1])
+    return net.model(net.Conv(x, net.weight("last", 2, 10, 1, 1)))
 
 
 def warp(batch="batch"):
@@ -160,7 +163,8 @@ class ImportTest(PeerTest):
     def exported(self, arrays, job="net.conf"):
         self.run_as_given("export", job, "--output", "again.onnx")
         again = onnx.load(self.folder / "again.onnx")
-        return answers(again, arrays if len(arrays) > 1 else {"input": [*arrays.values()][0]})[0]
+        names = arrays if len(arrays) > 1 else ["input"]
+        return answers(again, dict(zip(names, arrays.values(), strict=True)))[0]
 
     def refuse_import(self, *texts, model=None):
         if model:
@@ -194,6 +198,38 @@ class ImportTest(PeerTest):
         np.savez(self.folder / "far.npz", ids=arrays["ids"] + 20, mask=arrays["mask"])
         self.refuse(["predict", "net.conf", "--input", "far.npz"], "record 1", "19")
 
+    def test_an_output_keeps_its_batch_axis_when_another_has_that_size(self):
+        x = np.arange(2 * 64 * 64, dtype=np.float32).reshape(64, 2, 64)
+        for shape, make in [([64, "s0", 2], lambda net, x: net.Transpose(x, perm=[2, 0, 1])),
+                            (["2*s0", 64], lambda net, x: net.Reshape(x, [-1, 64]))]:
+            net = Net()
+            model = net.model(make(net, net.input("x", ["s0", 2, 64])))
+            output = model.graph.output[0]
+            output.CopyFrom(helper.make_tensor_value_info(output.name, TensorProto.FLOAT, shape))
+            self.bring(model)
+            self.assertIn("batchsize: 64", (self.folder / "net.conf").read_text())
+            np.testing.assert_array_equal(self.predicted({"x": x}),
+                                          x if len(shape) == 2 else x.transpose(0, 2, 1))
+
+    def test_bitwise_ops_and_half_spectra(self):
+        net = Net(20)
+        x = net.input("x", ["batch", 4], TensorProto.INT64)
+        other = net.BitwiseAnd([-7, 12, 2**23 + 5, -2**24], [-2, 7, -1, -1])
+        parts = [getattr(net, "Bitwise" + op)(x, other) for op in ["And", "Or", "Xor"]]
+        model = net.model(net.Cast(net.Concat(*parts, axis=1), to=TensorProto.FLOAT))
+        arrays = {"x": np.random.default_rng(0).integers(-2**24, 2**24, (9, 4))}
+        self.bring(model)
+        np.testing.assert_array_equal(self.predicted(arrays), answers(model, arrays)[0])
+
+        net = Net(20)
+        half = net.DFT(net.input("x", ["batch", 7, 3, 1]), 6, 1, onesided=1)
+        model = net.model(net.DFT(net.Mul(half, [1.0, 0.5]), "", 1, onesided=1, inverse=1))
+        arrays = samples(model, 2)
+        spectrum = np.fft.rfft(arrays["x"], 6, 1)
+        self.bring(model)
+        self.assert_agree(self.predicted(arrays),
+                          np.fft.irfft(spectrum - 0.5j * spectrum.imag, 6, 1))
+
     def test_free_sizes_come_from_the_data(self):
         model = convnet(size="side")
         self.bring(model)
@@ -224,7 +260,8 @@ class ImportTest(PeerTest):
                        onnx_conf {{ path: "net.onnx" }} }}
               layer {{ name: "y" type: kOnnxOutput
                        onnx_conf {{ output: "{trained.graph.output[0].name}" }} }}
-              layer {{ type: kOnnxLoss srclayers: ["y", "wanted"] onnx_conf {{ path: "loss.onnx" }} }}
+              layer {{ type: kOnnxLoss srclayers: ["y", "wanted"]
+                       onnx_conf {{ path: "loss.onnx" }} }}
             }}""")
         after = self.train("step", "--overwrite")
         for tensor in model.graph.initializer:
@@ -243,6 +280,21 @@ class ImportTest(PeerTest):
             self.assertAlmostEqual(np.sum(gradient * direction), slope, msg=tensor.name,
                                    delta=2e-4 + 0.01 * abs(slope))
 
+    def test_a_loss_needs_no_targets(self):
+        loss = Net()
+        onnx.save(loss.model(loss.Abs(loss.input("y", ["batch", 1]))), self.folder / "loss.onnx")
+        np.save(self.folder / "x.npy", np.float32([[1, 2], [3, 4]]))
+        self.job.write_text("""
+            train_steps: 1 updater { type: kSGD learning_rate { type: kFixed base_lr: 0.1 } }
+            neuralnet {
+              layer { type: kInput store_conf { path: "x.npy" batchsize: 2 } }
+              layer { name: "fc" type: kInnerProduct
+                      innerproduct_conf { num_output: 1 bias_term: false }
+                      param { init { type: kConstant value: 1 } } }
+              layer { type: kOnnxLoss onnx_conf { path: "loss.onnx" } }
+            }""")
+        np.testing.assert_allclose(self.train("step")["fc.weight"], [0.8, 0.7], 1e-6)
+
     def test_a_new_head_trains_and_the_workspace_needs_no_file(self):
         said = self.bring_stripes()
         self.assertIn("A new head of 3 outputs", said)
@@ -260,8 +312,8 @@ class ImportTest(PeerTest):
     def test_workers_and_a_resume_keep_the_bits_and_frozen_names_stay(self):
         self.bring_stripes()
         text = (self.folder / "net.conf").read_text()
-        self.job.write_text(text.replace("onnx_conf", 'param { name: "conv.*" frozen: true } onnx_conf')
-                            + "cluster { batch_shards: 2 } checkpoint_freq: 3")
+        text = text.replace("onnx_conf", 'param { name: "conv.*" frozen: true } onnx_conf')
+        self.job.write_text(text + "cluster { batch_shards: 2 } checkpoint_freq: 3")
         alone = self.train("alone", "--steps", 6)
         self.train("two", "--steps", 6, "--workers", 2)
         (self.folder / "two/checkpoint/step6.safetensors").unlink()
@@ -277,7 +329,8 @@ class ImportTest(PeerTest):
         text = (self.folder / "net.conf").read_text()
         self.job.write_text(text)
         theirs = self.train("graph", "--steps", 4)
-        first, last = text.index('  layer {\n    name: "net"'), text.index('  layer { name: "new_head"')
+        first = text.index('  layer {\n    name: "net"')
+        last = text.index('  layer { name: "new_head"')
         self.job.write_text(text[:first] + """
             layer { name: "conv" type: kConvolution
                     convolution_conf { num_filters: 4 bias_term: false } }
@@ -297,7 +350,8 @@ class ImportTest(PeerTest):
         model.producer_name = "pytorch"
         self.assertIn("They are: first, second\n", self.bring(model))
         self.run_as_given("export", "net.conf", "--output", "weights.safetensors")
-        self.assertEqual(set(read_checkpoint(self.folder / "weights.safetensors")), {"first", "second"})
+        self.assertEqual(set(read_checkpoint(self.folder / "weights.safetensors")),
+                         {"first", "second"})
 
     def test_tensors_that_torch_export_has_merged_part(self):
         net = Net()
@@ -392,7 +446,8 @@ class ImportTest(PeerTest):
     def test_no_length_is_trusted(self):
         model = convnet()
         whole = model.SerializeToString()
-        for content in [b"", whole[:len(whole) // 2], whole[:-30], b"\x08\x08\x3a\xff\xff\xff\xff\x07"]:
+        endless = b"\x08\x08\x3a\xff\xff\xff\xff\x07"
+        for content in [b"", whole[:len(whole) // 2], whole[:-30], endless]:
             (self.folder / "net.onnx").write_bytes(content)
             self.refuse_import("net.onnx", "damaged")
         model.graph.initializer[0].dims[0] = 2**30
