@@ -26,6 +26,7 @@ golden-cuda-split     golden --device cuda --workers 2 --set 'neuralnet { partit
 golden-opencl         golden --device opencl
 sequences-cuda        TEST_DEVICE=cuda each_test test/e2e/sequences_test.py
 families-cuda         TEST_DEVICE=cuda python3 -B test/formats/huggingface_test.py -k each_family
+torch-cuda            python3 -B tool/check/torch_models.py --device cuda --jobs 4 --way from_torch vit unet lstm
 CASES
 }
 
