@@ -82,7 +82,7 @@ def write_inputs(job_text, folder):
         missing = {field: path for field, path in paths.items() if not path.exists()}
         for path in missing.values():
             path.parent.mkdir(parents=True, exist_ok=True)
-        if block == "store_conf":
+        if block == "store_conf" and not re.search(r"type: kText\b", text):
             write_store(settings, missing)
         else:
             write_text(missing, settings)

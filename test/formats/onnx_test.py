@@ -17,7 +17,7 @@ import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
 from harness import SHARED_DIR, SOURCE_DIR  # noqa: E402
-from sample_data import write_inputs, write_text  # noqa: E402
+from sample_data import write_inputs  # noqa: E402
 from uninstalled import pkg_config_environment  # noqa: E402
 
 EXAMPLES = SOURCE_DIR / "examples"
@@ -313,7 +313,6 @@ class Export(PeerTest):
         for table in job.parent.glob("*.csv"):
             shutil.copy(table, self.folder)
         self.draw.integers(96, size=4000, dtype=np.uint16).tofile(self.folder / "tokens.bin")
-        write_text({"path": self.folder / "input.txt"})
         write_inputs(text, self.folder)
         gentle = "updater { type: kSGD momentum: 0 learning_rate { type: kFixed base_lr: 1e-7 } }"
         self.succeed("train", "job.conf", "--steps", 2, "--set", gentle,

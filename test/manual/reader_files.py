@@ -2,6 +2,7 @@
 
 import array
 import gzip
+import math
 import os
 import random
 import re
@@ -111,7 +112,7 @@ class Desk:
 
     def numbers(self, name, shape):
         header = str({"descr": "<f4", "fortran_order": False, "shape": shape}).ljust(117) + "\n"
-        count = shape[0] * (shape[1] * shape[2] if len(shape) > 1 else 1)
+        count = math.prod(shape)
         values = array.array("f", (index % 11 / 10 for index in range(count)))
         self.write(name, b"\x93NUMPY\1\0\x76\0" + header.encode() + values.tobytes())
 
@@ -186,7 +187,7 @@ def caffe(desk):
 
 def onnx(desk):
     desk.write("job.conf", """
-        train_steps: 1 updater { type: kSGD learning_rate { base_lr: 0.1 } }
+        train_steps: 1 updater { type: kSGD learning_rate { type: kFixed base_lr: 0.1 } }
         neuralnet {
           layer { type: kInput store_conf { path: "photos" shape: [3, 8, 8] batchsize: 2 } }
           layer { type: kConvolution convolution_conf { num_filters: 4 } }

@@ -31,6 +31,9 @@ class Graph:
         self._name_ends(input_names, output_names)
         for node in self._graph:
             node.metadata_props.clear()  # Stack traces, with the user's paths.
+            if node.op_type == "BatchNormalization":
+                # Under ONNX's own name, some exporters would have dropped its `training_mode`.
+                node.domain = ""
             if node.op_type == "Dropout" and len(node.inputs) == 2:
                 # That of an attention, which the exporter leaves switched off.
                 on = self._constant(ir.tensor(np.array(True)), f"{node.outputs[0].name}/training")

@@ -35,6 +35,12 @@ def _length(value: Any, plain: Any = len) -> Any:
     return value.shape[0] if isinstance(value, Tensor) and value.dim() > 0 else plain(value)
 
 
+def _lstm(*arguments: Any, plain: Any = torch.lstm) -> tuple[Tensor, ...]:
+    """Up to PyTorch 2.11, a traced LSTM's last states have an axis of 1 too many."""
+    steps, *states = plain(*arguments)
+    return steps, *(state.reshape(-1, *state.shape[-2:]) for state in states)
+
+
 def has_fixed_batch(program: ExportedProgram) -> bool:
     inputs = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")
               if node.name in program.graph_signature.user_inputs]
@@ -51,7 +57,8 @@ def trace(function: nn.Module, inputs: Sequence[Tensor], free_axes: Sequence[Seq
     """`function.forward` takes `*inputs`. Each input's `free_axes` grow with the batch. A function
     that fixes its size, as a loop over the samples does, is traced for `batch` of them."""
     shapes = (tuple(dict.fromkeys(axes, Dim.AUTO) for axes in free_axes),)
-    with explained(f"torch.export cannot trace {what}"), quietly():
+    with (explained(f"torch.export cannot trace {what}"), quietly(),
+          mock.patch.object(torch._VF, "lstm", _lstm)):
         if any(free_axes):
             for length in (len, _length):  # The second makes all of Python slower.
                 with mock.patch.object(builtins, "len", length):

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor, fx
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.onnx.ops import symbolic, symbolic_multi_out
+from torch.onnx.ops import symbolic
 
 from lionet_torch.errors import ExportError
 
 aten = torch.ops.aten
 
 
-def _own_op(name: str, inputs: list[Tensor], like: Tensor, **attributes: int) -> Tensor:
+def _own_op(name: str, inputs: list[Tensor], like: Tensor, **attributes: float) -> Tensor:
     return symbolic(f"lionet::{name}", inputs, attributes, dtype=like.dtype, shape=like.shape,
                     version=1)
 
@@ -37,10 +37,8 @@ def batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tens
     if mean is not None and variance is not None:
         weight = x.new_ones(x.shape[1]) if weight is None else weight
         bias = x.new_zeros(x.shape[1]) if bias is None else bias
-        return symbolic_multi_out(
-            "BatchNormalization", [x, weight, bias, mean, variance],
-            {"epsilon": eps, "momentum": 1.0 - momentum, "training_mode": 1},
-            dtypes=[x.dtype] * 3, shapes=[x.shape, mean.shape, mean.shape])[0]
+        return _own_op("BatchNormalization", [x, weight, bias, mean, variance], x, epsilon=eps,
+                       momentum=1.0 - momentum, training_mode=1)
     axes = [0, *range(2, x.dim())]
     channels = [-1] + [1] * (x.dim() - 2)
     x = x - x.mean(axes, keepdim=True)
