@@ -120,7 +120,7 @@ class TensorBoardTest(DisturbedTest):
         self.assert_as_in_metrics("out")
 
     def test_debug_gives_the_sizes_worked_out_by_hand(self):
-        (self.folder / "rows.csv").write_text("0,1,2\n" * 4)
+        (self.folder / "rows.csv").write_text("label,a,b\n" + "0,1,2\n" * 4)
         self.job.write_text(BY_HAND + "allow: kOneClass")
         self.train("out")
         sizes = {tag: points[0][1] for tag, points in self.curves("out", "layers").items()}
