@@ -290,9 +290,11 @@ class Documents(JobTest):
             gzip.compress(b'\xef\xbb\xbf{"text": "one"}\r\n\r\n{"text": "two"}'))
         (data / "README.md").write_text("No data")
         ids = self.tokenizer.encode(text).ids
-        sections = self.tokenize("model", "data/a.txt")
-        self.assertGreater(len(sections), 3)
-        self.assertEqual([i for section in sections for i in section["ids"]], ids)
+        (self.folder / "plain.txt").write_text(text)
+        for path in ("data/a.txt", "plain.txt"):
+            sections = self.tokenize("model", path)
+            self.assertGreater(len(sections), 10)
+            self.assertEqual([i for section in sections for i in section["ids"]], ids)
         for paths in ('path: "data"', 'path: "data/*.txt" more_path: "data/b*"'):
             self.assertIn(f"3 documents, {len(ids) + 1 + 6} tokens",
                           self.succeed("check", "job.conf", *store(paths)).stderr)

@@ -120,7 +120,7 @@ def read_sections(file: int, stream: IO[str], path: str) -> Iterator[Part]:
     if re.match(r'\s*{\s*"(text|prompt|messages)"\s*:', text):
         raise BadInput(f"{path} holds JSON Lines, so its name must end in .jsonl")
     while text:
-        text += stream.read(size) if len(text) < 2 * size else ""
+        text += stream.read(2 * size - len(text))  # So only the file's end leaves it shorter.
         cut = len(text)
         if cut >= 2 * size:
             word = re.compile(r"[^\W_]\s").search(text, size)
