@@ -350,7 +350,8 @@ std::vector<Case> Cases() {
           layer { type: kClassToken }
           layer { type: kPositionEmbedding
                   position_conf { max_length: 17 grid_height: 3 grid_width: 2 } }
-          layer { name: "it" type: kScale scale_conf { bias_term: false } })",
+          layer { type: kScale scale_conf { bias_term: false } }
+          layer { name: "it" type: kSequencePool })",
                                  "it")},
       {"encoder", Classified(Data("5 padding_index: 0") + R"(
           layer { name: "in" type: kEmbedding embedding_conf { vocab_size: 4 feature_dim: 3 } }
