@@ -60,6 +60,11 @@ STYLES = {
 CHAT = [{"role": role, "content": content} for role, content in [
     ("system", "Be brief."), ("user", "one two?"), ("assistant", "one two"), ("user", "And?"),
     ("assistant", "naïve ☃")]]
+# As in Qwen's, a line end parts a call of a tool from the content, if there is any.
+CALLS = """{% for m in messages %}<|open|>{{ m.role + '\\n' + (m.content or '') }}
+{%- for call in m.tool_calls %}{{ '\\n' if m.content else '' }}<call>{{ call.name }}{% endfor %}
+{{- '<|close|>\\n' }}{% endfor %}
+{% if add_generation_prompt %}{{ '<|open|>assistant\\n' }}{% endif %}"""
 WORDS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 
 JOB = """\
@@ -172,6 +177,15 @@ class Documents(JobTest):
                 self.assertEqual([part.strip() for part in self.trained_parts(completion)],
                                  ["three</s>"])
 
+    def test_a_call_of_a_tool_trains_with_or_without_content(self):
+        self.write_model("model", CALLS)
+        self.write("calls.jsonl", [{"messages": [
+            CHAT[1], {"role": "assistant", "content": content, "tool_calls": [{"name": "six"}]},
+            {"role": "tool", "content": "ten"}, CHAT[2]]} for content in (None, "", "four")])
+        self.assertEqual(
+            [self.trained_parts(record) for record in self.tokenize("model", "calls.jsonl")],
+            [[said + "<call>six<|close|>", "one two<|close|>"] for said in ("", "", "four\n")])
+
     def test_words_are_split_as_the_class_of_transformers_splits_them(self):
         from transformers import AutoTokenizer
         text = "one  two</s>three\n\n12"
@@ -187,6 +201,22 @@ class Documents(JobTest):
             expected = AutoTokenizer.from_pretrained(self.folder / name)(text)["input_ids"]
             self.assertNotEqual(expected, self.tokenizer.encode(text).ids)
             self.assertEqual(self.tokenize(name, "text.jsonl")[0]["ids"], expected)
+
+    def test_chats_with_tools_take_the_template_for_tools(self):
+        from transformers import AutoTokenizer
+        usual = STYLES["qwen"][0]
+        templates = {"default": usual, "tool_use": "{{ tools | tojson }}" + usual}
+        chats = [{"messages": CHAT, "tools": tools} for tools in ([{"name": "six"}], None)]
+        self.write("tools.jsonl", chats)
+        theirs = AutoTokenizer.from_pretrained(self.folder / "model", chat_template=templates)
+        theirs.save_pretrained(self.folder / "files")
+        (self.folder / "model/chat_template.jinja").unlink()
+        (self.folder / "model/tokenizer_config.json").write_text(json.dumps({"chat_template": [
+            {"name": name, "template": template} for name, template in templates.items()]}))
+        for folder in ("files", "model"):
+            self.assertEqual([record["ids"] for record in self.tokenize(folder, "tools.jsonl")],
+                             [theirs.apply_chat_template(CHAT, tools=one["tools"])["input_ids"]
+                              for one in chats])
 
     def test_a_job_gives_its_settings_and_show_marks_the_answers(self):
         shown = self.run_as_given("tokenize", "job.conf", "--input", "chats.jsonl", "--show").stdout
@@ -270,6 +300,20 @@ class Documents(JobTest):
         self.assertIn("holding out the 1 record", run.stderr)
         self.assertAlmostEqual(json.loads(run.stdout)["loss"], held["loss"], 5)
 
+    def test_a_test_file_among_the_training_files_is_refused(self):
+        (self.folder / "data").mkdir()
+        self.write("data/test.jsonl", [chat("one", "two")])
+        self.write("data/train.jsonl", [chat("two", "three")])
+        tested = """include: kTrain }
+  layer { name: "text" type: kText include: kTest store_conf {
+    path: "data/test.jsonl" tokenizer_path: "model" shape: 48 batchsize: 4 } }"""
+        job = JOB.replace("batchsize: 4 } }", "batchsize: 4 } " + tested)
+        for paths in ('"data"', '"data/*.jsonl"', '"chats.jsonl" more_path: "data/test.jsonl"'):
+            self.job.write_text(job.replace('"chats.jsonl"', paths))
+            self.refuse(["train", "job.conf"], "test.jsonl, which training")
+        self.job.write_text(job.replace("chats.jsonl", "data/train.jsonl"))
+        self.train("apart")
+
     def test_what_is_cut_or_trains_nothing_is_counted(self):
         long = " ".join(WORDS * 8)
         self.write("chats.jsonl", [chat("one", "two"), chat("one", long), chat(long, "two"),
@@ -299,6 +343,17 @@ class Documents(JobTest):
             self.assertIn(f"3 documents, {len(ids) + 1 + 6} tokens",
                           self.succeed("check", "job.conf", *store(paths)).stderr)
         self.train("alone", *store('path: "data/a.txt" hold_out: 0.1'))
+
+    def test_a_plain_text_without_blanks_loses_nothing_between_its_sections(self):
+        text = "".join(WORDS[i * i % 10] for i in range(9000))
+        (self.folder / "joined.txt").write_text(text)
+        for pieces in (False, True):
+            self.write_model("model", "", pieces)
+            sections = self.tokenize("model", "joined.txt")
+            self.assertGreater(len(sections), 10)
+            read = self.tokenizer.decode([i for section in sections for i in section["ids"]])
+            self.assertEqual(len(read), len(text))
+            self.assertEqual(read, text)
 
     def test_shards_of_ids_are_read_as_one_file(self):
         ids = [i * i % 397 for i in range(300)]

@@ -138,11 +138,13 @@ class Template:
                 raise BadInput(f"the chat template leaves out message {turn + 1}")
             return len(prompt), shared(text, self.render(messages[:turn + 1], tools))
         start = shared(text, before)
-        end = max(start, len(text) - shared(text[::-1], after[::-1]))
+        # The end is found from the later turns, since a turn without content may close otherwise.
+        later = after[shared(after, self.closing(messages[:turn + 1], tools)):]
+        end = max(start, len(text) - shared(text[::-1], later[::-1]))
         # The model itself writes whatever stands between the prompt and the content.
         if 0 < len(prompt) < start and text.startswith(prompt):
             start = start if prompt == self.render(messages[:turn], tools) else len(prompt)
-        return start, end + shared(text[end:], self.closing(messages[:turn + 1], tools))
+        return start, end
 
 
 def shared(one: str, other: str) -> int:
@@ -177,7 +179,7 @@ class Model:
             for name in ("bos_token", "eos_token", "unk_token"):
                 self.config.setdefault(name, "<|endoftext|>")
         self.special = self.add_tokens()
-        self.cached_template: Template | None = None
+        self.templates: dict[str, Template] = {}
         text_model = architecture.get("text_config") or architecture
         self.context = int(
             text_model.get("max_position_embeddings") or text_model.get("n_positions") or 0)
@@ -273,31 +275,41 @@ class Model:
                 special[name] = content
         return special
 
-    def template(self) -> Template:
-        if self.cached_template is None:
-            own = self.folder / "chat_template.jinja"
-            source = own.read_text("utf-8") if own.exists() else (
-                self.config.get("chat_template")
-                or read_json(self.folder / "chat_template.json").get("chat_template"))
-            if isinstance(source, list):
-                source = {entry["name"]: entry["template"] for entry in source}.get("default")
+    def template_source(self, name: str) -> Any:
+        own = self.folder / ("chat_template.jinja" if name == "default"
+                             else f"additional_chat_templates/{name}.jinja")
+        if own.exists():
+            return own.read_text("utf-8")
+        source = (self.config.get("chat_template")
+                  or read_json(self.folder / "chat_template.json").get("chat_template"))
+        if isinstance(source, list):
+            return {entry["name"]: entry["template"] for entry in source}.get(name)
+        return source if name == "default" else None
+
+    def template(self, tools: Any = None) -> Template:
+        """A model may have a further template for the chats that have tools."""
+        name = "default" if tools is None else "tool_use"
+        if name not in self.templates:
+            source = self.template_source(name)
+            if source is None and tools is not None:
+                return self.templates.setdefault(name, self.template())
             if not isinstance(source, str):
                 raise BadInput(f"{self.folder} has no chat template, so its model knows no chats. "
                                "Use the model's instruct version, put a chat_template.jinja "
                                "there, or use prompts and completions.")
-            self.cached_template = Template(source, self.special)
+            self.templates[name] = Template(source, self.special)
             # A template may close an answer with a token that no setting lists.
             with contextlib.suppress(BadInput):
-                closing = self.cached_template.closing(
-                    [{"role": "user", "content": "?"}, {"role": "assistant"}])
+                closing = self.templates[name].closing(
+                    [{"role": "user", "content": "?"}, {"role": "assistant"}], tools)
                 added = self.tokenizer.get_added_tokens_decoder()
                 ids = self.tokenizer.encode(closing, add_special_tokens=False).ids
                 self.ends += [i for i in ids if i in added and added[i].special][:1]
-        return self.cached_template
+        return self.templates[name]
 
     def chat(self, messages: Messages, tools: Any, first: int) -> tuple[str, list[Span]]:
         """A chat's text, and its answers from message `first` on, each with its end token."""
-        template = self.template()
+        template = self.template(tools)
         text = template.render(messages, tools)
         ends = [self.tokenizer.id_to_token(end) for end in self.ends]
         turns = [i for i, message in enumerate(messages) if message["role"] == "assistant"]

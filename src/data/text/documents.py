@@ -123,7 +123,7 @@ def read_sections(file: int, stream: IO[str], path: str) -> Iterator[Part]:
         text += stream.read(2 * size - len(text))  # So only the file's end leaves it shorter.
         cut = len(text)
         if cut >= 2 * size:
-            word = re.compile(r"[^\W_]\s").search(text, size)
+            word = re.compile(r"[^\W_][\s\u3001\u3002\uff0c]").search(text, size)
             cut = word.start() + 1 if word else size
         section, text = text[:cut], text[cut:]
         check_decoded(section, path, line)
@@ -146,6 +146,19 @@ def read_parts(model: Model, request: dict[str, Any]) -> Iterator[Part]:
             raise BadInput(f"{path}: cannot read: {error}") from None
 
 
+def continuation(model: Model, text: str, ids: list[int]) -> list[int]:
+    """The ids of all but the text's first character, from those of the whole."""
+    def encode(words: str) -> list[int]:
+        return list(model.tokenizer.encode(words, add_special_tokens=False).ids)
+
+    # Where a section had to end inside a word, one token may have characters of both sides.
+    for before in (text[0], "\n"):
+        head, whole = encode(before), ids if before == text[0] else encode(before + text[1:])
+        if whole[:len(head)] == head:
+            return whole[len(head):]
+    return encode(text[1:])
+
+
 def encode_batch(model: Model, parts: list[Part], on_prompts: bool) -> list[Part]:
     # A template writes its own special tokens, and a later section continues the one before.
     for adds in (False, True):
@@ -154,7 +167,7 @@ def encode_batch(model: Model, parts: list[Part], on_prompts: bool) -> list[Part
         for part, encoding in zip(chosen, encodings):
             part.ids = encoding.ids
             if not part.opens:
-                part.ids = part.ids[sum(start == 0 for start, _ in encoding.offsets):]
+                part.ids = continuation(model, part.text, part.ids)
             while not part.closes and adds and encoding.special_tokens_mask[len(part.ids) - 1]:
                 part.ids.pop()
             whole = part.answers is None or on_prompts

@@ -20,10 +20,10 @@ namespace fs = std::filesystem;
 
 // All that chat.py reads.
 constexpr const char* kTokenizerFiles[] = {
-    "tokenizer.json",      "tokenizer_config.json",    "special_tokens_map.json",
-    "chat_template.jinja", "chat_template.json",       "vocab.json",
-    "merges.txt",          "generation_config.json",   "config.json",
-    "vocab.txt",           "sentence_bert_config.json"};
+    "tokenizer.json",      "tokenizer_config.json",     "special_tokens_map.json",
+    "chat_template.jinja", "chat_template.json",        "vocab.json",
+    "merges.txt",          "generation_config.json",    "config.json",
+    "vocab.txt",           "sentence_bert_config.json", "additional_chat_templates/tool_use.jinja"};
 
 std::string FactsOfData(const Corpus& corpus) {
   if (corpus.texts != nullptr) {
