@@ -1,11 +1,14 @@
 // Rules that hold validation and tests to training: other records, read in the same way.
 #include <algorithm>
+#include <filesystem>
+#include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/dataset.h"
 #include "data/schema_inference.h"
 #include "data/table/table.h"
+#include "data/text/data_files.h"
 #include "job/phases.h"
 #include "rules/input_files.h"
 #include "rules/rule_set.h"
@@ -90,6 +93,35 @@ bool RecodesColumns(const StoreProto& store) {
   });
 }
 
+// None if they are not at hand.
+std::set<std::filesystem::path> TextFiles(const Job& job, const LayerProto& input) try {
+  std::set<std::filesystem::path> files;
+  if (!IsTextInput(input)) return files;
+  std::error_code absent;
+  for (const std::filesystem::path& file : DataFiles(job, input)) {
+    files.insert(std::filesystem::weakly_canonical(file, absent));
+  }
+  return files;
+} catch (const Error&) {
+  return {};
+}
+
+// A folder, a pattern or a `more_path` of training may take in the file of an evaluation.
+void TextFilesAreUnseen(const PhaseNet& net, const LayerProto& input, const LayerProto& trained) {
+  if (&input == &trained) return;
+  const std::set<std::filesystem::path> own = TextFiles(net.job(), input);
+  const std::set<std::filesystem::path> training = TextFiles(net.job(), trained);
+  const auto both =
+      std::ranges::find_if(own, [&](const auto& file) { return training.contains(file); });
+  // Of the very same files, `hold_out` decides what each reads.
+  if (both == own.end() || (own == training && ReadSameFile(net.job(), trained, input))) return;
+  net.job().RefuseUnlessAllowed(
+      kTestOnTraining,
+      fmt::format("{}: it would evaluate {}, which training ({}) reads too; move that file, or "
+                  "name only the others for training",
+                  net.At(input), both->string(), net.job().Where(trained)));
+}
+
 }  // namespace
 
 // Records that are held out and never read are only lost to training.
@@ -120,6 +152,7 @@ void HeldOutIsUnseen(const PhaseNet& net) {
   for (const NetInput& input : net.net().inputs) {
     const float own = input.layer->store_conf().hold_out();
     for (const LayerProto* trained : job.Layers(kTrain)) {
+      TextFilesAreUnseen(net, *input.layer, *trained);
       if (!IsInput(*trained) || !ReadSameFile(job, *trained, *input.layer) ||
           own == trained->store_conf().hold_out() ||
           (own > 0 && own < trained->store_conf().hold_out())) {
