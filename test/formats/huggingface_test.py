@@ -214,6 +214,16 @@ class FineTuning(ModelTest):
         self.assert_agree(logits_of(load_model(self.export("whole", "huggingface"))), self.logits())
         self.export("adapter", "peft", status=2, texts=["no `lora`"])
 
+    def test_a_trained_model_that_was_bf16_loads_without_rounding(self):
+        self.save(make_model("qwen2").to(torch.bfloat16))
+        np.save(self.folder / "ids.npy", np.tile(IDS.flatten().numpy(), 400))
+        self.bring("--data", "ids.npy")
+        self.succeed("train", "lm.conf", "--steps", 10)
+        whole = self.export("whole", "huggingface")
+        loaded = transformers.AutoModelForCausalLM.from_pretrained(whole).eval()
+        self.assertEqual(loaded.dtype, torch.float32)
+        self.assert_agree(logits_of(loaded), self.logits())
+
     @needs_peft
     def test_both_exports_agree_and_the_adapter_comes_back(self):
         from peft import PeftModel

@@ -39,6 +39,15 @@ constexpr const char* kTokenizerFiles[] = {"tokenizer.json",
 constexpr const char* kSentenceFiles[] = {"modules.json", "sentence_bert_config.json",
                                           "config_sentence_transformers.json"};
 
+// transformers loads all weights as the type that config.json names, and bf16 would round much of
+// what training has changed away.
+void AskForFloat32(Json& config) {
+  for (const char* name : {"dtype", "torch_dtype"}) {
+    if (config.contains(name)) config[name] = "float32";
+  }
+  if (config.value("text_config", Json()).is_object()) AskForFloat32(config["text_config"]);
+}
+
 class Exporter {
  public:
   Exporter(const Job& job, const std::optional<Saved>& saved, const fs::path& output)
@@ -83,7 +92,10 @@ class Exporter {
     });
     if (!encoder_) ReportUnused(outputs);
     folder_.WriteTensors(kModelWeightsFile, outputs);
-    const Json config = encoder_ ? EncoderConfig() : LanguageModelConfig();
+    Json config = encoder_ ? EncoderConfig() : LanguageModelConfig();
+    if (std::ranges::any_of(outputs, [](const auto& entry) { return bool{entry.second.read}; })) {
+      AskForFloat32(config);
+    }
     folder_.WriteText("config.json",
                       config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
     if (encoder_ && !HasNewHead()) {
