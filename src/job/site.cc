@@ -34,7 +34,7 @@ fs::path PathOf(const std::string& setting, const fs::path& file) {
 }
 
 std::string Python(const SiteProto& site, const fs::path& file) {
-  const std::string named = FromEnvironment("LIONET_PYTHON");
+  std::string named = FromEnvironment("LIONET_PYTHON");
   if (!site.has_python() && !named.empty()) return named;
   const bool is_name = site.python().find('/') == std::string::npos;
   return is_name ? site.python() : PathOf(site.python(), file).string();

@@ -54,7 +54,7 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
   CheckAllUsed();
   if (const auto fed = fed_.find(result.value.id()); fed != fed_.end()) output.fed = fed->second;
   result.value = Cast(result.value, DType::kFloat32);
-  if (generating() && length_ > 0 && !(result.is_sequence && result.value.size(1) == length_)) {
+  if (generating() && length_ > 0 && (!result.is_sequence || result.value.size(1) != length_)) {
     RefuseToGenerate(wires_[0]);
   }
   const bool is_part = generating() || building_.plan.run_tokens;  // Of the job's sequences.

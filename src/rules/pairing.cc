@@ -91,7 +91,7 @@ Layers Movers(const PhaseNet& net, const LayerProto& end) {
     const LayerTraits traits = TraitsOf(*layer);
     const auto size = [&](const LayerProto& of) { return ElementCount(net.Summary(of).shape); };
     return !traits.moves_at_random &&
-           !(traits.crops_at_random && size(*layer) != size(net.Find(layer->srclayers(0))));
+           (!traits.crops_at_random || size(*layer) == size(net.Find(layer->srclayers(0))));
   });
   return layers;
 }

@@ -37,6 +37,7 @@ class AttentionReference {
       const Query query = QueryOf(row);
       if (query.keys.empty()) continue;
       std::vector<Estimate> p;
+      p.reserve(query.keys.size());
       for (const int64_t j : query.keys) p.push_back(Score(query, j));
       const Estimate peak = {std::ranges::max(p, {}, &Estimate::value).value};
       Total total;

@@ -227,6 +227,7 @@ class Simulated : public testing::TestWithParam<Case> {
 std::vector<Fault> DrawFaults(uint64_t seed, const Course& calm) {
   Dice dice(~seed);
   std::vector<std::string> places;
+  places.reserve(calm.passes.size());
   for (const auto& entry : calm.passes) places.push_back(entry.first);
   const std::vector<std::string> in_recovery = {"halt", "halt",  "start",  "ready",
                                                 "load", "begin", "save",   "write",

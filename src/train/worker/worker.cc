@@ -69,6 +69,7 @@ wire::Done Worker::Train(int64_t end_step) {
 }
 
 // Between steps, the driver may hold the worker, and name an earlier step to stop at.
+// NOLINTNEXTLINE(readability-make-member-function-const): handling a message changes the worker.
 bool Worker::MayBeginStep(int64_t end_step) {
   do {
     context_.handle_messages(held_);
