@@ -104,8 +104,7 @@ void CheckOutputs(const Job& job, const StoreProto& store, const ConvertOptions&
   if (options.output && TargetSize(store) > 0) {
     throw BadInput(
         "{}: a kvfile has no room for the numbers of `target_column` or `target_size`. Train on "
-        "the "
-        "file itself, or name such columns as `ignore_column`.",
+        "the file itself, or name such columns as `ignore_column`.",
         store.path());
   }
 }

@@ -96,7 +96,6 @@ bool RecodesColumns(const StoreProto& store) {
 // None if they are not at hand.
 std::set<std::filesystem::path> TextFiles(const Job& job, const LayerProto& input) try {
   std::set<std::filesystem::path> files;
-  if (!IsTextInput(input)) return files;
   std::error_code absent;
   for (const std::filesystem::path& file : DataFiles(job, input)) {
     files.insert(std::filesystem::weakly_canonical(file, absent));
@@ -108,7 +107,7 @@ std::set<std::filesystem::path> TextFiles(const Job& job, const LayerProto& inpu
 
 // A folder, a pattern or a `more_path` of training may take in the file of an evaluation.
 void TextFilesAreUnseen(const PhaseNet& net, const LayerProto& input, const LayerProto& trained) {
-  if (&input == &trained) return;
+  if (&input == &trained || !IsTextInput(input) || !IsTextInput(trained)) return;
   const std::set<std::filesystem::path> own = TextFiles(net.job(), input);
   const std::set<std::filesystem::path> training = TextFiles(net.job(), trained);
   const auto both =

@@ -197,6 +197,10 @@ inline Array Round(const Array& x) {
   const Array low = Floor(x);
   return low + Select(Equal(x - low, 0.5), IsOdd(low), Greater(x - low, 0.5));
 }
+// Indices into an axis of that size, of which the negative ones count back from its end.
+inline Array FromFront(const Array& indices, int64_t size) {
+  return Select(Greater(0, indices), indices + static_cast<double>(size), indices);
+}
 // Towards 0.
 inline Array Truncate(const Array& a) { return Select(Greater(0, a), -Floor(-a), Floor(a)); }
 

@@ -191,9 +191,7 @@ Array Take(const Array& x, int axis, const Array& indices) {
   const int64_t size = x.size(axis);
   if (indices.memory) {
     // An input's own numbers are checked as they are read.
-    if (indices.Input()) return LookUp(x, axis, indices);
-    return LookUp(x, axis,
-                  Select(Greater(0, indices), indices + static_cast<double>(size), indices));
+    return LookUp(x, axis, indices.Input() ? indices : FromFront(indices, size));
   }
   const Array distinct = Compact(indices);
   Shape places = IntegersOf(distinct);

@@ -9,10 +9,6 @@
 namespace lionet::onnx {
 namespace {
 
-Array FromFront(const Array& indices, int64_t size) {
-  return Select(Greater(0, indices), indices + static_cast<double>(size), indices);
-}
-
 // The place of each entry along one axis of a tensor of x's rank.
 Array Places(const Array& x, int axis) { return Iota(x.size(axis), x.rank() - 1 - axis); }
 
