@@ -6,6 +6,8 @@ liblionet_la_SOURCES += \
   src/data/image/jpeg.cc \
   src/data/image/listing.cc \
   src/data/image/png.cc \
+  src/data/image/resample.cc \
+  src/data/image/resample_rgb.cc \
   src/data/image/tiff.cc \
   src/data/image/webp.cc
 

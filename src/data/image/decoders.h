@@ -14,6 +14,7 @@ struct EncodedImage {
   std::span<const uint8_t> bytes;
   int least_side;
   int64_t max_pixels;
+  WantedPart wanted = nullptr;
 
   // Throws if a header's sizes are past the limit. A decoder calls it before it allocates.
   void CheckSize(int64_t width, int64_t height) const;

@@ -134,15 +134,15 @@ std::string_view ImageFormat(std::span<const uint8_t> start) {
   return magic == nullptr ? "" : magic->format;
 }
 
-Image DecodeImage(std::span<const uint8_t> bytes, int channels, int least_side,
-                  int64_t max_pixels) {
+Image DecodeImage(std::span<const uint8_t> bytes, int channels, int least_side, int64_t max_pixels,
+                  const WantedPart& wanted) {
   if (bytes.empty()) throw BadInput("the file is empty");
   const Magic* magic = FindMagic(bytes);
   if (magic == nullptr) throw BadInput("it is not {}", kImageFormats);
   if (magic->decode == nullptr) {
     throw BadInput("it is {}, and not {}", magic->format, kImageFormats);
   }
-  DecodedImage decoded = magic->decode({bytes, least_side, max_pixels});
+  DecodedImage decoded = magic->decode({bytes, least_side, max_pixels, wanted});
   Image& image = decoded.image;
   std::visit(
       [&](auto& pixels) {
@@ -154,7 +154,8 @@ Image DecodeImage(std::span<const uint8_t> bytes, int channels, int least_side,
   return std::move(image);
 }
 
-Image ReadImage(const RandomAccessFile& file, int channels, int least_side) {
+Image ReadImage(const RandomAccessFile& file, int channels, int least_side,
+                const WantedPart& wanted) {
   const uint64_t size = file.Size();
   if (size > kMaxImageFileBytes) {
     throw BadInput("{}: the file is past the limit of {} for an image", file.name(),
@@ -163,7 +164,7 @@ Image ReadImage(const RandomAccessFile& file, int channels, int least_side) {
   std::vector<uint8_t> bytes(static_cast<size_t>(size));
   file.Read(0, bytes);
   try {
-    return DecodeImage(bytes, channels, least_side);
+    return DecodeImage(bytes, channels, least_side, kMaxImagePixels, wanted);
   } catch (const Error& error) {
     throw BadInput("{}: cannot decode the image: {}", file.name(), error.what());
   }

@@ -1,124 +1,29 @@
 #include "data/image/image_cut.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <type_traits>
+#include <limits>
 #include <vector>
 
 #include "base/fail.h"
-#include "data/image/decoders.h"
 #include "data/schema.h"
 
 namespace lionet {
 namespace {
 
-// Sums are in fixed point, so that every host gets the same pixels. 22 bits leave room for a byte,
-// a sign and the cubic's overshoot in 32; deeper samples are summed in 64.
-constexpr int kFractionBits = 22;
-constexpr int32_t kHalf = 1 << (kFractionBits - 1);
-
-template <typename Sample>
-using Sum = std::conditional_t<sizeof(Sample) == 1, int32_t, int64_t>;
-
-template <typename Sample>
-Sample ToSample(Sum<Sample> sum) {
-  return static_cast<Sample>(std::clamp<Sum<Sample>>(sum >> kFractionBits, 0, kWhite<Sample>));
-}
-
-// A triangle, or Keys's cubic with a = -1/2.
-double Kernel(double distance, bool cubic) {
-  const double x = std::abs(distance);
-  if (!cubic) return std::max(0.0, 1 - x);
-  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
-  return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
-}
-
-// One output pixel, as a weighted sum of the inputs from `first` on.
-struct Taps {
-  size_t first;
-  std::vector<int32_t> weights;
-};
-
-// In shrinking, the kernel widens with the scale, so that every input pixel counts.
-std::vector<Taps> Filter(double start, double length, int inputs, int outputs, bool cubic) {
-  const double scale = length / outputs;
-  const double widening = std::max(1.0, scale);
-  const double reach = (cubic ? 2 : 1) * widening;
-  std::vector<Taps> filter;
-  std::vector<double> weights;
-  for (int i = 0; i < outputs; ++i) {
-    const double centre = start + (i + 0.5) * scale;
-    const int first = std::clamp(static_cast<int>(std::lround(centre - reach)), 0, inputs - 1);
-    const int end = std::clamp(static_cast<int>(std::lround(centre + reach)), first + 1, inputs);
-    weights.clear();
-    double total = 0;
-    for (int x = first; x < end; ++x) {
-      total += weights.emplace_back(Kernel((x + 0.5 - centre) / widening, cubic));
-    }
-    Taps& taps = filter.emplace_back(Taps{static_cast<size_t>(first), {}});
-    taps.weights.reserve(weights.size());
-    for (const double weight : weights) {
-      taps.weights.push_back(static_cast<int32_t>(std::lround(weight / total * 2 * kHalf)));
-    }
-  }
-  return filter;
-}
-
-// One row [inputs, channels] -> [channels, outputs].
-template <size_t kChannels, typename Sample>
-void FilterRow(const Sample* row, const std::vector<Taps>& filter, Sample* out) {
-  for (size_t x = 0; x < filter.size(); ++x) {
-    std::array<Sum<Sample>, kChannels> sums{};
-    const Sample* pixel = row + filter[x].first * kChannels;
-    for (const Sum<Sample> weight : filter[x].weights) {
-#pragma GCC unroll 3
-      for (size_t c = 0; c < kChannels; ++c) sums[c] += weight * pixel[c];
-      pixel += kChannels;
-    }
-#pragma GCC unroll 3
-    for (size_t c = 0; c < kChannels; ++c)
-      out[c * filter.size() + x] = ToSample<Sample>(sums[c] + kHalf);
-  }
-}
-
-template <typename Sample>
-void Resample(const Image& image, const std::vector<Sample>& pixels,
-              const std::vector<Taps>& across, const std::vector<Taps>& down,
-              std::span<float> values) {
-  constexpr float kStep =
-      kWhite<Sample> / 255.0F;  // Of the samples, for each of the 255 of the values.
-  const size_t width = across.size();
-  const auto channels = static_cast<size_t>(image.channels);
-  const size_t top = down.front().first;
-  const size_t bottom = down.back().first + down.back().weights.size();
-  std::vector<Sample> narrowed((bottom - top) * channels * width);
-  for (size_t y = top; y < bottom; ++y) {
-    (channels == 3 ? FilterRow<3, Sample>
-                   : FilterRow<1, Sample>)(&pixels[y * image.width * channels], across,
-                                           &narrowed[(y - top) * channels * width]);
-  }
-  std::vector<Sum<Sample>> row_sums(channels * width);
-  Sum<Sample>* sums = row_sums.data();
-  for (size_t y = 0; y < down.size(); ++y) {
-    std::ranges::fill(row_sums, kHalf);
-    const Sample* row = &narrowed[(down[y].first - top) * channels * width];
-    for (const Sum<Sample> weight : down[y].weights) {
-#pragma omp simd
-      for (size_t i = 0; i < channels * width; ++i) sums[i] += weight * row[i];
-      row += channels * width;
-    }
-    for (size_t c = 0; c < channels; ++c) {
-      float* out = &values[(c * down.size() + y) * width];
-#pragma omp simd
-      for (size_t x = 0; x < width; ++x) out[x] = ToSample<Sample>(sums[c * width + x]) / kStep;
-    }
-  }
-}
-
 // One of 0 to `most`.
 double Pick(RandomStream random, uint64_t draw, double most) {
   return static_cast<double>(random.Bits(draw) % (static_cast<uint64_t>(most) + 1));
+}
+
+// The input under the centre of each output.
+std::vector<size_t> NearestPixels(Stretch stretch, int inputs, int outputs) {
+  std::vector<size_t> pixels(outputs);
+  for (int i = 0; i < outputs; ++i) {
+    const double centre = stretch.start + (i + 0.5) * stretch.length / outputs;
+    pixels[i] = std::clamp(static_cast<int>(centre), 0, inputs - 1);
+  }
+  return pixels;
 }
 
 }  // namespace
@@ -148,8 +53,7 @@ int ImageCutter::least_side() const {
 }
 
 // As if the picture were scaled to whole pixels first, and then cut.
-ImageCutter::Box ImageCutter::ScaledCrop(const Image& image,
-                                         std::optional<RandomStream> random) const {
+ImageCutter::Box ImageCutter::ScaledCrop(Size image, std::optional<RandomStream> random) const {
   if (store_.stretch() && !store_.has_resize()) {
     return {{0, static_cast<double>(image.width)}, {0, static_cast<double>(image.height)}};
   }
@@ -173,7 +77,7 @@ ImageCutter::Box ImageCutter::ScaledCrop(const Image& image,
 }
 
 // The crop of Szegedy et al., "Going Deeper with Convolutions" (2014).
-ImageCutter::Box ImageCutter::AreaCrop(const Image& image, RandomStream random) const {
+ImageCutter::Box ImageCutter::AreaCrop(Size image, RandomStream random) const {
   constexpr uint64_t kAttempts = 10;
   const double least = store_.min_crop_area();
   for (uint64_t attempt = 0; attempt < kAttempts; ++attempt) {
@@ -189,20 +93,48 @@ ImageCutter::Box ImageCutter::AreaCrop(const Image& image, RandomStream random) 
   return ScaledCrop(image, std::nullopt);
 }
 
+ImageCutter::Box ImageCutter::BoxOf(Size image, std::optional<RandomStream> random) const {
+  return random && store_.has_min_crop_area() ? AreaCrop(image, random->Fork("area"))
+                                              : ScaledCrop(image, random);
+}
+
+bool ImageCutter::Flips(std::optional<RandomStream> random) const {
+  return random && store_.flip() && random->Fork("flip").Uniform(0) < 0.5F;
+}
+
 void ImageCutter::Cut(const Image& image, std::optional<RandomStream> random,
                       std::span<float> values) const {
-  const Box box = random && store_.has_min_crop_area() ? AreaCrop(image, random->Fork("area"))
-                                                       : ScaledCrop(image, random);
-  const bool cubic = store_.bicubic();
-  std::vector<Taps> across =
-      Filter(box.across.start, box.across.length, image.width, width_, cubic);
-  if (random && store_.flip() && random->Fork("flip").Uniform(0) < 0.5F) {
-    std::ranges::reverse(across);
-  }
-  const std::vector<Taps> down =
-      Filter(box.down.start, box.down.length, image.height, height_, cubic);
-  std::visit([&](const auto& pixels) { Resample(image, pixels, across, down, values); },
-             image.pixels);
+  const Box box = BoxOf({image.width, image.height}, random);
+  Filter across = MakeFilter(box.across, image.width, width_, store_.bicubic());
+  if (Flips(random)) std::ranges::reverse(across);
+  Resample(image, across, MakeFilter(box.down, image.height, height_, store_.bicubic()), values);
+}
+
+// An evaluation keeps most of each picture, and decodes all of it, to find any damage.
+void ImageCutter::ReadAndCut(const RandomAccessFile& file, std::optional<RandomStream> random,
+                             std::span<float> values, bool may_shrink) const {
+  const WantedPart part = [&](int width, int height) -> ImagePart {
+    const Box box = BoxOf({width, height}, random);
+    return {Reach(box.across, width, width_, store_.bicubic()),
+            Reach(box.down, height, height_, store_.bicubic())};
+  };
+  const int side = may_shrink ? least_side() : std::numeric_limits<int>::max();
+  Cut(ReadImage(file, channels_, side, random ? part : nullptr), random, values);
+}
+
+void ImageCutter::CutMask(const Image& mask, std::optional<RandomStream> random,
+                          std::span<int32_t> labels) const {
+  const Box box = BoxOf({mask.width, mask.height}, random);
+  std::vector<size_t> columns = NearestPixels(box.across, mask.width, width_);
+  if (Flips(random)) std::ranges::reverse(columns);
+  std::visit(
+      [&](const auto& pixels) {
+        auto label = labels.begin();
+        for (const size_t row : NearestPixels(box.down, mask.height, height_)) {
+          for (const size_t column : columns) *label++ = pixels[row * mask.width + column];
+        }
+      },
+      mask.pixels);
 }
 
 }  // namespace lionet

@@ -55,15 +55,10 @@ class JpegDecoder {
                             Orientation()};
     Image& image = decoded.image;
     std::vector<uint8_t>& pixels = AllocatePixels<uint8_t>(image);
-    std::vector<JSAMPROW> rows(image.height);
-    for (size_t y = 0; y < rows.size(); ++y) rows[y] = &pixels[y * image.width * image.channels];
-    Guarded([&] {
-      while (jpeg_.output_scanline < jpeg_.output_height) {
-        jpeg_read_scanlines(&jpeg_, &rows[jpeg_.output_scanline],
-                            jpeg_.output_height - jpeg_.output_scanline);
-      }
-      jpeg_finish_decompress(&jpeg_);
-    });
+    const bool partly = file.wanted && decoded.orientation == 1 && MayDecodePart(file.bytes);
+    Read(partly ? file.wanted(image.width, image.height)
+                : ImagePart{{0, image.width}, {0, image.height}},
+         pixels);
     // Inks are stored inverted, with 255 for none.
     if (inks) MixInFourth(pixels, MultiplyShares<uint8_t>);
     image.channels = 3;
@@ -71,6 +66,36 @@ class JpegDecoder {
   }
 
  private:
+  // A file of several scans is decoded whole anyway, and one without its end mark may be cut short.
+  bool MayDecodePart(std::span<const uint8_t> bytes) {
+    constexpr std::array<uint8_t, 2> kEndMark = {0xFF, JPEG_EOI};
+    return jpeg_has_multiple_scans(&jpeg_) == FALSE && std::ranges::equal(bytes.last(2), kEndMark);
+  }
+
+  // Decodes `part` into its place among all the pixels. Rows above it only have their codes parsed,
+  // and those below it are not read.
+  void Read(ImagePart part, std::vector<uint8_t>& pixels) {
+    // The colours at a strip's edges are interpolated otherwise than in the whole picture.
+    constexpr int64_t kMargin = 8;
+    const int64_t whole = jpeg_.output_width;
+    auto left = static_cast<JDIMENSION>(std::max<int64_t>(part.columns.first - kMargin, 0));
+    auto width = static_cast<JDIMENSION>(std::min(part.columns.end + kMargin, whole) - left);
+    Guarded([&] {
+      if (width < whole) jpeg_crop_scanline(&jpeg_, &left, &width);  // It widens them to blocks.
+      if (part.rows.first > 0) jpeg_skip_scanlines(&jpeg_, part.rows.first);
+    });
+    std::vector<JSAMPROW> rows(part.rows.end);
+    for (size_t y = 0; y < rows.size(); ++y)
+      rows[y] = &pixels[(y * whole + left) * jpeg_.output_components];
+    Guarded([&] {
+      while (jpeg_.output_scanline < rows.size()) {
+        jpeg_read_scanlines(&jpeg_, &rows[jpeg_.output_scanline],
+                            rows.size() - jpeg_.output_scanline);
+      }
+      if (rows.size() == jpeg_.output_height) jpeg_finish_decompress(&jpeg_);
+    });
+  }
+
   // XMP lies in segments of the same number as EXIF.
   int Orientation() const {
     for (jpeg_saved_marker_ptr marker = jpeg_.marker_list; marker != nullptr;
