@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lionet/random.h"
@@ -31,7 +32,8 @@ struct RecordField {
   int64_t size = 1;
 };
 
-// The fields that nets read.
+// The fields that nets read. A mask is a label for each pixel, [H, W]. Several named labels are
+// targets, of 1 for each class that the sample has and 0 for the others.
 inline constexpr const char* kValuesField = "values";    // Floats, in C,H,W order, not normalised.
 inline constexpr const char* kIdsField = "ids";          // Int32 tokens, in place of the values.
 inline constexpr const char* kLabelField = "label";      // Int32: a class, or one for each id.
@@ -39,7 +41,22 @@ inline constexpr const char* kTargetsField = "targets";  // Floats: the numbers 
 // Those of documents that are packed end to end, with a number for each id.
 inline constexpr const char* kSegmentsField = "segments";    // Int32, equal within a document.
 inline constexpr const char* kPositionsField = "positions";  // Int32, from 0 in each document.
-inline constexpr const char* kWeightField = "weight";  // A float: how much the id's label counts.
+// Floats: how much the sample counts or, of packed documents, each id's label.
+inline constexpr const char* kWeightField = "weight";
+
+// The label of a sample or a pixel that counts in no loss or metric.
+inline constexpr int32_t kIgnoredLabel = -1;
+
+// What a split by group or by time goes by.
+struct SplitKey {
+  uint64_t group = 0;
+  // When the first and the last of the record's answers were seen, in any unit.
+  double first = 0;
+  double last = 0;
+};
+
+// A table's row as its file has it: each column's name, and its text.
+using Cells = std::vector<std::pair<std::string, std::string>>;
 
 // The fields of one record that a caller wants, each with room for its numbers.
 class RecordBuffer {
@@ -100,6 +117,12 @@ class Dataset {
   virtual bool streams() const { return false; }
   // A hash that tells copies of the data apart. With 0, Lionet hashes the records.
   virtual uint64_t Fingerprint() const { return 0; }
+  // By default each record is a group of its own, and its place is its time.
+  virtual SplitKey SplitKeyOf(int64_t index) const {
+    return {static_cast<uint64_t>(index), static_cast<double>(index), static_cast<double>(index)};
+  }
+  // To show to a person: the rows of these records, or none at all if the format has no cells.
+  virtual std::vector<Cells> ReadCells(std::span<const int64_t> /*indices*/) const { return {}; }
 
  protected:
   void AddField(RecordField field) { fields_.push_back(std::move(field)); }
@@ -124,6 +147,7 @@ struct ReaderRequest {
   bool predicting = false;   // The file is the user's new data.
   int64_t index_limit = 0;   // If above 0, the net reads each value or id as an index below this.
   const Job* job = nullptr;  // For Lionet's own readers.
+  bool testing = false;      // True in tests, and not in validation.
 };
 
 // What a file tells, so that a job need not: the shape of its records, its classes and its columns.
@@ -131,9 +155,12 @@ struct Schema {
   // The `store_conf` of the request's layer. Facts that it has already are the training data's, and
   // stand; inference adds those that it lacks.
   StoreProto& store;
-  RandomStream split;              // Picks the records of `hold_out`.
-  bool scales_targets = false;     // Whether the net fits them by their squared error.
-  std::vector<std::string> notes;  // For the user: what was left out or filled in.
+  bool scales_targets = false;  // Whether a loss fits them as numbers, and so wants them scaled.
+  std::vector<std::string> notes{};  // For the user: what was left out or filled in.
+  // Whether a loss takes the records' values as its targets, so that they cannot be embedded.
+  bool values_are_targets = false;
+  // Under `hold_out`: which of all the file's records training reads. Statistics come from those.
+  std::function<std::vector<bool>(const Dataset&)> trains_on{};
 };
 
 // All that the rest of Lionet knows about a format.
@@ -147,8 +174,8 @@ struct ReaderTraits {
   // The settings that it takes. A job that gives it the others is refused.
   bool takes_label_path = false;
   bool takes_columns = false;  // `label_column`, `missing` and the other settings of a table.
-  // Whether each record is an image file, whose path is what Where gives. It takes `flip` and the
-  // crops, and its schema is always inferred.
+  // Whether each record is an image file, whose path is what Where gives. It takes `flip`, the
+  // crops and masks, and its schema is always inferred.
   bool images = false;
   // Whether it serves a kText, with sequences of ids that it splits by `hold_out` and checks
   // itself.

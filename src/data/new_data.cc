@@ -199,7 +199,7 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
                                  .predicting = true,
                                  .job = &job};
   if (traits.infer && (traits.images || IsTable(store))) {
-    Schema schema{store, SplitStream(job), false, {}};
+    Schema schema{store};
     traits.infer(request, schema);
     for (const std::string& note : schema.notes) print(note);
   }

@@ -161,8 +161,7 @@ class SchemaInference {
     const ReaderTraits& traits = TraitsOf(CheckedBackend(job_, layer));
     if (!traits.infer) return;
     RefusePipe(request.path);
-    Schema schema{
-        *found.mutable_store_conf(), SplitStream(job_), FitsTargetsBySquares(job_, layer), {}};
+    Schema schema{*found.mutable_store_conf(), FitsTargetsBySquares(job_, layer)};
     const bool had_classes = schema.store.facts().class_name_size() > 0;
     traits.infer(request, schema);
     if (const auto& names = schema.store.facts().class_name(); !had_classes && !names.empty()) {

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "lionet/layer.h"
@@ -16,6 +17,25 @@ bool IsOwnInput(const LayerProto& layer, Phase phase) {
   if (!IsInput(layer) || !InPhase(layer, phase)) return false;
   if (InPhase(layer, kTrain)) return layer.store_conf().hold_out() > 0;
   return phase == kTest || layer.include_size() > 0 || !InPhase(layer, kTest);
+}
+
+// `validated` in validation, and `tested` in tests.
+bool ReadsSameRecords(const Job& job, const LayerProto& validated, const LayerProto& tested) {
+  const StoreProto& one = validated.store_conf();
+  const StoreProto& other = tested.store_conf();
+  if (!IsStoreInput(validated) || other.test_hold_out() > 0 || one.test_hold_out() > 0)
+    return false;
+  // Part of a set is a matter of the batch, and of the order in which each phase draws it.
+  if (EvaluationSteps(job, kTest) != 0 &&
+      (BatchSize(validated) != BatchSize(tested) || one.shuffle() || other.shuffle())) {
+    return false;
+  }
+  std::error_code absent;
+  return one.hold_out() == other.hold_out() &&
+         std::ranges::equal(one.more_path(), other.more_path()) &&
+         (one.path() == other.path() ||
+          std::filesystem::equivalent(job.ResolveInput(one.path()), job.ResolveInput(other.path()),
+                                      absent));
 }
 
 }  // namespace
@@ -65,8 +85,9 @@ bool IsTextInput(const LayerProto& layer) { return TraitsOf(layer).role == Role:
 
 std::vector<std::string> NamedFiles(const LayerProto& layer) {
   const StoreProto& store = layer.store_conf();
-  std::vector<std::string> files = {store.path(),     store.label_path(), store.mean_file(),
-                                    store.std_file(), store.class_file(), store.vocab_path()};
+  std::vector<std::string> files = {store.path(),       store.label_path(), store.mean_file(),
+                                    store.std_file(),   store.class_file(), store.vocab_path(),
+                                    store.image_path(), store.mask_path()};
   files.insert(files.end(), store.more_path().begin(), store.more_path().end());
   return files;
 }
@@ -82,9 +103,38 @@ int64_t BatchSize(const LayerProto& layer) {
 }
 
 int TargetSize(const StoreProto& store) {
+  if (store.multi_label())
+    return std::max(store.facts().class_name_size(), store.class_name_size());
+  if (store.has_window()) {
+    return static_cast<int>(std::min<int64_t>(int64_t{store.target_column_size()} * store.horizon(),
+                                              std::numeric_limits<int>::max()));
+  }
   // A layer that has no data yet may still tell the size, as it does its `shape`.
   if (store.path().empty()) return std::max(store.target_column_size(), store.target_size());
   return store.label_path().empty() ? store.target_column_size() : store.target_size();
+}
+
+bool HasMasks(const StoreProto& store) { return store.has_mask_path() || store.has_mask_column(); }
+
+int64_t LabelSize(const StoreProto& store) {
+  const int axes = store.shape_size();
+  return HasMasks(store) && axes >= 2 ? int64_t{store.shape(axes - 2)} * store.shape(axes - 1) : 1;
+}
+
+bool HasSampleWeights(const StoreProto& store) { return store.has_weight_column(); }
+
+bool IgnoresLabels(const StoreProto& store) { return store.has_ignore_label() || HasMasks(store); }
+
+bool ValidationIsTest(const Job& job) {
+  if (!EvaluationSteps(job, kVal) || EvaluationSteps(job, kVal) != EvaluationSteps(job, kTest))
+    return false;
+  std::vector<const LayerProto*> validated = job.Layers(kVal);
+  std::vector<const LayerProto*> tested = job.Layers(kTest);
+  std::erase_if(validated, [](const LayerProto* layer) { return !IsInput(*layer); });
+  std::erase_if(tested, [](const LayerProto* layer) { return !IsInput(*layer); });
+  return std::ranges::equal(validated, tested, [&](const LayerProto* one, const LayerProto* other) {
+    return ReadsSameRecords(job, *one, *other);
+  });
 }
 
 std::optional<int> EvaluationSteps(const Job& job, Phase phase) {

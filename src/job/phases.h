@@ -37,8 +37,20 @@ std::vector<std::string> NamedFiles(const LayerProto& layer);
 // that is no input, or does not say.
 int64_t BatchSize(const LayerProto& layer);
 
-// How many numbers to predict each record of an input has, in columns or in a file of their own.
+// How many numbers to predict each record of an input has: in columns, for each step of a series'
+// horizon, in a file of their own, or under `multi_label` one for each class.
 int TargetSize(const StoreProto& store);
+// Whether a record's label is a mask, with a class for each pixel of its `shape`.
+bool HasMasks(const StoreProto& store);
+// How many labels a record of a kInput has: 1, or a mask's pixels.
+int64_t LabelSize(const StoreProto& store);
+// Whether each record has a weight of its own.
+bool HasSampleWeights(const StoreProto& store);
+// Whether any label may be kIgnoredLabel.
+bool IgnoresLabels(const StoreProto& store);
+
+// Whether validation and tests both run, and read the very same records.
+bool ValidationIsTest(const Job& job);
 
 // How many batches an evaluation of kVal or kTest takes: 0 for one pass over the whole set, and
 // nothing if the job has no such phase.

@@ -34,7 +34,7 @@ inline void InferAndRead(const std::string& backend, std::string_view bytes, Lay
                          const std::string& name = "data") {
   std::filesystem::path path = FuzzFile(name, bytes);
   ReaderRequest request = {layer, path, 0, true, [&](const std::string&) { return path; }};
-  Schema schema{*layer.mutable_store_conf(), RandomStream(0), true, {}};
+  Schema schema{*layer.mutable_store_conf(), true};
   const Reader& reader = *Registry<Reader>::Find(backend);
   reader.traits()->infer(request, schema);
   request.record_size = ElementCount(RecordShape(schema.store));

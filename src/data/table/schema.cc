@@ -385,7 +385,9 @@ void InferSchema(const ReaderRequest& request, Schema& schema) {
 
   std::vector<bool> held;
   if (store.hold_out() > 0) {
-    held = HoldOut(request.path.string(), rows, store.hold_out(), schema.split).HeldRecords();
+    held = HoldOut(request.path.string(), rows, store.hold_out(),
+                   request.job ? SplitStream(*request.job) : RandomStream(0))
+               .HeldRecords();
   }
   size_t index = 0;
   file.ForEachKeptRow(columns, [&](const CsvRow& row) {
