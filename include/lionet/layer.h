@@ -77,6 +77,15 @@ struct FeatureRange {
   int64_t count = 0;
 };
 
+// What a loss compares, for the metrics that need the whole set: auc, f1, iou, rmse, mae and r2.
+// Its R rows are the samples in order or, sample after sample, their tokens or pixels.
+struct Prediction {
+  // That of `scores`. Targets are in the units that the net is fitted to.
+  Meaning meaning = Meaning::kClassScores;
+  Value scores;   // [R, C]
+  Value answers;  // Labels [R], or targets [R, C].
+};
+
 using Values = std::vector<Value>;
 // One time step of a recurrent layer: from its rows of each sequence, and the state, the next
 // state.
@@ -96,6 +105,15 @@ class DataContext {
   // checked to lie in [0, classes).
   virtual Value Labels(int index, int64_t classes) = 0;
   virtual bool HasLabels(int index) = 0;
+  // {height, width} if the source has a label for each pixel, and else empty. Labels then gives
+  // [N * height * width].
+  virtual Shape LabelShape(int index) = 0;
+  // How much each of the labels or rows of targets counts that the layer has read: its sample's or
+  // token's weight, or 0 if it is ignored. Nothing if all count alike. AddObjective and AddMetric
+  // apply these themselves.
+  virtual std::optional<Value> LabelWeights() = 0;
+  // [classes]: each class's share of those weights in the whole batch, or in the whole evaluation.
+  virtual Value ClassShares(int index, int64_t classes) = 0;
   // What a loss compares with, [T * N, width]: an input's numeric targets if it has any, else the
   // Rows of the source.
   virtual Value Targets(int index) = 0;
@@ -204,6 +222,9 @@ class LayerContext : public DataContext, public ShardingContext, public TimeCont
   virtual void AddObjective(Value per_sample) = 0;
   // Reported as a mean over samples, tokens and time steps. The "loss" of several layers is added.
   virtual void AddMetric(const std::string& name, Value per_sample) = 0;
+  // A loss need not call this if it compares the Rows of its first source with its Labels or
+  // Targets, and its traits give their meaning.
+  virtual void AddPrediction(const Prediction& prediction) = 0;
 };
 
 struct Layer {

@@ -22,6 +22,8 @@ struct Metrics {
   int64_t step = 0;
   int64_t samples = 0;
   std::map<std::string, double> values;  // "loss", "accuracy", ...
+  // From Test: a JSON object with the figures of each class or target, and the confusion matrix.
+  std::string details{};
 };
 
 // Each member is the command-line option of the same name.
@@ -61,8 +63,10 @@ struct RunOptions {
 struct TrainResult {
   int64_t step = 0;  // How many updates the last checkpoint holds.
   std::string checkpoint;
-  std::optional<Metrics> test;  // If the job has a test phase, and ran to its end.
-  int signal = 0;               // The one that stopped the job early, if any.
+  // If the job has a test phase, and ran to its end. Under `keep_best` it is of the best weights.
+  std::optional<Metrics> test;
+  int signal = 0;              // The one that stopped the job early, if any.
+  bool stopped_early = false;  // Whether `early_stopping` ended it.
 };
 
 // While these run, they handle SIGINT, SIGTERM and SIGHUP, and those of SIGQUIT, SIGUSR1, SIGUSR2,

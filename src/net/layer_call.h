@@ -82,11 +82,15 @@ class LayerCall final : public LayerContext {
   Noise DrawNoise() override;
   void AddObjective(Value per_sample) override;
   void AddMetric(const std::string& name, Value per_sample) override;
+  void AddPrediction(const Prediction& /*prediction*/) override {}
 
   Value Records(const Shape& shape) override;
   Value RecordStatistic(const std::string& field, const Shape& shape) override;
   Value Labels(int index, int64_t classes) override;
   bool HasLabels(int index) override;
+  Shape LabelShape(int /*index*/) override { return {}; }
+  std::optional<Value> LabelWeights() override { return std::nullopt; }
+  Value ClassShares(int /*index*/, int64_t classes) override { return Fill(graph(), {classes}, 0); }
   Value Targets(int index) override;
   Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) override;
   std::optional<Value> WholeNumbers(int index, std::optional<int64_t> classes) override;

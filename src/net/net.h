@@ -25,7 +25,7 @@ struct NetBlock {
     kFeed,     // All that comes from the host each step.
     kMetrics,  // Running sums, one for each row of each metric.
     kState,    // In generating text, what one run leaves for the next.
-    kRows,     // What the output layers write.
+    kRows,     // What the output layers write, and an evaluation's predictions.
     kFrozen,   // The first of the frozen groups: each of the same two holders has one of each type.
     kCount = kFrozen + 2 * kFrozenTypes.size(),
   };
@@ -57,6 +57,8 @@ struct Feed {
   DType dtype = DType::kFloat32;
   int micro_batch = 0;
   uint64_t offset = 0;
+  // Under mixup, whether it is the field of the record that each row is mixed with.
+  bool of_partner = false;
 };
 
 struct NetInput {
@@ -65,14 +67,48 @@ struct NetInput {
   int64_t classes = 0;      // Labels must be below this; 0 if no layer reads them.
   int64_t index_limit = 0;  // Likewise for a record's values, if a layer reads them as indices.
   int64_t target_size = 0;  // The numeric targets of a record; 0 if no layer reads them.
+
+  bool ignores_labels = false;  // Whether its labels may be kIgnoredLabel.
 };
 
-// The metric of one micro-batch: its sum over the samples is that of these floats, over
-// `positions`.
+// One layer's part in a metric: a sum over a sum of weights. A metric is the sum of its terms.
+struct MetricTerm {
+  int name = 0;  // Index into Net::metric_names.
+  const LayerProto* layer = nullptr;
+  bool weighted = false;  // If not, each sample weighs 1.
+};
+
+// A term for one micro-batch: its sum over the samples is that of these floats, over `positions`.
 struct Metric {
   int name = 0;  // Index into Net::metric_names.
   Range floats;
   double positions = 1;
+  int term = 0;     // Index into Net::metric_terms.
+  Range weights{};  // The floats that sum its weights likewise, if it has any.
+};
+
+// What a layer of an evaluation predicts, and is scored on: see net/predictions.h.
+struct Predicted {
+  enum class Kind {
+    kClass,    // One of `size` classes.
+    kLabels,   // Yes or no for each of `size` labels.
+    kNumbers,  // `size` numbers.
+  };
+
+  const LayerProto* layer = nullptr;
+  const LayerProto* answers = nullptr;  // The source that has its labels or targets.
+  Kind kind = Kind::kClass;
+  int64_t size = 0;
+  int64_t positions = 1;   // The time steps, tokens or pixels of a sample.
+  bool of_pixels = false;  // Whether those are pixels.
+};
+
+// One micro-batch's rows of a prediction, in kRows.
+struct PredictionRows {
+  int predicted = 0;  // Index into Net::predicted.
+  int micro_batch = 0;
+  int worker = 0;
+  Range floats;
 };
 
 // An output layer's rows of one micro-batch, each of `width` floats, the first of which may be a
@@ -105,9 +141,12 @@ struct Net {
   std::vector<Feed> feeds;
   std::vector<uint64_t> feed_bytes;  // By worker.
   std::vector<std::string> metric_names;
+  std::vector<MetricTerm> metric_terms;
   std::vector<Metric> metrics;
   int64_t metric_floats = 0;
   std::vector<OutputRows> output_rows;
+  std::vector<Predicted> predicted;
+  std::vector<PredictionRows> prediction_rows;
   int64_t output_floats = 0;
   uint64_t state_bytes = 0;
   // In generating text, the tokens after which kState must start from zeros again; 0 for no limit.
