@@ -100,7 +100,9 @@ struct Predicted {
   Kind kind = Kind::kClass;
   int64_t size = 0;
   int64_t positions = 1;   // The time steps, tokens or pixels of a sample.
-  bool of_pixels = false;  // Whether those are pixels.
+  int64_t steps = 1;       // How many of those are time steps, which come before the samples.
+  bool of_pixels = false;  // Whether the others are pixels.
+  bool is_guess = false;   // Whether the layer has not said that its targets are plain numbers.
 };
 
 // One micro-batch's rows of a prediction, in kRows.
