@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -13,7 +14,8 @@
 
 namespace lionet {
 
-// One step of a flat run of parameters. Runs are cut anywhere, so an updater must be element-wise.
+// One step of a flat run of parameters. Runs are cut anywhere, so an updater must be element-wise
+// unless it asks for `matrix`.
 struct Update {
   Value value;     // To be replaced with the new value.
   Value gradient;  // The batch's mean, clipped, with weight decay added.
@@ -28,6 +30,9 @@ struct Update {
   // One number, which the host computes before each step from the updates made so far. An updater
   // may ask for up to 16, in the same order each time.
   std::function<Value(std::function<double(int64_t step)>)> each_step{};
+  // An updater that calls this gets each hidden matrix whole, as a run of its own, and is told its
+  // [rows, columns]. A filter is one row. For all other runs there is no shape.
+  std::function<std::optional<Shape>()> matrix = [] { return std::nullopt; };
 };
 
 using Updater = std::function<void(const UpdaterProto&, Update&)>;

@@ -60,6 +60,9 @@ struct Parameter {
   const ParamGenProto* init = nullptr;  // Inside the job. Null for the layer's default.
   bool is_statistic = false;            // A running average, even if it is frozen.
   DType frozen_type = DType::kFloat32;  // What `frozen_format` rounds it to, if it is frozen.
+  // Its place in the training net: see net/parameter_places.h.
+  bool is_hidden_matrix = false;
+  int layers_after = 0;
 };
 
 class ParameterTable {
