@@ -46,7 +46,8 @@ const UpdaterProto& UpdaterConf(const Job& job) {
 }  // namespace
 
 UpdateRule::UpdateRule(const Job& job)
-    : conf_(UpdaterConf(job)),
+    : job_(job),
+      conf_(UpdaterConf(job)),
       updater_(Lookup<Updater>(job, conf_, "updater")),
       schedule_(Lookup<Schedule>(job, conf_.learning_rate(), "learning rate")),
       rate_conf_(conf_.learning_rate()),

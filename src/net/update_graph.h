@@ -66,9 +66,21 @@ class UpdateRule {
     std::vector<int> slots;
     size_t first_number = 0;  // In `each_step_`.
   };
-  Needs DryRun(bool of_matrix);
+  // Neighbouring parameters that are updated alike, and so by one kernel.
+  struct Run {
+    Range range;
+    const Parameter* like;
+  };
 
-  const Job* job_ = nullptr;
+  Needs DryRun(bool of_matrix);
+  std::vector<Run> Runs(const ShardIndex& shards, int holder, Range range) const;
+  // The factor of the schedule's rate.
+  float RateScale(const Parameter& parameter) const;
+  // Replaces the values and states of a run of parameters like this one. `numbers` are the step's.
+  void ApplyUpdater(const Parameter& like, Value gradient, const std::vector<Value>& numbers,
+                    std::vector<Value>& version) const;
+
+  const Job& job_;
   const UpdaterProto& conf_;
   const Updater& updater_;
   const Schedule& schedule_;
