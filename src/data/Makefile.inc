@@ -17,7 +17,8 @@ liblionet_la_SOURCES += \
   src/data/readers.cc \
   src/data/sample_order.cc \
   src/data/schema_inference.cc \
-  src/data/stored_bytes.cc
+  src/data/stored_bytes.cc \
+  src/data/target_scaling.cc
 
 test_lionet_test_SOURCES += \
   test/data/dataset_test.cc \

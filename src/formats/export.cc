@@ -20,7 +20,6 @@
 #include "predict/inference.h"
 #include "predict/output_file.h"
 #include "predict/question.h"
-#include "predict/units.h"
 #include "store/file.h"
 #include "store/safetensors.h"
 
@@ -129,7 +128,7 @@ void WriteGraph(const Job& job, const std::optional<Saved>& saved, const ExportO
                                      table, trained.values, writer);
   const Shape& output = inference.output_shape();
   const Shape sample(output.begin() + (inference.steps() > 1 ? 1 : 0), output.end());
-  AddOutput(answer, TargetUnits(job, phase, question, ElementCount(sample)), sample, writer);
+  AddOutput(answer, question.Units(job, phase, ElementCount(sample)), sample, writer);
   AddMetadata(job, inference, question, trained, writer);
   ReplaceFile(options.output, {writer.Serialized()});
 }

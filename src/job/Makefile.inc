@@ -12,6 +12,7 @@ liblionet_la_SOURCES += \
   src/job/findings.cc \
   src/job/job.cc \
   src/job/lora.cc \
+  src/job/losses.cc \
   src/job/parse/block_syntax.cc \
   src/job/parse/blocks.cc \
   src/job/parse/connect.cc \

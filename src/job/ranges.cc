@@ -37,6 +37,9 @@ static_assert(kMaxTimeSteps == 65536);
 constexpr Range kSpatialAxes = {"1, 2 or 3", [](double x) { return x >= 1 && x <= 3; }};
 constexpr Range kSizeOrRest = {"at least 1, or -1", [](double x) { return x >= 1 || x == -1; }};
 constexpr Range kGibbsSteps = {"from 0 to 1000", [](double x) { return x >= 0 && x <= 1000; }};
+constexpr Range kIterations = {"from 1 to 99", [](double x) { return x >= 1 && x <= 99; }};
+constexpr Range kDegrees = {"from 0 to 180", [](double x) { return x >= 0 && x <= 180; }};
+constexpr Range kUpToHalf = {"from 0 to 0.5", [](double x) { return x >= 0 && x <= 0.5; }};
 constexpr Range kOdd = {"odd and at least 1", [](double x) { return std::fmod(x, 2) == 1; }};
 constexpr Range kPartition = {"0 (by batch) or 1 (by feature)",
                               [](double x) { return x == 0 || x == 1; }};
@@ -60,6 +63,8 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Job", kFromZero, "checkpoint_freq checkpoint_after checkpoint_seconds");
   add("Job", kAboveZero, "train_epochs test_epochs validate_epochs checkpoint_epochs");
   add("Job", kFromOne, "timed_checkpoints micro_batch");
+  add("EarlyStopping", kFromOne, "patience");
+  add("EarlyStopping", kFromZero, "min_delta");
   add("CD", kGibbsSteps, "cd_k");
   add("Cluster", kFromOne, "nworker_groups nserver_groups nworkers_per_group nservers_per_group");
   add("Cluster", kFromOne, "sync_freq batch_shards");
@@ -76,6 +81,10 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Updater", kFromZero, "weight_decay delta");
   add("Updater", kBound, "clip_low clip_high");
   add("Updater", kAboveZero, "clip_norm");
+  add("Updater", kShare, "layer_decay");
+  add("Muon", kIterations, "ns_steps");
+  add("Muon", kFromZero, "adamw_lr_scale");
+  add("MovingAverage", kBelowOne, "decay");
   add("RMSProp", kFraction, "rho");
   add("AdaDelta", kFraction, "rho");
   add("Adam", kFraction, "beta1 beta2");
@@ -100,8 +109,9 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("ParamGen", kFromZero, "std");
 
   add("Store", kFromOne, "batchsize shape resize decode_threads");
-  add("Store", kBelowOne, "hold_out");
-  add("Store", kFromZero, "target_size");
+  add("Store", kBelowOne, "hold_out test_hold_out");
+  add("Store", kFromOne, "window horizon window_stride embedding_dim");
+  add("Store", kFromZero, "target_size max_one_hot mask_value");
   add("Store", kShare, "min_crop_area");
   add("Store", kFromZero, "random_skip padding_index");
   add("Store", kNotZero, "std_value channel_std");
@@ -109,6 +119,11 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("RGBImage", kFromZero, "cropsize pad");
   add("RGBImage", kFraction, "erase_ratio");
   add("RGBImage", kShare, "erase_area");
+  add("Augment", kFromZero, "shift cutout test_shift brightness contrast saturation mixup cutmix");
+  add("Augment", kDegrees, "rotate");
+  add("Augment", kUpToHalf, "hue");
+  add("Augment", kFraction, "mix_ratio");
+  add("Augment", kAboveZero, "white");
   add("CharRNN", kTimeSteps, "unroll_len");
   add("CharRNN", kFromOne, "batchsize");
   add("CharRNN", kBelowOne, "hold_out");
@@ -144,7 +159,12 @@ std::map<const FieldDescriptor*, Range> MakeRanges() {
   add("Reshape", kSizeOrRest, "shape");
   add("Gather", kFromZero, "index");
   add("SoftmaxLoss", kFraction, "label_smoothing");
-  add("SigmoidLoss", kFraction, "label_smoothing");
+  add("SoftmaxLoss", kFromZero, "class_weight focal_gamma");
+  add("SigmoidLoss", kFraction, "label_smoothing focal_alpha");
+  add("SigmoidLoss", kFromZero, "class_weight positive_weight focal_gamma");
+  add("RegressionLoss", kAboveZero, "delta");
+  add("DiceLoss", kAboveZero, "smooth");
+  add("DiceLoss", kFromZero, "class_weight");
   add("Dropout", kBelowOne, "dropout_ratio");
   add("Dummy", kFromOne, "shape");
   add("InnerProduct", kFromOne, "num_output");

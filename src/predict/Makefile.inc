@@ -8,5 +8,4 @@ liblionet_la_SOURCES += \
   src/predict/predictor.cc \
   src/predict/question.cc \
   src/predict/text_model.cc \
-  src/predict/trained_model.cc \
-  src/predict/units.cc
+  src/predict/trained_model.cc

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "job/phases.h"
+#include "job/losses.h"
 #include "job/validate.h"
 
 namespace lionet {
@@ -27,9 +27,10 @@ Question FindQuestion(const Job& job, Phase phase, const std::optional<std::stri
   const std::vector<const LayerProto*> layers = job.Layers(phase);
   for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
     const LayerTraits traits = TraitsOf(**layer);
-    if (traits.role != Role::kLoss || (*layer)->srclayers_size() != 2) continue;
+    const bool numbers = FitsNumbers(job.proto(), **layer);
+    if (!numbers && (traits.role != Role::kLoss || (*layer)->srclayers_size() != 2)) continue;
     if (name.value_or((*layer)->name()) != (*layer)->name()) continue;
-    return {(*layer)->srclayers(0), traits.meaning,
+    return {(*layer)->srclayers(0), numbers ? Meaning::kTargets : traits.meaning,
             *std::ranges::find(layers, (*layer)->srclayers(1), &LayerProto::name)};
   }
   if (name) return {*name};

@@ -5,7 +5,9 @@
 #include <string>
 
 #include "job/job.h"
+#include "job/phases.h"
 #include "net/net.h"
+#include "rules/units.h"
 
 namespace lionet {
 
@@ -21,7 +23,15 @@ struct Question {
   // Whether an output of `width` values is one score that decides between two classes. It then
   // becomes the probability of each.
   bool IsBinary(int64_t width) const {
-    return meaning == Meaning::kYesScores && width == 1 && facts().class_name_size() == 2;
+    return meaning == Meaning::kYesScores && width == 1 && facts().class_name_size() == 2 &&
+           !IsOfPixels();
+  }
+  // Whether the output is [C, H, W], with the scores of each pixel.
+  bool IsOfPixels() const { return answers != nullptr && HasMasks(answers->store_conf()); }
+  // Those of an output of `width` values, or none if it needs no scaling.
+  std::vector<Unit> Units(const Job& job, Phase phase, int64_t width) const {
+    return meaning == Meaning::kTargets ? TargetUnits(job, phase, *answers, width)
+                                        : std::vector<Unit>();
   }
 };
 

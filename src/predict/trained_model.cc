@@ -84,7 +84,7 @@ TrainedModel::TrainedModel(LoadedJob loaded, const RunOptions& options,
       question_(FindQuestion(job_, phase_, layer)),
       whole_(job_, phase_, question_.layer, options.batch.value_or(RowsAtOnce(job_, phase_)),
              table_),
-      units_(TargetUnits(job_, phase_, question_, width())),
+      units_(question_.Units(job_, phase_, width())),
       device_(OpenOwnDevice(job_, options)) {
   for (const NetInput& input : whole_.inputs()) {
     input_names_.push_back(input.layer->name());

@@ -12,7 +12,6 @@
 #include "lionet/predict.h"
 #include "predict/inference.h"
 #include "predict/question.h"
-#include "predict/units.h"
 
 namespace lionet {
 

@@ -8,4 +8,5 @@ liblionet_la_SOURCES += \
   src/rules/reach.cc \
   src/rules/rules.cc \
   src/rules/targets.cc \
-  src/rules/training.cc
+  src/rules/training.cc \
+  src/rules/units.cc

@@ -28,6 +28,9 @@ class Batches {
     return datasets_.empty() ? plan_.BatchSize(phase_) : datasets_[0]->size();
   }
 
+  // Which of them stands at a position of the stream.
+  int64_t RecordAt(int64_t position) const { return orders_[0].RecordAt(position); }
+
   // Equal for equal copies of the data, on any host.
   uint64_t fingerprint() const;
 

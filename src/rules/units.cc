@@ -1,10 +1,11 @@
-#include "predict/units.h"
+#include "rules/units.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/fail.h"
 #include "data/dataset.h"
+#include "job/losses.h"
 #include "job/phases.h"
 
 namespace lionet {
@@ -49,8 +50,8 @@ Units RecordUnits(const Job& job, const LayerProto& input) {
 // Follows the targets back from a loss to the inputs that read them.
 class TargetTrace {
  public:
-  TargetTrace(const Job& job, Phase phase, const Question& question)
-      : job_(job), phase_(phase), question_(question) {}
+  TargetTrace(const Job& job, Phase phase, const LayerProto& targets)
+      : job_(job), phase_(phase), targets_(targets) {}
 
   // Of each value of the layer's output, in order; only one, if a layer has picked among them; and
   // none, if they are computed.
@@ -80,10 +81,19 @@ class TargetTrace {
         "{}: the targets come through layer '{}', which rearranges values of different means or "
         "deviations, so their units are lost. Give the targets an input layer of their own, or "
         "take the scaled answer with --layer {}.",
-        job_.Where(layer), layer.name(), question_.layer);
+        job_.Where(layer), layer.name(), AnswerName());
   }
 
  private:
+  std::string AnswerName() const {
+    std::string name;
+    for (const LayerProto* loss : job_.Layers(phase_)) {
+      if (FitsNumbers(job_.proto(), *loss) && loss->srclayers(1) == targets_.name())
+        name = loss->srclayers(0);
+    }
+    return name;
+  }
+
   // The net has learnt the scale of training's input, whatever an evaluation's is.
   const LayerProto* AsTrained(const LayerProto& input) const {
     const LayerProto* trained = FindLayer(job_, kTrain, input.name());
@@ -94,20 +104,18 @@ class TargetTrace {
 
   const Job& job_;
   Phase phase_;
-  const Question& question_;
+  const LayerProto& targets_;
 };
 
 }  // namespace
 
-Units TargetUnits(const Job& job, Phase phase, const Question& question, int64_t width) {
-  if (question.meaning != Meaning::kTargets) return {};
-  const TargetTrace trace(job, phase, question);
-  const LayerProto& source = *question.answers;
-  Units units = TargetSize(source.store_conf()) == 0 ? trace.Of(source)
-                                                     : ColumnUnits(question.facts().target());
+Units TargetUnits(const Job& job, Phase phase, const LayerProto& targets, int64_t width) {
+  const TargetTrace trace(job, phase, targets);
+  const StoreProto& store = targets.store_conf();
+  Units units = TargetSize(store) == 0 ? trace.Of(targets) : ColumnUnits(store.facts().target());
   if (std::ranges::count(units, Unit{}) == std::ssize(units)) return {};
   if (std::ssize(units) == width) return units;
-  return Units(static_cast<size_t>(width), trace.Common(units, source));
+  return Units(static_cast<size_t>(width), trace.Common(units, targets));
 }
 
 bool NeedDouble(const Units& units) {
