@@ -68,6 +68,8 @@ LIONET_LIBRARY([libzip], [LIBZIP], [libzip], [-lzip], [libzip-dev], [#include <z
   [zip_libzip_version();])
 LIONET_LIBRARY([utf8proc], [UTF8PROC], [libutf8proc], [-lutf8proc], [libutf8proc-dev],
   [#include <utf8proc.h>], [utf8proc_version();])
+LIONET_LIBRARY([pugixml], [PUGIXML], [pugixml], [-lpugixml], [libpugixml-dev],
+  [#include <pugixml.hpp>], [pugi::xml_document().reset();])
 
 LIONET_OPTIONAL_LIBRARY([dnnl], [DNNL], [dnnl], [-ldnnl], [libdnnl-dev],
   [#include <oneapi/dnnl/dnnl.h>],

@@ -9,7 +9,8 @@ JOBS=${JOBS:-$(nproc)}
 TOOL_PACKAGES=(g++ make autoconf automake libtool pkg-config protobuf-compiler)
 LIBRARY_PACKAGES=(libprotobuf-dev libzmq3-dev cppzmq-dev libgoogle-glog-dev libopenblas-dev
   libhwy-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev libcsv-dev
-  libjpeg-dev libpng-dev libexif-dev libwebp-dev libtiff-dev libstb-dev libzip-dev libutf8proc-dev)
+  libjpeg-dev libpng-dev libexif-dev libwebp-dev libtiff-dev libstb-dev libzip-dev libutf8proc-dev
+  libpugixml-dev)
 
 say() { printf '==> %s\n' "$*" >&2; }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/build_info.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/dataset.h"
@@ -106,6 +107,8 @@ Metadata CheckpointMetadata(const TrainingPlan& plan, int64_t step, const RunFac
   std::vector<std::string> codes;
   for (const unsigned char byte : facts.vocabulary) codes.push_back(std::to_string(byte));
   return {{"job", job},
+          {"lionet_version", Version()},
+          {"trained_by", facts.trained_by},
           {"vocabulary", Join(codes, " ")},
           {"step", std::to_string(step)},
           {"rate", fmt::format("{}", plan.rule().value().Rate(step))},

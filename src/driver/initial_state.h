@@ -22,6 +22,8 @@ struct RunFacts {
   int64_t training_records = 0;
   std::string vocabulary{};
   uint64_t data_fingerprint = 0;
+  // For people: "2 workers, on cuda:0 (NVIDIA H200), in bf16".
+  std::string trained_by{};
 };
 Metadata CheckpointMetadata(const TrainingPlan& plan, int64_t step, const RunFacts& facts);
 
