@@ -15,8 +15,8 @@ forbid() {
 }
 
 include='^\s*#\s*include\s*'
-folders=(base graph runtime backend job net data store comm train rules launch driver predict
-  formats cli)
+folders=(base graph runtime backend job net data metrics store comm train rules launch driver
+  predict formats report cli)
 for ((i = 0; i + 1 < ${#folders[@]}; i++)); do
   later=$(IFS='|' && echo "${folders[*]:i+1}")
   forbid "a folder includes only those before it in: ${folders[*]}" \
