@@ -29,6 +29,7 @@ class Endpoint {
 
   // The link is made with the first message of each generation. Until then the address may change.
   void Connect(int process, const wire::Address& address);
+  const wire::Address& address(int process) const { return addresses_.at(process); }
 
   // Fences off all that went before: what is still queued is dropped, and messages of earlier
   // generations are refused from now on. The driver calls it; any other endpoint follows on getting
@@ -43,6 +44,14 @@ class Endpoint {
   // is told so, and heard no more. Throws LinkFailed on a gap in a peer's messages or, after a wait
   // in vain, if one of this endpoint's links has failed.
   std::optional<Message> Receive(std::chrono::milliseconds patience);
+
+  // As for a Transport.
+  bool SendDescriptors(int process, std::span<const int> descriptors) {
+    return transport_->SendDescriptors(process, address(process), descriptors);
+  }
+  std::vector<Descriptor> TakeDescriptors(int process) {
+    return transport_->TakeDescriptors(process);
+  }
 
  private:
   bool IsCurrent(const wire::Header& header);

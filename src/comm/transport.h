@@ -9,7 +9,9 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "base/descriptor.h"
 #include "comm/control.pb.h"
 #include "lionet/error.h"
 
@@ -72,6 +74,15 @@ class Transport {
   virtual void Reject(const std::string& fault) = 0;
   // Closes the links that it sends on. What is still queued on them may be lost.
   virtual void CloseLinks() = 0;
+
+  // Gives a process of this host copies of open files, such as shared memory. It never waits, and
+  // returns false if they cannot go, as by default.
+  virtual bool SendDescriptors(int /*process*/, const wire::Address& /*address*/,
+                               std::span<const int> /*descriptors*/) {
+    return false;
+  }
+  // Those that the process has sent last. They are here once a later message of it is.
+  virtual std::vector<Descriptor> TakeDescriptors(int /*process*/) { return {}; }
 };
 
 using OpenTransport = std::function<std::unique_ptr<Transport>(const wire::Ticket&)>;

@@ -248,12 +248,9 @@ Cluster::Holdings Cluster::HaltForGood() {
 
 std::vector<int> Cluster::All() const { return Numbers(0, static_cast<int>(members_.size())); }
 
-// After a halt, a worker that is blocked by its peers may never answer.
 bool Cluster::KeepsSnapshots(int process) const {
   const Member& member = members_.at(process);
-  if (!member.begun) return false;
-  if (member.committed) return member.committed->end() > 0;
-  return member.ready || std::ranges::count(plan_->exchange().supervision().blocking, process) == 0;
+  return member.begun && (!member.committed || member.committed->end() > 0);
 }
 
 std::vector<std::string> Cluster::WorkerDevices() const {

@@ -166,8 +166,7 @@ TrainResult Supervisor::Attempt() {
   } while (StopSignals::Received() == 0 && checkpointer_->newest_step() < last_step());
   SaveNewest();
   const TrainResult result = Conclude();
-  const bool may_be_blocked = !supervision().blocking.empty() && result.signal != 0;
-  may_be_blocked ? cluster_.Abandon() : cluster_.Exit();
+  cluster_.Exit();
   return result;
 }
 
@@ -225,8 +224,7 @@ int64_t Supervisor::OpenGeneration() {
   ForgetGeneration();
   trained_ = trained_ && checkpointer_->newest_step() == last_step();
   int64_t step = again ? StepToBeginAt() : checkpointer_->newest_step();
-  // Workers that are blocked by a dead one never read their messages again.
-  const bool reassigns = cluster_.NeedsAssignment() || (again && !supervision().blocking.empty());
+  const bool reassigns = cluster_.NeedsAssignment();
   if (step > checkpointer_->newest_step() && (reassigns || StateDue(*plan_, step))) {
     if (reassigns) now_->end_step = step;
     cluster_.Order(supervision().resumable, OrderOf(wire::Order::kSaveAt, step));

@@ -104,6 +104,12 @@ Initialization InitializationOf(const Job& job, const Parameter& parameter) {
 
 uint64_t ParameterGroup::Bytes(int64_t count) const { return InfoOf(type).Bytes(count); }
 
+int64_t ParameterGroup::Grain() const {
+  const DTypeInfo info = InfoOf(type);
+  return static_cast<int64_t>(std::lcm(kAlignment, info.block_bytes) / info.block_bytes *
+                              info.block_elements);
+}
+
 Range Shard::Overlap(ParameterGroup of, Range floats) const {
   if (of != group) return {};
   return {std::max(floats.first, offset), std::min(floats.end, offset + ElementCount(shape))};
@@ -140,12 +146,8 @@ Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& co
 }
 
 void ParameterTable::Place(Shard& shard) {
-  // The fewest numbers that fill a multiple of kAlignment bytes.
-  const DTypeInfo info = InfoOf(shard.group.type);
-  const auto grain = static_cast<int64_t>(std::lcm(kAlignment, info.block_bytes) /
-                                          info.block_bytes * info.block_elements);
   shard.offset = block_sizes_[shard.group];
-  block_sizes_[shard.group] += RoundUp(ElementCount(shard.shape), grain);
+  block_sizes_[shard.group] += RoundUp(ElementCount(shard.shape), shard.group.Grain());
 }
 
 void ParameterTable::Freeze(const std::set<const Parameter*>& frozen) {

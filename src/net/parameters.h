@@ -33,6 +33,8 @@ struct ParameterGroup {
 
   // The bytes that so many of its numbers take.
   uint64_t Bytes(int64_t count) const;
+  // The fewest numbers that fill a multiple of kAlignment bytes. Each shard starts on a multiple.
+  int64_t Grain() const;
   auto operator<=>(const ParameterGroup&) const = default;
 };
 

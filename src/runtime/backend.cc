@@ -16,9 +16,9 @@ class CopiedReadout final : public Readout {
   std::vector<std::byte> copy_;
 };
 
-Error NoCollective(const DeviceInfo& device) {
+Error NoCommunicator(const DeviceInfo& device) {
   return BadInput(
-      "{} has no all-reduce here: `exchange: kNccl` needs CUDA workers, and a Lionet that was "
+      "{} has no NCCL here: `exchange: kNccl` needs CUDA workers, and a Lionet that was "
       "configured with --enable-nccl",
       device.name);
 }
@@ -29,11 +29,28 @@ std::shared_ptr<Readout> Backend::StartDownload(Buffer from) {
   return std::make_shared<CopiedReadout>(*this, from);
 }
 
-std::string Backend::NewCollectiveId() { throw NoCollective(info()); }
+Allocation Backend::Map(const Descriptor& /*memory*/, uint64_t /*bytes*/) {
+  throw RunFailed("the {} back end maps no other process's memory", info().kind);
+}
 
-std::unique_ptr<Collective> Backend::JoinCollective(const std::string& /*id*/, int /*rank*/,
-                                                    int /*members*/) {
-  throw NoCollective(info());
+std::shared_ptr<Fence> Backend::StartCopy(Buffer from, Buffer to) {
+  Copy(from, to);
+  return nullptr;
+}
+
+std::shared_ptr<Fence> Backend::Mark() {
+  Finish();
+  return nullptr;
+}
+
+std::string Backend::NewCommunicatorId(const std::string& /*interface*/) {
+  throw NoCommunicator(info());
+}
+
+std::unique_ptr<Communicator> Backend::JoinCommunicator(const std::string& /*id*/, int /*rank*/,
+                                                        int /*members*/,
+                                                        const std::string& /*interface*/) {
+  throw NoCommunicator(info());
 }
 
 }  // namespace lionet

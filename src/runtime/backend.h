@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "graph/op.h"
 
 namespace lionet {
@@ -36,6 +38,13 @@ struct Allocation {
   bool zeroed = false;  // Otherwise it holds anything.
 
   Buffer buffer() const { return {handle.get(), 0, size}; }
+};
+
+// Device memory that another process of the host can map, if it is handed the descriptor. It has no
+// name, and lasts until the last process that has either is done with it or dies.
+struct SharedAllocation {
+  Allocation allocation;
+  Descriptor descriptor;
 };
 
 // All that is known of an op before its memory is planned.
@@ -75,15 +84,34 @@ class Readout {
   virtual std::span<const std::byte> bytes() = 0;
 };
 
-// Sums over the same kind of device in several processes, which all make the same calls.
-class Collective {
+// The end of some of a device's work. A null one stands for work that is done.
+class Fence {
  public:
-  virtual ~Collective() = default;
+  virtual ~Fence() = default;
 
-  // Sums floats in place, after the work before it and beside the work after it.
-  virtual void StartAllReduce(Buffer floats) = 0;
-  // Makes the work after it wait for every sum that has been started.
+  // It does not wait. Throws if the work has failed.
+  virtual bool ready() const = 0;
+  // Makes the device's later work wait for it.
   virtual void Join() = 0;
+};
+
+// Copies between the devices of several processes, on any hosts, beside their other work. No call
+// waits for a peer, and destroying it gives up what is under way.
+class Communicator {
+ public:
+  struct Transfer {
+    int peer = 0;
+    bool outgoing = false;
+    Buffer buffer;
+  };
+
+  virtual ~Communicator() = default;
+
+  // Whether all members have joined, and the last batch is done. Throws if the fabric has failed.
+  virtual bool Idle() = 0;
+  // Once it is idle, and the device's work on the buffers is done. Both ends of a transfer list it
+  // in the same batch, and all members start their batches in one order.
+  virtual void Start(std::span<const Transfer> batch) = 0;
 };
 
 struct DeviceInfo {
@@ -129,6 +157,11 @@ class Backend {
 
   // `bytes` is above 0. The contents are undefined.
   virtual Allocation Allocate(uint64_t bytes) = 0;
+  // The same, if the device can share memory. By default it cannot.
+  virtual std::optional<SharedAllocation> AllocateShared(uint64_t /*bytes*/) { return {}; }
+  // The shared allocation of a process with the same kind of back end, to be read only. Throws if
+  // this device cannot reach it.
+  virtual Allocation Map(const Descriptor& memory, uint64_t bytes);
 
   // The sizes are equal. `from` may be reused on return, though the device may not yet be done.
   virtual void Upload(std::span<const std::byte> from, Buffer to) = 0;
@@ -138,17 +171,22 @@ class Backend {
   // not change until the bytes have been read. By default it is a plain Download.
   virtual std::shared_ptr<Readout> StartDownload(Buffer from);
   virtual void Copy(Buffer from, Buffer to) = 0;
+  // As Copy, but it may run beside the work after it, until that joins the fence.
+  virtual std::shared_ptr<Fence> StartCopy(Buffer from, Buffer to);
   // Waits for all work.
   virtual void Finish() = 0;
+  // The end of the work so far. By default it waits for that.
+  virtual std::shared_ptr<Fence> Mark();
 
   // Returns a function with the effect of `enqueue`, which only enqueues kernels and copies, always
   // the same ones. Capturing runs none of that work. On CUDA the function is one graph launch.
   virtual std::function<void()> Capture(std::function<void()> enqueue) { return enqueue; }
 
-  // One member makes a collective's id, and all pass it to JoinCollective, which waits for them
-  // all. By default, both throw that the device has none.
-  virtual std::string NewCollectiveId();
-  virtual std::unique_ptr<Collective> JoinCollective(const std::string& id, int rank, int members);
+  // One member makes a communicator's id, and all join with it. They meet through the network
+  // `interface`, such as "eth0". By default, both throw that the device has no communicator.
+  virtual std::string NewCommunicatorId(const std::string& interface);
+  virtual std::unique_ptr<Communicator> JoinCommunicator(const std::string& id, int rank,
+                                                         int members, const std::string& interface);
 };
 
 // A kind of back end. Each registers itself, as a Registration<BackendProvider> under its kind,

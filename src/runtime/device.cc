@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/stopwatch.h"
@@ -55,11 +56,34 @@ Buffer Device::Allocate(uint64_t bytes, const char* what) {
 }
 
 Buffer Device::Allocate(uint64_t bytes) {
-  if (bytes == 0) return {};
-  const Allocation& allocation = allocations_.emplace_back(backend_->Allocate(bytes));
-  allocated_bytes_ += bytes;
+  return bytes == 0 ? Buffer() : Keep(backend_->Allocate(bytes));
+}
+
+Buffer Device::Keep(const Allocation& allocation) {
+  allocations_.push_back(allocation);
+  allocated_bytes_ += allocation.size;
   if (!allocation.zeroed) Zero(allocation.buffer());
   return allocation.buffer();
+}
+
+std::vector<Buffer> Device::AllocateShared(std::span<const uint64_t> sizes) {
+  std::vector<Buffer> buffers;
+  while (buffers.size() < sizes.size()) {
+    const size_t first = buffers.size();
+    uint64_t bytes = 0;
+    for (const uint64_t size : sizes.subspan(first)) {
+      const uint64_t start = RoundUp(bytes, kAlignment);
+      if (bytes > 0 && start + size > backend_->info().largest_allocation) break;
+      buffers.push_back({nullptr, start, size});
+      bytes = start + size;
+    }
+    std::optional<SharedAllocation> shared;
+    if (shares_ && bytes > 0) shared = backend_->AllocateShared(bytes);
+    void* handle = (shared ? Keep(shared->allocation) : Allocate(bytes)).handle;
+    if (shared) shared_.push_back(std::move(*shared));
+    for (Buffer& buffer : std::span(buffers).subspan(first)) buffer.handle = handle;
+  }
+  return buffers;
 }
 
 void Device::Anticipate(std::span<const Signature> signatures) {

@@ -11,7 +11,7 @@ namespace lionet {
 
 class Device {
  public:
-  explicit Device(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
+  explicit Device(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
   Backend& backend() const { return *backend_; }
 
@@ -20,6 +20,12 @@ class Device {
   Buffer Allocate(uint64_t bytes);
   // The same, but an error names `what` if it is larger than the device's largest allocation.
   Buffer Allocate(uint64_t bytes, const char* what);
+  // Buffers that other processes are to read, in as few allocations as can hold them. Those can be
+  // mapped if ShareMemory has been called, and the back end is able.
+  std::vector<Buffer> AllocateShared(std::span<const uint64_t> sizes);
+  void ShareMemory() { shares_ = true; }
+  const std::vector<SharedAllocation>& shared_allocations() const { return shared_; }
+
   void Anticipate(std::span<const Signature> signatures);
   std::unique_ptr<Kernel> Prepare(const Signature& signature);
 
@@ -33,8 +39,12 @@ class Device {
   double compile_seconds() const { return compile_seconds_; }
 
  private:
-  std::unique_ptr<Backend> backend_;
+  Buffer Keep(const Allocation& allocation);
+
+  std::shared_ptr<Backend> backend_;
   std::vector<Allocation> allocations_;
+  std::vector<SharedAllocation> shared_;
+  bool shares_ = false;
   uint64_t allocated_bytes_ = 0;
   double compile_seconds_ = 0;
 };

@@ -1,7 +1,7 @@
 liblionet_la_SOURCES += \
+  src/train/buckets.cc \
   src/train/debug/diagnosis.cc \
   src/train/debug/layer_probe.cc \
-  src/train/exchange/all_reduce.cc \
   src/train/exchange/clipper.cc \
   src/train/exchange/exchange.cc \
   src/train/exchange/feature_split.cc \
@@ -20,6 +20,7 @@ liblionet_la_SOURCES += \
   src/train/state/snapshots.cc \
   src/train/state/state_io.cc \
   src/train/training_plan.cc \
+  src/train/weight_layout.cc \
   src/train/worker/batches.cc \
   src/train/worker/finite_guard.cc \
   src/train/worker/fit.cc \

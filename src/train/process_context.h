@@ -7,6 +7,7 @@
 
 #include "comm/outbox.h"
 #include "runtime/device.h"
+#include "train/buckets.h"
 #include "train/training_plan.h"
 
 namespace lionet {

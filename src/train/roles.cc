@@ -166,7 +166,6 @@ void Roles::Dispatch(const Message& message) {
       return server_.value().OnReconciling(message);
     case wire::Header::kValues:
     case wire::Header::kActivation:
-    case wire::Header::kCollectiveId:
       outbox_.Acknowledge(message);
       return worker_.value().exchange().OnMessage(message);
     case wire::Header::kCredit:

@@ -12,6 +12,8 @@ struct Topology {
   int worker_groups = 1;
   // Each is a whole copy of the parameters, and serves an equal run of the worker groups.
   int server_groups = 1;
+  // Whether the workers multiply in bfloat16, and so need their matrices in no wider type.
+  bool narrow_weights = false;
 
   int processes() const { return workers + separate_servers; }
 

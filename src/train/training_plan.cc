@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.h"
 #include "base/fail.h"
-#include "comm/endpoint.h"
 #include "graph/passes.h"
 #include "job/phases.h"
-#include "runtime/backend.h"
+#include "train/buckets.h"
 #include "train/exchange/exchange.h"
+#include "train/weight_layout.h"
 
 namespace lionet {
 
@@ -36,7 +35,12 @@ TrainingPlan::TrainingPlan(const Job& job, const Options& options)
   if (task_ == Task::kTrain || task_ == Task::kBench) rule_.emplace(job);
   for (const Parameter& parameter : table_.parameters()) Initialize(job, parameter, {});
   shards_ = table_;
-  CutBuckets();
+  std::vector<const Net*> nets;
+  for (const auto& [phase, by_rows] : nets_) {
+    for (const auto& [rows, net] : by_rows) nets.push_back(&net);
+  }
+  weight_layout_ = std::make_unique<WeightLayout>(table_, nets, topology_.narrow_weights);
+  buckets_ = std::make_unique<Buckets>(*this);
 }
 
 TrainingPlan::~TrainingPlan() = default;
@@ -95,29 +99,6 @@ void TrainingPlan::BuildNets(Phase phase, const StatisticReader& read_statistic)
 std::vector<Pass> TrainingPlan::Passes(Phase phase, int worker) const {
   if (!IsActive(worker) || (phase != kTrain && topology_.GroupOf(worker) > 0)) return {};
   return passes_.at(phase)[topology_.RankInGroup(worker)];
-}
-
-// Equal buckets, dealt in turn, give every server the same bytes and a part of every large layer.
-// Under a clipped norm the cuts are part of the arithmetic, so there they follow from the size
-// alone.
-void TrainingPlan::CutBuckets() {
-  constexpr int kNormCuts = 8;
-  const bool clips = rule_ && rule_->clips_norm();
-  const int servers = topology_.servers_per_group();
-  for (const auto& [group, size] : table_.block_sizes()) {
-    if (group.frozen) continue;
-    const int64_t frames = CeilDiv(size, kFrameFloats);
-    const int64_t count = std::min(
-        clips ? std::max<int64_t>(frames, kNormCuts) : RoundUp(frames, topology_.servers()),
-        size / kGrain);
-    for (int i = 0; i < count; ++i) {
-      const Range grains = Part(size / kGrain, count, i);
-      const Range floats{grains.first * kGrain, grains.end * kGrain};
-      if (clips) norm_parts_.push_back({group.holder, floats});
-      if (group.holder != kServers) continue;
-      buckets_.push_back({floats, i % servers, i / servers % topology_.server_groups});
-    }
-  }
 }
 
 void AddFlops(const Graph& graph, int worker, FlopsByLayer& flops) {

@@ -15,7 +15,9 @@
 
 namespace lionet {
 
+class Buckets;
 class Exchange;
+class WeightLayout;
 
 enum class Task { kTrain, kTest, kBench, kGenerate };
 
@@ -27,19 +29,6 @@ struct Pass {
   // Its gradient is number `leaf` among the `leaves` that one tree of sums adds up.
   int leaf = 0;
   int leaves = 1;
-};
-
-// A range of the servers' block that travels, and is updated, as one.
-struct Bucket {
-  Range floats;
-  int server = 0;  // Which one of each server group holds it.
-  int master = 0;  // The server group that gathers the others' changes of it, and saves it.
-};
-
-// A range of a holder's block whose squares are summed as one, for the gradient's norm.
-struct NormPart {
-  int holder = kServers;
-  Range floats;
 };
 
 class TrainingPlan {
@@ -70,9 +59,9 @@ class TrainingPlan {
   // The names of the slots that a checkpoint has after the parameters: the updater's states, and
   // then the exchange's.
   std::vector<std::string> SavedStates() const;
-  const std::vector<Bucket>& buckets() const { return buckets_; }
-  // None unless the updater clips the norm. Then the first ones are the buckets.
-  const std::vector<NormPart>& norm_parts() const { return norm_parts_; }
+  // How a worker holds the servers' parameters, and how those are cut for travelling.
+  const WeightLayout& weight_layout() const { return *weight_layout_; }
+  const Buckets& buckets() const { return *buckets_; }
 
   // How many workers of each group have work. The others are spares, which only host a server.
   int active_per_group() const;
@@ -91,7 +80,6 @@ class TrainingPlan {
 
  private:
   void BuildNets(Phase phase, const StatisticReader& read_statistic);
-  void CutBuckets();
 
   const Job& job_;
   Task task_;
@@ -103,8 +91,8 @@ class TrainingPlan {
   std::map<Phase, int64_t> batches_;
   std::map<Phase, std::map<int64_t, Net>> nets_;  // By the rows of their first micro-batch.
   std::map<Phase, std::vector<std::vector<Pass>>> passes_;  // By a worker's rank in its group.
-  std::vector<Bucket> buckets_;
-  std::vector<NormPart> norm_parts_;
+  std::unique_ptr<const WeightLayout> weight_layout_;
+  std::unique_ptr<const Buckets> buckets_;
 };
 
 // The arithmetic of products, convolutions and attention.

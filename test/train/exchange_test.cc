@@ -40,7 +40,6 @@ TEST(SupervisionTest, ServersHoldTheStateThatAJobResumesFrom) {
   EXPECT_THAT(served.leaders, ElementsAre(0, 1));  // The third worker is a spare.
   EXPECT_THAT(served.copies, ElementsAre(ElementsAre(3, 4)));
   EXPECT_THAT(served.resumable, ElementsAre(3, 4));
-  EXPECT_THAT(served.blocking, IsEmpty());
   EXPECT_FALSE(served.workers_drift);
 }
 
@@ -62,15 +61,7 @@ TEST(SupervisionTest, GroupsThatTrainApartHaveAStateOnlyWhenTheyMeet) {
   EXPECT_TRUE(hogwild.workers_drift && local.workers_drift);
 }
 
-TEST(SupervisionTest, EachMemberOfAnAllReduceHasTheStateButMayNotAnswer) {
-  const Supervision ring = SupervisionOf(JobWith("exchange: kNccl"), {2, 0, 2});
-  EXPECT_THAT(ring.leaders, ElementsAre(0));
-  EXPECT_THAT(ring.copies, ElementsAre(ElementsAre(0), ElementsAre(1)));
-  EXPECT_THAT(ring.blocking, ElementsAre(0, 1));
-}
-
-// The CPU, with a record of what the host asks of it. Its collective stands for peers whose
-// gradients are all zero.
+// The CPU, with a record of what the host asks of it.
 class RecordingBackend final : public Backend {
  public:
   explicit RecordingBackend(Calls& calls) : calls_(calls) {}
@@ -97,23 +88,8 @@ class RecordingBackend final : public Backend {
       enqueue();
     };
   }
-  std::string NewCollectiveId() override { return "id"; }
-  std::unique_ptr<Collective> JoinCollective(const std::string& /*id*/, int /*rank*/,
-                                             int /*members*/) override {
-    return std::make_unique<Ring>(calls_);
-  }
 
  private:
-  class Ring final : public Collective {
-   public:
-    explicit Ring(Calls& calls) : calls_(calls) {}
-    void StartAllReduce(Buffer /*floats*/) override { calls_.emplace_back("all-reduce"); }
-    void Join() override { calls_.emplace_back("join"); }
-
-   private:
-    Calls& calls_;
-  };
-
   Calls& calls_;
   std::unique_ptr<Backend> cpu_ = OpenDevice(ChooseDevice("cpu").device, {});
 };
@@ -153,15 +129,6 @@ TEST(StepTest, ALoneWorkersStepIsOneUploadAndOneLaunch) {
   const std::vector<float> before = lone.device.Read(lone.own);
   EXPECT_THAT(lone.StepsUntil(3), ElementsAre("upload", "launch", "upload", "launch", "finish"));
   EXPECT_NE(lone.device.Read(lone.own), before);
-}
-
-TEST(StepTest, AnAllReduceSumsOnceAfterTheLastPassAndThenUpdates) {
-  FirstWorker member("exchange: kNccl", {2, 0, 6});
-  const std::vector<float> before = member.device.Read(member.own);
-  EXPECT_THAT(member.StepsUntil(2),
-              ElementsAre("upload", "launch", "upload", "launch", "upload", "launch", "all-reduce",
-                          "join", "launch", "finish"));
-  EXPECT_NE(member.device.Read(member.own), before);
 }
 
 TEST(FootprintTest, ADryRunCountsEachGradientThatWaitsForItsSibling) {

@@ -12,9 +12,6 @@ liblionet_cuda_la_SOURCES += \
 if HAVE_CUDNN
 liblionet_cuda_la_SOURCES += src/backend/cuda/cudnn.cc
 endif
-if HAVE_NCCL
-liblionet_cuda_la_SOURCES += src/backend/cuda/nccl_collective.cc
-endif
 
 test_lionet_test_SOURCES += test/backend/cuda/cuda_test.cc
 test_lionet_test_LDADD += liblionet-cuda.la

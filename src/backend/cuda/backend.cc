@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "backend/cuda/capture.h"
-#include "backend/cuda/nccl_collective.h"
 #include "base/build_info.h"
 #include "base/text.h"
 
@@ -245,15 +244,6 @@ std::function<void()> CudaBackend::Capture(std::function<void()> enqueue) {
   const auto graph = std::make_shared<Graph>(CaptureGraph(Select(), enqueue));
   return [this, graph] { Check(cudaGraphLaunch(graph->get(), Select()), "launch a graph"); };
 }
-
-#ifdef HAVE_NCCL
-std::string CudaBackend::NewCollectiveId() { return NewNcclId(); }
-
-std::unique_ptr<Collective> CudaBackend::JoinCollective(const std::string& id, int rank,
-                                                        int members) {
-  return JoinNccl(id, rank, members, Select());
-}
-#endif
 
 cudaStream_t CudaBackend::Select() const {
   Check(cudaSetDevice(info_.index), "select the device");

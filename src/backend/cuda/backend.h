@@ -40,10 +40,6 @@ class CudaBackend : public Backend {
   void Copy(Buffer from, Buffer to) override;
   void Finish() override;
   std::function<void()> Capture(std::function<void()> enqueue) override;
-#ifdef HAVE_NCCL
-  std::string NewCollectiveId() override;
-  std::unique_ptr<Collective> JoinCollective(const std::string& id, int rank, int members) override;
-#endif
 
   // All that Prepare chooses among, the shared kernels last. `signature` outlives the families.
   std::vector<Family> Families(const Signature& signature);

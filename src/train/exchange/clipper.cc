@@ -26,7 +26,7 @@ std::vector<float> GradientMask(const ShardIndex& shards, const NormPart& part) 
 }  // namespace
 
 Clipper::Clipper(ProcessContext& context) : context_(context), plan_(context.plan) {
-  const int64_t parts = std::ssize(plan_.norm_parts());
+  const int64_t parts = std::ssize(plan_.buckets().norm_parts());
   if (parts == 0) return;
   sums_ = context.device.Allocate(parts * sizeof(float));
   factor_ = context.device.Allocate(sizeof(float));
@@ -40,8 +40,8 @@ Clipper::Clipper(ProcessContext& context) : context_(context), plan_(context.pla
 
 std::vector<int> Clipper::PartsWithin(int holder, Range floats) const {
   std::vector<int> within;
-  for (int index = 0; index < std::ssize(plan_.norm_parts()); ++index) {
-    const NormPart& part = plan_.norm_parts()[index];
+  for (int index = 0; index < std::ssize(plan_.buckets().norm_parts()); ++index) {
+    const NormPart& part = plan_.buckets().norm_parts()[index];
     if (part.holder == holder && part.floats.first >= floats.first &&
         part.floats.end <= floats.end) {
       within.push_back(index);
@@ -54,7 +54,7 @@ std::function<void(Buffer)> Clipper::CompileSquares(int holder, Range floats) {
   Graph graph;
   graph.scope.layer = "clip_norm";
   for (const int index : PartsWithin(holder, floats)) {
-    const NormPart& part = plan_.norm_parts()[index];
+    const NormPart& part = plan_.buckets().norm_parts()[index];
     const int64_t grains = part.floats.size() / kGrain;
     Value gradient = graph.AddInput(
         {{grains, kGrain}}, {0, (part.floats.first - floats.first) * uint64_t{sizeof(float)}});
@@ -76,7 +76,7 @@ void Clipper::Share(int group, int64_t step, int holder, Range floats) {
   for (int rank = 0; rank < topology.servers_per_group(); ++rank) {
     receivers.insert(topology.ServerProcess(group / topology.clients_per_server_group(), rank));
   }
-  for (const NormPart& part : plan_.norm_parts()) {
+  for (const NormPart& part : plan_.buckets().norm_parts()) {
     if (part.holder != kServers) receivers.insert(part.holder);
   }
   receivers.erase(context_.process);
@@ -86,26 +86,26 @@ void Clipper::Share(int group, int64_t step, int holder, Range floats) {
     wire::Squares& squares = *header.mutable_squares();
     squares.set_group(group);
     squares.set_step(step);
-    squares.set_part(part);
-    squares.set_sum(sums[part]);
+    squares.add_parts(part);
+    squares.add_sums(sums[part]);
     for (const int process : receivers) context_.endpoint.Send(process, header);
     OnSquares(squares);
   }
 }
 
 void Clipper::OnSquares(const wire::Squares& squares) {
-  if (squares.part() < 0 || squares.part() >= std::ssize(plan_.norm_parts())) {
-    throw RunFailed("a sum of squares came for part {} of step {}", squares.part(), squares.step());
+  if (squares.parts(0) < 0 || squares.parts(0) >= std::ssize(plan_.buckets().norm_parts())) {
+    throw RunFailed("a sum of squares came for part {} of step {}", squares.parts(0), squares.step());
   }
   tallies_.erase({squares.group(), squares.step() - 2});
   std::map<int, float>& tally = tallies_[{squares.group(), squares.step()}];
-  tally[squares.part()] = squares.sum();
-  if (tally.size() == plan_.norm_parts().size() && when_complete_) when_complete_(squares.group());
+  tally[squares.parts(0)] = squares.sums(0);
+  if (tally.size() == plan_.buckets().norm_parts().size() && when_complete_) when_complete_(squares.group());
 }
 
 std::optional<std::vector<float>> Clipper::SharedSums(int group, int64_t step) const {
   const auto tally = tallies_.find({group, step});
-  if (tally == tallies_.end() || tally->second.size() < plan_.norm_parts().size())
+  if (tally == tallies_.end() || tally->second.size() < plan_.buckets().norm_parts().size())
     return std::nullopt;
   std::vector<float> sums;
   sums.reserve(tally->second.size());

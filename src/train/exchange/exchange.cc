@@ -41,16 +41,6 @@ std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan) {
                    job.Where(cluster, "local_sgd"));
   }
   if (topology.processes() == 1) return MakeInPlace(plan);
-  if (cluster.exchange() == kNccl && topology.workers > 1 && plan.task() != Task::kTest) {
-    if (splits || topology.worker_groups > 1 || plan.Bfloat16Wire() ||
-        topology.separate_servers > 0 || topology.batch_shards < topology.workers) {
-      throw BadInput(
-          "{}: `exchange: kNccl` is for one group of workers that each have a micro-batch, in "
-          "float32, without servers or `partition_dim: 1`",
-          job.Where(cluster, "exchange"));
-    }
-    return MakeAllReduce(plan);
-  }
   if (splits) return MakeFeatureSplit(plan);
   if (topology.server_groups == 1) return MakeParameterServer(plan);
   return cluster.has_local_sgd() ? MakeLocalSgd(plan) : MakeHogwild(plan);

@@ -25,9 +25,6 @@ struct Supervision {
   std::vector<std::vector<int>> copies;
   // Those whose committed steps a new generation can begin from. With none, it takes a checkpoint.
   std::vector<int> resumable{};
-  // Those that wait for their peers inside the device's library, and read no message meanwhile. If
-  // a step is cut short they may never answer again, so the driver ends and replaces them.
-  std::vector<int> blocking{};
   // A state is whole, without a further exchange, only at multiples of this many steps.
   int64_t state_period = 1;
   // Whether a worker's parameters can differ from those that the job saves, at the same step.
@@ -52,6 +49,8 @@ class Exchange {
   // micro-batches of a training step, and each evaluates batches of its own, a micro-batch at a
   // time.
   virtual std::vector<Pass> Passes(Phase phase, int rank, const NetOf& net_of) const;
+  // Whether a worker holds the servers' parameters, frozen ones too, only while it uses them.
+  virtual bool shards_parameters() const { return false; }
   // The states, each as large as a bucket, that a server keeps on the host and saves.
   virtual std::vector<std::string> host_states() const { return {}; }
 

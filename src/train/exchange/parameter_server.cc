@@ -29,7 +29,7 @@ ServerClient::ServerClient(const WorkerParts& parts)
     : WorkerExchange(parts.context),
       plan_(parts.context.plan),
       parts_(parts),
-      versions_(plan_.buckets().size(), -1),
+      versions_(plan_.buckets().trained().size(), -1),
       clocks_(plan_.topology().worker_groups, -1) {
   if (parts.server == nullptr) return;
   parts.server->DeliverLocally([this](const wire::Values& values, Buffer floats) {
@@ -59,7 +59,7 @@ void ServerClient::HookGradients(const LastPass& pass, Hooks& hooks) {
 void ServerClient::HookPushes(const LastPass& pass, Hooks& hooks) {
   // No gradient leaves until the worker has all of this step's values: see Server.
   size_t earliest = 0;
-  for (const Bucket& bucket : plan_.buckets()) {
+  for (const Bucket& bucket : plan_.buckets().trained()) {
     earliest = std::max(earliest, Uses(pass.executable, bucket).begin);
   }
   std::multimap<size_t, int> leaving;  // The buckets, by position.
@@ -138,7 +138,7 @@ void ServerClient::OnMessage(const Message& message) {
   if (header.has_values()) {
     // New values can go straight in: the server made them from this worker's gradient, which left
     // only after the last use of the old ones.
-    const Range floats = plan_.buckets().at(header.values().bucket()).floats;
+    const Range floats = plan_.buckets()[header.values().bucket()].floats;
     FromFrame(context().device, message.frame, Floats(parts_.shared_values, floats));
     CountBytes(message.frame.bytes().size());
     NoteValues(header.values());
@@ -170,7 +170,7 @@ void ServerClient::Forget() {
 Supervision ParameterServer::supervision() const {
   const Topology& topology = plan().topology();
   std::vector<int> servers;
-  for (int i = 0; i < topology.servers() && !plan().buckets().empty(); ++i) {
+  for (int i = 0; i < topology.servers() && !plan().buckets().trained().empty(); ++i) {
     servers.push_back(topology.ServerProcess(0, i));
   }
   return {.leaders = plan().ActiveWorkers(),
@@ -186,7 +186,7 @@ uint64_t ParameterServer::StepBytes() const {
   for (const int worker : plan().ActiveWorkers()) {
     const std::vector<Pass> passes = plan().Passes(kTrain, worker);
     const size_t frames = SubtreesOf(passes).size() + 1;
-    for (const Bucket& bucket : plan().buckets()) {
+    for (const Bucket& bucket : plan().buckets().trained()) {
       if (ServerOf(plan(), worker, bucket) == worker) continue;
       bytes += frames * WireBytes(plan(), bucket.floats.size());
     }

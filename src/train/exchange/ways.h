@@ -6,7 +6,6 @@
 namespace lionet {
 
 std::unique_ptr<Exchange> MakeInPlace(const TrainingPlan& plan);
-std::unique_ptr<Exchange> MakeAllReduce(const TrainingPlan& plan);
 std::unique_ptr<Exchange> MakeParameterServer(const TrainingPlan& plan);
 std::unique_ptr<Exchange> MakeFeatureSplit(const TrainingPlan& plan);
 std::unique_ptr<Exchange> MakeHogwild(const TrainingPlan& plan);

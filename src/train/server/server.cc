@@ -15,7 +15,7 @@ namespace {
 
 std::vector<int> BucketsOf(const TrainingPlan& plan, int server) {
   std::vector<int> held;
-  for (int bucket = 0; bucket < std::ssize(plan.buckets()); ++bucket) {
+  for (int bucket = 0; bucket < std::ssize(plan.buckets().trained()); ++bucket) {
     const int rank = server % plan.topology().servers_per_group();
     if (server >= 0 && plan.buckets()[bucket].server == rank) held.push_back(bucket);
   }

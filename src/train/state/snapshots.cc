@@ -44,7 +44,7 @@ void Download(Backend& backend, Buffer from, std::byte* to) {
 uint64_t SnapshotBytes(const TrainingPlan& plan, int process) {
   const int holder = plan.exchange().OwnHolder(process);
   int64_t floats = plan.IsActive(process) ? plan.table().BlockSize({holder}) : 0;
-  for (const Bucket& bucket : plan.buckets()) {
+  for (const Bucket& bucket : plan.buckets().trained()) {
     if (plan.topology().ServerProcess(bucket.master, bucket.server) != process) continue;
     floats += bucket.floats.size();
   }
