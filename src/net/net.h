@@ -83,7 +83,8 @@ struct Metric {
   int name = 0;  // Index into Net::metric_names.
   Range floats;
   double positions = 1;
-  int term = 0;     // Index into Net::metric_terms.
+  int term = 0;  // Index into Net::metric_terms.
+  int micro_batch = 0;
   Range weights{};  // The floats that sum its weights likewise, if it has any.
 };
 
