@@ -79,7 +79,7 @@ struct FeatureRange {
 
 // What a loss compares, for the metrics that need the whole set: auc, f1, iou, rmse, mae and r2.
 // Its R rows are the samples in order or, sample after sample, their tokens or pixels.
-struct Prediction {
+struct LossPrediction {
   // That of `scores`. Targets are in the units that the net is fitted to.
   Meaning meaning = Meaning::kClassScores;
   Value scores;   // [R, C]
@@ -224,7 +224,7 @@ class LayerContext : public DataContext, public ShardingContext, public TimeCont
   virtual void AddMetric(const std::string& name, Value per_sample) = 0;
   // A loss need not call this if it compares the Rows of its first source with its Labels or
   // Targets, and its traits give their meaning.
-  virtual void AddPrediction(const Prediction& prediction) = 0;
+  virtual void AddPrediction(const LossPrediction& prediction) = 0;
 };
 
 struct Layer {

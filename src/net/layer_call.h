@@ -82,7 +82,7 @@ class LayerCall final : public LayerContext {
   Noise DrawNoise() override;
   void AddObjective(Value per_sample) override;
   void AddMetric(const std::string& name, Value per_sample) override;
-  void AddPrediction(const Prediction& /*prediction*/) override {}
+  void AddPrediction(const LossPrediction& /*prediction*/) override {}
 
   Value Records(const Shape& shape) override;
   Value RecordStatistic(const std::string& field, const Shape& shape) override;

@@ -21,7 +21,7 @@ bool UpdatedAlike(const Parameter& a, const Parameter& b) {
          a.conf->non_negative() == b.conf->non_negative();
 }
 
-std::vector<Run> Runs(const ShardIndex& shards, int holder, Range range) {
+std::vector<Run> AlikeRuns(const ShardIndex& shards, int holder, Range range) {
   std::vector<Run> runs;
   for (const auto& [parameter, shard, floats] : shards.Within({holder}, range)) {
     if (!runs.empty() && UpdatedAlike(*runs.back().like, *parameter)) {
@@ -100,7 +100,7 @@ Graph UpdateRule::BuildGraph(const ShardIndex& shards, int holder, Range range, 
   const Value clip_factor = graph.AddInput({{1}}, {UpdateBlock::kClipFactor, 0});
   const Value healthy = graph.AddInput({{1}}, {UpdateBlock::kHealthy, 0});
   uint64_t check_offset = 0;
-  for (const Run& run : Runs(shards, holder, range)) {
+  for (const auto& run : AlikeRuns(shards, holder, range)) {
     const Parameter& like = *run.like;
     if (in_place && like.rule == Parameter::Rule::kFixed) continue;
     const auto at = [&](int block, size_t slot) {

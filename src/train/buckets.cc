@@ -40,7 +40,7 @@ int64_t BucketFloats(const TrainingPlan& plan, int64_t size) {
 }
 
 // Nearly equal parts, as far as the updater lets a parameter be cut.
-std::vector<Range> CutBuckets(const TrainingPlan& plan, ParameterGroup group, Range unit,
+std::vector<Range> CutBuckets(const TrainingPlan& /*plan*/, ParameterGroup group, Range unit,
                               int64_t most) {
   const int64_t grains = unit.size() / group.Grain();
   const int64_t count = std::min(CeilDiv(unit.size(), most), grains);

@@ -19,7 +19,7 @@ Sample ToSample(Sum<Sample> sum) {
 }
 
 // A triangle, or Keys's cubic with a = -1/2.
-double Kernel(double distance, bool cubic) {
+double KernelWeight(double distance, bool cubic) {
   const double x = std::abs(distance);
   if (!cubic) return std::max(0.0, 1 - x);
   if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
@@ -106,7 +106,7 @@ Filter MakeFilter(Stretch stretch, int inputs, int outputs, bool cubic) {
     double total = 0;
     for (int64_t x = support.inputs.first; x < support.inputs.end; ++x) {
       const double distance = static_cast<double>(x) + 0.5 - support.centre;
-      total += weights.emplace_back(Kernel(distance / support.widening, cubic));
+      total += weights.emplace_back(KernelWeight(distance / support.widening, cubic));
     }
     Taps& taps = filter.emplace_back(Taps{static_cast<size_t>(support.inputs.first), {}});
     taps.weights.reserve(weights.size());

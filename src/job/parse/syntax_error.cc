@@ -12,11 +12,10 @@
 namespace lionet {
 namespace {
 
-using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 
 struct Block {
-  const Descriptor* type;
+  const google::protobuf::Descriptor* type;
   std::string name;  // Empty for the top level.
   int line;
 };
@@ -30,12 +29,13 @@ struct Context {
   Token current;
 };
 
-const FieldDescriptor* FindField(const Descriptor* type, const std::string& name, bool extension) {
+const FieldDescriptor* FindField(const google::protobuf::Descriptor* type, const std::string& name,
+                                 bool extension) {
   if (type == nullptr) return nullptr;
   return extension ? type->file()->pool()->FindExtensionByName(name) : type->FindFieldByName(name);
 }
 
-Context Retrace(const std::vector<Token>& tokens, const Descriptor& root) {
+Context Retrace(const std::vector<Token>& tokens, const google::protobuf::Descriptor& root) {
   Context at;
   at.blocks.push_back({&root, "", 0});
   at.current = tokens.back();
@@ -69,9 +69,10 @@ std::string Describe(const Block& block) {
 }
 
 // The nearest blocks below `type` that have the field, each written as "outer { inner { } }".
-std::vector<std::string> BlocksWith(const Descriptor& type, const std::string& field) {
+std::vector<std::string> BlocksWith(const google::protobuf::Descriptor& type,
+                                    const std::string& field) {
   struct Path {
-    const Descriptor* type;
+    const google::protobuf::Descriptor* type;
     std::string opening, closing;
   };
   constexpr int kDeepest = 4;  // neuralnet, layer, param, init
@@ -82,7 +83,7 @@ std::vector<std::string> BlocksWith(const Descriptor& type, const std::string& f
     for (const Path& path : level) {
       for (int i = 0; i < path.type->field_count(); ++i) {
         const FieldDescriptor& child = *path.type->field(i);
-        const Descriptor* inner = child.message_type();
+        const google::protobuf::Descriptor* inner = child.message_type();
         if (inner == nullptr || child.options().deprecated()) continue;
         next.push_back({inner, path.opening + std::string(child.name()) + " { ",
                         path.closing.empty() ? "}" : path.closing + " }"});
@@ -218,7 +219,7 @@ SyntaxError Unexpected(const SyntaxError& error, const Context& at) {
 }  // namespace
 
 SyntaxError Explain(const SyntaxError& error, const std::vector<Token>& tokens,
-                    const Descriptor& root) {
+                    const google::protobuf::Descriptor& root) {
   const Context at = Retrace(tokens, root);
   const auto says = [&](std::string_view words) { return error.message.starts_with(words); };
   const auto here = [&](const std::string& text) { return SyntaxError{error.line, 0, text}; };
