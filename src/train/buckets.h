@@ -24,7 +24,7 @@ struct Bucket {
   int master = 0;  // The server group that gathers the others' changes of it, and saves it.
 };
 
-struct Unit {
+struct ParameterUnit {
   ParameterGroup group;
   Range floats;
   Range bytes;
@@ -47,14 +47,14 @@ class Buckets {
   const Bucket& operator[](int64_t index) const { return buckets_.at(index); }
   std::span<const Bucket> all() const { return buckets_; }
   std::span<const Bucket> trained() const { return all().first(trained_); }
-  const std::vector<Unit>& units() const { return units_; }
+  const std::vector<ParameterUnit>& units() const { return units_; }
   // None unless updates wait for the norm. Then the first ones are the buckets that train.
   const std::vector<NormPart>& norm_parts() const { return norm_parts_; }
 
  private:
   std::vector<Bucket> buckets_;
   size_t trained_ = 0;
-  std::vector<Unit> units_;
+  std::vector<ParameterUnit> units_;
   std::vector<NormPart> norm_parts_;
 };
 
