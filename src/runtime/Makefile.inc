@@ -4,7 +4,8 @@ liblionet_la_SOURCES += \
   src/runtime/devices.cc \
   src/runtime/memory_plan.cc \
   src/runtime/occupancy.cc \
-  src/runtime/program.cc
+  src/runtime/program.cc \
+  src/runtime/streaming.cc
 
 # The op table.
 liblionet_la_SOURCES += \
@@ -28,3 +29,4 @@ test_lionet_test_SOURCES += \
 
 liblionet_la_SOURCES += src/runtime/op_cases/cross_check.cc
 test_lionet_test_SOURCES += test/runtime/bf16_test.cc test/runtime/runtime_test.cc
+test_lionet_test_SOURCES += test/runtime/streaming_test.cc

@@ -25,7 +25,7 @@ struct Lease {
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(const Graph& graph)
+MemoryPlan::MemoryPlan(const Graph& graph, const Streaming& streaming)
     : graph_(graph),
       producers_(graph.Producers()),
       roots_(graph.Roots()),
@@ -57,6 +57,46 @@ MemoryPlan::MemoryPlan(const Graph& graph)
       copies_.push_back(output);
     }
   }
+  if (!streaming.fetched.empty() || !streaming.sent.empty()) PlaceStays(streaming);
+}
+
+void MemoryPlan::PlaceStays(const Streaming& streaming) {
+  std::vector<Touch> touches;
+  const auto touch = [&](ValueId value, size_t position) {
+    const Address& at = address(value);
+    if (at.space == Address::Space::kBlock) touches.push_back({{at.index, at.offset}, position});
+  };
+  const size_t nodes = graph_.nodes.size();
+  for (size_t position = 0; position < nodes; ++position) {
+    const Node& node = graph_.nodes[position];
+    if (node.As<Op>() == nullptr) continue;
+    for (const ValueId value : node.inputs) touch(value, position);
+    for (const ValueId value : node.outputs) touch(value, position);
+  }
+  for (const Output& copy : copies_) {
+    touch(copy.value, nodes);
+    touches.push_back({copy.location, nodes});
+  }
+  stays_ = PlanStays(streaming, touches, nodes + 1);
+  addresses_.resize(FirstStay() + stays_.size());
+  std::vector<BlockIndex::Entry> windows;
+  windows.reserve(stays_.size());
+  for (const Stay& stay : stays_) {
+    windows.push_back({stay.window.at, stay.window.bytes, windows.size()});
+  }
+  stays_by_window_ = BlockIndex(std::move(windows));
+}
+
+Address MemoryPlan::Streamed(const Address& address, size_t position) const {
+  if (address.space != Address::Space::kBlock) return address;
+  for (const size_t index : stays_by_window_.Overlapping({address.index, address.offset}, 1)) {
+    const Stay& stay = stays_[index];
+    if (stay.fetched && (position < stay.ready || position >= stay.end)) continue;
+    Address streamed = stay_address(index);
+    streamed.offset += address.offset - stay.window.at.offset;
+    return streamed;
+  }
+  return address;
 }
 
 bool MemoryPlan::CanWriteInPlace(const Output& output, const BlockIndex& inputs) const {
@@ -108,6 +148,13 @@ void MemoryPlan::PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t
       lease.tenants.push_back(output);
     }
   }
+  for (size_t i = 0; i < stays_.size(); ++i) {
+    leases.push_back({stays_[i].window.bytes,
+                      static_cast<int>(stays_[i].first),
+                      static_cast<int>(stays_[i].end) - 1,
+                      {FirstStay() + i}});
+  }
+  std::ranges::stable_sort(leases, {}, &Lease::first);
 
   for (int64_t i = 0; i < std::ssize(leases); ++i) {
     const auto later = std::ranges::upper_bound(leases, leases[i].last, {}, &Lease::first);
@@ -119,9 +166,9 @@ void MemoryPlan::PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t
   std::vector<Occupancy> arenas;
   for (const Lease& lease : leases) {
     if (lease.bytes > largest_arena) {
+      const Node& node = graph_.nodes[std::min<size_t>(lease.first, graph_.nodes.size() - 1)];
       throw BadInput("layer '{}' needs a tensor of {}, but the device's largest allocation is {}",
-                     graph_.nodes[lease.first].scope.layer, FormatBytes(lease.bytes),
-                     FormatBytes(largest_arena));
+                     node.scope.layer, FormatBytes(lease.bytes), FormatBytes(largest_arena));
     }
     const uint64_t padded = RoundUp(lease.bytes, kAlignment);
     size_t arena = 0;

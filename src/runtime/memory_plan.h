@@ -7,6 +7,7 @@
 
 #include "graph/graph.h"
 #include "runtime/block_index.h"
+#include "runtime/streaming.h"
 
 namespace lionet {
 
@@ -21,7 +22,7 @@ class MemoryPlan {
  public:
   // Places what is not in an arena: inputs, constants, and outputs, which are written straight to
   // their locations wherever that is sound.
-  explicit MemoryPlan(const Graph& graph);
+  explicit MemoryPlan(const Graph& graph, const Streaming& streaming = {});
 
   // Places the rest, with `scratch_bytes` for each node, in arenas of at most `largest_arena`
   // bytes. Throws, naming the layer, if one tensor is larger than that.
@@ -32,10 +33,18 @@ class MemoryPlan {
   // The outputs that must be copied to their locations after the last node.
   const std::vector<Output>& copies() const { return copies_; }
 
+  // Their positions count nodes, and then one more for all the copies.
+  const std::vector<Stay>& stays() const { return stays_; }
+  const Address& stay_address(size_t stay) const { return addresses_[FirstStay() + stay]; }
+  // Where an address of a block is at that position: in a stay, if it lies in a window.
+  Address Streamed(const Address& address, size_t position) const;
+
   const std::vector<uint64_t>& arena_bytes() const { return arena_bytes_; }
   uint64_t constant_bytes() const { return constant_bytes_; }
 
  private:
+  size_t FirstStay() const { return roots_.size() + graph_.nodes.size(); }
+  void PlaceStays(const Streaming& streaming);
   bool CanWriteInPlace(const Output& output, const BlockIndex& inputs) const;
   // Whether a Map may write `output` over `input`.
   bool CanOverwrite(int position, ValueId input, ValueId output) const;
@@ -44,7 +53,9 @@ class MemoryPlan {
   std::vector<int> producers_;
   std::vector<ValueId> roots_;      // The value whose memory a view shares; else the value itself.
   std::vector<int> last_reads_;     // By root.
-  std::vector<Address> addresses_;  // By root, then each node's scratch.
+  std::vector<Address> addresses_;  // By root, then each node's scratch, then each stay.
+  std::vector<Stay> stays_;
+  BlockIndex stays_by_window_;
   std::vector<Output> copies_;
   std::vector<uint64_t> arena_bytes_;
   uint64_t constant_bytes_ = 0;

@@ -66,7 +66,11 @@ void Arena::Reserve(const std::vector<uint64_t>& part_bytes) {
   }
 }
 
-void Arena::Allocate(Device& device) {
+void Arena::Allocate(Device& device, bool shared) {
+  if (shared) {
+    parts_ = device.AllocateShared(part_bytes_);
+    return;
+  }
   for (const uint64_t bytes : part_bytes_) parts_.push_back(device.Allocate(bytes));
 }
 
@@ -87,7 +91,7 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
 Program::Program(Device& device, Graph graph, const CompileOptions& options)
     : device_(device), arena_(options.arena ? options.arena : std::make_shared<Arena>()) {
   graph = Lower(std::move(graph), device.backend().precision(), options);
-  MemoryPlan plan(graph);
+  MemoryPlan plan(graph, options.streaming);
   std::vector<Signature> signatures;
   for (const Node& node : graph.nodes) {
     if (node.As<Op>() != nullptr) signatures.push_back(MakeSignature(graph, plan, node));
@@ -105,6 +109,7 @@ Program::Program(Device& device, Graph graph, const CompileOptions& options)
   constants_ = device_.Allocate(plan.constant_bytes());
   AddSteps(graph, plan, std::move(kernels));
   IndexUses();
+  MoveIntoStays(plan);
   if (!options.arena) arena_->Allocate(device);
 }
 
@@ -121,6 +126,21 @@ void Program::IndexUses() {
   uses_ = BlockIndex(std::move(uses));
 }
 
+void Program::MoveIntoStays(const MemoryPlan& plan) {
+  if (plan.stays().empty()) return;
+  for (Step& step : steps_) {
+    for (auto* regions : {&step.inputs, &step.outputs}) {
+      for (Region& region : *regions) region.address = plan.Streamed(region.address, step.node);
+    }
+  }
+  for (Stay stay : plan.stays()) {
+    for (size_t* position : {&stay.first, &stay.ready, &stay.end}) {
+      *position = std::ranges::lower_bound(steps_, *position, {}, &Step::node) - steps_.begin();
+    }
+    stays_.emplace_back(stay, plan.stay_address(stays_.size()));
+  }
+}
+
 void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
                        std::vector<std::unique_ptr<Kernel>> kernels) {
   const auto region = [&](ValueId value) {
@@ -129,6 +149,7 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
     Step step;
+    step.node = position;
     for (const ValueId input : node.inputs) step.inputs.push_back(region(input));
     for (const ValueId output : node.outputs) step.outputs.push_back(region(output));
     if (const Op* op = node.As<Op>()) {
@@ -157,6 +178,7 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
   const auto add_copy = [&](const Region& from, const Address& to) {
     Step& step = steps_.emplace_back();
     step.kind = Step::Kind::kCopy;
+    step.node = graph.nodes.size();
     step.inputs = {from};
     step.outputs = {{to, from.bytes}};
   };
@@ -223,15 +245,19 @@ std::vector<Program::Transfer> Program::Transfers(const Blocks& blocks) const {
   return transfers;
 }
 
-Program::Span Program::Uses(const std::vector<int>& blocks, uint64_t offset, uint64_t bytes) const {
-  Span span;
-  for (const int block : blocks) {
-    for (const size_t position : uses_.Overlapping({block, offset}, bytes)) {
-      span = {span.end > 0 ? std::min(span.begin, position) : position,
-              std::max(span.end, position + 1)};
-    }
+std::vector<std::pair<Stay, Buffer>> Program::Stays() const {
+  std::vector<std::pair<Stay, Buffer>> stays;
+  stays.reserve(stays_.size());
+  for (const auto& [stay, address] : stays_) {
+    stays.emplace_back(stay, Resolve({address, stay.window.bytes}, {}));
   }
-  return span;
+  return stays;
+}
+
+Program::Span Program::Uses(Location at, uint64_t bytes) const {
+  const std::vector<size_t> positions = uses_.Overlapping(at, bytes);
+  if (positions.empty()) return {};
+  return {std::ranges::min(positions), std::ranges::max(positions) + 1};
 }
 
 std::vector<KernelTime> Program::Profile(const Blocks& blocks) {
@@ -249,6 +275,11 @@ std::vector<KernelTime> Program::Profile(const Blocks& blocks) {
 Action Capture(Device& device, Program& program, const Blocks& blocks, Hooks hooks) {
   for (const Program::Transfer& transfer : program.Transfers(blocks)) {
     hooks.Pause(transfer.position, std::bind_front(hooks.transfer, transfer));
+  }
+  for (const auto& [stay, memory] : program.Stays()) {
+    if (!stay.fetched) continue;
+    hooks.Pause(stay.first, std::bind_front(hooks.start_fetch, stay, memory));
+    hooks.Pause(stay.ready, std::bind_front(hooks.finish_fetch, stay));
   }
   hooks.Pause(program.size(), nullptr);  // It ends the last segment.
   std::vector<Action> actions;

@@ -31,8 +31,9 @@ class Arena {
  public:
   // It is in several parts where one would pass the device's largest allocation.
   void Reserve(const std::vector<uint64_t>& part_bytes);
-  // Once all its programs are compiled, and before any of them runs or is captured.
-  void Allocate(Device& device);
+  // Once all its programs are compiled, and before any of them runs or is captured. It is `shared`
+  // if other processes are to read it.
+  void Allocate(Device& device, bool shared = false);
   const Buffer& part(int index) const { return parts_.at(index); }
 
  private:
@@ -47,6 +48,8 @@ struct CompileOptions {
   std::shared_ptr<Arena> arena = nullptr;
   // Whether chains of element-wise ops are merged. The bits are the same either way.
   bool fuse = true;
+  // The parts of its blocks that are to lie in the arena instead.
+  Streaming streaming{};
 };
 
 // Applies every pass, and so gives the graph as a Program runs it. Under bf16 it is narrowed, but
@@ -77,8 +80,10 @@ class Program {
   void Enqueue(const Blocks& blocks, Span span);
 
   std::vector<Transfer> Transfers(const Blocks& blocks) const;
-  // From the first to the last instruction that touches any of these bytes of these blocks.
-  Span Uses(const std::vector<int>& blocks, uint64_t offset, uint64_t bytes) const;
+  // The stays of its windows, at positions of its instructions, each with its memory.
+  std::vector<std::pair<Stay, Buffer>> Stays() const;
+  // From the first to the last instruction that touches any of these bytes.
+  Span Uses(Location at, uint64_t bytes) const;
 
   // Times each kernel on its own. It leaves junk in the outputs.
   std::vector<KernelTime> Profile(const Blocks& blocks);
@@ -97,17 +102,20 @@ class Program {
     Region scratch;
     int peer = 0;
     ValueId value = 0;
+    size_t node = 0;  // Its position in the graph. The copies share the one after the last.
     KernelTime label;
   };
 
   void AddSteps(const Graph& graph, const MemoryPlan& plan,
                 std::vector<std::unique_ptr<Kernel>> kernels);
   void IndexUses();
+  void MoveIntoStays(const MemoryPlan& plan);
   Buffer Resolve(const Region& region, const Blocks& blocks) const;
 
   Device& device_;
   std::vector<Step> steps_;
   BlockIndex uses_;  // The positions of the steps, by what they touch.
+  std::vector<std::pair<Stay, Address>> stays_;
   std::shared_ptr<Arena> arena_;
   Buffer constants_;
   Arguments arguments_;  // Reused, so that enqueueing allocates nothing.
@@ -130,9 +138,13 @@ struct Hooks {
     all.emplace(position, Hook{std::move(action), true});
   }
 
-  std::multimap<size_t, Hook> all;
+  std::multimap<size_t, Hook> all{};
   // Called in a pause at each of the program's transfers.
-  std::function<void(const Program::Transfer&)> transfer;
+  std::function<void(const Program::Transfer&)> transfer{};
+  // Called in pauses for each stay that is fetched: once it has its memory, and before that is
+  // read.
+  std::function<void(const Stay&, Buffer memory)> start_fetch{};
+  std::function<void(const Stay&)> finish_fetch{};
 };
 
 // Returns what runs the program and its hooks. With no pause, on CUDA that is one graph launch.

@@ -209,7 +209,7 @@ TEST(ProgramTest, ACapturePausesBetweenItsKernels) {
   Device device = OpenTestDevice();
   const Blocks blocks = UploadBlocks(device, {{5}, {0}, {0}});
   Program program(device, graph, {.fuse = false});
-  const Program::Span first = program.Uses({1}, 0, sizeof(float));
+  const Program::Span first = program.Uses({1, 0}, sizeof(float));
   Floats2d seen;
   const auto look = [&] { seen.push_back({device.Read(blocks[1])[0], device.Read(blocks[2])[0]}); };
   Hooks hooks;
