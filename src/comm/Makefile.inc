@@ -2,6 +2,7 @@ nodist_liblionet_la_SOURCES += gen/comm/agent.pb.cc gen/comm/control.pb.cc gen/c
 
 liblionet_la_SOURCES += \
   src/comm/agent_link.cc \
+  src/comm/descriptor_socket.cc \
   src/comm/endpoint.cc \
   src/comm/keys.cc \
   src/comm/network.cc \

@@ -51,6 +51,13 @@ std::string RandomToken() {
   return fmt::format("{:016x}{:016x}", words[0], words[1]);
 }
 
+bool SameSecret(const std::string& a, const std::string& b) {
+  if (a.size() != b.size()) return false;
+  int difference = 0;
+  for (size_t i = 0; i < a.size(); ++i) difference |= a[i] ^ b[i];
+  return difference == 0;
+}
+
 std::string JoinKey::ToText() const {
   return fmt::format("{} {} {}\n", kKeyFileMark, driver_public_key, agent_secret_key);
 }

@@ -17,6 +17,8 @@ KeyPair KeyPairOf(const std::string& secret_key);
 
 // 128 bits from the kernel's generator, in hexadecimal.
 std::string RandomToken();
+// It takes as long wherever they differ.
+bool SameSecret(const std::string& a, const std::string& b);
 
 // What lets an agent join a job, and tells it that the driver is the true one.
 struct JoinKey {

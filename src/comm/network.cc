@@ -23,6 +23,23 @@ std::string Dotted(const sockaddr* address) {
   return text.data();
 }
 
+// The name and the address of each one that is up.
+std::vector<std::pair<std::string, std::string>> Interfaces() {
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) {
+    throw RunFailed("cannot list this host's addresses: {}", std::strerror(errno));
+  }
+  std::vector<std::pair<std::string, std::string>> interfaces;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET &&
+        (entry->ifa_flags & IFF_UP) != 0) {
+      interfaces.emplace_back(entry->ifa_name, Dotted(entry->ifa_addr));
+    }
+  }
+  freeifaddrs(list);
+  return interfaces;
+}
+
 }  // namespace
 
 std::string HostName() {
@@ -50,18 +67,10 @@ bool IsOwnHost(const std::string& host) {
 }
 
 std::vector<std::string> OwnAddresses(const std::string& interface) {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) {
-    throw RunFailed("cannot list this host's addresses: {}", std::strerror(errno));
-  }
   std::vector<std::string> addresses;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET &&
-        (entry->ifa_flags & IFF_UP) != 0 && (interface.empty() || interface == entry->ifa_name)) {
-      addresses.push_back(Dotted(entry->ifa_addr));
-    }
+  for (const auto& [name, ip] : Interfaces()) {
+    if (interface.empty() || interface == name) addresses.push_back(ip);
   }
-  freeifaddrs(list);
   if (!std::ranges::all_of(addresses, IsLoopback)) std::erase_if(addresses, IsLoopback);
   if (addresses.size() > 1) {
     const std::optional<std::string> named = Resolve(HostName());
@@ -69,6 +78,13 @@ std::vector<std::string> OwnAddresses(const std::string& interface) {
                           [&](const std::string& ip) { return ip == named; });
   }
   return addresses;
+}
+
+std::string InterfaceWith(const std::string& ip) {
+  for (const auto& [name, own] : Interfaces()) {
+    if (own == ip || (IsLoopback(own) && IsLoopback(ip))) return name;
+  }
+  throw RunFailed("no interface of this host has the address {}", ip);
 }
 
 std::string SourceAddress(const std::string& ip) {

@@ -21,6 +21,9 @@ bool IsOwnHost(const std::string& host);
 // first. Loopback is there only if nothing else is. A non-empty `interface` leaves out all others.
 std::vector<std::string> OwnAddresses(const std::string& interface = "");
 
+// The name of this host's interface that has that address, such as "eth0".
+std::string InterfaceWith(const std::string& ip);
+
 // The address that this host's packets to `ip` come from. Sends nothing.
 std::string SourceAddress(const std::string& ip);
 

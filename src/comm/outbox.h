@@ -5,9 +5,7 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
-#include <optional>
 
 #include "comm/endpoint.h"
 
@@ -15,9 +13,6 @@ namespace lionet {
 
 class Outbox {
  public:
-  // Gives a frame once it can be had. If `wait`, it waits for it.
-  using FrameSource = std::function<std::optional<Frame>(bool wait)>;
-
   // Credit comes back behind the peer's own frames, and only when it reads its messages. At 1
   // Gbit/s, a window of 8 MiB, with its sharper priorities, made a step 6% slower than this one.
   static constexpr uint64_t kWindowBytes = 64 << 20;
@@ -25,11 +20,7 @@ class Outbox {
   explicit Outbox(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   // The lowest `priority` leaves first; equal ones keep their order.
-  void Post(int process, int priority, wire::Header header, FrameSource source);
   void Post(int process, int priority, wire::Header header, const Frame& frame);
-
-  // Sends what the windows allow. If `wait`, frames that are still on their way from a device too.
-  void Flush(bool wait);
 
   // For a new generation.
   void Clear() { peers_.clear(); }
@@ -39,17 +30,14 @@ class Outbox {
   void OnCredit(const Message& message);
 
  private:
-  struct Waiting {
-    wire::Header header;
-    FrameSource source;
-  };
   struct Peer {
-    std::multimap<int, Waiting> waiting;
+    std::multimap<int, Message> waiting;
     uint64_t unacknowledged = 0;  // Of the bytes sent to it.
     uint64_t owed = 0;            // Credit for bytes taken from it.
   };
 
-  void Flush(int process, Peer& peer, bool wait);
+  // Sends what the window allows.
+  void Flush(int process, Peer& peer);
 
   Endpoint& endpoint_;
   std::map<int, Peer> peers_;

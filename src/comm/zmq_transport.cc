@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/stopwatch.h"
+#include "comm/descriptor_socket.h"
 #include "comm/sockets.h"
 #include "comm/transport.h"
 
@@ -19,12 +20,9 @@ constexpr const char* kSameHost = "host";
 constexpr const char* kEncrypted = "curve";
 constexpr const char* kPlain = "plain";
 
-// Takes as long wherever they differ.
-bool SameSecret(const std::string& a, const std::string& b) {
-  if (a.size() != b.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < a.size(); ++i) difference |= a[i] ^ b[i];
-  return difference == 0;
+// The name of the DescriptorSocket beside a process's ipc socket.
+std::string DescriptorSocketName(const wire::Address& address) {
+  return address.ipc().substr(address.ipc().find('@') + 1) + "-memory";
 }
 
 class ZmqTransport : public Transport {
@@ -43,6 +41,9 @@ class ZmqTransport : public Transport {
     CHECK_EQ(zmq_setsockopt(inbox_.handle(), ZMQ_IPC_FILTER_UID, &user, sizeof user), 0);
     ServePassword(inbox_, kSameHost);
     Retrying([&] { inbox_.bind(address.ipc()); });
+    if (ticket_.number() != kDriver) {
+      descriptors_.emplace(DescriptorSocketName(address), ipc_password_);
+    }
     if (ticket_.ip().empty()) return address;
 
     const auto listen = [&] {
@@ -97,6 +98,17 @@ class ZmqTransport : public Transport {
   void CloseLinks() override {
     outgoing_.reset();
     links_.clear();
+    if (descriptors_) descriptors_->Clear();
+  }
+
+  bool SendDescriptors(int /*process*/, const wire::Address& address,
+                       std::span<const int> descriptors) override {
+    return DescriptorSocket::Send(DescriptorSocketName(address), address.ipc_password(),
+                                  ticket_.number(), descriptors);
+  }
+
+  std::vector<Descriptor> TakeDescriptors(int process) override {
+    return descriptors_ ? descriptors_->Take(process) : std::vector<Descriptor>();
   }
 
  private:
@@ -186,6 +198,7 @@ class ZmqTransport : public Transport {
   Gate gate_{context_, [this](const Gate::Visitor& visitor) { return Judge(visitor); }};
   zmq::socket_t inbox_ = OpenSocket(context_, zmq::socket_type::router, kMaxPartBytes);
   std::optional<WatchedSocket> outgoing_;
+  std::optional<DescriptorSocket> descriptors_;
   std::map<int, Link> links_;
   int64_t opened_ = 0;
   std::string last_route_;

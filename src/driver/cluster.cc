@@ -169,6 +169,7 @@ wire::Setup Cluster::SetupOf(int process) const {
   setup.set_batch_shards(topology.batch_shards);
   setup.set_worker_groups(topology.worker_groups);
   setup.set_server_groups(topology.server_groups);
+  setup.set_narrow_weights(topology.narrow_weights);
   for (const Member& member : members_) *setup.add_addresses() = member.address.value();
 
   const Seat& seat = hosts_.seats()[process];

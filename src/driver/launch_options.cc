@@ -107,6 +107,10 @@ Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
                 options.servers.value_or(separate ? cluster.nservers_per_group() : 0));
     topology.batch_shards = BatchShards(job, group_size, saved_shards);
   }
+  // A separate server is on the CPU, and a `wire_format` does its own rounding.
+  topology.narrow_weights = topology.separate_servers == 0 &&
+                            cluster.wire_format() != kWireBfloat16 &&
+                            ChoosePrecision(job, options) == Precision::kBf16;
   if (topology.workers < 1 || topology.separate_servers < 0 ||
       topology.workers > kMaxProcesses - topology.separate_servers) {
     throw BadInput("{} workers and {} servers: a job takes from 1 to {} processes",

@@ -3,6 +3,7 @@ liblionet_la_SOURCES += \
   src/train/debug/diagnosis.cc \
   src/train/debug/layer_probe.cc \
   src/train/exchange/clipper.cc \
+  src/train/exchange/communicator_links.cc \
   src/train/exchange/exchange.cc \
   src/train/exchange/feature_split.cc \
   src/train/exchange/frames.cc \
@@ -11,10 +12,14 @@ liblionet_la_SOURCES += \
   src/train/exchange/local_sgd.cc \
   src/train/exchange/parameter_server.cc \
   src/train/exchange/reconciler.cc \
+  src/train/exchange/sharded.cc \
+  src/train/exchange/tensor_links.cc \
   src/train/exchange/tree_sum.cc \
   src/train/executable.cc \
   src/train/process.cc \
   src/train/roles.cc \
+  src/train/server/gradient_sum.cc \
+  src/train/server/server_memory.cc \
   src/train/server/server.cc \
   src/train/state/loader.cc \
   src/train/state/snapshots.cc \
@@ -29,5 +34,5 @@ liblionet_la_SOURCES += \
   src/train/worker/reporter.cc \
   src/train/worker/worker.cc
 
-test_lionet_test_SOURCES += test/train/exchange_test.cc
+test_lionet_test_SOURCES += test/train/exchange_test.cc test/train/weight_layout_test.cc
 test_lionet_test_SOURCES += test/train/state_io_test.cc test/train/tree_sum_test.cc

@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kFewestUnits = 8;
 constexpr int64_t kUnitFloats = int64_t{1} << 25;
 // Each bucket costs messages and launches, so a large model has large ones.
-constexpr int64_t kWantedBuckets = 1 << 30;
+constexpr int64_t kWantedBuckets = 64;
 constexpr int64_t kLargestBucketFloats = int64_t{1} << 23;
 
 std::vector<Range> CutUnits(const TrainingPlan& plan, ParameterGroup group, int64_t size) {
@@ -40,13 +40,15 @@ int64_t BucketFloats(const TrainingPlan& plan, int64_t size) {
 }
 
 // Nearly equal parts, as far as the updater lets a parameter be cut.
-std::vector<Range> CutBuckets(const TrainingPlan& /*plan*/, ParameterGroup group, Range unit,
+std::vector<Range> CutBuckets(const TrainingPlan& plan, ParameterGroup group, Range unit,
                               int64_t most) {
+  const std::optional<UpdateRule>& rule = plan.rule();
   const int64_t grains = unit.size() / group.Grain();
   const int64_t count = std::min(CeilDiv(unit.size(), most), grains);
   std::vector<Range> buckets;
   for (int64_t i = 0, first = unit.first; i < count; ++i) {
-    const int64_t end = unit.first + Part(grains, count, i).end * group.Grain();
+    int64_t end = unit.first + Part(grains, count, i).end * group.Grain();
+    if (rule && !group.frozen) end = rule->NearestCut(plan.shards(), group.holder, end);
     if (end > first) buckets.push_back({std::exchange(first, end), end});
   }
   return buckets;

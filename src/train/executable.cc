@@ -3,8 +3,21 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "train/weight_layout.h"
 
 namespace lionet {
+
+BlockWindow ValuesOf(const ParameterUnit& unit, int number) {
+  return {{NetBlock::Of(unit.group), static_cast<uint64_t>(unit.bytes.first)},
+          static_cast<uint64_t>(unit.bytes.size()),
+          number};
+}
+
+BlockWindow GradientOf(const ParameterUnit& unit, int number) {
+  return {{NetBlock::kSharedGradients, unit.group.Bytes(unit.floats.first)},
+          unit.group.Bytes(unit.floats.size()),
+          number};
+}
 
 Executable Compile(Device& device, Net net, const Executable::Options& options) {
   constexpr int kNamedOutputs = NetBlock::kCount;  // One more block.
@@ -32,8 +45,12 @@ Executable Compile(Device& device, Net net, const Executable::Options& options) 
   for (const auto& [name, place] : outputs) {
     executable.outputs_[name] = blocks[kNamedOutputs].View(place.offset, place.size);
   }
-  executable.program_ = std::make_unique<Program>(device, std::move(net.graph),
-                                                  CompileOptions{options.worker, options.arena});
+  if (const WeightLayout* layout = options.parameters.layout) layout->Relocate(net.graph);
+  executable.program_ = std::make_unique<Program>(
+      device, std::move(net.graph),
+      CompileOptions{.worker = options.worker,
+                     .arena = options.arena,
+                     .streaming = {options.parameters.fetched, options.sent}});
   return executable;
 }
 

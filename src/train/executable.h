@@ -10,14 +10,23 @@
 
 #include "net/net.h"
 #include "runtime/program.h"
+#include "train/buckets.h"
 
 namespace lionet {
+
+class WeightLayout;
+
+// Where a unit's values and its gradient lie in a net's blocks. Both get its number as their id.
+BlockWindow ValuesOf(const ParameterUnit& unit, int number = 0);
+BlockWindow GradientOf(const ParameterUnit& unit, int number = 0);
 
 // A worker's parameters: those that the servers hold and its own, and the frozen groups of both.
 struct ParameterBuffers {
   Buffer shared{};
   Buffer own{};
   std::map<ParameterGroup, Buffer> frozen{};
+  const WeightLayout* layout = nullptr;  // Of the servers', unless they are plain floats.
+  std::vector<BlockWindow> fetched{};    // Those that it holds only while it uses them.
 };
 
 // Laid out as the trained parameters are.
@@ -33,6 +42,7 @@ class Executable {
     int worker = 0;                            // Whose part of the net it is.
     std::shared_ptr<Arena> arena = nullptr;    // As for a Program.
     std::map<std::string, ValueId> outputs{};  // Values to give besides the graph's own outputs.
+    std::vector<Streaming::Sent> sent{};       // The gradients that it holds only until they leave.
   };
 
   // The inputs and outputs that it has allocated: see NetBlock.
@@ -48,11 +58,13 @@ class Executable {
   // One of Options::outputs, after a run. It is zeros if another worker computes it.
   std::vector<float> Read(const std::string& output) const;
 
-  // Positions for hooks: after the last instruction, and around those that touch these floats.
+  // Positions for hooks: after the last instruction, around those that touch a window, and those of
+  // the stays.
   size_t end() const { return program_->size(); }
-  Program::Span Uses(const std::vector<int>& blocks, Range floats) const {
-    return program_->Uses(blocks, floats.first * sizeof(float), floats.size() * sizeof(float));
+  Program::Span Uses(const BlockWindow& window) const {
+    return program_->Uses(window.at, window.bytes);
   }
+  std::vector<std::pair<Stay, Buffer>> Stays() const { return program_->Stays(); }
 
   std::vector<KernelTime> Profile(const Gradients& gradients) const;
 

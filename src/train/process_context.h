@@ -13,7 +13,9 @@
 namespace lionet {
 
 class Clipper;
+class Continuations;
 class Snapshots;
+class TensorLinks;
 
 // A range of a parameter group's block that this process holds.
 struct HeldRange {
@@ -33,6 +35,8 @@ struct ProcessContext {
   Device& device;
   Endpoint& endpoint;
   Outbox& outbox;
+  Continuations& continuations;
+  TensorLinks& links;
   Snapshots& snapshots;
   Clipper& clipper;
   bool on_drivers_host;

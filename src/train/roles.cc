@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <thread>
 
 #include "base/fail.h"
 #include "base/fault_point.h"
@@ -34,7 +35,7 @@ TrainingPlan::Options OptionsOf(const wire::Setup& setup, const Job& job, int pr
   const auto task = static_cast<Task>(setup.task());
   return {task,
           {setup.workers(), setup.separate_servers(), setup.batch_shards(), setup.worker_groups(),
-           setup.server_groups()},
+           setup.server_groups(), setup.narrow_weights()},
           task == Task::kBench || process >= setup.workers() ? nullptr : FileStatistics(job)};
 }
 
@@ -66,10 +67,13 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint
                device_,
                endpoint,
                outbox_,
+               continuations_,
+               links_,
                snapshots_,
                clipper_,
                process < setup.addresses_size() && setup.addresses(process).host() == 0,
                [this](bool wait) { HandleMessages(wait); }},
+      links_(context_, setup, std::bind_front(&Roles::Deliver, this)),
       clipper_(context_) {
   if (plan_.IsActive(process)) {
     RequireFit(plan_, process, choice_, static_cast<Precision>(setup.precision()));
@@ -77,14 +81,12 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint
   if (const int number = process - plan_.topology().ServerProcess(0, 0); number >= 0) {
     server_.emplace(context_, number);
   }
-  if (plan_.IsActive(process)) {
-    worker_.emplace(context_, server_ ? &*server_ : nullptr);
-  }
+  if (plan_.IsActive(process)) worker_.emplace(context_);
 }
 
 void Roles::SetUp(const wire::Setup& setup) {
   for (int process = 0; process < setup.addresses_size(); ++process) {
-    if (process != context_.process) endpoint_.Connect(process, setup.addresses(process));
+    endpoint_.Connect(process, setup.addresses(process));
   }
   wire::Header header;
   wire::Ready& ready = *header.mutable_control()->mutable_ready();
@@ -121,7 +123,8 @@ void Roles::Run(const wire::Setup& setup, const std::function<void(const Error&)
 
 void Roles::Halt() {
   FaultPoint("halt");
-  device_.backend().Finish();
+  links_.Close();
+  continuations_.Clear();
   orders_.clear();
   outbox_.Clear();
   snapshots_.StopWriting();
@@ -147,10 +150,11 @@ void Roles::HandleMessages(bool wait) {
     Dispatch(*message);
     served = true;
   }
-  const bool idle = wait && !served;
-  outbox_.Flush(idle);
+  served = continuations_.Poll() || served;
+  const bool polls = links_.Poll() || !continuations_.empty();
   const std::chrono::milliseconds patience(snapshots_.Attend() ? 1 : 500);
-  if (!idle) return;
+  if (!wait || served) return;
+  if (polls) return std::this_thread::yield();  // No message tells of the device's progress.
   if (const auto message = endpoint_.Receive(patience)) Dispatch(*message);
 }
 
@@ -158,13 +162,18 @@ void Roles::Dispatch(const Message& message) {
   const wire::Header& header = message.header;
   switch (header.body_case()) {
     case wire::Header::kGradient:
-      outbox_.Acknowledge(message);
-      return server_.value().OnGradient(message);
+    case wire::Header::kValues:
+    case wire::Header::kFetch:
+    case wire::Header::kTaken:
+    case wire::Header::kSharedMemory:
+    case wire::Header::kMapped:
+    case wire::Header::kCommunicatorId:
+    case wire::Header::kTransfers:
+      return links_.OnMessage(message);
     case wire::Header::kChange:
     case wire::Header::kMerged:
       outbox_.Acknowledge(message);
       return server_.value().OnReconciling(message);
-    case wire::Header::kValues:
     case wire::Header::kActivation:
       outbox_.Acknowledge(message);
       return worker_.value().exchange().OnMessage(message);
@@ -188,24 +197,19 @@ void Roles::Dispatch(const Message& message) {
   }
 }
 
+void Roles::Deliver(const wire::Header& header, const ReceivedTensor& tensor) {
+  if (header.has_gradient()) return server_.value().OnGradient(header, tensor);
+  if (header.has_fetch()) return server_.value().OnFetch(header);
+  worker_.value().exchange().OnServerMessage(header, tensor);
+}
+
 // The long orders wait until the one in hand is done. The others act at once, even in mid-step.
 void Roles::Accept(const wire::Order& order) {
   switch (order.kind()) {
     case wire::Order::kHalt:
       throw Halted{};
-    case wire::Order::kBegin: {
-      if (!order.log_path().empty()) StartProcessLog(order.log_path());
-      Log(fmt::format("starting at step {} on {}", order.step(), Describe(choice_.device)));
-      FaultPoint("begin", order.step());
-      snapshots_.Begin(order.step());
-      if (worker_) worker_->Begin(order.step());
-      if (server_) server_->Begin(order.step());
-      wire::Header header;
-      header.mutable_done();
-      return endpoint_.Send(kDriver, header);
-    }
     case wire::Order::kSaveAt:
-      if (worker_) worker_->SaveOwnState();
+      if (worker_) worker_->SaveState();
       if (server_) server_->SaveAt(order.step());
       return;
     case wire::Order::kSave:
@@ -233,16 +237,27 @@ void Roles::Accept(const wire::Order& order) {
 void Roles::Load(const wire::Order& order) {
   const bool only_frozen = order.kind() == wire::Order::kLoadFrozen;
   std::vector<HeldRange> held;
-  if (server_ && !only_frozen) held = server_->PrepareToLoad();
+  if (server_) held = server_->PrepareToLoad(only_frozen);
   if (worker_) std::ranges::copy(worker_->PrepareToLoad(only_frozen), std::back_inserter(held));
   FaultPoint("load", order.step());
   loader_.Load(order.files(), held);
+}
+
+void Roles::Begin(const wire::Order& order) {
+  if (!order.log_path().empty()) StartProcessLog(order.log_path());
+  Log(fmt::format("starting at step {} on {}", order.step(), Describe(choice_.device)));
+  FaultPoint("begin", order.step());
+  links_.Open();
+  snapshots_.Begin(order.step());
+  if (worker_) worker_->Begin(order.step());
+  if (server_) server_->Begin(order.step());
 }
 
 void Roles::Obey(const wire::Order& order) {
   wire::Header header;
   wire::Done& done = *header.mutable_done();
   if (order.kind() == wire::Order::kLoad || order.kind() == wire::Order::kLoadFrozen) Load(order);
+  if (order.kind() == wire::Order::kBegin) Begin(order);
   if (order.kind() == wire::Order::kTrain) done = worker_.value().Train(order.step());
   if (order.kind() == wire::Order::kEvaluate) {
     worker_.value().Evaluate(static_cast<Phase>(order.phase()), 0);

@@ -6,6 +6,8 @@
 
 #include "job/job.h"
 #include "runtime/devices.h"
+#include "train/exchange/continuations.h"
+#include "train/exchange/tensor_links.h"
 #include "train/server/server.h"
 #include "train/state/loader.h"
 #include "train/state/snapshots.h"
@@ -35,6 +37,8 @@ class Roles {
 
  private:
   void HandleMessages(bool wait);
+  void Deliver(const wire::Header& header, const ReceivedTensor& tensor);
+  void Begin(const wire::Order& order);
   void SetUp(const wire::Setup& setup);
   void Halt();
   void Accept(const wire::Order& order);
@@ -48,7 +52,9 @@ class Roles {
   TrainingPlan plan_;
   DeviceChoice choice_;
   Device device_;
+  Continuations continuations_{device_.backend()};
   ProcessContext context_;
+  TensorLinks links_;
   Snapshots snapshots_{context_};
   StateLoader loader_{context_};
   Clipper clipper_;

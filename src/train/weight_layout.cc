@@ -48,7 +48,7 @@ WeightLayout::WeightLayout(const ParameterTable& table, const std::vector<const 
                            bool narrows) {
   std::map<int64_t, bool> narrow;
   for (const Net* net : nets) {
-    if (narrows) NoteReaders(Prune(net->graph), narrow);
+    if (narrows && table.BlockSize({kServers}) > 0) NoteReaders(Prune(net->graph), narrow);
   }
   int64_t end_byte = 0;
   const auto start_byte = [&] { return RoundUp(end_byte, static_cast<int64_t>(kAlignment)); };
@@ -87,14 +87,16 @@ bool WeightLayout::Converts(Range floats) const {
 Graph WeightLayout::ConversionGraph(Range floats) const {
   Graph graph;
   graph.scope.layer = "publishing";
+  const Expression load = {.code = {{.op = Operator::kLoad}}, .draws = {}, .results = {0}};
   const int64_t first_byte = Bytes({kServers}, floats).first;
   for (auto run = RunAt(floats.first); run->floats.first < floats.end; ++run) {
     const Range part{std::max(run->floats.first, floats.first),
                      std::min(run->floats.end, floats.end)};
     const Value values =
         graph.AddInput({{part.size()}}, {0, (part.first - floats.first) * uint64_t{sizeof(float)}});
-    graph.AddOutput(Cast(values, run->type),
-                    {1, static_cast<uint64_t>(run->ByteOf(part.first) - first_byte)});
+    const Value stored = graph.AddNode({op::Map{values.shape(), load}, {values.id()}, {}, {}},
+                                       {values.shape(), run->type});
+    graph.AddOutput(stored, {1, static_cast<uint64_t>(run->ByteOf(part.first) - first_byte)});
   }
   return graph;
 }

@@ -110,7 +110,6 @@ TEST_F(Endpoints, AnOutboxKeepsItsWindowAndLetsAnUrgentFrameOvertake) {
     taken.push_back(Await(receiver));
     EXPECT_EQ(taken.back().header.held().step(), i);
   }
-  outbox.Flush(true);
   EXPECT_FALSE(receiver.Receive(10 * kMoment).has_value());
 
   outbox.Post(2, 0, HeaderOf(1, -1), frame);
@@ -120,6 +119,25 @@ TEST_F(Endpoints, AnOutboxKeepsItsWindowAndLetsAnUrgentFrameOvertake) {
   for (const int64_t expected : {int64_t{-1}, window, window + 1}) {
     EXPECT_EQ(Await(receiver).header.held().step(), expected);
   }
+}
+
+TEST_F(Endpoints, HandOverFilesOnlyWithThePassword) {
+  Endpoint sender(TicketOf(1));
+  Endpoint receiver(TicketOf(2));
+  wire::Address address = receiver.Listen();
+  const std::array files = {STDIN_FILENO, STDERR_FILENO};
+  const auto handed_over = [&] {
+    sender.Connect(2, address);
+    EXPECT_TRUE(sender.SendDescriptors(2, files));
+    return receiver.TakeDescriptors(1).size();
+  };
+  EXPECT_EQ(handed_over(), files.size());
+  EXPECT_TRUE(receiver.TakeDescriptors(1).empty());
+  address.mutable_ipc_password()->back() ^= 1;
+  EXPECT_EQ(handed_over(), 0);
+  address.mutable_ipc()->back() = '?';
+  sender.Connect(2, address);
+  EXPECT_FALSE(sender.SendDescriptors(2, files));
 }
 
 TEST_F(Endpoints, CarryFullFramesInOrderOverEveryKindOfLink) {

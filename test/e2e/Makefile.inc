@@ -28,6 +28,7 @@ TESTS += \
   test/e2e/resume_test.py \
   test/e2e/rules_test.py \
   test/e2e/sequences_test.py \
+  test/e2e/sharding_test.py \
   test/e2e/singa_jobs_test.py \
   test/e2e/tables_test.py \
   test/e2e/todays_nets_test.py \

@@ -108,18 +108,20 @@ class Topologies(JobTest):
                      "neuralnet { partition_dim: 1 }"], "split by feature")
         self.refuse([*train, "--workers", 2, *cluster("exchange: kNccl")], "--enable-nccl")
         self.refuse([*train, "--workers", 2, "--servers", 1, *cluster("exchange: kNccl")],
-                    "without servers")
+                    "host their servers")
 
     @unittest.skipUnless(has_device("cuda"), "no CUDA device")
     def test_nccl_matches_one_worker(self):
         if not re.search(r"NCCL:? +(yes|\d)", lionet("--version", cwd=".").stdout):
             self.skipTest("not configured with --enable-nccl")
-        options = ["--device", "cuda", *SGD, *cluster("batch_shards: 5")]
-        pair = self.train("pair", "--workers", 2, *options, *cluster("exchange: kNccl"),
-                          env={"LIONET_NCCL_SHARE_GPU": "1"})
-        self.assertLess(largest_difference(pair, self.train("alone", *options)), 1e-5)
+        options = ["--device", "cuda", "--set", "deterministic: true", *cluster("batch_shards: 5")]
+        alone = self.train("alone", *options)
+        for workers, more in [(2, ""), (3, "shard_parameters: true")]:
+            self.assertEqual(self.train(f"run{workers}", "--workers", workers, *options,
+                                        *cluster(f"exchange: kNccl {more}"),
+                                        env={"LIONET_NCCL_SHARE_GPU": "1"}), alone)
         self.refuse(["train", "job.conf", "--workspace", "crowded", "--workers", 2, "--device",
-                     "cuda:0", *cluster("exchange: kNccl")], "a GPU for each worker")
+                     "cuda:0", *cluster("exchange: kNccl")], "takes a GPU for each")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 // Messages, as a worker that hosts a server takes them, and as the driver does. An input is a
 // series of headers, each after one byte for its length and one that chooses its frame.
 // Instruments: src/train/roles.cc src/train/server/server.cc
-// Instruments: src/train/exchange/parameter_server.cc
+// Instruments: src/train/exchange/parameter_server.cc src/train/exchange/tensor_links.cc
+// Instruments: src/train/server/gradient_sum.cc
 // Instruments: src/train/exchange/frames.cc src/train/exchange/clipper.cc src/driver/job_state.cc
 // Instruments: src/driver/reports.cc src/driver/output_files.cc src/train/state/state_io.cc
 // Instruments: src/train/state/snapshots.cc
@@ -65,9 +66,11 @@ std::vector<std::string> FuzzSeeds() {
   std::vector<std::string> seeds;
   for (const char* text :
        {"state { holder: -1 count: 64 }", "snapshot { step: 1 floats: 64 }",
-        "order { kind: kBegin step: 1 }", "values { step: 1 bucket: 1 }",
-        "gradient { step: 1 end_leaf: 1 }",
-        "sender: 1 gradient { step: 1 first_leaf: 1 end_leaf: 2 }", "squares { step: 1 part: 1 }",
+        "values { bucket: 1 } tensor { bytes: 256 }", "fetch { buckets: 0 }",
+        "gradient { end_leaf: 1 } tensor { bytes: 256 bfloat16: true }",
+        "sender: 1 gradient { first_leaf: 1 end_leaf: 2 } tensor { bytes: 256 }",
+        "squares { parts: 1 sums: 2 }", "shared_memory { device_kind: 'cpu' sizes: 256 }",
+        "values {} tensor { bytes: 256 allocation: 0 }", "taken: 0", "mapped: true",
         "order { kind: kSaveAt step: 1 }", "credit: 256", "activation { value: 3 }",
         "report { phase: 1 samples: 1 sums: [1, 2] }", "progress { samples: 1 sums: [1, 2] }",
         "rows { phase: 1 total: 1 }"}) {

@@ -57,6 +57,13 @@ class Network::MemoryTransport : public Transport {
     if (std::exchange(generation_, parsed.generation()) < generation_) RepeatOldMessages();
     ++network_.counts_.messages;
     network_.counts_.bytes += std::ssize(header) + std::ssize(frame.bytes());
+    if (parsed.has_gradient() || parsed.values().step() > 0) {
+      Counts& counts = network_.counts_;
+      ++counts.step_messages;
+      counts.step_tensor_bytes += std::ssize(frame.bytes());
+      counts.step_header_bytes += std::ssize(header);
+      counts.buckets.insert(parsed.gradient().bucket());
+    }
 
     Link& link = links_[process];
     Port* const port = &network_.ports_.at(std::stoi(address.ipc()));
@@ -93,7 +100,22 @@ class Network::MemoryTransport : public Transport {
 
   void Reject(const std::string& fault) override { LOG(FATAL) << "a process sent " << fault; }
 
+  bool SendDescriptors(int /*process*/, const wire::Address& address,
+                       std::span<const int> descriptors) override {
+    Port& port = network_.ports_.at(std::stoi(address.ipc()));
+    if (port.closed_at <= now()) return false;
+    std::vector<Descriptor> copies;
+    for (const int descriptor : descriptors) copies.emplace_back(dup(descriptor));
+    port.descriptors[process_] = std::move(copies);
+    return true;
+  }
+
+  std::vector<Descriptor> TakeDescriptors(int process) override {
+    return std::exchange(port_.descriptors[process], {});
+  }
+
   void CloseLinks() override {
+    port_.descriptors.clear();
     for (const auto& entry : std::exchange(links_, {})) Cut(entry.second);
   }
 

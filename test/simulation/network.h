@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -39,6 +40,11 @@ class Network {
     int64_t stale = 0;         // Messages of an earlier generation that reached an endpoint.
     int64_t failed_links = 0;  // Those that a sender was told of.
     uint64_t digest = 0;       // Of who received what kind of message, and when.
+    // Of gradients, and of the values that they lead to.
+    int64_t step_messages = 0;
+    int64_t step_tensor_bytes = 0;
+    int64_t step_header_bytes = 0;
+    std::set<int> buckets;
   };
 
   // A message usually takes up to `latency` seconds.
@@ -60,7 +66,8 @@ class Network {
   };
   // Where one transport listens. Its number is its address.
   struct Port {
-    std::multimap<double, InFlight> inbox;  // By the time of arrival.
+    std::multimap<double, InFlight> inbox;               // By the time of arrival.
+    std::map<int, std::vector<Descriptor>> descriptors;  // By sender.
     int waiting_fiber = 0;
     double closed_at = HUGE_VAL;
   };

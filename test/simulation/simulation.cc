@@ -79,12 +79,13 @@ class Simulation::SimulatedSpawner : public Spawner {
 
 // Some schedules end within one of the driver's polls, and others take seconds. In some the network
 // is far faster than the processes, and in others far slower.
-Simulation::Simulation(uint64_t seed, std::vector<Fault> faults, fs::path folder)
+Simulation::Simulation(uint64_t seed, std::vector<Fault> faults, fs::path folder, bool hosts_apart)
     : dice_(seed),
       pace_(dice_.Scale(0.004, 8)),
       network_(fibers_, dice_, dice_.Scale(0.01, 8)),
       faults_(std::move(faults)),
-      folder_(std::move(folder)) {}
+      folder_(std::move(folder)),
+      hosts_apart_(hosts_apart) {}
 
 DriverEnding Simulation::Train(const RunOptions& options) {
   ending_ = {};
@@ -127,8 +128,11 @@ std::unique_ptr<Transport> Simulation::OpenMemoryTransport(const wire::Ticket& t
     Wait(until);
     Pass("receive");
   };
-  // A process whose address names another host streams its state through the driver.
-  const int host = ticket.number() == kDriver || !dice_.OneIn(3) ? 0 : 1;
+  // A process whose address names another host streams its state through the driver, and its
+  // tensors go in frames.
+  const int host = ticket.number() == kDriver ? 0
+                   : hosts_apart_             ? ticket.number()
+                                              : static_cast<int>(dice_.OneIn(3));
   return network_.Open(ticket.number(), host, {wait, [this] { return Pass("send"); }});
 }
 

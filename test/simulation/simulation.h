@@ -53,7 +53,9 @@ struct DriverEnding {
 class Simulation : public Scheduler {
  public:
   // `folder` holds all that the job writes. Each fault is noted on standard error as it strikes.
-  Simulation(uint64_t seed, std::vector<Fault> faults, std::filesystem::path folder);
+  // Unless each process is to have a host apart, the seed puts some on a second one.
+  Simulation(uint64_t seed, std::vector<Fault> faults, std::filesystem::path folder,
+             bool hosts_apart = false);
 
   // Returns when the driver and all its processes have ended. It may be called again, to resume.
   DriverEnding Train(const RunOptions& options);
@@ -105,6 +107,7 @@ class Simulation : public Scheduler {
   std::vector<Fault> faults_;  // Those still to come.
   std::vector<Fault> struck_;
   std::filesystem::path folder_;
+  bool hosts_apart_;
   std::map<std::string, int64_t, std::less<>> passes_;
   std::deque<Process> processes_;   // A process's pid is its place here, counted from 1.
   std::map<int, Process*> owners_;  // By fiber.

@@ -13,8 +13,10 @@
 #include <set>
 #include <sstream>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "launch/console.h"
+#include "runtime/backend.h"
 #include "store/checkpoint.h"
 #include "store/workspace.h"
 #include "support/files.h"
@@ -32,7 +34,8 @@ constexpr const char* kJob = R"(
     name: "tiny" train_steps: 6 disp_freq: 2 checkpoint_freq: 4 checkpoint_seconds: 0.01
     test_freq: 5
     updater { type: kSGD momentum: 0.9 learning_rate { type: kFixed base_lr: 0.1 } UPDATER }
-    cluster { batch_shards: 5 recovery { max_restarts: 100 freeze_seconds: 0.5 wait_seconds: 3 } }
+    cluster { batch_shards: 5 recovery { max_restarts: 100 freeze_seconds: 0.5 wait_seconds: 3 }
+              CLUSTER }
     neuralnet {
       layer { name: "data" type: kInput include: kTrain
               store_conf { path: "train.csv" shape: 3 batchsize: 12 shuffle: true } }
@@ -53,6 +56,7 @@ struct Case {
   std::string middle = "kTanh";
   std::string hidden{};   // More fields of that layer.
   std::string updater{};  // More fields of that.
+  std::string cluster{};  // Likewise.
   bool writes_rows = false;
   // Otherwise the undisturbed run has one worker, and each resume has any number of them.
   bool keeps_workers = false;
@@ -142,6 +146,7 @@ class Simulated : public testing::TestWithParam<Case> {
         (run_ / "rows.csv").string());
     for (const auto& [mark, value] :
          std::map<std::string, std::string>{{"UPDATER", job.updater},
+                                            {"CLUSTER", job.cluster},
                                             {"HIDDEN", job.hidden},
                                             {"MIDDLE", job.middle},
                                             {"OUTPUT", job.writes_rows ? output : ""}}) {
@@ -158,10 +163,11 @@ class Simulated : public testing::TestWithParam<Case> {
                 .launcher = "local"};
   }
 
-  Course Run(uint64_t seed, std::vector<Fault> faults, RunOptions options) const {
+  Course Run(uint64_t seed, std::vector<Fault> faults, RunOptions options,
+             bool hosts_apart = false) const {
     fs::remove_all(run_);
     fs::create_directories(run_);
-    Simulation simulation(seed, std::move(faults), run_);
+    Simulation simulation(seed, std::move(faults), run_, hosts_apart);
     Course course;
     course.printed = Printed(folder_ / "printed", [&] {
       for (Dice dice(seed);; ++course.resumes) {
@@ -337,11 +343,60 @@ INSTANTIATE_TEST_SUITE_P(
         Case{.name = "Clipping", .workers = 2, .servers = 2, .updater = "clip_norm: 0.05"},
         Case{.name = "BatchNorm", .workers = 2, .middle = "kBatchNorm"},
         Case{.name = "FrozenLayer", .workers = 2, .servers = 1, .hidden = "frozen: true"},
+        Case{.name = "Sharded",
+             .workers = 3,
+             .middle = "kBatchNorm",
+             .updater = "moving_average { decay: 0.5 }",
+             .cluster = "shard_parameters: true"},
+        Case{.name = "ShardedFrozenLayer",
+             .workers = 2,
+             .hidden = "frozen: true",
+             .updater = "clip_norm: 0.05",
+             .cluster = "shard_parameters: true"},
         Case{.name = "FeatureSplit",
              .workers = 2,
              .hidden = "partition_dim: 1",
              .keeps_workers = true}),
     testing::PrintToStringParamName());
+
+// Each worker has a host of its own. $LIONET_WIDTH widens the net: at 10923 it has a bucket for
+// every server, as any large net has.
+class Crowd : public Simulated {};
+
+TEST_P(Crowd, AThousandWorkersSendTwoMessagesForEachBucket) {
+  constexpr int64_t kSteps = 2;
+  const int64_t workers = GetParam().workers;
+  RunOptions options = options_;
+  options.steps = kSteps;
+  options.batch = workers;
+  options.set = {fmt::format(
+      R"(checkpoint_seconds: 0 test_freq: 0
+         cluster {{ batch_shards: {} recovery {{ wait_seconds: 300 }} }}
+         neuralnet {{ layer {{ name: "hidden" innerproduct_conf {{ num_output: {} }} }} }})",
+      workers, NumberIn("LIONET_WIDTH").value_or(6))};
+  const Course crowd = Run(0, {}, options, true);
+  ASSERT_EQ(crowd.error, std::nullopt) << crowd.printed;
+  const Results results = ReadResults();
+  options.workers = 1;
+  ASSERT_EQ(Run(0, {}, options).error, std::nullopt);
+  EXPECT_TRUE(results.checkpoints.at(kSteps) == ReadResults().checkpoints.at(kSteps));
+
+  int64_t model_bytes = 0;
+  for (const auto& [name, bytes] : results.checkpoints.at(kSteps)) {
+    if (!name.starts_with("state/")) model_bytes += RoundUp(bytes.size(), kAlignment);
+  }
+  const Network::Counts& counts = crowd.traffic;
+  EXPECT_EQ(counts.step_messages / kSteps, 2 * (workers - 1) * std::ssize(counts.buckets));
+  EXPECT_EQ(counts.step_tensor_bytes / kSteps, 2 * (workers - 1) * model_bytes);
+  fmt::print(
+      "{} buckets of {} bytes in all; a step has {} messages, {} bytes of tensors and {} of "
+      "headers\n",
+      counts.buckets.size(), model_bytes, counts.step_messages / kSteps,
+      counts.step_tensor_bytes / kSteps, counts.step_header_bytes / kSteps);
+}
+
+INSTANTIATE_TEST_SUITE_P(Jobs, Crowd, testing::Values(Case{.name = "AllReduce", .workers = 1024}),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace lionet

@@ -9,6 +9,8 @@
 #include "graph/graph_runner.h"
 #include "net/net_runner.h"
 #include "support/devices.h"
+#include "train/exchange/continuations.h"
+#include "train/exchange/tensor_links.h"
 #include "train/state/snapshots.h"
 #include "train/worker/fit.h"
 #include "train/worker/worker.h"
@@ -117,10 +119,13 @@ struct FirstWorker {
   Device device{std::make_unique<RecordingBackend>(calls)};
   Endpoint endpoint{wire::Ticket()};
   Outbox outbox{endpoint};
-  ProcessContext context{plan, 0, device, endpoint, outbox, snapshots, clipper, true, [](bool) {}};
+  Continuations continuations{device.backend()};
+  ProcessContext context{plan,  0,         device,  endpoint, outbox,     continuations,
+                         links, snapshots, clipper, true,     [](bool) {}};
+  TensorLinks links{context, {}, {}};
   Snapshots snapshots{context};
   Clipper clipper{context};
-  Worker worker{context, nullptr};
+  Worker worker{context};
   Buffer own;
 };
 

@@ -10,6 +10,7 @@ liblionet_la_SOURCES += \
   src/backend/cpu/map_loops.cc \
   src/backend/cpu/map_orders.cc \
   src/backend/cpu/matmul.cc \
+  src/backend/cpu/memory.cc \
   src/backend/cpu/onednn.cc \
   src/backend/cpu/openblas.cc \
   src/backend/cpu/packed.cc \

@@ -3,7 +3,6 @@
 
 #include "backend/cpu/targets.h"
 
-#include <sys/mman.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include <limits>
 #include <memory>
 
+#include "backend/cpu/memory.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/openblas.h"
 #include "backend/cpu/panel.h"
@@ -24,25 +24,7 @@
 namespace lionet::cpu {
 namespace {
 
-constexpr uint64_t kHugePage = 2 << 20;
 constexpr uint64_t kAddressable = std::numeric_limits<std::ptrdiff_t>::max();
-
-Error Refused(uint64_t bytes) {
-  return RunFailed("out of memory: the system refused {}; try a smaller batch", FormatBytes(bytes));
-}
-
-// A product strides through many pages at once, so large blocks ask for huge ones. The system
-// zeroes each when it is first touched, so nothing need pass over them before the first step.
-Allocation MapHugePages(uint64_t bytes) {
-  const size_t mapped = bytes + kHugePage;
-  void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) throw Refused(bytes);
-  void* block = start;
-  size_t room = mapped;
-  std::align(kHugePage, bytes, block, room);
-  madvise(block, bytes, MADV_HUGEPAGE);
-  return {std::shared_ptr<void>(block, [=](void*) { munmap(start, mapped); }), bytes, true};
-}
 
 std::string ProcessorName() {
   std::ifstream cpuinfo("/proc/cpuinfo");
@@ -101,10 +83,14 @@ class CpuBackend : public Backend {
 
   Allocation Allocate(uint64_t bytes) override {
     RequireRoom(bytes);
-    if (bytes >= kHugePage) return MapHugePages(bytes);
-    void* block = nullptr;
-    if (posix_memalign(&block, kAlignment, bytes) != 0) throw Refused(bytes);
-    return {std::shared_ptr<void>(block, std::free), bytes};
+    return cpu::Allocate(bytes);
+  }
+  std::optional<SharedAllocation> AllocateShared(uint64_t bytes) override {
+    RequireRoom(bytes);
+    return cpu::AllocateShared(bytes);
+  }
+  Allocation Map(const Descriptor& memory, uint64_t bytes) override {
+    return cpu::Map(memory, bytes);
   }
 
   void Upload(std::span<const std::byte> from, Buffer to) override {

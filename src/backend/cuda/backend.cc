@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "backend/cuda/capture.h"
+#include "backend/cuda/nccl_communicator.h"
+#include "backend/cuda/shared_memory.h"
 #include "base/build_info.h"
 #include "base/text.h"
 
@@ -93,6 +95,24 @@ class BoundKernel : public Kernel {
   std::shared_ptr<Kernel> kernel_;
 };
 
+class EventFence final : public Fence {
+ public:
+  EventFence(cudaStream_t marked, cudaStream_t main) : main_(main) {
+    Check(cudaEventRecord(event_.get(), marked), "mark a stream");
+  }
+
+  bool ready() const override {
+    const cudaError_t status = cudaEventQuery(event_.get());
+    if (status != cudaErrorNotReady) Check(status, "finish its work");
+    return status == cudaSuccess;
+  }
+  void Join() override { Check(cudaStreamWaitEvent(main_, event_.get(), 0), "order two streams"); }
+
+ private:
+  cudaStream_t main_;
+  Event event_ = MakeEvent(cudaEventDisableTiming);
+};
+
 }  // namespace
 
 std::string Libraries() {
@@ -108,6 +128,7 @@ CudaBackend::CudaBackend(DeviceInfo info, const cudaDeviceProp& device,
     : info_(std::move(info)),
       options_(options),
       stream_(MakeStreamOn(info_.index)),
+      copies_(stream_.get()),
       uploader_(stream_.get()),
       downloader_(stream_.get()),
       shared_(device, stream_.get(), options.cache_folder),
@@ -134,10 +155,9 @@ void CudaBackend::Anticipate(std::span<const Signature> signatures) {
   shared_.Anticipate(wanted);
 }
 
-// cuDNN's gradient adds with atomics, unless it may hold the whole matrix of scores.
 bool CudaBackend::MayFuse(const Signature& signature) const {
   return FusedAttention::Suits(signature) && IsBf16(signature) && signature.alignment >= 16 &&
-         !options_.deterministic && CudnnIsWanted();
+         CudnnIsWanted();
 }
 
 std::unique_ptr<Kernel> CudaBackend::Prepare(const Signature& signature) {
@@ -216,6 +236,16 @@ Allocation CudaBackend::Allocate(uint64_t bytes) {
       info_.index, info_.name, FormatBytes(bytes), FormatBytes(free), FormatBytes(total));
 }
 
+std::optional<SharedAllocation> CudaBackend::AllocateShared(uint64_t bytes) {
+  Select();
+  return cuda::AllocateShared(info_.index, bytes);
+}
+
+Allocation CudaBackend::Map(const Descriptor& memory, uint64_t bytes) {
+  Select();
+  return MapShared(info_.index, memory, bytes);
+}
+
 void CudaBackend::Upload(std::span<const std::byte> from, Buffer to) {
   Select();
   uploader_.Upload(from, to);
@@ -237,13 +267,45 @@ void CudaBackend::Copy(Buffer from, Buffer to) {
         "copy on the device");
 }
 
-void CudaBackend::Finish() { Check(cudaStreamSynchronize(Select()), "finish its work"); }
+std::shared_ptr<Fence> CudaBackend::StartCopy(Buffer from, Buffer to) {
+  cudaStream_t main = Select();
+  has_copies_ = true;
+  Check(cudaMemcpyAsync(Address(to), Address(from), from.size, cudaMemcpyDeviceToDevice,
+                        copies_.Fork()),
+        "copy on the device");
+  return std::make_shared<EventFence>(copies_.get(), main);
+}
+
+void CudaBackend::Finish() {
+  cudaStream_t main = Select();
+  if (std::exchange(has_copies_, false)) copies_.Join();
+  Check(cudaStreamSynchronize(main), "finish its work");
+}
+
+std::shared_ptr<Fence> CudaBackend::Mark() {
+  cudaStream_t main = Select();
+  return std::make_shared<EventFence>(main, main);
+}
 
 std::function<void()> CudaBackend::Capture(std::function<void()> enqueue) {
   if (kSyncAfterEachKernel) return enqueue;
   const auto graph = std::make_shared<Graph>(CaptureGraph(Select(), enqueue));
   return [this, graph] { Check(cudaGraphLaunch(graph->get(), Select()), "launch a graph"); };
 }
+
+#ifdef HAVE_NCCL
+std::string CudaBackend::NewCommunicatorId(const std::string& interface) {
+  Select();
+  return NewNcclId(interface);
+}
+
+std::unique_ptr<Communicator> CudaBackend::JoinCommunicator(const std::string& id, int rank,
+                                                            int members,
+                                                            const std::string& interface) {
+  Select();
+  return JoinNccl(id, rank, members, interface);
+}
+#endif
 
 cudaStream_t CudaBackend::Select() const {
   Check(cudaSetDevice(info_.index), "select the device");

@@ -34,12 +34,21 @@ class CudaBackend : public Backend {
   void Anticipate(std::span<const Signature> signatures) override;
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override;
   Allocation Allocate(uint64_t bytes) override;
+  std::optional<SharedAllocation> AllocateShared(uint64_t bytes) override;
+  Allocation Map(const Descriptor& memory, uint64_t bytes) override;
   void Upload(std::span<const std::byte> from, Buffer to) override;
   void Download(Buffer from, std::span<std::byte> to) override;
   std::shared_ptr<Readout> StartDownload(Buffer from) override;
   void Copy(Buffer from, Buffer to) override;
+  std::shared_ptr<Fence> StartCopy(Buffer from, Buffer to) override;
   void Finish() override;
+  std::shared_ptr<Fence> Mark() override;
   std::function<void()> Capture(std::function<void()> enqueue) override;
+#ifdef HAVE_NCCL
+  std::string NewCommunicatorId(const std::string& interface) override;
+  std::unique_ptr<Communicator> JoinCommunicator(const std::string& id, int rank, int members,
+                                                 const std::string& interface) override;
+#endif
 
   // All that Prepare chooses among, the shared kernels last. `signature` outlives the families.
   std::vector<Family> Families(const Signature& signature);
@@ -56,6 +65,8 @@ class CudaBackend : public Backend {
   DeviceInfo info_;
   BackendOptions options_;
   Stream stream_;
+  SideStream copies_;
+  bool has_copies_ = false;  // Whether that stream may still be at work.
   Uploader uploader_;
   Downloader downloader_;
   SharedKernels shared_;

@@ -164,7 +164,7 @@ Attributes AttentionSettings(const AttentionLayout& at, BoundGraph& graph) {
 }
 
 // cuDNN names the axes N, H, T, D, and reads and writes each tensor where it lies.
-std::shared_ptr<BoundGraph> AttentionGraph(const Signature& signature) {
+std::shared_ptr<BoundGraph> AttentionGraph(const Signature& signature, bool deterministic) {
   auto graph = std::make_shared<BoundGraph>(signature);
   const AttentionLayout at(signature.op, signature.inputs);
   const auto layout = [&](const AttentionLayout::Part& part) {
@@ -192,9 +192,11 @@ std::shared_ptr<BoundGraph> AttentionGraph(const Signature& signature) {
   const Tensor dy = graph->Input(layout(at.y), at.y.gradient);
   const Tensor y = input(at.y);
   const Tensor statistics = graph->Input(log_sum, 2);
-  const auto [dq, dk, dv] =
-      graph->sdpa_backward(q, k, v, y, dy, statistics,
-                           AttentionSettings<fe::graph::SDPA_backward_attributes>(at, *graph));
+  // The usual gradient adds up dq with atomics. The other keeps the scores' gradient in its
+  // workspace instead.
+  auto settings = AttentionSettings<fe::graph::SDPA_backward_attributes>(at, *graph);
+  const auto [dq, dk, dv] = graph->sdpa_backward(
+      q, k, v, y, dy, statistics, settings.set_deterministic_algorithm(deterministic));
   for (const auto& [gradient, part] : {std::pair(dq, at.q), {dk, at.k}, {dv, at.v}}) {
     graph->Output(gradient, layout(part), part.gradient, part.start * sizeof(uint16_t));
   }
@@ -292,7 +294,7 @@ std::vector<Candidate> Cudnn::Candidates(const Signature& signature) const {
 }
 
 std::vector<Candidate> Cudnn::AttentionCandidates(const Signature& signature) const {
-  const std::shared_ptr<BoundGraph> graph = AttentionGraph(signature);
+  const std::shared_ptr<BoundGraph> graph = AttentionGraph(signature, options_.deterministic);
   if (!ListEngines(*graph, handle_.get())) return {};
   return EachEngine(graph, handle_.get());
 }

@@ -4,43 +4,24 @@
 #include <atomic>
 #include <vector>
 
-#include "backend/cuda/status.h"
+#include "backend/cuda/driver_api.h"
 #include "base/cores.h"
 
 namespace lionet::cuda {
 namespace {
 
-template <typename Function>
-Function* FindInDriver(const char* name) {
-  void* address = nullptr;
-#if CUDART_VERSION >= 13000
-  Check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault),
-        "reach the driver");
-#else
-  Check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault), "reach the driver");
-#endif
-  if (address == nullptr) throw RunFailed("the NVIDIA driver has no {}; update it", name);
-  return reinterpret_cast<Function*>(address);
-}
-
-// Before CUDA 12.8 only the driver loads code that was compiled at run time. Its functions are
-// reached through the runtime, so that the module links and loads on a machine with no driver.
+// Before CUDA 12.8 only the driver loads code that was compiled at run time.
 struct Driver {
   static const Driver& Get() {
     static const Driver kDriver;
     return kDriver;
   }
 
-  void Check(CUresult result, std::string_view action, std::string_view kernel) const {
-    if (result == CUDA_SUCCESS) return;
-    const char* text = nullptr;
-    const bool known = error_string(result, &text) == CUDA_SUCCESS;
-    throw RunFailed("CUDA could not {} the kernel {}: {}", action, kernel,
-                    known ? text : "unknown error");
+  static void Check(CUresult result, std::string_view action, std::string_view kernel) {
+    if (result != CUDA_SUCCESS)
+      cuda::Check(result, fmt::format("{} the kernel {}", action, kernel));
   }
 
-  decltype(&cuGetErrorString) error_string =
-      FindInDriver<decltype(cuGetErrorString)>("cuGetErrorString");
   decltype(&cuModuleLoadData) load = FindInDriver<decltype(cuModuleLoadData)>("cuModuleLoadData");
   decltype(&cuModuleUnload) unload = FindInDriver<decltype(cuModuleUnload)>("cuModuleUnload");
   decltype(&cuModuleGetFunction) function =
@@ -54,8 +35,8 @@ struct Driver {
 bool TakesItsGroup(CUfunction function, const kernels::Launch& launch) {
   const Driver& driver = Driver::Get();
   int limit = 0;
-  driver.Check(driver.attribute(&limit, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function),
-               "inspect", launch.entry);
+  Driver::Check(driver.attribute(&limit, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function),
+                "inspect", launch.entry);
   return launch.group_size <= limit;
 }
 
@@ -74,9 +55,9 @@ class PlannedKernel : public Kernel {
         addresses[k] = Address(launch.operands[k].In(arguments));
         parameters[k] = static_cast<void*>(&addresses[k]);
       }
-      driver.Check(driver.launch(functions_[i], launch.groups, 1, 1, launch.group_size, 1, 1, 0,
-                                 stream_, parameters.data(), nullptr),
-                   "launch", launch.entry);
+      Driver::Check(driver.launch(functions_[i], launch.groups, 1, 1, launch.group_size, 1, 1, 0,
+                                  stream_, parameters.data(), nullptr),
+                    "launch", launch.entry);
     }
   }
 
@@ -153,12 +134,12 @@ CUfunction SharedKernels::Load(const kernels::Launch& launch) {
     const auto anticipated = binaries_.extract(key);
     const std::string binary = anticipated ? anticipated.mapped().get() : compiler_.Compile(launch);
     CUmodule loaded = nullptr;
-    driver.Check(driver.load(&loaded, binary.c_str()), "load", launch.entry);
+    Driver::Check(driver.load(&loaded, binary.c_str()), "load", launch.entry);
     module.reset(loaded, driver.unload);
   }
   CUfunction function = nullptr;
-  driver.Check(driver.function(&function, module.get(), launch.entry.c_str()), "find",
-               launch.entry);
+  Driver::Check(driver.function(&function, module.get(), launch.entry.c_str()), "find",
+                launch.entry);
   return function;
 }
 

@@ -6,7 +6,9 @@
 #include <set>
 
 #include "base/fail.h"
+#include "train/exchange/continuations.h"
 #include "train/exchange/exchange.h"
+#include "train/exchange/frames.h"
 
 namespace lionet {
 namespace {
@@ -28,7 +30,8 @@ std::vector<float> GradientMask(const ShardIndex& shards, const NormPart& part) 
 Clipper::Clipper(ProcessContext& context) : context_(context), plan_(context.plan) {
   const int64_t parts = std::ssize(plan_.buckets().norm_parts());
   if (parts == 0) return;
-  sums_ = context.device.Allocate(parts * sizeof(float));
+  sums_.resize(plan_.topology().clients_per_server_group());
+  for (Buffer& sums : sums_) sums = context.device.Allocate(parts * sizeof(float));
   factor_ = context.device.Allocate(sizeof(float));
   Graph graph;
   graph.scope.layer = "clip_norm";
@@ -50,7 +53,7 @@ std::vector<int> Clipper::PartsWithin(int holder, Range floats) const {
   return within;
 }
 
-std::function<void(Buffer)> Clipper::CompileSquares(int holder, Range floats) {
+std::function<void(int, Buffer)> Clipper::CompileSquares(int holder, Range floats) {
   Graph graph;
   graph.scope.layer = "clip_norm";
   for (const int index : PartsWithin(holder, floats)) {
@@ -64,43 +67,53 @@ std::function<void(Buffer)> Clipper::CompileSquares(int holder, Range floats) {
     }
     graph.AddOutput(Sum(Sum(gradient * gradient, 0), 1), {1, index * uint64_t{sizeof(float)}});
   }
-  return [this,
-          program = std::make_shared<Program>(context_.device, std::move(graph))](Buffer gradient) {
-    program->Enqueue({gradient, sums_});
+  const auto program = std::make_shared<Program>(context_.device, std::move(graph));
+  return [this, program](int group, Buffer gradient) {
+    program->Enqueue({gradient, SumsOf(group)});
   };
 }
 
-void Clipper::Share(int group, int64_t step, int holder, Range floats) {
+void Clipper::Share(int group, int64_t step, const std::vector<int>& parts) {
   const Topology& topology = plan_.topology();
   std::set<int> receivers = {group * topology.group_size()};
-  for (int rank = 0; rank < topology.servers_per_group(); ++rank) {
-    receivers.insert(topology.ServerProcess(group / topology.clients_per_server_group(), rank));
+  for (const Bucket& bucket : plan_.buckets().trained()) {
+    receivers.insert(
+        topology.ServerProcess(group / topology.clients_per_server_group(), bucket.server));
   }
   for (const NormPart& part : plan_.buckets().norm_parts()) {
     if (part.holder != kServers) receivers.insert(part.holder);
   }
   receivers.erase(context_.process);
-  const std::vector<float> sums = context_.device.Read(sums_);
-  for (const int part : PartsWithin(holder, floats)) {
+  const std::shared_ptr<Readout> readout = context_.device.backend().StartDownload(SumsOf(group));
+  context_.continuations.AfterDownload(readout, [=, this] {
+    const std::vector<float> sums =
+        FromFrame(ToFrame(readout, false), plan_.buckets().norm_parts().size());
     wire::Header header;
     wire::Squares& squares = *header.mutable_squares();
     squares.set_group(group);
     squares.set_step(step);
-    squares.add_parts(part);
-    squares.add_sums(sums[part]);
+    for (const int part : parts) {
+      squares.add_parts(part);
+      squares.add_sums(sums[part]);
+    }
     for (const int process : receivers) context_.endpoint.Send(process, header);
     OnSquares(squares);
-  }
+  });
 }
 
 void Clipper::OnSquares(const wire::Squares& squares) {
-  if (squares.parts(0) < 0 || squares.parts(0) >= std::ssize(plan_.buckets().norm_parts())) {
-    throw RunFailed("a sum of squares came for part {} of step {}", squares.parts(0), squares.step());
+  const auto is_known = [&](int part) {
+    return part >= 0 && part < std::ssize(plan_.buckets().norm_parts());
+  };
+  if (!active() || squares.parts_size() != squares.sums_size() ||
+      !std::ranges::all_of(squares.parts(), is_known)) {
+    throw RunFailed("sums of squares came for parts that step {} does not have", squares.step());
   }
   tallies_.erase({squares.group(), squares.step() - 2});
   std::map<int, float>& tally = tallies_[{squares.group(), squares.step()}];
-  tally[squares.parts(0)] = squares.sums(0);
-  if (tally.size() == plan_.buckets().norm_parts().size() && when_complete_) when_complete_(squares.group());
+  for (int i = 0; i < squares.parts_size(); ++i) tally[squares.parts(i)] = squares.sums(i);
+  if (tally.size() == plan_.buckets().norm_parts().size() && when_complete_)
+    when_complete_(squares.group());
 }
 
 std::optional<std::vector<float>> Clipper::SharedSums(int group, int64_t step) const {
@@ -116,15 +129,16 @@ std::optional<std::vector<float>> Clipper::SharedSums(int group, int64_t step) c
 bool Clipper::TryFactor(int group, int64_t step) {
   const std::optional<std::vector<float>> sums = SharedSums(group, step);
   if (!sums) return false;
-  context_.device.Write(*sums, sums_);
-  EnqueueFactor();
+  context_.device.Write(*sums, SumsOf(group));
+  EnqueueFactor(group);
   return true;
 }
 
 float Clipper::Norm(int group, int64_t step) {
   // A worker that holds all the parameters has made all the sums itself, and has shared none.
-  std::optional<std::vector<float>> sums =
-      plan_.exchange().holder() == kServers ? SharedSums(group, step) : context_.device.Read(sums_);
+  std::optional<std::vector<float>> sums = plan_.exchange().holder() == kServers
+                                               ? SharedSums(group, step)
+                                               : context_.device.Read(sums_[0]);
   while (!sums) {
     context_.handle_messages(true);
     sums = SharedSums(group, step);

@@ -17,42 +17,43 @@ namespace lionet {
 
 class Clipper {
  public:
-  // Idle unless the job sets `clip_norm`.
+  // Idle unless updates wait for the norm: see Buckets::norm_parts.
   explicit Clipper(ProcessContext& context);
 
   bool active() const { return factor_program_ != nullptr; }
-  // One float: min(1, clip_norm / norm), or NaN if the norm is not finite.
+  // One float, under `clip_norm`: min(1, clip_norm / norm), or NaN if the norm is not finite.
   Buffer factor() const { return factor_; }
 
-  // What enqueues the sums of the parts within `floats` of a holder's block, given their gradient.
-  std::function<void(Buffer gradient)> CompileSquares(int holder, Range floats);
-  // Once all the sums are on this device.
-  void EnqueueFactor() { factor_program_->Enqueue({sums_, factor_}); }
+  // The parts within `floats` of a holder's block.
+  std::vector<int> PartsWithin(int holder, Range floats) const;
+  // What enqueues their sums, given a worker group's gradient of those floats.
+  std::function<void(int group, Buffer gradient)> CompileSquares(int holder, Range floats);
+  // Once all of the group's sums are on this device.
+  void EnqueueFactor(int group = 0) { factor_program_->Enqueue({SumsOf(group), factor_}); }
 
   // Tells all who update, the group's first worker and this process the sums that have just been
   // enqueued.
-  void Share(int group, int64_t step, int holder, Range floats);
+  void Share(int group, int64_t step, const std::vector<int>& parts);
   void OnSquares(const wire::Squares& squares);
   // If every sum of that step has come, enqueues its factor.
   bool TryFactor(int group, int64_t step);
   // Called with the group whenever a step's last sum comes.
   void WhenComplete(std::function<void(int group)> action) { when_complete_ = std::move(action); }
 
-  // For the reports of a group's first worker: the norm before clipping at the step that it has
-  // just run. It waits for the sums.
+  // The norm before clipping, for one who is told the sums. It waits for them.
   float Norm(int group, int64_t step);
 
   // For a new generation.
   void Forget() { tallies_.clear(); }
 
  private:
-  std::vector<int> PartsWithin(int holder, Range floats) const;
+  Buffer SumsOf(int group) const { return sums_[group % sums_.size()]; }
   // Nothing until every sum of that step has come.
   std::optional<std::vector<float>> SharedSums(int group, int64_t step) const;
 
   ProcessContext& context_;
   const TrainingPlan& plan_;
-  Buffer sums_;
+  std::vector<Buffer> sums_;  // For each worker group of a server group.
   Buffer factor_;
   std::unique_ptr<Program> factor_program_;
   std::map<std::pair<int, int64_t>, std::map<int, float>> tallies_;  // By group and step, and part.

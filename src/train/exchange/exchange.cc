@@ -6,8 +6,14 @@
 #include "base/fail.h"
 #include "train/exchange/reconciler.h"
 #include "train/exchange/ways.h"
+#include "train/server/staleness.h"
 
 namespace lionet {
+
+Pass Exchange::PassOf(Phase phase, int leaf, int leaves, const NetOf& net_of) const {
+  const Range rows = Part(plan_.BatchSize(phase), leaves, leaf);
+  return {net_of({{rows.size(), 0}}), 0, {rows.first}, leaf, leaves};
+}
 
 std::vector<Pass> Exchange::Passes(Phase phase, int rank, const NetOf& net_of) const {
   const int count = phase == kTrain ? plan_.topology().batch_shards
@@ -15,8 +21,7 @@ std::vector<Pass> Exchange::Passes(Phase phase, int rank, const NetOf& net_of) c
   const Range own = phase == kTrain ? Part(count, plan_.active_per_group(), rank) : Range{0, count};
   std::vector<Pass> passes;
   for (auto leaf = static_cast<int>(own.first); leaf < own.end; ++leaf) {
-    const Range rows = Part(plan_.BatchSize(phase), count, leaf);
-    passes.push_back({net_of({{rows.size(), 0}}), 0, {rows.first}, leaf, count});
+    passes.push_back(PassOf(phase, leaf, count, net_of));
   }
   return passes;
 }
@@ -40,10 +45,27 @@ std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan) {
     throw BadInput("{}: `local_sgd` needs `nworker_groups` above 1, one for each copy of the model",
                    job.Where(cluster, "local_sgd"));
   }
+  if (cluster.shard_parameters() && (splits || topology.worker_groups > 1)) {
+    throw BadInput("{}: `shard_parameters` is for one group of workers, without `partition_dim: 1`",
+                   job.Where(cluster, "shard_parameters"));
+  }
+  if (cluster.exchange() == kNccl && topology.workers > 1 && plan.task() != Task::kTest &&
+      (plan.Bfloat16Wire() || topology.separate_servers > 0)) {
+    throw BadInput(
+        "{}: `exchange: kNccl` is for workers that host their servers, without a "
+        "`wire_format`",
+        job.Where(cluster, "exchange"));
+  }
   if (topology.processes() == 1) return MakeInPlace(plan);
+  if (cluster.shard_parameters()) return MakeSharded(plan);
   if (splits) return MakeFeatureSplit(plan);
   if (topology.server_groups == 1) return MakeParameterServer(plan);
   return cluster.has_local_sgd() ? MakeLocalSgd(plan) : MakeHogwild(plan);
+}
+
+bool EvaluatesOtherWeights(const TrainingPlan& plan) {
+  const std::optional<UpdateRule>& rule = plan.rule();
+  return rule && (rule->model_slot() > 0 || AllowsForStaleness(plan));
 }
 
 int FewestMicroBatches(const Job& job, int64_t batch) {

@@ -41,8 +41,6 @@ class Exchange {
 
   // Who holds and updates the parameters that are not split by feature: kServers, or a worker.
   virtual int holder() const = 0;
-  // The holder whose block a worker updates itself. If that is another worker, the block is a copy.
-  virtual int OwnHolder(int worker) const { return worker; }
   // How many workers run one copy of the net together.
   virtual int workers_per_copy() const { return 1; }
   // What the worker of that rank in a group runs, in order. By default, workers share out the
@@ -51,6 +49,9 @@ class Exchange {
   virtual std::vector<Pass> Passes(Phase phase, int rank, const NetOf& net_of) const;
   // Whether a worker holds the servers' parameters, frozen ones too, only while it uses them.
   virtual bool shards_parameters() const { return false; }
+  // Whether every pass sends its gradient of those parameters, which lies in its arena only until
+  // the servers have taken it. Otherwise a worker has room for all of it, and sends a step's sum.
+  virtual bool streams_gradients() const { return false; }
   // The states, each as large as a bucket, that a server keeps on the host and saves.
   virtual std::vector<std::string> host_states() const { return {}; }
 
@@ -64,6 +65,8 @@ class Exchange {
 
  protected:
   const TrainingPlan& plan() const { return plan_; }
+  // The pass of micro-batch `leaf`, of a batch that is cut into `leaves`.
+  Pass PassOf(Phase phase, int leaf, int leaves, const NetOf& net_of) const;
 
  private:
   const TrainingPlan& plan_;
@@ -71,6 +74,10 @@ class Exchange {
 
 // It looks only at the plan's job, task and topology, and throws if those do not go together.
 std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan);
+
+// Whether evaluations compute with other weights than training does: their moving average, or the
+// servers' own in place of a look-ahead.
+bool EvaluatesOtherWeights(const TrainingPlan& plan);
 
 // Into how many micro-batches the job's `micro_batch` needs a batch to be cut.
 int FewestMicroBatches(const Job& job, int64_t batch);

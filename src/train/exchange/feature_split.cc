@@ -22,7 +22,7 @@ class SplitWorker final : public ServerClient {
  public:
   using ServerClient::ServerClient;
 
-  Hooks NewHooks() override { return {{}, std::bind_front(&SplitWorker::Transfer, this)}; }
+  Hooks NewHooks() override { return {.transfer = std::bind_front(&SplitWorker::Transfer, this)}; }
 
   // The parts of the gradient lie on all workers and servers, so a clipped update waits for theirs.
   void HookGradients(const LastPass& pass, Hooks& hooks) override {
@@ -30,7 +30,7 @@ class SplitWorker final : public ServerClient {
     HookPushes(pass, hooks);
     hooks.Pause(pass.executable.end(), [this, squares = pass.squares, own = pass.own_floats] {
       squares();
-      context().clipper.Share(0, step(), context().process, own);
+      context().clipper.Share(0, step(), context().clipper.PartsWithin(context().process, own));
       bool known = false;
       WaitUntil([&] { return known = known || context().clipper.TryFactor(0, step()); });
     });
@@ -76,6 +76,8 @@ class FeatureSplit final : public ParameterServer {
   using ParameterServer::ParameterServer;
 
   int workers_per_copy() const override { return plan().topology().workers; }
+  // Workers wait for each other's activations in mid-pass, and so cannot also wait for servers.
+  bool streams_gradients() const override { return false; }
 
   // One pass takes the whole batch, and gives one gradient a worker. The layers that are not split
   // run on the worker of their micro-batch.

@@ -24,22 +24,14 @@ Frame ToFrame(std::span<const float> floats, bool bfloat16) {
   return frame;
 }
 
-Frame ToFrame(Device& device, Buffer from, bool bfloat16) {
-  if (bfloat16) return ToBfloat16(device.backend().StartDownload(from)->bytes());
+Frame ToFrame(Device& device, Buffer from) {
   Frame frame(from.size);
   device.backend().Download(from, frame.bytes());
   return frame;
 }
 
-Outbox::FrameSource LendFrame(Device& device, Buffer from, bool bfloat16) {
-  // Shared, so that a frame for several peers is made once.
-  return [readout = device.backend().StartDownload(from), bfloat16,
-          frame = std::make_shared<std::optional<Frame>>()](bool wait) {
-    if (!*frame && (wait || readout->ready())) {
-      *frame = bfloat16 ? ToBfloat16(readout->bytes()) : Frame(readout->bytes(), readout);
-    }
-    return *frame;
-  };
+Frame ToFrame(const std::shared_ptr<Readout>& readout, bool bfloat16) {
+  return bfloat16 ? ToBfloat16(readout->bytes()) : Frame(readout->bytes(), readout);
 }
 
 std::vector<float> FromFrame(const Frame& frame, size_t count) {
@@ -59,6 +51,19 @@ std::vector<float> FromFrame(const Frame& frame, size_t count) {
 void FromFrame(Device& device, const Frame& frame, Buffer to) {
   if (frame.bytes().size() == to.size) return device.backend().Upload(frame.bytes(), to);
   device.Write(FromFrame(frame, to.size / sizeof(float)), to);
+}
+
+void ReceivedTensor::RequireSize(uint64_t expected) const {
+  if (bytes != expected) throw RunFailed("{} bytes arrived in place of {}", bytes, expected);
+}
+
+void ReceivedTensor::CopyTo(Device& device, Buffer to) const {
+  RequireSize(to.size);
+  if (memory) device.backend().Copy(*memory, to);
+  for (auto frame = frames.begin(); frame != frames.end(); ++frame) {
+    const uint64_t end = std::next(frame) == frames.end() ? bytes : std::next(frame)->first;
+    FromFrame(device, frame->second, to.View(frame->first, end - frame->first));
+  }
 }
 
 }  // namespace lionet

@@ -27,13 +27,13 @@ void Adder::Prepare(uint64_t bytes) {
   Graph graph;
   graph.scope.layer = "sum of micro-batches";
   const TensorType type{{static_cast<int64_t>(bytes / sizeof(float))}};
-  const Value sum = graph.AddInput(type, {0, 0});
-  graph.AddOutput(sum + graph.AddInput(type, {1, 0}), {0, 0});
+  const Value a = graph.AddInput(type, {0, 0});
+  graph.AddOutput(a + graph.AddInput(type, {1, 0}), {2, 0});
   programs_.try_emplace(bytes, device_, std::move(graph));
 }
 
-void Adder::Add(Buffer sum, Buffer addend) {
-  if (sum.size > 0) programs_.at(sum.size).Enqueue({sum, addend});
+void Adder::Add(Buffer a, Buffer b, Buffer sum) {
+  if (sum.size > 0) programs_.at(sum.size).Enqueue({a, b, sum});
 }
 
 }  // namespace lionet

@@ -39,8 +39,8 @@ class Adder {
 
   // Compiles for buffers of this size, which must be done before they are added.
   void Prepare(uint64_t bytes);
-  // Enqueues sum += addend.
-  void Add(Buffer sum, Buffer addend);
+  // Enqueues sum = a + b. The sum may be either of them.
+  void Add(Buffer a, Buffer b, Buffer sum);
 
  private:
   Device& device_;

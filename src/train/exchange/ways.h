@@ -7,6 +7,7 @@ namespace lionet {
 
 std::unique_ptr<Exchange> MakeInPlace(const TrainingPlan& plan);
 std::unique_ptr<Exchange> MakeParameterServer(const TrainingPlan& plan);
+std::unique_ptr<Exchange> MakeSharded(const TrainingPlan& plan);
 std::unique_ptr<Exchange> MakeFeatureSplit(const TrainingPlan& plan);
 std::unique_ptr<Exchange> MakeHogwild(const TrainingPlan& plan);
 std::unique_ptr<Exchange> MakeLocalSgd(const TrainingPlan& plan);

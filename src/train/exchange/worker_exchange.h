@@ -9,16 +9,14 @@
 #include "base/fail.h"
 #include "base/stopwatch.h"
 #include "train/exchange/clipper.h"
+#include "train/exchange/frames.h"
 #include "train/executable.h"
 #include "train/process_context.h"
 
 namespace lionet {
 
-class Server;
-
 struct WorkerParts {
   ProcessContext& context;
-  Server* server;        // The one in this process, if any.
   Buffer shared_values;  // The worker's copy of the servers' block.
   Action check_health;   // It waits for the device, and does not return if a step has diverged.
 };
@@ -45,6 +43,9 @@ class WorkerExchange {
   virtual Hooks NewHooks() { return {}; }
   // Adds what brings the step's parameters to its first pass.
   virtual void HookValues(const Executable& /*first*/, Hooks& /*hooks*/) {}
+  // Adds what sends one pass's gradient, where those are streamed.
+  virtual void HookStreams(const Executable& /*executable*/, const Pass& /*pass*/,
+                           Hooks& /*hooks*/) {}
   // Adds what takes the step's gradients to their updates.
   virtual void HookGradients(const LastPass& pass, Hooks& hooks) = 0;
 
@@ -52,6 +53,13 @@ class WorkerExchange {
   virtual void BeginStep(int64_t step) { step_ = step; }
   // Returns when the worker has all the parameters of `step`.
   virtual void AwaitValues(int64_t /*step*/) {}
+  // Between steps: returns when the worker's nets compute with the weights that are evaluated, or
+  // else again with those that train.
+  virtual void UseModel(bool /*evaluated*/) {}
+  // Values, or `taken`.
+  virtual void OnServerMessage(const wire::Header& header, const ReceivedTensor& /*tensor*/) {
+    WorkerExchange::OnMessage({header, Frame()});
+  }
   virtual void OnMessage(const Message& message) {
     throw RunFailed("process {} sent an unexpected message", message.header.sender());
   }

@@ -1,31 +1,25 @@
 #include "train/server/server.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "base/fail.h"
 #include "base/fault_point.h"
 #include "data/values.h"
+#include "train/exchange/continuations.h"
 #include "train/exchange/exchange.h"
-#include "train/exchange/frames.h"
+#include "train/exchange/tensor_links.h"
+#include "train/server/staleness.h"
 #include "train/state/snapshots.h"
+#include "train/weight_layout.h"
 
 namespace lionet {
 namespace {
 
-std::vector<int> BucketsOf(const TrainingPlan& plan, int server) {
-  std::vector<int> held;
-  for (int bucket = 0; bucket < std::ssize(plan.buckets().trained()); ++bucket) {
-    const int rank = server % plan.topology().servers_per_group();
-    if (server >= 0 && plan.buckets()[bucket].server == rank) held.push_back(bucket);
-  }
-  return held;
-}
-
-// Without an updater, a bucket has only the first.
-std::array<uint64_t, 2> VersionBytes(const TrainingPlan& plan, int bucket) {
-  const uint64_t bytes = plan.buckets()[bucket].floats.size() * sizeof(float) * plan.slots();
-  return {bytes, plan.rule() ? bytes : 0};
+GradientSum::Tools SummingTools(const TrainingPlan& plan, Device& device) {
+  const int leaves = plan.Has(kTrain) ? plan.Passes(kTrain, 0)[0].leaves : 0;
+  return {device, leaves, plan.exchange().streams_gradients() ? plan.active_per_group() : leaves};
 }
 
 }  // namespace
@@ -42,43 +36,55 @@ Server::Server(ProcessContext& context, int number)
       device_(context.device),
       clipper_(context.clipper),
       group_(number / plan_.topology().servers_per_group()),
-      leaves_(plan_.Has(kTrain) ? plan_.Passes(kTrain, 0)[0].leaves : 0),
-      adder_(device_),
+      sharded_(plan_.exchange().shards_parameters()),
+      tools_(SummingTools(plan_, device_)),
       rate_(device_.Allocate(sizeof(UpdateRule::StepNumbers))) {
-  for (const int bucket : BucketsOf(plan_, number)) {
-    Share& share = shares_[bucket];
-    share.floats = plan_.buckets()[bucket].floats;
-    const auto [newest, previous] = VersionBytes(plan_, bucket);
-    share.versions = {device_.Allocate(newest), device_.Allocate(previous)};
-    if (!plan_.rule()) continue;
-    share.host_slots.resize(plan_.exchange().host_states().size());
-    const Graph update = plan_.rule()->BuildGraph(plan_.shards(), kServers, share.floats, false);
-    share.checks = device_.Allocate(CheckBytes(update));
-    share.update = std::make_unique<Program>(device_, update);
-    adder_.Prepare(share.values().size);
-    if (clipper_.active()) share.enqueue_squares = clipper_.CompileSquares(kServers, share.floats);
+  const auto arena = std::make_shared<Arena>();
+  for (const auto& [index, memory] : AllocateServer(plan_, number, device_)) {
+    if (const Bucket& bucket = plan_.buckets()[index]; bucket.group.frozen) {
+      frozen_[index] = {bucket.group, bucket.floats, memory.newest};
+    } else {
+      AddShare(index, memory, arena);
+    }
   }
-  clipper_.WhenComplete([this](int group) { UpdateClipped(group); });
+  arena->Allocate(device_);
+  clipper_.WhenComplete([this](int group) { OnNorm(group); });
 }
 
-// The pool is an estimate, as it depends on the order of arrival: about half of a group's gradients
-// wait for their siblings in the tree of sums, and under clipping the whole sum waits for the norm.
-uint64_t Server::DeviceBytes(const TrainingPlan& plan, int process) {
-  const int waiting =
-      plan.rule() ? std::max(plan.active_per_group() / 2, plan.rule()->clips_norm() ? 1 : 0) : 0;
-  const int pooled = waiting * plan.topology().clients_per_server_group();
-  uint64_t bytes = 0;
-  for (const int bucket : BucketsOf(plan, process - plan.topology().ServerProcess(0, 0))) {
-    const auto [newest, previous] = VersionBytes(plan, bucket);
-    bytes += newest + previous + pooled * plan.buckets()[bucket].floats.size() * sizeof(float);
+void Server::AddShare(int bucket, const BucketMemory<Buffer>& memory,
+                      const std::shared_ptr<Arena>& arena) {
+  const auto compile = [&](const Graph& graph) {
+    return std::make_unique<Program>(device_, graph, CompileOptions{.arena = arena});
+  };
+  Share& share = shares_[bucket];
+  share.floats = plan_.buckets()[bucket].floats;
+  share.versions = {memory.newest, memory.previous};
+  share.evaluated_copy = memory.evaluated;
+  int group = group_ * plan_.topology().clients_per_server_group();
+  for (const Buffer copy : memory.published) {
+    share.clients.try_emplace(group++, Client{GradientSum(tools_), copy});
   }
-  return bytes;
+  if (const WeightLayout& layout = plan_.weight_layout(); layout.Converts(share.floats)) {
+    share.conversion = compile(layout.ConversionGraph(share.floats));
+  }
+  const std::optional<UpdateRule>& rule = plan_.rule();
+  if (!rule) return;
+  share.host_slots.resize(plan_.exchange().host_states().size());
+  const Graph update = rule->BuildGraph(plan_.shards(), kServers, share.floats, sharded_);
+  share.checks = device_.Allocate(CheckBytes(update));
+  share.update = compile(update);
+  if (const auto graph = LookAheadGraph(plan_, share.floats)) share.look_ahead = compile(*graph);
+  tools_.adder.Prepare(share.values().size);
+  if (clipper_.active()) share.enqueue_squares = clipper_.CompileSquares(kServers, share.floats);
 }
 
-std::vector<HeldRange> Server::PrepareToLoad() {
-  holds_state_ = false;
+std::vector<HeldRange> Server::PrepareToLoad(bool only_frozen) {
   std::vector<HeldRange> held;
-  held.reserve(shares_.size());
+  if (only_frozen && holds_frozen_) return held;
+  holds_frozen_ = false;
+  for (const auto& entry : frozen_) held.push_back(entry.second);
+  if (only_frozen) return held;
+  holds_state_ = false;
   for (auto& [bucket, share] : shares_) held.push_back(share.held());
   return held;
 }
@@ -88,11 +94,10 @@ std::vector<HeldRange> Server::PrepareToLoad() {
 wire::Committed Server::Halt() {
   wire::Committed committed;
   committed.set_end(holds_state_ ? std::numeric_limits<int64_t>::max() : 0);
+  whole_sums_.clear();
   for (auto& [bucket, share] : shares_) {
-    for (auto& [group, client] : share.clients) {
-      for (const auto& sum : std::exchange(client.sums, {})) Release(sum.second);
-      if (const std::optional<Sum> whole = std::exchange(client.whole, {})) Release(*whole);
-    }
+    share.unchecked.reset();
+    for (auto& [group, client] : share.clients) client.sum.Clear();
     if (!holds_state_) continue;
     committed.set_end(std::min(committed.end(), share.step() + 1));
     if (plan_.topology().worker_groups > 1) continue;
@@ -102,16 +107,17 @@ wire::Committed Server::Halt() {
 }
 
 void Server::GoBackTo(int64_t step) {
-  const int clients = plan_.topology().clients_per_server_group();
   for (auto& [bucket, share] : shares_) {
     if (holds_state_ && share.has_previous && share.step() > step) {
       std::swap(share.versions[0], share.versions[1]);
     }
-    share.has_previous = false;
+    share.has_previous = share.has_look_ahead = false;
     share.updates = 0;
     share.saved_step = step;
-    for (int group = group_ * clients; group < (group_ + 1) * clients; ++group) {
-      share.clients[group] = {step, 0, 0, {}};
+    for (auto& [group, client] : share.clients) {
+      client.step = step;
+      client.staleness = 0;
+      client.awaits_values = false;
     }
   }
   holds_state_ = true;
@@ -119,6 +125,7 @@ void Server::GoBackTo(int64_t step) {
 
 void Server::Begin(int64_t step) {
   GoBackTo(step);
+  holds_frozen_ = true;
   for (auto& [bucket, share] : shares_) {
     share.reconciler =
         plan_.exchange().ForBucket({context_, bucket, group_, share.values(), share.host_slots});
@@ -135,25 +142,52 @@ void Server::SaveAt(int64_t step) {
 
 void Server::SaveLastState() {
   for (auto& [bucket, share] : shares_) {
+    Settle(bucket);
     if (!share.reconciler || share.reconciler->Finish(share.values()).finished) Save(bucket);
   }
 }
 
-void Server::OnGradient(const Message& message) {
-  const wire::Gradient& gradient = message.header.gradient();
-  context_.timed_step = std::max(context_.timed_step, gradient.timed_step());
-  const uint64_t bytes = shares_.at(gradient.bucket()).values().size;
-  std::vector<Buffer>& spare = pool_[bytes];
-  if (spare.empty()) spare.push_back(device_.Allocate(bytes));
-  const Buffer buffer = spare.back();
-  spare.pop_back();
-  FromFrame(device_, message.frame, buffer);
-  Add(gradient.bucket(), message.header.sender(), gradient.step(),
-      {gradient.first_leaf(), gradient.end_leaf()}, {buffer, true});
+void Server::OnGradient(const wire::Header& header, const ReceivedTensor& gradient) {
+  const wire::Gradient& sent = header.gradient();
+  context_.timed_step = std::max(context_.timed_step, sent.timed_step());
+  const int group = plan_.topology().GroupOf(header.sender());
+  Share& share = shares_.at(sent.bucket());
+  Client& client = share.clients.at(group);
+  if (sent.step() != client.step) {
+    throw RunFailed("worker {} sent a gradient of step {}, but bucket {} is at step {}",
+                    header.sender(), sent.step(), sent.bucket(), client.step);
+  }
+  gradient.RequireSize(share.values().size);
+  const std::vector<int> read =
+      client.sum.Add(header.sender(), {sent.first_leaf(), sent.end_leaf()}, gradient);
+  if (read.empty()) return;
+  if (plan_.exchange().streams_gradients()) {
+    wire::Header answer;
+    answer.set_taken(sent.bucket());
+    context_.links.Tell(read, answer, true);
+  }
+  if (client.sum.whole()) OnWholeGradient(sent.bucket(), group);
 }
 
-void Server::OnLocalGradient(int bucket, int64_t step, Range leaves, Buffer gradient) {
-  Add(bucket, context_.process, step, leaves, {gradient, false});
+void Server::OnWholeGradient(int bucket, int group) {
+  if (!clipper_.active()) return Update(bucket, group);
+  const Share& share = shares_.at(bucket);
+  const Client& client = share.clients.at(group);
+  share.enqueue_squares(group, client.sum.whole().value());
+  if (++whole_sums_[group] < shares_.size()) return;
+  std::vector<int> parts;  // A bucket's part has its number.
+  parts.reserve(shares_.size());
+  for (const auto& entry : shares_) parts.push_back(entry.first);
+  clipper_.Share(group, client.step, parts);
+}
+
+void Server::OnNorm(int group) {
+  if (shares_.empty() || whole_sums_[group] < shares_.size()) return;
+  const int64_t step = shares_.begin()->second.clients.at(group).step;
+  if (!clipper_.TryFactor(group, step)) return;
+  whole_sums_.erase(group);
+  if (!std::isfinite(clipper_.Norm(group, step))) return ReportDivergence(group, step);
+  for (const auto& share : shares_) Update(share.first, group);
 }
 
 void Server::OnReconciling(const Message& message) {
@@ -161,78 +195,59 @@ void Server::OnReconciling(const Message& message) {
   const int bucket = header.has_change() ? header.change().bucket() : header.merged().bucket();
   Share& share = shares_.at(bucket);
   if (!share.reconciler) throw RunFailed("bucket {} has no other copy to hear from", bucket);
+  Settle(bucket);
   // Where a group waits for such a message, it is the server's only client.
   Act(bucket, share.clients.begin()->first, share.reconciler->OnMessage(message, share.values()));
 }
 
-void Server::Release(const Sum& sum) {
-  if (sum.pooled) pool_[sum.buffer.size].push_back(sum.buffer);
-}
-
-void Server::Add(int bucket, int worker, int64_t step, Range leaves, Sum sum) {
-  const int group = plan_.topology().GroupOf(worker);
-  Client& client = shares_.at(bucket).clients.at(group);
-  if (step != client.step || leaves.first < 0 || leaves.size() < 1 || leaves.end > leaves_) {
-    throw RunFailed("worker {} sent micro-batches {} to {} of step {}, but bucket {} is at step {}",
-                    worker, leaves.first, leaves.end, step, bucket, client.step);
-  }
-  for (auto other = client.sums.begin(); other != client.sums.end();) {
-    const bool is_left = leaves.first < other->first.first;
-    const Range left = is_left ? leaves : other->first;
-    const Range right = is_left ? other->first : leaves;
-    if (!AreSiblings(left, right, leaves_)) {
-      ++other;
-      continue;
-    }
-    adder_.Add(sum.buffer, other->second.buffer);  // a + b and b + a have the same bits.
-    Release(other->second);
-    client.sums.erase(other);
-    leaves = {left.first, right.end};
-    other = client.sums.begin();
-  }
-  if (leaves.size() < leaves_) {
-    client.sums.emplace_back(leaves, sum);
-    return;
-  }
-  if (!clipper_.active()) return Update(bucket, group, sum);
-  client.whole = sum;
-  const Share& share = shares_.at(bucket);
-  share.enqueue_squares(sum.buffer);
-  clipper_.Share(group, step, kServers, share.floats);
-}
-
-void Server::UpdateClipped(int group) {
-  bool has_factor = false;
-  for (auto& [bucket, share] : shares_) {
-    Client& client = share.clients.at(group);
-    has_factor = has_factor || clipper_.TryFactor(group, client.step);
-    if (has_factor && client.whole) Update(bucket, group, std::exchange(client.whole, {}).value());
-  }
-}
-
-void Server::Update(int bucket, int group, Sum gradient) {
+void Server::Update(int bucket, int group) {
+  Settle(bucket);
   Share& share = shares_.at(bucket);
   Client& client = share.clients.at(group);
   FaultPoint("update", client.step);
-  device_.Write(plan_.rule().value().NumbersAt(client.step), rate_);
-  share.has_previous = false;
-  share.update->Enqueue({gradient.buffer, rate_, share.versions[0], share.versions[1], share.checks,
-                         clipper_.factor()});
-  const std::vector<float> checks = device_.Read(share.checks);
-  Release(gradient);
-  if (!AllFinite(checks)) {
-    wire::Header header;
-    header.mutable_divergence()->set_step(client.step);
-    header.mutable_divergence()->set_group(group);
-    return context_.endpoint.Send(kDriver, header);
+  if (std::exchange(rate_step_, client.step) != client.step) {
+    UpdateRule::StepNumbers numbers = plan_.rule().value().NumbersAt(client.step);
+    numbers[0] *= RateFactor(plan_, client.step);
+    device_.Write(numbers, rate_);
+  }
+  share.has_previous = share.has_look_ahead = false;
+  share.update->Enqueue({client.sum.whole().value(), rate_, share.versions[0], share.versions[1],
+                         share.checks, clipper_.factor()});
+  client.sum.Clear();
+  if (sharded_) return Commit(bucket, group);
+  share.unchecked = {group, device_.backend().StartDownload(share.checks)};
+  context_.continuations.AfterDownload(share.unchecked->checks, [this, bucket] { Settle(bucket); });
+}
+
+void Server::Settle(int bucket) {
+  Share& share = shares_.at(bucket);
+  const std::optional<Unchecked> update = std::exchange(share.unchecked, std::nullopt);
+  if (!update) return;
+  if (!AllFinite(FromFrame(ToFrame(update->checks, false), share.checks.size / sizeof(float)))) {
+    return ReportDivergence(update->group, share.clients.at(update->group).step);
   }
   std::swap(share.versions[0], share.versions[1]);
   share.has_previous = plan_.topology().worker_groups == 1;
+  share.has_look_ahead = share.look_ahead != nullptr;
+  if (share.look_ahead) share.look_ahead->Enqueue({share.versions[0], share.versions[1]});
+  Commit(bucket, update->group);
+}
+
+void Server::Commit(int bucket, int group) {
+  Share& share = shares_.at(bucket);
+  Client& client = share.clients.at(group);
   client.staleness = share.updates++ - client.updates_seen;
   ++client.step;
   Act(bucket, group,
       share.reconciler ? share.reconciler->AfterUpdate(client.step, share.values())
                        : Reconciler::Outcome{.publish = true});
+}
+
+void Server::ReportDivergence(int group, int64_t step) {
+  wire::Header header;
+  header.mutable_divergence()->set_step(step);
+  header.mutable_divergence()->set_group(group);
+  context_.endpoint.Send(kDriver, header);
 }
 
 void Server::Act(int bucket, int group, Reconciler::Outcome outcome) {
@@ -250,10 +265,19 @@ void Server::Act(int bucket, int group, Reconciler::Outcome outcome) {
   if (due || outcome.finished) Save(bucket);
 }
 
+Buffer Server::Render(Share& share, Buffer floats, Buffer copy) {
+  if (copy.size == 0) return floats;
+  share.conversion ? share.conversion->Enqueue({floats, copy})
+                   : device_.backend().Copy(floats, copy);
+  return copy;
+}
+
 void Server::Publish(int bucket, int group, bool exact) {
   Share& share = shares_.at(bucket);
   Client& client = share.clients.at(group);
   client.updates_seen = share.updates;
+  client.published = Render(share, share.slot(share.has_look_ahead ? 1 : 0, 0), client.copy);
+  if (group == 0) share.evaluated.reset();
   wire::Header header;
   wire::Values& values = *header.mutable_values();
   values.set_step(client.step);
@@ -261,22 +285,40 @@ void Server::Publish(int bucket, int group, bool exact) {
   values.set_staleness(client.staleness);
   if (share.reconciler) values.set_reconciled_bytes(share.reconciler->TakeSentBytes());
 
-  const bool bfloat16 = !exact && plan_.Bfloat16Wire();
+  // A worker with no room for the values can keep only a reference. Otherwise it must fetch them.
+  std::vector<int> takers;
+  std::vector<int> others;
   const int leader = group * plan_.topology().group_size();
-  Outbox::FrameSource source;
   for (int worker = leader; worker < leader + plan_.active_per_group(); ++worker) {
-    if (worker == context_.process) {
-      deliver_locally_(values, share.values());
+    const bool takes = !sharded_ || context_.links.Reaches(worker, client.published);
+    (takes ? takers : others).push_back(worker);
+  }
+  context_.links.Tell(others, header);
+  context_.links.Send(takers, bucket, header, client.published,
+                      !exact && !sharded_ && plan_.Bfloat16Wire());
+}
+
+// The server cannot pass the worker's step meanwhile, as it lacks the worker's gradient.
+void Server::OnFetch(const wire::Header& header) {
+  for (const int bucket : header.fetch().buckets()) {
+    wire::Header answer;
+    answer.mutable_values()->set_bucket(bucket);
+    answer.mutable_values()->set_fetched(true);
+    const auto send = [&](Buffer values) {
+      context_.links.Send({header.sender()}, 0, answer, values);
+    };
+    if (frozen_.contains(bucket)) {
+      send(frozen_.at(bucket).version);
       continue;
     }
-    if (!source && plan_.topology().worker_groups == 1) {
-      source = LendFrame(device_, share.values(), bfloat16);
-    } else if (!source) {  // Another group may update the bucket while this frame waits.
-      source = [frame = ToFrame(device_, share.values(), bfloat16)](bool /*wait*/) {
-        return frame;
-      };
+    Share& share = shares_.at(bucket);
+    if (header.fetch().evaluated() && !share.evaluated) {
+      const Buffer model = share.slot(0, plan_.rule().value().model_slot());
+      share.evaluated = Render(share, model, share.evaluated_copy);
     }
-    context_.outbox.Post(worker, bucket, header, source);
+    send(header.fetch().evaluated()
+             ? share.evaluated.value()
+             : share.clients.at(plan_.topology().GroupOf(header.sender())).published);
   }
 }
 

@@ -4,7 +4,9 @@
 //
 // Steps are committed whole. Version t + 1 is written beside version t, and is sent only if it is
 // finite. With one group, version t is overwritten no sooner than a gradient of step t + 1 has
-// come, which proves that its worker had t + 1 from every server.
+// come, which proves that its worker had t + 1 from every server. Under `shard_parameters` there is
+// room for one version only: servers first agree that the whole gradient is finite, and then update
+// in place.
 #pragma once
 
 #include <array>
@@ -16,24 +18,20 @@
 
 #include "train/exchange/clipper.h"
 #include "train/exchange/reconciler.h"
-#include "train/exchange/tree_sum.h"
 #include "train/process_context.h"
+#include "train/server/gradient_sum.h"
+#include "train/server/server_memory.h"
 
 namespace lionet {
 
 class Server {
  public:
-  // Takes a bucket's new values to the worker in the server's own process.
-  using LocalDelivery = std::function<void(const wire::Values&, Buffer values)>;
-
   // `number` counts through all server groups.
   Server(ProcessContext& context, int number);
-  // What the server in that process, if there is one, takes of its device.
-  static uint64_t DeviceBytes(const TrainingPlan& plan, int process);
-  void DeliverLocally(LocalDelivery delivery) { deliver_locally_ = std::move(delivery); }
 
-  // The ranges that a new state is to be loaded into. Until Begin, the server holds no state.
-  std::vector<HeldRange> PrepareToLoad();
+  // The ranges that a new state is to be loaded into. With `only_frozen`, those are the frozen ones
+  // if the server lacks them. Until Begin, it holds none of the ranges.
+  std::vector<HeldRange> PrepareToLoad(bool only_frozen);
   // Sends the workers the values of `step`: those just loaded, or else the committed ones.
   void Begin(int64_t step);
   // For a new generation: drops the step in flight, and says which steps it can begin from.
@@ -42,67 +40,87 @@ class Server {
   // Training is over: the master of each bucket takes a snapshot of it.
   void SaveLastState();
 
-  void OnGradient(const Message& message);
-  // From the worker in this process. The server may write to `gradient` until the bucket's update.
-  void OnLocalGradient(int bucket, int64_t step, Range leaves, Buffer gradient);
+  void OnGradient(const wire::Header& header, const ReceivedTensor& gradient);
+  void OnFetch(const wire::Header& header);
   // A Change or a Merged, from another server group.
   void OnReconciling(const Message& message);
 
  private:
-  struct Sum {
-    Buffer buffer;
-    bool pooled = false;
-  };
   // One worker group's progress on one bucket.
   struct Client {
+    GradientSum sum;
+    Buffer copy;         // Room for the values that it is sent, if they need any.
+    Buffer published{};  // Those values. They stay until its next gradient is whole.
     int64_t step = 0;
-    int64_t updates_seen = 0;                 // In the values that it was last sent.
-    int64_t staleness = 0;                    // Of its last gradient.
-    std::vector<std::pair<Range, Sum>> sums;  // This step's, by subtree; no two are siblings.
-    std::optional<Sum> whole{};               // This step's, while it waits for the norm.
+    int64_t updates_seen = 0;    // In those values.
+    int64_t staleness = 0;       // Of its last gradient.
     bool awaits_values = false;  // They wait until they are no staler than the job allows.
+  };
+  // An update that the device has been given, and whose checks the host has yet to see.
+  struct Unchecked {
+    int group = 0;
+    std::shared_ptr<Readout> checks;
   };
   struct Share {
     Range floats;
     std::array<Buffer, 2> versions;  // The newest, and the one before.
     bool has_previous = false;       // Whether that one is whole, and of the step before.
+    bool has_look_ahead = false;     // Whether the look-ahead has taken its place.
     Buffer checks;
-    std::function<void(Buffer gradient)> enqueue_squares;
+    std::function<void(int group, Buffer gradient)> enqueue_squares;
     std::unique_ptr<Program> update;
+    std::unique_ptr<Program> look_ahead;  // Null if there is none: see staleness.h.
+    std::unique_ptr<Program> conversion;  // Null if workers take floats: see WeightLayout.
+    std::optional<Unchecked> unchecked;
     int64_t updates = 0;
     int64_t saved_step = 0;
-    std::map<int, Client> clients;           // By worker group.
+    std::map<int, Client> clients;  // By worker group.
+    // As a client's, for the weights that the first group evaluates at its current step.
+    Buffer evaluated_copy;
+    std::optional<Buffer> evaluated;
     std::unique_ptr<Reconciler> reconciler;  // Null if there is no other copy.
     std::vector<std::vector<float>> host_slots;
 
-    Buffer values() const { return Floats(versions[0], 0, floats.size()); }
+    Buffer slot(int version, int index) const {
+      return Floats(versions[version], index * floats.size(), floats.size());
+    }
+    Buffer values() const { return slot(0, 0); }
     HeldRange held() { return {{kServers}, floats, versions[0], host_slots}; }
     // The step that all its clients have reached.
     int64_t step() const;
   };
 
+  void AddShare(int bucket, const BucketMemory<Buffer>& memory,
+                const std::shared_ptr<Arena>& arena);
   void GoBackTo(int64_t step);
-  void Add(int bucket, int worker, int64_t step, Range leaves, Sum sum);
-  void UpdateClipped(int group);
-  void Update(int bucket, int group, Sum gradient);
+  void OnWholeGradient(int bucket, int group);
+  void OnNorm(int group);
+  void Update(int bucket, int group);
+  // Commits the bucket's unchecked update, if there is one and it is finite.
+  void Settle(int bucket);
+  void Commit(int bucket, int group);
+  void ReportDivergence(int group, int64_t step);
   void Act(int bucket, int group, Reconciler::Outcome outcome);
+  // Gives floats the form in which workers take them, in `copy` if there is such room.
+  Buffer Render(Share& share, Buffer floats, Buffer copy);
   void Publish(int bucket, int group, bool exact);
   void Save(int bucket);
-  void Release(const Sum& sum);
 
   ProcessContext& context_;
   const TrainingPlan& plan_;
   Device& device_;
   Clipper& clipper_;
   int group_;
-  int leaves_;                // How many gradients make up a group's step.
-  bool holds_state_ = false;  // False from the start of a load until Begin.
-  LocalDelivery deliver_locally_;
-  Adder adder_;
+  bool sharded_;
+  // False from the start of a load until Begin.
+  bool holds_state_ = false;
+  bool holds_frozen_ = false;
+  GradientSum::Tools tools_;
   Buffer rate_;
-  std::map<int, Share> shares_;  // By bucket.
-  // Room for gradients that wait for their siblings. It stops growing after the first steps.
-  std::map<uint64_t, std::vector<Buffer>> pool_;
+  std::optional<int64_t> rate_step_;  // The step whose numbers that holds.
+  std::map<int, Share> shares_;       // By bucket.
+  std::map<int, HeldRange> frozen_;   // Likewise.
+  std::map<int, size_t> whole_sums_;  // By worker group: how many wait for the norm.
 };
 
 }  // namespace lionet

@@ -11,7 +11,6 @@
 #include "base/fault_point.h"
 #include "base/text.h"
 #include "data/parallel.h"
-#include "train/exchange/exchange.h"
 
 namespace lionet {
 namespace {
@@ -42,8 +41,7 @@ void Download(Backend& backend, Buffer from, std::byte* to) {
 }  // namespace
 
 uint64_t SnapshotBytes(const TrainingPlan& plan, int process) {
-  const int holder = plan.exchange().OwnHolder(process);
-  int64_t floats = plan.IsActive(process) ? plan.table().BlockSize({holder}) : 0;
+  int64_t floats = plan.IsActive(process) ? plan.table().BlockSize({process}) : 0;
   for (const Bucket& bucket : plan.buckets().trained()) {
     if (plan.topology().ServerProcess(bucket.master, bucket.server) != process) continue;
     floats += bucket.floats.size();
@@ -69,10 +67,7 @@ std::shared_ptr<float> Snapshots::TakeMemory() {
 void Snapshots::Begin(int64_t step) {
   released_step_ = step;
   const uint64_t bytes = SnapshotBytes(context_.plan, context_.process);
-  if (reused_memory_ || bytes == 0 || !context_.device.backend().info().is_gpu ||
-      context_.plan.exchange().OwnHolder(context_.process) != context_.process) {
-    return;
-  }
+  if (reused_memory_ || bytes == 0 || !context_.device.backend().info().is_gpu) return;
   touching_pages_ = std::jthread([floats = TakeMemory().get(), bytes](const std::stop_token& stop) {
     constexpr uint64_t kPageFloats = 1024;
     for (uint64_t i = 0; i < bytes / sizeof(float) && !stop.stop_requested(); i += kPageFloats) {

@@ -11,7 +11,7 @@
 #include "job/findings.h"
 #include "net/rounds.h"
 #include "train/exchange/exchange.h"
-#include "train/server/server.h"
+#include "train/server/server_memory.h"
 #include "train/state/snapshots.h"
 #include "train/worker/replica.h"
 
@@ -29,7 +29,7 @@ std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& cho
   try {
     const auto [parameters, batch] =
         WorkerFootprint(plan, worker, device.largest_allocation, precision);
-    const uint64_t need = parameters + batch + Server::DeviceBytes(plan, worker) +
+    const uint64_t need = parameters + batch + ServerBytes(plan, worker) +
                           (device.kind == "cpu" ? SnapshotBytes(plan, worker) : 0);
     if (need <= usable) return "";
     return fmt::format(
@@ -102,14 +102,27 @@ std::string Advice(const TrainingPlan& plan, const FitTest& fits) {
   if (const std::optional<int> rows = MicroBatchThatFits(plan, {}, fits)) {
     ways.push_back(option(*rows));
   }
+  // Each further setting costs speed, so they are tried alone before they are tried together.
+  std::vector<std::pair<std::string, JobProto>> settings;
   if (plan.Has(kTrain) && !job.recompute() && HasRounds(plan.job())) {
-    JobProto recomputing;
-    recomputing.set_recompute(true);
-    if (FitsWith(plan, recomputing, fits)) {
-      ways.emplace_back("`recompute: true`");
-    } else if (const std::optional<int> rows = MicroBatchThatFits(plan, recomputing, fits)) {
-      ways.push_back("`recompute: true` and " + option(*rows));
+    settings.emplace_back("`recompute: true`", JobProto()).second.set_recompute(true);
+  }
+  const bool may_shard = plan.topology().workers > 1 && !plan.exchange().shards_parameters();
+  if (may_shard) {
+    JobProto patch;
+    patch.mutable_cluster()->set_shard_parameters(true);
+    settings.emplace_back("the cluster's `shard_parameters: true`", patch);
+  }
+  const auto offer = [&](const std::string& text, const JobProto& patch) {
+    if (FitsWith(plan, patch, fits)) return ways.push_back(text);
+    if (const std::optional<int> rows = MicroBatchThatFits(plan, patch, fits)) {
+      ways.push_back(text + " and " + option(*rows));
     }
+  };
+  for (const auto& [text, patch] : settings) offer(text, patch);
+  if (ways.empty() && settings.size() > 1) {
+    settings[0].second.MergeFrom(settings[1].second);
+    offer(settings[0].first + " and " + settings[1].first, settings[0].second);
   }
   std::string advice =
       ways.empty() ? ""
@@ -124,8 +137,8 @@ std::string Advice(const TrainingPlan& plan, const FitTest& fits) {
       std::ranges::any_of(plan.table().block_sizes(),
                           [](const auto& entry) { return entry.first.frozen; });
   return fmt::format(
-      "No batch size would fit: {}make the net smaller, or split its large layers over several "
-      "workers with `partition_dim: 1`.",
+      "No batch size would fit: {}make the net smaller, or spread it over more workers with the "
+      "cluster's `shard_parameters: true`.",
       holds_wide_base ? "set a narrower `frozen_format`, " : "");
 }
 

@@ -43,6 +43,8 @@ class Replica {
   std::vector<KernelTime> Profile();
 
  private:
+  void HoldParameters(int worker);
+  void HoldGradients(int worker);
   void CaptureTraining(WorkerExchange& exchange, Clipper& clipper);
   // Returns what enqueues the finite guard and the update.
   Action CompileUpdate(const Clipper& clipper);

@@ -34,7 +34,8 @@ void Reporter::ReportUntil(PhaseRunner& runner, int64_t end_step) {
   wire::Header header;
   *header.mutable_report() = TrainingReport(runner, end_step);
   const Topology& topology = context_.plan.topology();
-  if (context_.clipper.active() && topology.RankInGroup(context_.process) == 0) {
+  if (context_.plan.job().proto().updater().has_clip_norm() && context_.clipper.active() &&
+      topology.RankInGroup(context_.process) == 0) {
     const float norm = context_.clipper.Norm(topology.GroupOf(context_.process), end_step - 1);
     // Any other is a divergence, which whoever updates reports.
     if (std::isfinite(norm)) header.mutable_report()->set_gradient_norm(norm);

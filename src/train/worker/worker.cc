@@ -24,14 +24,14 @@ std::map<Phase, Batches> OpenData(const TrainingPlan& plan, int worker) {
 
 }  // namespace
 
-Worker::Worker(ProcessContext& context, Server* server)
+Worker::Worker(ProcessContext& context)
     : context_(context),
       plan_(context.plan),
       rank_(context.process),
       batches_(OpenData(plan_, rank_)),
       replica_(plan_, rank_, context.device),
       exchange_(plan_.exchange().ForWorker(
-          {context, server, replica_.parameters().shared, [this] { CheckHealth(); }})),
+          {context, replica_.parameters().shared, [this] { CheckHealth(); }})),
       reporter_(context, *exchange_, [this] { CheckHealth(); }) {
   replica_.Capture(*exchange_, context.clipper);
   if (!LayerProbe::RunsOn(plan_, rank_)) return;
@@ -129,6 +129,7 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
   exchange_->AwaitValues(step_);
   context_.device.backend().Finish();
   const Stopwatch watch;
+  exchange_->UseModel(true);
   PhaseRunner& runner = replica_.runner(phase);
   const Batches& batches = batches_.at(phase);
   const std::vector<Pass>& passes = runner.passes();
@@ -167,6 +168,7 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
     reporter_.ShowEvaluation(phase, step_, watch.seconds());
     context_.handle_messages(false);  // Other groups go on, and may need this process's server.
   }
+  exchange_->UseModel(false);
   wire::Header header;
   *header.mutable_report() = runner.Sums(step_);
   context_.endpoint.Send(kDriver, header);
@@ -265,11 +267,7 @@ Range Worker::Halt() {
   return {step_, step_ + 1};
 }
 
-void Worker::SaveOwnState() { context_.snapshots.Add(step_, replica_.own()); }
-
-void Worker::SaveState() {
-  if (replica_.own().group.holder == rank_) SaveOwnState();
-}
+void Worker::SaveState() { context_.snapshots.Add(step_, replica_.own()); }
 
 int64_t Worker::Hold() {
   held_ = true;

@@ -23,8 +23,7 @@ class Worker {
     explicit UnreadableData(const Error& error) : Error(error) {}
   };
 
-  // `server` is the one in this process, if any.
-  Worker(ProcessContext& context, Server* server);
+  explicit Worker(ProcessContext& context);
 
   WorkerExchange& exchange() { return *exchange_; }
   // Adds what the driver compares between hosts.
@@ -38,8 +37,6 @@ class Worker {
   // parameters or, if it has no such parameters, all steps.
   Range Halt();
   // Takes a snapshot of its own parameters.
-  void SaveOwnState();
-  // The same, unless they are a copy of another worker's.
   void SaveState();
 
   wire::Done Train(int64_t end_step);
