@@ -35,7 +35,8 @@ disturbances() {
   cat <<'CASES'
 recovery-cuda         TEST_DEVICE=cuda each_test test/e2e/recovery_test.py stalled
 lost-work-cuda        TEST_DEVICE=cuda each_test test/e2e/lost_work_test.py
-drill-cuda            TEST_DEVICE=cuda python3 -B test/e2e/drill_test.py
+drill-cuda            TEST_DEVICE=cuda each_test test/e2e/drill_test.py
+sharding-cuda         TEST_DEVICE=cuda python3 -B test/e2e/sharding_test.py -k bits -k replaced -k divergence
 nccl                  TEST_DEVICE=cuda python3 -B test/e2e/topologies_test.py -k nccl
 CASES
 }
@@ -56,6 +57,7 @@ time-lenet-fp32       bench lenet --device cuda
 time-mlp-fp32         bench mlp --device cuda
 time-cifar-opencl     bench cifar --device opencl
 time-mlp-opencl       bench mlp --device opencl
+multi-gpu             python3 -B tool/check/multi_gpu.py --workers 2 speed
 large-model           python3 -B tool/bench/large_model.py
 CASES
 }
