@@ -12,6 +12,7 @@
 #include "launch/console.h"
 #include "launch/stop_signals.h"
 #include "train/exchange/frames.h"
+#include "train/state/state_names.h"
 
 namespace lionet {
 namespace {
@@ -32,9 +33,11 @@ void Complete(CheckpointDraft& draft, const TrainingPlan& plan, const JobState& 
               bool has_snapshot, int64_t step) {
   const StateIo io(plan, from.tensors);
   FileTensors copied;
-  for (const auto& [name, parameter, slot] : StateTensors(plan)) {
+  for (const StateTensor& tensor : StateTensors(plan)) {
+    const auto& [name, parameter, slot] = tensor;
     const bool in_file = from.tensors.contains(name);
-    if ((has_snapshot && !parameter->shards[0].group.frozen) || (slot > 0 && !in_file)) continue;
+    if (has_snapshot && !parameter->shards[0].group.frozen) continue;
+    if (!in_file && !HoldsWeights(tensor)) continue;
     draft.tensors().at(name).Fill(io.Reader(*parameter, slot));
     if (in_file) copied[name] = from.tensors.at(name);
   }

@@ -9,6 +9,7 @@
 #include "data/dataset.h"
 #include "driver/weights.h"
 #include "launch/console.h"
+#include "train/state/state_names.h"
 
 namespace lionet {
 namespace {
@@ -78,9 +79,11 @@ JobState RestoredState(const TrainingPlan& plan, const Saved& saved) {
   const bool trains = plan.task() == Task::kTrain;
   const bool restarts = trains && plan.rule().value().counts_updates() &&
                         plan.job().proto().facts().updater_start() == saved.step;
-  JobState state{saved.step,
-                 FindWeights(plan.job(), saved,
-                             restarts ? ParameterTensors(plan.table()) : StateTensors(plan))};
+  std::vector<StateTensor> wanted = StateTensors(plan);
+  const auto is_of_updater = [&](const StateTensor& one) { return !HoldsWeights(one); };
+  const bool needs_state = std::ranges::any_of(wanted, is_of_updater);
+  if (restarts) std::erase_if(wanted, is_of_updater);
+  JobState state{saved.step, FindWeights(plan.job(), saved, wanted)};
   CheckVocabulary(plan.job(), saved);
   if (!trains) return state;
   for (const auto& tensor : saved.checkpoint.tensors) {
@@ -90,8 +93,10 @@ JobState RestoredState(const TrainingPlan& plan, const Saved& saved) {
         "`checkpoint_path`",
         saved.path.string(), tensor.first);
   }
-  if (plan.slots() > 1 && state.tensors.size() == plan.table().parameters().size() &&
-      saved.step > plan.job().proto().step()) {
+  const bool has_state = std::ranges::any_of(wanted, [&](const StateTensor& one) {
+    return is_of_updater(one) && state.tensors.contains(one.name);
+  });
+  if (needs_state && !has_state && saved.step > plan.job().proto().step()) {
     PrintLine(
         "The checkpoint has no state of this updater for all that trains, so it starts from zero");
   }

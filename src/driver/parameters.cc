@@ -9,6 +9,7 @@
 #include "driver/initial_state.h"
 #include "driver/launch_options.h"
 #include "driver/load_job.h"
+#include "train/state/state_names.h"
 #include "train/worker/batches.h"
 
 namespace lionet {
@@ -74,6 +75,7 @@ void WriteParameters(const RunOptions& options, const NamedParameters& changes,
       throw BadInput("the new value of '{}' holds a NaN or an infinity", name);
     }
     tensor.values = change.values;
+    checkpoint.tensors.erase(UnaveragedName(name));  // Training goes on from the new value.
   }
   WriteCheckpoint(path, checkpoint);
 }

@@ -12,6 +12,7 @@
 #include "job/findings.h"
 #include "job/phases.h"
 #include "launch/console.h"
+#include "train/state/state_names.h"
 
 namespace lionet {
 namespace {
@@ -35,11 +36,12 @@ bool UpdaterRestarts(const Job& job, const Saved& saved) {
   ParameterTable table(0);
   BuildNet(job, {kTrain, batch, {{batch, 0}}, 1, nullptr}, table);
   return std::ranges::any_of(table.parameters(), [&](const Parameter& parameter) {
-    return parameter.rule == Parameter::Rule::kUpdater &&
-           std::ranges::any_of(rule.state_names(), [&](const std::string& name) {
-             return !saved.checkpoint.tensors.contains(
-                 fmt::format("state/{}/{}", parameter.name, name));
-           });
+    for (int slot = 1; slot <= std::ssize(rule.state_names()); ++slot) {
+      if (slot == rule.model_slot() || !rule.Uses(parameter, slot)) continue;
+      const std::string name = StateName(parameter.name, rule.state_names()[slot - 1]);
+      if (!saved.checkpoint.tensors.contains(name)) return true;
+    }
+    return false;
   });
 }
 

@@ -98,7 +98,8 @@ std::string Missing(const FileTensors& found, const std::vector<StateTensor>& wa
                     const std::function<bool(const Parameter&)>& may_lack = nullptr) {
   std::vector<std::string> missing;
   for (const auto& [name, parameter, slot] : wanted) {
-    if (slot > 0 || found.contains(name) || (may_lack && may_lack(*parameter))) continue;
+    if (name != parameter->name || found.contains(name)) continue;
+    if (may_lack && may_lack(*parameter)) continue;
     missing.push_back(fmt::format("{} ({})", name, ToString(parameter->spec.shape)));
   }
   return SomeNames(missing);

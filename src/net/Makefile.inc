@@ -71,6 +71,7 @@ liblionet_la_SOURCES += \
   src/net/onnx/replay.cc \
   src/net/onnx/samples.cc \
   src/net/parameter_inputs.cc \
+  src/net/parameter_places.cc \
   src/net/parameters.cc \
   src/net/rounds.cc \
   src/net/schedules.cc \
@@ -83,6 +84,7 @@ test_lionet_test_SOURCES += \
   test/net/gradient_test.cc \
   test/net/layer_test.cc \
   test/net/net_runner.cc \
+  test/net/parameter_places_test.cc \
   test/net/parameters_test.cc \
   test/net/probe.cc \
   test/net/rbm_test.cc \

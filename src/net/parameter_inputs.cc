@@ -8,6 +8,7 @@
 #include "net/frozen_format.h"
 #include "net/layout.h"
 #include "net/net.h"
+#include "net/parameter_places.h"
 
 namespace lionet {
 namespace {
@@ -190,6 +191,18 @@ void ParameterInputs::Freeze() {
 }
 
 void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int workers) {
+  std::map<ValueId, Parameter*> read;
+  for (const Parameter& parameter : table_.parameters()) {
+    for (const Shard& shard : parameter.shards) {
+      for (int worker = 0; worker < workers; ++worker) {
+        const auto input = inputs_.find({&shard, worker});
+        if (input != inputs_.end()) read[input->second.id()] = table_.Find(parameter.name);
+      }
+    }
+  }
+  MarkHiddenMatrices(graph_, read);
+  CountLayers(table_);
+
   std::erase_if(inputs_, [](const auto& input) { return input.first.first->group.frozen; });
   std::vector<ValueId> variables;
   variables.reserve(inputs_.size());

@@ -8,9 +8,7 @@
 #include "base/fail.h"
 
 namespace lionet {
-namespace {
 
-// Empty for a layer that is in no round.
 std::string_view RoundOf(std::string_view layer) {
   for (size_t start = 0; start < layer.size();) {
     const size_t end = std::min(layer.find('.', start), layer.size());
@@ -21,8 +19,6 @@ std::string_view RoundOf(std::string_view layer) {
   }
   return {};
 }
-
-}  // namespace
 
 bool HasRounds(const Job& job) {
   return std::ranges::any_of(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 
 #include "graph/graph.h"
 #include "job/job.h"
@@ -9,7 +10,9 @@
 namespace lionet {
 
 // A round is the layers whose names agree up to their first part of only digits, as
-// "model.layers.3." or "stage.0.".
+// "model.layers.3." or "stage.0.". This gives a layer's or a parameter's name up to there, or
+// nothing if it is in no round.
+std::string_view RoundOf(std::string_view layer);
 bool HasRounds(const Job& job);
 
 // Sets the `round` and `backward` of each node's scope. Throws if the net has no round.

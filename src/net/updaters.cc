@@ -1,5 +1,7 @@
-// The updaters. All but AdamW have SINGA's formulas: the rate is inside SGD's momentum, delta is
-// inside the square root, and there is no bias correction. Each fuses into one pass over memory.
+// The updaters. AdamW and Muon are PyTorch's. The others have SINGA's formulas: the rate is inside
+// SGD's momentum, delta is inside the square root, and there is no bias correction. All but Muon
+// fuse into one pass over memory.
+#include <algorithm>
 #include <cmath>
 
 #include "lionet/updater.h"
@@ -77,6 +79,45 @@ void AdamW(const UpdaterProto& conf, Update& update) {
   update.value = update.value - step * update.rate;
 }
 
+// Keeps the singular vectors of x, whose norm is at most 1, and moves its singular values to
+// about 1. Each Newton-Schulz iteration takes a singular value s to a s + b s^3 + c s^5.
+Value Orthogonalize(Value x, int iterations) {
+  constexpr float kA = 3.4445F;
+  constexpr float kB = -4.775F;
+  constexpr float kC = 2.0315F;
+  const bool tall = x.size(0) > x.size(1);  // The Gram matrix is of the shorter side.
+  for (int i = 0; i < iterations; ++i) {
+    const Value gram = MatMul(x, x, {.transpose_a = tall, .transpose_b = !tall});
+    const Value factor = gram * kB + MatMul(gram, gram) * kC;
+    x = x * kA + (tall ? MatMul(x, factor) : MatMul(factor, x));
+  }
+  return x;
+}
+
+// For a hidden matrix, with m the mean gradient and f the factor of its shape:
+//   w = w (1 - r decay) - r f Orthogonalize(d / |d|), where d = momentum m + (1 - momentum) g
+void Muon(const UpdaterProto& conf, Update& update) {
+  const MuonProto& muon = conf.muon_conf();
+  const std::optional<Shape> shape = update.matrix();
+  if (!shape) {
+    update.rate = update.rate * muon.adamw_lr_scale();
+    return AdamW(conf, update);
+  }
+  const float momentum = conf.has_momentum() ? conf.momentum() : 0.95F;
+  Value direction = Blend(update.state("mean"), momentum, update.undecayed_gradient);
+  if (muon.nesterov()) Blend(direction, momentum, update.undecayed_gradient);
+  direction = direction / Max(Sqrt(Sum(direction * direction, 0)), 1e-7F);
+  direction = Reshape(Orthogonalize(Reshape(direction, *shape), muon.ns_steps()), {-1});
+
+  const auto rows = static_cast<float>((*shape)[0]);
+  const auto columns = static_cast<float>((*shape)[1]);
+  Value step = direction * (muon.adjust_lr() == MuonProto::kOriginal
+                                ? std::sqrt(std::max(1.0F, rows / columns))
+                                : 0.2F * std::sqrt(std::max(rows, columns)));
+  if (update.weight_decay > 0) step = step + update.value * update.weight_decay;
+  update.value = update.value - step * update.rate;
+}
+
 void AdaMax(const UpdaterProto& conf, Update& update) {
   const Value mean = Blend(update.state("mean"), conf.adammax_conf().beta1(), update.gradient);
   Value& peak = update.state("peak");
@@ -87,7 +128,7 @@ void AdaMax(const UpdaterProto& conf, Update& update) {
 const Registration<Updater> kUpdaters[] = {
     {{"kSGD"}, Sgd},         {{"kNesterov"}, Nesterov}, {{"kAdaGrad"}, AdaGrad},
     {{"kRMSProp"}, RmsProp}, {{"kAdaDelta"}, AdaDelta}, {{"kAdam"}, Adam},
-    {{"kAdamMax"}, AdaMax},  {{"kAdamW"}, AdamW},
+    {{"kAdamMax"}, AdaMax},  {{"kAdamW"}, AdamW},       {{"kMuon"}, Muon},
 };
 
 }  // namespace

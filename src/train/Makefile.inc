@@ -16,6 +16,7 @@ liblionet_la_SOURCES += \
   src/train/process.cc \
   src/train/roles.cc \
   src/train/server/server.cc \
+  src/train/server/staleness.cc \
   src/train/state/loader.cc \
   src/train/state/snapshots.cc \
   src/train/state/state_io.cc \

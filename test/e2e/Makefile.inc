@@ -33,4 +33,5 @@ TESTS += \
   test/e2e/todays_nets_test.py \
   test/e2e/topologies_test.py \
   test/e2e/trained_model_test.py \
-  test/e2e/training_test.py
+  test/e2e/training_test.py \
+  test/e2e/updaters_test.py

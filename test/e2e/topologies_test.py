@@ -4,7 +4,7 @@ import json
 import re
 import unittest
 
-from harness import JobTest, has_device, largest_difference, lionet
+from harness import JobTest, has_device, largest_difference, lionet, write_npy
 
 SGD = ["--set", "updater { type: kSGD learning_rate { base_lr: 0.05 } }"]
 NAMED = {
@@ -43,13 +43,44 @@ class Topologies(JobTest):
     def test_no_update_is_lost_between_server_groups(self):
         """At a tiny rate the order of updates does not matter, and only their sum is left."""
         options = ["--steps", 9, "--set", "checkpoint_freq: 100 "
-                   "updater { type: kSGD learning_rate { base_lr: 1e-4 } }"]
+                   "updater { type: kSGD allow_for_staleness: false learning_rate { base_lr: 1e-4 } }"]
         one = self.train("one", *options, *cluster("nworker_groups: 3"))
         three = self.train("three", *options,
                            *cluster("nworker_groups: 3 nserver_groups: 3 sync_freq: 4"))
         weights = {"scores.weight": one["scores.weight"]}
         moved = largest_difference(self.checkpoint("one", 0), weights)
         self.assertLess(largest_difference(three, weights), moved / 50)  # One update is a 27th.
+
+    def test_server_groups_take_the_mean_of_their_changes(self):
+        options = ["--steps", 9, "--set", "checkpoint_freq: 100 "
+                   "updater { type: kSGD learning_rate { base_lr: 3e-4 } }"]
+        self.edit_job("dropout_ratio: 0.2", "dropout_ratio: 0")
+        together = self.train("together", *options, "--batch", 39, "--workers", 3)
+        apart = self.train("apart", *options, *cluster(NAMED["hogwild"]))
+        weights = {"scores.weight": together["scores.weight"]}
+        moved = largest_difference(self.checkpoint("together", 0), weights)
+        self.assertLess(largest_difference(apart, weights), moved / 50)
+
+    def test_a_shared_server_divides_the_rate_warms_it_up_and_looks_ahead(self):
+        """In lockstep on one sample, the order of the groups makes no difference."""
+        write_npy(self.folder / "one.npy", [1, 1], [1])
+        self.job.write_text("""
+          name: "line" train_steps: 8 cluster { nworker_groups: 3 max_staleness: 0 }
+          updater { type: kSGD momentum: 0.5 learning_rate { type: kFixed base_lr: 0.1 } }
+          neuralnet {
+            layer { name: "x" type: kInput store_conf { path: "one.npy" shape: 1 batchsize: 1 } }
+            layer { name: "y" type: kInnerProduct param { init { type: kConstant value: 3 } }
+                    innerproduct_conf { num_output: 1 bias_term: false } }
+            layer { type: kEuclideanLoss srclayers: ["y", "x"] }
+          }
+          allow: kReadsTarget""")
+        weight, ahead, velocity = 3, 3, 0
+        for step in range(8):
+            for _ in range(3):
+                velocity = 0.5 * velocity - 0.1 / 3 * min(1, (step + 1) / 4) * (ahead - 1)
+                weight += velocity
+            ahead = weight + 2 * velocity
+        self.assertAlmostEqual(self.train("run")["y.weight"][0], weight, delta=1e-5)
 
     def test_local_sgd_that_averages_every_step_is_synchronous_sgd(self):
         self.edit_job("dropout_ratio: 0.2", "dropout_ratio: 0")

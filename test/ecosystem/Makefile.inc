@@ -5,4 +5,5 @@ TESTS += \
   test/ecosystem/manual_test.py \
   test/ecosystem/python_test.py \
   test/ecosystem/tensorboard_test.py \
-  test/ecosystem/torch_test.py
+  test/ecosystem/torch_test.py \
+  test/ecosystem/torch_updaters_test.py

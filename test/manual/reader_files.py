@@ -263,6 +263,7 @@ PREPARE = {
     "docs/predict.md": predict,
     "docs/published-models.md": published_models,
     "docs/singa.md": singa,
+    "docs/training.md": jobs,
     "docs/watching.md": lenet,
     "examples/alexnet/README.md": alexnet,
     "examples/char-gpt/README.md": characters,

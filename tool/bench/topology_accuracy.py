@@ -25,8 +25,7 @@ def schedule(steps: int, batch: int, momentum: float, rates: dict[int, float]) -
 
 
 SYNCHRONOUS = schedule(700, 144, 0.9, {0: 0.04, 550: 0.005})
-# Stale gradients need the warm-up. At a rate of 0.03 and a momentum of 0.6, these diverge at once.
-ASYNCHRONOUS = schedule(1000, 64, 0.5, {0: 0.004, 50: 0.01, 150: 0.02, 850: 0.004})
+ASYNCHRONOUS: list[object] = []  # As the job is written.
 LOCAL = schedule(800, 64, 0.9, {0: 0.03, 650: 0.003})
 SERVERS = "nservers_per_group: 2 server_worker_separate: true"
 RUNS = [

@@ -1,5 +1,8 @@
 // Hogwild: each server group updates a copy of its own, and sends its change after `sync_freq`
-// updates, without waiting. The master adds the change to its own values, and answers with them.
+// updates, without waiting. The bucket's master adds it to the common values, and answers with them.
+//
+// All groups correct the same error before they hear of each other. So each one's change counts for
+// 1 / groups, and together they make one step of the job, however long they stay apart.
 #include "train/exchange/frames.h"
 #include "train/exchange/parameter_server.h"
 #include "train/exchange/reconciler.h"
@@ -14,6 +17,8 @@ class HogwildBucket final : public Reconciler {
 
   Outcome Finish(Buffer values) override {
     if (!is_master()) return Reconciler::Finish(values);
+    TakeInOwnChange(values);
+    context_.device.Write(base_, values);
     return {.finished = ++finished_groups_ == groups_};
   }
 
@@ -24,14 +29,28 @@ class HogwildBucket final : public Reconciler {
   }
 
   Outcome Merge(Change change, Buffer values) override {
-    for (const Range average : averages_) Scale(Within(change.floats, average), 1.0F / groups_);
-    std::vector<float> merged = context_.device.Read(values);
-    AddScaled(merged, 1, change.floats);
-    context_.device.Write(merged, values);
+    TakeInOwnChange(values);
+    TakeIn(change.floats);
+    context_.device.Write(base_, values);
     known_updates_ += change.updates;
-    if (!change.last) Answer(change.group, ToFrame(merged));
+    if (!change.last) Answer(change.group, ToFrame(base_));
     return {.finished = change.last && ++finished_groups_ == groups_,
             .foreign_updates = change.updates};
+  }
+
+  // The master's base is the common values, and its own copy is one group's like any other.
+  void TakeInOwnChange(Buffer values) {
+    std::vector<float> own = context_.device.Read(values);
+    AddScaled(own, -1, base_);
+    TakeIn(own);
+  }
+
+  void TakeIn(std::vector<float>& change) {
+    const bool takes_mean = context_.plan.job().proto().updater().allow_for_staleness();
+    for (const Range floats : takes_mean ? std::vector{Range{0, std::ssize(change)}} : averages_) {
+      Scale(Within(change, floats), 1.0F / groups_);
+    }
+    AddScaled(base_, 1, change);
   }
 
   int finished_groups_ = 0;

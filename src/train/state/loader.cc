@@ -44,7 +44,7 @@ void StateLoader::Load(const wire::StateFiles& files, const std::vector<HeldRang
     const int64_t size = one.floats.size();
     for (int slot = 0; slot < one.device_slots(); ++slot) {
       const Buffer to = one.version.View(slot * one.group.Bytes(size), one.group.Bytes(size));
-      if (slot > 0 && !io.InFiles({one.group, slot, one.floats})) {
+      if (io.IsZero({one.group, slot, one.floats})) {
         context_.device.Zero(to);
         continue;
       }

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "comm/endpoint.h"
 #include "net/frozen_format.h"
+#include "train/state/state_names.h"
 
 namespace lionet {
 
@@ -18,12 +19,20 @@ std::vector<StateTensor> ParameterTensors(const ParameterTable& table) {
 
 std::vector<StateTensor> StateTensors(const TrainingPlan& plan) {
   std::vector<StateTensor> tensors = ParameterTensors(plan.table());
+  const size_t parameters = tensors.size();
   int slot = 0;
   for (const std::string& state : plan.SavedStates()) {
+    const UpdateRule& rule = plan.rule().value();
     ++slot;
-    for (const Parameter& parameter : plan.table().parameters()) {
-      if (parameter.rule != Parameter::Rule::kUpdater) continue;
-      tensors.push_back({fmt::format("state/{}/{}", parameter.name, state), &parameter, slot});
+    for (size_t i = 0; i < parameters; ++i) {
+      const Parameter& parameter = *tensors[i].parameter;
+      const bool is_used = slot < plan.slots() ? rule.Uses(parameter, slot)
+                                               : parameter.rule == Parameter::Rule::kUpdater;
+      if (!is_used) continue;
+      const bool is_average = slot == rule.model_slot();
+      if (is_average) tensors[i].name = UnaveragedName(parameter.name);
+      tensors.push_back(
+          {is_average ? parameter.name : StateName(parameter.name, state), &parameter, slot});
     }
   }
   return tensors;
@@ -77,6 +86,7 @@ StateIo::StateIo(const Job& job, const std::vector<StateTensor>& listed, const F
     : job_(job) {
   for (const auto& [name, parameter, slot] : listed) {
     if (slot == 0) shards_.Add(*parameter);
+    if (name == parameter->name) model_slot_ = std::max(model_slot_, slot);
     if (files.contains(name)) files_[{parameter, slot}] = files.at(name);
   }
 }
@@ -98,17 +108,23 @@ StateIo::StateIo(const TrainingPlan& plan, const wire::StateFiles& shared, bool 
   }
 }
 
+const FileTensor* StateIo::Source(const Parameter* parameter, int slot) const {
+  auto file = files_.find({parameter, slot});
+  if (file == files_.end() && slot == 0) file = files_.find({parameter, model_slot_});
+  return file == files_.end() ? nullptr : &file->second;
+}
+
 bool StateIo::InFiles(const BlockRange& range) const {
   return std::ranges::any_of(shards_.Within(range.group, range.floats), [&](const auto& entry) {
-    return files_.contains({entry.parameter, range.slot});
+    return Source(entry.parameter, range.slot) != nullptr;
   });
 }
 
 RangeReader StateIo::Reader(const Parameter& parameter, int slot) const {
-  if (const auto file = files_.find({&parameter, slot}); file != files_.end()) {
-    return std::bind_front(&FileTensor::Read, &file->second);
+  if (const FileTensor* file = Source(&parameter, slot)) {
+    return std::bind_front(&FileTensor::Read, file);
   }
-  if (slot > 0)
+  if (!IsWeights(slot))
     return [](int64_t /*first*/, std::span<float> values) { std::ranges::fill(values, 0); };
   if (RangeReader ranges = InitialRanges(job_, parameter)) return ranges;
 

@@ -23,6 +23,7 @@ struct JobState {
 };
 
 // One tensor of a checkpoint. Slot 0 is the parameter; the others are the updater's states of it.
+// See state_names.h.
 struct StateTensor {
   std::string name;
   const Parameter* parameter;
@@ -59,6 +60,7 @@ class StateIo {
   // If not, only the driver can read and write the ranges that are InFiles.
   bool has_files_open() const { return has_files_open_; }
   bool InFiles(const BlockRange& range) const;
+  bool IsZero(const BlockRange& range) const { return !IsWeights(range.slot) && !InFiles(range); }
 
   // From the tensor's file or, without one, as JobState says.
   RangeReader Reader(const Parameter& parameter, int slot) const;
@@ -68,8 +70,13 @@ class StateIo {
   void Write(const BlockRange& range, std::span<const float> floats) const;
 
  private:
+  bool IsWeights(int slot) const { return slot == 0 || slot == model_slot_; }
+  // Null if no file gives that slot.
+  const FileTensor* Source(const Parameter* parameter, int slot) const;
+
   const Job& job_;
   ShardIndex shards_;
+  int model_slot_ = 0;
   std::map<std::pair<const Parameter*, int>, FileTensor> files_;  // By parameter and slot.
   bool has_files_open_ = true;
 
