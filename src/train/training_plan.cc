@@ -32,7 +32,7 @@ TrainingPlan::TrainingPlan(const Job& job, const Options& options)
         "labelled data as --input",
         job.source().path);
   }
-  if (task_ == Task::kTrain || task_ == Task::kBench) rule_.emplace(job);
+  if (task_ == Task::kTrain || task_ == Task::kBench) rule_.emplace(job).Check(table_);
   for (const Parameter& parameter : table_.parameters()) Initialize(job, parameter, {});
   shards_ = table_;
   std::vector<const Net*> nets;
