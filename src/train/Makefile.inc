@@ -21,6 +21,7 @@ liblionet_la_SOURCES += \
   src/train/server/gradient_sum.cc \
   src/train/server/server_memory.cc \
   src/train/server/server.cc \
+  src/train/server/staleness.cc \
   src/train/state/loader.cc \
   src/train/state/snapshots.cc \
   src/train/state/state_io.cc \
