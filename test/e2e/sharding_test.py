@@ -21,7 +21,8 @@ class SharedMemory(DisturbedTest):
         seen = []
 
         def look(process):
-            seen.extend(line.split()[1] for line in Path(f"/proc/{process.pid}/maps").open()
+            maps = Path(f"/proc/{process.pid}/maps").read_text()
+            seen.extend(line.split()[1] for line in maps.splitlines()
                         if "/memfd:lionet (deleted)" in line)
             for link in Path(f"/proc/{process.pid}/fd").iterdir():
                 if "memfd:lionet" in str(link.readlink()):
