@@ -51,13 +51,29 @@ MemoryPlan::MemoryPlan(const Graph& graph, const Streaming& streaming)
   const BlockIndex index(std::move(inputs));
   for (const Output& output : graph.outputs) {
     if (CanWriteInPlace(output, index)) {
-      const Location& location = output.location;
-      addresses_[roots_[output.value]] = {Address::Space::kBlock, location.block, location.offset};
+      PlaceInBlock(roots_[output.value], output.location,
+                   index.Overlapping(output.location, graph.types[output.value].bytes()).empty());
     } else {
       copies_.push_back(output);
     }
   }
   if (!streaming.fetched.empty() || !streaming.sent.empty()) PlaceStays(streaming);
+}
+
+// Where no input lies, the values that an output is summed from can be made there too.
+void MemoryPlan::PlaceInBlock(ValueId root, Location location, bool is_vacant) {
+  for (;;) {
+    addresses_[root] = {Address::Space::kBlock, location.block, location.offset};
+    const int position = producers_[root];
+    const std::vector<ValueId>& inputs = graph_.nodes[position].inputs;
+    const auto dying = std::ranges::find_if(inputs, [&](ValueId input) {
+      return address(input).space == Address::Space::kArena &&
+             graph_.nodes[producers_[roots_[input]]].As<Op>() != nullptr &&
+             CanOverwrite(position, roots_[input], root);
+    });
+    if (!is_vacant || dying == inputs.end()) return;
+    root = roots_[*dying];
+  }
 }
 
 void MemoryPlan::PlaceStays(const Streaming& streaming) {
@@ -113,11 +129,14 @@ bool MemoryPlan::CanWriteInPlace(const Output& output, const BlockIndex& inputs)
 bool MemoryPlan::CanOverwrite(int position, ValueId input, ValueId output) const {
   const Node& node = graph_.nodes[position];
   const op::Map* map = node.AsMap();
-  const auto is_input = [&](const auto& slice) {
-    return roots_[node.inputs[slice.first]] == input;
-  };
-  return map != nullptr && map->sums == 0 && std::ranges::none_of(map->slices, is_input) &&
-         last_reads_[input] == position &&
+  const auto is_input = [&](size_t index) { return roots_[node.inputs[index]] == input; };
+  const bool adds_to_it = node.AsOp<op::MatMul>() != nullptr && node.inputs.size() == 3 &&
+                          graph_.types[node.inputs[2]].shape.size() > 1 && is_input(2) &&
+                          !is_input(0) && !is_input(1);
+  const bool maps_it =
+      map != nullptr && map->sums == 0 &&
+      std::ranges::none_of(map->slices, [&](const auto& slice) { return is_input(slice.first); });
+  return (adds_to_it || maps_it) && last_reads_[input] == position &&
          graph_.types[input].dtype == graph_.types[output].dtype &&
          graph_.types[input].bytes() == graph_.types[output].bytes();
 }

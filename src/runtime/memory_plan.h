@@ -45,8 +45,9 @@ class MemoryPlan {
  private:
   size_t FirstStay() const { return roots_.size() + graph_.nodes.size(); }
   void PlaceStays(const Streaming& streaming);
+  void PlaceInBlock(ValueId root, Location location, bool is_vacant);
   bool CanWriteInPlace(const Output& output, const BlockIndex& inputs) const;
-  // Whether a Map may write `output` over `input`.
+  // Whether a Map may write `output` over `input`, or a product over its addend.
   bool CanOverwrite(int position, ValueId input, ValueId output) const;
 
   const Graph& graph_;

@@ -7,14 +7,20 @@
 namespace lionet::cpu {
 namespace {
 
+// y may lie where the addend does, so the product goes to the scratch first.
 Routine WithAddend(const op::MatMul& product, Signature signature, Team team) {
   signature.inputs.pop_back();
   Routine routine = Plan(product, signature, team);
-  routine.run = [multiply = routine.run, team,
-                 count = signature.outputs[0].elements()](const Arguments& arguments) {
-    multiply({{arguments.inputs[0], arguments.inputs[1]}, arguments.outputs, arguments.scratch});
+  const int64_t count = signature.outputs[0].elements();
+  const int64_t start = RoundUp<int64_t>(routine.scratch_floats, kGrain);
+  routine.scratch_floats = start + count;
+  routine.run = [multiply = routine.run, team, start, count](const Arguments& arguments) {
+    const Buffer terms = arguments.scratch.View(start * sizeof(float), count * sizeof(float));
+    multiply({{arguments.inputs[0], arguments.inputs[1]}, {terms}, arguments.scratch});
     team.For(count, 1, [&](Share share) {
-      AddTo(Input(arguments, 2) + share.begin, share.size(), Output(arguments, 0) + share.begin);
+      float* const sums = Data<float>(terms) + share.begin;
+      AddTo(Input(arguments, 2) + share.begin, share.size(), sums);
+      std::copy_n(sums, share.size(), Output(arguments, 0) + share.begin);
     });
   };
   return routine;

@@ -57,7 +57,8 @@ void ServerClient::HookValues(const Executable& first, Hooks& hooks) {
   hooks.Pause(0, parts_.check_health);
   for (const ParameterUnit& unit : plan_.buckets().units()) {
     if (unit.group.frozen) continue;
-    hooks.Pause(first.Uses(ValuesOf(unit)).begin,
+    // Its last gradient must stay until then too, and batch norm writes some of that in forward.
+    hooks.Pause(std::min(first.Uses(ValuesOf(unit)).begin, first.Uses(GradientOf(unit)).begin),
                 [this, &unit] { AwaitBuckets(unit.buckets, step()); });
   }
 }
