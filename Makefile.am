@@ -91,6 +91,7 @@ endif
 include src/job/Makefile.inc
 include src/net/Makefile.inc
 include src/data/Makefile.inc
+include src/metrics/Makefile.inc
 include src/store/Makefile.inc
 include src/comm/Makefile.inc
 include src/train/Makefile.inc

@@ -84,15 +84,15 @@ python_package() {
   echo "$venv"
 }
 
-# Prints a Python that has PyTorch for the CPU, its ONNX exporter, its libraries of models, and
-# pandas. conda-forge's PyTorch is a fraction of the size of pip's, which brings CUDA along. It has the
-# version of `python3`, so it can load the package `lionet` of a build.
+# Prints a Python that has PyTorch for the CPU, its ONNX exporter, its libraries of models, pandas
+# and scikit-learn. conda-forge's PyTorch is a fraction of the size of pip's, which brings CUDA along.
+# It has the version of `python3`, so it can load the package `lionet` of a build.
 torch_python() {
   local version
   version=$(python3 -c 'import sysconfig; print(sysconfig.get_python_version())')
   local prefix=$CACHE/torch-python$version torch=2.13.0 vision=0.28.0
   local packages=(transformers==5.27.1 peft==0.22.0 tokenizers==0.23.3 jinja2==3.1.6 timm==1.0.32
-    onnx==1.24.0 onnxscript==0.7.2 pandas==3.1.2)
+    onnx==1.24.0 onnxscript==0.7.2 pandas==3.1.2 scikit-learn==1.9.1)
   if ! compgen -G "$prefix/lib/python3*/site-packages/torchvision" >/dev/null; then
     say "Installing PyTorch into $prefix"
     if command -v micromamba >/dev/null; then

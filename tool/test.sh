@@ -47,7 +47,7 @@ if venv=$(python_package onnxruntime==1.32.0 onnx==1.24.0 pillow); then
   export LIONET_ONNX_PYTHON=$venv/bin/python
 fi
 
-# Likewise transformers and PEFT, for language models.
+# Likewise transformers and PEFT, for language models, and scikit-learn, for metrics.
 if [[ -z ${LIONET_TORCH_PYTHON:-} ]] && python=$(torch_python); then
   export LIONET_TORCH_PYTHON=$python
 fi

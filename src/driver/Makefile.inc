@@ -6,6 +6,8 @@ liblionet_la_SOURCES += \
   src/driver/cluster.cc \
   src/driver/cluster_watch.cc \
   src/driver/dashboard.cc \
+  src/driver/early_stopping.cc \
+  src/driver/evaluation.cc \
   src/driver/initial_state.cc \
   src/driver/job_state.cc \
   src/driver/launch_options.cc \
@@ -19,6 +21,7 @@ liblionet_la_SOURCES += \
   src/driver/run.cc \
   src/driver/saved.cc \
   src/driver/supervisor.cc \
+  src/driver/supervisor_closing.cc \
   src/driver/supervisor_ending.cc \
   src/driver/test_input.cc \
   src/driver/trained_job.cc \

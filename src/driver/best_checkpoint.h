@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "lionet/job.pb.h"
 #include "store/checkpoint.h"
 #include "store/workspace.h"
 
@@ -21,10 +22,11 @@ struct BestRecord {
 std::optional<BestRecord> ReadBestRecord(const std::filesystem::path& path,
                                          const Workspace& workspace);
 void AddBestRecord(const std::string& metric, const MetricsLine& validation, Metadata& metadata);
+// Nothing unless the checkpoint with this metadata was chosen as the best.
+std::optional<MetricsLine> BestValidation(const Metadata& metadata);
 
-// Whether the line has a finite figure of the metric that is better than any of `other`: a lower
-// loss, or more of anything else.
-bool Beats(const std::string& metric, const MetricsLine& line,
-           const std::optional<MetricsLine>& other);
+std::optional<double> FiniteFigure(const MetricsLine& line, const std::string& metric);
+// Whether the line has a finite figure of the job's `keep_best` that is better than any of `other`.
+bool Beats(const JobProto& job, const MetricsLine& line, const std::optional<MetricsLine>& other);
 
 }  // namespace lionet

@@ -98,7 +98,7 @@ void Checkpointer::SetBestValidation(const std::optional<MetricsLine>& line) {
 void Checkpointer::OnValidation(const MetricsLine& line) {
   if (!job().has_keep_best()) return;
   std::optional<MetricsLine>& verdict = verdicts_[line.step];
-  if (Beats(job().keep_best(), line, best_)) verdict = best_ = line;
+  if (Beats(job(), line, best_)) verdict = best_ = line;
   if (line.step == newest_step()) candidates_[line.step] = newest_;
   MatchBest();
 }

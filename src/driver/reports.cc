@@ -4,20 +4,35 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "base/fail.h"
+#include "base/logging.h"
 #include "base/text.h"
-#include "data/text/next_token.h"
 #include "job/phases.h"
+#include "metrics/tally.h"
+#include "rules/units.h"
 
 namespace lionet {
 namespace {
 
-// Whether the phase's "loss" is the cross-entropy of the next token, and nothing else.
-bool HasPerplexity(const Job& job, Phase phase) {
-  const auto is_loss = [](const LayerProto* layer) { return TraitsOf(*layer).role == Role::kLoss; };
-  return NextTokenLoss(job, phase) != nullptr &&
-         std::ranges::count_if(job.Layers(phase), is_loss) == 1;
+// Where the units are lost, only the figures that have none are defined.
+std::vector<std::pair<double, double>> UnitPairs(const Job& job, Phase phase,
+                                                 const Predicted& predicted) try {
+  std::vector<std::pair<double, double>> pairs;
+  for (const Unit& unit : TargetUnits(job, phase, *predicted.answers, predicted.size)) {
+    pairs.emplace_back(unit.scale, unit.offset);
+  }
+  return pairs;
+} catch (const Error& error) {
+  Log(fmt::format("no rmse or mae: {}", error.what()));
+  return {static_cast<size_t>(predicted.size), {std::numeric_limits<double>::quiet_NaN(), 0}};
+}
+
+// Errors are in the file's units, which may be of any size.
+std::string Rounded(const std::string& name, double value) {
+  const bool has_units = name.starts_with("rmse") || name.starts_with("mae");
+  return has_units && value < 0.01 ? fmt::format("{:.3g}", value) : fmt::format("{:.4f}", value);
 }
 
 }  // namespace
@@ -63,65 +78,74 @@ std::vector<Figure> TrafficFigures(const TrainingPlan& plan,
   return figures;
 }
 
-std::optional<MetricsLine> Reports::Add(const Message& message) {
+std::optional<Evaluation> Reports::Add(const Message& message) {
+  const int sender = message.header.sender();
+  if (message.header.has_tally()) tallies_[sender] += message.header.tally();
+  if (!message.header.has_report()) return std::nullopt;
   const wire::Report& report = message.header.report();
   const auto phase = static_cast<Phase>(report.phase());
   const std::pair key(report.phase(), report.step());
-  waiting_[key][message.header.sender()] = report;
-  if (phase == kTrain && message.header.sender() == 0) last_progress_.Clear();
+  waiting_[key][sender] = {report, std::exchange(tallies_[sender], {})};
+  if (phase == kTrain && sender == 0) last_progress_.Clear();
   const int groups = phase == kTrain ? plan_.topology().worker_groups : 1;
   if (std::ssize(waiting_[key]) < groups * plan_.active_per_group()) return std::nullopt;
 
-  const std::map<int, wire::Report> parts = std::move(waiting_.extract(key).mapped());
-  MetricsLine line{phase == kTrain ? "train"
-                   : phase == kVal ? "val"
-                                   : "test",
-                   report.step(),
-                   0,
-                   {}};
-  for (const auto& part : parts) line.samples += part.second.samples();
-  const std::vector<std::string>& names = plan_.AnyNet(phase).metric_names;
-  for (int metric = 0; metric < std::ssize(names); ++metric) {
-    double sum = 0;
-    for (const auto& [process, part] : parts) {
-      if (part.sums_size() != std::ssize(names)) {
-        throw RunFailed("process {} reported {} metrics", process, part.sums_size());
-      }
-      sum += part.sums(metric);
+  Parts parts = std::move(waiting_.extract(key).mapped());
+  int64_t samples = 0;
+  for (const auto& part : parts) samples += part.second.report.samples();
+  if (phase == kTrain) {
+    return Evaluation{{"train", report.step(), samples, TrainingFigures(parts, samples)}};
+  }
+  Scorecard card = ScoreTallies(phase, std::move(parts));
+  return Evaluation{{phase == kVal ? "val" : "test", report.step(), samples, card.figures},
+                    std::move(card.results),
+                    std::move(card.samples)};
+}
+
+Scorecard Reports::ScoreTallies(Phase phase, Parts parts) const {
+  std::vector<tally::Tally> tallies;
+  for (auto& [process, part] : parts) {
+    if (!tallies.emplace_back().ParseFromString(std::exchange(part.tally, {}))) {
+      throw RunFailed("process {} sent a tally that cannot be read", process);
     }
-    line.values.emplace_back(names[metric], sum / line.samples);
   }
-  if (phase != kTrain) {
-    const auto loss = std::ranges::find(line.values, "loss", &Figure::first);
-    if (loss != line.values.end() && HasPerplexity(plan_.job(), phase))
-      line.values.emplace_back("perplexity", std::exp(loss->second));
-    return line;
-  }
+  const Net& net = plan_.AnyNet(phase);
+  return Score(plan_.job(), phase, net, Merge(net, std::move(tallies)),
+               std::bind_front(UnitPairs, std::cref(plan_.job()), phase));
+}
+
+std::vector<Figure> Reports::TrainingFigures(const Parts& parts, int64_t samples) const {
+  const Net& net = plan_.AnyNet(kTrain);
+  std::vector<double> sums(2 * net.metric_terms.size());
   double seconds = 0;
   std::vector<wire::Traffic> traffic;
-  for (const auto& part : parts) {
-    seconds = std::max(seconds, part.second.seconds());
-    traffic.push_back(part.second.traffic());
+  for (const auto& [process, part] : parts) {
+    if (part.report.sums_size() != std::ssize(sums)) {
+      throw RunFailed("process {} reported {} sums of metrics", process, part.report.sums_size());
+    }
+    std::ranges::transform(sums, part.report.sums(), sums.begin(), std::plus());
+    seconds = std::max(seconds, part.report.seconds());
+    traffic.push_back(part.report.traffic());
   }
-  if (const wire::Report& first = parts.begin()->second; first.has_gradient_norm())
-    line.values.emplace_back("gradient_norm", first.gradient_norm());
-  line.values.emplace_back("samples_per_s", line.samples / seconds);
+  std::vector<Figure> figures = MeanFigures(net, sums);
+  const wire::Report& first = parts.begin()->second.report;
+  if (first.has_gradient_norm()) figures.emplace_back("gradient_norm", first.gradient_norm());
+  figures.emplace_back("samples_per_s", samples / seconds);
   if (const int64_t tokens = TokensPerSample(plan_); tokens > 0)
-    line.values.emplace_back("tokens_per_s", line.samples * tokens / seconds);
-  for (const Figure& figure : TrafficFigures(plan_, traffic, report.steps())) {
-    line.values.push_back(figure);
-  }
-  return line;
+    figures.emplace_back("tokens_per_s", samples * tokens / seconds);
+  std::ranges::copy(TrafficFigures(plan_, traffic, first.steps()), std::back_inserter(figures));
+  return figures;
 }
 
 // A report's figures cover the time since the last whole report, so the news is in the difference.
 Progress Reports::AddProgress(const wire::Report& report) {
-  const std::vector<std::string>& names = plan_.AnyNet(kTrain).metric_names;
-  const auto loss = static_cast<int>(std::ranges::find(names, "loss") - names.begin());
-  const int64_t samples = report.samples() - last_progress_.samples();
-  if (loss < report.sums_size() && samples > 0) {
-    const double before = loss < last_progress_.sums_size() ? last_progress_.sums(loss) : 0;
-    progress_.loss = (report.sums(loss) - before) / samples;
+  const Net& net = plan_.AnyNet(kTrain);
+  std::vector<double> news(report.sums().begin(), report.sums().end());
+  std::ranges::transform(news, last_progress_.sums(), news.begin(), std::minus());
+  if (news.size() == 2 * net.metric_terms.size() && report.samples() > last_progress_.samples()) {
+    for (const auto& [name, value] : MeanFigures(net, news)) {
+      if (name == "loss") progress_.loss = value;
+    }
   }
   last_progress_ = report;
 
@@ -144,7 +168,7 @@ std::string Describe(const MetricsLine& line) {
             : name == "wait_ms_per_step" ? fmt::format(", {:.1f} ms waiting", value)
             : name == "staleness"        ? fmt::format("  staleness {:.1f}", value)
             : name == "max_staleness"    ? fmt::format(", at most {:.0f}", value)
-                                         : fmt::format("  {} {:.4f}", name, value);
+                                         : fmt::format("  {} {}", name, Rounded(name, value));
   }
   return line.phase == "train" ? text : fmt::format("{}  ({} samples)", text, line.samples);
 }

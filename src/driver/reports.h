@@ -9,12 +9,19 @@
 #include "comm/endpoint.h"
 #include "launch/console.h"
 #include "lionet/run.h"
+#include "metrics/scorecard.h"
 #include "store/workspace.h"
 #include "train/training_plan.h"
 
 namespace lionet {
 
-using Figure = std::pair<std::string, double>;
+// A report of all workers. One of training has only its line.
+struct Evaluation {
+  MetricsLine line;
+  std::vector<Results> results{};
+  std::vector<SampleResult> samples{};
+  bool is_validation = false;  // For a test: whether its records also chose the weights.
+};
 
 // The bytes between all processes, and a worker's mean wait, for each of `steps` steps; with
 // several groups also the staleness, in updates. Nothing for a lone worker.
@@ -30,15 +37,26 @@ class Reports {
  public:
   explicit Reports(const TrainingPlan& plan) : plan_(plan) {}
 
-  // The line that this report completes, once every active worker has sent its own.
-  std::optional<MetricsLine> Add(const Message& message);
+  // What this message completes, once every active worker has sent its report. It passes over
+  // messages of other kinds.
+  std::optional<Evaluation> Add(const Message& message);
 
   // From worker 0's word on how far it is.
   Progress AddProgress(const wire::Report& report);
 
  private:
+  struct Part {
+    wire::Report report;
+    std::string tally;
+  };
+  using Parts = std::map<int, Part>;  // By sender.
+
+  std::vector<Figure> TrainingFigures(const Parts& parts, int64_t samples) const;
+  Scorecard ScoreTallies(Phase phase, Parts parts) const;
+
   const TrainingPlan& plan_;
-  std::map<std::pair<int, int64_t>, std::map<int, wire::Report>> waiting_;  // (phase, step), rank
+  std::map<int, std::string> tallies_;                // What has come of each sender's next one.
+  std::map<std::pair<int, int64_t>, Parts> waiting_;  // By phase and step.
   wire::Report last_progress_;
   Progress progress_;
 };

@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "data/dataset.h"
+#include "driver/early_stopping.h"
 #include "driver/launch_options.h"
 #include "job/findings.h"
 #include "job/phases.h"
@@ -129,6 +130,7 @@ Job WithRunFacts(const Job& job, const RunOptions& options, const Saved* saved) 
   std::error_code unknown;
   run.set_job_file(fs::proximate(job.source().path, workspace, unknown).string());
   run.set_working_directory(fs::proximate(".", workspace, unknown).string());
+  AddEarlyStoppingDefaults(job.proto(), patch);
   return WithPrecisionKept(WithFindings(job, patch), options);
 }
 

@@ -7,12 +7,14 @@
 #include "base/logging.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "driver/evaluation.h"
 #include "driver/initial_state.h"
 #include "driver/launch_options.h"
 #include "driver/load_job.h"
 #include "driver/resume.h"
 #include "driver/supervisor.h"
 #include "driver/workspace_setup.h"
+#include "metrics/details.h"
 #include "rules/rules.h"
 #include "train/worker/batches.h"
 
@@ -78,7 +80,10 @@ TrainResult Train(const RunOptions& options, Platform platform) {
   const TrainingPlan& plan = supervisor.plan();
   const Cluster& cluster = supervisor.cluster();
   const RunFacts facts{cluster.threads(0), cluster.ready(0).training_records(), Vocabulary(job),
-                       cluster.ready(0).data_fingerprints().at(kTrain)};
+                       cluster.ready(0).data_fingerprints().at(kTrain),
+                       fmt::format("{}, on {}, in {}", Describe(plan.topology()),
+                                   Join(cluster.WorkerDevices(), " and "),
+                                   PrecisionName(ChoosePrecision(job, options)))};
   JobState state = saved ? RestoredState(plan, *saved) : FreshState(plan);
   if (saved) CompareWithSaved(plan, *saved, facts);
   PrepareWorkspace(*workspace, job, options, saved ? saved->step : -1);
@@ -89,7 +94,8 @@ TrainResult Train(const RunOptions& options, Platform platform) {
     PrintLine(fmt::format("The workspace {} has no checkpoint to resume, so training starts afresh",
                           job.workspace().string()));
   }
-  const bool resumed = std::exchange(saved, std::nullopt).has_value();
+  const auto resumed = saved ? std::optional(saved->checkpoint.metadata) : std::nullopt;
+  saved.reset();
   return supervisor.Train(std::move(state), facts, resumed);
 }
 
@@ -101,10 +107,9 @@ Metrics Test(const RunOptions& options, const TestData& data, Weights weights) {
   InitLogging();
   if (data.labels && data.inputs.empty()) throw BadInput("--labels goes with --input");
   const auto pick = weights == Weights::kNewest ? std::optional(Pick::kBest) : std::nullopt;
-  const auto [job, saved] = LoadToUse(options, pick, Task::kTest, data);
-  const TrainingPlan plan(
-      job, {Task::kTest, ChooseTopology(job, options, Task::kTest), FileStatistics(job)});
-  CheckRules(plan);
+  const LoadedJob loaded = LoadToUse(options, pick, Task::kTest, data);
+  const auto& [job, saved] = loaded;
+  Tester tester(loaded, options);
   if (!saved && job.proto().checkpoint_path().empty()) {
     throw BadInput(
         "there are no weights to test: {}the job has no `checkpoint_path`",
@@ -113,14 +118,18 @@ Metrics Test(const RunOptions& options, const TestData& data, Weights weights) {
                           job.workspace().string())
             : "");
   }
-  OutputFiles outputs(plan);
-  Cluster cluster(plan, options);
-  BeginFrom(saved ? RestoredState(plan, *saved) : FreshState(plan), plan, cluster);
-  Announce(plan, cluster);
-  const MetricsLine line = Evaluate(kTest, plan, cluster, &outputs);
-  PrintLine(Describe(line));
-  cluster.Exit();
-  return ToMetrics(line);
+  OutputFiles outputs(tester.plan());
+  Announce(tester.plan(), tester.Start());
+  const Evaluation test = tester.Run(&outputs, false);
+  std::ranges::for_each(DetailLines(test.results), PrintLine);
+  if (test.is_validation) {
+    PrintLine(
+        "These samples also chose the weights, as their validation, so new data may do worse");
+  }
+  PrintLine(Describe(test.line));
+  Metrics metrics = ToMetrics(test.line);
+  metrics.details = DetailsJson(test.results);
+  return metrics;
 }
 
 std::string ToJson(const Metrics& metrics) {

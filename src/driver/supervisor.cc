@@ -6,9 +6,12 @@
 #include "base/fail.h"
 #include "base/logging.h"
 #include "base/text.h"
+#include "driver/best_checkpoint.h"
+#include "driver/evaluation.h"
 #include "driver/launch_options.h"
 #include "driver/weights.h"
 #include "train/worker/batches.h"
+#include "train/worker/reporter.h"
 
 namespace lionet {
 namespace {
@@ -39,19 +42,6 @@ JobState FrozenPart(JobState state, const TrainingPlan& plan) {
 
 }  // namespace
 
-MetricsLine Evaluate(Phase phase, const TrainingPlan& plan, Cluster& cluster,
-                     OutputFiles* outputs) {
-  Reports reports(plan);
-  std::optional<MetricsLine> line;
-  wire::Order order = OrderOf(wire::Order::kEvaluate);
-  order.set_phase(phase);
-  cluster.Run(plan.ActiveWorkers(), order, [&](const Message& message) {
-    if (message.header.has_report()) line = reports.Add(message);
-    if (message.header.has_rows() && outputs != nullptr) outputs->Add(message);
-  });
-  return line.value();
-}
-
 Supervisor::Supervisor(std::shared_ptr<const TrainingPlan> plan, const RunOptions& options,
                        Workspace& workspace, std::optional<int> saved_threads, Platform platform)
     : plan_(std::move(plan)),
@@ -70,7 +60,7 @@ Supervisor::~Supervisor() {
 }
 
 int64_t Supervisor::last_step() const {
-  return std::max<int64_t>(first_step_, plan_->job().proto().train_steps());
+  return stop_step_.value_or(std::max<int64_t>(first_step_, plan_->job().proto().train_steps()));
 }
 
 void Supervisor::CountFailure(const Disruption& disruption) {
@@ -117,15 +107,21 @@ void Supervisor::Assemble() {
   }
 }
 
-TrainResult Supervisor::Train(JobState first, RunFacts facts, bool resumed) {
+TrainResult Supervisor::Train(JobState first, RunFacts facts,
+                              const std::optional<Metadata>& resumed) {
   first_step_ = known_step_ = first.step;
+  if (const JobProto& job = plan_->job().proto(); job.has_early_stopping()) {
+    early_stopping_.emplace(job, resumed.value_or(Metadata()));
+  }
+  validation_data_ = ValidationData(*plan_, cluster_);
+  validation_is_test_ = ValidationIsTest(*plan_, cluster_);
   if (resumed) {
     outputs_.ResumeFrom(std::filesystem::is_regular_file(named_checkpoint_)
                             ? named_checkpoint_
                             : workspace_.CheckpointPath(first_step_));
   }
   checkpointer_.emplace(workspace_, cluster_, plan_, std::move(facts), std::move(first),
-                        outputs_.Settle(first_step_, first_step_));
+                        Settle(first_step_, first_step_));
   if (!resumed && CheckpointDue(*plan_, first_step_)) checkpointer_->Write(Kind::kLasting);
   dashboard_.Begin(resumed ? std::optional(first_step_) : std::nullopt);
   workspace_.Watch([this] { OnWorkspaceRestored(); });
@@ -166,7 +162,8 @@ TrainResult Supervisor::Attempt() {
   } while (StopSignals::Received() == 0 && checkpointer_->newest_step() < last_step());
   SaveNewest();
   const TrainResult result = Conclude();
-  cluster_.Exit();
+  // Workers that still wait for a verdict would not hear the order.
+  now_->stopped_early ? cluster_.Abandon() : cluster_.Exit();
   return result;
 }
 
@@ -184,7 +181,7 @@ void Supervisor::ValidateBest() {
   PrintLine(fmt::format("Validating {}, whose figures are not on record", path.string()));
   begun_ = true;
   BeginFrom(state, *plan_, cluster_);
-  checkpointer_->SetBestValidation(Evaluate(kVal, *plan_, cluster_, nullptr));
+  checkpointer_->SetBestValidation(Evaluate(kVal, *plan_, cluster_, nullptr).line);
 }
 
 // The state that the processes hold will do, unless a state that the job schedules, or an output
@@ -196,9 +193,8 @@ int64_t Supervisor::StepToBeginAt() {
   const Range held = cluster_.CommittedSteps(holders);
   int64_t step = std::min(held.end - 1, outputs_.FirstMissingStep());
   // A worker may have died between its last gradient of a step and its report on it.
-  const JobProto& job = plan_->job().proto();
   if (step > held.first && step - 1 > reported_step_ &&
-      (step == last_step() || IsDue(step - 1, job.disp_freq(), job.disp_after()))) {
+      (step == last_step() || ReportDue(plan_->job().proto(), step - 1))) {
     --step;
   }
   const bool will_do =
@@ -214,7 +210,7 @@ void Supervisor::ForgetGeneration() {
   now_->collector = {*plan_, checkpointer_->newest_step()};
 }
 
-int64_t Supervisor::OpenGeneration() {
+int64_t Supervisor::OpenGeneration(const std::optional<FileTensors>& weights) {
   StopSignals::ThrowIfReceived();
   const bool again = std::exchange(begun_, true);
   if (again) {
@@ -222,6 +218,8 @@ int64_t Supervisor::OpenGeneration() {
     cluster_.Halt();
   }
   ForgetGeneration();
+  // A stop whose state has been lost is reached again, by the same validations.
+  if (stop_step_ > checkpointer_->saved().step) stop_step_.reset();
   trained_ = trained_ && checkpointer_->newest_step() == last_step();
   int64_t step = again ? StepToBeginAt() : checkpointer_->newest_step();
   const bool reassigns = cluster_.NeedsAssignment();
@@ -238,6 +236,10 @@ int64_t Supervisor::OpenGeneration() {
     ForgetGeneration();
   }
 
+  if (weights) {
+    BeginFrom({step, *weights}, *plan_, cluster_, workspace_.LogDir());
+    return step;
+  }
   const auto held_step = step > checkpointer_->saved().step ? std::optional(step) : std::nullopt;
   const JobState state =
       held_step ? FrozenPart(checkpointer_->saved(), *plan_) : checkpointer_->saved();
@@ -265,6 +267,10 @@ void Supervisor::TrainFrom(int64_t step) {
   };
   for (; now_->done < awaited() || now_->held; Attend()) {
     if (now_->evaluating_at_length) throw Interrupted(StopSignals::Received());
+    if (now_->stopped_early) {
+      while (checkpointer_->newest_step() < last_step()) Attend();
+      return WriteSnapshots();
+    }
     Steer();
   }
   known_step_ = std::max(step, now_->end_step);
@@ -284,6 +290,9 @@ Checkpointer::Kind Supervisor::KindAtEnd() const {
 
 // Holds the workers whenever all must agree on a step ahead.
 void Supervisor::Steer() {
+  if (const std::optional<int64_t> step = std::exchange(now_->cleared_step, std::nullopt)) {
+    cluster_.Order(plan_->ActiveWorkers(), OrderOf(wire::Order::kProceed, *step));
+  }
   const bool timed = now_->timed_step <= now_->snapshot_step && checkpointer_->TimedDue();
   if (!now_->held) {
     if (now_->stopping) return;
@@ -350,9 +359,7 @@ bool Supervisor::Attend() {
        now_->snapshots.pop_front()) {
     OnSnapshot(now_->snapshots.front());
   }
-  if (header.has_report()) {
-    if (const std::optional<MetricsLine> line = now_->reports.Add(*message)) Record(*line);
-  }
+  if (const std::optional<Evaluation> report = now_->reports.Add(*message)) OnReport(report->line);
   if (header.has_progress() || header.has_report()) {
     known_step_ = std::max({known_step_, header.progress().step(), header.report().step()});
     listing_.NoteStep(known_step_);
@@ -362,11 +369,41 @@ bool Supervisor::Attend() {
 }
 
 void Supervisor::OnSnapshot(const Snapshot& snapshot) {
+  if (snapshot.step > last_step()) return;  // Other groups have run past an early stop.
   now_->snapshot_step = snapshot.step;
-  checkpointer_->Take(snapshot, outputs_.Settle(snapshot.step, checkpointer_->saved().step));
-  if (CheckpointDue(*plan_, snapshot.step)) checkpointer_->Write(Kind::kLasting);
+  checkpointer_->Take(snapshot, Settle(snapshot.step, checkpointer_->saved().step));
+  if (CheckpointDue(*plan_, snapshot.step) || snapshot.step == stop_step_) {
+    checkpointer_->Write(Kind::kLasting);
+  }
   if (snapshot.step == now_->end_step) checkpointer_->Write(KindAtEnd());
   if (snapshot.step == now_->timed_step) checkpointer_->Write(Kind::kTimed);
+}
+
+Metadata Supervisor::Settle(int64_t step, int64_t saved_step) {
+  Metadata metadata = outputs_.Settle(step, saved_step);
+  metadata.insert(validation_data_.begin(), validation_data_.end());
+  if (early_stopping_) early_stopping_->AddRecord(step, metadata);
+  return metadata;
+}
+
+void Supervisor::OnReport(const MetricsLine& line) {
+  const JobProto& job = plan_->job().proto();
+  const bool repeats_validation = line.phase == "test" && validation_is_test_ &&
+                                  IsDue(line.step, job.validate_freq(), job.validate_after());
+  if (repeats_validation) return;
+  Record(line);
+  if (line.phase == "val" && early_stopping_) Judge(line);
+}
+
+// Under `keep_best`, the state of a validation's step is always saved until its verdict.
+void Supervisor::Judge(const MetricsLine& validation) {
+  if (!early_stopping_->Ends(validation)) {
+    now_->cleared_step = validation.step;
+    return;
+  }
+  now_->stopped_early = true;
+  stop_step_ = std::max(validation.step, checkpointer_->newest_step());
+  if (checkpointer_->newest_step() == stop_step_) checkpointer_->Write(Kind::kLasting);
 }
 
 void Supervisor::OnWorkspaceRestored() {
@@ -379,12 +416,19 @@ void Supervisor::OnWorkspaceRestored() {
   checkpointer_->WriteAgain();
 }
 
-void Supervisor::Record(const MetricsLine& line) {
+void Supervisor::Record(const MetricsLine& line, bool is_plotted) {
   PrintLine(Describe(line));
   if (line.phase == "train") reported_step_ = line.step;
   if (line.phase == "val") checkpointer_->OnValidation(line);
+  const std::string& metric = plan_->job().proto().keep_best();
+  if (line.phase == "val" && !metric.empty() && !FiniteFigure(line, metric) &&
+      !std::exchange(figure_warned_, true)) {
+    PrintLine(fmt::format(
+        "Warning: `keep_best` goes by {}, which is not defined for this validation's data",
+        metric));
+  }
   DespiteTheDisk([&] { workspace_.AppendMetrics(line); });
-  dashboard_.Add(line, *plan_);
+  if (is_plotted) dashboard_.Add(line, *plan_);
   callback_.Post(ToMetrics(line));
 }
 
@@ -404,30 +448,6 @@ void Supervisor::ListProcesses() {
   const std::vector<ProcessRecord> records = cluster_.Processes();
   if (std::ranges::count(records, 0, &ProcessRecord::pid) > 0) return;  // More are about to start.
   DespiteTheDisk([&] { workspace_.WriteProcesses(records); });
-}
-
-TrainResult Supervisor::Conclude() {
-  TrainResult result;
-  result.step = checkpointer_->newest_step();
-  result.checkpoint = workspace_.CheckpointPath(result.step);
-  result.signal = StopSignals::Received();
-  if (!std::exchange(concluding_, true)) {
-    PrintLine(fmt::format("Trained {} in {:.1f} s", Counted(result.step - first_step_, "step"),
-                          since_start_.seconds()));
-  }
-  if (result.signal != 0) return result;
-  // The closing figures are of the checkpoint itself, so workers whose values may differ get those.
-  if (supervision().workers_drift && (plan_->Has(kVal) || plan_->Has(kTest))) OpenGeneration();
-  for (const Phase phase : {kVal, kTest}) {
-    if (!plan_->Has(phase)) continue;
-    StopSignals::ThrowIfReceived();
-    const MetricsLine line = Evaluate(phase, *plan_, cluster_, &outputs_);
-    Record(line);
-    if (phase == kTest) result.test = ToMetrics(line);
-  }
-  SaveNewest();
-  result.checkpoint = workspace_.CheckpointPath(result.step);
-  return result;
 }
 
 }  // namespace lionet

@@ -17,6 +17,7 @@
 #include "driver/checkpointer.h"
 #include "driver/cluster.h"
 #include "driver/dashboard.h"
+#include "driver/early_stopping.h"
 #include "driver/metrics_callback.h"
 #include "driver/output_files.h"
 #include "driver/reports.h"
@@ -28,9 +29,6 @@ namespace lionet {
 
 // As in lionet/run.h, on any platform.
 TrainResult Train(const RunOptions& options, Platform platform);
-
-// One pass of the workers over the validation or the test data. `outputs` may be null.
-MetricsLine Evaluate(Phase phase, const TrainingPlan& plan, Cluster& cluster, OutputFiles* outputs);
 
 class Supervisor {
  public:
@@ -45,7 +43,8 @@ class Supervisor {
   const TrainingPlan& plan() const { return *plan_; }
   const Cluster& cluster() const { return cluster_; }
 
-  TrainResult Train(JobState first, RunFacts facts, bool resumed);
+  // `resumed` is what the checkpoint of the first state records, if it is from one.
+  TrainResult Train(JobState first, RunFacts facts, const std::optional<Metadata>& resumed);
 
  private:
   // How long the last checkpoint waits for room on a full disk.
@@ -59,8 +58,8 @@ class Supervisor {
   TrainResult Supervise();
   TrainResult Attempt();
   void ValidateBest();
-  // Returns the step at which all have begun.
-  int64_t OpenGeneration();
+  // Returns the step at which all have begun. They take any `weights` in place of that step's.
+  int64_t OpenGeneration(const std::optional<FileTensors>& weights = std::nullopt);
   // Drops what was on its way in the last generation, but writes the snapshots that are whole.
   void ForgetGeneration();
   // The newest whose state is whole: on the servers, or else on disk.
@@ -69,7 +68,14 @@ class Supervisor {
   void TrainFrom(int64_t step);
   Checkpointer::Kind KindAtEnd() const;
   void Steer();
+  // Under `early_stopping`, after a validation for whose verdict the workers wait.
+  void Judge(const MetricsLine& validation);
+
+  // In supervisor_closing.cc.
   TrainResult Conclude();
+  bool Runs(Phase phase, bool is_reported) const;
+  // The phase's last evaluation, of the workers' weights, which are those of `step`.
+  std::optional<Metrics> CloseWith(Phase phase, bool is_reported, int64_t step);
 
   // Writes the newest whole state that the processes hold, up to that step.
   void GatherGoodSteps(int64_t at_most = std::numeric_limits<int64_t>::max());
@@ -81,10 +87,13 @@ class Supervisor {
   bool Attend();
   void ReadWhatHasCome();
   void OnSnapshot(const Snapshot& snapshot);
+  // What a checkpoint of `step` is to record of the supervisor's own state.
+  Metadata Settle(int64_t step, int64_t saved_step);
+  void OnReport(const MetricsLine& line);
   // Returns when the checkpointer has written the whole snapshots, or the disk has refused.
   void WriteSnapshots();
   void OnWorkspaceRestored();
-  void Record(const MetricsLine& line);
+  void Record(const MetricsLine& line, bool is_plotted = true);
   void DespiteTheDisk(const std::function<void()>& write);
   void ListProcesses();
   Supervision supervision() const { return plan_->exchange().supervision(); }
@@ -102,6 +111,10 @@ class Supervisor {
   MetricsCallback callback_;
   std::filesystem::path named_checkpoint_;  // By --checkpoint.
   std::optional<Checkpointer> checkpointer_;
+  std::optional<EarlyStopping> early_stopping_;
+  std::optional<int64_t> stop_step_;  // At which that has ended training.
+  Metadata validation_data_;          // See ValidationData.
+  bool validation_is_test_ = false;
   int64_t first_step_ = 0;
   int64_t known_step_ = 0;  // The latest that the job is known to have reached.
   int64_t reported_step_ = -1;
@@ -115,6 +128,7 @@ class Supervisor {
   bool ending_ = false;         // Whether the job has been halted for good.
   bool concluding_ = false;
   bool disk_warned_ = false;
+  bool figure_warned_ = false;
 
   // What lasts for one generation.
   struct Generation {
@@ -125,8 +139,10 @@ class Supervisor {
     int64_t timed_step = 0;  // Of the timed checkpoint that is on its way, if that is not yet here.
     size_t done = 0;
     bool stopping = false;
-    bool evaluating_at_length = false;  // Since a signal came.
-    std::deque<Snapshot> snapshots{};   // They wait here for the output layers' earlier rows.
+    bool evaluating_at_length = false;      // Since a signal came.
+    bool stopped_early = false;             // The workers then wait for a halt.
+    std::optional<int64_t> cleared_step{};  // Of a verdict to go on, which they have yet to hear.
+    std::deque<Snapshot> snapshots{};       // They wait here for the output layers' earlier rows.
     std::optional<std::vector<int64_t>> held{};  // The answers so far, while the workers are held.
   };
   std::optional<Generation> now_;

@@ -39,18 +39,18 @@ fs::path SetAside(Workspace& workspace, const std::vector<fs::path>& files) {
 }
 
 // Makes the best of the candidates best.safetensors, unless the present one is as good.
-void ChooseBest(Workspace& workspace, const std::string& metric,
+void ChooseBest(Workspace& workspace, const JobProto& job,
                 const std::map<fs::path, MetricsLine>& candidates,
                 const std::optional<BestRecord>& present) {
   if (present && !present->validation) return;  // The supervisor validates it first.
   const std::optional<MetricsLine> best = present ? present->validation : std::nullopt;
   std::vector<std::pair<fs::path, MetricsLine>> ranked(candidates.begin(), candidates.end());
   std::ranges::sort(ranked, [&](const auto& a, const auto& b) {
-    return Beats(metric, a.second, b.second) ||
-           (!Beats(metric, b.second, a.second) && a.second.step < b.second.step);
+    return Beats(job, a.second, b.second) ||
+           (!Beats(job, b.second, a.second) && a.second.step < b.second.step);
   });
   for (const auto& [path, line] : ranked) {
-    if (!Beats(metric, line, best)) return;
+    if (!Beats(job, line, best)) return;
     TensorSource checkpoint;
     try {
       checkpoint = OpenTensors(path);
@@ -58,7 +58,7 @@ void ChooseBest(Workspace& workspace, const std::string& metric,
       continue;
     }
     if (present) SetAside(workspace, {workspace.BestCheckpointPath()});
-    AddBestRecord(metric, line, checkpoint.metadata);
+    AddBestRecord(job.keep_best(), line, checkpoint.metadata);
     MarkBest(workspace.root());
     CopyCheckpoint(checkpoint, workspace.BestCheckpointPath());
     return PrintLine(fmt::format("The best checkpoint so far is {}", path.string()));
@@ -130,8 +130,7 @@ void PrepareWorkspace(Workspace& workspace, const Job& job, const RunOptions& op
   if (!source.empty()) MarkTimed(workspace.root(), step, false);  // Its user has a use for it.
   workspace.DropMetricsAfter(step);
 
-  const std::string& metric = job.proto().keep_best();
-  if (metric.empty()) return;
+  if (job.proto().keep_best().empty()) return;
   std::map<fs::path, MetricsLine> candidates;
   if (same_line) {
     for (const auto& [at, line] : workspace.History("val")) {
@@ -142,7 +141,7 @@ void PrepareWorkspace(Workspace& workspace, const Job& job, const RunOptions& op
     const BestRecord record = ReadBestRecord(beside, workspace).value_or(BestRecord{});
     if (record.validation && record.step <= step) candidates[beside] = *record.validation;
   }
-  ChooseBest(workspace, metric, candidates, best);
+  ChooseBest(workspace, job.proto(), candidates, best);
 }
 
 }  // namespace lionet

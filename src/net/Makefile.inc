@@ -7,6 +7,7 @@ liblionet_la_SOURCES += \
   src/net/initializers.cc \
   src/net/layer_call.cc \
   src/net/layer_data.cc \
+  src/net/layer_metrics.cc \
   src/net/layer_sources.cc \
   src/net/layers/accuracy.cc \
   src/net/layers/activation.cc \
@@ -72,6 +73,7 @@ liblionet_la_SOURCES += \
   src/net/onnx/samples.cc \
   src/net/parameter_inputs.cc \
   src/net/parameters.cc \
+  src/net/predictions.cc \
   src/net/rounds.cc \
   src/net/schedules.cc \
   src/net/update_graph.cc \

@@ -52,6 +52,7 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
   graph().scope = {conf_.name(), worker_};
   Tensor result = layer.build(*this);
   CheckAllUsed();
+  PredictByDefault();
   if (const auto fed = fed_.find(result.value.id()); fed != fed_.end()) output.fed = fed->second;
   result.value = Cast(result.value, DType::kFloat32);
   if (generating() && length_ > 0 && (!result.is_sequence || result.value.size(1) != length_)) {
@@ -211,34 +212,6 @@ Value LayerCall::Uniform(const Tensor& like) {
 void LayerCall::AddObjective(Value per_sample) {
   const float weight = 1.0F / (batch() * std::max<int64_t>(length_, 1));
   if (training_) building_.net.objective.push_back({Weighted(per_sample).id(), weight});
-}
-
-void LayerCall::AddMetric(const std::string& name, Value per_sample) {
-  if (generating()) return;
-  Net& net = building_.net;
-  const std::string& owner = building_.metric_owners.try_emplace(name, conf_.name()).first->second;
-  const std::string key =
-      name == "loss" || owner == conf_.name() ? name : name + "/" + conf_.name();
-  auto known = std::ranges::find(net.metric_names, key);
-  if (known == net.metric_names.end()) known = net.metric_names.insert(known, key);
-
-  // One running sum an element: adding them up is left to the host, when it reports.
-  const int64_t count = per_sample.type().elements();
-  if (count % rows() != 0) throw BadInput("its metric '{}' lacks a value for each sample", name);
-  Value addend = Reshape(Weighted(per_sample), {count});
-  if (building_.plan.phase != kTrain) {
-    const Value real = AddFeed({Feed::kRealRows}, {{micro_batch_rows(), 1}});
-    // Rows that were cut from the batch, or joined, cannot be told from its padding one by one.
-    addend = rows() == micro_batch_rows()
-                 ? Select(real, Reshape(addend, {steps(), rows(), -1}), 0)
-                 : addend * (Sum(Reshape(real, {-1}), 0) / static_cast<float>(micro_batch_rows()));
-  }
-  const Location location{NetBlock::kMetrics, net.metric_floats * uint64_t{sizeof(float)}};
-  graph().AddOutput(graph().AddInput(addend.type(), location) + addend, location);
-  net.metrics.push_back({static_cast<int>(known - net.metric_names.begin()),
-                         {net.metric_floats, net.metric_floats + count},
-                         static_cast<double>(count) / micro_batch_rows()});
-  net.metric_floats += RoundUp(count, kGrain);
 }
 
 }  // namespace lionet

@@ -1,5 +1,6 @@
 // One call of a layer's function: for one micro-batch, on one worker. How it reads its
-// sources is in layer_sources.cc, the host's data in layer_data.cc, and all else in layer_call.cc.
+// sources is in layer_sources.cc, the host's data in layer_data.cc, its metrics in
+// layer_metrics.cc, and all else in layer_call.cc.
 #pragma once
 
 #include <map>
@@ -82,7 +83,7 @@ class LayerCall final : public LayerContext {
   Noise DrawNoise() override;
   void AddObjective(Value per_sample) override;
   void AddMetric(const std::string& name, Value per_sample) override;
-  void AddPrediction(const LossPrediction& /*prediction*/) override {}
+  void AddPrediction(const LossPrediction& prediction) override;
 
   Value Records(const Shape& shape) override;
   Value RecordStatistic(const std::string& field, const Shape& shape) override;
@@ -134,6 +135,17 @@ class LayerCall final : public LayerContext {
   Value Weighted(Value per_token);
   [[noreturn]] static void RefuseToGenerate(const Wire& wire);
 
+  // [count]: 0 for each value whose label is ignored, and else 1. Nothing if none can be.
+  std::optional<Value> CountedRows(int64_t count);
+  // The floats of kMetrics that sum it over the runs.
+  Range AddRunningSums(Value addend);
+  // Whether the call is one of an evaluation, whose rows are the batch's samples.
+  bool IsScored() const;
+  void Predict(const LossPrediction& prediction, bool is_guess);
+  // For a layer that has made no prediction itself.
+  void PredictByDefault();
+  Meaning MeaningOfScores(int64_t width) const;
+
   NetUnderConstruction& building_;
   const LayerProto& conf_;
   int micro_batch_;
@@ -146,6 +158,7 @@ class LayerCall final : public LayerContext {
   int64_t context_;
   std::optional<int> packed_input_;
   bool training_ = false;
+  bool has_predicted_ = false;
   std::set<int> used_sources_;
   std::map<ValueId, Feed> fed_;
   Values parameters_;

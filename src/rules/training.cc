@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "metrics/scorecard.h"
 #include "rules/rule_set.h"
 
 namespace lionet::rules {
@@ -12,17 +13,23 @@ namespace lionet::rules {
 void BestIsMeasured(const PhaseNet& net) {
   const JobProto& job = net.job().proto();
   if (!job.has_keep_best()) return;
-  const std::string where = net.job().Where(job, "keep_best");
+  const char* field = job.has_early_stopping() ? "early_stopping" : "keep_best";
   if (!net.plan().Has(kVal)) {
     throw BadInput(
-        "{}: `keep_best` goes by validation, and the job has none; give it an input "
-        "with `include: kVal`, or a `hold_out`",
-        where);
+        "{}: `{}` goes by validation, and the job has none; give it an input with `include: kVal`, "
+        "or a `hold_out`",
+        net.job().Where(job, field), field);
   }
-  const std::vector<std::string>& names = net.plan().AnyNet(kVal).metric_names;
+  if (job.has_early_stopping() && job.validate_freq() == 0) {
+    throw BadInput("{}: `early_stopping` needs validations during training; remove `{}: 0`",
+                   net.job().Where(job, field),
+                   job.has_validate_epochs() ? "validate_epochs" : "validate_freq");
+  }
+  const std::vector<std::string> names = FigureNames(net.job(), kVal, net.plan().AnyNet(kVal));
   if (std::ranges::count(names, job.keep_best()) == 0) {
-    throw BadInput("{}: `keep_best` is '{}', but validation reports {}", where, job.keep_best(),
-                   Join(names, " and "));
+    throw BadInput("{}: `keep_best` is '{}', but validation reports {}.{}",
+                   net.job().Where(job, "keep_best"), job.keep_best(), Join(names),
+                   Suggestion(job.keep_best(), names));
   }
 }
 

@@ -221,6 +221,8 @@ void Roles::Accept(const wire::Order& order) {
       header.mutable_held()->set_step(worker_.value().Hold());
       return endpoint_.Send(kDriver, header);
     }
+    case wire::Order::kProceed:
+      return worker_.value().Proceed(order.step());
     case wire::Order::kGoOn:
       if (!order.log_path().empty()) StartProcessLog(order.log_path());
       context_.timed_step = std::max(context_.timed_step, order.timed_step());
@@ -245,7 +247,7 @@ void Roles::Obey(const wire::Order& order) {
   if (order.kind() == wire::Order::kLoad || order.kind() == wire::Order::kLoadFrozen) Load(order);
   if (order.kind() == wire::Order::kTrain) done = worker_.value().Train(order.step());
   if (order.kind() == wire::Order::kEvaluate) {
-    worker_.value().Evaluate(static_cast<Phase>(order.phase()), 0);
+    worker_.value().Evaluate(static_cast<Phase>(order.phase()), 0, order.keeps_samples());
   }
   if (order.kind() == wire::Order::kDiagnose) {
     if (const auto finding = worker_.value().Diagnose({context_.process})) {

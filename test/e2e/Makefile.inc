@@ -6,6 +6,7 @@ TESTS += \
   test/e2e/divergence_test.py \
   test/e2e/documents_test.py \
   test/e2e/drill_test.py \
+  test/e2e/early_stopping_test.py \
   test/e2e/elastic_test.py \
   test/e2e/examples_test.py \
   test/e2e/families_test.py \
@@ -17,6 +18,7 @@ TESTS += \
   test/e2e/lost_work_test.py \
   test/e2e/memory_settings_test.py \
   test/e2e/memory_test.py \
+  test/e2e/metrics_test.py \
   test/e2e/opencl_jobs_test.py \
   test/e2e/outputs_test.py \
   test/e2e/own_data_test.py \

@@ -46,6 +46,13 @@ constexpr const char* kJob = R"(
     }
 )";
 
+// With these, the third validation in a row that falls short of `min_delta` is that of step 6.
+constexpr const char* kEarlyStopping = R"(
+    train_steps: 20 validate_freq: 2 test_freq: 0 early_stopping { patience: 3 min_delta: 100 }
+    neuralnet { layer { name: "data" type: kInput include: kVal
+                        store_conf { path: "val.csv" shape: 3 batchsize: 3 } } }
+)";
+
 struct Case {
   std::string name;
   int workers = 1;
@@ -56,6 +63,7 @@ struct Case {
   bool writes_rows = false;
   // Otherwise the undisturbed run has one worker, and each resume has any number of them.
   bool keeps_workers = false;
+  bool stops_early = false;
 };
 
 void PrintTo(const Case& job, std::ostream* stream) { *stream << job.name; }
@@ -129,6 +137,7 @@ bool IsExcused(const DriverEnding& ending, const Course& course) {
 struct Results {
   std::map<int64_t, std::map<std::string, std::string>> checkpoints;  // Each tensor's bytes.
   std::vector<std::pair<std::string, int64_t>> reports;               // Phases and steps, sorted.
+  std::string last_test;
   std::string rows;
 };
 
@@ -149,6 +158,7 @@ class Simulated : public testing::TestWithParam<Case> {
     }
     folder_.Write("train.csv", Records(20, 1));
     folder_.Write("test.csv", Records(6, 2));
+    folder_.Write("val.csv", Records(7, 3));
     options_ = {.job = folder_.Write("job.conf", text),
                 .workspace = run_ / "workspace",
                 .device = "cpu",
@@ -156,6 +166,7 @@ class Simulated : public testing::TestWithParam<Case> {
                 .servers = job.servers,
                 .threads = 1,
                 .launcher = "local"};
+    if (job.stops_early) options_.set = {kEarlyStopping};
   }
 
   Course Run(uint64_t seed, std::vector<Fault> faults, RunOptions options) const {
@@ -195,6 +206,7 @@ class Simulated : public testing::TestWithParam<Case> {
     for (std::string text; std::getline(metrics, text);) {
       const MetricsLine line = ParseMetricsLine(text).value();
       results.reports.emplace_back(line.phase, line.step);
+      if (line.phase == "test") results.last_test = text;
     }
     std::ranges::sort(results.reports);
     if (IsThere(run_ / "rows.csv")) results.rows = FileContents(run_ / "rows.csv");
@@ -204,7 +216,7 @@ class Simulated : public testing::TestWithParam<Case> {
   // It has a checkpoint of every step.
   Results Undisturbed() const {
     RunOptions options = options_;
-    options.set = {"checkpoint_freq: 1"};
+    options.set.emplace_back("checkpoint_freq: 1");
     if (!GetParam().keeps_workers) {
       options.workers = 1;
       options.servers = 0;
@@ -267,6 +279,8 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
   const Results expected = Undisturbed();
   ASSERT_EQ(expected.checkpoints.size(), 7);
   ASSERT_NE(expected.checkpoints.at(5), expected.checkpoints.at(6));
+  // An early stop tests the best weights, which must then be loaded.
+  ASSERT_EQ(ParseMetricsLine(expected.last_test).value().step < 6, GetParam().stops_early);
   const Course calm = Run(0, {}, options_);
   ASSERT_EQ(calm.error, std::nullopt) << calm.printed;
 
@@ -288,7 +302,7 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
     // A report may be lost with its sender, but none comes twice. A stop adds one of its own.
     EXPECT_TRUE(course.resumes > 0 || std::ranges::includes(expected.reports, results.reports))
         << testing::PrintToString(results.reports);
-    EXPECT_THAT(results.reports, testing::Contains(testing::Pair("test", 6)));
+    EXPECT_EQ(results.last_test, expected.last_test);
     EXPECT_TRUE(results.rows == expected.rows) << "other rows in the output layer's file";
     ASSERT_FALSE(HasFailure()) << "To repeat it: LIONET_SEED=" << seed << " LIONET_SCHEDULES=1\n"
                                << course.printed;
@@ -337,6 +351,7 @@ INSTANTIATE_TEST_SUITE_P(
         Case{.name = "Clipping", .workers = 2, .servers = 2, .updater = "clip_norm: 0.05"},
         Case{.name = "BatchNorm", .workers = 2, .middle = "kBatchNorm"},
         Case{.name = "FrozenLayer", .workers = 2, .servers = 1, .hidden = "frozen: true"},
+        Case{.name = "EarlyStopping", .workers = 2, .servers = 2, .stops_early = true},
         Case{.name = "FeatureSplit",
              .workers = 2,
              .hidden = "partition_dim: 1",

@@ -19,12 +19,14 @@ class Metrics:
     step: int
     samples: int
     values: dict[str, float]
+    details: str
 
 class TrainResult:
     step: int
     checkpoint: str
     test: Metrics | None
     signal: int
+    stopped_early: bool
 
 class Predictor:
     def __init__(self, options: RunOptions, layer: str | None, /) -> None: ...

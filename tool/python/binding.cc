@@ -130,12 +130,14 @@ void Define(py::module_& module) {
       .def_readonly("phase", &Metrics::phase)
       .def_readonly("step", &Metrics::step)
       .def_readonly("samples", &Metrics::samples)
-      .def_readonly("values", &Metrics::values);
+      .def_readonly("values", &Metrics::values)
+      .def_readonly("details", &Metrics::details);
   py::class_<TrainResult>(module, "TrainResult")
       .def_readonly("step", &TrainResult::step)
       .def_readonly("checkpoint", &TrainResult::checkpoint)
       .def_readonly("test", &TrainResult::test)
-      .def_readonly("signal", &TrainResult::signal);
+      .def_readonly("signal", &TrainResult::signal)
+      .def_readonly("stopped_early", &TrainResult::stopped_early);
   // A plain buffer, as pybind11's own arrays work with NumPy 2 only from its release 2.12.
   py::class_<ParameterValues>(module, "Array", py::buffer_protocol())
       .def(py::init(&MakeArray))

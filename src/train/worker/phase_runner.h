@@ -1,11 +1,13 @@
 // One worker's passes of one phase: their compiled nets, and the sums of their metrics.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <vector>
 
 #include "comm/messages.pb.h"
+#include "metrics/tally.h"
 #include "train/executable.h"
 #include "train/training_plan.h"
 
@@ -36,6 +38,10 @@ class PhaseRunner {
   // Moves the sums from the device's floats to doubles, before they grow too large to add to.
   void Drain();
   void Reset();
+  // For an evaluation: moves the sums and predictions of the pass that has just run into a tally.
+  // `positions` are those of its batch's real rows. With `record_at`, each sample is listed.
+  void Tally(size_t pass, int64_t batch, Range positions,
+             const std::function<int64_t(int64_t position)>& record_at, Tallier& tallier);
   // Few enough for a float to add up a metric of one row with little loss.
   static constexpr int64_t kRunsBetweenDrains = 1024;
 
@@ -48,8 +54,9 @@ class PhaseRunner {
   std::vector<Pass> passes_;
   std::map<const Net*, Executable> executables_;
   std::vector<Action> captured_;  // By pass.
-  std::vector<double> drained_;
+  std::vector<double> drained_;   // As AddTermSums has them.
   int64_t samples_ = 0;
+  int64_t drained_samples_ = 0;
 };
 
 }  // namespace lionet

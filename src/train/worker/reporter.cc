@@ -3,11 +3,21 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/arithmetic.h"
+#include "base/fail.h"
 #include "base/logging.h"
 #include "train/exchange/clipper.h"
 #include "train/exchange/frames.h"
 
 namespace lionet {
+
+int64_t ReportInterval(const JobProto& job) {
+  constexpr int64_t kMostReports = 25;
+  constexpr int64_t kIntervals[] = {1, 2, 5, 10, 20, 50, 100, 200, 500};
+  if (job.has_disp_freq()) return job.disp_freq();
+  return *std::lower_bound(std::begin(kIntervals), std::end(kIntervals) - 1,
+                           CeilDiv(int64_t{job.train_steps()}, kMostReports));
+}
 
 void Reporter::StartAt(int64_t step) {
   reported_step_ = step;
@@ -16,8 +26,7 @@ void Reporter::StartAt(int64_t step) {
 }
 
 void Reporter::AfterStep(PhaseRunner& runner, int64_t step) {
-  const JobProto& job = context_.plan.job().proto();
-  if (IsDue(step, job.disp_freq(), job.disp_after())) return ReportUntil(runner, step + 1);
+  if (ReportDue(context_.plan.job().proto(), step)) return ReportUntil(runner, step + 1);
   if (context_.process == 0 && IsProgressDue()) {
     wire::Header header;
     *header.mutable_progress() = TrainingReport(runner, step + 1);
@@ -63,6 +72,23 @@ void Reporter::ShowEvaluation(Phase phase, int64_t step, double seconds) {
   header.mutable_progress()->set_phase(phase);
   header.mutable_progress()->set_step(step);
   Send(header);
+}
+
+void Reporter::ReportEvaluation(PhaseRunner& runner, int64_t step, const tally::Tally& tally) {
+  constexpr size_t kPartBytes = kFrameFloats * sizeof(float);
+  std::string bytes;
+  if (!tally.SerializeToString(&bytes)) {
+    throw BadInput("one worker's scores for the metrics are past 2 GiB; evaluate fewer samples");
+  }
+  wire::Header header;
+  for (size_t first = 0; first < bytes.size(); first += kPartBytes) {
+    header.set_tally(bytes.substr(first, kPartBytes));
+    Send(header);
+  }
+  *header.mutable_report() = runner.Sums(step);
+  header.mutable_report()->clear_sums();
+  Send(header);
+  runner.Reset();
 }
 
 bool Reporter::IsProgressDue() const {

@@ -8,6 +8,17 @@
 
 namespace lionet {
 
+// The steps between training reports: the job's `disp_freq`, or else a round number.
+int64_t ReportInterval(const JobProto& job);
+inline bool ReportDue(const JobProto& job, int64_t step) {
+  return IsDue(step, ReportInterval(job), job.disp_after());
+}
+
+// Whether the workers are to wait, after validating `step`, to hear if the job goes on.
+inline bool VerdictDue(const JobProto& job, int64_t step) {
+  return job.has_early_stopping() && IsDue(step, job.validate_freq(), job.validate_after());
+}
+
 class Reporter {
  public:
   // `check_health` comes before each reading of training's metrics, so none is of a diverged step.
@@ -25,6 +36,8 @@ class Reporter {
 
   // After each batch of an evaluation, which has taken `seconds` so far.
   void ShowEvaluation(Phase phase, int64_t step, double seconds);
+  // Ends an evaluation.
+  void ReportEvaluation(PhaseRunner& runner, int64_t step, const tally::Tally& tally);
   // Sends the output layers' rows of a pass that has just run. `batch` is where its real rows lie
   // among the `total` of this step or evaluation.
   void SendRows(Phase phase, int64_t step, const Pass& pass, Buffer rows, Range batch,

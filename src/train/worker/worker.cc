@@ -50,6 +50,7 @@ wire::Done Worker::Train(int64_t end_step) {
     exchange_->BeginStep(step_);
     if (!only_timed) {
       RunScheduledEvents();
+      AwaitVerdict();
       AwaitRoomForSnapshot(end_step);
     }
     RunPasses(feeder);
@@ -86,11 +87,17 @@ void Worker::RunScheduledEvents() {
   };
   evaluate_if_due(kVal, job.validate_freq(), job.validate_after());
   evaluate_if_due(kTest, job.test_freq(), job.test_after());
-  if (probe_ && IsDue(step_, job.disp_freq(), job.disp_after())) ProbeLayers();
+  if (probe_ && ReportDue(job, step_)) ProbeLayers();
   if (step_ == first_step_ || !context_.SaveDue(step_)) return;
   CheckHealth();
   SaveState();
   saved_step_ = step_;
+}
+
+// If the job is to stop early, no word comes: the driver saves this step's state, and halts it.
+void Worker::AwaitVerdict() {
+  if (!VerdictDue(plan_.job().proto(), step_) || !replica_.Runs(kVal)) return;
+  while (cleared_step_ < step_) context_.handle_messages(true);
 }
 
 // An owner has memory for one snapshot. So a step that leads to the next one waits for the disk.
@@ -124,7 +131,7 @@ void Worker::RunPasses(TrainingFeeder& feeder) {
   }
 }
 
-void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
+void Worker::Evaluate(Phase phase, int64_t earlier_passes, bool keeps_samples) {
   if (!replica_.Runs(phase)) return;
   exchange_->AwaitValues(step_);
   context_.device.backend().Finish();
@@ -152,6 +159,9 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
   int64_t items = own.size() * std::ssize(passes);
   while (items > 0 && is_padding(items - 1)) --items;
 
+  Tallier tallier;
+  std::function<int64_t(int64_t)> record_at;
+  if (keeps_samples) record_at = std::bind_front(&Batches::RecordAt, &batches);
   Prefetcher ahead(runner.feed_bytes(), items, [&](int64_t item, std::span<std::byte> feed) {
     batches.Fill(passes[item % passes.size()], place(item), feed);
   });
@@ -162,15 +172,12 @@ void Worker::Evaluate(Phase phase, int64_t earlier_passes) {
     reporter_.SendRows(phase, step_, passes[pass], runner.executable(pass).rows(),
                        {real.first - positions.first, real.end - positions.first},
                        positions.size());
-    if ((item + 1) % PhaseRunner::kRunsBetweenDrains == 0) runner.Drain();
+    runner.Tally(pass, place(item).number, real, record_at, tallier);
     FaultPoint("evaluate", step_);
     reporter_.ShowEvaluation(phase, step_, watch.seconds());
     context_.handle_messages(false);  // Other groups go on, and may need this process's server.
   }
-  wire::Header header;
-  *header.mutable_report() = runner.Sums(step_);
-  context_.endpoint.Send(kDriver, header);
-  runner.Reset();
+  reporter_.ReportEvaluation(runner, step_, std::move(tallier).Finish());
   reporter_.Exclude(watch.seconds());
 }
 
@@ -251,6 +258,7 @@ std::vector<HeldRange> Worker::PrepareToLoad(bool only_frozen) {
 void Worker::Begin(int64_t step) {
   first_step_ = saved_step_ = step_ = step;
   stop_step_ = std::numeric_limits<int64_t>::max();
+  cleared_step_ = -1;
   in_step_ = held_ = false;
   holds_state_ = holds_frozen_ = true;
   replica_.Begin(step);

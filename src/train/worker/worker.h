@@ -44,7 +44,9 @@ class Worker {
 
   wire::Done Train(int64_t end_step);
   // `earlier_passes` is how many evaluations of `test_steps` batches the reader has made before.
-  void Evaluate(Phase phase, int64_t earlier_passes);
+  void Evaluate(Phase phase, int64_t earlier_passes, bool keeps_samples = false);
+  // The driver's word that the validation of that step does not end the job.
+  void Proceed(int64_t step) { cleared_step_ = step; }
   wire::Done Profile();
   // Replays the passes of these workers, in the step that it stands at.
   std::optional<wire::Finding> Diagnose(const std::vector<int>& workers);
@@ -58,6 +60,7 @@ class Worker {
   // The parts of a training step, in order.
   bool MayBeginStep(int64_t end_step);
   void RunScheduledEvents();
+  void AwaitVerdict();
   void AwaitRoomForSnapshot(int64_t end_step);
   void RunPasses(TrainingFeeder& feeder);
 
@@ -80,6 +83,7 @@ class Worker {
   int64_t step_ = 0;  // How many updates have been made.
   int64_t stop_step_ = std::numeric_limits<int64_t>::max();
   int64_t saved_step_ = 0;  // The last at which the job's owners have taken a snapshot.
+  int64_t cleared_step_ = -1;
   // False from the start of a load until Begin.
   bool holds_state_ = false;
   bool holds_frozen_ = false;

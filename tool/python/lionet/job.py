@@ -39,6 +39,8 @@ class Metrics:
     step: int
     samples: int
     values: dict[str, float]
+    # From `test`, as `lionet test --details` gives them.
+    details: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     def __getitem__(self, name: str) -> float:
         return self.values[name]
@@ -49,6 +51,7 @@ class TrainResult:
     step: int  # How many updates the checkpoint holds.
     checkpoint: Path
     test: Metrics | None  # If the job has a test phase, and ran to its end.
+    stopped_early: bool = False  # Whether `early_stopping` ended it.
 
 
 class ModelOptions(TypedDict, total=False):
@@ -78,7 +81,8 @@ class TrainOptions(TestOptions, total=False):
 
 
 def _metrics(line: _lionet.Metrics) -> Metrics:
-    return Metrics(line.phase, line.step, line.samples, line.values)
+    return Metrics(line.phase, line.step, line.samples, line.values,
+                   json.loads(line.details or "{}"))
 
 
 @contextlib.contextmanager
@@ -166,7 +170,7 @@ class Job:
         if failure is not None and not isinstance(failure, StopTraining):
             raise failure
         test = _metrics(result.test) if result.test else None
-        return TrainResult(result.step, Path(result.checkpoint), test)
+        return TrainResult(result.step, Path(result.checkpoint), test, result.stopped_early)
 
     def test(self, **options: Unpack[TestOptions]) -> Metrics:
         """As `lionet test`."""
