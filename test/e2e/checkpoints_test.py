@@ -169,7 +169,7 @@ class Checkpoints(DisturbedTest):
     def test_keep_best_names_what_it_lacks(self):
         self.refuse(["train", "job.conf", "--set", 'keep_best: "loss"'], "keep_best", "kVal")
         self.validate_on_the_test_set()
-        self.refuse(["train", "job.conf", "--set", 'keep_best: "f1"'], "'f1'", "accuracy")
+        self.refuse(["train", "job.conf", "--set", 'keep_best: "iou"'], "'iou'", "accuracy")
 
     def test_a_checkpoint_of_format_1_opens_whole(self):
         stored = SOURCE_DIR / "test/e2e/format1/step6.safetensors"
