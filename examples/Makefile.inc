@@ -59,5 +59,8 @@ nobase_dist_pkgdata_DATA = \
   examples/ridge/ridge.conf \
   examples/ridge/x.csv \
   examples/ridge/y.csv \
+  examples/segmentation/README.md \
+  examples/segmentation/make_data.py \
+  examples/segmentation/unet.conf \
   examples/table/README.md \
   examples/table/penguins.conf

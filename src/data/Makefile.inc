@@ -28,6 +28,7 @@ test_lionet_test_SOURCES += \
   test/data/stream_test.cc
 
 include src/data/array/Makefile.inc
+include src/data/augment/Makefile.inc
 include src/data/image/Makefile.inc
 include src/data/table/Makefile.inc
 include src/data/text/Makefile.inc

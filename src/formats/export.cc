@@ -34,6 +34,8 @@ constexpr int64_t kTwinBatch = 59;
 Value Answer(Value output, const Question& question) {
   const Value flat = Reshape(output, {output.size(0), -1});
   const int64_t width = flat.size(1);
+  if (question.meaning == Meaning::kClassScores && question.IsOfPixels())
+    return ChannelsFirst({Softmax(AsImage({output}).value), true}).value;
   if (question.meaning == Meaning::kClassScores) return Softmax(flat);
   if (question.meaning == Meaning::kClassProbabilities) return flat;
   if (question.meaning == Meaning::kYesScores) {

@@ -201,6 +201,10 @@ struct FieldValue {
       return list ? reflection.GetRepeatedFloat(message, &field, index)
                   : reflection.GetFloat(message, &field);
     }
+    if (field.cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
+      return list ? reflection.GetRepeatedDouble(message, &field, index)
+                  : reflection.GetDouble(message, &field);
+    }
     if (field.cpp_type() == FieldDescriptor::CPPTYPE_UINT32) {
       return list ? reflection.GetRepeatedUInt32(message, &field, index)
                   : reflection.GetUInt32(message, &field);
@@ -228,7 +232,8 @@ std::string NumberFault(const FieldValue& value) {
   Range range = found == kRanges.end() ? kFinite : found->second;
   if (!std::isfinite(number) && range.holds != kBound.holds) range = kFinite;
   if (range.holds(number)) return "";
-  return value.field.cpp_type() == FieldDescriptor::CPPTYPE_FLOAT
+  return value.field.cpp_type() == FieldDescriptor::CPPTYPE_FLOAT ||
+                 value.field.cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE
              ? fmt::format("must be {}, not {}", range.words, static_cast<float>(number))
              : fmt::format("must be {}, not {}", range.words, static_cast<int64_t>(number));
 }
@@ -278,6 +283,7 @@ void CheckRanges(const Job& job, const ProtoMessage& message, const std::string&
         case FieldDescriptor::CPPTYPE_INT32:
         case FieldDescriptor::CPPTYPE_UINT32:
         case FieldDescriptor::CPPTYPE_FLOAT:
+        case FieldDescriptor::CPPTYPE_DOUBLE:
           fault = NumberFault(value);
           break;
         default:

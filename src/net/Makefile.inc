@@ -8,6 +8,7 @@ liblionet_la_SOURCES += \
   src/net/layer_call.cc \
   src/net/layer_data.cc \
   src/net/layer_sources.cc \
+  src/net/layer_weights.cc \
   src/net/layers/accuracy.cc \
   src/net/layers/activation.cc \
   src/net/layers/arg_sort.cc \
@@ -18,11 +19,11 @@ liblionet_la_SOURCES += \
   src/net/layers/connection.cc \
   src/net/layers/convolution.cc \
   src/net/layers/cross_entropy.cc \
+  src/net/layers/dice_loss.cc \
   src/net/layers/dropout.cc \
   src/net/layers/dummy.cc \
   src/net/layers/embedding.cc \
   src/net/layers/encoder.cc \
-  src/net/layers/euclidean_loss.cc \
   src/net/layers/gates.cc \
   src/net/layers/group_norm.cc \
   src/net/layers/gru.cc \
@@ -41,9 +42,11 @@ liblionet_la_SOURCES += \
   src/net/layers/pooling.cc \
   src/net/layers/positions.cc \
   src/net/layers/rbm.cc \
+  src/net/layers/regression_losses.cc \
   src/net/layers/resize.cc \
   src/net/layers/rms_norm.cc \
   src/net/layers/rnn_label.cc \
+  src/net/layers/scores.cc \
   src/net/layers/softmax.cc \
   src/net/layers/time_axis.cc \
   src/net/layers/window.cc \
@@ -74,6 +77,7 @@ liblionet_la_SOURCES += \
   src/net/parameters.cc \
   src/net/rounds.cc \
   src/net/schedules.cc \
+  src/net/test_views.cc \
   src/net/update_graph.cc \
   src/net/updaters.cc \
   src/net/wiring.cc

@@ -50,7 +50,9 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
     throw BadInput("it trains by contrastive divergence; set `train_one_batch {{ alg: kCD }}`");
   }
   graph().scope = {conf_.name(), worker_};
+  mixed_input_ = MixedInput();
   Tensor result = layer.build(*this);
+  JudgeByPartners(layer);
   CheckAllUsed();
   if (const auto fed = fed_.find(result.value.id()); fed != fed_.end()) output.fed = fed->second;
   result.value = Cast(result.value, DType::kFloat32);
@@ -214,7 +216,7 @@ void LayerCall::AddObjective(Value per_sample) {
 }
 
 void LayerCall::AddMetric(const std::string& name, Value per_sample) {
-  if (generating()) return;
+  if (generating() || building_.view) return;
   Net& net = building_.net;
   const std::string& owner = building_.metric_owners.try_emplace(name, conf_.name()).first->second;
   const std::string key =
@@ -223,9 +225,10 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
   if (known == net.metric_names.end()) known = net.metric_names.insert(known, key);
 
   // One running sum an element: adding them up is left to the host, when it reports.
-  const int64_t count = per_sample.type().elements();
-  if (count % rows() != 0) throw BadInput("its metric '{}' lacks a value for each sample", name);
-  Value addend = Reshape(Weighted(per_sample), {count});
+  if (per_sample.type().elements() % rows() != 0)
+    throw BadInput("its metric '{}' lacks a value for each sample", name);
+  Value addend = Reshape(Weighted(per_sample), {-1});
+  const int64_t count = addend.size(0);
   if (building_.plan.phase != kTrain) {
     const Value real = AddFeed({Feed::kRealRows}, {{micro_batch_rows(), 1}});
     // Rows that were cut from the batch, or joined, cannot be told from its padding one by one.

@@ -36,6 +36,12 @@ struct LayerOutput {
 // The numbers of an input's "mean_file" and "std_file".
 using Statistics = std::map<std::string, std::vector<float>>;
 
+// How an evaluation sees its images: see net/test_views.h.
+struct View {
+  bool flips = false;
+  int shift = 0;  // Up and to the left.
+};
+
 // What the calls of one net share.
 struct NetUnderConstruction {
   const Job& job;
@@ -46,6 +52,7 @@ struct NetUnderConstruction {
   std::map<std::string, std::vector<LayerOutput>> outputs;  // By layer, then micro-batch.
   std::map<std::string, std::string> metric_owners;         // Whose metric has the bare name.
   Statistics statistics{};                                  // Of the layer that is being built.
+  std::optional<View> view{};                               // While a layer is built for one.
 };
 
 class LayerCall final : public LayerContext {
@@ -88,9 +95,9 @@ class LayerCall final : public LayerContext {
   Value RecordStatistic(const std::string& field, const Shape& shape) override;
   Value Labels(int index, int64_t classes) override;
   bool HasLabels(int index) override;
-  Shape LabelShape(int /*index*/) override { return {}; }
-  std::optional<Value> LabelWeights() override { return std::nullopt; }
-  Value ClassShares(int /*index*/, int64_t classes) override { return Fill(graph(), {classes}, 0); }
+  Shape LabelShape(int index) override;
+  std::optional<Value> LabelWeights() override;
+  Value ClassShares(int index, int64_t classes) override;
   Value Targets(int index) override;
   Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) override;
   std::optional<Value> WholeNumbers(int index, std::optional<int64_t> classes) override;
@@ -130,8 +137,21 @@ class LayerCall final : public LayerContext {
   int IndexOf(const NetInput& input) const { return &input - building_.net.inputs.data(); }
   // The field of `whole`, which an input gave, as indices below `classes`.
   Value FeedIndices(Feed whole, std::optional<StepMap> columns, std::optional<int64_t> classes);
-  // Values for each token, each times its weight if the documents are packed.
-  Value Weighted(Value per_token);
+  // An input's labels as a loss gets them.
+  Value CountedLabels(NetInput& input, Value labels);
+  // The input whose records have weights for this layer's samples or tokens.
+  std::optional<int> WeightedInput() const;
+  // Those weights, for each of the `positions` of each sample and time step.
+  std::optional<Value> DataWeights(int64_t positions);
+  // Values for each label or sample, times weights that have a mean of 1 in the whole batch. Of a
+  // mask's pixels it gives the mean.
+  Value Weighted(Value values);
+  // The source whose records are mixed with their partners', and so have two labels.
+  std::optional<int> MixedInput() const;
+  // How much this call counts, of the two that such a layer gets.
+  Value MixShare();
+  // The second of those calls, in which the labels, targets and weights are the partners'.
+  void JudgeByPartners(const Layer& layer);
   [[noreturn]] static void RefuseToGenerate(const Wire& wire);
 
   NetUnderConstruction& building_;
@@ -145,6 +165,12 @@ class LayerCall final : public LayerContext {
   int64_t length_ = 0;
   int64_t context_;
   std::optional<int> packed_input_;
+  std::optional<int> answers_input_;  // The input whose labels or targets it has read.
+  std::optional<Value> labels_with_ignored_;
+  int64_t pixels_ = 1;  // Of the masks that it has read.
+  std::optional<int> mixed_input_;
+  bool of_partner_ = false;
+  bool has_weighted_ = false;
   bool training_ = false;
   std::set<int> used_sources_;
   std::map<ValueId, Feed> fed_;

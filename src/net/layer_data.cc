@@ -7,6 +7,7 @@
 #include "job/phases.h"
 #include "lionet/reader.h"
 #include "net/layer_call.h"
+#include "net/test_views.h"
 #include "runtime/backend.h"
 
 namespace lionet {
@@ -30,10 +31,12 @@ Value LayerCall::AddFeed(Feed feed, const TensorType& type) {
   const int home = net.micro_batches[micro_batch_].worker;
   feed.dtype = type.dtype;
   feed.micro_batch = micro_batch_;
+  feed.of_partner = of_partner_ && (feed.field == kLabelField || feed.field == kTargetsField ||
+                                    feed.field == kWeightField);
   auto known = std::ranges::find_if(net.feeds, [&](const Feed& other) {
     return other.field == feed.field && other.input == feed.input &&
            other.micro_batch == micro_batch_ && other.columns == feed.columns &&
-           other.dtype == feed.dtype;
+           other.dtype == feed.dtype && other.of_partner == feed.of_partner;
   });
   if (known == net.feeds.end()) {
     feed.offset = net.feed_bytes[home];
@@ -55,7 +58,11 @@ Value LayerCall::Records(const Shape& shape) {
   batch.insert(batch.begin(), micro_batch_rows());
   const bool is_text = IsTextInput(conf_);
   if (!is_text && !conf_.store_conf().has_padding_index()) {
-    return AddFeed({kValuesField, IndexOf(*input)}, {batch});
+    const Value records = AddFeed({kValuesField, IndexOf(*input)}, {batch});
+    const bool is_viewed = building_.view && HasTestViews(ViewSettings(job(), conf_));
+    if (is_viewed && (shape.size() < 2 || conf_.store_conf().has_window()))
+      throw BadInput("`test_flip` and `test_shift` are for images, which its records are not");
+    return is_viewed ? Viewed(records, *building_.view) : records;
   }
   context_ = batch[1];
   // New data and prompts come one document to a row.
@@ -138,19 +145,13 @@ std::optional<Value> LayerCall::PackedField(const char* field) {
                  {{micro_batch_rows(), length_}, is_float ? DType::kFloat32 : DType::kInt32});
 }
 
-Value LayerCall::Weighted(Value per_token) {
-  const std::optional<Value> weights = PackedField(kWeightField);
-  return weights
-             ? Reshape(per_token, {rows(), length_, -1}) * Reshape(*weights, {rows(), length_, 1})
-             : per_token;
-}
-
 Value LayerCall::Targets(int index) {
   const Wire& wire = UseWire(index);
   NetInput* input = InputAt(wire);
   const int64_t size = TargetSize(wire.source->store_conf());
   if (input == nullptr || size == 0) return StopGradient(Rows(Source(index)));
   input->target_size = size;
+  answers_input_ = IndexOf(*input);
   const Value targets = AddFeed({kTargetsField, IndexOf(*input)}, {{micro_batch_rows(), size}});
   return AlongWire(wire, {targets}).value;
 }
@@ -158,7 +159,7 @@ Value LayerCall::Targets(int index) {
 bool LayerCall::HasLabels(int index) {
   const Wire& wire = UseWire(index);
   const StoreProto& store = wire.source->store_conf();
-  if (TargetSize(store) > 0 && !store.has_label_column()) return false;
+  if (store.multi_label() || (TargetSize(store) > 0 && !store.has_label_column())) return false;
   return InputAt(wire) != nullptr && store.has_label();
 }
 
@@ -174,7 +175,11 @@ Value LayerCall::Labels(int index, int64_t classes) {
         name);
   }
   const bool is_text = IsTextInput(*wire.source);
-  const NetInput* input = InputAt(wire);
+  NetInput* input = InputAt(wire);
+  if (wire.source->store_conf().multi_label()) {
+    throw BadInput("it takes one label a sample, but '{}' has `multi_label`; use a kSigmoidLoss",
+                   name);
+  }
   if (!offered && (input == nullptr || (is_text && !HasLabels(index)))) {
     throw BadInput("its source '{}' has no labels; list the scores first, then {}", name,
                    is_text ? "a kRNNLabel on the text" : "the input layer");
@@ -188,10 +193,18 @@ Value LayerCall::Labels(int index, int64_t classes) {
     const int64_t first = fed->columns->first + wire.map.first;
     return FeedIndices(*fed, StepMap{steps(), {0, steps()}, first, wire.map.stride}, classes);
   }
+  if (const Shape mask = LabelShape(index); !mask.empty()) {
+    if (steps() > 1) throw BadInput("it reads the masks of '{}', and needs `unroll_len: 1`", name);
+    pixels_ = ElementCount(mask);
+    Tighten(input->classes, classes);
+    return CountedLabels(*input, AddFeed({kLabelField, IndexOf(*input)},
+                                         {{micro_batch_rows() * pixels_}, DType::kInt32}));
+  }
   // A sample's one label is that of all its time steps.
   const StepMap columns{steps(), {0, steps()}, 0, is_text ? 1 : 0};
-  return FeedIndices({kLabelField, IndexOf(*input)},
-                     length_ > 0 ? std::nullopt : std::optional(columns), classes);
+  return CountedLabels(*input,
+                       FeedIndices({kLabelField, IndexOf(*input)},
+                                   length_ > 0 ? std::nullopt : std::optional(columns), classes));
 }
 
 void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
@@ -201,14 +214,14 @@ void LayerCall::WriteRows(Value rows, std::optional<Value> labels) {
   }
   Value table = Transpose(Reshape(rows, {steps(), micro_batch_rows(), -1}), {1, 0, 2});
   table = Reshape(table, {micro_batch_rows(), -1});
-  if (labels) {
+  if (labels && pixels_ == 1) {
     const Value column = Cast(Reshape(*labels, {-1, 1}), DType::kFloat32);
     table = Concat({Slice(column, 0, 0, micro_batch_rows()), table}, 1);
   }
   Net& net = building_.net;
   const Range floats{net.output_floats, net.output_floats + table.type().elements()};
   graph().AddOutput(StopGradient(table), {NetBlock::kRows, floats.first * uint64_t{sizeof(float)}});
-  net.output_rows.push_back({&conf_, micro_batch_, table.size(1), labels.has_value(), floats});
+  net.output_rows.push_back({&conf_, micro_batch_, table.size(1), labels && pixels_ == 1, floats});
   net.output_floats = RoundUp(floats.end, kGrain);
 }
 

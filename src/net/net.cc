@@ -9,6 +9,7 @@
 #include "net/layout.h"
 #include "net/lookup.h"
 #include "net/rounds.h"
+#include "net/test_views.h"
 #include "runtime/backend.h"
 
 namespace lionet {
@@ -98,19 +99,15 @@ void BlameBatchAxis(const NetUnderConstruction& building, const LayerProto& fail
       failed.name(), rows, batch);
 }
 
-// The layer whose accuracy is reported under the bare name: the last loss that has one, as a
-// prediction is that of the last loss, or else the first metric of the last scores.
+// The layer whose accuracy is reported under the bare name: the first loss of the last scores, as a
+// prediction is that of the last loss, or else their first metric.
 const LayerProto* MainClassifier(const Job& job, Phase phase) {
   const LayerProto* loss = nullptr;
   const LayerProto* measure = nullptr;
   for (const LayerProto* layer : job.Layers(phase)) {
     if (!ReadsLabels(*layer) || TraitsOf(*layer).meaning == Meaning::kTargets) continue;
-    if (TraitsOf(*layer).role == Role::kLoss) {
-      loss = layer;
-    } else if (measure == nullptr ||
-               !std::ranges::equal(measure->srclayers(), layer->srclayers())) {
-      measure = layer;
-    }
+    const LayerProto*& last = TraitsOf(*layer).role == Role::kLoss ? loss : measure;
+    if (last == nullptr || !std::ranges::equal(last->srclayers(), layer->srclayers())) last = layer;
   }
   return loss != nullptr ? loss : measure;
 }
@@ -181,11 +178,13 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
   if (const LayerProto* classifier = MainClassifier(job, plan.phase)) {
     building.metric_owners["accuracy"] = classifier->name();
   }
+  TestViews views(building);
   for (const LayerProto* conf : building.wiring.layers()) {
     const auto& layer = Lookup<Layer>(job, *conf, "layer");
     building.statistics = ReadStatistics(plan, *conf);
     try {
       BuildLayer(building, *conf, layer);
+      views.Add(*conf, [&] { BuildLayer(building, *conf, layer); });
     } catch (const Error& error) {
       BlameBatchAxis(building, *conf);
       throw Error(error.kind(),

@@ -17,11 +17,14 @@
 namespace lionet {
 namespace {
 
-void Normalize(std::span<float> scores) {
-  const double best = std::ranges::max(scores);
+// The softmax of scores that lie `stride` apart.
+void Normalize(std::span<float> scores, size_t stride) {
+  double best = scores[0];
+  for (size_t i = 0; i < scores.size(); i += stride) best = std::max<double>(best, scores[i]);
   double total = 0;
-  for (const float score : scores) total += std::exp(score - best);
-  for (float& score : scores) score = static_cast<float>(std::exp(score - best) / total);
+  for (size_t i = 0; i < scores.size(); i += stride) total += std::exp(scores[i] - best);
+  for (size_t i = 0; i < scores.size(); i += stride)
+    scores[i] = static_cast<float>(std::exp(scores[i] - best) / total);
 }
 
 // `size` numbers from the start of a row, where rows are `stride` apart.
@@ -102,6 +105,10 @@ void TrainedModel::DescribeOutput() {
   const bool of_classes =
       meaning == Meaning::kClassScores || meaning == Meaning::kClassProbabilities || is_binary();
   output_shape_ = whole_.output_shape();
+  if (question_.IsOfPixels()) {
+    if (output_shape_.size() == 2) output_shape_.insert(output_shape_.begin(), 1);
+    return;
+  }
   if (of_classes) {
     output_shape_.resize(whole_.steps() > 1 ? 1 : 0);
     output_shape_.push_back(is_binary() ? 2 : width());
@@ -239,12 +246,15 @@ std::vector<double> TrainedModel::RunBatch(Inference& inference,
   std::vector<float> outputs = inference.Run(records);
   const auto size = static_cast<size_t>(width());
   const bool binary = is_binary();
+  const auto pixels =
+      static_cast<size_t>(question_.IsOfPixels() ? LabelSize(question_.answers->store_conf()) : 1);
   std::vector<double> answers;
   answers.reserve(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     float& output = outputs[i];
     if (question_.meaning == Meaning::kYesScores) output = 1 / (1 + std::exp(-output));
-    if (question_.meaning == Meaning::kClassScores && i % size == 0) Normalize({&output, size});
+    if (question_.meaning == Meaning::kClassScores && i % size < pixels)
+      Normalize({&output, size - i % size}, pixels);
     if (binary) answers.push_back(1 - output);
     answers.push_back(units_.empty() ? output
                                      : output * units_[i % size].scale + units_[i % size].offset);

@@ -1,4 +1,5 @@
 liblionet_la_SOURCES += \
+  src/rules/augmenting.cc \
   src/rules/evaluation.cc \
   src/rules/input_files.cc \
   src/rules/layers.cc \

@@ -29,6 +29,10 @@ void TargetsAreInRange(const PhaseNet& net);
 void InputsAreInStep(const PhaseNet& net);
 void MasksMoveWithImages(const PhaseNet& net);
 
+// augmenting.cc: the settings of `augment_conf`.
+void AugmentingFits(const PhaseNet& net);
+void AugmentingMovesMasks(const PhaseNet& net);
+
 // evaluation.cc: validation and tests, against training.
 void HeldOutIsRead(const PhaseNet& net);
 void HeldOutIsUnseen(const PhaseNet& net);

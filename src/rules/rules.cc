@@ -26,6 +26,8 @@ constexpr Rule kRules[] = {
     {kAnyPhase, rules::NextTokenIsHidden},
     {kAnyPhase, rules::TargetIsHidden},
     {kAnyPhase, rules::TargetIsNoFeature},
+    {kAnyPhase, rules::AugmentingFits},
+    {kTrain, rules::AugmentingMovesMasks},
     {kTrain, rules::MasksMoveWithImages},
     {kEvaluation, rules::HeldOutIsUnseen},
     {kTrain, rules::HeldOutIsRead},

@@ -88,10 +88,13 @@ std::optional<int32_t> OnlyLabel(const Job& job, const LayerProto& input) {
     return {};
   const std::unique_ptr<Dataset> dataset = OpenIfAtHand(job, input, kTrain);
   if (!dataset || !dataset->has_labels()) return {};
-  const int32_t first = dataset->Label(0);
+  std::optional<int32_t> first;
   // A rare class may be anywhere, so no sample will do. The search ends at the second class.
-  for (int64_t index = 1; index < dataset->size(); ++index) {
-    if (dataset->Label(index) != first) return {};
+  for (int64_t index = 0; index < dataset->size(); ++index) {
+    const int32_t label = dataset->Label(index);
+    if (label == kIgnoredLabel) continue;
+    if (first.value_or(label) != label) return {};
+    first = label;
   }
   return first;
 }
@@ -150,7 +153,8 @@ void ClassesAreSeveral(const PhaseNet& net) {
     const auto learns_labels = [&](const Loss& loss) {
       return loss.target == &layer && loss.takes == kLabelField;
     };
-    if (IsTextInput(layer) || std::ranges::none_of(net.losses(), learns_labels)) continue;
+    if (IsTextInput(layer) || HasMasks(layer.store_conf())) continue;
+    if (std::ranges::none_of(net.losses(), learns_labels)) continue;
     const std::optional<int32_t> label = OnlyLabel(net.job(), layer);
     // A label that is out of range has a message of its own.
     if (!label || *label < 0 || *label >= input.classes) continue;

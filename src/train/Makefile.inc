@@ -24,6 +24,7 @@ liblionet_la_SOURCES += \
   src/train/worker/batches.cc \
   src/train/worker/finite_guard.cc \
   src/train/worker/fit.cc \
+  src/train/worker/label_totals.cc \
   src/train/worker/phase_runner.cc \
   src/train/worker/replica.cc \
   src/train/worker/reporter.cc \

@@ -1,4 +1,5 @@
-// A schedule, an initialiser and a reader from outside the tree, for plugin_test.py.
+// A schedule, an initialiser, a reader and a loss from outside the tree, for plugin_test.py.
+#include <lionet/layer.h>
 #include <lionet/reader.h>
 #include <lionet/updater.h>
 
@@ -40,5 +41,15 @@ const lionet::Registration<lionet::Initializer> kCounting(
                      const lionet::RandomStream& /*random*/, std::span<float> values) {
       std::iota(values.begin(), values.end(), conf.value());
     });
+
+// It states no traits.
+lionet::Tensor LogCosh(lionet::LayerContext& layer) {
+  const lionet::Value error = Rows(layer.Source(0)) - layer.Targets(1);
+  const lionet::Value loss = Sum(Log((Exp(error) + Exp(-error)) / 2), 1);
+  layer.AddObjective(loss);
+  layer.AddMetric("loss", loss);
+  return {loss};
+}
+const lionet::Registration<lionet::Layer> kLogCosh({"LogCosh"}, {LogCosh});
 
 }  // namespace

@@ -34,6 +34,17 @@ neuralnet {
 }
 """
 
+PRICE_JOB = """
+train_steps: 40
+updater { type: kSGD learning_rate { type: kFixed base_lr: 0.5 } }
+neuralnet {
+  layer { name: "data" type: kInput
+          store_conf { path: "houses.csv" target_column: ["price", "large"] batchsize: 20 } }
+  layer { name: "fit" type: kInnerProduct innerproduct_conf { num_output: 2 } }
+  layer { user_type: "LogCosh" srclayers: ["fit", "data"] }
+}
+"""
+
 
 def run(*command, cwd):
     done = subprocess.run(list(map(str, command)), cwd=cwd, text=True, capture_output=True,
@@ -118,6 +129,19 @@ class Plugin(JobTest):
         found = self.train("run", "--plugin", self.example / "parts.so", "--workers", 2,
                            "--servers", 1)
         self.assertEqual([*found["w"], *found["b"]], [3 - 1 - 1.5, 5 - 1 - 1.5])
+
+    def test_a_loss_gets_standardised_targets_and_answers_in_the_files_units(self):
+        rows = [f"{size},{3e5 + 2e3 * size},{int(size > 9)}\n" for size in range(20)]
+        (self.folder / "houses.csv").write_text("size,price,large\n" + "".join(rows))
+        self.job.write_text(PRICE_JOB)
+        plugin = ["--plugin", self.example / "parts.so"]
+        end = self.train("run", *plugin)
+        # The price is centred on 0, and the column of 0 and 1 stays as it is.
+        self.assertAlmostEqual(end["fit.bias"][0], 0, delta=1e-3)
+        self.assertAlmostEqual(end["fit.bias"][1], 0.5, delta=1e-3)
+        lines = self.succeed("predict", "run", "--input", "houses.csv", *plugin).stdout.split()
+        self.assertEqual(lines[0], "input,price,large")
+        self.assertAlmostEqual(float(lines[-1].split(",")[1]), 338e3, delta=10)
 
     def test_a_program_links_the_library_and_runs_a_job(self):
         output = run(self.example / "train", "job.conf", self.plugin[1], cwd=self.folder)

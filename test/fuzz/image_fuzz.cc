@@ -73,6 +73,10 @@ void Fuzz(std::string_view bytes) {
   std::vector<float> values(cutter.channels() * 5 * 7);
   cutter.Cut(image, std::nullopt, values);
   cutter.Cut(image, RandomStream(settings), values);
+  DecodeImage({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()}, cutter.channels(),
+              cutter.least_side(), kMostPixels, [](int width, int height) {
+                return ImagePart{{width / 2, width / 2 + 1}, {height / 2, height / 2 + 1}};
+              });
 }
 
 }  // namespace lionet

@@ -326,6 +326,13 @@ std::vector<Case> Cases() {
       {"kCudnnSoftmax",
        OnImages("type: kCudnnSoftmax softmax_conf { num_softmax_per_instance: 20 }")},
       {"kEuclideanLoss", WithLoss("type: kEuclideanLoss")},
+      {"kMSELoss", WithLoss("type: kMSELoss")},
+      {"kL1Loss", WithLoss("type: kL1Loss")},
+      {"kHuberLoss", WithLoss("type: kHuberLoss regressionloss_conf { delta: 0.8 }")},
+      {"kDiceLoss", R"(neuralnet {
+          layer { type: kInput store_conf { batchsize: 3 shape: [2, 3, 4] mask_path: "masks" } }
+          layer { type: kConvolution convolution_conf { num_filters: 3 kernel: 1 } }
+          layer { type: kDiceLoss } })"},
       {"kSoftmaxLoss", WithLoss("type: kSoftmaxLoss softmaxloss_conf { scale: 2.5 topk: 2 }")},
       {"kCudnnSoftmaxLoss", WithLoss("type: kCudnnSoftmaxLoss")},
       {"smoothed", WithLoss("type: kSoftmaxLoss softmaxloss_conf { label_smoothing: 0.2 }")},

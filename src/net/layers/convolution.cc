@@ -95,7 +95,8 @@ Tensor TransposedConvolution(LayerContext& layer) {
                                    Shape(window.size.size(), conf.output_pad()), conf.groups()));
 }
 
-const Layer::Traits kTraits = Always({.required = "convolution_conf.num_filters"});
+const Layer::Traits kTraits =
+    Always({.required = "convolution_conf.num_filters", .data_may_size = true});
 const Registration<Layer> kConvolutionLayers[] = {
     {{"kConvolution"}, {.build = Convolution, .split = Layer::kByFeature, .traits = kTraits}},
     {{"kTransposedConvolution"},

@@ -192,6 +192,8 @@ Tensor OnnxOutput(LayerContext& layer) {
 std::optional<Value> Answers(LayerContext& layer, int last, const Port& port) {
   if (last == 0 || !layer.WholeNumbers(last, std::nullopt)) return std::nullopt;
   if (!layer.HasLabels(last)) return layer.Targets(last);
+  if (!layer.LabelShape(last).empty())
+    throw BadInput("its graph cannot leave out a mask's ignored pixels; use a kSoftmaxLoss");
   const Tensor scores = layer.Source(0);
   const int64_t width = scores.value.rank() > 1 ? scores.value.size(scores.feature_axis()) : 1;
   const OnnxProto& conf = layer.conf().onnx_conf();
@@ -219,6 +221,11 @@ Tensor OnnxLoss(LayerContext& layer) {
                      grouping.batch);
     }
     loss = Broadcast(Reshape(loss, {}), {grouping.batch});
+    if (grouping.batch > 1 && layer.length() == 0 && layer.LabelWeights()) {
+      throw BadInput(
+          "its graph gives one loss for a batch, so samples cannot be weighted or ignored; export "
+          "it with reduction=\"none\"");
+    }
   }
   // Of several losses of a sample it takes the mean, and of a sequence's tokens Lionet does.
   const Value all = Flatten(grouping.AsOutput(layer.graph(), loss, std::nullopt)).value;

@@ -10,7 +10,9 @@
 #include "base/fail.h"
 #include "data/dataset.h"
 #include "data/parallel.h"
+#include "job/losses.h"
 #include "job/phases.h"
+#include "net/batch_feeds.h"
 
 namespace lionet {
 namespace {
@@ -23,8 +25,9 @@ class RandomDataset final : public Dataset {
     AddField({kValuesField, DType::kFloat32, input.record_size});
     for (const char* name : {kIdsField, kSegmentsField, kPositionsField})
       AddField({name, DType::kInt32, input.record_size});
-    AddField({kWeightField, DType::kFloat32, input.record_size});
-    AddField({kLabelField, DType::kInt32, is_text ? input.record_size : 1});
+    AddField({kWeightField, DType::kFloat32, is_text ? input.record_size : 1});
+    AddField({kLabelField, DType::kInt32,
+              is_text ? input.record_size : LabelSize(input.layer->store_conf())});
     AddField({kTargetsField, DType::kFloat32, input.target_size});
   }
 
@@ -67,6 +70,11 @@ const RecordField& FieldOf(const Feed& part, const Dataset& dataset) {
                  part.field);
 }
 
+bool IsTotal(const Feed& part) {
+  return part.field == kWeightScaleFeed || part.field == kLabelScaleFeed ||
+         part.field == kClassSharesFeed;
+}
+
 // The start of one row of a feed without `columns`.
 std::byte* RowOf(std::span<std::byte> feed, const Feed& part, int64_t row, int64_t size) {
   return &feed[part.offset + row * size * sizeof(float)];
@@ -100,7 +108,7 @@ Batches::Batches(const TrainingPlan& plan, Phase phase)
       phase_(phase),
       random_(RandomStream(plan.job().proto().seed()).Fork(Phase_Name(phase))),
       augment_(random_.Fork("augment")),
-      scales_(plan.AnyNet(phase).inputs.size()) {
+      totals_(plan.AnyNet(phase).inputs.size()) {
   for (const NetInput& input : plan.AnyNet(phase).inputs) {
     if (plan.task() == Task::kBench) {
       datasets_.push_back(std::make_unique<RandomDataset>(input, random_));
@@ -110,13 +118,22 @@ Batches::Batches(const TrainingPlan& plan, Phase phase)
     // All inputs draw from one stream, so that files of the same length stay in step.
     orders_.emplace_back(datasets_.back()->size(), Shuffles(*input.layer, phase),
                          input.layer->store_conf().random_skip(), random_.Fork("order"));
+    std::optional<augment::Augmenter>& augmenter = augmenters_.emplace_back();
+    if (phase == kTrain && plan.task() == Task::kTrain &&
+        augment::ChangesImages(input.layer->augment_conf())) {
+      augmenter.emplace(*input.layer, *datasets_.back(), random_.Fork("changes"));
+    }
   }
 }
 
-bool Batches::FillsSideBySide() const {
-  return std::ranges::all_of(plan_.AnyNet(phase_).inputs, [&](const NetInput& input) {
+// Copying records takes few threads, and augmenting them up to three times as many.
+int Batches::ThreadsForGpu() const {
+  const auto reads_side_by_side = [&](const NetInput& input) {
     return TraitsOf(plan_.job(), *input.layer).side_by_side;
-  });
+  };
+  if (!std::ranges::all_of(plan_.AnyNet(phase_).inputs, reads_side_by_side)) return 1;
+  const bool augments = std::ranges::any_of(augmenters_, [](auto& one) { return one.has_value(); });
+  return std::min(FeedingThreads() * (augments ? 3 : 1), UsableThreads());
 }
 
 uint64_t Batches::fingerprint() const {
@@ -145,34 +162,112 @@ void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byt
   const RunFactsProto& run = plan_.job().proto().facts();
   const int64_t shift =
       phase_ == kTrain ? run.samples_before() - run.batch_start() * run.samples_per_step() : 0;
-  const auto first_position = [&](const Feed& part) {
-    return place.positions.first + pass.first_rows[part.micro_batch];
-  };
-  std::map<std::pair<int, int>, std::vector<const Feed*>> by_micro_batch_and_input;
+  const Range batch{shift + place.positions.first, shift + place.positions.end};
+  std::map<std::pair<int, int>, Rows> by_micro_batch_and_input;
   for (const Feed& part : pass.net->feeds) {
     const MicroBatch& micro_batch = pass.net->micro_batches[part.micro_batch];
     if (micro_batch.worker != pass.part) continue;
-    if (part.field != Feed::kRealRows) {
-      by_micro_batch_and_input[{part.micro_batch, part.input}].push_back(&part);
+    const Rows blank{part.input, batch, pass.first_rows[part.micro_batch], micro_batch.rows};
+    if (part.field == Feed::kRealRows) {
+      for (int64_t row = 0; row < blank.count; ++row)
+        Put(feed, part.offset + row * sizeof(float), blank.first + row < batch.size() ? 1.0F : 0.0F);
       continue;
     }
-    for (int64_t row = 0; row < micro_batch.rows; ++row) {
-      Put(feed, part.offset + row * sizeof(float),
-          first_position(part) + row < place.positions.end ? 1.0F : 0.0F);
+    Rows& rows =
+        by_micro_batch_and_input.try_emplace({part.micro_batch, part.input}, blank).first->second;
+    if (part.field == kMixShareFeed) {
+      rows.mix_share = &part;
+    } else {
+      (IsTotal(part) ? rows.totals : rows.fields).push_back(&part);
     }
   }
   for (const auto& entry : by_micro_batch_and_input) {
-    const Feed& any = *entry.second.front();
-    const int64_t rows = pass.net->micro_batches[any.micro_batch].rows;
-    const auto is_weight = [](const Feed* part) { return part->field == kWeightField; };
-    const Range averaged = AveragedWith(place.positions);
-    const float scale = std::ranges::any_of(entry.second, is_weight) && plan_.task() != Task::kBench
-                            ? WeightScale(any.input, {shift + averaged.first, shift + averaged.end})
-                            : 1;
-    ForEachInParallel(rows, datasets_[any.input]->threads(), [&](int64_t row) {
-      FillRow(pass.net->inputs[any.input], entry.second, shift + first_position(any) + row, row,
-              rows, scale, feed);
-    });
+    const Rows& rows = entry.second;
+    ForEachInParallel(rows.count, datasets_[rows.input]->threads(),
+                      [&](int64_t row) { FillRow(rows, row, feed); });
+    if (phase_ == kTrain && MixesRecords(*pass.net->inputs[rows.input].layer))
+      FillMixed(rows, place.number, feed);
+    if (!rows.totals.empty()) FillTotals(rows, feed);
+  }
+}
+
+void Batches::Read(int input, int64_t position, const RecordBuffer& record) const {
+  const NetInput& limits = plan_.AnyNet(phase_).inputs[input];
+  const Dataset& dataset = *datasets_[input];
+  const int64_t index = orders_[input].RecordAt(position);
+  dataset.ReadRecord(index, phase_ == kTrain ? std::optional(augment_.Fork(position)) : std::nullopt,
+                     record);
+  CheckRecord(dataset, index, record, limits.classes, limits.index_limit);
+  if (const auto& augmenter = augmenters_[input]) augmenter->Apply(position, index, record);
+}
+
+RecordBuffer Batches::FillRow(const Rows& rows, int64_t row, std::span<std::byte> feed) const {
+  const Dataset& dataset = *datasets_[rows.input];
+  RecordBuffer record;
+  for (const Feed* part : rows.fields) {
+    const RecordField& field = FieldOf(*part, dataset);
+    const bool in_place =
+        row >= 0 && !part->of_partner && !part->columns && field.dtype == part->dtype;
+    record.Want(field, in_place ? RowOf(feed, *part, row, field.size) : nullptr);
+  }
+  const int64_t in_batch = rows.first + row;
+  Read(rows.input, in_batch < 0 ? rows.batch.end - 1 : rows.batch.first + in_batch, record);
+  for (const Feed* part : rows.fields) {
+    const int64_t to = part->of_partner ? row + 1 : row;
+    if (to < 0 || to >= rows.count) continue;
+    const RecordField& field = FieldOf(*part, dataset);
+    if (field.dtype == DType::kInt32) {
+      PutField(*part, to, rows.count, record.Integers(field.name), feed);
+    } else {
+      PutField(*part, to, rows.count, record.Floats(field.name), feed);
+    }
+  }
+  return record;
+}
+
+void Batches::FillMixed(const Rows& rows, int64_t number, std::span<std::byte> feed) const {
+  const augment::Mix mix(*plan_.AnyNet(phase_).inputs[rows.input].layer,
+                         random_.Fork("mix").Fork(number));
+  if (rows.mix_share != nullptr) Put(feed, rows.mix_share->offset, mix.label_share());
+  const RecordBuffer before = FillRow(rows, -1, feed);
+  for (const Feed* part : rows.fields) {
+    if (part->of_partner || part->columns) continue;
+    if (part->field == kValuesField && part->dtype == DType::kFloat32) {
+      const std::span<const float> partner = before.Floats(kValuesField);
+      mix.MixValues({reinterpret_cast<float*>(&feed[part->offset]), rows.count * partner.size()},
+                    partner, datasets_[rows.input]->threads());
+    } else if (part->field == kLabelField) {
+      const std::span<const int32_t> partner = before.Integers(kLabelField);
+      mix.MixLabels({reinterpret_cast<int32_t*>(&feed[part->offset]), rows.count * partner.size()},
+                    partner);
+    }
+  }
+}
+
+// Mixing only moves labels round the batch, so it leaves their totals as they are.
+void Batches::FillTotals(const Rows& rows, std::span<std::byte> feed) const {
+  KnownTotals& known = totals_[rows.input];
+  const std::lock_guard lock(known.mutex);
+  if (const Range positions = AveragedWith(rows.batch); known.positions != positions) {
+    const Dataset& dataset = *datasets_[rows.input];
+    const auto needs_labels = [](const Feed* part) { return part->field != kWeightScaleFeed; };
+    const bool by_labels = std::ranges::any_of(rows.totals, needs_labels);
+    known.totals = AddUpLabels(
+        {.weights = dataset.FindField(kWeightField),
+         .labels = by_labels ? &FieldOf({kLabelField}, dataset) : nullptr,
+         .classes = plan_.AnyNet(phase_).inputs[rows.input].classes,
+         .threads = dataset.threads(),
+         .read = [&](int64_t position, auto& record) { Read(rows.input, position, record); }},
+        positions);
+    known.positions = positions;
+  }
+  for (const Feed* part : rows.totals) {
+    if (part->field == kWeightScaleFeed) Put(feed, part->offset, known.totals.weight_scale);
+    if (part->field == kLabelScaleFeed) Put(feed, part->offset, known.totals.label_scale);
+    if (part->field != kClassSharesFeed) continue;
+    std::vector<float> shares = known.totals.class_shares;
+    shares.resize(part->columns->steps);
+    std::memcpy(&feed[part->offset], shares.data(), shares.size() * sizeof(float));
   }
 }
 
@@ -182,53 +277,6 @@ Range Batches::AveragedWith(Range batch) const {
   if (count == 0) return {0, size()};
   const int64_t first = batch.first / count * count;
   return {first, first + count};
-}
-
-float Batches::WeightScale(int input, Range positions) const {
-  KnownScale& known = scales_[input];
-  const std::lock_guard lock(known.mutex);
-  if (known.positions == positions) return known.scale;
-  const Dataset& dataset = *datasets_[input];
-  const RecordField& field = FieldOf({kWeightField}, dataset);
-  RecordBuffer record;
-  record.Want(field);
-  double sum = 0;
-  for (int64_t position = positions.first; position < positions.end; ++position) {
-    dataset.ReadRecord(orders_[input].RecordAt(position), RandomAt(position), record);
-    for (const float weight : record.Floats(kWeightField)) sum += weight;
-  }
-  known.positions = positions;
-  known.scale =
-      sum > 0 ? static_cast<float>(static_cast<double>(positions.size() * field.size) / sum) : 1;
-  return known.scale;
-}
-
-std::optional<RandomStream> Batches::RandomAt(int64_t position) const {
-  return phase_ == kTrain ? std::optional(augment_.Fork(position)) : std::nullopt;
-}
-
-void Batches::FillRow(const NetInput& input, const std::vector<const Feed*>& parts,
-                      int64_t position, int64_t row, int64_t rows, float weight_scale,
-                      std::span<std::byte> feed) const {
-  const Dataset& dataset = *datasets_[parts.front()->input];
-  const int64_t index = orders_[parts.front()->input].RecordAt(position);
-  RecordBuffer record;
-  for (const Feed* part : parts) {
-    const RecordField& field = FieldOf(*part, dataset);
-    const bool in_place = !part->columns && field.dtype == part->dtype;
-    record.Want(field, in_place ? RowOf(feed, *part, row, field.size) : nullptr);
-  }
-  dataset.ReadRecord(index, RandomAt(position), record);
-  for (float& weight : record.Floats(kWeightField)) weight *= weight_scale;
-  CheckRecord(dataset, index, record, input.classes, input.index_limit);
-  for (const Feed* part : parts) {
-    const RecordField& field = FieldOf(*part, dataset);
-    if (field.dtype == DType::kInt32) {
-      PutField(*part, row, rows, record.Integers(field.name), feed);
-    } else {
-      PutField(*part, row, rows, record.Floats(field.name), feed);
-    }
-  }
 }
 
 void PutRecord(const Feed& part, int64_t row, int64_t rows, std::span<const float> record,

@@ -7,9 +7,12 @@
 #include <span>
 #include <vector>
 
+#include "data/augment/augmenter.h"
+#include "data/augment/mix.h"
 #include "data/sample_order.h"
 #include "lionet/reader.h"
 #include "train/training_plan.h"
+#include "train/worker/label_totals.h"
 
 namespace lionet {
 
@@ -34,8 +37,8 @@ class Batches {
   // Equal for equal copies of the data, on any host.
   uint64_t fingerprint() const;
 
-  // Whether Fill may run on several threads at once.
-  bool FillsSideBySide() const;
+  // How many threads should run Fill at once, to keep up with a GPU.
+  int ThreadsForGpu() const;
 
   // The rate and the counters, which take CounterOffset(micro_batches) bytes.
   void FillHeader(const Pass& pass, int64_t number, std::span<std::byte> feed) const;
@@ -43,22 +46,33 @@ class Batches {
   void Fill(const Pass& pass, const BatchPlace& place, std::span<std::byte> feed) const;
 
  private:
-  // The factor that gives an input's weights a mean of 1 over these positions of the stream. The
-  // net takes the plain mean of weight times loss, which is then the mean over the trained tokens.
-  float WeightScale(int input, Range positions) const;
-  // The positions that share one mean with a batch's: its own, or all those of its evaluation.
-  Range AveragedWith(Range batch) const;
-  std::optional<RandomStream> RandomAt(int64_t position) const;
-  // Reads the record at `position` once, for all of `parts`: one input's feeds of one micro-batch.
-  void FillRow(const NetInput& input, const std::vector<const Feed*>& parts, int64_t position,
-               int64_t row, int64_t rows, float weight_scale, std::span<std::byte> feed) const;
+  // One input's feeds of one micro-batch.
+  struct Rows {
+    int input = 0;
+    Range batch;        // The whole batch's positions in the stream.
+    int64_t first = 0;  // The micro-batch's first row in the batch.
+    int64_t count = 0;
+    std::vector<const Feed*> fields{};  // Those of the records.
+    std::vector<const Feed*> totals{};  // Those of net/batch_feeds.h, but for the mix's share.
+    const Feed* mix_share = nullptr;
+  };
 
-  // The last result of WeightScale for an input, which the next micro-batch is likely to need.
-  struct KnownScale {
+  // The last totals of an input, which the next micro-batch is likely to need.
+  struct KnownTotals {
     std::mutex mutex;
     Range positions;
-    float scale = 1;
+    LabelTotals totals;
   };
+
+  // Reads, checks and augments the wanted fields of the record at `position`.
+  void Read(int input, int64_t position, const RecordBuffer& record) const;
+  // Reads a row's record once, for all its own feeds and for the next row's as its partner. Row -1
+  // is only a partner.
+  RecordBuffer FillRow(const Rows& rows, int64_t row, std::span<std::byte> feed) const;
+  void FillMixed(const Rows& rows, int64_t number, std::span<std::byte> feed) const;
+  void FillTotals(const Rows& rows, std::span<std::byte> feed) const;
+  // The positions that share one mean with a batch's: its own, or all those of its evaluation.
+  Range AveragedWith(Range batch) const;
 
   const TrainingPlan& plan_;
   Phase phase_;
@@ -66,7 +80,8 @@ class Batches {
   RandomStream augment_;  // Forked by position, which tells both the step and the sample.
   std::vector<std::unique_ptr<Dataset>> datasets_;
   std::vector<SampleOrder> orders_;
-  mutable std::vector<KnownScale> scales_;
+  std::vector<std::optional<augment::Augmenter>> augmenters_;
+  mutable std::vector<KnownTotals> totals_;
 };
 
 // Writes a record, as values or as indices, into one of a feed's `rows`.

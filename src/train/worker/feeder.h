@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "base/cores.h"
 #include "data/prefetcher.h"
 #include "train/process_context.h"
 #include "train/worker/batches.h"
@@ -30,9 +29,8 @@ class TrainingFeeder {
     };
     if (context.plan.task() == Task::kTrain) {
       // A GPU may take a small net's step faster than one thread can read its batch.
-      const bool many = context.device.backend().info().is_gpu && batches.FillsSideBySide();
       ahead_.emplace(runner.feed_bytes(), steps.size() * std::ssize(passes_), fill,
-                     many ? FeedingThreads() : 1);
+                     context.device.backend().info().is_gpu ? batches.ThreadsForGpu() : 1);
       return;
     }
     // A benchmark's data stays on the device, as the peer's does, so its feeds are only headers.
