@@ -11,12 +11,13 @@ import unittest
 
 from peers import FULL_SIZE, PeerTest, need
 
-need(["onnx", "onnxruntime"], "LIONET_ONNX_PYTHON", "install them with pip")
+need(["onnx", "onnxruntime", "PIL"], "LIONET_ONNX_PYTHON", "install them with pip")
 
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
 from harness import SHARED_DIR, SOURCE_DIR  # noqa: E402
+from PIL import Image  # noqa: E402
 from sample_data import write_inputs  # noqa: E402
 from uninstalled import pkg_config_environment  # noqa: E402
 
@@ -24,6 +25,16 @@ EXAMPLES = SOURCE_DIR / "examples"
 PENGUINS = SHARED_DIR / "data/penguins.csv"
 QUICK_EXAMPLES = ["char-gpt/small", "char-rnn/gru", "fashion-mnist/lenet",
                   "fashion-mnist/resnet-small", "regression/regression"]
+
+VIEWS_JOB = """
+train_steps: 2
+updater { type: kSGD learning_rate { type: kFixed base_lr: 0.1 } }
+neuralnet {
+  layer { type: kInput store_conf { %s batchsize: 4 std_value: 255 }
+          augment_conf { test_flip: true test_shift: %d } }
+  layer { type: %s }
+  layer { type: kSoftmaxLoss }
+}"""
 
 # After an input "data" of 4x7x6, and before a classifier. "last" is compared too.
 IMAGE_NETS = {
@@ -177,6 +188,19 @@ class Export(PeerTest):
                 self.train_on(IMAGE_JOB % layers, self.draw.random([8, 4, 7, 6], np.float32))
                 self.compare(scale=8)
                 self.compare("--layer", "last", scale=8)
+
+    def test_views_and_each_pixels_probabilities(self):
+        for folder, shape, levels in [("images", [5, 6, 3], 256), ("masks", [5, 6], 3)]:
+            (self.folder / folder).mkdir()
+            for index in range(4):
+                pixels = self.draw.integers(levels, size=shape, dtype=np.uint8)
+                Image.fromarray(pixels).save(self.folder / folder / f"{index}.png")
+        for job in [VIEWS_JOB % ('path: "x.npy" label_path: "y.npy"', 1, "kInnerProduct "
+                                 "innerproduct_conf { num_output: 3 }"),
+                    VIEWS_JOB % ('path: "images" mask_path: "masks"', 0, "kConvolution "
+                                 "convolution_conf { pad: 1 }")]:
+            self.train_on(job, self.draw.random([8, 3, 5, 6], np.float32))
+            self.compare(scale=255)
 
     def test_sequences_with_shifts_and_padding(self):
         self.train_on(SEQUENCE_JOB, self.draw.integers(7, size=[8, 5]))

@@ -19,6 +19,18 @@ void ChangeEach(std::span<float> values, Change change) {
   for (size_t i = 0; i < values.size(); ++i) x[i] = change(x[i]);
 }
 
+// With no comparison, which would keep the compiler from vectorising a long loop.
+float Greatest(float a, float b) { return 0.5F * (a + b + std::abs(a - b)); }
+float Least(float a, float b) { return 0.5F * (a + b - std::abs(a - b)); }
+
+// How much of a primary colour is gone at a hue that lies this many sixths of the circle from its
+// own: none up to 1, and all from 2 on.
+[[gnu::always_inline]] inline float Faded(float sixths) {
+  const float round = sixths + 15;
+  const float apart = std::abs(round - 6 * static_cast<float>(static_cast<int>(round / 6)) - 3);
+  return 0.5F * (std::abs(apart - 1) - std::abs(apart - 2) + 1);
+}
+
 // Afterwards the values are from 0 to 255, and a cast to int rounds them.
 void ToLevels(const Planes& image) {
   ChangeEach(image.values, [scale = kTopLevel / image.white](float x) {
@@ -102,22 +114,17 @@ void TurnHue(const Planes& image, float turn) {
     const float r = red[i];
     const float g = green[i];
     const float b = blue[i];
-    const float high = g > b ? g : b;
-    const float low = g < b ? g : b;
-    const float most = r > high ? r : high;
-    const float chroma = most - (r < low ? r : low);
-    // The way from red by the circle's shorter side, times the chroma, with no branch.
-    const float way = (most - r) + (high - low) + 2 * (low - (most - chroma));
+    const float high = Greatest(g, b);
+    const float low = Least(g, b);
+    const float most = Greatest(r, high);
+    const float least = Least(r, low);
+    const float chroma = std::abs(most - least);
+    // The way from red by the circle's shorter side, times the chroma.
+    const float way = Least((most - r) + (high - low) + 2 * (low - least), 3 * chroma);
     const float hue = std::copysign(way / (chroma + 1e-30F), g - b) + 6 * turn;
-    // A colour is full within a sixth of its own hue, and gone from two sixths on.
-    const auto colour = [=](float own) {
-      const float round = hue - own + 15;
-      const float apart = std::abs(round - 6 * static_cast<float>(static_cast<int>(round / 6)) - 3);
-      return most - chroma * 0.5F * (std::abs(apart - 1) - std::abs(apart - 2) + 1);
-    };
-    red[i] = colour(0);
-    green[i] = colour(2);
-    blue[i] = colour(4);
+    red[i] = most - chroma * Faded(hue);
+    green[i] = most - chroma * Faded(hue - 2);
+    blue[i] = most - chroma * Faded(hue - 4);
   }
 }
 
@@ -130,7 +137,7 @@ void Posterize(const Planes& image, int bits) {
 
 void Solarize(const Planes& image, float threshold) {
   ChangeEach(image.values, [from = threshold * image.white, white = image.white](float x) {
-    return std::abs(x - (x >= from ? white : 0));
+    return std::abs(x - white * (0.5F + std::copysign(0.5F, x - from)));
   });
 }
 

@@ -32,7 +32,8 @@ bool MovesWholePixels(const Warp& warp) {
 
 // Flips and shifts, which need no arithmetic.
 void MovePixels(const Warp& warp, bool reflect, const Planes& image) {
-  const auto [height, width] = image.size;
+  const int height = image.size.height;
+  const int width = image.size.width;
   const auto source = [&](int place, int size) {
     if (place >= 0 && place < size) return place;
     return reflect ? static_cast<int>(Reflected(place, size)) : -1;
@@ -56,7 +57,12 @@ void MovePixels(const Warp& warp, bool reflect, const Planes& image) {
       const float* from = &scratch[plane + int64_t{row} * width];
       const auto edge = [&](int x) { return reflect ? from[source(left + step * x, width)] : 0; };
       for (int x = 0; x < first; ++x) to[x] = edge(x);
-      for (int x = first; x < end; ++x) to[x] = from[left + step * x];
+      if (step < 0) {
+#pragma omp simd
+        for (int64_t x = first; x < end; ++x) to[x] = from[left - x];
+      } else if (first < end) {
+        std::copy(from + left + first, from + left + end, to + first);
+      }
       for (int x = end; x < width; ++x) to[x] = edge(x);
     }
   }
@@ -96,7 +102,8 @@ struct Sources {
 };
 
 void Interpolate(const Warp& warp, bool reflect, const Planes& image) {
-  const auto [height, width] = image.size;
+  const int height = image.size.height;
+  const int width = image.size.width;
   // A black frame, of one pixel before and two after, saves every test of the edges.
   const int64_t stride = width + 3;
   const int64_t plane = stride * (height + 3);
@@ -112,14 +119,22 @@ void Interpolate(const Warp& warp, bool reflect, const Planes& image) {
     const RowStart start(warp, image.size, y);
     across.Find(start.x, warp.xx, width, width, reflect);
     down.Find(start.y, warp.yx, width, height, reflect);
+    int* const corners = down.firsts.data();
+    const int* const columns = across.firsts.data();
+    const float* const rightwards = across.weights.data();
+    const float* const downwards = down.weights.data();
+#pragma omp simd
+    for (int x = 0; x < width; ++x) corners[x] = corners[x] * static_cast<int>(stride) + columns[x];
     for (int64_t channel = 0; channel < image.channels(); ++channel) {
-      const float* from = &framed[channel * plane];
-      float* to = &image[channel][int64_t{y} * width];
+      const float* const above = &framed[channel * plane];
+      const float* const below = above + stride;
+      float* const to = &image[channel][int64_t{y} * width];
+#pragma omp simd
       for (int x = 0; x < width; ++x) {
-        const float* corner = from + down.firsts[x] * stride + across.firsts[x];
-        const float left = corner[0] + down.weights[x] * (corner[stride] - corner[0]);
-        const float right = corner[1] + down.weights[x] * (corner[stride + 1] - corner[1]);
-        to[x] = left + across.weights[x] * (right - left);
+        const int at = corners[x];
+        const float left = above[at] + downwards[x] * (below[at] - above[at]);
+        const float right = above[at + 1] + downwards[x] * (below[at + 1] - above[at + 1]);
+        to[x] = left + rightwards[x] * (right - left);
       }
     }
   }
