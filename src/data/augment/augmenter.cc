@@ -130,14 +130,13 @@ float FindWhite(const LayerProto& input, const Dataset& dataset) {
   std::vector<float> values(ElementCount(RecordShape(input.store_conf())));
   float greatest = 0;
   for (int64_t i = 0, count = std::min(kSamples, dataset.size()); i < count; ++i) {
-    const int64_t index = i * dataset.size() / count;
-    dataset.Read(index, values);
+    dataset.Read(i * dataset.size() / count, values);
     const auto [least, most] = std::ranges::minmax(values);
     if (least < 0 || most > limit) {
       throw BadInput(
-          "{}: `augment_conf` changes colours from black at 0 to white at {}, but this image has "
+          "{}: `augment_conf` changes colours from black at 0 to white at {}, but an image has "
           "{}. {}",
-          dataset.Where(index), limit, least < 0 ? least : most,
+          input.store_conf().path(), limit, least < 0 ? least : most,
           least < 0 ? "Store the plain pixels, and scale them by `mean_value` and `std_value`"
                     : "Give the greatest value as `white`");
     }
