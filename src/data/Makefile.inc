@@ -1,6 +1,7 @@
 pkginclude_HEADERS += include/lionet/reader.h
 
 liblionet_la_SOURCES += \
+  src/data/class_counts.cc \
   src/data/class_names.cc \
   src/data/dataset.cc \
   src/data/epochs.cc \
@@ -17,6 +18,7 @@ liblionet_la_SOURCES += \
   src/data/readers.cc \
   src/data/sample_order.cc \
   src/data/schema_inference.cc \
+  src/data/split.cc \
   src/data/stored_bytes.cc \
   src/data/target_scaling.cc
 

@@ -9,7 +9,9 @@
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/hold_out.h"
+#include "data/dataset_view.h"
+#include "data/split.h"
+#include "data/table/csv_rows.h"
 #include "data/text/data_files.h"
 #include "data/text/text_column.h"
 #include "job/excerpt.h"
@@ -17,6 +19,28 @@
 
 namespace lionet {
 namespace {
+
+class IgnoringLabel final : public DatasetView {
+ public:
+  IgnoringLabel(std::unique_ptr<Dataset> whole, int32_t ignored)
+      : DatasetView(std::move(whole)), ignored_(ignored) {}
+
+  void ReadRecord(int64_t index, std::optional<RandomStream> random,
+                  const RecordBuffer& record) const override {
+    DatasetView::ReadRecord(index, random, record);
+    std::ranges::replace(record.Integers(kLabelField), ignored_, kIgnoredLabel);
+  }
+
+ private:
+  int32_t ignored_;
+};
+
+// Masks, and a table whose classes are named by numbers, find `ignore_label` among the file's own.
+bool IgnoresByItself(const StoreProto& store) {
+  const auto is_number = [](const std::string& name) { return ParseNumber(name).has_value(); };
+  return HasMasks(store) ||
+         (store.has_label_column() && std::ranges::all_of(store.facts().class_name(), is_number));
+}
 
 // `field` is "path", or names a mean or std file.
 std::unique_ptr<Dataset> Open(const Job& job, const LayerProto& layer, const std::string& field,
@@ -34,7 +58,8 @@ std::unique_ptr<Dataset> Open(const Job& job, const LayerProto& layer, const std
                                  .resolve = resolve,
                                  .training = phase == kTrain,
                                  .index_limit = index_limit,
-                                 .job = &job};
+                                 .job = &job,
+ .testing = phase == kTest};
   std::string backend = ImpliedBackend(request.path);
   if (request.labelled || !TraitsOf(backend).any_statistics) backend = CheckedBackend(job, layer);
   std::unique_ptr<Dataset> dataset = (*Registry<Reader>::Find(backend))(request);
@@ -59,7 +84,7 @@ void CheckHasClasses(const Job& job, const LayerProto& layer, const Dataset& dat
 }
 
 // Reads only the fields that have a limit.
-void CheckAll(const Dataset& dataset, int64_t classes, int64_t index_limit) {
+void CheckAll(const Dataset& dataset, int64_t classes, int64_t index_limit, bool ignores_labels) {
   if (dataset.streams() || classes + index_limit == 0) return;
   RecordBuffer record;
   for (const RecordField& field : dataset.fields()) {
@@ -67,7 +92,7 @@ void CheckAll(const Dataset& dataset, int64_t classes, int64_t index_limit) {
   }
   for (int64_t index = 0; index < dataset.size(); ++index) {
     dataset.ReadRecord(index, std::nullopt, record);
-    CheckRecord(dataset, index, record, classes, index_limit);
+    CheckRecord(dataset, index, record, classes, index_limit, ignores_labels);
   }
 }
 
@@ -89,24 +114,35 @@ std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, in
                                      Phase phase, int64_t index_limit) {
   std::unique_ptr<Dataset> dataset =
       Open(job, layer, "path", layer.store_conf().path(), phase, index_limit);
+  const StoreProto& store = layer.store_conf();
+  if (store.has_ignore_label() && !IgnoresByItself(store)) {
+    dataset = std::make_unique<IgnoringLabel>(std::move(dataset), store.ignore_label());
+  }
   if (TraitsOf(job, layer).text) return dataset;
   if (classes > 0) CheckHasClasses(job, layer, *dataset, classes);
-  CheckAll(*dataset, classes, index_limit);
-  if (const StoreProto& store = layer.store_conf(); store.has_padding_index() && !IsTable(store)) {
-    UnpaddedLengths(*dataset, store.padding_index());
+  // A mask holds only the classes that the facts name.
+  CheckAll(*dataset, HasMasks(store) ? 0 : classes, index_limit, IgnoresLabels(store));
+  if (store.has_padding_index() && !IsTable(store)) UnpaddedLengths(*dataset, store.padding_index());
+  if (store.hold_out() == 0) return dataset;
+  StoreProto drawn;
+  const SplitFactsProto& pinned = store.facts().split();
+  const bool draws = !pinned.has_parts() && (!pinned.has_seed() || KeepsApart(SplitKind(store)));
+  if (draws) {
+    drawn = store;
+    DrawSplit(job, layer, *dataset, *drawn.mutable_facts()->mutable_split());
   }
-  if (layer.store_conf().hold_out() == 0) return dataset;
-  const HoldOut split = SplitOf(job, layer.store_conf(), dataset->size());
-  return split.Part(std::move(dataset), phase != kTrain);
+  const HoldOut split = SplitOf(job, draws ? drawn : store, dataset->size());
+  return split.Subset(std::move(dataset), phase);
 }
 
 void CheckRecord(const Dataset& dataset, int64_t index, const RecordBuffer& record, int64_t classes,
-                 int64_t index_limit) {
+                 int64_t index_limit, bool ignores_labels) {
   for (const int32_t label : record.Integers(kLabelField)) {
     if (classes == 0 || (label >= 0 && label < classes)) continue;
+    if (label == kIgnoredLabel && ignores_labels) continue;
     throw BadInput(
         "{}: label {} is out of range: the net has {} classes, 0 to {}. Number the "
-        "labels from 0, or give the net more outputs.",
+        "labels from 0, or give the net more outputs. If it marks no class, set `ignore_label`.",
         dataset.Where(index), label, classes, classes - 1);
   }
   if (index_limit == 0) return;

@@ -21,7 +21,7 @@ std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, in
 // Throws unless the label lies in [0, classes), and each value or id is a whole number in
 // [0, index_limit). A limit of 0 is none, and only the fields that `record` has are checked.
 void CheckRecord(const Dataset& dataset, int64_t index, const RecordBuffer& record, int64_t classes,
-                 int64_t index_limit);
+                 int64_t index_limit, bool ignores_labels = false);
 // The same for values alone.
 void CheckIndices(const Dataset& dataset, int64_t index, std::span<const float> values,
                   int64_t limit);

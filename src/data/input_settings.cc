@@ -27,9 +27,13 @@ std::filesystem::path FindFile(const Job& job, const LayerProto& layer, const st
 
 bool IsTable(const StoreProto& store) {
   const int named = store.target_column_size() + store.column_size() + store.ignore_column_size() +
-                    store.category_column_size() + store.text_column_size();
+                    store.category_column_size() + store.text_column_size() +
+                    store.date_column_size();
   return named > 0 || store.has_label_column() || store.has_missing() || store.standardize() ||
-         store.has_has_header() || store.has_decimal_mark();
+         store.has_has_header() || store.has_decimal_mark() || store.has_weight_column() ||
+         store.has_group_column() || store.has_time_column() || store.has_series_column() ||
+         store.has_window() || store.has_image_column() || store.has_mask_column() ||
+         store.multi_label();
 }
 
 int64_t RecordSize(const Job& job, const LayerProto& layer) {

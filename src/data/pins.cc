@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/fail.h"
+#include "data/class_counts.h"
 #include "data/dataset.h"
 #include "data/pinned_split.h"
 #include "data/text/windows.h"
@@ -113,13 +114,16 @@ Job Pinned(const Job& job, const PinPlan& plan) {
     if (change.has_store_conf()) *patch.mutable_neuralnet()->add_layer() = change;
   }
   if (plan.trained != nullptr) PinPadding(job, *plan.trained, patch);
-  return WithFindings(job, patch);
+  return WithClassCounts(WithFindings(job, patch), plan.trained,
+                         std::ranges::count(plan.phases, kTrain) > 0);
 }
 
 void ClearPins(DataFactsProto& facts) {
   facts.clear_shuffles();
   facts.clear_statistics_hash();
   facts.clear_split();
+  facts.clear_class_count();
+  facts.clear_counted();
 }
 
 }  // namespace lionet

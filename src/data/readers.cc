@@ -41,6 +41,9 @@ std::string ImpliedBackend(const fs::path& path, const StoreProto& store) {
   if (store.has_label_path() || IsTable(store)) {
     names = BackendsWith(store.has_label_path() ? &ReaderTraits::takes_label_path
                                                 : &ReaderTraits::takes_columns);
+    std::erase_if(names, [&](const std::string& name) {
+      return TraitsOf(name).images != store.has_image_column();
+    });
     if (!names.empty()) implied = names.front();
   }
   // Of equals, the last by name wins.
@@ -108,6 +111,9 @@ std::string CheckedBackend(const Job& job, const LayerProto& layer) {
   if (IsTable(store) && !traits->takes_columns) {
     throw BadInput("{}: columns and missing values are for CSV, and the backend is {}", where,
                    backend);
+  }
+  if ((HasMasks(store) || store.has_image_column()) && !traits->images) {
+    throw BadInput("{}: masks are for a folder of images, or a table with an `image_column`", where);
   }
   if ((store.flip() || store.random_crop() || store.has_min_crop_area()) && !traits->images) {
     throw BadInput(

@@ -6,9 +6,10 @@
 #include "base/text.h"
 #include "data/class_names.h"
 #include "data/dataset.h"
-#include "data/hold_out.h"
 #include "data/input_stream.h"
 #include "data/pins.h"
+#include "data/split.h"
+#include "data/target_scaling.h"
 #include "data/text/data_files.h"
 #include "job/excerpt.h"
 #include "job/findings.h"
@@ -23,11 +24,14 @@ std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
   return ReadClassNames(FindFile(job, layer, "class_file", store.class_file()), store.encoding());
 }
 
-bool FitsTargetsBySquares(const Job& job, const LayerProto& input) {
-  return std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& layer) {
-    return TraitsOf(layer).meaning == Meaning::kTargets && layer.srclayers_size() == 2 &&
-           layer.srclayers(1) == input.name();
-  });
+// As an autoencoder's input is, or one that holds only what another's net is to predict.
+bool ValuesAreTargets(const Job& job, const LayerProto& input) {
+  const StoreProto& store = input.store_conf();
+  return !store.has_label_column() && store.target_column().empty() &&
+         std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& layer) {
+           return ReadsLabels(layer) && layer.srclayers_size() == 2 &&
+                  layer.srclayers(1) == input.name();
+         });
 }
 
 class SchemaInference {
@@ -36,19 +40,50 @@ class SchemaInference {
 
   JobProto Patch() {
     JobProto patch;
-    for (const bool training : {true, false}) {
-      for (const LayerProto& layer : job_.proto().neuralnet().layer()) {
-        if (!IsStoreInput(layer) || InPhase(layer, kTrain) != training) continue;
-        const LayerProto found = Complete(layer);
-        if (training) *inferred_.mutable_neuralnet()->add_layer() = found;
-        const LayerProto change = Change(layer, found.store_conf());
-        if (change.has_store_conf()) *patch.mutable_neuralnet()->add_layer() = change;
-      }
+    for (const LayerProto* layer : InOrder()) {
+      CheckSplitSettings(job_, *layer);
+      const LayerProto found = Complete(*layer);
+      if (InPhase(*layer, kTrain)) *inferred_.mutable_neuralnet()->add_layer() = found;
+      const LayerProto change = Change(*layer, found.store_conf());
+      if (change.has_store_conf()) *patch.mutable_neuralnet()->add_layer() = change;
     }
     return patch;
   }
 
  private:
+  // The input that decides the split comes first, and then the others of training.
+  std::vector<const LayerProto*> InOrder() {
+    std::vector<const LayerProto*> inputs;
+    std::vector<const LayerProto*> split;
+    for (const LayerProto& layer : job_.proto().neuralnet().layer()) {
+      if (!IsStoreInput(layer)) continue;
+      inputs.push_back(&layer);
+      if (InPhase(layer, kTrain) && layer.store_conf().hold_out() > 0) split.push_back(&layer);
+    }
+    if (!split.empty()) deciding_ = &DecidingInput(job_, split);
+    std::ranges::stable_sort(inputs, {}, [&](const LayerProto* layer) {
+      return std::pair(layer != deciding_, !InPhase(*layer, kTrain));
+    });
+    return inputs;
+  }
+
+  // Which of the records of `found`, the completed `layer`, a new run trains on.
+  std::vector<bool> TrainsOn(const LayerProto& layer, const LayerProto& found,
+                             const Dataset& records) const {
+    StoreProto store = found.store_conf();
+    SplitFactsProto& split = *store.mutable_facts()->mutable_split();
+    if (&layer == deciding_ || !InPhase(layer, kTrain) || KeepsApart(SplitKind(store))) {
+      DrawSplit(job_, found, records, split);
+    } else if (const LayerProto& deciding = inferred_.neuralnet().layer(0);
+               !IsTextInput(deciding) && Exists(deciding.store_conf().path())) {
+      LayerProto whole = deciding;
+      whole.mutable_store_conf()->clear_hold_out();
+      const std::unique_ptr<Dataset> paired = OpenDataset(job_, whole, 0);
+      if (paired->size() == records.size()) DrawSplit(job_, deciding, *paired, split);
+    }
+    return SplitOf(job_, store, records.size()).ReadIn(kTrain);
+  }
+
   static LayerProto Change(const LayerProto& layer, const StoreProto& found) {
     const StoreProto& given = layer.store_conf();
     LayerProto change = Selector(layer);
@@ -156,14 +191,21 @@ class SchemaInference {
                         : FindFile(job_, layer, "path", layer.store_conf().path()),
         .record_size = 0,
         .labelled = true,
-        .resolve = nullptr,
+        .resolve = [&](const std::string& further) { return FindFile(job_, layer, "", further); },
         .job = &job_};
     const ReaderTraits& traits = TraitsOf(CheckedBackend(job_, layer));
     if (!traits.infer) return;
     RefusePipe(request.path);
-    Schema schema{*found.mutable_store_conf(), FitsTargetsBySquares(job_, layer)};
+    Schema schema{.store = *found.mutable_store_conf(),
+                  .scales_targets = ScalesTargets(job_.proto(), layer),
+                  .values_are_targets = ValuesAreTargets(job_, layer)};
+    if (schema.store.hold_out() > 0) {
+      schema.trains_on = [&](const Dataset& records) { return TrainsOn(layer, found, records); };
+    }
     const bool had_classes = schema.store.facts().class_name_size() > 0;
+    const bool had_targets = schema.store.facts().target_size() > 0;
     traits.infer(request, schema);
+    if (!had_targets) SpareYesOrNoTargets(job_.proto(), layer, schema);
     if (const auto& names = schema.store.facts().class_name(); !had_classes && !names.empty()) {
       schema.notes.push_back(fmt::format("{}: {} classes: {}", request.path.string(), names.size(),
                                          Excerpt(Join({names.begin(), names.end()}), 200)));
@@ -175,6 +217,7 @@ class SchemaInference {
 
   const Job& job_;
   const InferencePlan& plan_;
+  const LayerProto* deciding_ = nullptr;
   JobProto inferred_;  // Only its training inputs.
   std::optional<JobProto> trained_;
 };

@@ -31,15 +31,19 @@ using Changes = std::vector<std::string>;
 constexpr const char* kScaling[] = {"mean_value", "std_value",    "mean_file",
                                     "std_file",   "channel_mean", "channel_std"};
 constexpr const char* kGeometry[] = {
-    "shape", "resize", "stretch", "bicubic", "crop_rounds_down", "grey_as_rgb", "padding_index"};
-constexpr const char* kColumns[] = {"label_column",  "target_column",   "column",
-                                    "ignore_column", "category_column", "standardize",
-                                    "fill_value",    "hold_out",        "text_column"};
+    "shape", "resize", "stretch", "bicubic", "crop_rounds_down", "grey_as_rgb", "padding_index",
+    "window", "horizon"};
+constexpr const char* kColumns[] = {
+    "label_column", "target_column", "column",        "ignore_column", "category_column",
+    "standardize",  "fill_value",    "hold_out",      "text_column",   "test_hold_out",
+    "multi_label",  "date_column",   "max_one_hot",   "embedding_dim", "image_column",
+    "mask_value",   "ignore_label",  "series_column", "time_column",   "group_column"};
 
 // The settings of other layers that do not change what they compute in an evaluation.
 constexpr const char* kIncidental[] = {
     "include",          "exclude",      "frozen",     "partition_dim",    "dropout_conf",
-    "softmaxloss_conf", "argsort_conf", "store_conf", "sigmoidloss_conf", "euclideanloss_conf"};
+    "softmaxloss_conf", "argsort_conf", "store_conf", "sigmoidloss_conf", "euclideanloss_conf",
+    "regressionloss_conf"};
 
 void CopyFields(const ProtoMessage& from, Names names, ProtoMessage& to) {
   const std::unique_ptr<ProtoMessage> copy(from.New());

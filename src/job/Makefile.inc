@@ -9,6 +9,7 @@ nodist_liblionet_la_SOURCES += \
   gen/lionet/updater.pb.cc
 
 liblionet_la_SOURCES += \
+  src/job/columns.cc \
   src/job/findings.cc \
   src/job/job.cc \
   src/job/lora.cc \

@@ -123,6 +123,9 @@ void TargetIsNoFeature(const PhaseNet& net) {
                         net.At(*input), store.path(), loss.layer->name()));
       }
       if (!IsSamePath(job, store.path(), answers.path())) continue;
+      // A window holds only the past of its targets.
+      if (loss.takes == kTargetsField && store.has_window() && store.window() <= answers.window())
+        continue;
       const std::set<std::string> predicted = Answers(loss, answers, Features(store));
       for (const ColumnFactsProto& feature : store.facts().feature()) {
         if (!predicted.contains(Lowered(feature.name()))) continue;

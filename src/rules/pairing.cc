@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/dataset.h"
-#include "data/file_kind.h"
+#include "data/image/pairs.h"
 #include "job/phases.h"
 #include "rules/input_files.h"
 #include "rules/rule_set.h"
@@ -13,39 +13,10 @@
 namespace lionet::rules {
 namespace {
 
-bool IsDigit(char letter) { return letter >= '0' && letter <= '9'; }
-
-std::string WithoutLeadingZeros(std::string_view name) {
-  std::string plain;
-  for (size_t i = 0; i < name.size(); ++i) {
-    const bool leads = name[i] == '0' && (plain.empty() || !IsDigit(plain.back()));
-    if (!leads || i + 1 == name.size() || !IsDigit(name[i + 1])) plain += name[i];
-  }
-  return plain;
-}
-
-// What tells each file from the others: its path, less the extension and the prefix and suffix that
-// all have. Numbers stay whole, so "img_007.jpg" and "7_mask.png" both come to "7".
 std::vector<std::string> FileKeys(const Dataset& folder) {
   std::vector<std::string> names(folder.size());
-  for (int64_t i = 0; i < folder.size(); ++i) {
-    names[i] = Lowered(std::filesystem::path(folder.Where(i)).replace_extension().string());
-  }
-  const std::string first = names.front();
-  auto prefix = std::ssize(first);
-  auto suffix = std::ssize(first);
-  for (const std::string& name : names) {
-    prefix = std::min(prefix, std::ranges::mismatch(first, name).in1 - first.begin());
-    const auto end = std::mismatch(first.rbegin(), first.rend(), name.rbegin(), name.rend());
-    suffix = std::min(suffix, end.first - first.rbegin());
-  }
-  while (prefix > 0 && IsDigit(first[prefix - 1])) --prefix;
-  while (suffix > 0 && IsDigit(first[first.size() - suffix])) --suffix;
-  for (std::string& name : names) {
-    name = WithoutLeadingZeros(
-        name.substr(prefix, std::max<int64_t>(0, std::ssize(name) - prefix - suffix)));
-  }
-  return names;
+  for (int64_t i = 0; i < folder.size(); ++i) names[i] = folder.Where(i);
+  return DistinctParts(std::move(names));
 }
 
 // Each of these says why the records will not be paired, and the cure, or "".
@@ -54,6 +25,7 @@ std::string OrderFault(const LayerProto& one, const LayerProto& other, Phase pha
   const StoreProto& b = other.store_conf();
   const char* setting = nullptr;
   if (a.hold_out() != b.hold_out()) setting = "hold_out";
+  if (a.test_hold_out() != b.test_hold_out()) setting = "test_hold_out";
   if (a.random_skip() != b.random_skip()) setting = "random_skip";
   if (Shuffles(one, phase) != Shuffles(other, phase)) setting = "shuffle";
   return setting ? fmt::format("they differ in `{}`. Give both the same", setting) : "";

@@ -15,25 +15,11 @@
 namespace lionet {
 namespace {
 
-std::string_view Trim(std::string_view text) {
-  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
-  if (text.empty() || (is_visible(text.front()) && is_visible(text.back()))) return text;
-  for (size_t before = 0; before != text.size();) {
-    before = text.size();
-    // The last is the no-break space.
-    for (const std::string_view blank : {" ", "\t", "\xC2\xA0"}) {
-      if (text.starts_with(blank)) text.remove_prefix(blank.size());
-      if (text.ends_with(blank)) text.remove_suffix(blank.size());
-    }
-  }
-  return text;
-}
-
 // What libcsv calls back. It only collects rows, since an Error may not pass through C's frames.
 struct RowCollector {
   static void OnField(void* start, size_t bytes, void* collector) {
     auto& self = *static_cast<RowCollector*>(collector);
-    const std::string_view text = Trim({static_cast<const char*>(start), bytes});
+    const std::string_view text = Trimmed({static_cast<const char*>(start), bytes});
     self.quoted_lines += std::ranges::count(text, '\n');
     if (text.empty() && self.drops_empty) return;
     if (self.row.fields.size() < self.kept_fields) self.row.fields.emplace_back(text);
@@ -81,6 +67,20 @@ void UnifySeparators(const CsvFormat& format, std::string& block) {
 }
 
 }  // namespace
+
+std::string_view Trimmed(std::string_view text) {
+  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+  if (text.empty() || (is_visible(text.front()) && is_visible(text.back()))) return text;
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    // The last is the no-break space.
+    for (const std::string_view blank : {" ", "\t", "\xC2\xA0"}) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
+}
 
 std::optional<double> ParseNumber(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);

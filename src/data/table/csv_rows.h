@@ -41,6 +41,9 @@ struct CsvRow {
   size_t width;                     // How many there are, up to the last that is not empty.
 };
 
+// Without the blanks round it.
+std::string_view Trimmed(std::string_view text);
+
 // A plain number, such as -1.5 or 2e3, and nothing else.
 std::optional<double> ParseNumber(std::string_view text);
 

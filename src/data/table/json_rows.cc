@@ -1,5 +1,6 @@
 #include "data/table/json_rows.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
@@ -54,15 +55,18 @@ void ForEachObject(const CsvFormat& format,
 
 }  // namespace
 
-std::vector<std::string> JsonKeys(const CsvFormat& format, const std::set<std::string>& wanted) {
+std::vector<std::string> JsonKeys(const CsvFormat& format, const std::set<std::string>& wanted,
+                                  const std::string& listing) {
   std::set<std::string> keys;
   ForEachObject(format, [&](int64_t line, const Json& record) {
     for (const auto& [key, value] : record.items()) {
-      if (value.is_structured() && wanted.contains(FoldedName(key))) {
+      const bool is_cell = !value.is_structured() ||
+                           (value.is_array() && !listing.empty() && FoldedName(key) == listing);
+      if (!is_cell && wanted.contains(FoldedName(key))) {
         throw BadInput("{}:{}: '{}' must be a text or a number, and not a JSON {}",
                        format.path.string(), line, Excerpt(key), value.type_name());
       }
-      if (keys.size() <= kMaxCsvColumns && !value.is_structured()) keys.insert(key);
+      if (keys.size() <= kMaxCsvColumns && is_cell) keys.insert(key);
     }
   });
   return {keys.begin(), keys.end()};
@@ -75,7 +79,9 @@ void ForEachJsonRow(const CsvFormat& format, const std::vector<std::string>& key
     for (const std::string& key : keys) {
       const auto value = record.find(key);
       std::string& field = row.fields.emplace_back();
-      if (value == record.end() || value->is_null() || value->is_structured()) continue;
+      if (value == record.end() || value->is_null() || value->is_object()) continue;
+      const auto is_structured = [](const Json& entry) { return entry.is_structured(); };
+      if (value->is_array() && std::ranges::any_of(*value, is_structured)) continue;
       field = value->is_string() ? value->get<std::string>() : value->dump();
     }
     visit(row);

@@ -9,7 +9,7 @@
 #include "base/utf8.h"
 #include "data/table/json_rows.h"
 #include "data/text/text_stream.h"
-#include "data/values.h"
+#include "job/columns.h"
 #include "job/excerpt.h"
 
 namespace lionet {
@@ -59,6 +59,18 @@ TableFile::TableFile(const ReaderRequest& request, const std::vector<std::string
   // New data need not have a column that is no feature.
   for (const std::string& name : store_.category_column()) {
     if (by_folded_name_.contains(FoldedName(name))) categories_.insert(Find(name));
+  }
+  for (const std::string& name : store_.date_column()) {
+    if (by_folded_name_.contains(FoldedName(name))) declared_dates_.insert(Find(name));
+  }
+  // A test's own layer need not declare again what training read as dates.
+  for (const ColumnFactsProto& feature : store_.facts().feature()) {
+    if (IsDate(feature)) declared_dates_.insert(Find(feature.name()));
+  }
+  if (store_.has_series_column()) categories_.insert(Find(store_.series_column()));
+  if (store_.has_date_order() && std::ranges::count(kDateOrders, store_.date_order()) == 0) {
+    throw BadInput(R"(date_order is "dmy", "mdy" or "ymd", and not "{}")",
+                   Excerpt(store_.date_order()));
   }
 }
 
@@ -124,6 +136,18 @@ TableColumns TableFile::PositionalColumns(const std::vector<std::string>& wanted
   return columns;
 }
 
+TableColumns TableFile::KeyColumns(bool labelled) const {
+  TableColumns columns;
+  if (store_.has_series_column()) columns.series = Find(store_.series_column());
+  if (store_.has_image_column()) columns.image = Find(store_.image_column());
+  if (!labelled) return columns;
+  if (store_.has_weight_column()) columns.weight = Find(store_.weight_column());
+  if (store_.has_group_column()) columns.group = Find(store_.group_column());
+  if (store_.has_time_column()) columns.time = Find(store_.time_column());
+  if (store_.has_mask_column()) columns.mask = Find(store_.mask_column());
+  return columns;
+}
+
 // The one column that is no feature or, of several, the one that is named as labels are.
 size_t TableFile::LabelBeside(const std::vector<size_t>& features) const {
   std::set<size_t> others;
@@ -143,15 +167,36 @@ size_t TableFile::LabelBeside(const std::vector<size_t>& features) const {
       Where(header_.line), Excerpt(Join(listed)));
 }
 
+// In a table of one column, an empty line may be a row whose value is missing. It is taken for one
+// where the job expects gaps, and where a row's place matters: in a series, and in new data, whose
+// answers are in step with it. It is not, if every line has an empty one below it.
+bool TableFile::CountsEmptyLines() const {
+  if (width_ != 1) return false;
+  if (store_.missing() != StoreProto::kRefuse) return true;
+  if (!request_.predicting && !store_.has_window()) return false;
+  bool double_spaced = true;
+  bool follows_text = false;
+  ForEachCsvRow(header_.format, 1, [&](const CsvRow& row) {
+    double_spaced = !std::exchange(follows_text, !row.fields.empty()) || row.fields.empty();
+    return double_spaced;
+  });
+  return !double_spaced || follows_text;
+}
+
 void TableFile::ForEachRow(const Visitor& visit) const {
   if (header_.is_json) return ForEachJsonRow(header_.format, names(), visit);
-  int64_t empty_lines = 0;  // Just above the row.
+  const bool counts_empty_lines = CountsEmptyLines();
+  int64_t empty_lines = 0;  // Just above the row. Those at the end of the file are no rows.
   ForEachCsvRow(header_.format, width_, [&](const CsvRow& row) {
-    if (row.line < header_.first_line) return true;
-    // An empty row is a missing value only in a table of one column. pandas writes it as "". An
-    // empty line counts too if the job expects gaps, unless it is at the end of the file.
-    if (row.width == 0 && (width_ > 1 || row.fields.empty())) {
-      empty_lines += width_ == 1 && store_.missing() != StoreProto::kRefuse ? 1 : 0;
+    // An empty row is a missing value only in a table of one column. pandas writes it as "".
+    const bool is_empty = row.width == 0 && (width_ > 1 || row.fields.empty());
+    // The records of a file of numbers start at the first number, which may not be the first row.
+    if (row.line < header_.first_line && !(is_empty && positional_)) {
+      empty_lines = 0;
+      return true;
+    }
+    if (is_empty) {
+      empty_lines += counts_empty_lines ? 1 : 0;
       return true;
     }
     for (; empty_lines > 0; --empty_lines) visit({row.line - empty_lines, {}, 0});
@@ -177,6 +222,7 @@ void TableFile::RefuseMissing(const CsvRow& row, size_t column) const {
   std::string advice =
       fmt::format("Fill it in, or set {}`missing` to kSkip or kFill in store_conf.",
                   positional_ ? "`label_column`, and " : "");
+  if (row.fields.empty() && width_ == 1) advice += " If the empty line is no row, remove it.";
   if (!text.empty() && !positional_)
     advice += " If it is a class or a category, name the column as category_column.";
   throw Fault(row.line, column, fmt::format("has a missing value ('{}'). {}", text, advice));
@@ -188,20 +234,30 @@ bool TableFile::Keeps(const CsvRow& row, const TableColumns& columns) {
     if (positional_ || store_.missing() == StoreProto::kRefuse) RefuseMissing(row, column);
     ++gaps;
   };
-  if (columns.label && IsMissing(row, *columns.label)) count_gap(*columns.label);
+  // A sample may have none of several labels.
+  if (columns.label && IsMissing(row, *columns.label) &&
+      !(store_.multi_label() && Text(row, *columns.label).empty())) {
+    count_gap(*columns.label);
+  }
+  for (const std::optional<size_t>& column :
+       {columns.weight, columns.group, columns.time, columns.series, columns.image, columns.mask}) {
+    if (column && IsMissing(row, *column)) count_gap(*column);
+  }
+  // A row of a series keeps its place in time, whatever numbers it lacks.
+  const bool is_series = !positional_ && store_.has_window();
   for (const size_t column : columns.targets) {
-    if (IsMissing(row, column)) count_gap(column);
+    if (!is_series && IsMissing(row, column)) count_gap(column);
   }
   const bool has_answers = gaps == 0;
   for (const size_t column : columns.features) {
     if (IsMissing(row, column)) count_gap(column);
   }
-  const bool fills = store_.missing() == StoreProto::kFill && !IsNote(row);
-  if (!has_answers || (gaps > 0 && !fills)) {
+  const bool fills = store_.missing() == StoreProto::kFill;
+  if (!has_answers || (gaps > 0 && (is_series ? IsNote(row) && !columns.time : !fills || IsNote(row)))) {
     CountSkipped(row);
     return false;
   }
-  filled_ += gaps;
+  filled_ += fills ? gaps : 0;
   return true;
 }
 
@@ -225,6 +281,83 @@ double TableFile::Number(const CsvRow& row, size_t column) {
   const double number = numbers_.Read(Text(row, column), row.line, column);
   if (!std::isinf(static_cast<float>(number))) return number;
   throw Holds(row.line, column, Text(row, column), "which is outside the range of a float.");
+}
+
+bool TableFile::IsIgnoredLabel(const std::string& text) const {
+  return store_.has_ignore_label() && ParseNumber(text) == store_.ignore_label();
+}
+
+// The job's order; or the only one that all of the column's dates fit; or else the training file's.
+// Nothing if those that fit read all dates alike, as they do 01/01/2024.
+std::optional<size_t> TableFile::FindDateOrder(const CsvRow& asking, size_t column) const {
+  const auto place = [](std::string_view order) {
+    return static_cast<size_t>(std::ranges::find(kDateOrders, order) - kDateOrders.begin());
+  };
+  if (store_.has_date_order()) return place(store_.date_order());
+  std::vector<size_t> fitting = {0, 1, 2};
+  std::set<std::pair<size_t, size_t>> differing;  // The orders that read some date differently.
+  ForEachRow([&](const CsvRow& row) {
+    const DateReadings dates = ReadDate(Text(row, column), false);
+    if (dates == DateReadings()) return;
+    std::erase_if(fitting, [&](size_t order) { return !dates.at(order); });
+    if (fitting.empty()) {
+      throw Holds(row.line, column, Text(row, column),
+                  "whose day and month stand otherwise than in the dates above it. Write them all "
+                  "alike, best as 2024-01-31.");
+    }
+    for (const auto& pair : {std::pair<size_t, size_t>(0, 1), {0, 2}, {1, 2}}) {
+      if (dates.at(pair.first) != dates.at(pair.second)) differing.insert(pair);
+    }
+  });
+  const auto differs = [&](size_t order) { return differing.contains({fitting[0], order}); };
+  if (std::ranges::none_of(fitting, differs)) {
+    return fitting.size() == 1 ? std::optional(fitting[0]) : std::nullopt;
+  }
+  const auto tells = [&](const ColumnFactsProto& facts) {
+    return FoldedName(facts.name()) == FoldedName(names()[column]) &&
+           std::ranges::count(fitting, place(facts.date_order())) > 0;
+  };
+  const DataFactsProto& trained = store_.facts();
+  if (tells(trained.time())) return place(trained.time().date_order());
+  const auto feature = std::ranges::find_if(trained.feature(), tells);
+  if (feature != trained.feature().end()) return place(feature->date_order());
+  std::vector<std::string> choices;
+  for (const size_t order : fitting) choices.push_back(fmt::format("\"{}\"", kDateOrders.at(order)));
+  throw Holds(asking.line, column, Text(asking, column),
+              fmt::format("and none of its dates shows whether the day or the {} comes first. Set "
+                          "`date_order` to {} in store_conf.",
+                          fitting.back() == 1 ? "month" : "month or year", Join(choices, " or ")));
+}
+
+Date TableFile::DateOf(const CsvRow& row, size_t column) {
+  const std::string& text = Text(row, column);
+  const DateReadings dates = ReadDate(text, IsDeclaredDate(column));
+  if (dates == DateReadings()) {
+    throw Holds(row.line, column, text,
+                "which is no date. Write it as 2024-01-31 or 2024-01-31 14:30 or, if the column "
+                "holds codes, name it as category_column.");
+  }
+  if (dates[0] == dates[1] && dates[1] == dates[2]) return *dates[0];
+  if (!date_orders_.contains(column)) date_orders_[column] = FindDateOrder(row, column);
+  const std::optional<size_t> order = date_orders_[column];
+  if (!order) return dates[0] == dates[1] ? *dates[0] : *dates[2];  // The one that two agree on.
+  if (dates.at(*order)) return *dates.at(*order);
+  throw Holds(row.line, column, text,
+              fmt::format(R"(which is no date under `date_order: "{}"`.)", DateOrder(column)));
+}
+
+std::string TableFile::DateOrder(size_t column) const {
+  const auto order = date_orders_.find(column);
+  if (order == date_orders_.end() || !order->second) return store_.date_order();
+  return std::string(kDateOrders.at(*order->second));
+}
+
+double TableFile::Time(const CsvRow& row, size_t column) {
+  const double number = IsDeclaredDate(column) ? NAN : Number(row, column);
+  if (!times_are_numbers_) times_are_numbers_ = !std::isnan(number);
+  if (!*times_are_numbers_) return DateOf(row, column).instant();
+  if (!std::isnan(number)) return number;
+  throw Holds(row.line, column, Text(row, column), "but the times above it are numbers.");
 }
 
 bool TableFile::SettleDecimalMarks() {
@@ -268,11 +401,6 @@ std::vector<std::string> TableFile::Notes() const {
     notes.push_back(fmt::format("{}: filled in {}", path, Counted(filled_, "missing value")));
   }
   return notes;
-}
-
-std::string PlainSpelling(const std::string& text) {
-  const std::optional<int32_t> whole = ToLabel(ParseNumber(text).value_or(NAN));
-  return whole ? std::to_string(*whole) : text;
 }
 
 }  // namespace lionet

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "data/table/csv_header.h"
+#include "data/table/dates.h"
 #include "data/table/numbers.h"
 #include "lionet/error.h"
 
@@ -22,6 +23,13 @@ struct TableColumns {
   std::vector<size_t> features;
   std::vector<size_t> targets;
   std::vector<size_t> texts;  // In place of features.
+  // A row cannot do without these, as it cannot without its label.
+  std::optional<size_t> weight;
+  std::optional<size_t> group;
+  std::optional<size_t> time;
+  std::optional<size_t> series;
+  std::optional<size_t> image;
+  std::optional<size_t> mask;
 };
 
 class TableFile {
@@ -37,6 +45,9 @@ class TableFile {
   // For a file of numbers: any label first, and then the values. If the header has the `wanted`
   // names in other places, those places.
   TableColumns PositionalColumns(const std::vector<std::string>& wanted);
+
+  // Those of the weight, the group and so on that the job names, and that such data needs.
+  TableColumns KeyColumns(bool labelled) const;
 
   // Visits the rows below the header. Throws on one of the wrong length.
   void ForEachRow(const Visitor& visit) const;
@@ -57,8 +68,17 @@ class TableFile {
   }
   // Makes a word such as "NA" or "-" a value of that column, and not a missing one.
   void AddWord(size_t column, const std::string& word) { words_.emplace(column, word); }
-  // Whether the job names it as a `category_column`.
+  // Whether the job names it as a `category_column`, or as the `series_column`.
   bool IsCategory(size_t column) const { return categories_.contains(column); }
+  bool IsDeclaredDate(size_t column) const { return declared_dates_.contains(column); }
+  bool IsIgnoredLabel(const std::string& text) const;
+
+  // Throws if it is no date, or if nothing tells its day from its month.
+  Date DateOf(const CsvRow& row, size_t column);
+  // That of a column whose dates have been read, or "" if they needed none.
+  std::string DateOrder(size_t column) const;
+  // A number, or a date's days.
+  double Time(const CsvRow& row, size_t column);
 
   // NaN for a word. Throws if it is too large for a float.
   double Number(const CsvRow& row, size_t column);
@@ -81,6 +101,8 @@ class TableFile {
   size_t LabelBeside(const std::vector<size_t>& features) const;
   [[noreturn]] void RefuseMissing(const CsvRow& row, size_t column) const;
   bool Keeps(const CsvRow& row, const TableColumns& columns);
+  bool CountsEmptyLines() const;
+  std::optional<size_t> FindDateOrder(const CsvRow& asking, size_t column) const;
 
   const ReaderRequest& request_;
   const StoreProto& store_;
@@ -91,14 +113,14 @@ class TableFile {
   std::string width_reason_;  // Ends the sentence "the line has 3 values, but ...".
   std::multimap<std::string, size_t> by_folded_name_;
   std::set<size_t> categories_;
+  std::set<size_t> declared_dates_;
   std::set<std::pair<size_t, std::string>> words_;
+  std::map<size_t, std::optional<size_t>> date_orders_;  // By column, a place in kDateOrders.
+  std::optional<bool> times_are_numbers_;
 
   int64_t skipped_ = 0;
   int64_t first_skipped_line_ = 0;
   int64_t filled_ = 0;
 };
-
-// "3" for "3.0" or "003", and the text itself unless it is a whole number.
-std::string PlainSpelling(const std::string& text);
 
 }  // namespace lionet

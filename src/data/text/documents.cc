@@ -113,10 +113,7 @@ std::unique_ptr<Dataset> Open(const ReaderRequest& request) {
   }
   const int64_t count = std::ssize(tokens->documents());
   std::vector<bool> chosen(count, true);
-  if (store.hold_out() > 0) {
-    chosen = SplitOf(job, store, count).HeldRecords();
-    if (request.training) chosen.flip();
-  }
+  if (store.hold_out() > 0) chosen = SplitOf(job, store, count).ReadIn(PhaseOf(request));
   auto rows = PackRows(std::move(tokens), corpus.files, chosen, request.record_size);
   if (rows->size() > 0) return rows;
   throw BadInput(

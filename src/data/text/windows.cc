@@ -121,9 +121,13 @@ class Windows final : public Dataset {
     if (window < 1)
       throw BadInput("{}: without `has_label`, its `shape` must be at least 2", name_);
     const bool shuffles = Shuffles(request.layer, request.training ? kTrain : kTest);
-    const int64_t border = length - std::llround(double{conf.hold_out()} * length);
+    // The text ends with the part for validation, and then any for tests.
+    const int64_t test_start = length - std::llround(double{conf.test_hold_out()} * length);
+    const int64_t border =
+        std::max<int64_t>(0, test_start - std::llround(double{conf.hold_out()} * length));
     const bool held_out = !request.training && conf.hold_out() > 0;
-    const Range part = held_out ? Range{border, length} : Range{0, border};
+    Range part = held_out ? Range{border, test_start} : Range{0, border};
+    if (held_out && request.testing && conf.test_hold_out() > 0) part = {test_start, length};
     first_ = part.first;
     stride_ = shuffles ? 1 : window;
     lanes_ = request.training && !shuffles ? BatchSize(request.layer) : 1;

@@ -1,10 +1,14 @@
 // kInput  Records [N, shape...] from any reader, with y = (x - mean) / std. A file wins over a
 //         number. Each channel's own mean and deviation, if any, then apply to the result.
 //         Under `padding_index` they are sequences of ids [N, length], and stay as they are.
+//         A table's column of many categories is one value of a record, its category's place, which
+//         becomes that row of a parameter [categories + 1, embedding_dim]. It starts as zeros, so
+//         a category that training never saw adds nothing.
 // kText   Windows of a text, as sequences of ids [N, length], where each token's label is the next.
 //         Without `has_label` they are plain records, for layers under `unroll_len` to read.
 #include "base/fail.h"
 #include "base/text.h"
+#include "job/columns.h"
 #include "job/limits.h"
 #include "lionet/layer.h"
 
@@ -23,13 +27,42 @@ Value ByChannel(LayerContext& layer, const Shape& shape,
   return Constant(layer.graph(), sizes, {numbers.begin(), numbers.end()});
 }
 
+// Both are [N, values] or, of a series, [N, values, window]. Places are taken from `records`, which
+// are not scaled.
+Value Embedded(LayerContext& layer, Value records, Value scaled) {
+  std::vector<Value> parts;
+  int64_t first = 0;  // Of the values that stay as they are.
+  int64_t next = 0;
+  for (const ColumnFactsProto& column : layer.conf().store_conf().facts().feature()) {
+    if (!IsEmbedded(column)) {
+      next += ValueCount(column);
+      continue;
+    }
+    if (next > first) parts.push_back(Slice(scaled, 1, first, next - first));
+    const Value table = layer.Parameter({.role = column.embedding_name(),
+                                         .shape = {column.category_size() + 1, column.embedding_dim()},
+                                         .is_named = true});
+    const Value places = Cast(Slice(records, 1, next, 1), DType::kInt32);
+    Value rows = Gather(table, Reshape(places, {-1}));
+    if (records.rank() == 3) {
+      rows = Transpose(Reshape(rows, {records.size(0), records.size(2), -1}), {0, 2, 1});
+    }
+    parts.push_back(rows);
+    first = ++next;
+  }
+  if (parts.empty()) return scaled;
+  if (next > first) parts.push_back(Slice(scaled, 1, first, next - first));
+  return Concat(parts, 1);
+}
+
 Tensor Input(LayerContext& layer) {
   const StoreProto& conf = layer.conf().store_conf();
   Shape shape(conf.shape().begin(), conf.shape().end());
   if (shape.empty()) {
     throw BadInput("it needs store_conf {{ shape: ... }}, or a `path` to data that tells it");
   }
-  Value x = layer.Records(shape);
+  const Value records = layer.Records(shape);
+  Value x = records;
   if (conf.has_padding_index()) {
     if (shape.size() != 1) throw BadInput("under `padding_index`, its `shape` is one length");
     return {.value = x, .is_sequence = true};
@@ -56,7 +89,7 @@ Tensor Input(LayerContext& layer) {
     x = x - ByChannel(layer, shape, conf.channel_mean(), "channel_mean");
   if (conf.channel_std_size() > 0)
     x = x / ByChannel(layer, shape, conf.channel_std(), "channel_std");
-  return {x};
+  return {Embedded(layer, records, x)};
 }
 
 Tensor Text(LayerContext& layer) {
