@@ -33,8 +33,14 @@ nobase_dist_pkgdata_DATA = \
   examples/fashion-mnist/resnet.conf \
   examples/fine-tune/README.md \
   examples/fine-tune/resnet18.conf \
+  examples/forecast/README.md \
+  examples/forecast/make_data.py \
+  examples/forecast/sales.conf \
   examples/mlp/README.md \
   examples/mlp/mlp.conf \
+  examples/multi-label/README.md \
+  examples/multi-label/make_data.py \
+  examples/multi-label/shapes.conf \
   examples/nmf/README.md \
   examples/nmf/identity.csv \
   examples/nmf/nmf.conf \

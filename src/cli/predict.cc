@@ -20,7 +20,8 @@ std::function<int()> Define(Options& options) {
       "An image, a folder of them, a .csv, .npy or .npz; NAME=PATH for each of several",
       /*required=*/true);
   options.Text("--layer", given->layer, "Write this layer's features, in place of the answer");
-  options.Text("--output", given->output, "A .csv or .npy file (default: CSV on standard output)");
+  options.Text("--output", given->output,
+               "A .csv or .npy file, or a folder for masks (default: CSV on standard output)");
   options.Integer("--top", given->top, 1, kAny, "The likeliest classes to list (default: 3)");
   options.Integer("--batch", given->run.batch, 1, kAny, "Samples at a time (default: the job's)");
   options.Integer("--micro-batch", given->run.micro_batch, 1, kAny,

@@ -27,6 +27,7 @@ test_lionet_test_SOURCES += \
   test/data/input_checks_test.cc \
   test/data/input_test.h \
   test/data/reader_test.cc \
+  test/data/split_test.cc \
   test/data/stream_test.cc
 
 include src/data/array/Makefile.inc

@@ -27,7 +27,8 @@ bool IsBalanced(const Job& job, const LayerProto& input) {
 DataFactsProto Count(const Job& job, const LayerProto& input) {
   const StoreProto& store = input.store_conf();
   const std::unique_ptr<Dataset> records = OpenDataset(job, input, 0);
-  const bool by_targets = store.multi_label() || (TargetSize(store) > 0 && !store.has_label_column());
+  const bool by_targets =
+      store.multi_label() || (TargetSize(store) > 0 && !store.has_label_column());
   const RecordField* field = records->FindField(by_targets ? kTargetsField : kLabelField);
   if (field == nullptr) return {};
   std::vector<int64_t> counts(by_targets ? field->size : store.facts().class_name_size());

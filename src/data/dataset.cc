@@ -59,7 +59,7 @@ std::unique_ptr<Dataset> Open(const Job& job, const LayerProto& layer, const std
                                  .training = phase == kTrain,
                                  .index_limit = index_limit,
                                  .job = &job,
- .testing = phase == kTest};
+                                 .testing = phase == kTest};
   std::string backend = ImpliedBackend(request.path);
   if (request.labelled || !TraitsOf(backend).any_statistics) backend = CheckedBackend(job, layer);
   std::unique_ptr<Dataset> dataset = (*Registry<Reader>::Find(backend))(request);
@@ -122,7 +122,8 @@ std::unique_ptr<Dataset> OpenDataset(const Job& job, const LayerProto& layer, in
   if (classes > 0) CheckHasClasses(job, layer, *dataset, classes);
   // A mask holds only the classes that the facts name.
   CheckAll(*dataset, HasMasks(store) ? 0 : classes, index_limit, IgnoresLabels(store));
-  if (store.has_padding_index() && !IsTable(store)) UnpaddedLengths(*dataset, store.padding_index());
+  if (store.has_padding_index() && !IsTable(store))
+    UnpaddedLengths(*dataset, store.padding_index());
   if (store.hold_out() == 0) return dataset;
   StoreProto drawn;
   const SplitFactsProto& pinned = store.facts().split();

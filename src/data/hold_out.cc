@@ -101,7 +101,8 @@ HoldOut::HoldOut(int64_t size, const std::vector<int64_t>& held, RandomStream ra
 }
 
 // Each part is in a random order, so that its first batches stand for all of it.
-HoldOut::HoldOut(const SplitParts& parts, double share, RandomStream random) : size_(std::ssize(parts)) {
+HoldOut::HoldOut(const SplitParts& parts, double share, RandomStream random)
+    : size_(std::ssize(parts)) {
   const auto run_of = [&](SplitPart part, int64_t first) {
     return Range{first, first + std::ranges::count(parts, part)};
   };
@@ -127,9 +128,9 @@ Range HoldOut::PositionsOf(Phase phase) const {
 
 SplitParts HoldOut::parts() const {
   SplitParts parts(static_cast<size_t>(size_), SplitPart::kUnused);
-  for (const auto& [part, positions] :
-       {std::pair(SplitPart::kTraining, training_), {SplitPart::kValidation, validation_},
-        {SplitPart::kTest, test_}}) {
+  for (const auto& [part, positions] : {std::pair(SplitPart::kTraining, training_),
+                                        {SplitPart::kValidation, validation_},
+                                        {SplitPart::kTest, test_}}) {
     for (int64_t at = positions.first; at < positions.end; ++at) parts[record_at_(at)] = part;
   }
   return parts;

@@ -7,7 +7,7 @@
 #include "data/array/array_file.h"
 #include "data/array/npz.h"
 #include "data/dataset.h"
-#include "data/hold_out.h"
+#include "data/file_kind.h"
 #include "data/text/text_column.h"
 #include "job/excerpt.h"
 #include "job/phases.h"
@@ -130,6 +130,8 @@ std::string BackendFor(const Job& job, const LayerProto& layer, const std::strin
   // A format whose reader states nothing may have any name.
   const Reader* reader = Registry<Reader>::Find(own);
   if (backend.empty() || (!own.empty() && (reader == nullptr || !reader->traits()))) backend = own;
+  // A model that was trained on a table of images reads another, or the images themselves.
+  if (layer.store_conf().has_image_column()) return TraitsOf(backend).takes_columns ? own : backend;
   const bool are_ids = layer.store_conf().has_padding_index() && IsNumpyName(path);
   if (IsTable(layer.store_conf()) && !TraitsOf(backend).takes_columns && !are_ids) {
     throw BadInput("{}: the model reads named columns, so give it CSV", path);
@@ -138,6 +140,22 @@ std::string BackendFor(const Job& job, const LayerProto& layer, const std::strin
     throw BadInput("{}: its name shows no format. Give images, a .csv, a .npy or a .npz.", path);
   }
   return backend;
+}
+
+std::string ImagePathFor(const Job& job, const LayerProto& layer, const fs::path& table) {
+  const StoreProto& store = layer.store_conf();
+  if (job.Where(store, "image_path").starts_with("--") || IsSamePath(job, store.path(), table)) {
+    return store.image_path();
+  }
+  const std::string own = fs::path(store.path()).stem().string();
+  std::string alike = store.image_path();
+  if (const size_t at = alike.rfind(own); !own.empty() && at != std::string::npos) {
+    alike.replace(at, own.size(), table.stem().string());
+    if (std::error_code absent; fs::is_directory(job.ResolveInput(alike), absent)) return alike;
+  }
+  const fs::path beside = table.parent_path() / table.stem();
+  if (std::error_code absent; fs::is_directory(beside, absent)) return beside.string();
+  return store.image_path();
 }
 
 std::vector<std::string> AssignFiles(const Job& job, const std::vector<const LayerProto*>& needed,
@@ -178,6 +196,7 @@ NewData OpenNewData(const Job& job, const LayerProto& layer, const Shape& shape,
   LayerProto reading = layer;
   StoreProto& store = *reading.mutable_store_conf();
   store.mutable_facts()->clear_skipped();
+  if (store.has_image_column()) store.set_image_path(ImagePathFor(job, layer, path));
   if (IsTextInput(layer) || (store.has_padding_index() && IsNumpyName(path))) {
     store.set_shape(0, SequenceLength(path, layer, ElementCount(shape)));
   } else if (store.has_padding_index() && !IsTable(store) && !store.has_tokenizer_path()) {

@@ -16,6 +16,12 @@ namespace lionet {
 // The reader of new data for an input: the one that its path shows, or else the layer's own.
 std::string BackendFor(const Job& job, const LayerProto& layer, const std::string& path);
 
+// The `image_path` for another table of images than the layer's own: the one that an option gives;
+// or a folder named after it as training's is, such as test_images for test.csv; or else
+// training's.
+std::string ImagePathFor(const Job& job, const LayerProto& layer,
+                         const std::filesystem::path& table);
+
 // The file of each of the `needed` input layers. `given` has paths by the layers' names, and under
 // "" a path for all the others: any file for one input, a .npz of arrays by name, or a CSV file for
 // tables. Throws if an input has no data, or a name is none of the job's inputs.

@@ -43,7 +43,8 @@ class Records {
           const JobProto* trained = nullptr)
       : job_(job) {
     for (const LayerProto* input : inputs) {
-      Source& source = sources_.emplace_back(Source{*input, job.ResolveInput(input->store_conf().path())});
+      Source& source =
+          sources_.emplace_back(Source{*input, job.ResolveInput(input->store_conf().path())});
       StoreProto& store = *source.layer.mutable_store_conf();
       store.clear_hold_out();
       if (const LayerProto* earlier = trained ? Namesake(*trained, *input, kTrain) : nullptr) {
@@ -72,7 +73,8 @@ class Records {
 
   uint64_t Identity() const {
     RandomStream hash(0);
-    for (const Source& source : sources_) hash = hash.Fork(Fingerprint(job_, source.layer, *source.dataset));
+    for (const Source& source : sources_)
+      hash = hash.Fork(Fingerprint(job_, source.layer, *source.dataset));
     return hash.key();
   }
 
@@ -91,8 +93,8 @@ class Records {
     return hash.key();
   }
 
-  // The part of each record, if those with the keys of `split` are held out and all others train. Of
-  // equal records, as many count as were held out.
+  // The part of each record, if those with the keys of `split` are held out and all others train.
+  // Of equal records, as many count as were held out.
   SplitParts Find(const SplitFactsProto& split) const {
     std::unordered_map<uint64_t, std::vector<SplitPart>> wanted;
     for (const uint64_t key : split.held_key()) wanted[key].push_back(SplitPart::kValidation);
@@ -142,16 +144,20 @@ std::optional<SplitParts> PartsInPlace(const Job& job, const StoreProto& store, 
 
 // The parts of changed data, or nothing if most of the records of a held-out part are gone. Where
 // the others all lie where they did, as after some were edited in place, so do the parts.
-std::optional<SplitParts> FindParts(const Job& job, const StoreProto& trained, const Records& records) {
+std::optional<SplitParts> FindParts(const Job& job, const StoreProto& trained,
+                                    const Records& records) {
   const SplitFactsProto& earlier = trained.facts().split();
   const SplitParts found = records.Find(earlier);
   const auto count = [&](SplitPart part) { return std::ranges::count(found, part); };
-  if (2 * count(SplitPart::kValidation) <= earlier.held_key_size() || count(SplitPart::kTraining) == 0 ||
+  if (2 * count(SplitPart::kValidation) <= earlier.held_key_size() ||
+      count(SplitPart::kTraining) == 0 ||
       (earlier.test_key_size() > 0 && 2 * count(SplitPart::kTest) <= earlier.test_key_size())) {
     return std::nullopt;
   }
   const std::optional<SplitParts> before = PartsInPlace(job, trained, records.size());
-  const auto stays = [](SplitPart now, SplitPart then) { return now == SplitPart::kTraining || now == then; };
+  const auto stays = [](SplitPart now, SplitPart then) {
+    return now == SplitPart::kTraining || now == then;
+  };
   return before && std::ranges::equal(found, *before, stays) ? *before : found;
 }
 
@@ -179,7 +185,8 @@ bool Follow(const Splitting& with, const StoreProto& trained, const Records& rec
     }
     if (with.plan.print && (split.has_parts() || split.held_index_size() > 0)) {
       const int64_t unused = std::ranges::count(*parts, SplitPart::kUnused);
-      const int64_t held = records.size() - std::ranges::count(*parts, SplitPart::kTraining) - unused;
+      const int64_t held =
+          records.size() - std::ranges::count(*parts, SplitPart::kTraining) - unused;
       with.plan.print(fmt::format(
           "{} has changed since the weights were trained; holding out the {} that were held out "
           "then{}",
@@ -274,7 +281,8 @@ void PinRecords(const Splitting& with, const LayerProto* trained,
   if (earlier.has_records() && !earlier.has_fingerprint() && earlier.records() != split.records()) {
     throw OtherData(job, first);
   }
-  if (records.searchable() && (records.size() - split.records()) * std::ssize(inputs) <= kMostKeys) {
+  if (records.searchable() &&
+      (records.size() - split.records()) * std::ssize(inputs) <= kMostKeys) {
     const SplitParts parts = hold_out.parts();
     for (int64_t index = 0; index < records.size(); ++index) {
       if (parts[index] == SplitPart::kValidation) split.add_held_key(records.Key(index));
@@ -365,7 +373,8 @@ std::map<const LayerProto*, SplitFactsProto> PinSplits(const Job& job, const Pin
         inputs.push_back(input);
       }
     }
-    if (!inputs.empty()) PinRecords({job, plan, inputs, DecidingInput(job, inputs)}, trained, splits);
+    if (!inputs.empty())
+      PinRecords({job, plan, inputs, DecidingInput(job, inputs)}, trained, splits);
   }
   return splits;
 }

@@ -1,6 +1,6 @@
 // What a run fixes about its inputs for life, and its checkpoints record: the order of training,
-// the held-out records, the counts of classes, a text's vocabulary, where padding lies, and the numbers of its mean and
-// std files.
+// the held-out records, the counts of classes, a text's vocabulary, where padding lies, and the
+// numbers of its mean and std files.
 #pragma once
 
 #include <functional>

@@ -80,8 +80,9 @@ void Dataset::ReadTargets(int64_t index, std::span<float> targets) const {
 std::unique_ptr<Dataset> Reader::operator()(const ReaderRequest& request) const {
   const RecordField values = {kValuesField, DType::kFloat32, request.record_size};
   const RecordField ids = {kIdsField, DType::kInt32, request.record_size};
-  const RecordField label = {kLabelField, DType::kInt32,
-                             IsTextInput(request.layer) ? request.record_size : LabelSize(request.layer.store_conf())};
+  const RecordField label = {
+      kLabelField, DType::kInt32,
+      IsTextInput(request.layer) ? request.record_size : LabelSize(request.layer.store_conf())};
   const RecordField targets = {kTargetsField, DType::kFloat32,
                                TargetSize(request.layer.store_conf())};
   std::unique_ptr<Dataset> dataset = open_(request);

@@ -113,7 +113,8 @@ std::string CheckedBackend(const Job& job, const LayerProto& layer) {
                    backend);
   }
   if ((HasMasks(store) || store.has_image_column()) && !traits->images) {
-    throw BadInput("{}: masks are for a folder of images, or a table with an `image_column`", where);
+    throw BadInput("{}: masks are for a folder of images, or a table with an `image_column`",
+                   where);
   }
   if ((store.flip() || store.random_crop() || store.has_min_crop_area()) && !traits->images) {
     throw BadInput(

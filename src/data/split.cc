@@ -177,8 +177,9 @@ void CheckSplitSettings(const Job& job, const LayerProto& input) {
     throw BadInput("{}: {}", SettingPlace(job, input, field), reason);
   };
   if (store.test_hold_out() > 0 && store.hold_out() == 0) {
-    refuse("test_hold_out",
-           "`test_hold_out` is a part beside that of `hold_out`. For one part, set only `hold_out`");
+    refuse(
+        "test_hold_out",
+        "`test_hold_out` is a part beside that of `hold_out`. For one part, set only `hold_out`");
   }
   if (store.hold_out() == 0) return;
   const StoreProto::Split kind = SplitKind(store);
@@ -248,7 +249,8 @@ void DrawSplit(const Job& job, const LayerProto& input, const Dataset& records,
     return RecordParts(Stratified(Strata(store, records), counts, random), store.hold_out(), split);
   }
   const bool by_group = kind == StoreProto::kByGroup;
-  SplitParts parts = by_group ? ByGroup(records, counts, random.Fork("groups")) : ByTime(records, counts);
+  SplitParts parts =
+      by_group ? ByGroup(records, counts, random.Fork("groups")) : ByTime(records, counts);
   if (parts.empty()) {
     throw BadInput("{}: its records have too few different {} to give each part one", store.path(),
                    by_group ? "groups" : "times");

@@ -30,9 +30,9 @@ using Changes = std::vector<std::string>;
 // The settings of an input that shape what the net sees.
 constexpr const char* kScaling[] = {"mean_value", "std_value",    "mean_file",
                                     "std_file",   "channel_mean", "channel_std"};
-constexpr const char* kGeometry[] = {
-    "shape", "resize", "stretch", "bicubic", "crop_rounds_down", "grey_as_rgb", "padding_index",
-    "window", "horizon"};
+constexpr const char* kGeometry[] = {"shape",         "resize",           "stretch",
+                                     "bicubic",       "crop_rounds_down", "grey_as_rgb",
+                                     "padding_index", "window",           "horizon"};
 constexpr const char* kColumns[] = {
     "label_column", "target_column", "column",        "ignore_column", "category_column",
     "standardize",  "fill_value",    "hold_out",      "text_column",   "test_hold_out",
@@ -40,10 +40,17 @@ constexpr const char* kColumns[] = {
     "mask_value",   "ignore_label",  "series_column", "time_column",   "group_column"};
 
 // The settings of other layers that do not change what they compute in an evaluation.
-constexpr const char* kIncidental[] = {
-    "include",          "exclude",      "frozen",     "partition_dim",    "dropout_conf",
-    "softmaxloss_conf", "argsort_conf", "store_conf", "sigmoidloss_conf", "euclideanloss_conf",
-    "regressionloss_conf"};
+constexpr const char* kIncidental[] = {"include",
+                                       "exclude",
+                                       "frozen",
+                                       "partition_dim",
+                                       "dropout_conf",
+                                       "softmaxloss_conf",
+                                       "argsort_conf",
+                                       "store_conf",
+                                       "sigmoidloss_conf",
+                                       "euclideanloss_conf",
+                                       "regressionloss_conf"};
 
 void CopyFields(const ProtoMessage& from, Names names, ProtoMessage& to) {
   const std::unique_ptr<ProtoMessage> copy(from.New());
@@ -171,6 +178,9 @@ Changes FindChanges(const JobProto& job, const JobProto& trained) {
       // The data may be left to tell the number of classes, and a new phase has its own input.
       if (!now.innerproduct_conf().has_num_output()) {
         then.mutable_innerproduct_conf()->clear_num_output();
+      }
+      if (!now.convolution_conf().has_num_filters()) {
+        then.mutable_convolution_conf()->clear_num_filters();
       }
       if (!now.attention_conf().has_padding_at_end()) {  // It is pinned.
         then.mutable_attention_conf()->clear_padding_at_end();

@@ -101,6 +101,9 @@ void CheckOutputs(const Job& job, const StoreProto& store, const ConvertOptions&
       throw BadInput("{} is named twice; each output needs a file of its own", *output);
     }
   }
+  if (options.output && (HasMasks(store) || store.multi_label() || HasSampleWeights(store))) {
+    throw BadInput("{}: a kvfile has no room for masks, several labels or weights", store.path());
+  }
   if (options.output && TargetSize(store) > 0) {
     throw BadInput(
         "{}: a kvfile has no room for the numbers of `target_column` or `target_size`. Train on "

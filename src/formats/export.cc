@@ -9,12 +9,14 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "data/file_kind.h"
+#include "data/image/image_set.h"
 #include "driver/load_job.h"
 #include "driver/onnx_graphs.h"
 #include "driver/weights.h"
 #include "formats/huggingface/export.h"
 #include "formats/onnx/graph.h"
 #include "graph/passes.h"
+#include "job/columns.h"
 #include "job/phases.h"
 #include "launch/console.h"
 #include "predict/inference.h"
@@ -93,15 +95,17 @@ void AddMetadata(const Job& job, const Inference& inference, const Question& que
   for (const NetInput& input : inference.inputs()) {
     const std::string whose = inference.inputs().size() == 1 ? "" : "." + input.layer->name();
     const StoreProto& store = input.layer->store_conf();
-    for (const ColumnFactsProto& column : store.facts().feature()) {
-      if (column.category().empty()) lists["columns" + whose].push_back(column.name());
-      for (const std::string& category : column.category()) {
-        lists["columns" + whose].push_back(column.name() + "=" + category);
+    if (!TraitsOf(job, *input.layer).images) {
+      for (const ColumnFactsProto& column : store.facts().feature()) {
+        std::ranges::copy(ValueNames(column), std::back_inserter(lists["columns" + whose]));
+        if (!IsEmbedded(column)) continue;
+        lists["categories" + whose + "." + column.name()].assign(column.category().begin(),
+                                                                 column.category().end());
       }
+      continue;
     }
-    if (!TraitsOf(job, *input.layer).images) continue;
     const std::string side = store.has_resize() ? std::to_string(store.resize()) : "cover";
-    lists["images" + whose] = {"resize=" + (store.stretch() ? "stretch" : side),
+    lists["images" + whose] = {"resize=" + (CutSettings(store).stretch() ? "stretch" : side),
                                store.bicubic() ? "filter=bicubic" : "filter=bilinear"};
   }
   for (const std::string& name : question.facts().class_name()) lists["classes"].push_back(name);

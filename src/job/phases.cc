@@ -19,25 +19,6 @@ bool IsOwnInput(const LayerProto& layer, Phase phase) {
   return phase == kTest || layer.include_size() > 0 || !InPhase(layer, kTest);
 }
 
-// `validated` in validation, and `tested` in tests.
-bool ReadsSameRecords(const Job& job, const LayerProto& validated, const LayerProto& tested) {
-  const StoreProto& one = validated.store_conf();
-  const StoreProto& other = tested.store_conf();
-  if (!IsStoreInput(validated) || other.test_hold_out() > 0 || one.test_hold_out() > 0)
-    return false;
-  // Part of a set is a matter of the batch, and of the order in which each phase draws it.
-  if (EvaluationSteps(job, kTest) != 0 &&
-      (BatchSize(validated) != BatchSize(tested) || one.shuffle() || other.shuffle())) {
-    return false;
-  }
-  std::error_code absent;
-  return one.hold_out() == other.hold_out() &&
-         std::ranges::equal(one.more_path(), other.more_path()) &&
-         (one.path() == other.path() ||
-          std::filesystem::equivalent(job.ResolveInput(one.path()), job.ResolveInput(other.path()),
-                                      absent));
-}
-
 }  // namespace
 
 bool NameMatches(std::string_view pattern, std::string_view name) {
@@ -124,18 +105,6 @@ int64_t LabelSize(const StoreProto& store) {
 bool HasSampleWeights(const StoreProto& store) { return store.has_weight_column(); }
 
 bool IgnoresLabels(const StoreProto& store) { return store.has_ignore_label() || HasMasks(store); }
-
-bool ValidationIsTest(const Job& job) {
-  if (!EvaluationSteps(job, kVal) || EvaluationSteps(job, kVal) != EvaluationSteps(job, kTest))
-    return false;
-  std::vector<const LayerProto*> validated = job.Layers(kVal);
-  std::vector<const LayerProto*> tested = job.Layers(kTest);
-  std::erase_if(validated, [](const LayerProto* layer) { return !IsInput(*layer); });
-  std::erase_if(tested, [](const LayerProto* layer) { return !IsInput(*layer); });
-  return std::ranges::equal(validated, tested, [&](const LayerProto* one, const LayerProto* other) {
-    return ReadsSameRecords(job, *one, *other);
-  });
-}
 
 std::optional<int> EvaluationSteps(const Job& job, Phase phase) {
   CHECK(phase == kVal || phase == kTest);

@@ -49,9 +49,6 @@ bool HasSampleWeights(const StoreProto& store);
 // Whether any label may be kIgnoredLabel.
 bool IgnoresLabels(const StoreProto& store);
 
-// Whether validation and tests both run, and read the very same records.
-bool ValidationIsTest(const Job& job);
-
 // How many batches an evaluation of kVal or kTest takes: 0 for one pass over the whole set, and
 // nothing if the job has no such phase.
 std::optional<int> EvaluationSteps(const Job& job, Phase phase);

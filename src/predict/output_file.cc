@@ -75,7 +75,34 @@ void CheckWorkspace(const fs::path& path, const fs::path& workspace) {
   }
 }
 
+bool IsWithin(const fs::path& path, const fs::path& folder) {
+  std::error_code absent;
+  for (fs::path at = fs::weakly_canonical(fs::absolute(path), absent); at.has_relative_path();
+       at = at.parent_path()) {
+    if (IsSame(at, folder)) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+void CheckOutputFolder(const fs::path& path, const Job& job, std::vector<std::string> read) {
+  std::error_code absent;
+  if (fs::exists(path, absent) && !fs::is_directory(path, absent)) {
+    throw BadInput("cannot write into {}: it is no folder", path.string());
+  }
+  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
+    for (const std::string& named : NamedFiles(layer)) {
+      if (!named.empty()) read.push_back(job.ResolveInput(named).string());
+    }
+  }
+  for (const std::string& data : read) {
+    if (!IsWithin(path, data)) continue;
+    throw BadInput(
+        "cannot write into {}: its files would be taken for data of {}; name another folder",
+        path.string(), data);
+  }
+}
 
 void CheckOutputFile(const fs::path& path, const std::vector<std::string>& read) {
   std::error_code absent;

@@ -20,4 +20,8 @@ void CheckOutputFile(const std::filesystem::path& path, const std::vector<std::s
 void CheckOutputFile(const std::filesystem::path& path, const Job& job, const RunOptions& options,
                      std::vector<std::string> read = {});
 
+// Throws unless `path` can be a folder outside those that are being `read`, and the job's data.
+void CheckOutputFolder(const std::filesystem::path& path, const Job& job,
+                       std::vector<std::string> read);
+
 }  // namespace lionet

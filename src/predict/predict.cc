@@ -1,4 +1,4 @@
-// Predictions as CSV or .npy.
+// Predictions as CSV, as .npy, or as masks.
 #include "lionet/predict.h"
 
 #include <algorithm>
@@ -11,12 +11,14 @@
 #include "base/text.h"
 #include "data/array/array_file.h"
 #include "data/file_kind.h"
+#include "data/readers.h"
 #include "data/schema_inference.h"
 #include "data/table/csv_rows.h"
 #include "driver/weights.h"
 #include "job/findings.h"
 #include "job/phases.h"
 #include "launch/console.h"
+#include "predict/masks.h"
 #include "predict/output_file.h"
 #include "predict/trained_model.h"
 #include "store/file.h"
@@ -99,12 +101,16 @@ std::string NpyBytes(const Prediction& one, bool doubles) {
   return bytes.append(reinterpret_cast<const char*>(values.data()), values.size());
 }
 
+std::vector<std::string> PathsOf(const std::map<std::string, std::string>& inputs) {
+  std::vector<std::string> paths;
+  paths.reserve(inputs.size());
+  for (const auto& input : inputs) paths.push_back(input.second);
+  return paths;
+}
+
 void CheckOutput(const std::string& path, const Job& job, const RunOptions& options,
                  const std::map<std::string, std::string>& inputs) {
-  std::vector<std::string> read;
-  read.reserve(inputs.size());
-  for (const auto& input : inputs) read.push_back(input.second);
-  CheckOutputFile(path, job, options, read);
+  CheckOutputFile(path, job, options, PathsOf(inputs));
   // NumPy and pandas go by the name, and would not read the CSV in such a file.
   for (const char* ending : {".npz", ".gz"}) {
     if (!Lowered(path).ends_with(ending)) continue;
@@ -127,12 +133,59 @@ Job WithShapesOf(const std::map<std::string, std::string>& inputs, const Job& jo
   return WithSchemas(WithFindings(job, patch), {.phases = {PhaseToRun(job)}, .only_shapes = true});
 }
 
+// A model that was trained on masks writes them, but into a .npy or a .csv. Any other is asked for
+// them by a .png, or by a name that ends with a slash.
+bool WritesMasks(const Job& job, const PredictOptions& options) {
+  const Question question = FindQuestion(job, PhaseToRun(job), options.layer);
+  const bool has_masks = question.facts().mask_class_size() > 0;
+  if (!options.output) {
+    if (!has_masks) return false;
+    throw BadInput("name a folder for the masks as --output, or a .npy for their probabilities");
+  }
+  const std::string ending = Ending(*options.output);
+  return has_masks ? ending != ".npy" && ending != ".csv"
+                   : ending == ".png" || options.output->ends_with('/');
+}
+
+void PredictMasks(LoadedJob loaded, const PredictOptions& options,
+                  const std::map<std::string, std::string>& inputs) {
+  const Job job = WithShapesOf(inputs, loaded.job);
+  const std::filesystem::path output = *options.output;
+  if (Ending(output) == ".png") {
+    CheckOutputFile(output, job, options.run, PathsOf(inputs));
+  } else {
+    CheckOutputFolder(output, job, PathsOf(inputs));
+  }
+  TrainedModel model({Job(job.source()), std::move(loaded.saved)}, options.run, options.layer);
+  const Question question = FindQuestion(job, PhaseToRun(job), options.layer);
+  if (model.output_shape().size() != 3 || options.top ||
+      (question.meaning != Meaning::kClassScores && question.meaning != Meaning::kYesScores)) {
+    throw BadInput(
+        "--output: masks are for a loss that gives each pixel one class; name a .csv or .npy");
+  }
+  const std::string& name = model.input_names().front();
+  const std::vector<const LayerProto*> layers = job.Layers(PhaseToRun(job));
+  const LayerProto& layer = **std::ranges::find(layers, name, &LayerProto::name);
+  // The path for all inputs has no name, and so is the first. RunFiles refuses any other.
+  const std::string& input = inputs.contains(name) ? inputs.at(name) : inputs.begin()->second;
+  MaskWriter writer(output, input, TraitsOf(BackendFor(job, layer, input)).images,
+                    layer.store_conf(), question.facts());
+  int64_t count = 0;
+  model.RunFiles(inputs, [&](const Prediction& one) {
+    if (one.skipped) return;
+    writer.Write(one);
+    ++count;
+  });
+  PrintLine(fmt::format("Wrote {} to {}", Counted(count, "mask"), *options.output));
+}
+
 }  // namespace
 
 void Predict(const PredictOptions& options) {
   std::map<std::string, std::string> inputs = options.named_inputs;
   if (!options.input.empty() || inputs.empty()) inputs[""] = options.input;
   LoadedJob loaded = LoadModel(options.run);
+  if (WritesMasks(loaded.job, options)) return PredictMasks(std::move(loaded), options, inputs);
   if (options.output) CheckOutput(*options.output, loaded.job, options.run, inputs);
   const bool as_npy = Lowered(options.output.value_or("")).ends_with(".npy");
   TrainedModel model({WithShapesOf(inputs, loaded.job), std::move(loaded.saved)}, options.run,

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "data/dataset.h"
+#include "job/columns.h"
 #include "job/losses.h"
 #include "job/phases.h"
 
@@ -23,12 +24,15 @@ const LayerProto* FindLayer(const Job& job, Phase phase, const std::string& name
   return found == layers.end() ? nullptr : *found;
 }
 
-// A category takes a value for each of its words, and those are not scaled.
-Units ColumnUnits(const google::protobuf::RepeatedPtrField<ColumnFactsProto>& columns) {
+// A category and a date take several values, of which only a date's trend is scaled. In a series,
+// each value stands `window` times.
+Units ColumnUnits(const google::protobuf::RepeatedPtrField<ColumnFactsProto>& columns,
+                  int window = 1) {
   Units units;
   for (const ColumnFactsProto& column : columns) {
-    units.insert(units.end(), std::max(1, column.category_size()),
-                 {column.scale(), column.offset()});
+    const bool is_scaled = !IsDate(column) || column.date_part(0) == ColumnFactsProto::kTrend;
+    units.insert(units.end(), window, is_scaled ? Unit{column.scale(), column.offset()} : Unit{});
+    units.resize(units.size() + static_cast<size_t>(window) * (ValueCount(column) - 1));
   }
   return units;
 }
@@ -37,7 +41,7 @@ Units ColumnUnits(const google::protobuf::RepeatedPtrField<ColumnFactsProto>& co
 // then each channel's.
 Units RecordUnits(const Job& job, const LayerProto& input) {
   const StoreProto& store = input.store_conf();
-  Units units = ColumnUnits(store.facts().feature());
+  Units units = ColumnUnits(store.facts().feature(), std::max(1, store.window()));
   units.resize(static_cast<size_t>(ElementCount(RecordShape(store))));
   const Scaling scaling(job, input, 1);
   for (size_t i = 0; i < units.size(); ++i) {

@@ -30,6 +30,7 @@ TESTS += \
   test/e2e/sequences_test.py \
   test/e2e/singa_jobs_test.py \
   test/e2e/tables_test.py \
+  test/e2e/tasks_test.py \
   test/e2e/todays_nets_test.py \
   test/e2e/topologies_test.py \
   test/e2e/trained_model_test.py \

@@ -4,6 +4,8 @@ import json
 import math
 import re
 import shutil
+import subprocess
+import sys
 import unittest
 
 from harness import SOURCE_DIR, JobTest, has_device
@@ -37,7 +39,8 @@ def least_squares(rows, targets):
 class Examples(JobTest):
     def test_every_file_is_installed_and_every_folder_has_a_readme(self):
         listed = set(re.findall(r"examples/\S+", (EXAMPLES / "Makefile.inc").read_text()))
-        patterns = ["*.conf", "*.csv", "*.jsonl", "*.proto", "*.cc", "Makefile", "README.md"]
+        patterns = ["*.conf", "*.csv", "*.jsonl", "*.proto", "*.cc", "*.py", "Makefile",
+                    "README.md"]
         present = {str(file.relative_to(SOURCE_DIR)) for pattern in patterns
                    for file in EXAMPLES.glob(f"*/{pattern}") if not file.name.endswith(".pb.cc")}
         self.assertEqual(listed, present)
@@ -60,6 +63,8 @@ class Examples(JobTest):
             return
         for table in job.parent.glob("*.csv"):
             shutil.copy(table, self.folder)
+        if (script := job.with_name("make_data.py")).exists():
+            subprocess.run([sys.executable, script], cwd=self.folder, check=True)
         write_inputs(text, self.folder)
         self.job.write_text(re.sub(r"batchsize: \d+", "batchsize: 4", text))
         self.succeed("train", "job.conf", "--steps", STEPS, "--set", "disp_freq: 1", *smaller)

@@ -1,7 +1,8 @@
 // CSV, of numbers and as a table. The bits of the first byte choose the settings.
 // Instruments: src/data/table/csv_header.cc src/data/table/csv_rows.cc src/data/stored_bytes.cc
 // Instruments: src/data/table/table.cc src/data/table/table_file.cc src/data/table/schema.cc
-// Instruments: src/data/table/numbers.cc src/data/text/text_stream.cc
+// Instruments: src/data/table/column_schema.cc src/data/table/numbers.cc
+// src/data/text/text_stream.cc
 #include "data/table/csv_rows.h"
 #include "fuzz/read_all.h"
 
@@ -31,7 +32,7 @@ void Fuzz(std::string_view bytes) {
   if (bit(0)) store.set_label_column(bit(5) ? "1" : "y");
   if (bit(1)) store.add_target_column(bit(5) ? "2" : "y");
   if (bit(2)) store.set_missing(bit(6) ? StoreProto::kFill : StoreProto::kSkip);
-  if (bit(3)) store.set_hold_out(0.3F);
+  if (bit(3)) store.set_max_one_hot(1);
   if (bit(4)) store.set_decimal_mark(",");
   if (bit(5)) store.set_has_header(false);
   if (bit(7)) store.add_category_column("b");

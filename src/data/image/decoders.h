@@ -33,10 +33,14 @@ DecodedImage DecodeJpeg(const EncodedImage& file);
 DecodedImage DecodePng(const EncodedImage& file);
 DecodedImage DecodeTiff(const EncodedImage& file);
 DecodedImage DecodeWebp(const EncodedImage& file);
+// For a mask. A PNG that has a palette gives it, as 0xRRGGBB, and its places as one channel.
+DecodedImage DecodePngPlaces(const EncodedImage& file, std::vector<int32_t>& palette);
 
 // From EXIF's tags, with or without the "Exif\0\0" that a JPEG has before them; 1 if they have
 // none.
 int ExifOrientation(std::span<const uint8_t> tags);
+
+void TurnUpright(Image& image, int orientation);
 
 template <typename Sample>
 inline constexpr uint32_t kWhite = std::numeric_limits<Sample>::max();

@@ -129,6 +129,10 @@ int ExifOrientation(std::span<const uint8_t> tags) {
   return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
 }
 
+void TurnUpright(Image& image, int orientation) {
+  std::visit([&](auto& pixels) { TurnUpright(image, pixels, orientation); }, image.pixels);
+}
+
 std::string_view ImageFormat(std::span<const uint8_t> start) {
   const Magic* magic = FindMagic(start);
   return magic == nullptr ? "" : magic->format;

@@ -9,6 +9,7 @@
 #include "data/file_kind.h"
 #include "data/image/image.h"
 #include "job/excerpt.h"
+#include "job/phases.h"
 
 namespace lionet {
 namespace {
@@ -53,28 +54,36 @@ std::string ImageFile::Class() const {
   return slash == std::string::npos ? "" : name.substr(0, slash);
 }
 
-ImageListing::ImageListing(const ReaderRequest& request) : root_(request.path) {
+void ImageListing::List(bool takes_file) {
   try {
     if (std::set<fs::path> above; fs::is_directory(root_)) {
       Walk(root_, "", above);
-    } else if (request.predicting) {
+    } else if (takes_file) {
       images_.push_back({root_.filename().string(), fs::file_size(root_)});
       root_ = root_.parent_path();
     } else {
-      throw BadInput("{}: this is no folder. Name one that has a folder of images for each class.",
-                     root_.string());
+      throw BadInput(
+          "{}: this is no folder. Name one that has masks, or a folder of images for each class.",
+          root_.string());
     }
   } catch (const fs::filesystem_error& error) {
     throw BadInput("{}: cannot list: {}", error.path1().string(), error.code().message());
   }
+  std::ranges::sort(images_, {}, &ImageFile::name);
+  std::ranges::sort(others_, {}, &ImageFile::name);
+}
+
+ImageListing::ImageListing(fs::path root) : root_(std::move(root)) { List(false); }
+
+ImageListing::ImageListing(const ReaderRequest& request) : root_(request.path) {
+  List(request.predicting);
   const auto& skipped = request.layer.store_conf().facts().skipped();
   const std::set<std::string> endings(skipped.begin(), skipped.end());
   std::erase_if(images_,
                 [&](const ImageFile& file) { return endings.contains(Ending(file.name)); });
-  std::ranges::sort(images_, {}, &ImageFile::name);
-  std::ranges::sort(others_, {}, &ImageFile::name);
   const auto is_loose = [](const ImageFile& file) { return file.Class().empty(); };
-  has_classes_ = !request.predicting && !std::ranges::all_of(images_, is_loose);
+  has_classes_ = !request.predicting && !HasMasks(request.layer.store_conf()) &&
+                 !std::ranges::all_of(images_, is_loose);
   if (!has_classes_) return;
   std::ranges::copy_if(images_, std::back_inserter(loose_), is_loose);
   std::erase_if(images_, is_loose);

@@ -26,6 +26,8 @@ class ImageListing {
  public:
   // Of a folder or, in predicting, of one file.
   explicit ImageListing(const ReaderRequest& request);
+  // Of a folder that has no classes.
+  explicit ImageListing(std::filesystem::path root);
 
   const std::filesystem::path& root() const { return root_; }
   const std::vector<ImageFile>& images() const { return images_; }
@@ -39,6 +41,7 @@ class ImageListing {
   void LeaveOut(const DataFactsProto& facts);
 
  private:
+  void List(bool takes_file);
   void Walk(const std::filesystem::path& folder, const std::string& prefix,
             std::set<std::filesystem::path>& above);
 

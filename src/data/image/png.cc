@@ -25,19 +25,30 @@ class PngDecoder {
   PngDecoder& operator=(const PngDecoder&) = delete;
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  DecodedImage Decode() {
+  // With `palette`, a file that has one gives it there, and its places as one channel.
+  DecodedImage Decode(std::vector<int32_t>* palette) {
     if (info_ == nullptr) throw std::bad_alloc();
     int passes = 1;
+    png_colorp colours = nullptr;
+    int colour_count = 0;
     Guarded([&] {
       png_set_read_fn(png_, this, OnRead);
       png_set_chunk_malloc_max(png_, file_.bytes.size());
       png_read_info(png_, info_);
-      png_set_expand(png_);
-      png_set_gray_to_rgb(png_);
+      if (palette != nullptr && png_get_color_type(png_, info_) == PNG_COLOR_TYPE_PALETTE) {
+        png_set_packing(png_);
+        png_get_PLTE(png_, info_, &colours, &colour_count);
+      } else {
+        png_set_expand(png_);
+        png_set_gray_to_rgb(png_);
+      }
       if (std::endian::native == std::endian::little) png_set_swap(png_);
       passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
     });
+    for (const png_color& colour : std::span(colours, colour_count)) {
+      palette->push_back(colour.red << 16 | colour.green << 8 | colour.blue);
+    }
     Image image = {static_cast<int>(png_get_image_width(png_, info_)),
                    static_cast<int>(png_get_image_height(png_, info_)),
                    png_get_channels(png_, info_),
@@ -90,6 +101,10 @@ class PngDecoder {
 
 }  // namespace
 
-DecodedImage DecodePng(const EncodedImage& file) { return PngDecoder(file).Decode(); }
+DecodedImage DecodePng(const EncodedImage& file) { return PngDecoder(file).Decode(nullptr); }
+
+DecodedImage DecodePngPlaces(const EncodedImage& file, std::vector<int32_t>& palette) {
+  return PngDecoder(file).Decode(&palette);
+}
 
 }  // namespace lionet

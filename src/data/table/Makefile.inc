@@ -12,4 +12,4 @@ liblionet_la_SOURCES += \
   src/data/table/table_file.cc \
   src/data/table/textfile.cc
 
-test_lionet_test_SOURCES += test/data/table_test.cc
+test_lionet_test_SOURCES += test/data/columns_test.cc test/data/table_test.cc

@@ -137,7 +137,8 @@ void ColumnSchema::Add(const CsvRow& row) {
     spread_.Add(date);
     AddValue(row.line, text, date.days);
   } else if (HasLists()) {
-    for (const std::string& name : SplitLabels(text, LabelSeparators())) AddValue(row.line, name, NAN);
+    for (const std::string& name : SplitLabels(text, LabelSeparators()))
+      AddValue(row.line, name, NAN);
   } else {
     AddValue(row.line, text, TakesWords() ? NAN : file_->Number(row, column_));
   }
@@ -190,7 +191,8 @@ void ColumnSchema::NoteDoubts(std::vector<std::string>& notes) const {
   for (const auto& [word, seen] : words_) {
     const std::vector<std::string> names = SplitLabels(word, kListMarks);
     const auto is_class = [&](const std::string& name) { return words_.contains(name); };
-    if (role_ != Role::kLabel || names.size() < 2 || !std::ranges::all_of(names, is_class)) continue;
+    if (role_ != Role::kLabel || names.size() < 2 || !std::ranges::all_of(names, is_class))
+      continue;
     const char* guess = "which is one class. If it names several, set `multi_label: true`.";
     notes.push_back(fmt::format("Warning: {}", Holds({seen.first_line, word}, guess).what()));
     break;

@@ -174,7 +174,8 @@ CsvHeader FindHeader(const ReaderRequest& request, const std::vector<std::string
                      request.path.string());
     }
     const CsvFormat format = {request.path, store.encoding(), ""};
-    const std::vector<std::string> keys = JsonKeys(format, folded, store.multi_label() ? FoldedName(store.label_column()) : "");
+    const std::vector<std::string> keys =
+        JsonKeys(format, folded, store.multi_label() ? FoldedName(store.label_column()) : "");
     return {format, keys, 1, 1, keys.size(), true};
   }
   const auto under = [&](const std::string& separators) -> Candidate {

@@ -137,7 +137,8 @@ DateReadings OfNumbers(Scanner& text, Number first) {
   const std::optional<Date> by_year =
       third.is_short() ? DayOf(first, second.value, third.value) : std::nullopt;
   if (!first.is_short()) return InAnyOrder(by_year);
-  return {DayOf(third, second.value, first.value), DayOf(third, first.value, second.value), by_year};
+  return {DayOf(third, second.value, first.value), DayOf(third, first.value, second.value),
+          by_year};
 }
 
 DateReadings ReadDay(Scanner& text) {

@@ -22,8 +22,8 @@ struct Date {
   bool operator==(const Date&) const = default;
 };
 
-// The date under each of kDateOrders, where it is one. All three are alike if the text shows its own
-// order, by a leading year of four digits or by a month's name.
+// The date under each of kDateOrders, where it is one. All three are alike if the text shows its
+// own order, by a leading year of four digits or by a month's name.
 using DateReadings = std::array<std::optional<Date>, kDateOrders.size()>;
 
 // With `numbers`, these are dates too: 2024, 202401, 20240131, and Unix times in seconds or

@@ -11,8 +11,9 @@
 namespace lionet {
 
 // The keys of all lines, sorted. Throws if a line is no object, or has a list or an object under a
-// key whose FoldedName is `wanted`.
-std::vector<std::string> JsonKeys(const CsvFormat& format, const std::set<std::string>& wanted);
+// key whose FoldedName is `wanted`. Only that of several labels, `listing`, may have a list.
+std::vector<std::string> JsonKeys(const CsvFormat& format, const std::set<std::string>& wanted,
+                                  const std::string& listing);
 
 // A row has a field for each of the `keys`, which is empty where its line has null or nothing.
 void ForEachJsonRow(const CsvFormat& format, const std::vector<std::string>& keys,

@@ -65,17 +65,20 @@ TableSchema::TableSchema(const ReaderRequest& request, Schema& schema)
       file_(request, NamedColumns(Checked(request)), false),
       has_shape_(store_.shape_size() > 0) {
   ChooseColumns();
-  for (const size_t at : columns_.features) features_.emplace_back(file_, store_, at, Role::kFeature);
+  for (const size_t at : columns_.features) {
+    const bool is_target = std::ranges::count(columns_.targets, at) > 0;  // In a series.
+    features_.emplace_back(file_, store_, at, is_target ? Role::kTarget : Role::kFeature);
+  }
   for (const size_t at : columns_.targets) targets_.emplace_back(file_, store_, at, Role::kTarget);
   if (columns_.label) {
     labels_.emplace_back(file_, store_, *columns_.label, Role::kLabel);
-    for (const std::string& name : store_.facts().class_name()) file_.AddWord(*columns_.label, name);
+    for (const std::string& name : store_.facts().class_name())
+      file_.AddWord(*columns_.label, name);
   }
   ScanRows();
   // A series has its own notes, as it leaves out windows and not rows.
   if (!store_.has_window()) schema.notes = file_.Notes();
-  // A series' targets are features too, and are judged first.
-  for (auto* columns : {&targets_, &features_, &labels_}) {
+  for (auto* columns : {&features_, &targets_, &labels_}) {
     for (ColumnSchema& column : *columns) {
       column.Conclude();
       column.NoteDoubts(schema.notes);
@@ -115,7 +118,8 @@ void TableSchema::ChooseColumns() {
     const std::string& name = file_.names()[column];
     // The row numbers that pandas and R write.
     if (taken.contains(column) || name == "Unnamed: 0" || (column == 0 && name.empty())) continue;
-    (name.empty() ? unnamed_ : columns_.features).push_back(name.empty() ? column : file_.Find(name));
+    (name.empty() ? unnamed_ : columns_.features)
+        .push_back(name.empty() ? column : file_.Find(name));
   }
   if (columns_.features.empty()) {
     throw BadInput("{}: no column is left as a feature. Check the separator.",
@@ -127,9 +131,8 @@ void TableSchema::ScanRows() {
   const auto for_each_column = [&](const auto& visit) {
     for (auto* columns : {&features_, &targets_, &labels_}) std::ranges::for_each(*columns, visit);
   };
-  file_.ForEachRow([&](const CsvRow& row) {
-    for_each_column([&](ColumnSchema& column) { column.Scan(row); });
-  });
+  file_.ForEachRow(
+      [&](const CsvRow& row) { for_each_column([&](ColumnSchema& column) { column.Scan(row); }); });
   file_.SettleDecimalMarks();
   const bool expects_gaps = store_.missing() != StoreProto::kRefuse;
   for_each_column([&](ColumnSchema& column) { column.ClaimMarks(expects_gaps); });
@@ -153,6 +156,11 @@ void TableSchema::ScanRows() {
 // no feature of it, as later counts lie outside all that training saw.
 void TableSchema::ChooseTime() {
   if (!store_.has_window()) return;
+  if (const int64_t needed = int64_t{store_.window()} + (targets_.empty() ? 0 : store_.horizon());
+      needed > rows_) {
+    throw BadInput("{}: `window` and `horizon` take {} rows, and it has {}", request_.path.string(),
+                   needed, rows_);
+  }
   if (columns_.time) {
     std::erase_if(features_, [&](const ColumnSchema& feature) {
       return feature.column() == columns_.time && !feature.has_dates() && store_.column().empty() &&
@@ -207,7 +215,8 @@ std::string TableSchema::Summary() const {
   std::vector<std::string> features;
   for (const ColumnFactsProto& feature : store_.facts().feature()) {
     std::string& text = features.emplace_back(feature.name());
-    if (IsDate(feature)) text += fmt::format(" (dates, as {})", Counted(ValueCount(feature), "value"));
+    if (IsDate(feature))
+      text += fmt::format(" (dates, as {})", Counted(ValueCount(feature), "value"));
     if (feature.category().empty()) continue;
     text += fmt::format(" ({} categories{})", feature.category_size(),
                         IsEmbedded(feature) ? ", embedded" : "");

@@ -96,7 +96,8 @@ void Series::AddSeries(Range positions, bool is_new_data) {
   short_series_ += last < 0 ? 1 : 0;
   // The last window of new data is the one that tells the future.
   const int64_t stride = store_.window_stride();
-  for (int64_t start = is_new_data && last > 0 ? last % stride : 0; start <= last; start += stride) {
+  for (int64_t start = is_new_data && last > 0 ? last % stride : 0; start <= last;
+       start += stride) {
     const int64_t end = start + window_;
     if (unanswered[end + horizon_] > unanswered[end] ||
         (store_.missing() == StoreProto::kSkip && gaps[end] > gaps[start])) {
@@ -131,12 +132,12 @@ void Series::StoreSteps(Range positions, std::vector<int64_t>& gaps,
 }
 
 std::vector<std::string> Series::Notes() const {
-  std::vector<std::string> notes = {fmt::format(
-      "{} of {}{}", Counted(size(), "window"), Counted(window_, "row"),
-      series_ > 1 ? fmt::format(", from {} series", series_ - short_series_) : "")};
+  std::vector<std::string> notes = {
+      fmt::format("{} of {}{}", Counted(size(), "window"), Counted(window_, "row"),
+                  series_ > 1 ? fmt::format(", from {} series", series_ - short_series_) : "")};
   if (short_series_ > 0) {
-    notes.push_back(fmt::format("left out {} series of fewer than {} rows", short_series_,
-                                window_ + horizon_));
+    notes.push_back(
+        fmt::format("left out {} series of fewer than {} rows", short_series_, window_ + horizon_));
   }
   if (left_out_ > 0) {
     notes.push_back(fmt::format("left out {} with a missing value", Counted(left_out_, "window")));
@@ -162,7 +163,8 @@ std::vector<std::string> Series::Notes() const {
 
 std::span<const float> Series::Steps(int64_t position, int64_t count) const {
   const auto width = static_cast<size_t>(features_ + targets_ + 1);
-  const std::span bytes = steps_.View(position * width * sizeof(float), count * width * sizeof(float));
+  const std::span bytes =
+      steps_.View(position * width * sizeof(float), count * width * sizeof(float));
   return {reinterpret_cast<const float*>(bytes.data()), count * width};
 }
 
@@ -172,7 +174,8 @@ void Series::ReadRecord(int64_t index, std::optional<RandomStream> /*random*/,
   const int64_t width = features_ + targets_ + 1;
   // [length, width] from `first` on -> [columns, length].
   const auto transpose = [&](int64_t first, int64_t length, std::span<float> to) {
-    for (int64_t i = 0; i < std::ssize(to); ++i) to[i] = steps[first + i % length * width + i / length];
+    for (int64_t i = 0; i < std::ssize(to); ++i)
+      to[i] = steps[first + i % length * width + i / length];
   };
   transpose(0, window_, record.Floats(kValuesField));
   transpose(window_ * width + features_, horizon_, record.Floats(kTargetsField));
@@ -199,7 +202,8 @@ std::vector<int64_t> Series::LinesOf(const std::vector<bool>& records) const {
   int64_t next = 0;  // The first position that is not yet listed.
   for (int64_t index = 0; index < size(); ++index) {
     if (!records[index]) continue;
-    for (next = std::max(next, starts_[index]); next < starts_[index] + window_ + horizon_; ++next) {
+    for (next = std::max(next, starts_[index]); next < starts_[index] + window_ + horizon_;
+         ++next) {
       lines.push_back(table_.Line(rows_[next]));
     }
   }

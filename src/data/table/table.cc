@@ -152,8 +152,8 @@ float Table::NumberOf(TableFile& file, const CsvRow& row, size_t column,
                    "2e3.");
 }
 
-// A category that training has not seen counts as missing. Among the many of an embedding, or as the
-// name of a new series, it is to be expected.
+// A category that training has not seen counts as missing. Among the many of an embedding, or as
+// the name of a new series, it is to be expected.
 bool Table::ParseFeatures(TableFile& file, const CsvRow& row, std::span<float> numbers,
                           Keys& keys) {
   const ColumnFactsProto& as_it_is = ColumnFactsProto::default_instance();

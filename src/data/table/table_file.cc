@@ -253,7 +253,8 @@ bool TableFile::Keeps(const CsvRow& row, const TableColumns& columns) {
     if (IsMissing(row, column)) count_gap(column);
   }
   const bool fills = store_.missing() == StoreProto::kFill;
-  if (!has_answers || (gaps > 0 && (is_series ? IsNote(row) && !columns.time : !fills || IsNote(row)))) {
+  if (!has_answers ||
+      (gaps > 0 && (is_series ? IsNote(row) && !columns.time : !fills || IsNote(row)))) {
     CountSkipped(row);
     return false;
   }
@@ -322,7 +323,8 @@ std::optional<size_t> TableFile::FindDateOrder(const CsvRow& asking, size_t colu
   const auto feature = std::ranges::find_if(trained.feature(), tells);
   if (feature != trained.feature().end()) return place(feature->date_order());
   std::vector<std::string> choices;
-  for (const size_t order : fitting) choices.push_back(fmt::format("\"{}\"", kDateOrders.at(order)));
+  for (const size_t order : fitting)
+    choices.push_back(fmt::format("\"{}\"", kDateOrders.at(order)));
   throw Holds(asking.line, column, Text(asking, column),
               fmt::format("and none of its dates shows whether the day or the {} comes first. Set "
                           "`date_order` to {} in store_conf.",

@@ -39,9 +39,10 @@ Value Embedded(LayerContext& layer, Value records, Value scaled) {
       continue;
     }
     if (next > first) parts.push_back(Slice(scaled, 1, first, next - first));
-    const Value table = layer.Parameter({.role = column.embedding_name(),
-                                         .shape = {column.category_size() + 1, column.embedding_dim()},
-                                         .is_named = true});
+    const Value table =
+        layer.Parameter({.role = column.embedding_name(),
+                         .shape = {column.category_size() + 1, column.embedding_dim()},
+                         .is_named = true});
     const Value places = Cast(Slice(records, 1, next, 1), DType::kInt32);
     Value rows = Gather(table, Reshape(places, {-1}));
     if (records.rank() == 3) {

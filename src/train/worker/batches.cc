@@ -170,7 +170,8 @@ void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byt
     const Rows blank{part.input, batch, pass.first_rows[part.micro_batch], micro_batch.rows};
     if (part.field == Feed::kRealRows) {
       for (int64_t row = 0; row < blank.count; ++row)
-        Put(feed, part.offset + row * sizeof(float), blank.first + row < batch.size() ? 1.0F : 0.0F);
+        Put(feed, part.offset + row * sizeof(float),
+            blank.first + row < batch.size() ? 1.0F : 0.0F);
       continue;
     }
     Rows& rows =
@@ -195,9 +196,10 @@ void Batches::Read(int input, int64_t position, const RecordBuffer& record) cons
   const NetInput& limits = plan_.AnyNet(phase_).inputs[input];
   const Dataset& dataset = *datasets_[input];
   const int64_t index = orders_[input].RecordAt(position);
-  dataset.ReadRecord(index, phase_ == kTrain ? std::optional(augment_.Fork(position)) : std::nullopt,
-                     record);
-  CheckRecord(dataset, index, record, limits.classes, limits.index_limit);
+  dataset.ReadRecord(
+      index, phase_ == kTrain ? std::optional(augment_.Fork(position)) : std::nullopt, record);
+  CheckRecord(dataset, index, record, limits.classes, limits.index_limit,
+              IgnoresLabels(limits.layer->store_conf()));
   if (const auto& augmenter = augmenters_[input]) augmenter->Apply(position, index, record);
 }
 
