@@ -50,7 +50,9 @@ void LayerCall::Run(const Layer& layer, LayerOutput& output) {
     throw BadInput("it trains by contrastive divergence; set `train_one_batch {{ alg: kCD }}`");
   }
   graph().scope = {conf_.name(), worker_};
+  mixed_input_ = MixedInput();
   Tensor result = layer.build(*this);
+  JudgeByPartners(layer);
   CheckAllUsed();
   PredictByDefault();
   if (const auto fed = fed_.find(result.value.id()); fed != fed_.end()) output.fed = fed->second;

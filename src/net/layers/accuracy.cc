@@ -1,16 +1,16 @@
-// Sources: scores [N, C], then a layer with labels. Reports, and outputs as [N, 1], whether each
-// label is among the `argsort_conf.topk` best scores.
-#include "lionet/layer.h"
+// Sources: scores [N, C], or a sequence or an image of them, then a layer with labels. Reports, and
+// outputs, whether each label is among the `argsort_conf.topk` best scores.
+#include "net/layers/scores.h"
 
 namespace lionet {
 namespace {
 
 Tensor Accuracy(LayerContext& layer) {
-  const Value scores = Rows(layer.Source(0));
+  const Value scores = ScoreRows(layer);
   const Value labels = layer.Labels(1, scores.size(1));
   const Value right = InTopK(scores, labels, layer.conf().argsort_conf().topk());
   layer.AddMetric("accuracy", right);
-  return layer.FromRows(Reshape(right, {-1, 1}));
+  return FromScoreRows(layer, Reshape(right, {-1, 1}));
 }
 
 const Registration<Layer> kAccuracyLayer({"kAccuracy"},
