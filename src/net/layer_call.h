@@ -1,5 +1,6 @@
 // One call of a layer's function: for one micro-batch, on one worker. How it reads its
-// sources is in layer_sources.cc, the host's data in layer_data.cc, and all else in layer_call.cc.
+// sources is in layer_sources.cc, the host's data in layer_data.cc, its metrics in
+// layer_metrics.cc, and all else in layer_call.cc.
 #pragma once
 
 #include <map>
@@ -36,6 +37,12 @@ struct LayerOutput {
 // The numbers of an input's "mean_file" and "std_file".
 using Statistics = std::map<std::string, std::vector<float>>;
 
+// How an evaluation sees its images: see net/test_views.h.
+struct View {
+  bool flips = false;
+  int shift = 0;  // Up and to the left.
+};
+
 // What the calls of one net share.
 struct NetUnderConstruction {
   const Job& job;
@@ -46,6 +53,7 @@ struct NetUnderConstruction {
   std::map<std::string, std::vector<LayerOutput>> outputs;  // By layer, then micro-batch.
   std::map<std::string, std::string> metric_owners;         // Whose metric has the bare name.
   Statistics statistics{};                                  // Of the layer that is being built.
+  std::optional<View> view{};                               // While a layer is built for one.
 };
 
 class LayerCall final : public LayerContext {
@@ -82,15 +90,15 @@ class LayerCall final : public LayerContext {
   Noise DrawNoise() override;
   void AddObjective(Value per_sample) override;
   void AddMetric(const std::string& name, Value per_sample) override;
-  void AddPrediction(const LossPrediction& /*prediction*/) override {}
+  void AddPrediction(const LossPrediction& prediction) override;
 
   Value Records(const Shape& shape) override;
   Value RecordStatistic(const std::string& field, const Shape& shape) override;
   Value Labels(int index, int64_t classes) override;
   bool HasLabels(int index) override;
-  Shape LabelShape(int /*index*/) override { return {}; }
-  std::optional<Value> LabelWeights() override { return std::nullopt; }
-  Value ClassShares(int /*index*/, int64_t classes) override { return Fill(graph(), {classes}, 0); }
+  Shape LabelShape(int index) override;
+  std::optional<Value> LabelWeights() override;
+  Value ClassShares(int index, int64_t classes) override;
   Value Targets(int index) override;
   Value Indices(int index, int64_t ahead, std::optional<int64_t> classes) override;
   std::optional<Value> WholeNumbers(int index, std::optional<int64_t> classes) override;
@@ -130,9 +138,33 @@ class LayerCall final : public LayerContext {
   int IndexOf(const NetInput& input) const { return &input - building_.net.inputs.data(); }
   // The field of `whole`, which an input gave, as indices below `classes`.
   Value FeedIndices(Feed whole, std::optional<StepMap> columns, std::optional<int64_t> classes);
-  // Values for each token, each times its weight if the documents are packed.
-  Value Weighted(Value per_token);
+  // An input's labels as a loss gets them.
+  Value CountedLabels(NetInput& input, Value labels);
+  // The input whose records have weights for this layer's samples or tokens.
+  std::optional<int> WeightedInput() const;
+  // Those weights, for each of the `positions` of each sample and time step.
+  std::optional<Value> DataWeights(int64_t positions);
+  // Values for each label or sample, times weights that have a mean of 1 in the whole batch. Of a
+  // mask's pixels it gives the mean.
+  Value Weighted(Value values);
+  // The source whose records are mixed with their partners', and so have two labels.
+  std::optional<int> MixedInput() const;
+  // How much this call counts, of the two that such a layer gets.
+  Value MixShare();
+  // The second of those calls, in which the labels, targets and weights are the partners'.
+  void JudgeByPartners(const Layer& layer);
   [[noreturn]] static void RefuseToGenerate(const Wire& wire);
+
+  // [count]: 0 for each value whose label is ignored, and else 1. Nothing if none can be.
+  std::optional<Value> CountedRows(int64_t count);
+  // The floats of kMetrics that sum it over the runs.
+  Range AddRunningSums(Value addend);
+  // Whether the call is one of an evaluation, whose rows are the batch's samples.
+  bool IsScored() const;
+  void Predict(const LossPrediction& prediction, bool is_guess);
+  // For a layer that has made no prediction itself.
+  void PredictByDefault();
+  Meaning MeaningOfScores(int64_t width) const;
 
   NetUnderConstruction& building_;
   const LayerProto& conf_;
@@ -145,7 +177,15 @@ class LayerCall final : public LayerContext {
   int64_t length_ = 0;
   int64_t context_;
   std::optional<int> packed_input_;
+  std::optional<int> answers_input_;  // The input whose labels or targets it has read.
+  std::optional<Value> labels_with_ignored_;
+  int64_t pixels_ = 1;  // Of the masks that it has read.
+  std::optional<int> mixed_input_;
+  bool of_partner_ = false;
+  bool has_weighted_ = false;
   bool training_ = false;
+  bool has_read_targets_ = false;
+  bool has_predicted_ = false;
   std::set<int> used_sources_;
   std::map<ValueId, Feed> fed_;
   Values parameters_;
