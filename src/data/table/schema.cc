@@ -12,7 +12,7 @@
 namespace lionet {
 namespace {
 
-using Role = ColumnSchema::Role;
+using Use = ColumnSchema::Role;
 
 std::vector<std::string> NamedColumns(const StoreProto& store) {
   std::set<std::string> names;
@@ -67,11 +67,11 @@ TableSchema::TableSchema(const ReaderRequest& request, Schema& schema)
   ChooseColumns();
   for (const size_t at : columns_.features) {
     const bool is_target = std::ranges::count(columns_.targets, at) > 0;  // In a series.
-    features_.emplace_back(file_, store_, at, is_target ? Role::kTarget : Role::kFeature);
+    features_.emplace_back(file_, store_, at, is_target ? Use::kTarget : Use::kFeature);
   }
-  for (const size_t at : columns_.targets) targets_.emplace_back(file_, store_, at, Role::kTarget);
+  for (const size_t at : columns_.targets) targets_.emplace_back(file_, store_, at, Use::kTarget);
   if (columns_.label) {
-    labels_.emplace_back(file_, store_, *columns_.label, Role::kLabel);
+    labels_.emplace_back(file_, store_, *columns_.label, Use::kLabel);
     for (const std::string& name : store_.facts().class_name())
       file_.AddWord(*columns_.label, name);
   }

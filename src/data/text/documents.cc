@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/hold_out.h"
+#include "data/schema.h"
 #include "data/input_settings.h"
 #include "data/text/data_files.h"
 #include "data/text/packing.h"
