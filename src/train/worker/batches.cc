@@ -186,9 +186,9 @@ void Batches::Fill(const Pass& pass, const BatchPlace& place, std::span<std::byt
     const Rows& rows = entry.second;
     ForEachInParallel(rows.count, datasets_[rows.input]->threads(),
                       [&](int64_t row) { FillRow(rows, row, feed); });
+    if (!rows.totals.empty()) FillTotals(rows, feed);
     if (phase_ == kTrain && MixesRecords(*pass.net->inputs[rows.input].layer))
       FillMixed(rows, place.number, feed);
-    if (!rows.totals.empty()) FillTotals(rows, feed);
   }
 }
 
@@ -254,12 +254,29 @@ void Batches::FillTotals(const Rows& rows, std::span<std::byte> feed) const {
     const Dataset& dataset = *datasets_[rows.input];
     const auto needs_labels = [](const Feed* part) { return part->field != kWeightScaleFeed; };
     const bool by_labels = std::ranges::any_of(rows.totals, needs_labels);
+    // Masks that are all in this feed need not be decoded again.
+    const NetInput& input = plan_.AnyNet(phase_).inputs[rows.input];
+    const bool at_hand =
+        HasMasks(input.layer->store_conf()) && phase_ == kTrain && rows.count == rows.batch.size();
+    const auto read = [&](int64_t position, const RecordBuffer& record) {
+      if (!at_hand) return Read(rows.input, position, record);
+      for (const Feed* part : rows.fields) {
+        if (part->of_partner) continue;
+        const auto copy = [&](auto field) {
+          const int64_t row = position - rows.batch.first;
+          if (field.empty()) return;
+          std::memcpy(field.data(), RowOf(feed, *part, row, std::ssize(field)), field.size_bytes());
+        };
+        part->dtype == DType::kInt32 ? copy(record.Integers(part->field))
+                                     : copy(record.Floats(part->field));
+      }
+    };
     known.totals = AddUpLabels(
         {.weights = dataset.FindField(kWeightField),
          .labels = by_labels ? &FieldOf({kLabelField}, dataset) : nullptr,
-         .classes = plan_.AnyNet(phase_).inputs[rows.input].classes,
+         .classes = input.classes,
          .threads = dataset.threads(),
-         .read = [&](int64_t position, auto& record) { Read(rows.input, position, record); }},
+         .read = read},
         positions);
     known.positions = positions;
   }
