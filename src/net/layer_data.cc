@@ -146,6 +146,7 @@ std::optional<Value> LayerCall::PackedField(const char* field) {
 }
 
 Value LayerCall::Targets(int index) {
+  has_read_targets_ = true;
   const Wire& wire = UseWire(index);
   NetInput* input = InputAt(wire);
   const int64_t size = TargetSize(wire.source->store_conf());

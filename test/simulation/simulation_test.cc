@@ -13,8 +13,10 @@
 #include <set>
 #include <sstream>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "launch/console.h"
+#include "runtime/backend.h"
 #include "store/checkpoint.h"
 #include "store/workspace.h"
 #include "support/files.h"
@@ -32,7 +34,8 @@ constexpr const char* kJob = R"(
     name: "tiny" train_steps: 6 disp_freq: 2 checkpoint_freq: 4 checkpoint_seconds: 0.01
     test_freq: 5
     updater { type: kSGD momentum: 0.9 learning_rate { type: kFixed base_lr: 0.1 } UPDATER }
-    cluster { batch_shards: 5 recovery { max_restarts: 100 freeze_seconds: 0.5 wait_seconds: 3 } }
+    cluster { batch_shards: 5 recovery { max_restarts: 100 freeze_seconds: 0.5 wait_seconds: 3 }
+              CLUSTER }
     neuralnet {
       layer { name: "data" type: kInput include: kTrain
               store_conf { path: "train.csv" shape: 3 batchsize: 12 shuffle: true } }
@@ -46,6 +49,13 @@ constexpr const char* kJob = R"(
     }
 )";
 
+// With these, the third validation in a row that falls short of `min_delta` is that of step 6.
+constexpr const char* kEarlyStopping = R"(
+    train_steps: 20 validate_freq: 2 test_freq: 0 early_stopping { patience: 3 min_delta: 100 }
+    neuralnet { layer { name: "data" type: kInput include: kVal
+                        store_conf { path: "val.csv" shape: 3 batchsize: 3 } } }
+)";
+
 struct Case {
   std::string name;
   int workers = 1;
@@ -53,9 +63,11 @@ struct Case {
   std::string middle = "kTanh";
   std::string hidden{};   // More fields of that layer.
   std::string updater{};  // More fields of that.
+  std::string cluster{};  // Likewise.
   bool writes_rows = false;
   // Otherwise the undisturbed run has one worker, and each resume has any number of them.
   bool keeps_workers = false;
+  bool stops_early = false;
 };
 
 void PrintTo(const Case& job, std::ostream* stream) { *stream << job.name; }
@@ -129,6 +141,7 @@ bool IsExcused(const DriverEnding& ending, const Course& course) {
 struct Results {
   std::map<int64_t, std::map<std::string, std::string>> checkpoints;  // Each tensor's bytes.
   std::vector<std::pair<std::string, int64_t>> reports;               // Phases and steps, sorted.
+  std::string last_test;
   std::string rows;
 };
 
@@ -142,6 +155,7 @@ class Simulated : public testing::TestWithParam<Case> {
         (run_ / "rows.csv").string());
     for (const auto& [mark, value] :
          std::map<std::string, std::string>{{"UPDATER", job.updater},
+                                            {"CLUSTER", job.cluster},
                                             {"HIDDEN", job.hidden},
                                             {"MIDDLE", job.middle},
                                             {"OUTPUT", job.writes_rows ? output : ""}}) {
@@ -149,6 +163,7 @@ class Simulated : public testing::TestWithParam<Case> {
     }
     folder_.Write("train.csv", Records(20, 1));
     folder_.Write("test.csv", Records(6, 2));
+    folder_.Write("val.csv", Records(7, 3));
     options_ = {.job = folder_.Write("job.conf", text),
                 .workspace = run_ / "workspace",
                 .device = "cpu",
@@ -156,12 +171,14 @@ class Simulated : public testing::TestWithParam<Case> {
                 .servers = job.servers,
                 .threads = 1,
                 .launcher = "local"};
+    if (job.stops_early) options_.set = {kEarlyStopping};
   }
 
-  Course Run(uint64_t seed, std::vector<Fault> faults, RunOptions options) const {
+  Course Run(uint64_t seed, std::vector<Fault> faults, RunOptions options,
+             bool hosts_apart = false) const {
     fs::remove_all(run_);
     fs::create_directories(run_);
-    Simulation simulation(seed, std::move(faults), run_);
+    Simulation simulation(seed, std::move(faults), run_, hosts_apart);
     Course course;
     course.printed = Printed(folder_ / "printed", [&] {
       for (Dice dice(seed);; ++course.resumes) {
@@ -195,6 +212,7 @@ class Simulated : public testing::TestWithParam<Case> {
     for (std::string text; std::getline(metrics, text);) {
       const MetricsLine line = ParseMetricsLine(text).value();
       results.reports.emplace_back(line.phase, line.step);
+      if (line.phase == "test") results.last_test = text;
     }
     std::ranges::sort(results.reports);
     if (IsThere(run_ / "rows.csv")) results.rows = FileContents(run_ / "rows.csv");
@@ -204,7 +222,7 @@ class Simulated : public testing::TestWithParam<Case> {
   // It has a checkpoint of every step.
   Results Undisturbed() const {
     RunOptions options = options_;
-    options.set = {"checkpoint_freq: 1"};
+    options.set.emplace_back("checkpoint_freq: 1");
     if (!GetParam().keeps_workers) {
       options.workers = 1;
       options.servers = 0;
@@ -267,6 +285,8 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
   const Results expected = Undisturbed();
   ASSERT_EQ(expected.checkpoints.size(), 7);
   ASSERT_NE(expected.checkpoints.at(5), expected.checkpoints.at(6));
+  // An early stop tests the best weights, which must then be loaded.
+  ASSERT_EQ(ParseMetricsLine(expected.last_test).value().step < 6, GetParam().stops_early);
   const Course calm = Run(0, {}, options_);
   ASSERT_EQ(calm.error, std::nullopt) << calm.printed;
 
@@ -288,7 +308,7 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
     // A report may be lost with its sender, but none comes twice. A stop adds one of its own.
     EXPECT_TRUE(course.resumes > 0 || std::ranges::includes(expected.reports, results.reports))
         << testing::PrintToString(results.reports);
-    EXPECT_THAT(results.reports, testing::Contains(testing::Pair("test", 6)));
+    EXPECT_EQ(results.last_test, expected.last_test);
     EXPECT_TRUE(results.rows == expected.rows) << "other rows in the output layer's file";
     ASSERT_FALSE(HasFailure()) << "To repeat it: LIONET_SEED=" << seed << " LIONET_SCHEDULES=1\n"
                                << course.printed;
@@ -337,11 +357,61 @@ INSTANTIATE_TEST_SUITE_P(
         Case{.name = "Clipping", .workers = 2, .servers = 2, .updater = "clip_norm: 0.05"},
         Case{.name = "BatchNorm", .workers = 2, .middle = "kBatchNorm"},
         Case{.name = "FrozenLayer", .workers = 2, .servers = 1, .hidden = "frozen: true"},
+        Case{.name = "EarlyStopping", .workers = 2, .servers = 2, .stops_early = true},
+        Case{.name = "Sharded",
+             .workers = 3,
+             .middle = "kBatchNorm",
+             .updater = "moving_average { decay: 0.5 }",
+             .cluster = "shard_parameters: true"},
+        Case{.name = "ShardedFrozenLayer",
+             .workers = 2,
+             .hidden = "frozen: true",
+             .updater = "clip_norm: 0.05",
+             .cluster = "shard_parameters: true"},
         Case{.name = "FeatureSplit",
              .workers = 2,
              .hidden = "partition_dim: 1",
              .keeps_workers = true}),
     testing::PrintToStringParamName());
+
+// Each worker has a host of its own. $LIONET_WIDTH widens the net: at 10923 it has a bucket for
+// every server, as any large net has.
+class Crowd : public Simulated {};
+
+TEST_P(Crowd, AThousandWorkersSendTwoMessagesForEachBucket) {
+  constexpr int64_t kSteps = 2;
+  const int64_t workers = GetParam().workers;
+  RunOptions options = options_;
+  options.steps = kSteps;
+  options.batch = workers;
+  options.set = {fmt::format(
+      R"(checkpoint_seconds: 0 test_freq: 0
+         cluster {{ batch_shards: {} recovery {{ wait_seconds: 300 }} }}
+         neuralnet {{ layer {{ name: "hidden" innerproduct_conf {{ num_output: {} }} }} }})",
+      workers, NumberIn("LIONET_WIDTH").value_or(6))};
+  const Course crowd = Run(0, {}, options, true);
+  ASSERT_EQ(crowd.error, std::nullopt) << crowd.printed;
+  const Results results = ReadResults();
+  options.workers = 1;
+  ASSERT_EQ(Run(0, {}, options).error, std::nullopt);
+  EXPECT_TRUE(results.checkpoints.at(kSteps) == ReadResults().checkpoints.at(kSteps));
+
+  int64_t model_bytes = 0;
+  for (const auto& [name, bytes] : results.checkpoints.at(kSteps)) {
+    if (!name.starts_with("state/")) model_bytes += RoundUp(bytes.size(), kAlignment);
+  }
+  const Network::Counts& counts = crowd.traffic;
+  EXPECT_EQ(counts.step_messages / kSteps, 2 * (workers - 1) * std::ssize(counts.buckets));
+  EXPECT_EQ(counts.step_tensor_bytes / kSteps, 2 * (workers - 1) * model_bytes);
+  fmt::print(
+      "{} buckets of {} bytes in all; a step has {} messages, {} bytes of tensors and {} of "
+      "headers\n",
+      counts.buckets.size(), model_bytes, counts.step_messages / kSteps,
+      counts.step_tensor_bytes / kSteps, counts.step_header_bytes / kSteps);
+}
+
+INSTANTIATE_TEST_SUITE_P(Jobs, Crowd, testing::Values(Case{.name = "AllReduce", .workers = 1024}),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace lionet
