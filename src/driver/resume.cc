@@ -8,10 +8,12 @@
 
 #include "base/fail.h"
 #include "data/dataset.h"
+#include "driver/early_stopping.h"
 #include "driver/launch_options.h"
 #include "job/findings.h"
 #include "job/phases.h"
 #include "launch/console.h"
+#include "train/state/state_names.h"
 
 namespace lionet {
 namespace {
@@ -35,11 +37,12 @@ bool UpdaterRestarts(const Job& job, const Saved& saved) {
   ParameterTable table(0);
   BuildNet(job, {kTrain, batch, {{batch, 0}}, 1, nullptr}, table);
   return std::ranges::any_of(table.parameters(), [&](const Parameter& parameter) {
-    return parameter.rule == Parameter::Rule::kUpdater &&
-           std::ranges::any_of(rule.state_names(), [&](const std::string& name) {
-             return !saved.checkpoint.tensors.contains(
-                 fmt::format("state/{}/{}", parameter.name, name));
-           });
+    for (int slot = 1; slot <= std::ssize(rule.state_names()); ++slot) {
+      if (slot == rule.model_slot() || !rule.Uses(parameter, slot)) continue;
+      const std::string name = StateName(parameter.name, rule.state_names()[slot - 1]);
+      if (!saved.checkpoint.tensors.contains(name)) return true;
+    }
+    return false;
   });
 }
 
@@ -129,6 +132,7 @@ Job WithRunFacts(const Job& job, const RunOptions& options, const Saved* saved) 
   std::error_code unknown;
   run.set_job_file(fs::proximate(job.source().path, workspace, unknown).string());
   run.set_working_directory(fs::proximate(".", workspace, unknown).string());
+  AddEarlyStoppingDefaults(job.proto(), patch);
   return WithPrecisionKept(WithFindings(job, patch), options);
 }
 

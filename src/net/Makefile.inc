@@ -7,6 +7,7 @@ liblionet_la_SOURCES += \
   src/net/initializers.cc \
   src/net/layer_call.cc \
   src/net/layer_data.cc \
+  src/net/layer_metrics.cc \
   src/net/layer_sources.cc \
   src/net/layer_weights.cc \
   src/net/layers/accuracy.cc \
@@ -74,7 +75,9 @@ liblionet_la_SOURCES += \
   src/net/onnx/replay.cc \
   src/net/onnx/samples.cc \
   src/net/parameter_inputs.cc \
+  src/net/parameter_places.cc \
   src/net/parameters.cc \
+  src/net/predictions.cc \
   src/net/rounds.cc \
   src/net/schedules.cc \
   src/net/test_views.cc \
@@ -87,6 +90,7 @@ test_lionet_test_SOURCES += \
   test/net/gradient_test.cc \
   test/net/layer_test.cc \
   test/net/net_runner.cc \
+  test/net/parameter_places_test.cc \
   test/net/parameters_test.cc \
   test/net/probe.cc \
   test/net/rbm_test.cc \
