@@ -1,4 +1,4 @@
-"""Draws discs, squares and rings on noisy ground into shapes/images, and their masks into shapes/masks.
+"""Draws discs, squares and rings into shapes/images, and their masks into shapes/masks.
 
 Colours are random, so only its outline tells what a shape is.
 """

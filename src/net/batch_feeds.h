@@ -1,5 +1,5 @@
-// Feeds that tell a micro-batch about its whole batch, or in an evaluation about the whole set. With
-// them each micro-batch divides by what PyTorch would, were the batch not cut.
+// Feeds that tell a micro-batch about its whole batch, or in an evaluation about the whole set.
+// With them each micro-batch divides by what PyTorch would, were the batch not cut.
 #pragma once
 
 #include <string_view>

@@ -45,7 +45,8 @@ std::optional<Value> LayerCall::DataWeights(int64_t positions) {
   if (!input) return std::nullopt;
   if (packed_input_) return Reshape(*PackedField(kWeightField), {-1});
   if (rows() != micro_batch_rows()) {
-    throw BadInput("the batch was cut or joined before it, so `weight_column` no longer fits its rows");
+    throw BadInput(
+        "the batch was cut or joined before it, so `weight_column` no longer fits its rows");
   }
   const Value weights = AddFeed({kWeightField, *input}, {{1, rows(), 1}});
   return Reshape(Broadcast(weights, {steps(), rows(), positions}), {-1});

@@ -24,7 +24,8 @@ Value Moved(Value x, int axis, bool flips, int shift) {
 // An answer that is an image is flipped back.
 Value MovedBack(const Tensor& answer, View view) {
   if (answer.is_sequence) {
-    throw BadInput("it gives a sequence, which `test_flip` and `test_shift` cannot put back in order");
+    throw BadInput(
+        "it gives a sequence, which `test_flip` and `test_shift` cannot put back in order");
   }
   const Value x = answer.value;
   const int across = answer.channels_last ? -2 : -1;
@@ -114,7 +115,8 @@ void TestViews::Add(const LayerProto& conf, const std::function<void()>& build) 
   std::vector<LayerOutput>& means = building_.outputs.at(conf.name());
   for (size_t micro_batch = 0; micro_batch < means.size(); ++micro_batch) {
     std::vector<const LayerOutput*> outputs;
-    for (const Outputs& of_view : outputs_) outputs.push_back(&of_view.at(conf.name())[micro_batch]);
+    for (const Outputs& of_view : outputs_)
+      outputs.push_back(&of_view.at(conf.name())[micro_batch]);
     Average(outputs, means[micro_batch]);
   }
   building_.net.layers.back().output = means[0].parts[0].tensor.value.id();

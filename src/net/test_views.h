@@ -1,5 +1,5 @@
-// Test-time augmentation. Outside training, the layers that lead to a net's answer are built once for
-// each view of the images, and the answer becomes the mean of theirs. It is all one graph, so
+// Test-time augmentation. Outside training, the layers that lead to a net's answer are built once
+// for each view of the images, and the answer becomes the mean of theirs. It is all one graph, so
 // evaluation, `predict` and `export` agree.
 #pragma once
 

@@ -36,11 +36,14 @@ std::string ImageFault(const LayerProto& input) {
 
 std::string MixFault(const PhaseNet& net, const NetInput& input) {
   const StoreProto& store = input.layer->store_conf();
-  const auto is_embedded = [](const ColumnFactsProto& column) { return column.embedding_dim() > 0; };
+  const auto is_embedded = [](const ColumnFactsProto& column) {
+    return column.embedding_dim() > 0;
+  };
   const bool has_indices = input.index_limit > 0 || store.has_padding_index() ||
                            IsTextInput(*input.layer) ||
                            std::ranges::any_of(store.facts().feature(), is_embedded);
-  if (has_indices && (MixesRecords(*input.layer) || augment::ChangesImages(input.layer->augment_conf())))
+  if (has_indices &&
+      (MixesRecords(*input.layer) || augment::ChangesImages(input.layer->augment_conf())))
     return "its records hold indices, of tokens or of embedded categories, which cannot be blended";
   if (MixesRecords(*input.layer) && net.net().inputs.size() > 1)
     return "`mixup` and `cutmix` need a net with one input, which has the labels too";

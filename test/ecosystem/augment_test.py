@@ -15,7 +15,8 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as vision
 
 ARRAYS = 'path: "x.npy" label_path: "y.npy" std_value: 255'
-SHOWN = ('layer { type: kCSVOutput include: kTrain srclayers: "copy" store_conf { path: "seen.csv" } }'
+SHOWN = ('layer { type: kCSVOutput include: kTrain srclayers: "copy" '
+         'store_conf { path: "seen.csv" } }'
          'layer { name: "copy" type: kSplit include: kTrain srclayers: "data" }')
 LOSS = ["type: kSoftmaxLoss"]
 BILINEAR = InterpolationMode.BILINEAR
@@ -151,7 +152,7 @@ class Arrays(AugmentTest):
         weights = torch.tensor([0.5, 3, 1], dtype=torch.float64)
         for setting in ["mixup: 2", "cutmix: 2"]:
             self.write_job(ARRAYS, LINEAR.format(3), [
-                "type: kSoftmaxLoss softmaxloss_conf { class_weight: [0.5, 3, 1] scale: 1 }"],
+                "type: kSoftmaxLoss softmaxloss_conf { class_weight: [0.5, 3, 1] }"],
                 setting, SHOWN)
             self.edit_job("std_value: 255", "std_value: 2550")
             self.edit_job("std_value: 255 ", "std_value: 2550 ")
@@ -171,7 +172,8 @@ class Arrays(AugmentTest):
                 mixed = share * own + (1 - share) * other
                 self.assertLess((mixed - batch).abs().max(), 1e-6)
                 shares.add(share.mean().item())
-                return sum(part.mean() * functional.cross_entropy(fit(mixed), self.y[labels], weights)
+                scores = fit(mixed)
+                return sum(part.mean() * functional.cross_entropy(scores, self.y[labels], weights)
                            for part, labels in [(share, rows), (1 - share, rows.roll(1))])
 
             with self.subTest(setting):
@@ -181,12 +183,13 @@ class Arrays(AugmentTest):
 
     def test_all_of_it_has_the_same_bits_on_any_workers_and_after_a_resume(self):
         self.write_job(ARRAYS, LINEAR.format(3), LOSS,
-                       "flip: ALTERNATE shift: 2 rotate: 20 hue: 0.1 trivial_augment: true cutout: 2 "
-                       "mixup: 0.4 cutmix: 1")
+                       "flip: ALTERNATE shift: 2 rotate: 20 hue: 0.1 trivial_augment: true "
+                       "cutout: 2 mixup: 0.4 cutmix: 1")
         shards = ["--set", "cluster { batch_shards: 3 }"]
         whole = self.train("whole", *shards, "--steps", 6)
         self.train("parts", *shards, "--workers", 2)
-        self.assertEqual(self.train("parts", *shards, "--workers", 3, "--steps", 6, "--resume"), whole)
+        resumed = self.train("parts", *shards, "--workers", 3, "--steps", 6, "--resume")
+        self.assertEqual(resumed, whole)
 
     def test_views_are_averaged_in_the_test_and_in_predictions(self):
         self.write_job(ARRAYS, LINEAR.format(3), LOSS)
@@ -198,7 +201,8 @@ class Arrays(AugmentTest):
                      for at in range(3) for axes in [[], [3]]) / 6
         self.assertAlmostEqual(self.metrics(run, "test")[-1]["loss"],
                                functional.cross_entropy(scores, self.y).item(), delta=1e-5)
-        self.assert_agree(self.predict(run, (self.x * 255).numpy()), scores.softmax(1).detach().numpy())
+        self.assert_agree(self.predict(run, (self.x * 255).numpy()),
+                          scores.softmax(1).detach().numpy())
 
     def test_mistakes_are_named(self):
         for augment, more, *texts in [
@@ -210,7 +214,8 @@ class Arrays(AugmentTest):
             self.write_job(ARRAYS, LINEAR.format(3), LOSS, augment, more)
             self.refuse(["train", "job.conf"], *texts)
         self.write_table(a=range(RECORDS), label=self.y)
-        self.write_job('path: "table.csv" label_column: "label"', LINEAR.format(3), LOSS, "shift: 1")
+        self.write_job('path: "table.csv" label_column: "label"', LINEAR.format(3), LOSS,
+                       "shift: 1")
         self.refuse(["train", "job.conf"], "all but `mixup` is for images")
 
 
@@ -220,7 +225,8 @@ class Photos(AugmentTest):
         for index, path in enumerate(paths):
             path.parent.mkdir(parents=True, exist_ok=True)
             noise = torch.randint(256, (40 + 13 * index, 190 - 7 * index, 3)).byte().numpy()
-            Image.fromarray(noise).convert("L" if index == 5 else "RGB").save(path, subsampling=index % 3)
+            picture = Image.fromarray(noise).convert("L" if index == 5 else "RGB")
+            picture.save(path, subsampling=index % 3)
         self.write_job('path: "photos" shape: [3, 13, 11] min_crop_area: 0.05 std_value: 255',
                        LINEAR.format(2), LOSS, more=SHOWN)
         crops = self.seen([3, 13, 11], "--steps", 10)[1]
@@ -234,7 +240,8 @@ class Masks(AugmentTest):
 
     def setUp(self):
         super().setUp()
-        self.masks = torch.randint(3, (RECORDS, 2, 3)).repeat_interleave(8, 1).repeat_interleave(8, 2)
+        blocks = torch.randint(3, (RECORDS, 2, 3))
+        self.masks = blocks.repeat_interleave(8, 1).repeat_interleave(8, 2)
         self.x = functional.one_hot(self.masks).permute(0, 3, 1, 2).float()
         self.write_masks(self.x * 255, self.masks)
 
@@ -267,7 +274,8 @@ class Masks(AugmentTest):
         self.assert_agree(np.load(self.folder / "answer.npy"), scores.softmax(1).detach().numpy())
 
     def test_a_layer_may_not_move_an_image_without_its_mask(self):
-        self.write_job(MASKS, PIXELWISE.format(3), LOSS, more='layer { name: "moved" srclayers: "data" '
+        self.write_job(MASKS, PIXELWISE.format(3), LOSS,
+                       more='layer { name: "moved" srclayers: "data" '
                        "type: kImagePreprocess rgbimage_conf { mirror: true } }")
         self.edit_job('"fit" srclayers: "data"', '"fit" srclayers: "moved"')
         self.refuse(["train", "job.conf"], "'moved'", "without its mask", "`augment_conf`")

@@ -1,4 +1,4 @@
-"""Each loss against PyTorch, on one worker and on three: its values, and the weights that it gives."""
+"""Each loss against PyTorch, on one worker and on three: its values, and the trained weights."""
 
 import unittest
 
@@ -16,6 +16,7 @@ WEIGHTS = torch.tensor([0.5, 3, 1], dtype=torch.float64)
 WEIGHTS_TEXT = "[0.5, 3, 1]"
 FEATURES = 'path: "table.csv" column: ["a", "b"]'
 CLASSES = FEATURES + ' standardize: false label_column: "label"'
+PRICES = FEATURES + ' target_column: ["price", "size"] weight_column: "weight"'
 
 
 def softmax_loss(settings=""):
@@ -34,10 +35,10 @@ def dice(p, t, counted, weights, smooth):
 
 class LossTest(TwinTest):
     def agrees(self, x, loss, tested=None, ways=(["--workers", 1], ["--workers", 3])):
-        """`loss(scores, rows)` is PyTorch's. The test's loss is that of all records as one batch."""
+        """`loss(scores, rows)` is PyTorch's. A test's loss is that of all records as one batch."""
         for options in ways:
+            run = self.run_job(*options)
             with self.subTest(options):
-                run = self.run_job(*options)
                 self.assert_trains_as(run, lambda fit, step: loss(fit(x[rows_of(step)]),
                                                                   rows_of(step)))
                 scores = self.fit_of(run, STEPS)[0](x)
@@ -93,8 +94,8 @@ class Classes(LossTest):
         self.agrees(self.x, loss)
 
     def test_sigmoid_weights(self):
-        self.write_job(CLASSES, LINEAR.format(3),
-                       [sigmoid_loss(f"positive_weight: {WEIGHTS_TEXT} class_weight: [2, 1, 0.25]")])
+        self.write_job(CLASSES, LINEAR.format(3), [
+            sigmoid_loss(f"positive_weight: {WEIGHTS_TEXT} class_weight: [2, 1, 0.25]")])
         targets = functional.one_hot(self.y).double()
         self.agrees(self.x, lambda scores, rows: 3 * functional.binary_cross_entropy_with_logits(
             scores, targets[rows], torch.tensor([2, 1, 0.25]), pos_weight=WEIGHTS))
@@ -105,7 +106,8 @@ class Classes(LossTest):
         self.write_job(CLASSES, LINEAR.format(1), [sigmoid_loss("balance_classes: true")])
         self.agrees(self.x, lambda scores, rows: functional.binary_cross_entropy_with_logits(
             scores, rare[rows], pos_weight=(1 - rare).sum() / rare.sum()))
-        self.write_job(CLASSES, LINEAR.format(1), [sigmoid_loss("focal_gamma: 2 focal_alpha: 0.25")])
+        self.write_job(CLASSES, LINEAR.format(1),
+                       [sigmoid_loss("focal_gamma: 2 focal_alpha: 0.25")])
         self.agrees(self.x, lambda scores, rows: sigmoid_focal_loss(scores, rare[rows], 0.25, 2,
                                                                     "mean"))
 
@@ -131,8 +133,7 @@ class Numbers(LossTest):
                                           ("kMSELoss", functional.mse_loss, {}),
                                           ("kHuberLoss", functional.huber_loss, {"delta": 0.7})]:
             with self.subTest(layer):
-                self.write_job(FEATURES + ' target_column: ["price", "size"] weight_column: "weight"',
-                               LINEAR.format(2),
+                self.write_job(PRICES, LINEAR.format(2),
                                [f"type: {layer} regressionloss_conf {{ delta: 0.7 }}"])
                 run = self.agrees(x, lambda answers, rows, f=function, s=settings: (
                     f(answers, t[rows], reduction="none", **s).mean(1) @ weight[rows]
@@ -172,8 +173,8 @@ class Pixels(LossTest):
     def test_one_score_a_pixel(self):
         self.masks[self.masks == 2] = 1
         self.write_masks(self.images, self.masks)
-        self.write_job(MASKS, PIXELWISE.format(1),
-                       [sigmoid_loss(), "type: kDiceLoss diceloss_conf { sigmoid: true smooth: 0.1 }"])
+        self.write_job(MASKS, PIXELWISE.format(1), [
+            sigmoid_loss(), "type: kDiceLoss diceloss_conf { sigmoid: true smooth: 0.1 }"])
         t = (self.masks == 1).double()[:, None]
         self.agrees(self.x, lambda scores, rows: (
             functional.binary_cross_entropy_with_logits(scores[self.counted[rows]],

@@ -46,7 +46,8 @@ class TwinTest(PeerTest):
             f"train_steps: {STEPS} disp_freq: 1 checkpoint_freq: {STEPS} deterministic: true\n"
             "allow: kTestOnTraining\n"
             f"updater {{ type: kSGD learning_rate {{ type: kFixed base_lr: {RATE} }} }}\n"
-            f'neuralnet {{\n{inputs}layer {{ name: "fit" srclayers: "data" {fit} }}\n{ends}{more}}}')
+            f'neuralnet {{\n{inputs}layer {{ name: "fit" srclayers: "data" {fit} }}\n'
+            f"{ends}{more}}}")
 
     def write_table(self, **columns):
         cells = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
@@ -58,7 +59,8 @@ class TwinTest(PeerTest):
         for folder, pictures in [("images", images.permute(0, 2, 3, 1)), ("masks", masks)]:
             (self.folder / folder).mkdir(exist_ok=True)
             for index, picture in enumerate(pictures):
-                Image.fromarray(picture.byte().numpy()).save(self.folder / folder / f"{index:02}.png")
+                path = self.folder / folder / f"{index:02}.png"
+                Image.fromarray(picture.byte().numpy()).save(path)
 
     def run_job(self, *options):
         """Returns the workspace."""

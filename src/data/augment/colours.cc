@@ -75,7 +75,8 @@ void ScaleSaturation(const Planes& image, float factor) {
   const float white = image.white;
 #pragma omp simd
   for (int64_t i = 0; i < image.size.pixels(); ++i) {
-    const float rest = (1 - factor) * (kLuma[0] * red[i] + kLuma[1] * green[i] + kLuma[2] * blue[i]);
+    const float rest =
+        (1 - factor) * (kLuma[0] * red[i] + kLuma[1] * green[i] + kLuma[2] * blue[i]);
     red[i] = Within(red[i] * factor + rest, white);
     green[i] = Within(green[i] * factor + rest, white);
     blue[i] = Within(blue[i] * factor + rest, white);

@@ -10,13 +10,15 @@
 namespace lionet::augment {
 namespace {
 
-// The logarithm of a draw from Gamma(shape), by Marsaglia and Tsang's method for shape + 1. The draw
-// itself would underflow for a small shape.
+// The logarithm of a draw from Gamma(shape), by Marsaglia and Tsang's method for shape + 1. The
+// draw itself would underflow for a small shape.
 double LogGamma(RandomStream random, double shape) {
   const double d = shape + 2.0 / 3;
   for (uint64_t attempt = 0;; ++attempt) {
     const RandomStream draws = random.Fork(attempt);
-    const auto log_uniform = [&](uint64_t draw) { return std::log1p(-double{draws.Uniform(draw)}); };
+    const auto log_uniform = [&](uint64_t draw) {
+      return std::log1p(-double{draws.Uniform(draw)});
+    };
     const double x = draws.Normal(0);
     const double v = std::pow(1 + x / std::sqrt(9 * d), 3);
     if (v > 0 && log_uniform(1) < x * x / 2 + d * (1 - v + std::log(v)))

@@ -68,8 +68,8 @@ void MovePixels(const Warp& warp, bool reflect, const Planes& image) {
   }
 }
 
-// Along one axis, for each pixel of a row: the first of its two sources in the framed image, and the
-// weight of the second.
+// Along one axis, for each pixel of a row: the first of its two sources in the framed image, and
+// the weight of the second.
 struct Sources {
   void Find(float start, float step, int count, int size, bool reflect) {
     firsts.resize(count);
@@ -111,7 +111,8 @@ void Interpolate(const Warp& warp, bool reflect, const Planes& image) {
   framed.assign(plane * image.channels(), 0);
   for (int64_t channel = 0; channel < image.channels(); ++channel) {
     for (int64_t y = 0; y < height; ++y)
-      std::copy_n(&image[channel][y * width], width, &framed[channel * plane + (y + 1) * stride + 1]);
+      std::copy_n(&image[channel][y * width], width,
+                  &framed[channel * plane + (y + 1) * stride + 1]);
   }
   Sources across;
   Sources down;
@@ -150,8 +151,9 @@ Warp Warp::Turn(float degrees) {
 }
 
 Warp Warp::Then(const Warp& next) const {
-  return {xx * next.xx + xy * next.yx, xx * next.xy + xy * next.yy, xx * next.dx + xy * next.dy + dx,
-          yx * next.xx + yy * next.yx, yx * next.xy + yy * next.yy, yx * next.dx + yy * next.dy + dy};
+  return {xx * next.xx + xy * next.yx,      xx * next.xy + xy * next.yy,
+          xx * next.dx + xy * next.dy + dx, yx * next.xx + yy * next.yx,
+          yx * next.xy + yy * next.yy,      yx * next.dx + yy * next.dy + dy};
 }
 
 void WarpImage(const Warp& warp, bool reflect, const Planes& image) {

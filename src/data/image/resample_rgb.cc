@@ -72,8 +72,8 @@ void FilterAcross(const uint8_t* rows, size_t stride, const EvenFilter& filter, 
   }
 }
 
-// One vector of pixels from each of the rows, which are `stride` pixels apart -> a vector in each of
-// three planes. A lane holds a whole pixel, whose lowest byte is red.
+// One vector of pixels from each of the rows, which are `stride` pixels apart -> a vector in each
+// of three planes. A lane holds a whole pixel, whose lowest byte is red.
 template <typename Tag>
 HWY_INLINE void FilterDown(Tag tag, const int32_t* pixels, size_t stride,
                            std::span<const int32_t> weights, float* out, size_t plane) {
@@ -123,7 +123,8 @@ void ResampleRgbSimd(const uint8_t* pixels, size_t width, const Filter& across, 
     size_t x = 0;
     for (; x + hn::Lanes(kWide) <= outputs; x += hn::Lanes(kWide))
       FilterDown(kWide, first + x, outputs, taps.weights, values + x, plane);
-    for (; x < outputs; ++x) FilterDown(kSingle, first + x, outputs, taps.weights, values + x, plane);
+    for (; x < outputs; ++x)
+      FilterDown(kSingle, first + x, outputs, taps.weights, values + x, plane);
     values += outputs;
   }
 }

@@ -9,8 +9,8 @@
 // kSigmoidLoss  p = sigmoid(scores); loss = -sum of w (v t ln p + (1 - t) ln (1 - p)), where w is
 //               `class_weight` and v `positive_weight`. The targets t are [N, C] in [0, 1], or a
 //               label: 0 or 1 for one score, and else the one score that is to be 1. accuracy = the
-//               share of the scores on their target's side of 0 or, with a label among several, [its
-//               score is the best]
+//               share of the scores on their target's side of 0 or, with a label among several,
+//               [its score is the best]
 //
 // The focal loss of Lin et al. (2017) multiplies either by (1 - the answer's probability)^gamma.
 #include <algorithm>
@@ -33,8 +33,8 @@ void AddLoss(LayerContext& layer, const Conf& conf, Value loss) {
 
 Value Focus(Value doubt, float gamma) { return Exp(gamma * Log(Max(doubt, kTiny))); }
 
-// [1, classes] of `weight(share)`. A class that training lacks, or that is all that it has, keeps the
-// weight 1.
+// [1, classes] of `weight(share)`. A class that training lacks, or that is all that it has, keeps
+// the weight 1.
 template <typename Weight>
 Value Balanced(LayerContext& layer, int64_t classes, std::vector<double> shares, Weight weight) {
   shares.resize(classes);
@@ -95,7 +95,8 @@ std::optional<Value> PositiveWeights(LayerContext& layer, int64_t width) {
   const SigmoidLossProto& conf = layer.conf().sigmoidloss_conf();
   if (!conf.balance_classes())
     return PerClass(layer, "positive_weight", conf.positive_weight(), width, true);
-  if (!conf.positive_weight().empty()) throw BadInput("give `positive_weight` or `balance_classes`");
+  if (!conf.positive_weight().empty())
+    throw BadInput("give `positive_weight` or `balance_classes`");
   std::vector<double> shares = TrainingShares(layer);
   // One score says yes to the second of two classes.
   if (width == 1 && shares.size() == 2) shares.erase(shares.begin());

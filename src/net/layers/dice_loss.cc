@@ -15,7 +15,8 @@ namespace {
 // [N, C] -> [N, 1]
 Value MeanOverClasses(LayerContext& layer, Value losses) {
   const auto& given = layer.conf().diceloss_conf().class_weight();
-  const std::optional<Value> weights = PerClass(layer, "class_weight", given, losses.size(1), false);
+  const std::optional<Value> weights =
+      PerClass(layer, "class_weight", given, losses.size(1), false);
   if (!weights) return Sum(losses, 1) / static_cast<float>(losses.size(1));
   const float total = std::accumulate(given.begin(), given.end(), 0.0F);
   if (total == 0)

@@ -1,5 +1,5 @@
-// The losses on numbers. Sources: a prediction a, then a target b, with as many values a sample. The
-// output is the loss, and b gets no gradient. With e = a - b:
+// The losses on numbers. Sources: a prediction a, then a target b, with as many values a sample.
+// The output is the loss, and b gets no gradient. With e = a - b:
 //
 // kEuclideanLoss  loss = sum of e^2;  objective = scale * loss / 2, as in SINGA
 // kMSELoss        loss = mean of e^2;  objective = scale * loss, here and below

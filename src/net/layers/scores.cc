@@ -30,7 +30,8 @@ Value ScoreRows(LayerContext& layer) {
   const bool is_image = !scores.is_sequence && (shape.size() == 3 || shape.size() == 4);
   if (!is_image || !std::equal(mask.begin(), mask.end(), shape.end() - 2)) {
     throw BadInput(
-        "the masks of '{}' are {}, but '{}' gives {}; it needs a channel for each class and a score "
+        "the masks of '{}' are {}, but '{}' gives {}; it needs a channel for each class and a "
+        "score "
         "for each pixel, as a kResize or a kTransposedConvolution can give",
         layer.conf().srclayers(1), ToString(mask), layer.conf().srclayers(0), SampleShape(scores));
   }

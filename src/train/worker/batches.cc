@@ -271,13 +271,12 @@ void Batches::FillTotals(const Rows& rows, std::span<std::byte> feed) const {
                                      : copy(record.Floats(part->field));
       }
     };
-    known.totals = AddUpLabels(
-        {.weights = dataset.FindField(kWeightField),
-         .labels = by_labels ? &FieldOf({kLabelField}, dataset) : nullptr,
-         .classes = input.classes,
-         .threads = dataset.threads(),
-         .read = read},
-        positions);
+    known.totals = AddUpLabels({.weights = dataset.FindField(kWeightField),
+                                .labels = by_labels ? &FieldOf({kLabelField}, dataset) : nullptr,
+                                .classes = input.classes,
+                                .threads = dataset.threads(),
+                                .read = read},
+                               positions);
     known.positions = positions;
   }
   for (const Feed* part : rows.totals) {

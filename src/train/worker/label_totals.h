@@ -1,5 +1,5 @@
-// Sums over the labels and weights of a whole batch, for the feeds of net/batch_feeds.h. Each worker
-// adds up all of them itself, in one order, so none waits for another and all agree.
+// Sums over the labels and weights of a whole batch, for the feeds of net/batch_feeds.h. Each
+// worker adds up all of them itself, in one order, so none waits for another and all agree.
 #pragma once
 
 #include <functional>
