@@ -138,10 +138,17 @@ LoadedJob LoadToTrain(const RunOptions& options) {
   return {std::move(complete), std::move(saved)};
 }
 
+LoadedJob FindModel(const RunOptions& options, std::optional<Pick> pick) {
+  const bool is_recorded = IsWorkspace(options.job) || IsSafetensors(options.job);
+  return is_recorded ? LoadRecorded(options, pick) : LoadAsTrained(options, pick);
+}
+
 LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task task,
                     const TestData& data) {
-  const bool is_recorded = IsWorkspace(options.job) || IsSafetensors(options.job);
-  LoadedJob loaded = is_recorded ? LoadRecorded(options, pick) : LoadAsTrained(options, pick);
+  return CompleteToUse(FindModel(options, pick), task, data);
+}
+
+LoadedJob CompleteToUse(LoadedJob loaded, Task task, const TestData& data) {
   const Job job = data.inputs.empty() ? std::move(loaded.job) : WithTestData(loaded.job, data);
   std::optional<JobProto> trained = JobOf(loaded.saved);
   const std::vector<Phase> phases =

@@ -23,6 +23,9 @@ LoadedJob LoadToTrain(const RunOptions& options);
 // of `checkpoint_path`.
 LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task task,
                     const TestData& data = {});
+// Its two halves. The first reads no data.
+LoadedJob FindModel(const RunOptions& options, std::optional<Pick> pick);
+LoadedJob CompleteToUse(LoadedJob loaded, Task task, const TestData& data = {});
 // For any use of the model on new data. `options.batch` is no part of its job.
 LoadedJob LoadModel(RunOptions options);
 // It reads only what has no `shape`.
