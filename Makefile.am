@@ -100,6 +100,7 @@ include src/launch/Makefile.inc
 include src/driver/Makefile.inc
 include src/predict/Makefile.inc
 include src/formats/Makefile.inc
+include src/report/Makefile.inc
 include src/cli/Makefile.inc
 include examples/Makefile.inc
 include test/e2e/Makefile.inc
@@ -161,7 +162,8 @@ gen/precompiled/%.h.gch: src/precompiled/%.h | generated
 -include $(wildcard gen/precompiled/*.d)
 
 # Code that runs once a job, and not once a step, is optimised less, and so compiles sooner.
-COLD_FOLDERS = gen/lionet gen/formats gen/net src/job src/net/onnx src/rules src/launch src/formats src/cli
+COLD_FOLDERS = gen/lionet gen/formats gen/net src/job src/net/onnx src/rules src/launch src/formats \
+  src/report src/cli
 $(filter $(COLD_FOLDERS:=/%),$(ALL_OBJECTS)): private AM_CXXFLAGS += $(LIONET_COLD_CXXFLAGS)
 $(TEST_OBJECTS) gen/precompiled/test.h.gch: private AM_CXXFLAGS += -O0
 

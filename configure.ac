@@ -53,7 +53,7 @@ LIONET_LIBRARY([xxhash], [XXHASH], [libxxhash], [-lxxhash], [libxxhash-dev],
 LIONET_LIBRARY([libcsv], [LIBCSV], [], [-lcsv], [libcsv-dev], [#include <csv.h>], [csv_init(0, 0);])
 LIONET_LIBRARY([libjpeg], [LIBJPEG], [libjpeg], [-ljpeg], [libjpeg-dev],
   [#include <stdio.h>
-#include <jpeglib.h>], [jpeg_mem_src(nullptr, nullptr, 0);])
+#include <jpeglib.h>], [jpeg_crop_scanline(nullptr, nullptr, nullptr);])
 LIONET_LIBRARY([libpng], [LIBPNG], [libpng], [-lpng], [libpng-dev], [#include <png.h>],
   [png_access_version_number();])
 LIONET_LIBRARY([libexif], [LIBEXIF], [libexif], [-lexif], [libexif-dev],

@@ -17,6 +17,7 @@ lionet_SOURCES += \
   src/cli/options.cc \
   src/cli/predict.cc \
   src/cli/process.cc \
+  src/cli/report.cc \
   src/cli/selftest.cc \
   src/cli/selftest_child.cc \
   src/cli/stop.cc \

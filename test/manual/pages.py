@@ -63,5 +63,5 @@ def simple_commands(line):
     return [words for words in commands if words]
 
 
-PAGES = [Page(path) for pattern in ["README.md", "docs/*.md", "examples/*/README.md"]
+PAGES = [Page(path) for pattern in ["README.md", "docs/*.md", "examples/**/README.md"]
          for path in sorted(SOURCE_DIR.glob(pattern))]

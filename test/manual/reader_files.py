@@ -1,6 +1,8 @@
 """The files that each page takes its reader to have, small enough for a test."""
 
 import array
+import atexit
+import functools
 import gzip
 import math
 import os
@@ -10,6 +12,7 @@ import shlex
 import shutil
 import struct
 import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -242,10 +245,19 @@ def language_models(desk):
                                "SmolLM2-135M-Instruct"]))
 
 
+@functools.cache
+def tiny_encoders():
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    Desk(folder, os.environ).shell(
+        shlex.join([TORCH_PYTHON, "-B", str(SOURCE_DIR / "test/formats/tiny_encoders.py")]))
+    return folder
+
+
 def published_models(desk):
     """Tiny random models, which any download replaces, and a little data."""
     use_torch_python(desk)
-    desk.shell(shlex.join([TORCH_PYTHON, "-B", str(SOURCE_DIR / "test/formats/tiny_encoders.py")]))
+    shutil.copytree(tiny_encoders(), desk.folder, dirs_exist_ok=True)
 
 
 def table(desk):
@@ -253,6 +265,7 @@ def table(desk):
 
 
 PREPARE = {
+    "README.md": published_models,
     "docs/caffe.md": caffe,
     "docs/data.md": data,
     "docs/export.md": trained_lenet,
@@ -262,6 +275,7 @@ PREPARE = {
     "docs/onnx.md": onnx,
     "docs/predict.md": predict,
     "docs/published-models.md": published_models,
+    "docs/report.md": lenet,
     "docs/singa.md": singa,
     "docs/watching.md": lenet,
     "examples/alexnet/README.md": alexnet,
