@@ -43,9 +43,14 @@ std::string FigureName(const Net& net, const Predicted& predicted, const std::st
   return is_bare ? metric : metric + "/" + predicted.layer->name();
 }
 
-// The term that is the cross-entropy of the next token.
+// The term that is the plain cross-entropy of the next token.
 std::optional<size_t> PerplexityTerm(const Job& job, Phase phase, const Net& net) {
   const LayerProto* loss = NextTokenLoss(job, phase);
+  if (loss == nullptr) return std::nullopt;
+  const SoftmaxLossProto& conf = loss->softmaxloss_conf();
+  if (conf.focal_gamma() > 0 || conf.balance_classes() || !conf.class_weight().empty()) {
+    return std::nullopt;
+  }
   for (size_t i = 0; i < net.metric_terms.size(); ++i) {
     const MetricTerm& term = net.metric_terms[i];
     if (term.layer == loss && net.metric_names[term.name] == "loss") return i;

@@ -9,6 +9,7 @@ liblionet_la_SOURCES += \
   src/net/layer_data.cc \
   src/net/layer_metrics.cc \
   src/net/layer_sources.cc \
+  src/net/layer_weights.cc \
   src/net/layers/accuracy.cc \
   src/net/layers/activation.cc \
   src/net/layers/arg_sort.cc \
@@ -19,11 +20,11 @@ liblionet_la_SOURCES += \
   src/net/layers/connection.cc \
   src/net/layers/convolution.cc \
   src/net/layers/cross_entropy.cc \
+  src/net/layers/dice_loss.cc \
   src/net/layers/dropout.cc \
   src/net/layers/dummy.cc \
   src/net/layers/embedding.cc \
   src/net/layers/encoder.cc \
-  src/net/layers/euclidean_loss.cc \
   src/net/layers/gates.cc \
   src/net/layers/group_norm.cc \
   src/net/layers/gru.cc \
@@ -42,9 +43,11 @@ liblionet_la_SOURCES += \
   src/net/layers/pooling.cc \
   src/net/layers/positions.cc \
   src/net/layers/rbm.cc \
+  src/net/layers/regression_losses.cc \
   src/net/layers/resize.cc \
   src/net/layers/rms_norm.cc \
   src/net/layers/rnn_label.cc \
+  src/net/layers/scores.cc \
   src/net/layers/softmax.cc \
   src/net/layers/time_axis.cc \
   src/net/layers/window.cc \
@@ -72,10 +75,12 @@ liblionet_la_SOURCES += \
   src/net/onnx/replay.cc \
   src/net/onnx/samples.cc \
   src/net/parameter_inputs.cc \
+  src/net/parameter_places.cc \
   src/net/parameters.cc \
   src/net/predictions.cc \
   src/net/rounds.cc \
   src/net/schedules.cc \
+  src/net/test_views.cc \
   src/net/update_graph.cc \
   src/net/updaters.cc \
   src/net/wiring.cc
@@ -85,6 +90,7 @@ test_lionet_test_SOURCES += \
   test/net/gradient_test.cc \
   test/net/layer_test.cc \
   test/net/net_runner.cc \
+  test/net/parameter_places_test.cc \
   test/net/parameters_test.cc \
   test/net/probe.cc \
   test/net/rbm_test.cc \

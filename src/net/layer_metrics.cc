@@ -26,8 +26,7 @@ int FindOrAdd(std::vector<T>& items, const T& item, Matches matches) {
 // Weights of samples and classes shape the loss alone. Other metrics only leave out what is
 // ignored.
 std::optional<Value> LayerCall::CountedRows(int64_t count) {
-  std::optional<Value> weights = LabelWeights();
-  if (!weights) weights = PackedField(kWeightField);
+  const std::optional<Value> weights = LabelWeights();
   if (!weights || count % weights->type().elements() != 0) return std::nullopt;
   const int64_t labels = weights->type().elements();
   return Reshape(Broadcast(Greater(Reshape(*weights, {labels, 1}), 0), {labels, count / labels}),
@@ -52,7 +51,7 @@ Range LayerCall::AddRunningSums(Value addend) {
 }
 
 void LayerCall::AddMetric(const std::string& name, Value per_sample) {
-  if (generating()) return;
+  if (generating() || building_.view) return;
   Net& net = building_.net;
   const bool is_loss = name == "loss";
   const std::string& owner = building_.metric_owners.try_emplace(name, conf_.name()).first->second;
@@ -64,7 +63,11 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
   const int64_t count = values.size(0);
   // A share of 1 is exactly 1 only if its weights are summed just as its values are.
   std::optional<Value> weights = is_loss ? std::nullopt : CountedRows(count);
-  if (!is_loss && !weights && rows() != micro_batch_rows()) weights = Fill(graph(), {count}, 1);
+  if (!is_loss && (mixed_input_ || rows() != micro_batch_rows())) {
+    weights = weights.value_or(Fill(graph(), {count}, 1));
+    if (mixed_input_) weights = *weights * MixShare();
+  }
+  has_weighted_ = true;
   if (weights) values = Select(*weights, values * *weights, 0);
 
   Metric metric;
@@ -81,7 +84,7 @@ void LayerCall::AddMetric(const std::string& name, Value per_sample) {
 
 bool LayerCall::IsScored() const {
   const NetPlan& plan = building_.plan;
-  return plan.phase != kTrain && !plan.stepwise && !plan.inference && !split_ &&
+  return plan.phase != kTrain && !plan.stepwise && !plan.inference && !building_.view && !split_ &&
          rows() == micro_batch_rows();
 }
 
@@ -121,8 +124,8 @@ void LayerCall::Predict(const LossPrediction& prediction, bool is_guess) {
 Meaning LayerCall::MeaningOfScores(int64_t width) const {
   const LayerTraits traits = TraitsOf(conf_);
   if (traits.meaning != Meaning::kFeatures) return traits.meaning;
+  if (has_read_targets_) return Meaning::kTargets;
   for (const auto& [value, feed] : fed_) {
-    if (feed.field == kTargetsField) return Meaning::kTargets;
     if (feed.field == kLabelField && building_.net.inputs[feed.input].classes == width) {
       const bool is_softmax = TraitsOf(*wires_[0].source).meaning == Meaning::kClassProbabilities;
       return is_softmax ? Meaning::kClassProbabilities : Meaning::kClassScores;
@@ -149,7 +152,7 @@ void LayerCall::PredictByDefault() {
     return Reshape(image, {-1, image.size(-1)});
   };
   const Tensor x = Source(0);
-  Value scores = LabelShape(1).empty() ? Rows(x) : by_pixel(x);
+  Value scores = LabelShape(1).empty() || x.value.rank() < 3 ? Rows(x) : by_pixel(x);
   const int64_t width = scores.size(1);
   const Meaning meaning = MeaningOfScores(width);
   if (meaning == Meaning::kFeatures) return;

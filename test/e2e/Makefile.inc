@@ -30,9 +30,12 @@ TESTS += \
   test/e2e/resume_test.py \
   test/e2e/rules_test.py \
   test/e2e/sequences_test.py \
+  test/e2e/sharding_test.py \
   test/e2e/singa_jobs_test.py \
   test/e2e/tables_test.py \
+  test/e2e/tasks_test.py \
   test/e2e/todays_nets_test.py \
   test/e2e/topologies_test.py \
   test/e2e/trained_model_test.py \
-  test/e2e/training_test.py
+  test/e2e/training_test.py \
+  test/e2e/updaters_test.py

@@ -277,6 +277,7 @@ PREPARE = {
     "docs/published-models.md": published_models,
     "docs/report.md": lenet,
     "docs/singa.md": singa,
+    "docs/training.md": jobs,
     "docs/watching.md": lenet,
     "examples/alexnet/README.md": alexnet,
     "examples/char-gpt/README.md": characters,
