@@ -28,6 +28,7 @@ nobase_dist_pkgdata_DATA = \
   examples/cifar10/convnet.conf \
   examples/cifar10/hybrid.conf \
   examples/fashion-mnist/README.md \
+  examples/fashion-mnist/fast.conf \
   examples/fashion-mnist/lenet.conf \
   examples/fashion-mnist/resnet-small.conf \
   examples/fashion-mnist/resnet.conf \
