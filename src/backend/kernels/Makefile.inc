@@ -1,6 +1,7 @@
 liblionet_kernels_la_SOURCES += \
   src/backend/kernels/attention.cc \
   src/backend/kernels/binary_cache.cc \
+  src/backend/kernels/depthwise_tiles.cc \
   src/backend/kernels/gemm.cc \
   src/backend/kernels/map.cc \
   src/backend/kernels/movement.cc \
@@ -19,6 +20,7 @@ KERNEL_FILES = \
   src/backend/kernels/attention_setup.cl \
   src/backend/kernels/conv.cl \
   src/backend/kernels/depthwise.cl \
+  src/backend/kernels/depthwise_tiles.cl \
   src/backend/kernels/fold.cl \
   src/backend/kernels/gemm.cl \
   src/backend/kernels/layer_norm.cl \

@@ -1,7 +1,7 @@
 // Convolution in which each filter reads one channel, after window.cl. As a product it would be one
 // column wide, so it is computed directly: x [input pixels, CHANNELS], w [FILTERS, TAPS] and
 // y [output pixels, FILTERS], where filter f reads channel f / MULTIPLIER. WIDTH is 1 unless
-// MULTIPLIER is.
+// MULTIPLIER is. This takes any window; depthwise_tiles.cl is faster on the usual ones.
 
 #define MULTIPLIER (FILTERS / CHANNELS)
 

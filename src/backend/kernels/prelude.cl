@@ -55,9 +55,11 @@ typedef ulong UInt64;
 #endif
 
 // A Map's operands may overlap. A product's do not, but told so, NVIDIA's compiler sinks the loads
-// that gemm.cl starts early past the barrier and the arithmetic that was to hide them. The
-// threads of solve.cl read what others wrote, so no access of theirs may pass a barrier.
-#if defined(ENTRY_map) || defined(ENTRY_gemm) || defined(ENTRY_factor) || defined(ENTRY_substitute)
+// that gemm.cl starts early past the barrier and the arithmetic that was to hide them, and likewise
+// in depthwise_tiles.cl. The threads of solve.cl read what others wrote, so no access of theirs may
+// pass a barrier.
+#if defined(ENTRY_map) || defined(ENTRY_gemm) || defined(ENTRY_depthwise_tiles) || \
+    defined(ENTRY_factor) || defined(ENTRY_substitute)
 #define RESTRICT
 #elif defined(__CUDACC__)
 #define RESTRICT __restrict__

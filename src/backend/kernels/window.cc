@@ -1,6 +1,7 @@
 // The plans of pooling and convolution, which share window.cl.
 #include <algorithm>
 
+#include "backend/kernels/depthwise_tiles.h"
 #include "backend/kernels/gemm.h"
 #include "backend/kernels/ops.h"
 #include "base/arithmetic.h"
@@ -139,6 +140,7 @@ void PlanOp(const op::PoolGrad& grad, Planner& planner) {
 
 void PlanOp(const op::Conv& conv, Planner& planner) {
   const Convolution c = {conv, planner.input(0), planner.output(0)};
+  if (AddDepthwiseTiles(c.op, c.x, c.y, planner)) return;
   if (c.is_pointwise()) {
     AddGemm(DenseGemm({.transpose_b = true}, 1, Pixels(c.y), c.filters(), c.channels(), planner),
             planner);
@@ -156,6 +158,7 @@ void PlanOp(const op::Conv& conv, Planner& planner) {
 
 void PlanOp(const op::ConvGradInput& grad, Planner& planner) {
   const Convolution c = {grad.conv, grad.input_shape, planner.input(0)};
+  if (AddDepthwiseTiles(c.op, c.x, c.y, planner)) return;
   if (c.is_pointwise()) {
     AddGemm(DenseGemm({}, 1, Pixels(c.x), c.channels(), c.filters(), planner), planner);
   } else if (c.is_depthwise()) {
@@ -168,6 +171,7 @@ void PlanOp(const op::ConvGradInput& grad, Planner& planner) {
 
 void PlanOp(const op::ConvGradWeight& grad, Planner& planner) {
   const Convolution c = {grad.conv, planner.input(1), planner.input(0)};
+  if (AddDepthwiseTiles(c.op, c.x, c.y, planner)) return;
   if (c.is_pointwise()) {
     AddGemm(DenseGemm({.transpose_a = true}, 1, c.filters(), c.channels(), Pixels(c.y), planner),
             planner);

@@ -148,6 +148,13 @@ class OtherCases : public CaseList {
     AddConvolution("pointwise", kLarge, {2, 5, 6, 264}, 256, {MakeWindow({1, 1})}, true);
     AddConvolution("depthwise_twice", kLarge, {6, 17, 16, 24}, 48,
                    {MakeWindow({3, 3}, {2}, {0}, {1}), 24}, true);
+    AddConvolution("depthwise_lopsided", kTinyUnaligned, {2, 7, 9, 3}, 3,
+                   {MakeWindow({3, 2}, {2, 3}, {0, 2}, {2, 1}, {1, 2}), 3}, true);
+    AddConvolution("depthwise_line", kTiny, {3, 13, 4}, 4, {MakeWindow({4}, {1}, {3}), 4}, false);
+    AddConvolution("depthwise_7x7", kLarge, {5, 15, 14, 40}, 40, {MakeWindow({7, 7}, {1}, {3}), 40},
+                   true);
+    AddConvolution("depthwise_strided", kLarge, {9, 17, 16, 24}, 24,
+                   {MakeWindow({3, 3}, {2}, {1}), 24}, false);
     AddConvolution("volume_groups", kLarge, {2, 7, 9, 8, 16}, 24,
                    {MakeWindow({3, 2, 3}, {1, 2, 1}, {1, 2, 2}, {}, {1, 1, 2}), 2}, true);
   }
