@@ -47,8 +47,8 @@ TEST(TreeSumTest, TheAdderAddsInPlace) {
   const Blocks blocks = UploadBlocks(device, {{1, 2, 3}, {10, 20, 30}});
   Adder adder(device);
   adder.Prepare(blocks[0].size);
-  adder.Add(blocks[0], blocks[1]);
-  adder.Add(blocks[0], blocks[1]);
+  adder.Add(blocks[0], blocks[1], blocks[0]);
+  adder.Add(blocks[0], blocks[1], blocks[0]);
   EXPECT_EQ(device.Read(blocks[0]), std::vector<float>({21, 42, 63}));
 }
 
