@@ -7,6 +7,7 @@ from harness import JobTest, has_device, largest_difference, read_checkpoint
 
 MUON = ["--set", "updater { type: kMuon clip_norm: 1 learning_rate { base_lr: 0.02 } }"]
 AVERAGE = ["--set", "updater { moving_average { decay: 0.6 } }"]
+SHARDED = ["--set", "cluster { shard_parameters: true }"]
 HEAD = """  layer { name: "scores" type: kInnerProduct srclayers: "drop" """
 
 
@@ -34,6 +35,7 @@ class Muon(JobTest):
         alone = self.train("alone", *options)
         self.assertEqual(self.train("three", *options, "--workers", 3), alone)
         self.assertEqual(self.train("served", *options, "--workers", 2, "--servers", 2), alone)
+        self.assertEqual(self.train("sharded", *options, "--workers", 3, *SHARDED), alone)
 
     def test_adamw_after_it_starts_afresh(self):
         """The matrices have no mean square, and a mean without one would throw them far."""
@@ -82,6 +84,7 @@ class MovingAverage(JobTest):
                  for step in (0, 6, 12)]
         self.assertEqual(figures(self.metrics("alone", "test")), figures(tests))
         for name, where in [("three", ["--workers", 3]), ("served", ["--workers", 2, "--servers", 1]),
+                            ("sharded", ["--workers", 3, *SHARDED]),
                             ("split", ["--workers", 3, "--set", "neuralnet { partition_dim: 1 }"])]:
             with self.subTest(name):
                 last = self.train(name, *options, *where)

@@ -1,5 +1,6 @@
 // Hogwild: each server group updates a copy of its own, and sends its change after `sync_freq`
-// updates, without waiting. The bucket's master adds it to the common values, and answers with them.
+// updates, without waiting. The bucket's master adds it to the common values, and answers with
+// them.
 //
 // All groups correct the same error before they hear of each other. So each one's change counts for
 // 1 / groups, and together they make one step of the job, however long they stay apart.
