@@ -1,6 +1,7 @@
 #include "net/parameter_places.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <string_view>
 #include <vector>
@@ -59,16 +60,16 @@ void MarkHiddenMatrices(const Graph& forward, const std::map<ValueId, Parameter*
   const std::vector<Origin> origins = Origins(forward, inputs);
   std::vector<bool> reaches_matrix(forward.types.size());
   std::set<Parameter*> tables;
-  for (auto node = forward.nodes.rbegin(); node != forward.nodes.rend(); ++node) {
+  for (const Node& node : std::views::reverse(forward.nodes)) {
     const bool goes_on =
-        std::ranges::any_of(node->outputs, [&](ValueId output) { return reaches_matrix[output]; });
-    const std::set<Parameter*> applied = AppliedMatrices(*node, origins);
+        std::ranges::any_of(node.outputs, [&](ValueId output) { return reaches_matrix[output]; });
+    const std::set<Parameter*> applied = AppliedMatrices(node, origins);
     for (Parameter* matrix : applied) matrix->is_hidden_matrix |= goes_on;
-    for (const ValueId input : node->inputs) {
+    for (const ValueId input : node.inputs) {
       if (goes_on || !applied.empty()) reaches_matrix[input] = true;
     }
-    if (node->AsOp<op::Gather>() != nullptr && origins[node->inputs[1]].has_data) {
-      const std::set<Parameter*>& looked_up = origins[node->inputs[0]].matrices;
+    if (node.AsOp<op::Gather>() != nullptr && origins[node.inputs[1]].has_data) {
+      const std::set<Parameter*>& looked_up = origins[node.inputs[0]].matrices;
       tables.insert(looked_up.begin(), looked_up.end());
     }
   }

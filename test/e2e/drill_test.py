@@ -17,7 +17,9 @@ class Drill(unittest.TestCase):
                               "10", *cuts, "--", "--device", DEVICE, *precision, *options],
                              text=True, capture_output=True)
         self.assertEqual(run.returncode, 0, run.stderr)
-        self.assertGreaterEqual(json.loads(run.stdout.splitlines()[-1])["faults"], 10)
+        summary = json.loads(run.stdout.splitlines()[-1])
+        self.assertGreaterEqual(summary["faults"], 10)
+        self.assertLess(summary["last_step"], 1000)  # It has stopped early.
 
     def test_faults_change_no_bit(self):
         self.drill()

@@ -42,8 +42,8 @@ class Topologies(JobTest):
 
     def test_no_update_is_lost_between_server_groups(self):
         """At a tiny rate the order of updates does not matter, and only their sum is left."""
-        options = ["--steps", 9, "--set", "checkpoint_freq: 100 "
-                   "updater { type: kSGD allow_for_staleness: false learning_rate { base_lr: 1e-4 } }"]
+        options = ["--steps", 9, "--set", "checkpoint_freq: 100 updater { type: kSGD "
+                   "allow_for_staleness: false learning_rate { base_lr: 1e-4 } }"]
         one = self.train("one", *options, *cluster("nworker_groups: 3"))
         three = self.train("three", *options,
                            *cluster("nworker_groups: 3 nserver_groups: 3 sync_freq: 4"))

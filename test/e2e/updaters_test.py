@@ -19,6 +19,11 @@ def unaveraged(checkpoint):
     return {name: checkpoint[f"state/{name}/unaveraged"] for name in weights(checkpoint)}
 
 
+def blend(average, decay, now):
+    return {name: [decay * a + (1 - decay) * b for a, b in zip(average[name], values, strict=True)]
+            for name, values in weights(now).items()}
+
+
 def figures(lines):
     return [(line["step"], round(line["loss"], 6)) for line in lines]
 
@@ -72,9 +77,7 @@ class MovingAverage(JobTest):
         self.assertIn("norm.running_var", average)
         for update in range(12):
             decay = min(0.6, (1 + update) / (10 + update))
-            now = self.checkpoint("plain", update + 1)
-            average = {name: [decay * a + (1 - decay) * b for a, b in zip(old, now[name], strict=True)]
-                       for name, old in average.items()}
+            average = blend(average, decay, self.checkpoint("plain", update + 1))
         self.assertLess(largest_difference(last, average), 1e-6)
 
     def test_evaluation_during_training_is_of_the_average(self):
@@ -83,12 +86,13 @@ class MovingAverage(JobTest):
         tests = [json.loads(self.succeed("test", f"alone/checkpoint/step{step}.safetensors").stdout)
                  for step in (0, 6, 12)]
         self.assertEqual(figures(self.metrics("alone", "test")), figures(tests))
-        for name, where in [("three", ["--workers", 3]), ("served", ["--workers", 2, "--servers", 1]),
+        for name, where in [("three", ["--workers", 3]),
+                            ("served", ["--workers", 2, "--servers", 1]),
                             ("sharded", ["--workers", 3, *SHARDED]),
                             ("split", ["--workers", 3, "--set", "neuralnet { partition_dim: 1 }"])]:
             with self.subTest(name):
                 last = self.train(name, *options, *where)
-                self.assertLessEqual(largest_difference(last, alone), 1e-4 if name == "split" else 0)
+                self.assertLessEqual(largest_difference(last, alone), 1e-4 * (name == "split"))
                 for ours, theirs in zip(self.metrics(name, "test"), tests, strict=True):
                     self.assertAlmostEqual(ours["loss"], theirs["loss"], delta=1e-5)
 
@@ -113,10 +117,7 @@ class MovingAverage(JobTest):
         after = self.train("run", *AVERAGE, "--resume", "--steps", 13)
         now = unaveraged(after)
         self.assertEqual(now, weights(self.train("plain", "--steps", 13)))
-        decay = 13 / 22
-        self.assertLess(largest_difference(after, {
-            name: [decay * a + (1 - decay) * b for a, b in zip(before[name], new, strict=True)]
-            for name, new in now.items()}), 1e-6)
+        self.assertLess(largest_difference(after, blend(before, 13 / 22, now)), 1e-6)
 
     def test_groups_that_do_not_wait_keep_one_too(self):
         for name, cluster in [("downpour", ""), ("hogwild", "nserver_groups: 2"),

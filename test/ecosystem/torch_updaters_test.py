@@ -74,7 +74,8 @@ class AgainstTorch(JobTest):
         np.save(self.folder / "y.npy", self.y.ravel())
         self.job.write_text(JOB)
 
-    def torch_trained(self, start, matrices=HIDDEN, adamw_scale=1, layer_decay=1, average=0, **muon):
+    def torch_trained(self, start, matrices=HIDDEN, adamw_scale=1, layer_decay=1, average=0,
+                      **muon):
         net = Net(start)
         optimizers = []
         for name, parameter in net.named_parameters():

@@ -61,14 +61,17 @@ class Fault:
     aim: float  # Below a half, it strikes the process that has arrived; else it picks one.
 
 
+def digest(checkpoint: Path) -> str:
+    """Of its tensors."""
+    with checkpoint.open("rb") as stream:
+        stream.seek(8 + struct.unpack("<Q", stream.read(8))[0])
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def digests(workspace: Path) -> dict[int, str]:
-    """Of each checkpoint's tensors, by step."""
-    found = {}
-    for file in workspace.glob("checkpoint/step*.safetensors"):
-        with file.open("rb") as stream:
-            stream.seek(8 + struct.unpack("<Q", stream.read(8))[0])
-            found[int(file.stem[4:])] = hashlib.file_digest(stream, "sha256").hexdigest()
-    return found
+    """Of each checkpoint, by step."""
+    return {int(file.stem[4:]): digest(file)
+            for file in workspace.glob("checkpoint/step*.safetensors")}
 
 
 class Run:
@@ -218,7 +221,8 @@ class Drill:
         self.options: list[str] = [arguments.job, *arguments.options]
         if not arguments.job:
             self.options[0] = str(Path(__file__).resolve().with_name("drill.conf"))
-            (folder / "images").write_bytes(struct.pack(">4I", 0x803, 101, 8, 8)
+            for name in "images", "test-images":
+                (folder / name).write_bytes(struct.pack(">4I", 0x803, 101, 8, 8)
                                             + self.draw.randbytes(101 * 64))
             (folder / "labels").write_bytes(struct.pack(">2I", 0x801, 101)
                                             + bytes(index % 4 for index in range(101)))
@@ -246,6 +250,12 @@ class Drill:
             raise DrillFailed(f"the checkpoints of steps {sorted(missing)} are missing")
         if wrong := [step for step in found if found[step] != expected.get(step, found[step])]:
             raise DrillFailed(f"the bits differ at steps {sorted(wrong)}")
+        if max(found) != max(expected):
+            raise DrillFailed(f"it ended at step {max(found)}, and not at {max(expected)}")
+        best = "checkpoint/best.safetensors"
+        if (calm := self.folder / "calm" / best).exists() and not (
+                (run.workspace / best).exists() and digest(run.workspace / best) == digest(calm)):
+            raise DrillFailed("the best checkpoint differs")
         lines = map(json.loads, (run.workspace / "metrics.jsonl").read_text().splitlines())
         reports = Counter((line["phase"], line["step"]) for line in lines)
         if twice := [report for report, count in reports.items() if count > 1]:
@@ -270,7 +280,7 @@ class Drill:
             print(f"{run.log.read_text()[-6000:]}\nFAILED: {failure}", file=sys.stderr)
             return False
         print(json.dumps({"faults": self.kinds.total(), "kinds": self.kinds, "when": self.phases,
-                          "sha256": expected[max(expected)]}))
+                          "last_step": max(expected), "sha256": expected[max(expected)]}))
         return True
 
 
