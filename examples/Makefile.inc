@@ -34,8 +34,14 @@ nobase_dist_pkgdata_DATA = \
   examples/fashion-mnist/resnet.conf \
   examples/fine-tune/README.md \
   examples/fine-tune/resnet18.conf \
+  examples/forecast/README.md \
+  examples/forecast/make_data.py \
+  examples/forecast/sales.conf \
   examples/mlp/README.md \
   examples/mlp/mlp.conf \
+  examples/multi-label/README.md \
+  examples/multi-label/make_data.py \
+  examples/multi-label/shapes.conf \
   examples/nmf/README.md \
   examples/nmf/identity.csv \
   examples/nmf/nmf.conf \
@@ -60,5 +66,8 @@ nobase_dist_pkgdata_DATA = \
   examples/ridge/ridge.conf \
   examples/ridge/x.csv \
   examples/ridge/y.csv \
+  examples/segmentation/README.md \
+  examples/segmentation/make_data.py \
+  examples/segmentation/unet.conf \
   examples/table/README.md \
   examples/table/penguins.conf
