@@ -53,6 +53,9 @@ nobase_dist_pkgdata_DATA = \
   examples/plugin/settings.proto \
   examples/plugin/swish.cc \
   examples/plugin/train.cc \
+  examples/rare-class/README.md \
+  examples/rare-class/fraud.conf \
+  examples/rare-class/make_data.py \
   examples/rbm/README.md \
   examples/rbm/autoencoder.conf \
   examples/rbm/rbm1.conf \

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes payments.csv: made-up card payments, of which about one in sixty is a fraud."""
+"""Writes payments.csv: made-up card payments, of which about one in seventy is a fraud."""
 
 import csv
 import math

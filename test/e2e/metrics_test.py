@@ -9,10 +9,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "formats"))
 
 from peers import need
 
-need(["sklearn"], "LIONET_TORCH_PYTHON", "pip install scikit-learn")
+need(["sklearn", "PIL"], "LIONET_TORCH_PYTHON", "pip install scikit-learn pillow")
 
 import numpy as np  # noqa: E402
 from harness import JobTest, has_device  # noqa: E402
+from PIL import Image  # noqa: E402
 from sklearn import metrics as sk  # noqa: E402
 
 SAMPLES = 101  # A prime, so that every last batch is padded.
@@ -214,6 +215,46 @@ class Metrics(JobTest):
         p = (weights / weights.sum(1, keepdims=True))[text[:-1]]
         self.check({"accuracy": sk.accuracy_score(text[1:], p.argmax(1)),
                     "perplexity": np.exp(sk.log_loss(text[1:], p))})
+
+    def test_weights_count_only_in_the_loss_unless_they_are_0(self):
+        y = (self.noisy[:, 0] > 0.5).astype(int)
+        weights = self.random.choice([0, 0.3, 1, 7], SAMPLES)
+        np.savetxt(self.folder / "table.csv", np.column_stack([self.x, y, weights]), "%.8g", ",",
+                   header="a,b,c,d,e,f,y,w", comments="")
+        self.fit(scores_layer(2) + loss_layer("kSoftmaxLoss"),
+                 'path: "table.csv" label_column: "y" weight_column: "w"')
+        margin = np.diff(self.answers("--layer", "scores", given="table.csv"))[:, 0]
+        kept = weights > 0
+        self.check({**self.of_classes(y[kept], margin[kept] > 0),
+                    "auc": sk.roc_auc_score(y[kept], margin[kept]),
+                    "loss": sk.log_loss(y, 1 / (1 + np.exp(-margin)), sample_weight=weights)})
+
+    def test_all_right_is_exactly_1_whatever_is_ignored(self):
+        y = self.random.choice([0, 1, 9], SAMPLES).astype(np.int32)
+        self.save(x=self.x, y=y)
+        self.fit(scores_layer(2) + loss_layer("kSoftmaxLoss", more="softmaxloss_conf { topk: 2 }"),
+                 f"{ARRAYS} ignore_label: 9")
+        lines = self.metrics("run", "train") + self.metrics("run", "test")
+        self.assertEqual({line["accuracy"] for line in lines}, {1})
+
+    def test_pixels_of_which_some_are_ignored(self):
+        x = self.random.integers(0, 256, (23, 3, 4, 5), np.uint8)
+        y = (x + self.random.normal(0, 60, x.shape)).argmax(1).astype(np.uint8)
+        y[self.random.random(y.shape) < np.linspace(0, 0.9, 23)[:, None, None]] = 255
+        for folder, images in {"images": x.transpose(0, 2, 3, 1), "masks": y}.items():
+            (self.folder / folder).mkdir()
+            for index, image in enumerate(images):
+                Image.fromarray(image).save(self.folder / f"{folder}/{index:02}.png")
+        self.fit('layer { name: "scores" type: kConvolution srclayers: "data" '
+                 "convolution_conf { num_filters: 3 kernel: 1 } }\n"
+                 + loss_layer("kSoftmaxLoss") + loss_layer("kDiceLoss"),
+                 'path: "images" mask_path: "masks" mean_value: 128 std_value: 64')
+        scores = self.answers("--layer", "scores", given="images").reshape(x.shape)
+        truth, predicted = y[y != 255], scores.argmax(1)[y != 255]
+        details = self.check({**self.of_classes(truth, predicted),
+                              "iou": sk.jaccard_score(truth, predicted, **MACRO)})
+        self.assertEqual(list(details), ["kSoftmaxLoss"])
+        self.assert_confusion(details["kSoftmaxLoss"], truth, predicted)
 
     def test_a_mask_of_numbers_has_its_iou(self):
         x = self.random.normal(size=(23, 2, 4, 5)).astype(np.float32)

@@ -1,5 +1,6 @@
 """examples/plugin builds against a temporary installation, and trains with it."""
 
+import json
 import math
 import os
 import re
@@ -142,6 +143,11 @@ class Plugin(JobTest):
         lines = self.succeed("predict", "run", "--input", "houses.csv", *plugin).stdout.split()
         self.assertEqual(lines[0], "input,price,large")
         self.assertAlmostEqual(float(lines[-1].split(",")[1]), 338e3, delta=10)
+        errors = [abs(float(ours) - float(theirs))
+                  for line, row in zip(lines[1:], rows, strict=True)
+                  for ours, theirs in zip(line.split(",")[1:], row.split(",")[1:], strict=True)]
+        tested = json.loads(self.succeed("test", "run", "--input", "houses.csv", *plugin).stdout)
+        self.assertAlmostEqual(tested["mae"], sum(errors) / len(errors), delta=0.02)
 
     def test_a_program_links_the_library_and_runs_a_job(self):
         output = run(self.example / "train", "job.conf", self.plugin[1], cwd=self.folder)
