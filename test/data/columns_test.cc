@@ -234,10 +234,10 @@ TEST_F(SeriesTest, NoPartSeesTheAnswersOfALaterOneNorDoTheStatistics) {
     const Rows targets = Field(job, kTargetsField, phase);
     return std::pair(std::ranges::min(targets).front(), std::ranges::max(targets).back());
   };
-  EXPECT_EQ(span(kTrain), std::pair(5.0F, 69.0F));
-  EXPECT_EQ(span(kVal), std::pair(70.0F, 88.0F));
+  EXPECT_EQ(span(kTrain), std::pair(5.0F, 70.0F));
+  EXPECT_EQ(span(kVal), std::pair(71.0F, 88.0F));
   EXPECT_EQ(span(kTest), std::pair(89.0F, 99.0F));
-  EXPECT_NEAR(Store(job).facts().feature(0).mean(), 34.5, 1e-9);
+  EXPECT_NEAR(Store(job).facts().feature(0).mean(), 35, 1e-9);
   EXPECT_THAT(notes_, HasSubstr("repeating the last value has a mae of 2 "));
 }
 

@@ -145,7 +145,7 @@ class Tables(TableTest):
         self.assertIn("1 value for no category", run.stderr)
         rows = array.array("f", (self.folder / "x.npy").read_bytes()[-2 * 16 * 4:])
         place = 1 + sorted(f"u{user}" for user in range(300)).index("u7")
-        self.assertEqual(rows, alone["data.user"][16 * place:][:16] + array.array("f", [0] * 16))
+        self.assertEqual(rows, alone["data.user"][16 * place:][:16] + alone["data.user"][:16])
 
 
 class Examples(JobTest):

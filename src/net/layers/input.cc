@@ -2,8 +2,8 @@
 //         number. Each channel's own mean and deviation, if any, then apply to the result.
 //         Under `padding_index` they are sequences of ids [N, length], and stay as they are.
 //         A table's column of many categories is one value of a record, its category's place, which
-//         becomes that row of a parameter [categories + 1, embedding_dim]. It starts as zeros, so
-//         a category that training never saw adds nothing.
+//         becomes that row of a parameter [categories + 1, embedding_dim]. It starts near zero, so
+//         a category that training never saw adds next to nothing.
 // kText   Windows of a text, as sequences of ids [N, length], where each token's label is the next.
 //         Without `has_label` they are plain records, for layers under `unroll_len` to read.
 #include "base/fail.h"
@@ -14,6 +14,9 @@
 
 namespace lionet {
 namespace {
+
+// For a deviation of 0.02. From zeros alone, a ReLU would pass no gradient.
+constexpr int64_t kEmbeddingFanIn = 2500;
 
 // [C, 1...], which broadcasts over a record. An image without a channel axis has one channel.
 Value ByChannel(LayerContext& layer, const Shape& shape,
@@ -42,6 +45,7 @@ Value Embedded(LayerContext& layer, Value records, Value scaled) {
     const Value table =
         layer.Parameter({.role = column.embedding_name(),
                          .shape = {column.category_size() + 1, column.embedding_dim()},
+                         .fan_in = kEmbeddingFanIn,
                          .is_named = true});
     const Value places = Cast(Slice(records, 1, next, 1), DType::kInt32);
     Value rows = Gather(table, Reshape(places, {-1}));
