@@ -124,6 +124,21 @@ void Sharpen(Mask& mask) {
   FindDistinct(mask);
 }
 
+// Lossy formats tint their greys a little.
+void DropTints(Mask& mask) {
+  constexpr int32_t kMostTint = 8;
+  const auto green = [](int32_t colour) { return colour >> 8 & 0xFF; };
+  const auto is_tinted_grey = [&](int32_t colour) {
+    return std::abs((colour >> 16) - green(colour)) <= kMostTint &&
+           std::abs((colour & 0xFF) - green(colour)) <= kMostTint;
+  };
+  if (mask.distinct.back() < 0xF00000 || !std::ranges::all_of(mask.distinct, is_tinted_grey))
+    return;
+  std::ranges::transform(mask.codes, mask.codes.begin(), green);
+  mask.kind = Mask::kGrey;
+  FindDistinct(mask);
+}
+
 void CheckColoursAreSolid(const Mask& mask) {
   constexpr size_t kMostThinClasses = 8;
   if (mask.distinct.size() <= kMostThinClasses) return;
@@ -152,6 +167,7 @@ Mask DecodeMask(std::span<const uint8_t> bytes, int64_t max_pixels) {
     mask = OfImage(DecodeImage(bytes, format == "JPEG" ? 1 : 3, kWholeSize, max_pixels));
   }
   FindDistinct(mask);
+  if (mask.kind == Mask::kColour && format == "WebP") DropTints(mask);
   if (mask.kind == Mask::kColour) CheckColoursAreSolid(mask);
   if (mask.kind == Mask::kGrey && (format == "JPEG" || IsBlurred(mask))) Sharpen(mask);
   return mask;
