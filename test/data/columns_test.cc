@@ -24,7 +24,7 @@ TEST(Dates, EverySpellingOfADayIsThatDay) {
        {"2024-01-31", "2024/1/31", "2024.01.31", "31 Jan 2024", "31-JAN-24", "January 31st, 2024",
         "Jan. 31 2024", "Wed, 31 Jan 2024", "31. January 2024", "2024-Jan-31",
         "2024-01-31 00:00:00", "2024-01-31T00:00:00.000Z", "Jan 31, 2024 12:00 AM", "20240131",
-        "1706659200", "1706659200000"}) {
+        "45322", "1706659200", "1706659200000"}) {
     EXPECT_THAT(ReadDate(text, true), testing::Each(Date{kLastOfJanuary})) << text;
   }
   for (const char* text :
@@ -196,6 +196,11 @@ TEST_F(SeriesTest, WindowsFollowTimeWithinEachSeries) {
   const NewData data = New(job, "t,s,y\n8,a,3\n7,a,2\n6,a,1\n");
   EXPECT_EQ(Field(*data.records, kValuesField), Rows({{1, 2}, {2, 3}}));
   EXPECT_THAT(data.records->Where(1), testing::EndsWith("new.csv:2"));
+}
+
+TEST_F(SeriesTest, ASeriesIsNotCutInTwoByItsSpelling) {
+  EXPECT_BAD_INPUT(SeriesJob("s,y\nnorth,1\nNorth,2\nnorth,3\n", "window: 1 series_column: 's'"),
+                   "Spell them alike");
 }
 
 TEST_F(SeriesTest, FeaturesAreChannelsWithTheTargetsFirst) {

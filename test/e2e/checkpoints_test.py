@@ -196,7 +196,10 @@ class Checkpoints(DisturbedTest):
                 self.assertIn("Resuming at step 8", run.stderr)
                 self.assertNotIn("Changed", run.stderr)
                 self.assertEqual(self.metrics(name, "train")[:len(before)], before)
-                self.succeed("train", f"{name}.conf", "--steps", 16, "--workspace", f"{name}-new")
+                # It keeps its random split, where a new run's is stratified.
+                job = self.folder / f"{name}.conf"
+                job.write_text(job.read_text().replace("hold_out:", "split: kRandom hold_out:"))
+                self.succeed("train", job.name, "--steps", 16, "--workspace", f"{name}-new")
                 self.assertLess(largest_difference(self.checkpoint(name),
                                                    self.checkpoint(f"{name}-new")), 1e-5)
                 events = (self.folder / name / "tensorboard/train").iterdir()

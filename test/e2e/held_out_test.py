@@ -52,6 +52,15 @@ class Table(TableTest):
         self.assertEqual(second["samples"], 20)
         self.assertAlmostEqual(first["loss"], second["loss"], 5)
 
+    def test_a_run_keeps_the_random_split_that_it_began_with(self):
+        self.train("job", *store("split: kRandom"))
+        wanted = self.scored()
+        self.train("job", "--resume")
+        self.assertEqual(self.scored(), wanted)
+        self.train("stratified", "--steps", 0)
+        self.train("random", "--steps", 0, *store("split: kRandom"))
+        self.assertNotEqual(self.scored("stratified"), self.scored("random"))
+
     def test_other_data_or_another_fraction_is_refused(self):
         self.train("job")
         self.write_table(rows(100, seed=1), "other.csv")

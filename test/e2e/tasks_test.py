@@ -71,7 +71,8 @@ class Masks(JobTest):
             layer { type: kSoftmaxLoss } }""")
 
     def write_pair(self, name, mask, images="images", masks="masks"):
-        write_grey(self.folder / f"{images}/{name}.png", [[200 if x else 40 for x in row] for row in mask])
+        write_grey(self.folder / f"{images}/{name}.png",
+                   [[200 if x else 40 for x in row] for row in mask])
         write_grey(self.folder / f"{masks}/{name}_mask.png", mask)
 
     def test_predicted_masks_are_files_of_each_images_size_and_replace_no_others(self):
@@ -127,7 +128,8 @@ class Tables(TableTest):
         self.assertEqual(wanted[1], 10)
         self.write_table(sorted(self.rows))
         self.assertEqual(self.scored(), wanted)
-        self.refuse(["train", "job.conf", "--resume", *store("test_hold_out: 0.2")], "test_hold_out: 0.1")
+        self.refuse(["train", "job.conf", "--resume", *store("test_hold_out: 0.2")],
+                    "test_hold_out: 0.1")
 
     def test_an_embedding_learns_each_of_many_categories_on_any_number_of_workers(self):
         liked = [random.Random(user).choice("ab") for user in range(300)]
@@ -141,7 +143,8 @@ class Tables(TableTest):
         self.assertEqual(self.metrics("job", "test")[-1]["accuracy"], 1)
         self.assertEqual(self.train("two", "--workers", 2, *options), alone)
         (self.folder / "new.csv").write_text("user\nu7\nstranger\n")
-        run = self.succeed("predict", "job", "--input", "new.csv", "--layer", "data", "--output", "x.npy")
+        run = self.succeed("predict", "job", "--input", "new.csv", "--layer", "data",
+                           "--output", "x.npy")
         self.assertIn("1 value for no category", run.stderr)
         rows = array.array("f", (self.folder / "x.npy").read_bytes()[-2 * 16 * 4:])
         place = 1 + sorted(f"u{user}" for user in range(300)).index("u7")

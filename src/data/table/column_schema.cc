@@ -66,6 +66,7 @@ ColumnSchema::ColumnSchema(TableFile& file, const StoreProto& store, size_t colu
       column_(column),
       role_(role),
       declared_(file.IsCategory(column)),
+      names_series_(store.has_series_column() && file.Find(store.series_column()) == column),
       is_declared_date_(role == Role::kFeature && file.IsDeclaredDate(column)) {}
 
 bool ColumnSchema::WordsRecur() const {
@@ -86,7 +87,7 @@ void ColumnSchema::Scan(const CsvRow& row) {
   for (const char mark : kListMarks) {
     if (HasLists() && text.find(mark) != std::string::npos) list_marks_.insert(mark);
   }
-  if (text.empty() || declared_ || is_declared_date_) return;
+  if (text.empty() || declared_ || names_series_ || is_declared_date_) return;
   if (MarksMissing(text)) {
     marks_.insert(text);
   } else if (role_ != Role::kLabel && !std::isnan(file_->numbers().Read(text, row.line, column_))) {
@@ -279,7 +280,7 @@ void ColumnSchema::CheckWords() const {
     const Sighting at = {seen.first_line, word};
     if (!IsUtf8(word)) throw Holds(at, "");
     if (declared_) continue;
-    if (HasFraction(word) && !codes) {
+    if (HasFraction(word) && !codes && !names_series_) {
       throw Holds(at,
                   "which is no class. To predict a number, name it as target_column; if it "
                   "holds codes, name it as category_column.");

@@ -61,7 +61,7 @@ class ColumnSchema {
   };
 
   bool HasLists() const { return role_ == Role::kLabel && store_->multi_label(); }
-  bool TakesWords() const { return role_ == Role::kLabel || declared_; }
+  bool TakesWords() const { return role_ == Role::kLabel || declared_ || names_series_; }
   bool WordsRecur() const;
   template <typename Test>
   bool AnyWord(const Test& test) const;
@@ -77,6 +77,7 @@ class ColumnSchema {
   size_t column_;
   Role role_;
   bool declared_;  // As a `category_column`.
+  bool names_series_;
   bool is_declared_date_;
 
   std::set<std::string> marks_;   // Such as NA.

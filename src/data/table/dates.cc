@@ -15,6 +15,7 @@ namespace chrono = std::chrono;
 
 constexpr size_t kLongestDate = 64;
 constexpr double kSecondsInDay = 86400;
+constexpr int64_t kSpreadsheetDaysTo1970 = 25569;
 constexpr std::array<std::string_view, 12> kMonths = {
     "january", "february", "march",     "april",   "may",      "june",
     "july",    "august",   "september", "october", "november", "december"};
@@ -87,6 +88,7 @@ DateReadings InAnyOrder(const std::optional<Date>& date) { return {date, date, d
 std::optional<Date> OfDigits(Number number) {
   const int64_t value = number.value;
   if (number.digits == 4) return DayOf(number, 1, 1);
+  if (number.digits == 5) return Date{static_cast<double>(value - kSpreadsheetDaysTo1970)};
   if (number.digits == 6) return DayOf({value / 100, 4}, value % 100, 1);
   if (number.digits == 8) return DayOf({value / 10000, 4}, value / 100 % 100, value % 100);
   if (number.digits == 9 || number.digits == 10) {

@@ -26,8 +26,8 @@ struct Date {
 // own order, by a leading year of four digits or by a month's name.
 using DateReadings = std::array<std::optional<Date>, kDateOrders.size()>;
 
-// With `numbers`, these are dates too: 2024, 202401, 20240131, and Unix times in seconds or
-// milliseconds.
+// With `numbers`, these are dates too: 2024, 202401, 20240131, a spreadsheet's count of days, and
+// Unix times in seconds or milliseconds.
 DateReadings ReadDate(std::string_view text, bool numbers);
 
 // Finds the features that can tell a column's dates apart.

@@ -67,7 +67,8 @@ TableFile::TableFile(const ReaderRequest& request, const std::vector<std::string
   for (const ColumnFactsProto& feature : store_.facts().feature()) {
     if (IsDate(feature)) declared_dates_.insert(Find(feature.name()));
   }
-  if (store_.has_series_column()) categories_.insert(Find(store_.series_column()));
+  // Such as NA for North America.
+  if (store_.has_series_column()) AddWord(Find(store_.series_column()), "NA");
   if (store_.has_date_order() && std::ranges::count(kDateOrders, store_.date_order()) == 0) {
     throw BadInput(R"(date_order is "dmy", "mdy" or "ymd", and not "{}")",
                    Excerpt(store_.date_order()));

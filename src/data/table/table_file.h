@@ -68,7 +68,7 @@ class TableFile {
   }
   // Makes a word such as "NA" or "-" a value of that column, and not a missing one.
   void AddWord(size_t column, const std::string& word) { words_.emplace(column, word); }
-  // Whether the job names it as a `category_column`, or as the `series_column`.
+  // Whether the job names it as a `category_column`.
   bool IsCategory(size_t column) const { return categories_.contains(column); }
   bool IsDeclaredDate(size_t column) const { return declared_dates_.contains(column); }
   bool IsIgnoredLabel(const std::string& text) const;
