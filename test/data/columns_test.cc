@@ -24,7 +24,7 @@ TEST(Dates, EverySpellingOfADayIsThatDay) {
        {"2024-01-31", "2024/1/31", "2024.01.31", "31 Jan 2024", "31-JAN-24", "January 31st, 2024",
         "Jan. 31 2024", "Wed, 31 Jan 2024", "31. January 2024", "2024-Jan-31",
         "2024-01-31 00:00:00", "2024-01-31T00:00:00.000Z", "Jan 31, 2024 12:00 AM", "20240131",
-        "1706659200", "1706659200000"}) {
+        "45322", "1706659200", "1706659200000"}) {
     EXPECT_THAT(ReadDate(text, true), testing::Each(Date{kLastOfJanuary})) << text;
   }
   for (const char* text :
@@ -198,6 +198,11 @@ TEST_F(SeriesTest, WindowsFollowTimeWithinEachSeries) {
   EXPECT_THAT(data.records->Where(1), testing::EndsWith("new.csv:2"));
 }
 
+TEST_F(SeriesTest, ASeriesIsNotCutInTwoByItsSpelling) {
+  EXPECT_BAD_INPUT(SeriesJob("s,y\nnorth,1\nNorth,2\nnorth,3\n", "window: 1 series_column: 's'"),
+                   "Spell them alike");
+}
+
 TEST_F(SeriesTest, FeaturesAreChannelsWithTheTargetsFirst) {
   const Job job = SeriesJob("x,y\n1,10\n2,20\n3,30\n4,40\n5,50\n", "window: 2 window_stride: 2");
   EXPECT_THAT(Store(job).shape(), ElementsAre(2, 2));
@@ -234,10 +239,10 @@ TEST_F(SeriesTest, NoPartSeesTheAnswersOfALaterOneNorDoTheStatistics) {
     const Rows targets = Field(job, kTargetsField, phase);
     return std::pair(std::ranges::min(targets).front(), std::ranges::max(targets).back());
   };
-  EXPECT_EQ(span(kTrain), std::pair(5.0F, 69.0F));
-  EXPECT_EQ(span(kVal), std::pair(70.0F, 88.0F));
+  EXPECT_EQ(span(kTrain), std::pair(5.0F, 70.0F));
+  EXPECT_EQ(span(kVal), std::pair(71.0F, 88.0F));
   EXPECT_EQ(span(kTest), std::pair(89.0F, 99.0F));
-  EXPECT_NEAR(Store(job).facts().feature(0).mean(), 34.5, 1e-9);
+  EXPECT_NEAR(Store(job).facts().feature(0).mean(), 35, 1e-9);
   EXPECT_THAT(notes_, HasSubstr("repeating the last value has a mae of 2 "));
 }
 
