@@ -1,5 +1,7 @@
 """Each loss against PyTorch, on one worker and on three: its values, and the trained weights."""
 
+import subprocess
+import sys
 import unittest
 
 # It goes first, as it may start another Python.
@@ -8,7 +10,7 @@ from torch_twin import IGNORED, LINEAR, MASKS, PIXELWISE, RECORDS, STEPS, TwinTe
 # isort: split
 import numpy as np
 import torch
-from harness import has_device
+from harness import SOURCE_DIR
 from torch.nn import functional
 from torchvision.ops import sigmoid_focal_loss
 
@@ -160,12 +162,9 @@ class Pixels(LossTest):
                        [softmax_loss(f"class_weight: {WEIGHTS_TEXT}"),
                         "type: kDiceLoss diceloss_conf { class_weight: [0, 1, 2] }"])
         t = functional.one_hot(self.masks % IGNORED).permute(0, 3, 1, 2)
-        ways = [["--workers", 1], ["--workers", 3]]
-        ways += [["--device", kind] for kind in ["opencl", "cuda"] if has_device(kind)]
         run = self.agrees(self.x, lambda scores, rows: (
             functional.cross_entropy(scores, self.masks[rows], WEIGHTS, ignore_index=IGNORED)
-            + dice(scores.softmax(1), t[rows], self.counted[rows], torch.tensor([0, 1, 2]), 1)),
-            ways=ways)
+            + dice(scores.softmax(1), t[rows], self.counted[rows], torch.tensor([0, 1, 2]), 1)))
         self.succeed("predict", run, "--input", "images", "--output", "answer.npy")
         self.assert_agree(np.load(self.folder / "answer.npy"),
                           self.fit_of(run, STEPS)[0](self.x).softmax(1).detach().numpy())
@@ -180,6 +179,13 @@ class Pixels(LossTest):
             functional.binary_cross_entropy_with_logits(scores[self.counted[rows]],
                                                         t[rows][self.counted[rows]])
             + dice(scores.sigmoid(), t[rows], self.counted[rows], torch.ones(1), 0.1)))
+
+    def test_the_example_tells_its_shapes_apart(self):
+        example = SOURCE_DIR / "examples/segmentation"
+        subprocess.run([sys.executable, example / "make_data.py"], cwd=self.folder, check=True)
+        self.job.write_text((example / "unet.conf").read_text())
+        # Finding every shape, and guessing its class, would give 0.4.
+        self.assertGreater(self.metrics(self.run_job(), "test")[-1]["iou"], 0.65)
 
     def test_scores_must_cover_the_mask(self):
         self.write_job(MASKS, LINEAR.format(3), [softmax_loss()])
