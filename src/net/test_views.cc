@@ -115,6 +115,7 @@ void TestViews::Add(const LayerProto& conf, const std::function<void()>& build) 
   std::vector<LayerOutput>& means = building_.outputs.at(conf.name());
   for (size_t micro_batch = 0; micro_batch < means.size(); ++micro_batch) {
     std::vector<const LayerOutput*> outputs;
+    outputs.reserve(outputs_.size());
     for (const Outputs& of_view : outputs_)
       outputs.push_back(&of_view.at(conf.name())[micro_batch]);
     Average(outputs, means[micro_batch]);
