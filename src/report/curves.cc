@@ -112,7 +112,9 @@ void AddCurves(Element parent, const History& history, std::optional<int64_t> we
   }
   if (of_model.empty() && of_run.empty()) return;
   const Element section = AddSection(parent, "curves", "Curves");
-  const Element cards = section.Add("div", "cards");
+  const Element cards = section.Add("div", of_model.size() == 2   ? "beside"
+                                           : of_model.size() == 4 ? "cards four"
+                                                                  : "cards");
   for (const Chart& chart : of_model) AddChart(cards, chart);
   if (of_run.empty()) return;
   const Element more = AddFolded(section, "How the run went: speed and more").Add("div", "cards");

@@ -65,8 +65,11 @@ std::vector<float> Records::Values(int64_t record) const {
 
 Picture Records::Image(int64_t record) const {
   const std::vector<float> values = Values(record);
-  return PictureOf(values, image_shape_[0], image_shape_[1], image_shape_[2],
-                   TraitsOf(job_, layer_).byte_pixels);
+  // An array's small whole numbers would be all but black.
+  constexpr float kLeastWhite = 32;
+  const bool are_pixels = TraitsOf(job_, layer_).byte_pixels ||
+                          (AreBytes(values) && std::ranges::max(values) >= kLeastWhite);
+  return PictureOf(values, image_shape_[0], image_shape_[1], image_shape_[2], are_pixels);
 }
 
 std::vector<int32_t> Records::Mask(int64_t record) const {

@@ -27,7 +27,8 @@ def skip_script(reason):
 
 def lionet(*arguments, cwd, env=None):
     return subprocess.run([LIONET, *map(str, arguments)], cwd=cwd, text=True, capture_output=True,
-                          env={**os.environ, **(env or {})}, timeout=PATIENCE, check=False)
+                          env={**os.environ, **(env or {})}, timeout=PATIENCE, check=False,
+                          errors="backslashreplace")
 
 
 def has_device(kind):
