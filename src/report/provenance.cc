@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <google/protobuf/text_format.h>
 
 #include <sstream>
@@ -52,7 +52,7 @@ void AddModel(const Facts& facts, const Subject& subject) {
     facts.Add("With", subject.saved->Text("trained_by"));
   }
   facts.Add("Reported by", Versioned(Version()));
-  if (subject.trial) facts.Add("On", subject.trial->devices);
+  if (subject.trial) facts.Add("Device", subject.trial->devices);
 }
 
 std::string Files(const StoreProto& store) {
@@ -102,7 +102,13 @@ void AddTraining(const Facts& facts, const JobProto& job) {
   const UpdaterProto& updater = job.updater();
   const LRGenProto& rate = updater.learning_rate();
   facts.Add("Updater", TypeName(updater.user_type(), UpdaterType_Name(updater.type())));
-  facts.Add("Rate", fmt::format("{:g}", rate.base_lr()));
+  // A schedule of fixed steps has rates of its own, in place of the base.
+  const auto& steps = rate.fixedstep_conf().step_lr();
+  if (rate.type() == kFixedStep && !steps.empty()) {
+    facts.Add("Rates", fmt::format("{:g}", fmt::join(steps, ", ")));
+  } else if (rate.has_base_lr() || !rate.has_user_type()) {
+    facts.Add("Rate", fmt::format("{:g}", rate.base_lr()));
+  }
   if (rate.has_type() || rate.has_user_type()) {
     facts.Add("Schedule", TypeName(rate.user_type(), ChangeMethod_Name(rate.type())));
   }

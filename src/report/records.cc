@@ -102,9 +102,9 @@ std::vector<std::vector<int32_t>> Records::Documents(int64_t record) const {
   const std::span<const int32_t> ids = buffer.Integers(kIdsField);
   const std::span<const int32_t> segments = buffer.Integers(kSegmentsField);
   const std::span<const float> weights = buffer.Floats(kWeightField);
-  // Padding follows the last token that is predicted.
+  // Padding follows the last token whose label counts.
   size_t end = ids.size();
-  while (!weights.empty() && end > 1 && weights[end - 2] == 0 && weights[end - 1] == 0) --end;
+  while (!weights.empty() && end > 1 && weights[end - 1] == 0) --end;
   std::vector<std::vector<int32_t>> documents;
   for (size_t i = 0; i < end; ++i) {
     if (i == 0 || (!segments.empty() && segments[i] != segments[i - 1])) documents.emplace_back();

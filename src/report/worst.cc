@@ -136,11 +136,15 @@ std::vector<int64_t> RecordsOf(const std::vector<Worst>& worst) {
   return records;
 }
 
-// Less the folders that lead to the data, which the page names elsewhere.
+// Less the path of the data, which the page names elsewhere.
 std::string ShortSource(const Worst& sample, const Records& records) {
+  if (const size_t at = sample.source.rfind(": record "); at != std::string::npos) {
+    return sample.source.substr(at + 2);
+  }
   const std::filesystem::path data = records.store().path();
   const std::string name = (data.has_filename() ? data : data.parent_path()).filename();
-  const size_t at = name.empty() ? std::string::npos : sample.source.rfind("/" + name);
+  if (sample.source.starts_with(name)) return sample.source;
+  const size_t at = sample.source.find("/" + name);
   return at == std::string::npos ? sample.source : sample.source.substr(at + 1);
 }
 

@@ -166,6 +166,9 @@ class Report(JobTest):
         page = self.report("--worst", 5)
         self.assert_has_the_figures_of_test(page)
         self.assertEqual(page.part("progress").text, "Trained for 5 steps.")
+        told = facts(page.part("provenance"))
+        self.assertEqual([told[name] for name in ["Training", "Updater", "Rate", "Batch", "Steps"]],
+                         ["train-images, train-labels", "Adam", "0.003", "13", "5"])
         labels = [str(label) for label in (self.folder / "test-labels").read_bytes()[8:]]
         answers = self.predict("--input", "test-images")
         self.assertEqual(page.matrix(),
