@@ -16,7 +16,8 @@ COMMON_LIBS = $(PROTOBUF_LIBS) $(ZEROMQ_LIBS) $(GLOG_LIBS) $(FMT_LIBS) $(ZLIB_LI
 BUILT_SOURCES = $(PROTO_H)
 # A folder named here is packed whole, so it must be one where the build writes nothing.
 EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh CHANGELOG.md conf docs pyproject.toml \
-  $(PROTO_FILES) $(wildcard $(addprefix $(srcdir)/tool/,*.* bench/*.* check/*.*))
+  examples/README.md $(PROTO_FILES) \
+  $(wildcard $(addprefix $(srcdir)/tool/,*.* bench/*.* check/*.*))
 # The fragments list only the files that are compiled.
 EXTRA_DIST += $(wildcard $(addprefix $(srcdir)/src/,*/*.h */*/*.h))
 dist_noinst_DATA =
