@@ -37,8 +37,8 @@ void Tokenize(const Arguments& given) {
   const fs::path model = given.run.job;
   std::error_code absent;
   if (!fs::exists(model, absent)) throw BadInput("there is no folder or job {}", model.string());
-  const bool is_model =
-      fs::is_directory(model, absent) && !fs::exists(model / "checkpoint", absent);
+  const bool is_model = fs::is_directory(model, absent) &&
+                        !fs::exists(model / "checkpoint", absent) && !IsCheckpointFolder(model);
   const bool is_job_file = !fs::is_directory(model, absent) && model.extension() != ".safetensors";
   Corpus corpus =
       is_model ? Corpus{{}, model}

@@ -1,7 +1,5 @@
 #include "driver/checkpointer.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <csignal>
 #include <limits>
@@ -27,26 +25,54 @@ class NotFinite : public Error {
   explicit NotFinite(const Error& error) : Error(error) {}
 };
 
+// By name.
+std::map<std::string, const Parameter*> FrozenParameters(const TrainingPlan& plan) {
+  std::map<std::string, const Parameter*> frozen;
+  for (const Parameter& parameter : plan.table().parameters()) {
+    if (parameter.shards[0].group.frozen) frozen[parameter.name] = &parameter;
+  }
+  return frozen;
+}
+
 // Fills in what the owners have not written, and commits the draft. With a snapshot that is only
 // the frozen parameters, which every state of the run has alike.
 void Complete(CheckpointDraft& draft, const TrainingPlan& plan, const JobState& from,
               bool has_snapshot, int64_t step) {
   const StateIo io(plan, from.tensors);
+  const auto frozen = FrozenParameters(plan);
+  draft.AddFrozen(from.tensors,
+                  [&](const std::string& name) { return io.Reader(*frozen.at(name), 0); });
   FileTensors copied;
   for (const StateTensor& tensor : StateTensors(plan)) {
     const auto& [name, parameter, slot] = tensor;
     const bool in_file = from.tensors.contains(name);
     if (has_snapshot && !parameter->shards[0].group.frozen) continue;
     if (!in_file && !HoldsWeights(tensor)) continue;
-    draft.tensors().at(name).Fill(io.Reader(*parameter, slot));
+    if (draft.tensors().contains(name)) draft.tensors().at(name).Fill(io.Reader(*parameter, slot));
     if (in_file) copied[name] = from.tensors.at(name);
   }
   draft.Scan();
-  RequireUnchanged(copied, draft.tensors());
-  for (const auto& [name, tensor] : draft.tensors()) {
+  const FileTensors written = draft.AllTensors();
+  RequireUnchanged(copied, written);
+  for (const auto& [name, tensor] : written) {
     if (!tensor.finite) throw NotFinite(Diverged(step, "'" + name + "'"));
   }
   draft.Commit();
+}
+
+// Why the frozen tensors of a folder are not those of `from` any more, or "". To read them all for
+// each checkpoint would take far longer than to write it, so it reads only a file that has changed.
+std::string FindDamage(const CheckpointDraft& draft, const JobState& from) {
+  FileTensors suspects = draft.frozen();
+  std::erase_if(suspects, [&](const auto& entry) {
+    return !from.tensors.contains(entry.first) || !from.tensors.at(entry.first).file->HasChanged();
+  });
+  try {
+    VerifyFrozenTensors(suspects);
+    return "";
+  } catch (const Error& error) {
+    return fmt::format("the checkpoint {} {}", draft.path().string(), error.what());
+  }
 }
 
 }  // namespace
@@ -144,8 +170,8 @@ void Checkpointer::Start() {
     best ? MarkBest(workspace_.root())
          : MarkTimed(workspace_.root(), step, task.kind == Kind::kTimed);
     // A step's file that is there already holds this very state, and the job that made it.
-    std::error_code absent;
-    if (!best && source.owners.empty() && std::filesystem::is_regular_file(path, absent)) {
+    if (std::error_code absent; !best && source.owners.empty() &&
+                                std::filesystem::is_regular_file(StateFileOf(path), absent)) {
       return Commit(nullptr);
     }
     TensorSource contents{{}, CheckpointMetadata(*plan_, step, facts_)};
@@ -154,7 +180,9 @@ void Checkpointer::Start() {
     for (const StateTensor& tensor : StateTensors(*plan_)) {
       contents.tensors[tensor.name].shape = tensor.parameter->spec.shape;
     }
-    const auto file = std::make_shared<CheckpointDraft>(path, std::move(contents));
+    std::set<std::string> frozen;
+    for (const auto& entry : FrozenParameters(*plan_)) frozen.insert(entry.first);
+    const auto file = std::make_shared<CheckpointDraft>(path, std::move(contents), frozen);
     if (source.owners.empty()) return Commit(file);
     draft_ = {file, std::make_unique<StateIo>(*plan_, file->tensors()), source.owners,
               cluster_.generation()};
@@ -201,9 +229,10 @@ void Checkpointer::Commit(std::shared_ptr<CheckpointDraft> draft) {
         const std::shared_ptr<CheckpointDraft> draft = std::move(given);
         try {
           if (draft) Complete(*draft, *plan, from, has_snapshot, step);
-          File file(path, O_RDONLY);
+          std::vector<File> files = OpenFilesOf(draft ? draft->path() : path);
           if (timed) PruneTimed(root, plan->job().proto().timed_checkpoints());
-          return {"", std::move(file), draft ? std::optional(draft->tensors()) : std::nullopt};
+          if (!draft) return {"", std::move(files)};
+          return {"", std::move(files), draft->AllTensors(), FindDamage(*draft, from)};
         } catch (const NotFinite&) {
           throw;
         } catch (const Error& error) {
@@ -226,19 +255,32 @@ Checkpointer::~Checkpointer() {
   while (IsCommitting() && !IsOverdue()) Sleep(0.001);
 }
 
+Checkpointer::Outcome Checkpointer::TakeOutcome() {
+  try {
+    return committing_.get();
+  } catch (const Error&) {
+    queue_.pop_front();
+    throw;
+  }
+}
+
 void Checkpointer::OnOutcome(Outcome outcome) {
   error_ = outcome.error;
   if (error_.empty()) {
     const Task task = queue_.front();
     queue_.pop_front();
-    workspace_.NoteCheckpoint(PathOf(task), std::move(outcome.file.value()));
-    PrintLine("Saved " + PathOf(task).string());
     Source& source = *task.source;
+    workspace_.NoteCheckpoint(
+        task.kind == Kind::kBest ? std::nullopt : std::optional(source.state.step),
+        std::move(outcome.files));
+    PrintLine("Saved " + PathOf(task).string());
     if (!source.owners.empty()) cost_seconds_ = source.since_snapshot.seconds();
     source.owners.clear();
     if (outcome.tensors) source.state.tensors = *std::move(outcome.tensors);
     if (source.state.step >= saved().step) saved_ = task.source;
     retry_seconds_ = 0;
+    // The checkpoint is whole again once the user has mended its frozen file, so it stays.
+    if (!outcome.damage.empty()) throw BadInput("{}", outcome.damage);
     return;
   }
   retry_seconds_ = std::clamp(2 * retry_seconds_, 1.0, kLongestRetrySeconds);
@@ -314,12 +356,7 @@ void Checkpointer::Attend() {
     if (draft_) cluster_.Blame(*draft_->awaited.begin(), delay);
     throw RunFailed("the driver on host {} {}", HostName(), delay);
   }
-  try {
-    if (committing_.valid()) OnOutcome(committing_.get());
-  } catch (const Error&) {
-    queue_.pop_front();
-    throw;
-  }
+  if (committing_.valid()) OnOutcome(TakeOutcome());
   DropSnapshotsIf([this](const Source& source) { return IsLost(source); });
   // While the disk refuses, only the newest state and the best wait for it, or memory would fill.
   for (auto task = queue_.begin(); retry_seconds_ > 0 && task != queue_.end();) {

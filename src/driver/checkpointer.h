@@ -2,7 +2,8 @@
 //
 // For each, the driver makes a draft of the full size, and the owners write their ranges into it.
 // A thread of the driver then adds the tensors that no snapshot has, reads all back for the
-// checksums, and commits the file. A write that fails is tried again.
+// checksums, and commits the file. A folder takes its frozen files from the checkpoint before. A
+// write that fails is tried again.
 #pragma once
 
 #include <deque>
@@ -62,8 +63,8 @@ class Checkpointer {
   // Whether it is time for the snapshot of a timed checkpoint.
   bool TimedDue() const;
 
-  // Notes a write that has ended, and starts the next. Throws if a state is not finite, or if the
-  // disk hangs.
+  // Notes a write that has ended, and starts the next. Throws if a state is not finite, if frozen
+  // weights have changed on disk, or if the disk hangs.
   void Attend();
   // Whether the driver's thread is at work on a checkpoint. No message tells of its end.
   bool IsCommitting() const;
@@ -101,8 +102,9 @@ class Checkpointer {
   };
   struct Outcome {
     std::string error;  // Empty if the file is written.
-    std::optional<File> file{};
+    std::vector<File> files{};
     std::optional<FileTensors> tensors{};  // Absent if the file was there already.
+    std::string damage{};                  // To the frozen files of a folder.
   };
 
   const JobProto& job() const { return plan_->job().proto(); }
@@ -112,6 +114,7 @@ class Checkpointer {
   void Commit(std::shared_ptr<CheckpointDraft> draft);
   void Wait(const std::function<void()>& listen);
   bool IsOverdue();
+  Outcome TakeOutcome();
   void OnOutcome(Outcome outcome);
   void MatchBest();
   // Of those that are still in their owners' memory alone.

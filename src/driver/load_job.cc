@@ -22,8 +22,10 @@ namespace fs = std::filesystem;
 
 bool IsWorkspace(const std::string& path) {
   std::error_code absent;
-  return fs::is_directory(path, absent);
+  return fs::is_directory(path, absent) && !IsCheckpointFolder(path);
 }
+
+bool IsCheckpoint(const std::string& path) { return IsSafetensors(StateFileOf(path)); }
 
 // The folder that holds `checkpoint/`, from that folder or from anything in it.
 fs::path WorkspaceOf(const fs::path& path) {
@@ -51,7 +53,7 @@ JobSource Overridden(JobSource source, const RunOptions& options) {
 }
 
 Job ReadJob(const RunOptions& options) {
-  if (IsWorkspace(options.job) || IsSafetensors(options.job)) {
+  if (IsWorkspace(options.job) || IsCheckpoint(options.job)) {
     throw BadInput("{} is a {}, and this command takes the job file", options.job,
                    IsWorkspace(options.job) ? "folder" : "checkpoint");
   }
@@ -140,7 +142,7 @@ LoadedJob LoadToTrain(const RunOptions& options) {
 
 LoadedJob LoadToUse(const RunOptions& options, std::optional<Pick> pick, Task task,
                     const TestData& data) {
-  const bool is_recorded = IsWorkspace(options.job) || IsSafetensors(options.job);
+  const bool is_recorded = IsWorkspace(options.job) || IsCheckpoint(options.job);
   LoadedJob loaded = is_recorded ? LoadRecorded(options, pick) : LoadAsTrained(options, pick);
   const Job job = data.inputs.empty() ? std::move(loaded.job) : WithTestData(loaded.job, data);
   std::optional<JobProto> trained = JobOf(loaded.saved);

@@ -120,7 +120,7 @@ void Supervisor::Assemble() {
 TrainResult Supervisor::Train(JobState first, RunFacts facts, bool resumed) {
   first_step_ = known_step_ = first.step;
   if (resumed) {
-    outputs_.ResumeFrom(std::filesystem::is_regular_file(named_checkpoint_)
+    outputs_.ResumeFrom(std::filesystem::is_regular_file(StateFileOf(named_checkpoint_))
                             ? named_checkpoint_
                             : workspace_.CheckpointPath(first_step_));
   }

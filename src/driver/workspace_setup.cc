@@ -1,7 +1,5 @@
 #include "driver/workspace_setup.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "base/fail.h"
@@ -123,7 +121,7 @@ void PrepareWorkspace(Workspace& workspace, const Job& job, const RunOptions& op
     const fs::path folder = SetAside(workspace, aside);
     if (stays) {
       MarkBest(workspace.root());
-      File(folder / best_path.filename(), O_RDONLY).CopyTo(best_path);
+      DuplicateCheckpoint(folder / best_path.filename(), best_path);
     }
   }
   if (!stays) best.reset();
@@ -138,7 +136,7 @@ void PrepareWorkspace(Workspace& workspace, const Job& job, const RunOptions& op
       if (IsThere(workspace.CheckpointPath(at))) candidates[workspace.CheckpointPath(at)] = line;
     }
   } else if (!source.empty()) {
-    const fs::path beside = source.parent_path() / best_path.filename();
+    const fs::path beside = BestCheckpointBeside(source);
     const BestRecord record = ReadBestRecord(beside, workspace).value_or(BestRecord{});
     if (record.validation && record.step <= step) candidates[beside] = *record.validation;
   }

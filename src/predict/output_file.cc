@@ -98,6 +98,7 @@ void CheckOutputFile(const fs::path& path, const Job& job, const RunOptions& opt
   std::erase_if(read, [&](const std::string& other) { return IsSame(other, job.workspace()); });
   CheckOutputFile(path, read);
   if (!ReadCheckpointMetadata(path).empty()) Refuse(path, "it is a checkpoint");
+  if (IsFrozenFile(path) && IsThere(path)) Refuse(path, "it is a part of a checkpoint");
   // Given a workspace or a checkpoint, a command may not know where the job file now is.
   if (std::error_code absent; path.extension() == ".conf" && fs::exists(path, absent)) {
     Refuse(path, "it is a job file");

@@ -1,8 +1,10 @@
 liblionet_la_SOURCES += \
   src/store/checkpoint.cc \
+  src/store/checkpoint_folder.cc \
   src/store/event_file.cc \
   src/store/file.cc \
   src/store/foreign_weights.cc \
+  src/store/frozen_files.cc \
   src/store/model_folder.cc \
   src/store/onnx_file.cc \
   src/store/onnx_torch.cc \

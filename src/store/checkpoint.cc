@@ -3,6 +3,9 @@
 //   lionet.xxh3.<name>   of that tensor's bytes
 //   lionet.xxh3          of all other metadata, and of the tensors' names and shapes
 // None depends on the file's layout, so they survive a copy made by another tool.
+//
+// Format 2 is the state file of a folder. It is the same, with "2" and one more entry:
+//   lionet.frozen        of the index of the frozen tensors, which lies beside it
 #include "store/checkpoint.h"
 
 #include <fcntl.h>
@@ -10,6 +13,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
@@ -22,7 +26,9 @@ namespace lionet {
 namespace {
 
 constexpr const char* kFormatKey = "lionet.format";
-constexpr const char* kFormat = "1";
+constexpr const char* kFileFormat = "1";
+constexpr const char* kFolderFormat = "2";
+constexpr const char* kFrozenKey = "lionet.frozen";
 constexpr const char* kChecksumKey = "lionet.xxh3";
 
 std::string Hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
@@ -45,7 +51,7 @@ std::string HeaderChecksum(const FileTensors& tensors, const Metadata& metadata)
 // The metadata, with the format's own entries.
 Metadata WithChecksums(const TensorSource& contents) {
   Metadata metadata = contents.metadata;
-  metadata[kFormatKey] = kFormat;
+  metadata[kFormatKey] = metadata.contains(kFrozenKey) ? kFolderFormat : kFileFormat;
   for (const auto& [name, tensor] : contents.tensors) {
     metadata[TensorChecksumKey(name)] = Hex(tensor.checksum);
   }
@@ -57,9 +63,10 @@ Metadata WithChecksums(const TensorSource& contents) {
 void Verify(TensorSource& checkpoint, bool values_too) {
   Metadata& metadata = checkpoint.metadata;
   if (!metadata.contains(kFormatKey) && !metadata.contains(kChecksumKey)) return;  // Not Lionet's.
-  if (metadata.contains(kFormatKey) && metadata[kFormatKey] != kFormat) {
-    throw BadInput("has format {}, and this Lionet reads format {}; use a newer Lionet",
-                   metadata[kFormatKey], kFormat);
+  if (metadata.contains(kFormatKey) && metadata[kFormatKey] != kFileFormat &&
+      metadata[kFormatKey] != kFolderFormat) {
+    throw BadInput("has format {}, and this Lionet reads formats {} and {}; use a newer Lionet",
+                   metadata[kFormatKey], kFileFormat, kFolderFormat);
   }
   if (HeaderChecksum(checkpoint.tensors, metadata) != metadata[kChecksumKey]) {
     throw BadInput("is corrupt: its header does not match its checksum");
@@ -72,6 +79,7 @@ void Verify(TensorSource& checkpoint, bool values_too) {
   }
   metadata.erase(kFormatKey);
   metadata.erase(kChecksumKey);
+  metadata.erase(kFrozenKey);
 }
 
 // Protobuf gives the values in no fixed place, so they are copied to a file in memory.
@@ -117,24 +125,46 @@ TensorSource OpenEitherFormat(const std::filesystem::path& path) {
   return OpenSinga(path, file);
 }
 
+// The most that a checkpoint with frozen weights takes as one file. Tests lower it.
+uint64_t WholeCheckpointBytes() {
+  const char* setting = std::getenv("LIONET_WHOLE_CHECKPOINT_BYTES");
+  return setting == nullptr ? uint64_t{2} << 30 : std::strtoull(setting, nullptr, 10);
+}
+
+uint64_t BytesAsFloats(const FileTensors& tensors) {
+  uint64_t bytes = 0;
+  for (const auto& entry : tensors) bytes += ElementCount(entry.second.shape) * sizeof(float);
+  return bytes;
+}
+
 }  // namespace
 
 TensorSource OpenTensors(const std::filesystem::path& path) {
+  const std::filesystem::path file = StateFileOf(path);
   try {
-    TensorSource source = OpenEitherFormat(path);
+    TensorSource source = OpenEitherFormat(file);
     Scan(source.tensors);
+    const Metadata metadata = source.metadata;
     Verify(source, true);
+    if (metadata.contains(kFrozenKey)) {
+      std::error_code absent;
+      const bool is_link = file == path && std::filesystem::is_symlink(file, absent);
+      source.tensors.merge(OpenFrozenTensors(
+          (is_link ? std::filesystem::canonical(file, absent) : file).parent_path(),
+          metadata.at(kFrozenKey)));
+    }
     return source;
   } catch (const Error& error) {
     throw BadInput("the checkpoint {} {}", path.string(),
-                   DescribeForeignWeights(path).value_or(error.what()));
+                   DescribeForeignWeights(file).value_or(error.what()));
   }
 }
 
 Metadata ReadCheckpointMetadata(const std::filesystem::path& path) {
-  if (!IsSafetensors(path)) return {};
+  const std::filesystem::path file = StateFileOf(path);
+  if (!IsSafetensors(file)) return {};
   try {
-    TensorSource source = OpenEitherFormat(path);
+    TensorSource source = OpenEitherFormat(file);
     if (!source.metadata.contains(kFormatKey)) return {};
     Verify(source, false);
     return source.metadata;
@@ -144,12 +174,36 @@ Metadata ReadCheckpointMetadata(const std::filesystem::path& path) {
 }
 
 // Checksums have a fixed length, so the header's size, and every offset, is known before they are.
-CheckpointDraft::CheckpointDraft(const std::filesystem::path& path, TensorSource contents)
-    : path_(path), contents_(std::move(contents)), unfinished_(path) {
-  for (auto& [name, tensor] : contents_.tensors) tensor = {tensor.shape, "F32", unfinished_.file()};
-  uint64_t bytes = Header().size();
-  for (const auto& entry : tensors()) bytes += ElementCount(entry.second.shape) * sizeof(float);
-  unfinished_.file()->Resize(bytes);
+CheckpointDraft::CheckpointDraft(const std::filesystem::path& path, TensorSource contents,
+                                 const std::set<std::string>& frozen)
+    : replaced_(path), path_(path), contents_(std::move(contents)) {
+  if (!frozen.empty() && BytesAsFloats(tensors()) > WholeCheckpointBytes()) {
+    folder_.emplace(path_.replace_extension());
+    for (const std::string& name : frozen) frozen_.insert(contents_.tensors.extract(name));
+    contents_.metadata[kFrozenKey] = Hex(0);
+  } else if (IsCheckpointFolder(path)) {
+    path_ += ".safetensors";
+  }
+  file_ = std::make_unique<UnfinishedFile>(folder_ ? folder_->path() / kStateFile : path_);
+  for (auto& [name, tensor] : contents_.tensors) tensor = {tensor.shape, "F32", file_->file()};
+  file_->file()->Resize(Header().size() + BytesAsFloats(tensors()));
+}
+
+void CheckpointDraft::AddFrozen(const FileTensors& stored, const ValuesByName& values) {
+  if (!folder_) return;
+  for (auto& [name, tensor] : frozen_) {
+    Shape shape = tensor.shape;  // A file may have it in another that fits.
+    tensor = stored.contains(name) ? stored.at(name) : FileTensor();
+    tensor.shape = std::move(shape);
+  }
+  frozen_ = AddFrozenFiles(*folder_, frozen_, values);
+  contents_.metadata[kFrozenKey] = AddFrozenIndex(*folder_, frozen_);
+}
+
+FileTensors CheckpointDraft::AllTensors() const {
+  FileTensors all = tensors();
+  all.insert(frozen_.begin(), frozen_.end());
+  return all;
 }
 
 std::string CheckpointDraft::Header() {
@@ -160,12 +214,23 @@ std::string CheckpointDraft::Header() {
 }
 
 void CheckpointDraft::Commit() {
-  unfinished_.file()->Write(Header());
-  unfinished_.Commit();
+  file_->file()->Write(Header());
+  file_->Commit();
+  if (folder_) {
+    folder_->Commit();
+    const auto moved = std::make_shared<const File>(file_->file()->Reopen(path_ / kStateFile));
+    for (auto& entry : contents_.tensors) entry.second.file = moved;
+  }
+  if (replaced_ != path_) RemoveCheckpoint(replaced_);
 }
 
 void CopyCheckpoint(const TensorSource& source, const std::filesystem::path& path) {
-  CheckpointDraft draft(path, source);
+  std::set<std::string> frozen;
+  for (const auto& [name, tensor] : source.tensors) {
+    if (IsFrozenFile(tensor.file->path())) frozen.insert(name);
+  }
+  CheckpointDraft draft(path, source, frozen);
+  draft.AddFrozen(source.tensors, nullptr);
   for (const auto& [name, tensor] : draft.tensors()) {
     tensor.Fill(std::bind_front(&FileTensor::Read, &source.tensors.at(name)));
   }

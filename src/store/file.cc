@@ -1,7 +1,9 @@
 #include "store/file.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -53,6 +55,7 @@ void CopyOwnerAndMode(const std::filesystem::path& from, const File& to) {
 File::File(std::filesystem::path path, int flags)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) Fail("open");
+  opened_version_ = Version();
 }
 
 File File::InMemory(std::filesystem::path name) {
@@ -64,11 +67,14 @@ File File::InMemory(std::filesystem::path name) {
 }
 
 File::File(File&& other) noexcept
-    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      opened_version_(other.opened_version_) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(path_, other.path_);
   std::swap(descriptor_, other.descriptor_);
+  std::swap(opened_version_, other.opened_version_);
   return *this;
 }
 
@@ -121,6 +127,23 @@ void File::Rename(std::filesystem::path path) {
   path_ = std::move(path);
 }
 
+std::array<int64_t, 3> File::Version() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) Fail("read");
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
+uint64_t File::Size() const { return Version()[0]; }
+
+File File::Reopen(std::filesystem::path name) const {
+  File file;
+  file.path_ = std::move(name);
+  file.descriptor_ = fcntl(descriptor_, F_DUPFD_CLOEXEC, 0);
+  if (file.descriptor_ < 0) Fail("open");
+  file.opened_version_ = Version();
+  return file;
+}
+
 bool File::TryLock() const {
   if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
   if (errno != EWOULDBLOCK) Fail("lock");
@@ -152,6 +175,19 @@ void File::CopyTo(const std::filesystem::path& path) const {
   });
 }
 
+bool File::LinkTo(const std::filesystem::path& path) const {
+  return linkat(AT_FDCWD, OpenPath().c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+bool File::CloneTo(const std::filesystem::path& path) const {
+  if (IsThere(path)) return false;
+  const File clone(path, O_WRONLY | O_CREAT | O_EXCL);
+  CopyOwnerAndMode(OpenPath(), clone);
+  const bool cloned = ioctl(clone.descriptor_, FICLONE, descriptor_) == 0;
+  cloned ? clone.Sync() : RemoveFile(path);
+  return cloned;
+}
+
 File::Handle File::Share() const {
   struct stat status {};
   if (fstat(descriptor_, &status) != 0) Fail("read");
@@ -177,8 +213,7 @@ void File::Fail(std::string_view action) const {
 UnfinishedFile::UnfinishedFile(const std::filesystem::path& path)
     : path_(path),
       target_(LinkTarget(path)),
-      file_(std::make_shared<File>(fmt::format("{}.{}{}", target_.string(), getpid(), kUnfinished),
-                                   O_RDWR | O_CREAT | O_TRUNC)) {
+      file_(std::make_shared<File>(UnfinishedName(target_), O_RDWR | O_CREAT | O_TRUNC)) {
   CopyOwnerAndMode(target_, *file_);
 }
 
@@ -222,9 +257,26 @@ void CreateFolder(const std::filesystem::path& path) {
   if (error) throw RunFailed("cannot create {}: {}", path.string(), error.message());
 }
 
+void RemoveFile(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::remove(path, error);
+  if (error) throw RunFailed("cannot remove {}: {}", path.string(), error.message());
+}
+
+void MoveFile(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::error_code error;
+  std::filesystem::rename(from, to, error);
+  if (error) throw RunFailed("cannot move {}: {}", from.string(), error.message());
+}
+
+std::filesystem::path UnfinishedName(const std::filesystem::path& path) {
+  return fmt::format("{}.{}{}", path.string(), getpid(), kUnfinished);
+}
+
 void RemoveUnfinishedFiles(const std::filesystem::path& folder) {
+  std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().extension() == kUnfinished) unlink(entry.path().c_str());
+    if (entry.path().extension() == kUnfinished) std::filesystem::remove_all(entry.path(), ignored);
   }
 }
 

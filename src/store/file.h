@@ -1,6 +1,7 @@
 // Writing files so that a crash or a full disk never leaves half of one.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -33,6 +34,11 @@ class File {
   void Rename(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
+  uint64_t Size() const;
+  // Whether its size or its time of last change differs from when it was opened.
+  bool HasChanged() const { return Version() != opened_version_; }
+  // The same file, as if it had just been opened by that name.
+  File Reopen(std::filesystem::path name) const;
 
   // Takes an exclusive lock until the file is closed. False if someone else has it.
   bool TryLock() const;
@@ -43,6 +49,10 @@ class File {
   std::filesystem::path OpenPath() const;
   // Replaces `path` with a copy that has this file's mode.
   void CopyTo(const std::filesystem::path& path) const;
+  // These two make a new `path` that takes no room, and return false where they cannot. The first
+  // is a hard link. The second is a file of its own, whose blocks are shared until either changes.
+  bool LinkTo(const std::filesystem::path& path) const;
+  bool CloneTo(const std::filesystem::path& path) const;
 
   // How another process of this host finds the open file, whatever has become of its name.
   struct Handle {
@@ -58,9 +68,11 @@ class File {
  private:
   File() = default;
   [[noreturn]] void Fail(std::string_view action) const;
+  std::array<int64_t, 3> Version() const;
 
   std::filesystem::path path_;
   int descriptor_ = -1;
+  std::array<int64_t, 3> opened_version_{};
 };
 
 // A file that is to take the place of `path`, as under ReplaceFile. It is removed unless committed.
@@ -96,7 +108,13 @@ bool IsThere(const std::filesystem::path& path);
 // With its parents, unless it is there.
 void CreateFolder(const std::filesystem::path& path);
 
-// Removes what ReplaceFile left in `folder` when its process was killed.
+// These two throw RunFailed. The first does nothing if there is no such file.
+void RemoveFile(const std::filesystem::path& path);
+void MoveFile(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// What this process calls a file or a folder that is to become `path`.
+std::filesystem::path UnfinishedName(const std::filesystem::path& path);
+// Removes all of such a name in `folder`, which a killed process has left.
 void RemoveUnfinishedFiles(const std::filesystem::path& folder);
 
 }  // namespace lionet

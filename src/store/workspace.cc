@@ -10,6 +10,7 @@
 #include <regex>
 
 #include "base/fail.h"
+#include "store/checkpoint_folder.h"
 
 namespace lionet {
 namespace {
@@ -19,14 +20,14 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kCheckpointDir = "checkpoint";
 constexpr std::string_view kSupersededDir = "superseded";
-constexpr std::string_view kBest = "best.safetensors";
+constexpr const char* kBest = "best";
 constexpr std::string_view kBestMark = ".best";
 
 std::string Dump(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string CheckpointName(int64_t step) { return fmt::format("step{}.safetensors", step); }
+std::string CheckpointName(int64_t step) { return fmt::format("step{}", step); }
 
 fs::path TimedMark(const fs::path& workspace, int64_t step) {
   return workspace / kCheckpointDir / fmt::format(".step{}.timed", step);
@@ -62,7 +63,13 @@ std::vector<int64_t> NumbersIn(const std::vector<std::string>& names, std::strin
 }
 
 std::vector<int64_t> StepsIn(const fs::path& folder) {
-  return NumbersIn(NamesIn(folder), "step", ".safetensors");
+  std::vector<std::string> names = NamesIn(folder);
+  for (const std::string& name : NamesIn(folder, fs::file_type::directory)) {
+    if (IsCheckpointFolder(folder / name)) names.push_back(name + ".safetensors");
+  }
+  std::vector<int64_t> steps = NumbersIn(names, "step", ".safetensors");
+  steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
+  return steps;
 }
 
 // superseded/, and then its folders 2, 3 and so on.
@@ -83,16 +90,8 @@ bool IsStump(const std::string& text) {
          !Json::accept(text);
 }
 
-void Remove(const fs::path& path) {
-  std::error_code error;
-  fs::remove(path, error);
-  if (error) throw RunFailed("cannot remove {}: {}", path.string(), error.message());
-}
-
-void Move(const fs::path& from, const fs::path& folder) {
-  std::error_code error;
-  fs::rename(from, folder / from.filename(), error);
-  if (error) throw RunFailed("cannot move {}: {}", from.string(), error.message());
+void MoveInto(const fs::path& folder, const fs::path& file) {
+  MoveFile(file, folder / file.filename());
 }
 
 }  // namespace
@@ -118,11 +117,18 @@ std::optional<MetricsLine> ParseMetricsLine(const std::string& text) {
 }
 
 fs::path BestCheckpointPath(const fs::path& workspace) {
-  return workspace / kCheckpointDir / kBest;
+  return CheckpointIn(workspace / kCheckpointDir, kBest);
+}
+
+fs::path BestCheckpointBeside(const fs::path& checkpoint) {
+  const fs::path file = StateFileOf(checkpoint);
+  const fs::path folder = file.parent_path();
+  return CheckpointIn(file.filename() == kStateFile ? folder / ".." : folder, kBest)
+      .lexically_normal();
 }
 
 fs::path CheckpointPath(const fs::path& workspace, int64_t step) {
-  return workspace / kCheckpointDir / CheckpointName(step);
+  return CheckpointIn(workspace / kCheckpointDir, CheckpointName(step));
 }
 
 std::vector<int64_t> CheckpointSteps(const fs::path& workspace) {
@@ -130,7 +136,7 @@ std::vector<int64_t> CheckpointSteps(const fs::path& workspace) {
 }
 
 void MarkTimed(const fs::path& workspace, int64_t step, bool timed) {
-  if (!timed) return Remove(TimedMark(workspace, step));
+  if (!timed) return RemoveFile(TimedMark(workspace, step));
   if (std::error_code unknown; fs::exists(CheckpointPath(workspace, step), unknown)) return;
   const File mark(TimedMark(workspace, step), O_WRONLY | O_CREAT);
 }
@@ -149,7 +155,7 @@ void PruneTimed(const fs::path& workspace, int kept) {
   std::erase_if(timed,
                 [&](int64_t step) { return !fs::exists(TimedMark(workspace, step), unknown); });
   for (int i = 0; i < std::ssize(timed) - kept; ++i) {
-    Remove(CheckpointPath(workspace, timed[i]));
+    RemoveCheckpoint(CheckpointPath(workspace, timed[i]));
     MarkTimed(workspace, timed[i], false);
   }
 }
@@ -190,11 +196,17 @@ Workspace::Workspace(fs::path root) : root_(std::move(root)) {
   RemoveUnfinishedFiles(CheckpointDir());
   // A mark without its file would have a later file of that name pruned.
   for (const int64_t step : NumbersIn(NamesIn(CheckpointDir()), ".step", ".timed")) {
-    if (!IsThere(CheckpointPath(step))) MarkTimed(root_, step, false);
+    if (IsThere(CheckpointPath(step))) continue;
+    // A kill may have come while a folder was being pruned.
+    const fs::path folder = CheckpointDir() / CheckpointName(step);
+    if (std::error_code absent; fs::is_directory(folder, absent)) RemoveCheckpoint(folder);
+    MarkTimed(root_, step, false);
   }
   NotePresentCheckpoints();
   KeepMetricsIf([](const MetricsLine& /*line*/) { return true; });
 }
+
+fs::path Workspace::CheckpointDir() const { return root_ / kCheckpointDir; }
 
 fs::path Workspace::CheckpointPath(int64_t step) const {
   return lionet::CheckpointPath(root_, step);
@@ -217,10 +229,15 @@ std::vector<fs::path> Workspace::OwnFiles() const {
   std::vector<fs::path> files = OwnLogs();
   std::vector<fs::path> folders = SupersededDirs(root_);
   folders.push_back(CheckpointDir());
+  const auto add = [&](const fs::path& checkpoint) {
+    files.push_back(checkpoint);
+    if (IsCheckpointFolder(checkpoint)) files.push_back(StateFileOf(checkpoint));
+  };
   for (const fs::path& folder : folders) {
-    for (const int64_t step : StepsIn(folder)) files.push_back(folder / CheckpointName(step));
-    if (IsThere(folder / kBestMark))
-      files.insert(files.end(), {folder / kBest, folder / kBestMark});
+    for (const int64_t step : StepsIn(folder)) add(CheckpointIn(folder, CheckpointName(step)));
+    if (!IsThere(folder / kBestMark)) continue;
+    add(CheckpointIn(folder, kBest));
+    files.push_back(folder / kBestMark);
   }
   files.push_back(ProcessesPath());
   return files;
@@ -228,13 +245,13 @@ std::vector<fs::path> Workspace::OwnFiles() const {
 
 void Workspace::Clear() {
   for (const int64_t step : CheckpointSteps()) MarkTimed(root_, step, false);
-  std::ranges::for_each(OwnFiles(), Remove);
+  std::ranges::for_each(OwnFiles(), RemoveCheckpoint);
   // Each of these goes only if it is empty.
   for (auto folders = SupersededDirs(root_); !folders.empty(); folders.pop_back()) {
     rmdir(folders.back().c_str());
   }
   DropMetricsAfter(-1);
-  if (std::error_code absent; fs::is_empty(MetricsPath(), absent)) Remove(MetricsPath());
+  if (std::error_code absent; fs::is_empty(MetricsPath(), absent)) RemoveFile(MetricsPath());
 }
 
 fs::path Workspace::SetAside(const std::vector<fs::path>& checkpoints) {
@@ -244,9 +261,10 @@ fs::path Workspace::SetAside(const std::vector<fs::path>& checkpoints) {
     folder /= std::to_string(used.size() == 1 ? 2 : std::stoll(used.back().filename()) + 1);
   CreateFolder(folder);
   for (const fs::path& file : checkpoints) {
-    Move(file, folder);
-    kept_open_.erase(file.lexically_relative(root_));
-    if (file.filename() == kBest && IsBestMarked(root_)) Move(CheckpointDir() / kBestMark, folder);
+    MoveInto(folder, file);
+    if (file.stem() != kBest) continue;
+    best_files_.clear();
+    if (IsBestMarked(root_)) MoveInto(folder, CheckpointDir() / kBestMark);
   }
   for (const int64_t step : StepsIn(folder)) MarkTimed(root_, step, false);
   return folder;

@@ -38,9 +38,12 @@ struct ProcessRecord {
   int64_t pid = 0;
 };
 
-// <workspace>/checkpoint/step<N>.safetensors, and best.safetensors beside it.
+// <workspace>/checkpoint/step<N>.safetensors, and best.safetensors beside it. Where the checkpoint
+// is there as a folder, they give that: step<N> and best.
 std::filesystem::path CheckpointPath(const std::filesystem::path& workspace, int64_t step);
 std::filesystem::path BestCheckpointPath(const std::filesystem::path& workspace);
+// That of the folder which holds `checkpoint`.
+std::filesystem::path BestCheckpointBeside(const std::filesystem::path& checkpoint);
 
 // The steps that have a checkpoint, oldest first. Takes no lock and creates nothing.
 std::vector<int64_t> CheckpointSteps(const std::filesystem::path& workspace);
@@ -95,13 +98,14 @@ class Workspace {
   // it has been removed, moved or replaced, makes it anew, with the metrics, the logs and the best
   // checkpoint. If another job has its place, that is in <workspace>-2, or the next free name.
   void Restore();
-  // Takes note of a checkpoint that has just been written, and is open as `file`.
-  void NoteCheckpoint(const std::filesystem::path& path, File file);
-  // Whether the file is a copy of a checkpoint that the workspace has had since it was opened.
+  // Takes note of a checkpoint that has just been written, as OpenFilesOf gives it. Without a
+  // `step`, it is the best.
+  void NoteCheckpoint(std::optional<int64_t> step, std::vector<File> files);
+  // Whether it is a copy of a checkpoint that the workspace has had since it was opened.
   bool HasHad(const std::filesystem::path& checkpoint) const;
 
  private:
-  std::filesystem::path CheckpointDir() const { return CheckpointPath(0).parent_path(); }
+  std::filesystem::path CheckpointDir() const;
   template <typename Predicate>
   void KeepMetricsIf(Predicate keep);
   std::vector<std::filesystem::path> OwnLogs() const;
@@ -113,6 +117,7 @@ class Workspace {
   void NotePresentCheckpoints();
   void KeepOpen(const std::filesystem::path& path);
   void KeepRecordsOpen();
+  void RestoreBest();
 
   std::filesystem::path root_;
   std::filesystem::path first_root_;  // Absolute, in case the working directory goes too.
@@ -124,9 +129,10 @@ class Workspace {
   std::function<void()> on_restored_;
   // By their paths in the workspace. An open file can still be read when it has lost its name.
   std::map<std::filesystem::path, File> kept_open_;
+  std::vector<File> best_files_;  // Likewise, as OpenFilesOf gives them.
   Stopwatch since_opening_;
-  std::filesystem::path newest_name_;  // Of the last step's checkpoint that was written.
-  std::set<uint64_t> header_hashes_;   // Of the checkpoints that it has had.
+  std::optional<int64_t> newest_step_;  // Of the last checkpoint that was written.
+  std::set<uint64_t> header_hashes_;    // Of the checkpoints that it has had.
   bool restoring_ = false;
 };
 

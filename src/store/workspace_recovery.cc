@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/fail.h"
+#include "store/checkpoint_folder.h"
 #include "store/workspace.h"
 
 namespace lionet {
@@ -17,7 +18,7 @@ namespace fs = std::filesystem;
 // It stands for the whole file, as the header holds every tensor's checksum.
 uint64_t HeaderHash(const fs::path& checkpoint) {
   constexpr uint64_t kMostBytes = 32 << 20;
-  std::ifstream file(checkpoint, std::ios::binary);
+  std::ifstream file(StateFileOf(checkpoint), std::ios::binary);
   uint64_t bytes = 0;
   file.read(reinterpret_cast<char*>(&bytes), sizeof bytes);
   std::string header(std::min(bytes, kMostBytes), '\0');
@@ -78,13 +79,14 @@ bool Workspace::HasHad(const fs::path& checkpoint) const {
   return header_hashes_.contains(HeaderHash(checkpoint));
 }
 
-void Workspace::NoteCheckpoint(const fs::path& path, File file) {
-  header_hashes_.insert(HeaderHash(file.OpenPath()));
-  restoring_ = restoring_ || !file.IsAt(path);
-  if (path.filename() == BestCheckpointPath().filename()) {
-    kept_open_.insert_or_assign(lionet::BestCheckpointPath(""), std::move(file));
+void Workspace::NoteCheckpoint(std::optional<int64_t> step, std::vector<File> files) {
+  header_hashes_.insert(HeaderHash(files.back().OpenPath()));
+  restoring_ = restoring_ ||
+               !files.back().IsAt(StateFileOf(step ? CheckpointPath(*step) : BestCheckpointPath()));
+  if (step) {
+    newest_step_ = step;
   } else {
-    newest_name_ = path.filename();
+    best_files_ = std::move(files);
   }
 }
 
@@ -110,21 +112,40 @@ void Workspace::KeepRecordsOpen() {
 void Workspace::Watch(std::function<void()> on_restored) {
   on_restored_ = std::move(on_restored);
   KeepOpen(MetricsPath());
-  KeepOpen(BestCheckpointPath());
   if (IsThere(BestCheckpointPath())) header_hashes_.insert(HeaderHash(BestCheckpointPath()));
+  if (access(StateFileOf(BestCheckpointPath()).c_str(), R_OK) == 0) {
+    best_files_ = OpenFilesOf(BestCheckpointPath());
+  }
   if (const std::vector<int64_t> steps = CheckpointSteps(); !steps.empty()) {
-    newest_name_ = CheckpointPath(steps.back()).filename();
+    newest_step_ = steps.back();
   }
   KeepRecordsOpen();
 }
 
 bool Workspace::IsIntact() const {
-  const auto is_missing = [&](const fs::path& path) {
-    return kept_open_.contains(path.lexically_relative(root_)) && !IsThere(path);
-  };
   return lock_.value().IsAt(root_ / ".lock") && checkpoint_dir_ &&
-         checkpoint_dir_->IsAt(CheckpointDir()) && IsThere(CheckpointDir() / newest_name_) &&
-         !is_missing(MetricsPath()) && !is_missing(BestCheckpointPath());
+         checkpoint_dir_->IsAt(CheckpointDir()) &&
+         (!newest_step_ || IsThere(CheckpointPath(*newest_step_))) &&
+         (!kept_open_.contains(MetricsPath().filename()) || IsThere(MetricsPath())) &&
+         (best_files_.empty() || IsThere(BestCheckpointPath()));
+}
+
+void Workspace::RestoreBest() {
+  if (best_files_.empty()) return;
+  // The user may have put another there.
+  if (IsThere(BestCheckpointPath()) && !HasHad(BestCheckpointPath())) return;
+  const fs::path last = best_files_.back().path();
+  const fs::path folder = last.filename() == kStateFile
+                              ? CheckpointDir() / last.parent_path().filename()
+                              : CheckpointDir();
+  for (File& file : best_files_) {
+    const fs::path path = folder / file.path().filename();
+    if (file.IsAt(path)) continue;
+    CreateFolder(folder);
+    MarkBest(root_);
+    PlaceCheckpointFile(file, path);
+    file = File(path, O_RDONLY);
+  }
 }
 
 void Workspace::Restore() try {
@@ -148,14 +169,11 @@ void Workspace::Restore() try {
   for (auto& [name, file] : kept_open_) {
     if (file.IsAt(root_ / name)) continue;
     CreateFolder((root_ / name).parent_path());
-    if (root_ / name == BestCheckpointPath()) {
-      if (IsThere(root_ / name) && !HasHad(root_ / name)) continue;  // The user has put it there.
-      MarkBest(root_);
-    }
     file.CopyTo(root_ / name);
     file = File(root_ / name, O_RDONLY);
   }
-  newest_name_.clear();
+  RestoreBest();
+  newest_step_.reset();
   restoring_ = false;
   on_restored_();
 } catch (const fs::filesystem_error& error) {

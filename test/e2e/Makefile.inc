@@ -1,6 +1,7 @@
 EXTRA_DIST += test/e2e/format1 test/e2e/golden test/e2e/plugin_parts.cc
 TESTS += \
   test/e2e/bad_input_test.py \
+  test/e2e/checkpoint_folders_test.py \
   test/e2e/checkpoints_test.py \
   test/e2e/convert_test.py \
   test/e2e/divergence_test.py \

@@ -132,7 +132,7 @@ TEST_F(CheckpointTest, RefusesEveryTruncation) {
 }
 
 TEST_F(CheckpointTest, RefusesANewerFormat) {
-  EXPECT_BAD_INPUT(Read(Safetensors(R"({"__metadata__":{"lionet.format":"2"}})")), "format 2",
+  EXPECT_BAD_INPUT(Read(Safetensors(R"({"__metadata__":{"lionet.format":"3"}})")), "format 3",
                    "newer");
 }
 
