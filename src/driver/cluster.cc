@@ -113,12 +113,18 @@ void Cluster::AwaitCapacity() {
   }
 }
 
+// The survivors lose their link to the driver, and so must have their new tickets at once.
 void Cluster::AssignHosts(const TrainingPlan& plan) {
-  hosts_.AssignHosts(plan.topology().workers);
+  std::set<int> living;
+  for (const int process : All()) {
+    if (members_[process].address && !members_[process].terminated) living.insert(process);
+  }
+  hosts_.AssignHosts(plan.topology().workers, living);
   TakeSeats(plan);
+  StartMissing();
 }
 
-void Cluster::Assemble() {
+void Cluster::StartMissing() {
   std::vector<int> missing = All();
   std::erase_if(missing,
                 [&](int process) { return std::exchange(members_[process].running, true); });
@@ -127,6 +133,10 @@ void Cluster::Assemble() {
   *common.mutable_driver() = address_;
   common.set_plain_tensors(!plan_->job().proto().cluster().encrypt_tensors());
   hosts_.Start(missing, common, recovery().freeze_seconds());
+}
+
+void Cluster::Assemble() {
+  StartMissing();
   since_message_ = {};
   AwaitAll([](const Member& member) { return member.address.has_value(); });
 
@@ -174,12 +184,15 @@ wire::Setup Cluster::SetupOf(int process) const {
 
   const Seat& seat = hosts_.seats()[process];
   const bool works = process < topology.workers;
-  setup.set_precision(
-      static_cast<int>(works ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32));
   setup.set_threads(members_[process].threads);
   setup.set_turn(seat.turn);
   setup.set_device(ProcessDevice(plan_->job(), seat.devices ? seat.devices : options_.device, works,
                                  topology.workers));
+  // A server is on a GPU only in order to round as a hosted one does, and an update may have
+  // products.
+  const bool like_workers = works || !setup.device().starts_with("cpu");
+  setup.set_precision(
+      static_cast<int>(like_workers ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32));
   return setup;
 }
 

@@ -82,7 +82,8 @@ class Cluster {
   bool NeedsAssignment() const;
   // Lets the leaving hosts go, and returns once there is a host for workers.
   void AwaitCapacity();
-  // Ends every process, and seats those of this model instead.
+  // Seats the processes of this plan, which must then be assembled. Those that stay on their hosts
+  // live on, with their devices open, but hold no state.
   void AssignHosts(const TrainingPlan& plan);
 
   const wire::Ready& ready(int process) const { return members_.at(process).ready.value(); }
@@ -139,6 +140,7 @@ class Cluster {
   };
 
   void TakeSeats(const TrainingPlan& plan);
+  void StartMissing();
   void ChooseThreads();
   wire::Setup SetupOf(int process) const;
   void CompareData(int process);

@@ -1,6 +1,7 @@
 #include "launch/children.h"
 
 #include <fcntl.h>
+#include <google/protobuf/util/delimited_message_util.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -10,6 +11,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <sstream>
 
 #include "base/fail.h"
 #include "base/signals.h"
@@ -43,8 +45,15 @@ std::vector<char*> Pointers(std::vector<std::string>& texts) {
   return pointers;
 }
 
+// Its length, and then its bytes.
+std::string Delimited(const wire::Ticket& ticket) {
+  std::ostringstream text;
+  google::protobuf::util::SerializeDelimitedToOstream(ticket, &text);
+  return text.str();
+}
+
 // Not posix_spawn, which cannot ask for a signal at the parent's death.
-pid_t Start(std::vector<std::string> arguments, const std::string& input, int output, int errors,
+pid_t Start(std::vector<std::string> arguments, const Pipe& given, int output, int errors,
             bool detached) {
   std::vector<std::string> environment = Environment(!detached);
   const std::vector<char*> argv = Pointers(arguments);
@@ -54,12 +63,6 @@ pid_t Start(std::vector<std::string> arguments, const std::string& input, int ou
   for (const int signal : kStopSignals) {
     if (!detached) sigaddset(&blocked, signal);
   }
-  Pipe given;
-  if (fcntl(given.writer(), F_SETPIPE_SZ, static_cast<int>(input.size())) < 0 ||
-      write(given.writer(), input.data(), input.size()) != std::ssize(input)) {
-    throw RunFailed("cannot fill a pipe: {}", std::strerror(errno));
-  }
-  given.CloseWriter();
   // For the reason why exec failed. Not shared memory, as qemu-user makes a fork of vfork.
   Pipe failure;
   const pid_t parent = getpid();
@@ -107,6 +110,13 @@ Pipe::~Pipe() { std::ranges::for_each(ends_, close); }
 
 void Pipe::CloseWriter() { close(std::exchange(ends_[1], -1)); }
 
+void Pipe::Fill(const std::string& text) const {
+  if (fcntl(writer(), F_SETPIPE_SZ, static_cast<int>(text.size())) < 0 ||
+      write(writer(), text.data(), text.size()) != std::ssize(text)) {
+    throw RunFailed("cannot fill a pipe: {}", std::strerror(errno));
+  }
+}
+
 std::string Pipe::Drain() const {
   int bytes = 0;
   if (ioctl(reader(), FIONREAD, &bytes) != 0 || bytes == 0) return "";
@@ -124,16 +134,25 @@ Children::~Children() {
   }
 }
 
-pid_t Children::Spawn(const std::vector<std::string>& arguments, const std::string& input) {
-  const pid_t pid = Start(arguments, input, pipes_[STDOUT_FILENO].writer(),
+pid_t Children::Spawn(const std::vector<std::string>& arguments, const wire::Ticket& ticket) {
+  auto input = std::make_unique<Pipe>();
+  input->Fill(Delimited(ticket));
+  const pid_t pid = Start(arguments, *input, pipes_[STDOUT_FILENO].writer(),
                           pipes_[STDERR_FILENO].writer(), false);
-  living_[pid] = {};
+  living_[pid] = {std::move(input)};
   return pid;
+}
+
+void Children::Reseat(pid_t pid, const wire::Ticket& ticket) {
+  living_.at(pid).input->Fill(Delimited(ticket));
 }
 
 void Children::SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
                              const Pipe& output) {
-  living_[Start(arguments, input, output.writer(), output.writer(), true)] = {};
+  Pipe given;
+  given.Fill(input);
+  given.CloseWriter();
+  living_[Start(arguments, given, output.writer(), output.writer(), true)] = {};
 }
 
 void Children::Kill(pid_t pid) { kill(pid, SIGKILL); }

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,12 +24,16 @@ class Spawner {
   };
 
   virtual ~Spawner() = default;
-  // `input` is all of the process's standard input, which is how secrets reach it.
-  virtual pid_t Spawn(const std::vector<std::string>& arguments, const std::string& input) = 0;
+  // Tickets hold secrets, so they reach a process on its standard input.
+  virtual pid_t Spawn(const std::vector<std::string>& arguments, const wire::Ticket& ticket) = 0;
+  // For a process that has read the ticket before.
+  virtual void Reseat(pid_t pid, const wire::Ticket& ticket) = 0;
   virtual void Kill(pid_t pid) = 0;
   // One process that has ended since the last call, if there is any. One that has been stopped for
   // `freeze_seconds` is killed.
   virtual std::optional<Ending> Reap(double freeze_seconds) = 0;
+  // How many workers the host has room for, where that can change. Only a simulated host's does.
+  virtual std::optional<int> Room() const { return std::nullopt; }
 };
 
 class Pipe {
@@ -41,6 +46,8 @@ class Pipe {
   int reader() const { return ends_[0]; }
   int writer() const { return ends_[1]; }
   void CloseWriter();
+  // For an empty pipe, which grows to hold the text. So it never waits.
+  void Fill(const std::string& text) const;
   // What has been written and not yet read. It never waits.
   std::string Drain() const;
 
@@ -57,7 +64,8 @@ class Children : public Spawner {
   // terminal sends Ctrl-C to children too, so it starts with the signals that stop a job blocked.
   // What it prints passes through Reap to this process's console, so a stalled or closed stream
   // cannot hold or kill it.
-  pid_t Spawn(const std::vector<std::string>& arguments, const std::string& input) override;
+  pid_t Spawn(const std::vector<std::string>& arguments, const wire::Ticket& ticket) override;
+  void Reseat(pid_t pid, const wire::Ticket& ticket) override;
   // For another's program, such as ssh. It gets no terminal to prompt on or to be interrupted from,
   // writes to `output`, and is sent SIGTERM if orphaned, so that it can tidy up.
   void SpawnDetached(const std::vector<std::string>& arguments, const std::string& input,
@@ -70,6 +78,7 @@ class Children : public Spawner {
 
  private:
   struct Child {
+    std::unique_ptr<Pipe> input{};  // Both ends stay open, so a write cannot raise SIGPIPE.
     std::optional<AwakeWatch> stopped{};
     bool frozen = false;  // Whether it was killed for that.
   };

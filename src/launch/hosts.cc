@@ -1,6 +1,7 @@
 #include "launch/hosts.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "base/build_info.h"
@@ -156,6 +157,9 @@ void Hosts::Order(int host, const wire::Start& order) {
 void Hosts::Start(const std::vector<int>& processes, const wire::Ticket& common,
                   double freeze_seconds) {
   std::map<int, wire::Start> orders;
+  for (int host = 0; processes.size() == seats_.size() && host < std::ssize(rooms_); ++host) {
+    if (rooms_[host].present) orders[host].set_end_all_others(true);
+  }
   for (const int process : processes) {
     Seat& seat = seats_.at(process);
     seat.incarnation = ++incarnations_;
@@ -164,11 +168,13 @@ void Hosts::Start(const std::vector<int>& processes, const wire::Ticket& common,
     wire::Ticket& ticket = *orders[seat.host].add_tickets() = TicketOf(process);
     ticket.MergeFrom(common);
     ticket.set_incarnation(seat.incarnation);
+    ticket.set_predecessor(std::exchange(seat.predecessor, 0));
   }
   for (const auto& [host, order] : orders) Order(host, order);
 }
 
 std::optional<Hosts::Event> Hosts::Poll() {
+  rooms_[0].workers = local_.value().Room().value_or(rooms_[0].workers);
   while (const std::optional<wire::AgentMessage> news = local_.value().Poll()) {
     if (std::optional<Event> event = Interpret(0, *news)) return event;
   }
@@ -242,15 +248,11 @@ bool Hosts::NeedsAssignment() const {
   return crowded && vacant;
 }
 
-void Hosts::AssignHosts(int workers) {
+void Hosts::AssignHosts(int workers, const std::set<int>& living) {
   ReleaseLeavers();
   std::vector<int> host_of_slot;
-  wire::Start end_all;
-  end_all.set_end_all_others(true);
   for (int host = 0; host < std::ssize(rooms_); ++host) {
-    if (!rooms_[host].present) continue;
-    host_of_slot.insert(host_of_slot.end(), rooms_[host].workers, host);
-    Order(host, end_all);
+    if (rooms_[host].present) host_of_slot.insert(host_of_slot.end(), rooms_[host].workers, host);
   }
   const int servers = static_cast<int>(seats_.size()) - workers_;
   std::vector<int> places = AssignSlots(workers, servers, static_cast<int>(host_of_slot.size()));
@@ -259,7 +261,20 @@ void Hosts::AssignHosts(int workers) {
     const Seat& seat = seats_[workers_ + server];
     if (!seat.lost) places[workers + server] = seat.host;
   }
+  // Devices are dealt by turn, so a host's n-th worker stays its n-th, and keeps its device.
+  std::map<std::pair<int, bool>, std::deque<int>> former;  // By host, and whether they work.
+  for (int process = 0; process < std::ssize(seats_); ++process) {
+    const Seat& seat = seats_[process];
+    former[{seat.host, process < workers_}].push_back(
+        living.contains(process) && !seat.lost ? seat.incarnation : 0);
+  }
   SeatAll(places, workers);
+  for (int process = 0; process < std::ssize(seats_); ++process) {
+    std::deque<int>& queue = former[{seats_[process].host, process < workers}];
+    if (queue.empty()) continue;
+    seats_[process].predecessor = queue.front();
+    queue.pop_front();
+  }
 }
 
 void Hosts::MarkSuccess() {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ struct Seat {
   int cores = 0;                         // The host's.
   int turn = 0;                          // How many processes of that host come before it.
   int incarnation = 0;                   // That of the process last started there.
+  int predecessor = 0;                   // That of a living process which is to move here.
   int64_t pid = 0;
   bool lost = false;  // With its host.
 };
@@ -54,7 +56,8 @@ class Hosts {
   // For the driver's own endpoint, or a process's.
   wire::Ticket TicketOf(int process) const;
 
-  // Starts these processes, each in place of any earlier one. `common` is merged into each ticket.
+  // Starts these processes, each in place of any earlier one. If they are all, no other is left.
+  // `common` is merged into each ticket.
   void Start(const std::vector<int>& processes, const wire::Ticket& common, double freeze_seconds);
   // Never waits.
   std::optional<Event> Poll();
@@ -63,9 +66,10 @@ class Hosts {
   int Capacity() const;
   // Whether a process is on a host that is lost or leaving, or has no room for it while others do.
   bool NeedsAssignment() const;
-  // Ends every process, lets the leaving hosts go, and seats the job anew, with new keys. A server
-  // stays on its host if that stays. There must be capacity.
-  void AssignHosts(int workers);
+  // Lets the leaving hosts go, and seats the job anew, with new keys. A server stays on its host if
+  // that stays. The `living` processes take the seats of their kind on their hosts, as far as
+  // there are any. There must be capacity, and all must be started next.
+  void AssignHosts(int workers, const std::set<int>& living);
   void Release(int host, const std::string& error);
   void ReleaseLeavers();
 

@@ -20,9 +20,16 @@ void LocalProcesses::Accept(const wire::Start& order) {
     return order.end_all_others() ||
            std::ranges::count(order.tickets(), old.number(), &wire::Ticket::number) > 0;
   };
+  const auto next_ticket = [&](const wire::Ticket& old) {
+    return std::ranges::find(order.tickets(), old.incarnation(), &wire::Ticket::predecessor);
+  };
   std::erase_if(waiting_, is_replaced);
-  for (const auto& [pid, ticket] : running_) {
-    if (is_replaced(ticket) && dying_.insert(pid).second) spawner_->Kill(pid);
+  for (auto& [pid, ticket] : running_) {
+    if (const auto next = next_ticket(ticket); next != order.tickets().end()) {
+      ticket = *next;
+    } else if (is_replaced(ticket) && dying_.insert(pid).second) {
+      spawner_->Kill(pid);
+    }
   }
   std::erase_if(running_, [&](const auto& entry) { return dying_.contains(entry.first); });
   since_kill_ = {};
@@ -34,8 +41,11 @@ std::optional<wire::AgentMessage> LocalProcesses::Poll() {
   wire::AgentMessage news;
   while (const std::optional<Spawner::Ending> ending = spawner_->Reap(freeze_seconds_)) {
     if (dying_.erase(ending->pid) > 0) continue;
-    wire::Ended& ended = *news.mutable_ended() = ending->ended;
-    ended.set_incarnation(running_.extract(ending->pid).mapped().incarnation());
+    const int incarnation = running_.extract(ending->pid).mapped().incarnation();
+    // If a survivor dies before it has its ticket, a new process takes that.
+    if (std::ranges::count(waiting_, incarnation, &wire::Ticket::incarnation) > 0) continue;
+    *news.mutable_ended() = ending->ended;
+    news.mutable_ended()->set_incarnation(incarnation);
     return news;
   }
   // A successor may need the device memory and the port of the one before.
@@ -43,8 +53,13 @@ std::optional<wire::AgentMessage> LocalProcesses::Poll() {
   if (waiting_.empty() || (!dying_.empty() && since_kill_.seconds() < kDyingSeconds)) {
     return std::nullopt;
   }
-  const pid_t pid = spawner_->Spawn(command_, waiting_.front().SerializeAsString());
-  news.mutable_started()->set_incarnation(waiting_.front().incarnation());
+  const wire::Ticket& ticket = waiting_.front();
+  const auto survivor = std::ranges::find(
+      running_, ticket.incarnation(), [](const auto& entry) { return entry.second.incarnation(); });
+  const bool survives = survivor != running_.end();
+  const pid_t pid = survives ? survivor->first : spawner_->Spawn(command_, ticket);
+  if (survives) spawner_->Reseat(pid, ticket);
+  news.mutable_started()->set_incarnation(ticket.incarnation());
   news.mutable_started()->set_pid(pid);
   running_[pid] = std::move(waiting_.front());
   waiting_.pop_front();

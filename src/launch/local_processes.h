@@ -19,12 +19,14 @@ class LocalProcesses {
   // `command` runs a process, which reads its ticket from standard input.
   LocalProcesses(std::vector<std::string> command, std::unique_ptr<Spawner> spawner);
 
-  // Kills those that the order replaces. Their endings are no news.
+  // Kills those that the order replaces, unless a ticket names one as its predecessor. Their
+  // endings are no news.
   void Accept(const wire::Start& order);
-  // A `started` or an `ended`. It never waits, and starts at most one process, so that heartbeats
-  // go on while a busy host starts many.
+  // A `started`, also of a process that has taken a new ticket, or an `ended`. It never waits, and
+  // starts at most one process, so that heartbeats go on while a busy host starts many.
   std::optional<wire::AgentMessage> Poll();
 
+  std::optional<int> Room() const { return spawner_->Room(); }
   bool has_work() const { return !waiting_.empty(); }
   bool empty() const { return waiting_.empty() && running_.empty() && dying_.empty(); }
 
@@ -33,6 +35,7 @@ class LocalProcesses {
   double freeze_seconds_ = 0;
   std::unique_ptr<Spawner> spawner_;
   std::deque<wire::Ticket> waiting_;
+  // A survivor is here with its next ticket, also while that is still waiting.
   std::map<pid_t, wire::Ticket> running_;
   std::set<pid_t> dying_;
   Stopwatch since_kill_;

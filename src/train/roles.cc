@@ -52,16 +52,16 @@ int WorkersOnHost(const wire::Setup& setup, const TrainingPlan& plan, int proces
 }  // namespace
 
 Roles::Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint,
-             std::function<void()> while_serving)
+             std::function<void()> while_serving, const OpenBackend& open_backend)
     : endpoint_(endpoint),
       while_serving_(std::move(while_serving)),
       outbox_(endpoint),
       job_(SourceOf(setup)),
       plan_(job_, OptionsOf(setup, job_, process)),
       choice_(ChooseDevice(setup.device(), turn, WorkersOnHost(setup, plan_, process))),
-      device_(OpenDevice(choice_.device,
-                         {static_cast<Precision>(setup.precision()), job_.proto().deterministic(),
-                          setup.threads(), ReadSiteSettings().cache_folder})),
+      device_(open_backend(choice_.device,
+                           {static_cast<Precision>(setup.precision()), job_.proto().deterministic(),
+                            setup.threads(), ReadSiteSettings().cache_folder})),
       context_{plan_,
                process,
                device_,

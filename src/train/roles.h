@@ -19,11 +19,14 @@ namespace lionet {
 // Frames may borrow its memory, so it must live until the job's traffic has ended.
 class Roles {
  public:
+  using OpenBackend =
+      std::function<std::shared_ptr<Backend>(const DeviceInfo&, const BackendOptions&)>;
+
   // Opens the device and the data, and compiles. `turn` is this process's place among those of its
   // host, by which a kind's devices are dealt. `while_serving` is called with each look at the
   // messages.
   Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint,
-        std::function<void()> while_serving = {});
+        std::function<void()> while_serving = {}, const OpenBackend& open_backend = OpenDevice);
 
   // Answers the driver's set-up, and obeys it until it says to exit. Data that cannot be read goes
   // to `report`, and the process stays, as the driver may want its state.
@@ -31,6 +34,9 @@ class Roles {
 
   // Acts on one message at once. A long order is only noted.
   void Dispatch(const Message& message);
+
+  // Drops all work, leaves the device idle, and tells the driver which steps it holds.
+  void Halt();
 
   // What is thrown, through whatever the process is doing, when the driver opens a generation.
   struct Halted {};
@@ -40,7 +46,6 @@ class Roles {
   void Deliver(const wire::Header& header, const ReceivedTensor& tensor);
   void Begin(const wire::Order& order);
   void SetUp(const wire::Setup& setup);
-  void Halt();
   void Accept(const wire::Order& order);
   void Load(const wire::Order& order);
   void Obey(const wire::Order& order);

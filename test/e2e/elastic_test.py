@@ -1,6 +1,8 @@
 """Hosts join and leave a running job, here over loopback, and each sample is seen once an epoch."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import time
@@ -8,8 +10,8 @@ import unittest
 from collections import Counter
 from unittest import mock
 
-from disturbed import FIVE_SHARDS, DisturbedTest, once
-from harness import LIONET, PATIENCE, write_stripes
+from disturbed import FIVE_SHARDS, DisturbedTest, kill, once
+from harness import DEVICE, LIONET, PATIENCE, has_device, write_stripes
 
 
 class Elastic(DisturbedTest):
@@ -21,16 +23,16 @@ class Elastic(DisturbedTest):
         self.keep_a_ledger()
         self.agents = []
 
-    def join(self, *options):
+    def join(self, *options, env=None):
         address = (self.folder / "run/join.address").read_text().strip()
         agent = subprocess.Popen([LIONET, "join", address, "--key-file", "run/join.key", *options],
-                                 cwd=self.folder, env={**os.environ, **self.points.env}, text=True,
-                                 stderr=subprocess.PIPE)
+                                 cwd=self.folder, env={**os.environ, **self.points.env, **(env or {})},
+                                 text=True, stderr=subprocess.PIPE)
         self.addCleanup(agent.communicate)
         self.addCleanup(agent.kill)
         self.agents.append(agent)
 
-    def play(self, options, script):
+    def play(self, options, script, *callbacks, device=DEVICE):
         """`script` yields each condition that it waits for. Training goes slowly meanwhile."""
         self.step = 0
         waiting = [next(script)]
@@ -46,11 +48,11 @@ class Elastic(DisturbedTest):
                 if not waiting:
                     self.driver.send_signal(signal.SIGTERM)
 
-        self.disturb("run", ["--steps", 10**6, *FIVE_SHARDS, *options], pace, idle=advance,
-                     status=128 + signal.SIGTERM)
+        self.disturb("run", ["--steps", 10**6, *FIVE_SHARDS, "--device", device, *options], pace,
+                     *callbacks, idle=advance, status=128 + signal.SIGTERM)
         steps = self.checkpoint_steps("run")[-1]
         state, seen = self.checkpoint("run"), self.ledger()
-        self.assertEqual(state, self.train("calm", "--steps", steps, *FIVE_SHARDS))
+        self.assertEqual(state, self.train("calm", "--steps", steps, *FIVE_SHARDS, "--device", device))
         self.assertEqual(seen, self.ledger())
         return seen
 
@@ -60,6 +62,83 @@ class Elastic(DisturbedTest):
 
     def hears(self, text, times=1):
         return lambda: self.said.count(text) >= times
+
+    def pids(self):
+        return [entry["pid"] for entry in self.processes("run")[1:]]
+
+    def test_survivors_live_on_under_new_numbers(self):
+        # With so few ports, a process listens where another did before the change.
+        (self.folder / "lionet.conf").write_text(
+            'network_interface: "lo" ports { first: 23410 last: 23429 }')
+
+        def script():
+            yield self.steps_pass()
+            own, server = self.pids()
+            self.join()
+            yield self.hears("Going on with 2 workers")
+            yield self.steps_pass()
+            second = self.pids()[1]
+            self.join("--slots", "2")
+            yield self.hears("Going on with 4 workers")
+            yield self.steps_pass()
+            third, fourth = self.pids()[2:4]
+            self.assertEqual(self.pids(), [own, second, third, fourth, server])
+            self.agents[0].terminate()
+            yield self.hears("Going on with 3 workers")
+            yield self.steps_pass()
+            self.assertEqual(self.pids(), [own, third, fourth, server])
+            self.assertNotIn("Recovering", self.said)
+            self.agents[1].kill()
+            yield self.hears("Recovered")
+            yield self.steps_pass()
+            self.assertEqual(self.pids(), [own, server])
+
+        self.play(["--servers", 1, "--join", 0], script())
+
+    def test_a_survivor_that_dies_in_the_change_is_replaced(self):
+        own = []
+
+        def kill_it_as_it_starts_again(point):
+            if point.place == "start" and point.process.pid in own:
+                kill(point.process)
+
+        def script():
+            yield self.steps_pass()
+            own.extend(self.pids())
+            self.join()
+            yield self.hears("Recovered")
+            yield self.steps_pass()
+            self.assertEqual(len(set(self.pids() + own)), 3)
+
+        self.play(["--join", 0], script(), kill_it_as_it_starts_again)
+
+    def test_a_survivor_compiles_no_kernel_twice(self):
+        device = "opencl" if DEVICE == "cpu" else DEVICE
+        if not has_device(device):
+            self.skipTest("no OpenCL device")
+        lines = self.job.read_text().splitlines(keepends=True)
+        self.job.write_text("".join(line for line in lines if not re.search(
+            r'name: "(conv|relu|norm|pool|drop)"', line)).replace('"drop"', '"data"'))
+        (self.folder / "lionet.conf").write_text('network_interface: "lo" cache_dir: "cache"')
+        (self.folder / "other.conf").write_text('cache_dir: "other-cache"')
+
+        def kernels():
+            return {path.name for path in (self.folder / "cache").rglob("*") if path.is_file()}
+
+        def script():
+            yield self.steps_pass()
+            compiled = kernels()
+            self.assertGreater(len(compiled), 3)
+            shutil.rmtree(self.folder / "cache")  # Whatever is compiled from now on is stored again.
+            self.join(env={"LIONET_CONF": str(self.folder / "other.conf")})
+            yield self.hears("Going on with 2 workers")
+            yield self.steps_pass()
+            self.agents[0].terminate()
+            yield self.hears("Going on with 1 worker")
+            yield self.steps_pass()
+            self.assertEqual(kernels() & compiled, set())
+
+        self.play(["--join", 0], script(), device=device)
 
     def test_two_workers_then_one_then_none_then_two(self):
         def script():

@@ -22,8 +22,8 @@ fs::path CopyOf(const fs::path& folder) { return folder.string() + ".at-death"; 
 }  // namespace
 
 std::string Name(Fault::Kind kind) {
-  constexpr std::array<const char*, Fault::kKinds> kNames = {"kill",  "freeze", "hang", "terminate",
-                                                             "delay", "loss",   "break"};
+  constexpr std::array<const char*, Fault::kKinds> kNames = {
+      "kill", "freeze", "hang", "terminate", "resize", "delay", "loss", "break"};
   return kNames.at(static_cast<size_t>(kind));
 }
 
@@ -35,15 +35,14 @@ class Simulation::SimulatedSpawner : public Spawner {
     simulation_.driver_takes_signals_ = false;
   }
 
-  pid_t Spawn(const std::vector<std::string>& /*arguments*/, const std::string& input) override {
-    wire::Ticket ticket;
-    ticket.ParseFromString(input);
+  pid_t Spawn(const std::vector<std::string>& /*arguments*/, const wire::Ticket& ticket) override {
     Process& process = simulation_.NewProcess(ticket.number());
     simulation_.StartFiber(process, [&simulation = simulation_, &process, ticket] {
       int status = 0;
       try {
-        status = ServeDriver(ticket, std::bind_front(&Simulation::OpenMemoryTransport, &simulation),
-                             process.terminated);
+        status = ServeDriver(
+            ticket, [&] { return std::exchange(process.next_ticket, {}); },
+            std::bind_front(&Simulation::OpenMemoryTransport, &simulation), process.terminated);
       } catch (const Killed&) {
         return;
       }
@@ -57,6 +56,15 @@ class Simulation::SimulatedSpawner : public Spawner {
     children_[pid] = &process;
     return pid;
   }
+
+  void Reseat(pid_t pid, const wire::Ticket& ticket) override {
+    Process& process = *children_.at(pid);
+    process.number = ticket.number();
+    process.next_ticket = ticket;
+    ++simulation_.survivals_;
+  }
+
+  std::optional<int> Room() const override { return simulation_.room_; }
 
   void Kill(pid_t pid) override { simulation_.Kill(*children_.at(pid)); }
 
@@ -89,6 +97,7 @@ Simulation::Simulation(uint64_t seed, std::vector<Fault> faults, fs::path folder
 
 DriverEnding Simulation::Train(const RunOptions& options) {
   ending_ = {};
+  room_.reset();
   driver_ = &NewProcess(kDriver);
   StartFiber(*driver_, [&] {
     try {
@@ -199,6 +208,9 @@ Network::Mishap Simulation::Strike(const Fault& fault) {
     case Fault::Kind::kTerminate:
       self.terminated = true;
       if (drives && driver_takes_signals_) ending_.was_terminated = std::raise(SIGTERM) == 0;
+      break;
+    case Fault::Kind::kResize:
+      room_ = 1 + dice_.Below(5);
       break;
     case Fault::Kind::kDelay:
       return Network::Mishap::kDelay;

@@ -19,18 +19,19 @@
 namespace lionet {
 
 struct Fault {
-  // The first four strike whichever process comes to the place, the driver too.
+  // The first five strike whichever process comes to the place, the driver too.
   enum class Kind {
     kKill,
     kFreeze,     // As by SIGSTOP, for a moment or for good.
     kHang,       // It lives, and does nothing more. The driver only stands still for a while.
     kTerminate,  // SIGTERM.
+    kResize,     // The host gets room for another number of workers, as if some came or went.
     // These are for the place "send": see Network::Mishap.
     kDelay,
     kLoss,
     kBreak,
   };
-  static constexpr int kKinds = 7;
+  static constexpr int kKinds = 8;
 
   Kind kind = Kind::kKill;
   // The first word of a FaultPoint's place, or "send" or "receive".
@@ -63,6 +64,8 @@ class Simulation : public Scheduler {
   const std::vector<Fault>& struck() const { return struck_; }
   // How many times each place has been passed.
   const std::map<std::string, int64_t, std::less<>>& passes() const { return passes_; }
+  // How many times a living process has been given another ticket.
+  int64_t survivals() const { return survivals_; }
   const Network::Counts& traffic() const { return network_.counts(); }
 
  private:
@@ -78,6 +81,7 @@ class Simulation : public Scheduler {
     double still_until = 0;
     double frozen_at = HUGE_VAL;  // A parent sees a freeze, but not a hang.
     std::atomic<bool> terminated = false;
+    std::optional<wire::Ticket> next_ticket{};
     // What its parent learns, and from when.
     wire::Ended ended{};
     double ended_at = HUGE_VAL;
@@ -113,6 +117,8 @@ class Simulation : public Scheduler {
   std::map<int, Process*> owners_;  // By fiber.
   Process* driver_ = nullptr;
   bool driver_takes_signals_ = false;
+  std::optional<int> room_;
+  int64_t survivals_ = 0;
   DriverEnding ending_;
 };
 

@@ -115,6 +115,7 @@ struct Course {
   std::map<std::string, int64_t, std::less<>> passes;
   Network::Counts traffic;
   int resumes = 0;
+  int64_t survivals = 0;
 
   bool Had(Kind kind) const { return std::ranges::count(struck, kind, &Fault::kind) > 0; }
   bool LostMessages() const { return Had(Kind::kLoss) || Had(Kind::kBreak); }
@@ -185,6 +186,7 @@ class Simulated : public testing::TestWithParam<Case> {
     course.struck = simulation.struck();
     course.passes = simulation.passes();
     course.traffic = simulation.traffic();
+    course.survivals = simulation.survivals();
     return course;
   }
 
@@ -280,6 +282,7 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
   const int64_t schedules = NumberIn("LIONET_SCHEDULES").value_or(kSchedules);
   std::set<std::string> killed_at;
   std::map<std::string, int64_t> counts;
+  int64_t survivals = 0;
   for (int64_t seed = first_seed; seed < first_seed + schedules; ++seed) {
     const Course course = Run(seed, DrawFaults(seed, calm), options_);
     EXPECT_EQ(course.error, std::nullopt);
@@ -292,7 +295,8 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
       EXPECT_TRUE(tensors == expected.checkpoints.at(step)) << "other bits at step " << step;
     }
     // A report may be lost with its sender, but none comes twice. A stop adds one of its own.
-    EXPECT_TRUE(course.resumes > 0 || std::ranges::includes(expected.reports, results.reports))
+    EXPECT_TRUE(course.resumes > 0 || course.Had(Kind::kResize) ||
+                std::ranges::includes(expected.reports, results.reports))
         << testing::PrintToString(results.reports);
     EXPECT_THAT(results.reports, testing::Contains(testing::Pair("test", 6)));
     EXPECT_TRUE(results.rows == expected.rows) << "other rows in the output layer's file";
@@ -305,6 +309,7 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
     }
     counts["stale"] += course.traffic.stale;
     counts["resume"] += course.resumes;
+    survivals += course.survivals;
   }
   for (const auto& [name, count] : counts) RecordProperty(name, std::to_string(count));
   if (schedules < kSchedules) return;
@@ -317,6 +322,7 @@ TEST_P(Simulated, EveryScheduleEndsWithTheSameBits) {
   if (GetParam().workers > 1 && GetParam().servers != 1 && !GetParam().keeps_workers) {
     EXPECT_THAT(killed_at, testing::IsSupersetOf({"push", "update"}));
   }
+  EXPECT_EQ(survivals > 0, !GetParam().keeps_workers);
   EXPECT_EQ(counts.size(), Fault::kKinds + 2);
   EXPECT_THAT(counts, testing::Each(testing::Pair(testing::_, testing::Gt(0))));
 }
