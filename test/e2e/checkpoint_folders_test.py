@@ -32,9 +32,9 @@ neuralnet {{
   layer {{ name: "loss" type: kSoftmaxLoss srclayers: ["scores", "data"] }}
 }}
 """
-# From step 6 on the rate is so high that the loss only gets worse.
-BEST_AT_6 = ("--set", 'validate_freq: 3 keep_best: "loss" checkpoint_freq: 3 updater { type: kSGD '
-             "learning_rate { type: kFixedStep fixedstep_conf { step: [0, 6] step_lr: [0.01, 30] } } }")
+# From step 6 on the decay wipes the weights out in each step, so the loss is worse.
+BEST_AT_6 = ("--set", 'validate_freq: 3 keep_best: "loss" checkpoint_freq: 3 updater { type: kSGD weight_decay: 1 '
+             "learning_rate { type: kFixedStep fixedstep_conf { step: [0, 6] step_lr: [0.01, 1] } } }")
 
 
 def published_weights(seed=0):
