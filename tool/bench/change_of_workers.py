@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """How long training stands still when a worker joins, and when it leaves.
 
-    tool/bench/change_of_workers.py [--lionet PROGRAM] [JOB] [-- OPTIONS OF lionet train]
+    tool/bench/change_of_workers.py [--lionet PROGRAM] [--job JOB] [-- OPTIONS OF lionet train]
 
 The job, by default LeNet, starts on one worker, and `lionet join` adds a second over loopback, which
 then leaves again. A figure is the median time from the last step before a change to the first after it.
@@ -46,7 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--lionet", default="lionet")
-    parser.add_argument("job", nargs="?", default=JOB)
+    parser.add_argument("--job", default=JOB)
     parser.add_argument("options", nargs="*")
     given = parser.parse_args()
     seconds: dict[str, list[float]] = {"join": [], "leave": []}
