@@ -9,7 +9,9 @@ nobase_dist_pkgdata_DATA = \
   examples/benchmark/lenet.conf \
   examples/benchmark/llama-1b-lora.conf \
   examples/benchmark/llama-1b.conf \
+  examples/benchmark/llama-70b-lora.conf \
   examples/benchmark/llama-8b-lora.conf \
+  examples/benchmark/llama-8b.conf \
   examples/benchmark/mlp.conf \
   examples/benchmark/qwen-0.5b.conf \
   examples/benchmark/resnet20.conf \

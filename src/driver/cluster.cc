@@ -86,6 +86,13 @@ void Cluster::ChooseThreads() {
   for (int worker = 0; worker < plan_->topology().workers; ++worker) {
     members_[worker].threads = own_threads(seats[worker]);
   }
+  // An update that multiplies matrices must have the bits that a worker's own would.
+  const std::optional<UpdateRule>& rule = plan_->rule();
+  const auto is_whole = [&](const Parameter& parameter) { return rule->TakesWhole(parameter); };
+  if (!rule || std::ranges::none_of(plan_->table().parameters(), is_whole)) return;
+  for (Member& server : std::span(members_).subspan(plan_->topology().workers)) {
+    server.threads = members_[0].threads;
+  }
 }
 
 int Cluster::FittingWorkers() const {

@@ -3,10 +3,11 @@
 
 A ratio is training's samples a second over the benchmark's, whose batch is already on the device.
 The two take turns, and each figure is the median of its rounds. The CIFAR-sized data is 50,000
-random images in CIFAR-10's own format, converted as examples/cifar10/README.md says.
+random images in CIFAR-10's own format, converted as examples/cifar10/README.md says. The JPEGs are
+2,000 made-up pictures of 500x375 and about 90 kB, and need NumPy and Pillow.
 
     tool/bench/compare_train.py
-    tool/bench/compare_train.py --device cuda --precision bf16
+    tool/bench/compare_train.py --device cuda --precision bf16 jpeg jpeg-augmented
 """
 
 import argparse
@@ -21,7 +22,16 @@ from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 DEBIAN_FASHION = "/usr/share/datasets/fashion-mnist"
-JOBS = ["fashion-mnist/lenet.conf", "fashion-mnist/resnet-small.conf", "cifar10/convnet.conf"]
+JPEGS = """updater { learning_rate { base_lr: 0.001 } } neuralnet { layer { name: "data" store_conf {
+    path: "photos" batchsize: 256 min_crop_area: 0.08 flip: true std_value: 255 } %s } }"""
+# A job's file, and the settings that are added to it.
+JOBS = {"lenet": ("fashion-mnist/lenet.conf", ""),
+        "resnet-small": ("fashion-mnist/resnet-small.conf", ""),
+        "fast": ("fashion-mnist/fast.conf", ""),
+        "cifar": ("cifar10/convnet.conf", ""),
+        "jpeg": ("benchmark/resnet50.conf", JPEGS % ""),
+        "jpeg-augmented": ("benchmark/resnet50.conf",
+                           JPEGS % "augment_conf { trivial_augment: true mixup: 0.2 cutmix: 1 }")}
 REPORTS = 6  # A warm-up, and then five to take the median of, as the benchmark does.
 
 
@@ -41,9 +51,24 @@ def make_cifar(args: argparse.Namespace, folder: Path) -> None:
         lionet(args, folder, "convert", batch, "--output", f"{name}.bin", *more)
 
 
-def one_round(args: argparse.Namespace, job: Path) -> tuple[float, float]:
+def make_jpegs(folder: Path) -> None:
+    import numpy as np
+    from PIL import Image
+
+    draw = np.random.default_rng(0)
+    for number in range(2000):
+        file = folder / f"photos/{number % 1000}/{number}.jpg"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if number >= 50:
+            shutil.copy(folder / f"photos/{number % 50}/{number % 50}.jpg", file)
+            continue
+        coarse = Image.fromarray(draw.integers(0, 256, (120, 160, 3), np.uint8))
+        coarse.resize((500, 375), Image.Resampling.BICUBIC).save(file, quality=85)
+
+
+def one_round(args: argparse.Namespace, job: Path, settings: str) -> tuple[float, float]:
     """Samples a second, of training and of the benchmark."""
-    where = [job, "--device", args.device, "--precision", args.precision]
+    where = [job, "--device", args.device, "--precision", args.precision, "--set", settings]
     output = lionet(args, job.parent, "bench", *where, "--seconds", args.seconds)
     bench = json.loads(output.splitlines()[-1])
     steps = max(1, round(1e3 * args.seconds / (REPORTS - 1) / bench["ms_per_step"]))
@@ -57,6 +82,8 @@ def one_round(args: argparse.Namespace, job: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("jobs", nargs="*", default=["lenet", "resnet-small", "cifar"],
+                        help=f"of {', '.join(JOBS)} (default: %(default)s)")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--rounds", type=int, default=3)
@@ -65,21 +92,27 @@ def main() -> None:
                         help="the folder of Fashion-MNIST (default: %(default)s)")
     parser.add_argument("--lionet", default="lionet", help="the program")
     args = parser.parse_args()
+    if unknown := set(args.jobs) - JOBS.keys():
+        parser.error(f"there is no job {min(unknown)}")
     if (program := shutil.which(args.lionet)) is None:
         parser.error("lionet was not found; install it, or give its path with --lionet")
     args.lionet = Path(program).absolute()
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        make_cifar(args, folder)
+        if "cifar" in args.jobs:
+            make_cifar(args, folder)
+        if any(job.startswith("jpeg") for job in args.jobs):
+            make_jpegs(folder)
         (folder / "fashion").symlink_to(args.fashion.absolute())
         print(f"{'samples a second':<34}{'train':>10}{'bench':>10}{'ratio':>8}")
-        for example in JOBS:
+        for label in args.jobs:
+            example, settings = JOBS[label]
             job = folder / "job.conf"
             job.write_text((EXAMPLES / example).read_text().replace(DEBIAN_FASHION, "fashion"))
-            rounds = [one_round(args, job) for _ in range(args.rounds)]
+            rounds = [one_round(args, job, settings) for _ in range(args.rounds)]
             train, bench = map(statistics.median, zip(*rounds, strict=True))
-            print(f"{example:<34}{train:>10.0f}{bench:>10.0f}{train / bench:>8.2f}", flush=True)
+            print(f"{label:<34}{train:>10.0f}{bench:>10.0f}{train / bench:>8.2f}", flush=True)
 
 
 if __name__ == "__main__":

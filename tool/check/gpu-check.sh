@@ -26,6 +26,8 @@ golden-cuda-split     golden --device cuda --workers 2 --set 'neuralnet { partit
 golden-opencl         golden --device opencl
 sequences-cuda        TEST_DEVICE=cuda each_test test/e2e/sequences_test.py
 families-cuda         TEST_DEVICE=cuda python3 -B test/formats/huggingface_test.py -k each_family
+losses-cuda           TEST_DEVICE=cuda python3 -B test/ecosystem/losses_test.py
+updaters-cuda         TEST_DEVICE=cuda python3 -B test/ecosystem/torch_updaters_test.py
 torch-cuda            python3 -B tool/check/torch_models.py --device cuda --jobs 4 --way from_torch vit unet lstm
 CASES
 }
