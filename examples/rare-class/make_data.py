@@ -27,7 +27,8 @@ def main() -> None:
     draw = random.Random(0)
     with open("payments.csv", "w", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["amount", "km_from_home", "hour", "shop", "channel", "last_hour", "outcome"])
+        table.writerow(["amount", "km_from_home", "hour", "shop", "channel", "last_hour",
+                        "outcome"])
         table.writerows(payment(draw) for _ in range(ROWS))
 
 

@@ -140,12 +140,10 @@ void LayerCall::PredictByDefault() {
   const auto measure = building_.metric_owners.find("accuracy");
   const bool is_main_measure =
       measure != building_.metric_owners.end() && measure->second == conf_.name();
+  if (traits.role != Role::kLoss && !traits.has_objective && !is_main_measure) return;
   // The next token has its perplexity, and a mean over a vocabulary would tell nothing.
   const LayerProto& source = *wires_[1].source;
-  if (!(traits.role == Role::kLoss || traits.has_objective || is_main_measure) ||
-      IsTextInput(source) || TraitsOf(source).role == Role::kLabels) {
-    return;
-  }
+  if (IsTextInput(source) || TraitsOf(source).role == Role::kLabels) return;
   // A row for each pixel, of a tensor in the job's order, N,C,H,W.
   const auto by_pixel = [](const Tensor& x) {
     const Value image = AsImage(x).value;
