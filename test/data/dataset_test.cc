@@ -101,7 +101,8 @@ TEST_F(DatasetTest, NamesTheSettingAtFault) {
   EXPECT_BAD_INPUT(Load("shape: 2 backend: 'idx'"), "job.conf:2:", "set path");
   EXPECT_BAD_INPUT(Load("shape: 2 backend: 'idx'\npath: 'absent'"), "job.conf:3:", "absent",
                    "no such file");
-  EXPECT_BAD_INPUT(Load("shape: 2 path: 'd'"), "needs a backend", "idx, images, kvfile");
+  EXPECT_BAD_INPUT(Load("shape: 2 path: 'd'"), "needs a backend",
+                   "idx, image_table, images, kvfile");
   EXPECT_BAD_INPUT(Load("shape: 2 path: 'd' backend: 'kv_file'"), "mean 'kvfile'");
   EXPECT_BAD_INPUT(Load("shape: 2 path: 'd' backend: 'kvfile'"), "holds no records");
   EXPECT_BAD_INPUT(Load("shape: 2 path: 'd' backend: 'kvfile' label_path: 'd'"), "label_path");
