@@ -10,6 +10,7 @@
 #include "data/text/tokenizer.h"
 #include "job/phases.h"
 #include "launch/console.h"
+#include "lionet/error.h"
 
 namespace lionet::report {
 namespace {
