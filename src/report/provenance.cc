@@ -103,14 +103,15 @@ void AddTraining(const Facts& facts, const JobProto& job) {
   const LRGenProto& rate = updater.learning_rate();
   facts.Add("Updater", TypeName(updater.user_type(), UpdaterType_Name(updater.type())));
   // A schedule of fixed steps has rates of its own, in place of the base.
+  const ChangeMethod schedule = rate.type();
   const auto& steps = rate.fixedstep_conf().step_lr();
-  if (rate.type() == kFixedStep && !steps.empty()) {
+  if (schedule == kFixedStep && !steps.empty()) {
     facts.Add("Rates", fmt::format("{:g}", fmt::join(steps, ", ")));
   } else if (rate.has_base_lr() || !rate.has_user_type()) {
     facts.Add("Rate", fmt::format("{:g}", rate.base_lr()));
   }
   if (rate.has_type() || rate.has_user_type()) {
-    facts.Add("Schedule", TypeName(rate.user_type(), ChangeMethod_Name(rate.type())));
+    facts.Add("Schedule", TypeName(rate.user_type(), ChangeMethod_Name(schedule)));
   }
   if (updater.weight_decay() > 0)
     facts.Add("Weight decay", fmt::format("{:g}", updater.weight_decay()));
