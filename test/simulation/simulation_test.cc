@@ -49,9 +49,11 @@ constexpr const char* kJob = R"(
     }
 )";
 
-// With these, the third validation in a row that falls short of `min_delta` is that of step 6.
+// With these, the third validation in a row that falls short of `min_delta` is that of step 6. The
+// highest loss counts as the best, so that the best weights are not the last.
 constexpr const char* kEarlyStopping = R"(
     train_steps: 20 validate_freq: 2 test_freq: 0 early_stopping { patience: 3 min_delta: 100 }
+    lower_is_better: false
     neuralnet { layer { name: "data" type: kInput include: kVal
                         store_conf { path: "val.csv" shape: 3 batchsize: 3 } } }
 )";
