@@ -105,8 +105,11 @@ const LayerProto* MainClassifier(const Job& job, Phase phase) {
   const LayerProto* loss = nullptr;
   const LayerProto* measure = nullptr;
   for (const LayerProto* layer : job.Layers(phase)) {
-    if (!ReadsLabels(*layer) || TraitsOf(*layer).meaning == Meaning::kTargets) continue;
-    const LayerProto*& last = TraitsOf(*layer).role == Role::kLoss ? loss : measure;
+    const LayerTraits traits = TraitsOf(*layer);
+    const bool classifies =
+        traits.meaning != Meaning::kTargets && traits.meaning != Meaning::kFeatures;
+    if (traits.role != Role::kMetric && (traits.role != Role::kLoss || !classifies)) continue;
+    const LayerProto*& last = traits.role == Role::kLoss ? loss : measure;
     if (last == nullptr || !std::ranges::equal(last->srclayers(), layer->srclayers())) last = layer;
   }
   return loss != nullptr ? loss : measure;
