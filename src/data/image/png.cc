@@ -34,6 +34,11 @@ class PngDecoder {
     Guarded([&] {
       png_set_read_fn(png_, this, OnRead);
       png_set_chunk_malloc_max(png_, file_.bytes.size());
+      // libpng would allocate whatever length a chunk of text claims. Of the optional chunks, it
+      // now reads only tRNS and eXIf.
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT,
+                                  reinterpret_cast<png_const_bytep>("eXIf"), 1);
       png_read_info(png_, info_);
       if (palette != nullptr && png_get_color_type(png_, info_) == PNG_COLOR_TYPE_PALETTE) {
         png_set_packing(png_);

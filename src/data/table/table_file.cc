@@ -324,6 +324,7 @@ std::optional<size_t> TableFile::FindDateOrder(const CsvRow& asking, size_t colu
   const auto feature = std::ranges::find_if(trained.feature(), tells);
   if (feature != trained.feature().end()) return place(feature->date_order());
   std::vector<std::string> choices;
+  choices.reserve(fitting.size());
   for (const size_t order : fitting)
     choices.push_back(fmt::format("\"{}\"", kDateOrders.at(order)));
   throw Holds(asking.line, column, Text(asking, column),
