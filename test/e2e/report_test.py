@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import itertools
 import json
 import math
 import os
@@ -91,7 +92,8 @@ def rows_of(table):
 
 
 def points(path):
-    return [(float(x), float(y)) for x, y in re.findall(r"[ML](-?[\d.]+) (-?[\d.]+)", path.get("d"))]
+    pairs = re.findall(r"[ML](-?[\d.]+) (-?[\d.]+)", path.get("d"))
+    return [(float(x), float(y)) for x, y in pairs]
 
 
 def value_at(chart, y):
@@ -159,7 +161,8 @@ class Report(JobTest):
             csv.writer(file).writerows([header, *rows])
 
     def predict(self, *options):
-        return list(csv.DictReader(io.StringIO(self.succeed("predict", "job.conf", *options).stdout)))
+        run = self.succeed("predict", "job.conf", *options)
+        return list(csv.DictReader(io.StringIO(run.stdout)))
 
     def test_images_have_the_matrix_and_the_worst_samples_that_predict_gives(self):
         self.succeed("train", "job.conf", "--steps", 5)
@@ -197,7 +200,8 @@ class Report(JobTest):
                  "a\u202eb\uffff猫".encode(): r"a\u202Eb\uFFFF猫"}
         for label, name in enumerate(map(os.fsdecode, names)):
             for index in range(4):
-                write_png(self.folder / f"photos/{name}/{index}{name}.png", [[label, index] * 4] * 8)
+                write_png(self.folder / f"photos/{name}/{index}{name}.png",
+                          [[label, index] * 4] * 8)
         self.train_on('path: "photos" shape: [1, 8, 8]', CLASSIFIER, "--workspace", "run",
                       "--set", 'name: "</title></pre><svg onload=x>"')
         page = self.report(job="run")
@@ -210,7 +214,8 @@ class Report(JobTest):
     def test_numbers_are_in_the_files_units_beside_their_rows(self):
         draw = random.Random(0)
         rows = [[f"<b>{i % 3}", f"{draw.uniform(20, 200):.1f}"] for i in range(90)]
-        rows = [[town, area, round(3000 * float(area) + draw.gauss(1e6, 2e4))] for town, area in rows]
+        rows = [[town, area, round(3000 * float(area) + draw.gauss(1e6, 2e4))]
+                for town, area in rows]
         self.write_table(["<town>", "area", "price"], rows)
         self.train_on('path: "data.csv" target_column: "price"', REGRESSOR)
         page = self.report()
@@ -229,14 +234,14 @@ class Report(JobTest):
 
     def test_the_area_under_the_drawn_roc_curve_is_the_auc(self):
         draw = random.Random(0)
-        self.write_table(["x", "kind"], [[draw.gauss(i % 5 == 0, 1), "fraud" if i % 5 == 0 else "ok"]
-                                         for i in range(300)])
+        self.write_table(["x", "kind"], [[draw.gauss(kind == "fraud", 1), kind]
+                                         for kind in ["fraud", "ok", "ok", "ok", "ok"] * 60])
         self.train_on('path: "data.csv" label_column: "kind"', CLASSIFIER)
         page = self.report()
         curve = points(page.chart("ROC curve of fraud").find(".//path[@class='line']"))
         (left, bottom), (right, top) = curve[0], curve[-1]
         area = sum((x1 - x0) * (bottom - (y0 + y1) / 2)
-                   for (x0, y0), (x1, y1) in zip(curve, curve[1:], strict=False))
+                   for (x0, y0), (x1, y1) in itertools.pairwise(curve))
         self.assertAlmostEqual(area / (right - left) / (bottom - top), page.figures()["auc"],
                                delta=0.002)  # The points are rounded to a tenth of a pixel.
         self.assertIn("commonest class alone 0.8000", text_of(page.part("figures")))
@@ -378,8 +383,9 @@ class Report(JobTest):
         self.succeed("train", "job.conf", "--resume")
         page = self.report()
         self.assertEqual(page.part("progress").text, "Trained for 12 steps.")
-        self.assertEqual([one.text for one in page.chart("Loss").findall(".//g[@class='blue']//title")],
-                         [f"{one['step']}: {one['loss']:.4f}" for one in self.metrics("stripes", "train")])
+        dots = page.chart("Loss").findall(".//g[@class='blue']//title")
+        self.assertEqual([dot.text for dot in dots], [f"{one['step']}: {one['loss']:.4f}"
+                                                      for one in self.metrics("stripes", "train")])
         self.assertIsNone(self.report("--checkpoint", "step6.safetensors").part("curves"))
 
         draw = random.Random(0)
