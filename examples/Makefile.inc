@@ -9,7 +9,9 @@ nobase_dist_pkgdata_DATA = \
   examples/benchmark/lenet.conf \
   examples/benchmark/llama-1b-lora.conf \
   examples/benchmark/llama-1b.conf \
+  examples/benchmark/llama-70b-lora.conf \
   examples/benchmark/llama-8b-lora.conf \
+  examples/benchmark/llama-8b.conf \
   examples/benchmark/mlp.conf \
   examples/benchmark/qwen-0.5b.conf \
   examples/benchmark/resnet20.conf \
@@ -53,6 +55,9 @@ nobase_dist_pkgdata_DATA = \
   examples/plugin/settings.proto \
   examples/plugin/swish.cc \
   examples/plugin/train.cc \
+  examples/rare-class/README.md \
+  examples/rare-class/fraud.conf \
+  examples/rare-class/make_data.py \
   examples/rbm/README.md \
   examples/rbm/autoencoder.conf \
   examples/rbm/rbm1.conf \

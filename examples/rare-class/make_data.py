@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes payments.csv: made-up card payments, of which about one in sixty is a fraud."""
+"""Writes payments.csv: made-up card payments, of which about one in seventy is a fraud."""
 
 import csv
 import math
@@ -27,7 +27,8 @@ def main() -> None:
     draw = random.Random(0)
     with open("payments.csv", "w", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["amount", "km_from_home", "hour", "shop", "channel", "last_hour", "outcome"])
+        table.writerow(["amount", "km_from_home", "hour", "shop", "channel", "last_hour",
+                        "outcome"])
         table.writerows(payment(draw) for _ in range(ROWS))
 
 

@@ -86,6 +86,13 @@ void Cluster::ChooseThreads() {
   for (int worker = 0; worker < plan_->topology().workers; ++worker) {
     members_[worker].threads = own_threads(seats[worker]);
   }
+  // An update that multiplies matrices must have the bits that a worker's own would.
+  const std::optional<UpdateRule>& rule = plan_->rule();
+  const auto is_whole = [&](const Parameter& parameter) { return rule->TakesWhole(parameter); };
+  if (!rule || std::ranges::none_of(plan_->table().parameters(), is_whole)) return;
+  for (Member& server : std::span(members_).subspan(plan_->topology().workers)) {
+    server.threads = members_[0].threads;
+  }
 }
 
 int Cluster::FittingWorkers() const {
@@ -113,12 +120,18 @@ void Cluster::AwaitCapacity() {
   }
 }
 
+// The survivors lose their link to the driver, and so must have their new tickets at once.
 void Cluster::AssignHosts(const TrainingPlan& plan) {
-  hosts_.AssignHosts(plan.topology().workers);
+  std::set<int> living;
+  for (const int process : All()) {
+    if (members_[process].address && !members_[process].terminated) living.insert(process);
+  }
+  hosts_.AssignHosts(plan.topology().workers, living);
   TakeSeats(plan);
+  StartMissing();
 }
 
-void Cluster::Assemble() {
+void Cluster::StartMissing() {
   std::vector<int> missing = All();
   std::erase_if(missing,
                 [&](int process) { return std::exchange(members_[process].running, true); });
@@ -127,6 +140,10 @@ void Cluster::Assemble() {
   *common.mutable_driver() = address_;
   common.set_plain_tensors(!plan_->job().proto().cluster().encrypt_tensors());
   hosts_.Start(missing, common, recovery().freeze_seconds());
+}
+
+void Cluster::Assemble() {
+  StartMissing();
   since_message_ = {};
   AwaitAll([](const Member& member) { return member.address.has_value(); });
 
@@ -174,12 +191,15 @@ wire::Setup Cluster::SetupOf(int process) const {
 
   const Seat& seat = hosts_.seats()[process];
   const bool works = process < topology.workers;
-  setup.set_precision(
-      static_cast<int>(works ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32));
   setup.set_threads(members_[process].threads);
   setup.set_turn(seat.turn);
   setup.set_device(ProcessDevice(plan_->job(), seat.devices ? seat.devices : options_.device, works,
                                  topology.workers));
+  // A server is on a GPU only in order to round as a hosted one does, and an update may have
+  // products.
+  const bool like_workers = works || !setup.device().starts_with("cpu");
+  setup.set_precision(
+      static_cast<int>(like_workers ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32));
   return setup;
 }
 

@@ -116,7 +116,7 @@ TrainResult Supervisor::Train(JobState first, RunFacts facts,
   validation_data_ = ValidationData(*plan_, cluster_);
   validation_is_test_ = ValidationIsTest(*plan_, cluster_);
   if (resumed) {
-    outputs_.ResumeFrom(std::filesystem::is_regular_file(named_checkpoint_)
+    outputs_.ResumeFrom(std::filesystem::is_regular_file(StateFileOf(named_checkpoint_))
                             ? named_checkpoint_
                             : workspace_.CheckpointPath(first_step_));
   }

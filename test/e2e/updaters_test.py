@@ -7,6 +7,7 @@ from harness import JobTest, has_device, largest_difference, read_checkpoint
 
 MUON = ["--set", "updater { type: kMuon clip_norm: 1 learning_rate { base_lr: 0.02 } }"]
 AVERAGE = ["--set", "updater { moving_average { decay: 0.6 } }"]
+SHARDED = ["--set", "cluster { shard_parameters: true }"]
 HEAD = """  layer { name: "scores" type: kInnerProduct srclayers: "drop" """
 
 
@@ -16,6 +17,11 @@ def weights(checkpoint):
 
 def unaveraged(checkpoint):
     return {name: checkpoint[f"state/{name}/unaveraged"] for name in weights(checkpoint)}
+
+
+def blend(average, decay, now):
+    return {name: [decay * a + (1 - decay) * b for a, b in zip(average[name], values, strict=True)]
+            for name, values in weights(now).items()}
 
 
 def figures(lines):
@@ -34,6 +40,7 @@ class Muon(JobTest):
         alone = self.train("alone", *options)
         self.assertEqual(self.train("three", *options, "--workers", 3), alone)
         self.assertEqual(self.train("served", *options, "--workers", 2, "--servers", 2), alone)
+        self.assertEqual(self.train("sharded", *options, "--workers", 3, *SHARDED), alone)
 
     def test_adamw_after_it_starts_afresh(self):
         """The matrices have no mean square, and a mean without one would throw them far."""
@@ -70,9 +77,7 @@ class MovingAverage(JobTest):
         self.assertIn("norm.running_var", average)
         for update in range(12):
             decay = min(0.6, (1 + update) / (10 + update))
-            now = self.checkpoint("plain", update + 1)
-            average = {name: [decay * a + (1 - decay) * b for a, b in zip(old, now[name], strict=True)]
-                       for name, old in average.items()}
+            average = blend(average, decay, self.checkpoint("plain", update + 1))
         self.assertLess(largest_difference(last, average), 1e-6)
 
     def test_evaluation_during_training_is_of_the_average(self):
@@ -81,11 +86,13 @@ class MovingAverage(JobTest):
         tests = [json.loads(self.succeed("test", f"alone/checkpoint/step{step}.safetensors").stdout)
                  for step in (0, 6, 12)]
         self.assertEqual(figures(self.metrics("alone", "test")), figures(tests))
-        for name, where in [("three", ["--workers", 3]), ("served", ["--workers", 2, "--servers", 1]),
+        for name, where in [("three", ["--workers", 3]),
+                            ("served", ["--workers", 2, "--servers", 1]),
+                            ("sharded", ["--workers", 3, *SHARDED]),
                             ("split", ["--workers", 3, "--set", "neuralnet { partition_dim: 1 }"])]:
             with self.subTest(name):
                 last = self.train(name, *options, *where)
-                self.assertLessEqual(largest_difference(last, alone), 1e-4 if name == "split" else 0)
+                self.assertLessEqual(largest_difference(last, alone), 1e-4 * (name == "split"))
                 for ours, theirs in zip(self.metrics(name, "test"), tests, strict=True):
                     self.assertAlmostEqual(ours["loss"], theirs["loss"], delta=1e-5)
 
@@ -110,10 +117,7 @@ class MovingAverage(JobTest):
         after = self.train("run", *AVERAGE, "--resume", "--steps", 13)
         now = unaveraged(after)
         self.assertEqual(now, weights(self.train("plain", "--steps", 13)))
-        decay = 13 / 22
-        self.assertLess(largest_difference(after, {
-            name: [decay * a + (1 - decay) * b for a, b in zip(before[name], new, strict=True)]
-            for name, new in now.items()}), 1e-6)
+        self.assertLess(largest_difference(after, blend(before, 13 / 22, now)), 1e-6)
 
     def test_groups_that_do_not_wait_keep_one_too(self):
         for name, cluster in [("downpour", ""), ("hogwild", "nserver_groups: 2"),
