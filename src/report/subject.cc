@@ -96,7 +96,7 @@ std::optional<Run> FindRun(const LoadedJob& model) {
   std::error_code absent;
   Run run{model.job.workspace(), {}, std::nullopt};
   if (model.saved) {
-    const fs::path folder = fs::absolute(model.saved->path).parent_path();
+    const fs::path folder = FolderHolding(fs::absolute(model.saved->path));
     if (!fs::equivalent(folder, run.workspace / "checkpoint", absent)) {
       if (folder.filename() != "checkpoint") return std::nullopt;
       run.workspace = fs::proximate(folder.parent_path(), absent);

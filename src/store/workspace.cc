@@ -120,11 +120,14 @@ fs::path BestCheckpointPath(const fs::path& workspace) {
   return CheckpointIn(workspace / kCheckpointDir, kBest);
 }
 
-fs::path BestCheckpointBeside(const fs::path& checkpoint) {
+fs::path FolderHolding(const fs::path& checkpoint) {
   const fs::path file = StateFileOf(checkpoint);
-  const fs::path folder = file.parent_path();
-  return CheckpointIn(file.filename() == kStateFile ? folder / ".." : folder, kBest)
-      .lexically_normal();
+  if (file.filename() != kStateFile) return file.parent_path();
+  return fs::absolute(file).lexically_normal().parent_path().parent_path();
+}
+
+fs::path BestCheckpointBeside(const fs::path& checkpoint) {
+  return CheckpointIn(FolderHolding(checkpoint), kBest);
 }
 
 fs::path CheckpointPath(const fs::path& workspace, int64_t step) {

@@ -42,7 +42,8 @@ struct ProcessRecord {
 // is there as a folder, they give that: step<N> and best.
 std::filesystem::path CheckpointPath(const std::filesystem::path& workspace, int64_t step);
 std::filesystem::path BestCheckpointPath(const std::filesystem::path& workspace);
-// That of the folder which holds `checkpoint`.
+// The folder that a checkpoint of either form lies in, and the best checkpoint there.
+std::filesystem::path FolderHolding(const std::filesystem::path& checkpoint);
 std::filesystem::path BestCheckpointBeside(const std::filesystem::path& checkpoint);
 
 // The steps that have a checkpoint, oldest first. Takes no lock and creates nothing.

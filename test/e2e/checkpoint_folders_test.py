@@ -1,4 +1,4 @@
-"""Large checkpoints with frozen weights are folders that share those. Here every one counts as large."""
+"""Large checkpoints with frozen weights are folders that share them. Here the limit is 0."""
 
 import json
 import os
@@ -26,15 +26,17 @@ neuralnet {{
     label_path: "train-labels" batchsize: 13 shape: [1, 8, 8] std_value: 255 shuffle: true }} }}
   layer {{ name: "data" type: kInput include: [kTest, kVal] store_conf {{ path: "test-images"
     label_path: "test-labels" batchsize: 8 shape: [1, 8, 8] std_value: 255 }} }}
-  layer {{ name: "base" type: kInnerProduct frozen: true innerproduct_conf {{ num_output: {WIDTH} }} }}
+  layer {{ name: "base" type: kInnerProduct frozen: true
+          innerproduct_conf {{ num_output: {WIDTH} }} }}
   layer {{ name: "tanh" type: kTanh }}
   layer {{ name: "scores" type: kInnerProduct innerproduct_conf {{ num_output: 3 }} }}
   layer {{ name: "loss" type: kSoftmaxLoss srclayers: ["scores", "data"] }}
 }}
 """
 # From step 6 on the decay wipes the weights out in each step, so the loss is worse.
-BEST_AT_6 = ("--set", 'validate_freq: 3 keep_best: "loss" checkpoint_freq: 3 updater { type: kSGD weight_decay: 1 '
-             "learning_rate { type: kFixedStep fixedstep_conf { step: [0, 6] step_lr: [0.01, 1] } } }")
+BEST_AT_6 = ("--set", 'validate_freq: 3 keep_best: "loss" checkpoint_freq: 3 '
+             "updater { type: kSGD weight_decay: 1 learning_rate { type: kFixedStep "
+             "fixedstep_conf { step: [0, 6] step_lr: [0.01, 1] } } }")
 
 
 def published_weights(seed=0):
@@ -111,7 +113,8 @@ class Folders(DisturbedTest):
         self.assert_state(self.at("run", "step12"), whole)
         self.assert_one_copy("run")
         weights = self.exported("whole")
-        for source in (["run"], ["run/checkpoint/step12/"], ["run/checkpoint/step12/state.safetensors"],
+        for source in (["run"], ["run/checkpoint/step12/"],
+                       ["run/checkpoint/step12/state.safetensors"],
                        ["job.conf", "--checkpoint", "run/checkpoint/step12"]):
             self.assertEqual(self.exported(*source), weights)
         answers = [self.succeed("predict", source, "--input", "test-images").stdout
@@ -123,7 +126,8 @@ class Folders(DisturbedTest):
         self.assertEqual(self.as_one_file("again", "--resume", "--checkpoint", "copy"), whole)
         self.edit_job("base.safetensors", "copy")
         self.assertIn("Loaded 4 parameters from", self.fit("child", "--steps", 0))
-        self.assertTrue(self.assert_one_copy("child").samefile(*self.frozen_files(self.folder / "copy")))
+        (copied,) = self.frozen_files(self.folder / "copy")
+        self.assertTrue(self.assert_one_copy("child").samefile(copied))
 
     def test_weights_that_cannot_be_linked_are_written_once(self):
         with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
@@ -132,7 +136,7 @@ class Folders(DisturbedTest):
             self.base.symlink_to(shutil.move(self.base, other))
             self.as_one_file("whole")
             self.fit("run")
-        self.assertLess(self.assert_one_copy("run").stat().st_size, 2.1 * 65 * WIDTH)  # As bfloat16.
+        self.assertLess(self.assert_one_copy("run").stat().st_size, 2.1 * 65 * WIDTH)  # In bf16.
         self.assertEqual(self.exported("run"), self.exported("whole"))
 
         self.edit_job('checkpoint_path: "base.safetensors"', "")
@@ -155,8 +159,8 @@ class Folders(DisturbedTest):
             if self.said.count("Saved") >= 6 and "Stopping" not in self.said:
                 self.driver.terminate()
 
-        self.disturb("run", ["--steps", 10**9, "--set", "checkpoint_seconds: 0.01 checkpoint_freq: 0"],
-                     idle=stop_after_six, status=128 + signal.SIGTERM)
+        options = ["--steps", 10**9, "--set", "checkpoint_seconds: 0.01 checkpoint_freq: 0"]
+        self.disturb("run", options, idle=stop_after_six, status=128 + signal.SIGTERM)
         self.assertIn(len(self.names("run")), (2, 3))
         kept = self.assert_one_copy("run").parent
         self.refuse(["train", "job.conf", "--workspace", "run"], "--resume")
@@ -176,9 +180,12 @@ class Folders(DisturbedTest):
         for step, best in [(9, 6), (3, 3)]:
             self.fit("run", *BEST_AT_6, "--resume", "--checkpoint", f"run/checkpoint/step{step}/",
                      "--steps", step)
-            self.assertEqual(self.exported("run"), self.exported(f"whole/checkpoint/step{best}.safetensors"))
-        self.assertEqual(set(os.listdir(self.at("run", "superseded/2"))), {"step6", "step9", "best", ".best"})
-        self.fit("other", *BEST_AT_6, "--resume", "--checkpoint", "run/checkpoint/superseded/2/step9/")
+            self.assertEqual(self.exported("run"),
+                             self.exported(f"whole/checkpoint/step{best}.safetensors"))
+        self.assertEqual(set(os.listdir(self.at("run", "superseded/2"))),
+                         {"step6", "step9", "best", ".best"})
+        self.fit("other", *BEST_AT_6, "--resume", "--checkpoint",
+                 "run/checkpoint/superseded/2/step9/")
         self.assertEqual(self.exported("other"), self.exported("whole"))
         self.assert_one_copy("run")
 
@@ -188,7 +195,8 @@ class Folders(DisturbedTest):
                 kill(point.process)
 
         def remove(_):
-            self.wait_until(lambda: "val    step 9" in (self.folder / "run/log/driver.log").read_text())
+            log = self.folder / "run/log/driver.log"
+            self.wait_until(lambda: "val    step 9" in log.read_text())
             (self.folder / "run").rename(self.folder / "gone")
             shutil.rmtree(self.folder / "gone", ignore_errors=True)
 

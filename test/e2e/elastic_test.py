@@ -26,8 +26,8 @@ class Elastic(DisturbedTest):
     def join(self, *options, env=None):
         address = (self.folder / "run/join.address").read_text().strip()
         agent = subprocess.Popen([LIONET, "join", address, "--key-file", "run/join.key", *options],
-                                 cwd=self.folder, env={**os.environ, **self.points.env, **(env or {})},
-                                 text=True, stderr=subprocess.PIPE)
+                                 cwd=self.folder, text=True, stderr=subprocess.PIPE,
+                                 env={**os.environ, **self.points.env, **(env or {})})
         self.addCleanup(agent.communicate)
         self.addCleanup(agent.kill)
         self.agents.append(agent)
@@ -52,7 +52,8 @@ class Elastic(DisturbedTest):
                      *callbacks, idle=advance, status=128 + signal.SIGTERM)
         steps = self.checkpoint_steps("run")[-1]
         state, seen = self.checkpoint("run"), self.ledger()
-        self.assertEqual(state, self.train("calm", "--steps", steps, *FIVE_SHARDS, "--device", device))
+        calm = self.train("calm", "--steps", steps, *FIVE_SHARDS, "--device", device)
+        self.assertEqual(state, calm)
         self.assertEqual(seen, self.ledger())
         return seen
 
@@ -129,7 +130,7 @@ class Elastic(DisturbedTest):
             yield self.steps_pass()
             compiled = kernels()
             self.assertGreater(len(compiled), 3)
-            shutil.rmtree(self.folder / "cache")  # Whatever is compiled from now on is stored again.
+            shutil.rmtree(self.folder / "cache")  # What is compiled from now on is stored again.
             self.join(env={"LIONET_CONF": str(self.folder / "other.conf")})
             yield self.hears("Going on with 2 workers")
             yield self.steps_pass()

@@ -3,8 +3,9 @@
 
     tool/bench/change_of_workers.py [--lionet PROGRAM] [--job JOB] [-- OPTIONS OF lionet train]
 
-The job, by default LeNet, starts on one worker, and `lionet join` adds a second over loopback, which
-then leaves again. A figure is the median time from the last step before a change to the first after it.
+The job, by default LeNet, starts on one worker. `lionet join` adds a second over loopback, which
+then leaves again. A figure is the median time from the last step before a change to the first step
+after it.
 """
 
 import argparse
