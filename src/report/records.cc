@@ -10,6 +10,7 @@
 #include "data/text/tokenizer.h"
 #include "job/phases.h"
 #include "launch/console.h"
+#include "lionet/error.h"
 
 namespace lionet::report {
 namespace {
@@ -65,8 +66,11 @@ std::vector<float> Records::Values(int64_t record) const {
 
 Picture Records::Image(int64_t record) const {
   const std::vector<float> values = Values(record);
-  return PictureOf(values, image_shape_[0], image_shape_[1], image_shape_[2],
-                   TraitsOf(job_, layer_).byte_pixels);
+  // An array's small whole numbers would be all but black.
+  constexpr float kLeastWhite = 32;
+  const bool are_pixels = TraitsOf(job_, layer_).byte_pixels ||
+                          (AreBytes(values) && std::ranges::max(values) >= kLeastWhite);
+  return PictureOf(values, image_shape_[0], image_shape_[1], image_shape_[2], are_pixels);
 }
 
 std::vector<int32_t> Records::Mask(int64_t record) const {
@@ -99,9 +103,9 @@ std::vector<std::vector<int32_t>> Records::Documents(int64_t record) const {
   const std::span<const int32_t> ids = buffer.Integers(kIdsField);
   const std::span<const int32_t> segments = buffer.Integers(kSegmentsField);
   const std::span<const float> weights = buffer.Floats(kWeightField);
-  // Padding follows the last token that is predicted.
+  // Padding follows the last token whose label counts.
   size_t end = ids.size();
-  while (!weights.empty() && end > 1 && weights[end - 2] == 0 && weights[end - 1] == 0) --end;
+  while (!weights.empty() && end > 1 && weights[end - 1] == 0) --end;
   std::vector<std::vector<int32_t>> documents;
   for (size_t i = 0; i < end; ++i) {
     if (i == 0 || (!segments.empty() && segments[i] != segments[i - 1])) documents.emplace_back();
