@@ -31,6 +31,13 @@ std::vector<int> Numbers(int first, int end) {
   return numbers;
 }
 
+// Then a separate server needs the workers' threads and precision to give a hosted one's bits.
+bool UpdateHasProducts(const JobPlan& plan) {
+  const std::optional<UpdateRule>& rule = plan.rule();
+  const auto is_whole = [&](const Parameter& parameter) { return rule->TakesWhole(parameter); };
+  return rule && std::ranges::any_of(plan.table().parameters(), is_whole);
+}
+
 }  // namespace
 
 wire::Order OrderOf(wire::Order::Kind kind, int64_t step) {
@@ -86,10 +93,7 @@ void Cluster::ChooseThreads() {
   for (int worker = 0; worker < plan_->topology().workers; ++worker) {
     members_[worker].threads = own_threads(seats[worker]);
   }
-  // An update that multiplies matrices must have the bits that a worker's own would.
-  const std::optional<UpdateRule>& rule = plan_->rule();
-  const auto is_whole = [&](const Parameter& parameter) { return rule->TakesWhole(parameter); };
-  if (!rule || std::ranges::none_of(plan_->table().parameters(), is_whole)) return;
+  if (!UpdateHasProducts(*plan_)) return;
   for (Member& server : std::span(members_).subspan(plan_->topology().workers)) {
     server.threads = members_[0].threads;
   }
@@ -195,9 +199,8 @@ wire::Setup Cluster::SetupOf(int process) const {
   setup.set_turn(seat.turn);
   setup.set_device(ProcessDevice(plan_->job(), seat.devices ? seat.devices : options_.device, works,
                                  topology.workers));
-  // A server is on a GPU only in order to round as a hosted one does, and an update may have
-  // products.
-  const bool like_workers = works || !setup.device().starts_with("cpu");
+  const bool like_workers =
+      works || (UpdateHasProducts(*plan_) && !setup.device().starts_with("cpu"));
   setup.set_precision(
       static_cast<int>(like_workers ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32));
   return setup;

@@ -53,9 +53,9 @@ def main() -> None:
             runs = []
             for seed in range(args.seeds):
                 runs.append(train(args, job, "--set", f"seed: {seed}"))
-                print(f"{name:<14}seed {seed}{runs[-1][0]:>9.4f}{runs[-1][1]:>7.1f} s", flush=True)
+                print(f"{name:<14}seed {seed}{runs[-1][0]:>9.4f}{runs[-1][1]:>7.2f} s", flush=True)
             accuracy, seconds = map(statistics.mean, zip(*runs, strict=True))
-            print(f"{name:<14}mean  {accuracy:>9.4f}{seconds:>7.1f} s", flush=True)
+            print(f"{name:<14}mean  {accuracy:>9.4f}{seconds:>7.2f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
 #   pack  Builds in BUILD, configured with --with-gtest --enable-cudnn --enable-opencl, and writes
 #         build/gpu-check.tar.xz: Lionet, its unit tests and the libraries that they need.
 #   run   On a host with that archive, this source tree, CUDA and python3, runs the cases below, or
-#         those whose names match PATTERN. It ends with a table, and leaves its logs in LOGS.
+#         those whose names match PATTERN. It prints a row as each ends, and leaves their logs in LOGS.
 # shellcheck disable=SC2317 # The cases call their functions by name.
 set -euo pipefail
 
@@ -158,9 +158,9 @@ require_gpu() {
   [[ $opencl == "$cuda" ]] || fail "OpenCL's device is '${opencl:-none}', and not '$cuda'"
 }
 
-# run_case END NAME COMMAND: leaves the case's log, and its row of the table.
+# run_case END NAME COMMAND: leaves the case's log, and prints its row of the table.
 run_case() {
-  local name=$2 log=$work/cases/$2.log start=$SECONDS status=0 verdict
+  local name=$2 log=$logs/$2.log start=$SECONDS status=0 verdict
   timeout -k 3 $(($1 > start ? $1 - start : 1)) bash -c "$3" </dev/null >"$log" 2>&1 || status=$?
   case $status in
     0) verdict=ok ;;
@@ -168,15 +168,16 @@ run_case() {
     124 | 137) verdict=LATE ;;
     *) verdict=FAIL ;;
   esac
-  printf '%-5s %-22s %4d s  %.60s\n' "$verdict" "$name" $((SECONDS - start)) "$(tail -n 1 "$log")" \
-    >"$work/cases/$name.row"
+  printf '%-5s %-22s %4d s  %.60s\n' "$verdict" "$name" $((SECONDS - start)) "$(tail -n 1 "$log")" |
+    tee -a "$logs/table.txt"
 }
 
 run() {
   local pattern=$2 list name command names=() status=0
   [[ -f $archive ]] || fail "there is no $archive; make it with '$0 pack BUILD'"
   logs=$(realpath -m "$1")
-  mkdir -p "$logs" "$work/cases" "$work/vendors"
+  mkdir -p "$logs" "$work/vendors"
+  : >"$logs/table.txt"
   tar -C "$work" -xJf "$archive"
   echo libnvidia-opencl.so.1 >"$work/vendors/nvidia.icd"
   export PATH=$work/bin:$PATH LD_LIBRARY_PATH=$work/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
@@ -202,13 +203,9 @@ run() {
   done < <(timings)
   ((${#names[@]} > 0)) || fail "no case matches '$pattern'"
 
-  cd "$work/cases"
-  tail -v -n +1 "${names[@]/%/.log}" >"$logs/cases.log"
   for name in "${names[@]}"; do
-    grep -qE '^(ok|skip) ' "$name.row" || { tail -v -n 20 "$name.log" && status=1; }
+    grep -qE "^(ok|skip) +$name " "$logs/table.txt" || { tail -v -n 20 "$logs/$name.log" && status=1; }
   done
-  echo
-  cat "${names[@]/%/.row}" | tee "$logs/table.txt"
   echo "$SECONDS s in all; the logs are in $logs"
   return "$status"
 }
