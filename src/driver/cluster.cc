@@ -32,7 +32,7 @@ std::vector<int> Numbers(int first, int end) {
 }
 
 // Then a separate server needs the workers' threads and precision to give a hosted one's bits.
-bool UpdateHasProducts(const JobPlan& plan) {
+bool UpdateHasProducts(const TrainingPlan& plan) {
   const std::optional<UpdateRule>& rule = plan.rule();
   const auto is_whole = [&](const Parameter& parameter) { return rule->TakesWhole(parameter); };
   return rule && std::ranges::any_of(plan.table().parameters(), is_whole);
