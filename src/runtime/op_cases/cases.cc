@@ -20,6 +20,8 @@ Window MakeWindow(const Shape& size, const Shape& stride = {1}, const Shape& pad
 
 class OtherCases : public CaseList {
  public:
+  // A case's inputs follow from its place here, so new cases go last. In bfloat16, on about one draw
+  // in fifteen, rounding alone takes a grouped attention's gradient past its tolerance.
   OtherCases() {
     AddCopies();
     AddResamplings();
@@ -32,6 +34,7 @@ class OtherCases : public CaseList {
     AddAttentionVariants();
     AddLanguageModelOps();
     AddPackedReads();
+    AddDepthwiseTiles();
   }
 
  private:
@@ -148,6 +151,11 @@ class OtherCases : public CaseList {
     AddConvolution("pointwise", kLarge, {2, 5, 6, 264}, 256, {MakeWindow({1, 1})}, true);
     AddConvolution("depthwise_twice", kLarge, {6, 17, 16, 24}, 48,
                    {MakeWindow({3, 3}, {2}, {0}, {1}), 24}, true);
+    AddConvolution("volume_groups", kLarge, {2, 7, 9, 8, 16}, 24,
+                   {MakeWindow({3, 2, 3}, {1, 2, 1}, {1, 2, 2}, {}, {1, 1, 2}), 2}, true);
+  }
+
+  void AddDepthwiseTiles() {
     AddConvolution("depthwise_lopsided", kTinyUnaligned, {2, 7, 9, 3}, 3,
                    {MakeWindow({3, 2}, {2, 3}, {0, 2}, {2, 1}, {1, 2}), 3}, true);
     AddConvolution("depthwise_line", kTiny, {3, 13, 4}, 4, {MakeWindow({4}, {1}, {3}), 4}, false);
@@ -155,8 +163,6 @@ class OtherCases : public CaseList {
                    true);
     AddConvolution("depthwise_strided", kLarge, {9, 17, 16, 24}, 24,
                    {MakeWindow({3, 3}, {2}, {1}), 24}, false);
-    AddConvolution("volume_groups", kLarge, {2, 7, 9, 8, 16}, 24,
-                   {MakeWindow({3, 2, 3}, {1, 2, 1}, {1, 2, 2}, {}, {1, 1, 2}), 2}, true);
   }
 
   void AddLanguageModelOps() {
