@@ -16,6 +16,7 @@
 #include "base/fail.h"
 #include "base/signals.h"
 #include "launch/console.h"
+#include "launch/host_file.h"
 
 namespace lionet {
 namespace {
@@ -99,6 +100,8 @@ pid_t Start(std::vector<std::string> arguments, const Pipe& given, int output, i
 }
 
 }  // namespace
+
+int Spawner::Capacity() const { return kMaxSlots; }
 
 Pipe::Pipe() {
   if (pipe2(ends_.data(), O_CLOEXEC) != 0) {

@@ -34,6 +34,8 @@ class Spawner {
   virtual std::optional<Ending> Reap(double freeze_seconds) = 0;
   // How many workers the host has room for, where that can change. Only a simulated host's does.
   virtual std::optional<int> Room() const { return std::nullopt; }
+  // The most processes that it may run at once.
+  virtual int Capacity() const;
 };
 
 class Pipe {

@@ -99,9 +99,9 @@ void Hosts::SeatAll(const std::vector<int>& host_of_process, int workers) {
       seat.cores = agents_->introduction(host - 1).cores();
     }
     seat.turn = seated[host]++;
-    if (seat.turn == kMaxSlots) {
+    if (seat.turn == (host == 0 ? local_->Capacity() : kMaxSlots)) {
       throw BadInput("host {} would get more than the {} processes that one host may have",
-                     seat.host_name, kMaxSlots);
+                     seat.host_name, seat.turn);
     }
     seats_.push_back(seat);
   }

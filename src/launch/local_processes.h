@@ -27,6 +27,7 @@ class LocalProcesses {
   std::optional<wire::AgentMessage> Poll();
 
   std::optional<int> Room() const { return spawner_->Room(); }
+  int Capacity() const { return spawner_->Capacity(); }
   bool has_work() const { return !waiting_.empty(); }
   bool empty() const { return waiting_.empty() && running_.empty() && dying_.empty(); }
 

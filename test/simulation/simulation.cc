@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "driver/supervisor.h"
+#include "launch/launchers.h"
 #include "train/process.h"
 
 namespace lionet {
@@ -34,6 +35,9 @@ class Simulation::SimulatedSpawner : public Spawner {
     for (const auto& [pid, process] : children_) simulation_.Kill(*process);
     simulation_.driver_takes_signals_ = false;
   }
+
+  // It stands for many hosts.
+  int Capacity() const override { return kMaxProcesses; }
 
   pid_t Spawn(const std::vector<std::string>& /*arguments*/, const wire::Ticket& ticket) override {
     Process& process = simulation_.NewProcess(ticket.number());
