@@ -279,8 +279,9 @@ TEST(JobValidationTest, RefusesValuesOutOfRange) {
 }
 
 TEST(JobValidationTest, EnforcesRequiredSettings) {
-  EXPECT_BAD_INPUT(Edited("kInnerProduct", "kConvolution"),
-                   "a.conf:10:", "convolution_conf { num_filters");
+  EXPECT_BAD_INPUT(Edited("kInnerProduct", "kLSTM"), "a.conf:10:", "lstm_conf { dim_hidden");
+  // The data gives the size of what feeds a loss.
+  EXPECT_NO_THROW(Edited("kInnerProduct", "kConvolution"));
   EXPECT_BAD_INPUT(Edited("batchsize: 5", ""), "a.conf:9:", "store_conf { batchsize");
   EXPECT_BAD_INPUT(Edited("type: kInnerProduct", ""), "a.conf:10:", "needs a type");
   EXPECT_BAD_INPUT(Edited("kFixed", "kStep"), "a.conf:4:", "step_conf { change_freq");

@@ -12,7 +12,7 @@ Routine WithAddend(const op::MatMul& product, Signature signature, Team team) {
   signature.inputs.pop_back();
   Routine routine = Plan(product, signature, team);
   const int64_t count = signature.outputs[0].elements();
-  const int64_t start = RoundUp<int64_t>(routine.scratch_floats, kGrain);
+  const auto start = RoundUp<int64_t>(routine.scratch_floats, kGrain);
   routine.scratch_floats = start + count;
   routine.run = [multiply = routine.run, team, start, count](const Arguments& arguments) {
     const Buffer terms = arguments.scratch.View(start * sizeof(float), count * sizeof(float));

@@ -155,7 +155,7 @@ void CudaBackend::Anticipate(std::span<const Signature> signatures) {
   shared_.Anticipate(wanted);
 }
 
-bool CudaBackend::MayFuse(const Signature& signature) const {
+bool CudaBackend::MayFuse(const Signature& signature) {
   return FusedAttention::Suits(signature) && IsBf16(signature) && signature.alignment >= 16 &&
          CudnnIsWanted();
 }

@@ -58,7 +58,7 @@ class CudaBackend : public Backend {
   cudaStream_t Select() const;
 
  private:
-  bool MayFuse(const Signature& signature) const;
+  static bool MayFuse(const Signature& signature);
   std::vector<Candidate> CudnnCandidates(const Signature& signature);
   std::vector<Candidate> CudnnThenBias(const Signature& signature);
 
