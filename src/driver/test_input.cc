@@ -74,30 +74,21 @@ void ReadWhole(const Job& job, const LayerProto& layer, const std::string& path,
 
 }  // namespace
 
-Job WithTestData(const Job& job, const TestData& data) {
-  const Phase tested = PhaseWithInput(job);
-  std::vector<const LayerProto*> inputs = job.Layers(tested);
-  std::erase_if(inputs, [](const LayerProto* layer) { return !IsStoreInput(*layer); });
-  const std::vector<std::string> paths = AssignFiles(job, inputs, data.inputs);
-  // --labels are for the input that has such a file, else the first.
-  const auto labelled = std::ranges::max_element(inputs, {}, [](const LayerProto* input) {
-    return !input->store_conf().label_path().empty();
-  });
+Job WithPhaseAsTest(const Job& job, Phase tested, std::optional<int> steps, const InputEdit& edit) {
   JobProto content = job.proto();
   content.clear_test_steps();
-  content.add_allow(kTestOnTraining);  // The user has named the whole of this data.
+  if (steps) content.set_test_steps(*steps);
+  content.add_allow(kTestOnTraining);  // The caller has asked for this very data.
   auto& layers = *content.mutable_neuralnet()->mutable_layer();
   layers.Clear();
   for (const LayerProto& layer : job.proto().neuralnet().layer()) {
     LayerProto kept = layer;
     kept.clear_include();
     kept.clear_exclude();
-    if (InPhase(layer, tested) && IsStoreInput(layer)) {
+    if (InPhase(layer, tested) && IsInput(layer)) {
       LayerProto& input = *layers.Add() = kept;
       input.add_include(kTest);
-      const auto at = std::ranges::find(inputs, &layer);
-      ReadWhole(job, layer, paths[at - inputs.begin()], at == labelled ? data.labels : std::nullopt,
-                input);
+      if (IsStoreInput(layer)) edit(layer, input);
     } else if (InPhase(layer, tested)) {
       kept.add_include(kTest);
     }
@@ -107,6 +98,23 @@ Job WithTestData(const Job& job, const TestData& data) {
     if (kept.include_size() > 0) *layers.Add() = kept;
   }
   return JobFrom(std::move(content), job.source());
+}
+
+Job WithTestData(const Job& job, const TestData& data) {
+  const Phase tested = PhaseWithInput(job);
+  std::vector<const LayerProto*> inputs = job.Layers(tested);
+  std::erase_if(inputs, [](const LayerProto* layer) { return !IsStoreInput(*layer); });
+  const std::vector<std::string> paths = AssignFiles(job, inputs, data.inputs);
+  // --labels are for the input that has such a file, else the first.
+  const auto labelled = std::ranges::max_element(inputs, {}, [](const LayerProto* input) {
+    return !input->store_conf().label_path().empty();
+  });
+  return WithPhaseAsTest(job, tested, std::nullopt,
+                         [&](const LayerProto& layer, LayerProto& input) {
+                           const auto at = std::ranges::find(inputs, &layer);
+                           ReadWhole(job, layer, paths[at - inputs.begin()],
+                                     at == labelled ? data.labels : std::nullopt, input);
+                         });
 }
 
 }  // namespace lionet

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "driver/evaluation.h"
+#include "driver/test_input.h"
 #include "driver/trained_job.h"
 #include "job/findings.h"
 #include "job/phases.h"
@@ -21,34 +22,13 @@ constexpr int64_t kMostTrainingSamples = 10'000;
 constexpr int64_t kMostTrainingTokens = 1 << 17;
 
 // The job whose tests run the layers of `phase` on that phase's data, in the order of its files.
-Job WithPhaseAsTest(const Job& job, Phase phase) {
-  JobProto content = job.proto();
-  content.clear_test_steps();
-  if (phase == kVal && content.has_validate_steps())
-    content.set_test_steps(content.validate_steps());
-  content.add_allow(kTestOnTraining);
-  auto& layers = *content.mutable_neuralnet()->mutable_layer();
-  layers.Clear();
-  for (const LayerProto& layer : job.proto().neuralnet().layer()) {
-    LayerProto kept = layer;
-    kept.clear_include();
-    kept.clear_exclude();
-    if (InPhase(layer, phase) && IsInput(layer)) {
-      LayerProto& input = *layers.Add() = kept;
-      input.add_include(kTest);
-      if (IsStoreInput(input)) {
-        input.mutable_store_conf()->clear_shuffle();
-        input.mutable_store_conf()->clear_random_skip();
-      }
-    } else if (InPhase(layer, phase)) {
-      kept.add_include(kTest);
-    }
-    for (const Phase other : {kTrain, kVal}) {
-      if (InPhase(layer, other)) kept.add_include(other);
-    }
-    if (kept.include_size() > 0) *layers.Add() = kept;
-  }
-  return JobFrom(std::move(content), job.source());
+Job TestingInOrder(const Job& job, Phase phase) {
+  std::optional<int> steps;
+  if (phase == kVal && job.proto().has_validate_steps()) steps = job.proto().validate_steps();
+  return WithPhaseAsTest(job, phase, steps, [](const LayerProto& /*layer*/, LayerProto& input) {
+    input.mutable_store_conf()->clear_shuffle();
+    input.mutable_store_conf()->clear_random_skip();
+  });
 }
 
 // The job whose test reads only a random part of its data. Nothing if the whole is small enough.
@@ -76,7 +56,7 @@ Trial Prepare(LoadedJob model, const TestData& data) {
   if (EvaluationSteps(job, kTest))
     return {CompleteToUse(std::move(model), Task::kTest), Data::kTest};
   const Phase phase = EvaluationSteps(job, kVal) ? kVal : kTrain;
-  LoadedJob whole = CompleteToUse({WithPhaseAsTest(job, phase), model.saved}, Task::kTest);
+  LoadedJob whole = CompleteToUse({TestingInOrder(job, phase), model.saved}, Task::kTest);
   // Under `hold_out`, a test reads the part that is kept for it, whichever phase has the layer.
   for (const LayerProto* layer : job.Layers(phase)) {
     const StoreProto& store = layer->store_conf();
