@@ -82,6 +82,7 @@ bool TensorLinks::MapPeer(int process, const wire::SharedMemory& offer) {
   try {
     if (std::ssize(descriptors) != offer.sizes_size()) throw RunFailed("it was not handed over");
     std::vector<Allocation> mapped;
+    mapped.reserve(descriptors.size());
     for (const Descriptor& descriptor : descriptors) {
       mapped.push_back(backend.Map(descriptor, offer.sizes(static_cast<int>(mapped.size()))));
     }
