@@ -52,13 +52,13 @@ class MaskTest : public InputTest {
 
 TEST_F(MaskTest, BlackAndWhiteAreTwoClassesHoweverTheyAreStored) {
   const std::string clear = "\0\0\0\0"s;
-  const Job job =
-      MaskJob({Png(4, {"\0\xFF\xFF\0"s}), Png(4, {"\0\1\1\0"s}), Png(4, {"\x60"}, kGrey, 1),
-               Png(4, {"\0\0\0\xFF\xFF\xFF\xFF\xFF\xFF\0\0\0"s}, kRgb),
-               Palette("\1\0\0\1"s, "\xFF\xFF\xFF\0\0\0"s),
-               Png(4, {"\xFF\0\xFF\xFF\xFF\xFF\xFF\0"s}, kGreyAlpha),
-               Png(4, {clear + "\0\0\0\xFF\0\0\0\xFF"s + clear}, kRgba),
-               Jpeg(4, 1, {0, 255, 255, 0}), Png(4, {"\x20\xC0\xFF\x40"})});
+  const Job job = MaskJob({Png(4, {"\0\xFF\xFF\0"s}), Png(4, {"\0\1\1\0"s}),
+                           Png(4, {std::string(1, 0b0110'0000)}, kGrey, 1),
+                           Png(4, {"\0\0\0\xFF\xFF\xFF\xFF\xFF\xFF\0\0\0"s}, kRgb),
+                           Palette("\1\0\0\1"s, "\xFF\xFF\xFF\0\0\0"s),
+                           Png(4, {"\xFF\0\xFF\xFF\xFF\xFF\xFF\0"s}, kGreyAlpha),
+                           Png(4, {clear + "\0\0\0\xFF\0\0\0\xFF"s + clear}, kRgba),
+                           Jpeg(4, 1, {0, 255, 255, 0}), Png(4, {"\x20\xC0\xFF\x40"})});
   EXPECT_THAT(Classes(job), ElementsAre("0", "255"));
   EXPECT_THAT(Store(job).shape(), ElementsAre(3, 1, 4));
   EXPECT_EQ(LabelsIn(job), Labels(9, {0, 1, 1, 0}));
@@ -114,8 +114,8 @@ TEST_F(MaskTest, AWrittenMaskIsAsTheTrainingMasksWere) {
 }
 
 TEST_F(MaskTest, WhatCannotBeAMaskIsNamed) {
-  std::vector<uint8_t> thirds;
-  for (int pixel = 0; pixel < 24 * 8; ++pixel) thirds.push_back(pixel % 24 / 8 * 120);
+  std::vector<uint8_t> thirds(size_t{24} * 8);
+  for (size_t pixel = 0; pixel < thirds.size(); ++pixel) thirds[pixel] = pixel % 24 / 8 * 120;
   EXPECT_BAD_INPUT(MaskJob({Jpeg(24, 8, thirds)}), "masks/0.png", "blurred");
   EXPECT_BAD_INPUT(MaskJob({Png(2, {"\0\0"s})}), "one class");
   const std::string store = "path: 'images' mask_path: 'masks'";

@@ -74,14 +74,16 @@ class Sharding(DisturbedTest):
         options = [*FIVE, "--set", "updater { type: kSGD learning_rate { base_lr: 1e12 } }"]
         said = [self.refuse(["train", "job.conf", "--workspace", name, *options, *more],
                             "diverged", "layer", status=1)
-                for name, more in [("plain", ["--workers", 3]), ("run", ["--workers", 3, *SHARDED])]]
+                for name, more in [("plain", ["--workers", 3]),
+                                   ("run", ["--workers", 3, *SHARDED])]]
         self.assertEqual(said[0], said[1])
         self.assertEqual(self.checkpoint("run"), self.checkpoint("plain"))
 
     def test_what_it_cannot_go_with_is_refused(self):
         for text in ["cluster { nworker_groups: 2 }", "neuralnet { partition_dim: 1 }"]:
             self.refuse(["train", "job.conf", *SHARDED, "--set", text, "--set",
-                         "cluster { nworkers_per_group: 2 }"], "`shard_parameters` is for one group")
+                         "cluster { nworkers_per_group: 2 }"],
+                        "`shard_parameters` is for one group")
 
     @unittest.skipUnless(has_device("opencl"), "no OpenCL device")
     def test_a_job_that_does_not_fit_is_told_of_it(self):

@@ -22,7 +22,8 @@ from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 DEBIAN_FASHION = "/usr/share/datasets/fashion-mnist"
-JPEGS = """updater { learning_rate { base_lr: 0.001 } } neuralnet { layer { name: "data" store_conf {
+JPEGS = """updater { learning_rate { base_lr: 0.001 } }
+    neuralnet { layer { name: "data" store_conf {
     path: "photos" batchsize: 256 min_crop_area: 0.08 flip: true std_value: 255 } %s } }"""
 # A job's file, and the settings that are added to it.
 JOBS = {"lenet": ("fashion-mnist/lenet.conf", ""),
