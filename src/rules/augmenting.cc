@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "data/augment/augmenter.h"
 #include "data/schema.h"
+#include "job/columns.h"
 #include "job/losses.h"
 #include "job/phases.h"
 #include "net/test_views.h"
@@ -36,12 +37,9 @@ std::string ImageFault(const LayerProto& input) {
 
 std::string MixFault(const PhaseNet& net, const NetInput& input) {
   const StoreProto& store = input.layer->store_conf();
-  const auto is_embedded = [](const ColumnFactsProto& column) {
-    return column.embedding_dim() > 0;
-  };
   const bool has_indices = input.index_limit > 0 || store.has_padding_index() ||
                            IsTextInput(*input.layer) ||
-                           std::ranges::any_of(store.facts().feature(), is_embedded);
+                           std::ranges::any_of(store.facts().feature(), IsEmbedded);
   if (has_indices &&
       (MixesRecords(*input.layer) || augment::ChangesImages(input.layer->augment_conf())))
     return "its records hold indices, of tokens or of embedded categories, which cannot be blended";

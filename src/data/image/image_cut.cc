@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <vector>
 
 #include "base/fail.h"
@@ -112,14 +111,13 @@ void ImageCutter::Cut(const Image& image, std::optional<RandomStream> random,
 
 // An evaluation keeps most of each picture, and decodes all of it, to find any damage.
 void ImageCutter::ReadAndCut(const RandomAccessFile& file, std::optional<RandomStream> random,
-                             std::span<float> values, bool may_shrink) const {
+                             std::span<float> values) const {
   const WantedPart part = [&](int width, int height) -> ImagePart {
     const Box box = BoxOf({width, height}, random);
     return {Reach(box.across, width, width_, store_.bicubic()),
             Reach(box.down, height, height_, store_.bicubic())};
   };
-  const int side = may_shrink ? least_side() : std::numeric_limits<int>::max();
-  Cut(ReadImage(file, channels_, side, random ? part : nullptr), random, values);
+  Cut(ReadImage(file, channels_, least_side(), random ? part : nullptr), random, values);
 }
 
 void ImageCutter::CutMask(const Image& mask, std::optional<RandomStream> random,

@@ -31,10 +31,9 @@ class ImageCutter {
   // Fills [channels, height, width] with numbers from 0 to 255, which are whole for an image of 8
   // bits. Only training has `random`.
   void Cut(const Image& image, std::optional<RandomStream> random, std::span<float> values) const;
-  // The same from a file, of which training decodes only what it needs. A picture that has a mask
-  // may not shrink, as the cut depends on its size.
+  // The same from a file, of which training decodes only what it needs.
   void ReadAndCut(const RandomAccessFile& file, std::optional<RandomStream> random,
-                  std::span<float> values, bool may_shrink = true) const;
+                  std::span<float> values) const;
   // Fills [height, width] with the nearest pixels of a mask of one channel, from the part that Cut
   // takes of a picture of the mask's size.
   void CutMask(const Image& mask, std::optional<RandomStream> random,
