@@ -18,7 +18,7 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 40;
 std::string ToString(const Shape& shape);
 
 // Layers only ever see the first two: the others are chosen later, by passes over the graph.
-enum class DType { kFloat32, kInt32, kBfloat16, kFourBit };
+enum class DType { kFloat32, kInt32, kBfloat16, kFourBit, kFloat16 };
 
 struct TensorType {
   Shape shape;

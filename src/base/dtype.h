@@ -31,8 +31,19 @@ struct Bfloat16 {
   uint16_t bits;
 };
 
-// A sign, 5 bits of exponent biased by 15, and 10 of fraction. Only files hold it.
+// A sign, 5 bits of exponent biased by 15, and 10 of fraction.
 struct Float16 {
+  Float16() = default;
+  // To nearest, with ties to even. From 65,520 on it is infinite, and a NaN stays one.
+  explicit Float16(float number) {
+    const auto wide = std::bit_cast<uint32_t>(number);
+    const uint32_t size = wide & 0x7FFFFFFF;
+    // Below 2^-14 all numbers are 2^-24 apart, as are the floats from 0.5 on, so a sum rounds them.
+    const uint32_t small = std::bit_cast<uint32_t>(std::bit_cast<float>(size) + 0.5F) - 0x3F000000;
+    const uint32_t normal = (size - ((127 - 15) << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
+    const uint32_t rounded = size < (127 - 14) << 23 ? small : std::min(normal, 0x7C00U);
+    bits = size > 0x7F800000 ? 0x7FFF : (wide >> 16 & 0x8000) | rounded;
+  }
   explicit operator float() const {
     // In a float's places, the exponent lacks only the difference of the biases: 127 - 15.
     float size = std::bit_cast<float>((bits & 0x7FFFU) << 13) * 0x1p112F;
@@ -52,6 +63,8 @@ auto VisitDType(DType dtype, const Use& use) {
       return use("int32", int32_t{});
     case DType::kBfloat16:
       return use("bfloat16", Bfloat16{});
+    case DType::kFloat16:
+      return use("float16", Float16{});
     case DType::kFourBit:
       throw std::logic_error("a 4-bit number has no meaning outside its block");
     case DType::kFloat32:
@@ -73,6 +86,11 @@ struct DTypeInfo {
 inline DTypeInfo InfoOf(DType dtype) {
   if (dtype == DType::kFourBit) return {"nf4", FourBitBlock::kNumbers, sizeof(FourBitBlock)};
   return VisitDType(dtype, [](auto name, auto one) { return DTypeInfo{name, 1, sizeof one}; });
+}
+
+// Whether it is one of the types in which mixed precision stores floats.
+constexpr bool IsNarrow(DType dtype) {
+  return dtype == DType::kBfloat16 || dtype == DType::kFloat16;
 }
 
 // At any alignment, and in place between types of one size. A number that becomes an integer must

@@ -33,14 +33,16 @@ struct Arguments {
 void PrintProfile(const wire::Done& done, const std::string& device) {
   double total = 0;
   for (const wire::KernelTime& time : done.profile()) total += time.seconds();
-  constexpr std::string_view kRow = "{:<16} {:<15} {:>9} {:>6} {:>9}  {}\n";
+  constexpr std::string_view kRow = "{:<16} {:<15} {:>9} {:>6} {:>9} {:>7}  {:<18} {}\n";
   fmt::print("Each kernel of worker 0, timed on its own, on {}\n", device);
-  fmt::print(kRow, "layer", "op", "ms", "share", "GFLOP/s", "implementation");
+  fmt::print(kRow, "layer", "op", "ms", "share", "GFLOP/s", "GB/s", "largest tensor",
+             "implementation");
   for (const wire::KernelTime& time : done.profile()) {
     fmt::print(kRow, time.layer(), time.op(), fmt::format("{:.4f}", time.seconds() * 1e3),
                fmt::format("{:.1f}%", 100 * time.seconds() / total),
                time.flops() > 0 ? fmt::format("{:.0f}", time.flops() / time.seconds() / 1e9) : "",
-               time.implementation());
+               fmt::format("{:.0f}", time.bytes() / time.seconds() / 1e9),
+               ToString(Shape(time.shape().begin(), time.shape().end())), time.implementation());
   }
   fmt::print("{} in {:.4f} ms\n", Counted(done.profile_size(), "kernel"), total * 1e3);
 }
@@ -116,8 +118,9 @@ std::function<int()> Define(Options& options) {
     RunOptions& run = given->run;
     if (given->blas == given->job.has_value()) throw BadInput("bench takes a JOB, or else --blas");
     if (given->blas) {
-      if (ChoosePrecision(run) == Precision::kBf16) {
-        throw BadInput("bench --blas times tensors of float32; to time bf16, give it a JOB");
+      if (StoredType(ChoosePrecision(run)) != DType::kFloat32) {
+        throw BadInput("bench --blas times tensors of float32; to time {}, give it a JOB",
+                       PrecisionName(ChoosePrecision(run)));
       }
       BenchBlas(*OpenDevice(
           ChooseDevice(run.device.value_or("auto")).device,

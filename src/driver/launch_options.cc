@@ -58,7 +58,7 @@ Precision FastestOn(const std::string& devices) {
   const auto has_bf16 = [](const std::string& request) {
     if (request != "auto" && ParseDeviceRequest(request).kind != "cuda") return false;
     try {
-      return ChooseDevice(request == "auto" ? "cuda" : request).device.multiplies_bf16;
+      return ChooseDevice(request == "auto" ? "cuda" : request).device.fastest == Precision::kBf16;
     } catch (const Error&) {
       return request != "auto";
     }

@@ -4,8 +4,8 @@
 // 1 to 3 spatial axes of an input, O... for those of an output and K... for a window's. An op
 // writes every element of every output. Only a Map's output may share memory with an input.
 //
-// The shape rules take bfloat16 wherever they take float32, and name float32 for what comes out:
-// which tensors are stored narrower is for the precision pass to say.
+// The shape rules take floats of 16 bits wherever they take float32, and name float32 for what
+// comes out: which tensors are stored narrower is for the precision pass to say.
 #pragma once
 
 #include <map>

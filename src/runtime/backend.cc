@@ -2,6 +2,7 @@
 #include "runtime/backend.h"
 
 #include "base/fail.h"
+#include "runtime/chain.h"
 
 namespace lionet {
 namespace {
@@ -24,6 +25,10 @@ Error NoCommunicator(const DeviceInfo& device) {
 }
 
 }  // namespace
+
+std::vector<std::unique_ptr<Kernel>> Backend::Fuse(const std::vector<Chain>& chains) {
+  return std::vector<std::unique_ptr<Kernel>>(chains.size());
+}
 
 std::shared_ptr<Readout> Backend::StartDownload(Buffer from) {
   return std::make_shared<CopiedReadout>(*this, from);

@@ -56,6 +56,9 @@ struct Signature {
   uint64_t alignment = kAlignment;
 };
 
+// Ops that follow each other, and what they share: see runtime/chain.h.
+struct Chain;
+
 struct Arguments {
   std::vector<Buffer> inputs;
   std::vector<Buffer> outputs;
@@ -114,6 +117,15 @@ class Communicator {
   virtual void Start(std::span<const Transfer> batch) = 0;
 };
 
+// What products and convolutions round their operands to.
+enum class Precision { kFp32, kTf32, kBf16, kFp16 };
+
+// The type in which memory holds those operands.
+constexpr DType StoredType(Precision precision) {
+  if (precision == Precision::kBf16) return DType::kBfloat16;
+  return precision == Precision::kFp16 ? DType::kFloat16 : DType::kFloat32;
+}
+
 struct DeviceInfo {
   std::string kind;  // "cpu", "cuda" or "opencl"
   int index = 0;
@@ -123,12 +135,9 @@ struct DeviceInfo {
   uint64_t largest_allocation = 0;
   // Further lines for `lionet devices`, with units: {"local memory", "32.0 KiB"}.
   std::vector<std::pair<std::string, std::string>> details;
-  bool multiplies_bf16 = false;  // Whether Precision::kBf16 is its fastest.
+  std::set<Precision> precisions = {Precision::kFp32};  // Those in which it can be opened.
+  Precision fastest = Precision::kFp32;
 };
-
-// What products and convolutions round their operands to. Only under kBf16 does memory hold
-// anything but float32.
-enum class Precision { kFp32, kTf32, kBf16 };
 
 struct BackendOptions {
   Precision precision = Precision::kFp32;
@@ -147,13 +156,16 @@ class Backend {
   virtual const DeviceInfo& info() const = 0;
   // The types that its kernels read and write, wherever an op's traits allow them.
   virtual std::set<DType> dtypes() const = 0;
-  // Under kBf16, a Program narrows its graph: see NarrowTo in graph/passes.h.
+  // Under one of 16 bits, a Program narrows its graph: see NarrowTo in graph/passes.h.
   virtual Precision precision() const { return Precision::kFp32; }
 
   // A hint that these are about to be prepared, so that their kernels may be compiled side by side.
   virtual void Anticipate(std::span<const Signature> /*signatures*/) {}
   // Throws if the device cannot run the op: nothing falls back to another device.
   virtual std::unique_ptr<Kernel> Prepare(const Signature& signature) = 0;
+  // For each chain, one kernel for all of its ops, or null where they are to run one by one. By
+  // default all are null.
+  virtual std::vector<std::unique_ptr<Kernel>> Fuse(const std::vector<Chain>& chains);
 
   // `bytes` is above 0. The contents are undefined.
   virtual Allocation Allocate(uint64_t bytes) = 0;
@@ -194,7 +206,7 @@ class Backend {
 struct BackendProvider {
   // Never empty: where there is no device, throws an Error that gives the likely causes.
   std::function<std::vector<DeviceInfo>()> list_devices;
-  // `index` is that of a listed device. Throws on a precision that the device lacks.
+  // `index` is that of a listed device, and the precision is one of its own.
   std::function<std::unique_ptr<Backend>(int index, const BackendOptions&)> open;
 };
 

@@ -25,7 +25,7 @@ class DryRunBackend final : public Backend {
 
   const DeviceInfo& info() const override { return info_; }
   std::set<DType> dtypes() const override {
-    return {DType::kFloat32, DType::kInt32, DType::kBfloat16};
+    return {DType::kFloat32, DType::kInt32, DType::kBfloat16, DType::kFloat16};
   }
   Precision precision() const override { return precision_; }
   std::unique_ptr<Kernel> Prepare(const Signature& /*signature*/) override {
@@ -109,6 +109,13 @@ std::unique_ptr<Kernel> Device::Prepare(const Signature& signature) {
   std::unique_ptr<Kernel> kernel = backend_->Prepare(signature);
   compile_seconds_ += watch.seconds();
   return kernel;
+}
+
+std::vector<std::unique_ptr<Kernel>> Device::Fuse(const std::vector<Chain>& chains) {
+  const Stopwatch watch;
+  std::vector<std::unique_ptr<Kernel>> kernels = backend_->Fuse(chains);
+  compile_seconds_ += watch.seconds();
+  return kernels;
 }
 
 // Uploads a little, and doubles it on the device.

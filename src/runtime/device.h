@@ -28,6 +28,7 @@ class Device {
 
   void Anticipate(std::span<const Signature> signatures);
   std::unique_ptr<Kernel> Prepare(const Signature& signature);
+  std::vector<std::unique_ptr<Kernel>> Fuse(const std::vector<Chain>& chains);
 
   void Zero(Buffer buffer) const;
   std::vector<float> Read(Buffer buffer) const;

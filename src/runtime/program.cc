@@ -75,11 +75,11 @@ void Arena::Allocate(Device& device, bool shared) {
 }
 
 Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
-  const bool narrows = precision == Precision::kBf16;
+  const bool narrows = IsNarrow(StoredType(precision));
   graph = ChunkScores(Prune(std::move(graph)), narrows ? 2 * kMostScores : kMostScores);
   if (options.worker) graph = Cut(graph, *options.worker);
   if (options.fuse) graph = FuseMaps(std::move(graph));
-  graph = narrows ? NarrowTo(DType::kBfloat16, WidenInputs(PadProducts(graph), true))
+  graph = narrows ? NarrowTo(StoredType(precision), WidenInputs(PadProducts(graph), true))
                   : WidenInputs(graph, false);
   graph = FoldSums(std::move(graph));
   if (narrows) graph = FoldAddends(graph);
@@ -155,8 +155,16 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
     if (const Op* op = node.As<Op>()) {
       step.kernel = std::move(kernels[position]);
       step.scratch = {plan.scratch(position), step.kernel->scratch_bytes()};
-      step.label = {node.scope.layer, std::string(OpName(*op)), step.kernel->implementation(),
-                    Flops(*op, graph.Types(node.inputs))};
+      step.label = {.layer = node.scope.layer,
+                    .op = std::string(OpName(*op)),
+                    .implementation = step.kernel->implementation(),
+                    .flops = Flops(*op, graph.Types(node.inputs))};
+      for (const auto* values : {&node.inputs, &node.outputs}) {
+        for (const TensorType& type : graph.Types(*values)) {
+          step.label.bytes += type.bytes();
+          if (type.elements() > ElementCount(step.label.shape)) step.label.shape = type.shape;
+        }
+      }
     } else if (const auto* send = node.As<node::Send>()) {
       step.kind = Step::Kind::kSend;
       step.peer = send->to;

@@ -21,7 +21,9 @@ struct KernelTime {
   std::string layer;
   std::string op;
   std::string implementation;
+  Shape shape = {};  // Of its largest tensor.
   int64_t flops = 0;
+  uint64_t bytes = 0;  // Of its inputs and outputs.
   double seconds = 0;
 };
 
@@ -52,7 +54,7 @@ struct CompileOptions {
   Streaming streaming{};
 };
 
-// Applies every pass, and so gives the graph as a Program runs it. Under bf16 it is narrowed, but
+// Applies every pass, and so gives the graph as a Program runs it. In 16 bits it is narrowed, but
 // its inputs, its outputs and its transfers stay float32.
 Graph Lower(Graph graph, Precision precision, const CompileOptions& options = {});
 

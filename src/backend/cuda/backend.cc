@@ -156,7 +156,7 @@ void CudaBackend::Anticipate(std::span<const Signature> signatures) {
 }
 
 bool CudaBackend::MayFuse(const Signature& signature) {
-  return FusedAttention::Suits(signature) && IsBf16(signature) && signature.alignment >= 16 &&
+  return FusedAttention::Suits(signature) && IsNarrow(signature) && signature.alignment >= 16 &&
          CudnnIsWanted();
 }
 

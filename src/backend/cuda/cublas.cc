@@ -26,7 +26,9 @@ void CheckCublas(cublasStatus_t status, std::string_view action = "describe a ma
 // cuBLASLt is column-major, so it sees the transpose of what is stored.
 Layout MakeLayout(const TensorType& type) {
   const Shape& shape = type.shape;
-  const cudaDataType element = type.dtype == DType::kBfloat16 ? CUDA_R_16BF : CUDA_R_32F;
+  const cudaDataType element = type.dtype == DType::kBfloat16  ? CUDA_R_16BF
+                               : type.dtype == DType::kFloat16 ? CUDA_R_16F
+                                                               : CUDA_R_32F;
   const int64_t rows = shape.back();
   const int64_t columns = shape[shape.size() - 2];
   cublasLtMatrixLayout_t handle = nullptr;
@@ -57,7 +59,7 @@ Preference MakePreference(const Signature& signature) {
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
     set(name, static_cast<uint32_t>(signature.alignment));
   }
-  if (signature.outputs[0].dtype == DType::kBfloat16) {
+  if (signature.outputs[0].dtype != DType::kFloat32) {
     // The other schemes round the partial sums of a split product to the result's type.
     set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});

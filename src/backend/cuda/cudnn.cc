@@ -29,12 +29,17 @@ void CheckCudnn(cudnnStatus_t status, std::string_view action) {
   throw RunFailed("cuDNN could not {}: {}", action, cudnnGetErrorString(status));
 }
 
+fe::DataType_t ElementType(DType dtype) {
+  if (dtype == DType::kBfloat16) return fe::DataType_t::BFLOAT16;
+  return dtype == DType::kFloat16 ? fe::DataType_t::HALF : fe::DataType_t::FLOAT;
+}
+
 // A graph, and where its tensors lie among a kernel's arguments.
 class BoundGraph : public fe::graph::Graph {
  public:
   explicit BoundGraph(const Signature& signature)
       : alignment_(static_cast<int64_t>(std::min<uint64_t>(signature.alignment, 16))) {
-    set_io_data_type(IsBf16(signature) ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT)
+    set_io_data_type(ElementType(signature.inputs[0].dtype))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
   }

@@ -21,7 +21,7 @@ class Cudnn {
   // heuristics. `signature` is that of a Conv, ConvGradInput or ConvGradWeight.
   std::vector<Candidate> Candidates(const Signature& signature) const;
 
-  // Fused kernels for an Attention or AttentionGrad in bfloat16; building one compiles it. Their
+  // Fused kernels for an Attention or AttentionGrad in 16 bits; building one compiles it. Their
   // inputs are the op's up to v, and then the five of kernels::AttentionSetup, in its order.
   std::vector<Candidate> AttentionCandidates(const Signature& signature) const;
 

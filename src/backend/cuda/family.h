@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/dtype.h"
 #include "runtime/backend.h"
 
 namespace lionet::cuda {
@@ -25,8 +26,8 @@ inline const op::Conv* ConvolutionOf(const Op& op) {
 }
 
 // Of a product, a convolution or an attention.
-inline bool IsBf16(const Signature& signature) {
-  return signature.inputs[0].dtype == DType::kBfloat16;
+inline bool IsNarrow(const Signature& signature) {
+  return lionet::IsNarrow(signature.inputs[0].dtype);
 }
 
 }  // namespace lionet::cuda

@@ -1,4 +1,4 @@
-// Attention in bfloat16 by cuDNN's fused kernels.
+// Attention in 16 bits by cuDNN's fused kernels.
 #pragma once
 
 #include <functional>

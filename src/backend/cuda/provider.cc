@@ -61,16 +61,19 @@ DeviceInfo Info(int index, const cudaDeviceProp& device) {
       .is_gpu = true,
       .memory_bytes = device.totalGlobalMem,
       .largest_allocation = device.totalGlobalMem,
-      .details = {{"version", fmt::format("compute capability {}.{}", device.major, device.minor)},
-                  {"driver", "CUDA " + VersionText(DriverVersion())},
-                  {"libraries",
-                   fmt::format("CUDA {}, {}", VersionText(CUDART_VERSION), Libraries())},
-                  {"multiprocessors",
-                   fmt::format("{} at {} MHz", device.multiProcessorCount, kilohertz / 1000)},
-                  {"largest block", fmt::format("{} threads", device.maxThreadsPerBlock)},
-                  {"shared memory", FormatBytes(device.sharedMemPerBlock)},
-                  {"precisions", HasNarrowProducts(device) ? "fp32, tf32, bf16" : "fp32"}},
-      .multiplies_bf16 = HasNarrowProducts(device)};
+      .details = {
+          {"version", fmt::format("compute capability {}.{}", device.major, device.minor)},
+          {"driver", "CUDA " + VersionText(DriverVersion())},
+          {"libraries", fmt::format("CUDA {}, {}", VersionText(CUDART_VERSION), Libraries())},
+          {"multiprocessors",
+           fmt::format("{} at {} MHz", device.multiProcessorCount, kilohertz / 1000)},
+          {"largest block", fmt::format("{} threads", device.maxThreadsPerBlock)},
+          {"shared memory", FormatBytes(device.sharedMemPerBlock)},
+          {"precisions", HasNarrowProducts(device) ? "fp32, tf32, bf16" : "fp32"}}};
+  if (HasNarrowProducts(device)) {
+    info.precisions.insert({Precision::kTf32, Precision::kBf16});
+    info.fastest = Precision::kBf16;
+  }
   if (device.major * 10 + device.minor < kOldestCapability) {
     info.details.emplace_back(
         kUnusable,

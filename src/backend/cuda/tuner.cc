@@ -19,7 +19,7 @@ std::string Text(const op::Conv& conv) {
 }
 
 std::string Text(const TensorType& type) {
-  return ToString(type.shape) + (type.dtype == DType::kBfloat16 ? " bf16" : "");
+  return fmt::format("{} {}", ToString(type.shape), InfoOf(type.dtype).name);
 }
 
 std::string Text(const Signature& signature) {
@@ -45,7 +45,7 @@ double RelativeError(const std::vector<float>& actual, const std::vector<float>&
 
 // Sound kernels differ by about 1e-6 in float32, by 3e-4 in TF32, and by 2e-3 in bfloat16.
 double Tolerance(const Signature& signature, Precision precision) {
-  return IsBf16(signature) ? 1e-2 : precision == Precision::kTf32 ? 5e-3 : 2e-5;
+  return IsNarrow(signature) ? 1e-2 : precision == Precision::kTf32 ? 5e-3 : 2e-5;
 }
 
 // Null if `choice` names no candidate that runs.
@@ -103,7 +103,7 @@ std::unique_ptr<Kernel> Tuner::Search(const Signature& signature, const std::str
     return false;
   };
 
-  const size_t most = IsBf16(signature) ? kTriedInBf16 : kTriedPerFamily;
+  const size_t most = IsNarrow(signature) ? kTriedIn16Bits : kTriedPerFamily;
   std::unique_ptr<Kernel> best;
   float best_time = std::numeric_limits<float>::infinity();
   for (size_t family = 0; family < families.size(); ++family) {

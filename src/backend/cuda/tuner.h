@@ -16,8 +16,8 @@ namespace lionet::cuda {
 class Tuner {
  public:
   static constexpr int kTriedPerFamily = 16;
-  // The libraries' heuristics are made for bf16, and loading each candidate slows a first start.
-  static constexpr int kTriedInBf16 = 6;
+  // The libraries' heuristics are made for 16 bits, and loading each candidate slows a start.
+  static constexpr int kTriedIn16Bits = 6;
 
   // Whether Choose passes over the shared kernel if a library has one.
   static bool LibraryWillDo(const Signature& signature);

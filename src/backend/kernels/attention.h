@@ -13,7 +13,7 @@ struct AttentionSetup {
   uint64_t key_lengths = 0;    // int32 [N], from 1 to Tk
   uint64_t seed = 0;           // int64, a function of the counter and the stream
   uint64_t offset = 0;         // int64
-  // bf16 [N, T, BiasPitch(T)], to be added to the scores: 0 where the query and the key are in one
+  // [N, T, BiasPitch(T)] of q's type, added to the scores: 0 where the query and the key are in one
   // segment, and elsewhere so low that the key gets no weight.
   uint64_t bias = 0;
 };

@@ -15,8 +15,8 @@ KERNEL(attention_runs) {
 #endif
 
 #ifdef ENTRY_attention_bias
-// A row of the bias is PAIRS words of two bf16. A hidden key gets -32768: near the largest float,
-// the rounding of a fused multiply-add in the softmax could overflow the exponential.
+// A row of the bias is PAIRS words of two numbers. A hidden key gets -32768: near the largest
+// float, the rounding of a fused multiply-add in the softmax could overflow the exponential.
 KERNEL(attention_bias) {
   BIND_OPERANDS;
   TAKE_ELEMENTS;
@@ -24,8 +24,8 @@ KERNEL(attention_bias) {
   float words[WIDTH];
   EACH(i, WIDTH) {
     const int key = 2 * ((int)MOD(first, PAIRS) + i) - run[0], count = run[1] - run[0];
-    words[i] = FLOAT_BITS((WITHIN(key, count) ? 0u : 0xC700u) |
-                          (WITHIN(key + 1, count) ? 0u : 0xC7000000u));
+    words[i] = FLOAT_BITS(narrow_pair(WITHIN(key, count) ? 0.0f : -32768.0f,
+                                      WITHIN(key + 1, count) ? 0.0f : -32768.0f));
   }
   store(bias + first, words, WIDTH);
 }

@@ -55,7 +55,8 @@ struct Plan {
   std::string implementation;  // For profiles, such as "gemm 128x64 split 4".
 };
 
-inline const std::set kStoredTypes = {DType::kFloat32, DType::kInt32, DType::kBfloat16};
+inline const std::set kStoredTypes = {DType::kFloat32, DType::kInt32, DType::kBfloat16,
+                                      DType::kFloat16};
 
 // Covers every op, with its tensors in any of those types that its traits allow. The plan is a
 // function of its arguments alone, and its results repeat bit for bit. If a compiled kernel cannot

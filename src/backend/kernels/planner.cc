@@ -4,9 +4,11 @@
 #include <bit>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
 
@@ -20,6 +22,12 @@ constexpr int kLargestGroup = 256;
 constexpr int64_t kLargestNarrowIndex = int64_t{1} << 30;
 
 uint64_t Bytes(int64_t elements) { return static_cast<uint64_t>(elements) * sizeof(float); }
+
+// The inputs of an op have at most one type of 16 bits, and so have its outputs.
+std::optional<DType> NarrowType(const std::vector<TensorType>& types) {
+  const auto found = std::ranges::find_if(types, IsNarrow, &TensorType::dtype);
+  return found != types.end() ? std::optional(found->dtype) : std::nullopt;
+}
 
 }  // namespace
 
@@ -84,10 +92,7 @@ int Planner::Width(int64_t run) const {
 }
 
 int Planner::Widest(int64_t run) const {
-  const auto holds_bf16 = [](const std::vector<TensorType>& types) {
-    return std::ranges::count(types, DType::kBfloat16, &TensorType::dtype) > 0;
-  };
-  const bool narrow = holds_bf16(signature_.inputs) || holds_bf16(signature_.outputs);
+  const bool narrow = NarrowType(signature_.inputs) || NarrowType(signature_.outputs);
   return narrow && run % 8 == 0 && Width(run) == 4 ? 8 : Width(run);
 }
 
@@ -123,7 +128,11 @@ void Planner::Add(Source source, int64_t groups, int group_size) {
     for (const TensorType& type : *types) largest = std::max(largest, type.elements());
   }
   const bool exact = std::holds_alternative<op::Map>(signature_.op);
+  const std::optional<DType> loaded = NarrowType(signature_.inputs);
+  const std::optional<DType> stored = NarrowType(signature_.outputs);
   source.Define("WIDE_INDEX", largest > kLargestNarrowIndex ? 1 : 0)
+      .Define("LOADS_FP16", (loaded ? loaded : stored) == DType::kFloat16 ? 1 : 0)
+      .Define("STORES_FP16", (stored ? stored : loaded) == DType::kFloat16 ? 1 : 0)
       .Define("EXACT", exact ? 1 : 0)
       .Define("IS_GPU", limits_.is_gpu ? 1 : 0);
 
@@ -198,7 +207,7 @@ int64_t CeilPowerOfTwo(int64_t value) { return FloorPowerOfTwo(2 * value - 1); }
 
 std::string_view TypeName(DType dtype) {
   if (dtype == DType::kFourBit) return "uint";  // The words of its blocks.
-  return dtype == DType::kInt32 ? "int" : dtype == DType::kBfloat16 ? "Bf16" : "float";
+  return dtype == DType::kInt32 ? "int" : IsNarrow(dtype) ? "Narrow" : "float";
 }
 
 std::string FloatLiteral(float value) {

@@ -55,7 +55,7 @@ class Planner {
   int GroupSize(int64_t local_bytes_a_thread = 0) const;
   // How many elements, 1, 2 or 4, can move at once in a tensor made of runs of this length.
   int Width(int64_t run) const;
-  // The same, or 8 where the op has a tensor in bfloat16, of which that is 16 bytes.
+  // The same, or 8 where the op has a tensor of 16 bits, of which that is 16 bytes.
   int Widest(int64_t run) const;
   // Widest, but 1 where `elements` are so few that more threads are worth more.
   int Width(int64_t run, int64_t elements) const;

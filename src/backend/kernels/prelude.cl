@@ -149,30 +149,63 @@ typedef uint UIndex;
 DEFINE_MOVES(GLOBAL, load_floats, store_floats)
 DEFINE_MOVES(LOCAL, load_local, store_local)
 
-// Arithmetic is always float32, but a tensor may be stored as the upper 16 bits of each float. It
-// is a struct so that an access that does not go through the macros below cannot compile.
+// Arithmetic is always float32, but a tensor may be stored in 16 bits: as bfloat16, or as float16
+// where the plan sets LOADS_FP16 for the inputs or STORES_FP16 for the outputs. It is a struct so
+// that an access that does not go through the macros below cannot compile.
 typedef struct {
   ushort bits;
-} Bf16;
+} Narrow;
 
 // To nearest, with ties to even.
 FUNCTION uint narrow(float number) {
+#if STORES_FP16
+  ushort bits;
+#ifdef __CUDACC__
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(number));
+#else
+  vstore_half_rte(number, 0, (half*)&bits);
+#endif
+  return bits;
+#else
   const uint bits = BITS_OF(number);
   return number != number ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+#endif
 }
+
+#if STORES_FP16
+#define NARROW_TYPE "f16"
+#else
+#define NARROW_TYPE "bf16"
+#endif
 
 // Two of them in one word, which is one instruction from compute capability 8.0 on.
 FUNCTION uint narrow_pair(float low, float high) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   uint pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  asm("cvt.rn." NARROW_TYPE "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 #else
   return narrow(low) | narrow(high) << 16;
 #endif
 }
 
-FUNCTION float widen(uint bits) { return FLOAT_BITS(bits << 16); }
+// The number in the lower half of a word.
+FUNCTION float widen(uint word) {
+#if !LOADS_FP16
+  return FLOAT_BITS(word << 16);
+#elif defined(__CUDACC__)
+  float number;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"((ushort)word));
+  return number;
+#else
+  const ushort bits = (ushort)word;
+  return vload_half(0, (const half*)&bits);
+#endif
+}
+
+FUNCTION float widen_upper(uint word) {
+  return LOADS_FP16 ? widen(word >> 16) : FLOAT_BITS(word & ~0xffffu);
+}
 
 // Moves 1, 2, 4 or 8 of them, aligned to as many, in one access.
 FUNCTION void load_narrow(float* to, GLOBAL const ushort* from, int width) {
@@ -188,7 +221,7 @@ FUNCTION void load_narrow(float* to, GLOBAL const ushort* from, int width) {
   } else {
     to[0] = widen(from[0]);
   }
-  EACH(i, width / 2) to[2 * i] = widen(pairs[i]), to[2 * i + 1] = FLOAT_BITS(pairs[i] & ~0xffffu);
+  EACH(i, width / 2) to[2 * i] = widen(pairs[i]), to[2 * i + 1] = widen_upper(pairs[i]);
 }
 
 FUNCTION void store_narrow(GLOBAL ushort* to, const float* from, int width) {

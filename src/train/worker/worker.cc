@@ -235,7 +235,9 @@ wire::Done Worker::Profile() {
     entry.set_layer(time.layer);
     entry.set_op(time.op);
     entry.set_implementation(time.implementation);
+    entry.mutable_shape()->Assign(time.shape.begin(), time.shape.end());
     entry.set_flops(time.flops);
+    entry.set_bytes(time.bytes);
     entry.set_seconds(time.seconds);
   }
   return done;

@@ -115,7 +115,7 @@ void CudaDeviceTest::ExpectEveryCandidateToMatch(std::string_view op, Precision 
                                                  bool deterministic) {
   const auto backend = Open({precision, deterministic, 1, ""});
   const auto cpu = OpenDevice(ChooseDevice("cpu").device, {});
-  const int most = precision == Precision::kBf16 ? Tuner::kTriedInBf16 : Tuner::kTriedPerFamily;
+  const int most = precision == Precision::kBf16 ? Tuner::kTriedIn16Bits : Tuner::kTriedPerFamily;
   int cases = 0;
   int checked = 0;
   for (const OpCase& op_case : OpCases()) {
