@@ -178,6 +178,8 @@ struct NetPlan {
   // For a test, which has no training net to do it: the net moves its frozen parameters to frozen
   // groups.
   bool freezes = false;
+  // In training: the gradients are of the objective times the loss scale. See net/loss_scale.h.
+  bool scales_loss = false;
 
   bool trains() const { return phase == kTrain && !stepwise && !inference; }
 };

@@ -50,7 +50,7 @@ struct Shard {
 };
 
 struct Parameter {
-  enum class Rule { kFixed, kUpdater, kAverage };
+  enum class Rule { kFixed, kUpdater, kAverage, kLossScale };
 
   std::string name;
   const ParamProto* conf = nullptr;  // Its block, over the net's defaults.
@@ -76,6 +76,11 @@ class ParameterTable {
   Parameter& Declare(const std::string& name, const ParamProto& conf, const ParameterSpec& spec,
                      const std::vector<Range>& shares);
 
+  // Finds or adds the state of dynamic loss scaling: see net/loss_scale.h.
+  const Parameter& DeclareLossScale();
+  // Null if it has not been declared.
+  const Parameter* loss_scale() const { return loss_scale_; }
+
   // Null if there is none of that name.
   Parameter* Find(const std::string& name);
   // Gives the parameter the settings of its owner's block, over the net's defaults.
@@ -95,6 +100,7 @@ class ParameterTable {
 
   int holder_;
   std::deque<Parameter> parameters_;
+  const Parameter* loss_scale_ = nullptr;
   std::map<std::string, Parameter*> by_name_;
   std::map<std::string, ParamProto> settings_;
   std::map<ParameterGroup, int64_t> block_sizes_;

@@ -35,13 +35,14 @@ const UpdaterProto& UpdaterConf(const Job& job) {
 
 }  // namespace
 
-UpdateRule::UpdateRule(const Job& job)
+UpdateRule::UpdateRule(const Job& job, bool scales_loss)
     : job_(job),
       conf_(UpdaterConf(job)),
       updater_(Lookup<Updater>(job, conf_, "updater")),
       schedule_(Lookup<Schedule>(job, conf_.learning_rate(), "learning rate")),
       rate_conf_(conf_.learning_rate()),
-      first_step_(job.proto().facts().updater_start()) {
+      first_step_(job.proto().facts().updater_start()),
+      scales_loss_(scales_loss) {
   if (!rate_conf_.cosine_conf().has_change_freq()) {
     rate_conf_.mutable_cosine_conf()->set_change_freq(job.proto().train_steps());
   }

@@ -21,7 +21,7 @@ struct UpdateBlock {
     kVersion,     // Read; and written too, by an update in place.
     kNewVersion,  // Written by an update that is not in place.
     kChecks,      // Likewise: a float every kAlignment bytes, all finite if the new values are.
-    kClipFactor,  // One float that scales the gradients, if the updater clips their norm.
+    kClipFactor,  // One float on the gradients, if they are clipped or unscaled. 0 skips the step.
     kHealthy,     // One float. Where it is 0, a guarded update changes nothing.
   };
 };
@@ -29,7 +29,7 @@ struct UpdateBlock {
 class UpdateRule {
  public:
   // Throws if the job's updater or schedule is missing or unknown.
-  explicit UpdateRule(const Job& job);
+  explicit UpdateRule(const Job& job, bool scales_loss = false);
 
   // Throws if the updater's settings do not suit these parameters.
   void Check(const ParameterTable& table) const;
@@ -42,6 +42,8 @@ class UpdateRule {
   // Whether the updater's formula depends on how many updates it has made, as AdamW's does.
   bool counts_updates() const { return !each_step_.empty(); }
   bool clips_norm() const { return conf_.has_clip_norm(); }
+  // Whether the gradients come multiplied by the loss scale: see net/loss_scale.h.
+  bool scales_loss() const { return scales_loss_; }
   // Of the slots from 1 on. Any moving average of the weights is the last.
   const std::vector<std::string>& state_names() const { return state_names_; }
   // The slot of the weights that are evaluated and used: their moving average, or else 0.
@@ -86,6 +88,7 @@ class UpdateRule {
   const Schedule& schedule_;
   LRGenProto rate_conf_;
   int64_t first_step_;  // The updater counts its updates from here.
+  bool scales_loss_;
   std::vector<std::function<double(int64_t)>> each_step_;
   std::vector<std::string> state_names_;
   bool asks_for_matrices_ = false;

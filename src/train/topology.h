@@ -2,6 +2,8 @@
 // 0, group by group, and then any separate servers, likewise.
 #pragma once
 
+#include "lionet/shape.h"
+
 namespace lionet {
 
 struct Topology {
@@ -12,8 +14,9 @@ struct Topology {
   int worker_groups = 1;
   // Each is a whole copy of the parameters, and serves an equal run of the worker groups.
   int server_groups = 1;
-  // Whether the workers multiply in bfloat16, and so need their matrices in no wider type.
+  // Whether the workers multiply in 16 bits, and are sent their matrices in no wider type.
   bool narrow_weights = false;
+  DType product_type = DType::kFloat32;  // What the workers multiply.
 
   int processes() const { return workers + separate_servers; }
 

@@ -54,6 +54,11 @@ class TrainingPlan {
   const ShardIndex& shards() const { return shards_; }
   // Absent in a test, and in generating text.
   const std::optional<UpdateRule>& rule() const { return rule_; }
+  // Whether training multiplies the loss by a factor, as float16's narrow range needs.
+  bool scales_loss() const {
+    return topology_.product_type == DType::kFloat16 &&
+           (task_ == Task::kTrain || task_ == Task::kBench);
+  }
   // The parameters, and each of the updater's states.
   int slots() const { return 1 + (rule_ ? static_cast<int>(rule_->state_names().size()) : 0); }
   // The names of the slots that a checkpoint has after the parameters: the updater's states, and
