@@ -161,13 +161,14 @@ def add_lionet_options(parser: argparse.ArgumentParser) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=list(torch_peer.MODELS))
+    written = [name for name in torch_peer.MODELS if name not in torch_peer.IMPORTED]
+    parser.add_argument("models", nargs="*", default=written)
     parser.add_argument("--device", default="cpu", help="Lionet's; PyTorch runs on the CPU")
     parser.add_argument("--batch", type=int, default=2, help="at most (default: %(default)s)")
     add_lionet_options(parser)
     args = parser.parse_args()
-    if unknown := [model for model in args.models if model not in torch_peer.MODELS]:
-        parser.error(f"there is no model {unknown[0]}; there are {', '.join(torch_peer.MODELS)}")
+    if unknown := [model for model in args.models if model not in written]:
+        parser.error(f"there is no model {unknown[0]}; there are {', '.join(written)}")
     torch.set_num_threads(args.threads)
     results = []
     for name in args.models:
