@@ -36,6 +36,9 @@ std::string DeviceReport(const DeviceInfo& device) {
       {"memory", FormatBytes(device.memory_bytes)},
       {"largest allocation", FormatBytes(device.largest_allocation)}};
   facts.insert(facts.end(), device.details.begin(), device.details.end());
+  facts.emplace_back("precisions",
+                     fmt::format("{}; the fastest is {}", PrecisionNames(device.precisions),
+                                 PrecisionName(device.fastest)));
   std::string report = Describe(device) + "\n";
   for (const auto& [name, value] : facts) report += fmt::format("  {:<20} {}\n", name, value);
   return report;

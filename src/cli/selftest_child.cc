@@ -12,8 +12,8 @@ namespace lionet::selftest {
 namespace {
 
 Precision ParsePrecision(const std::optional<std::string>& name) {
-  if (name.value_or("fp32") == "fp32") return Precision::kFp32;
-  if (name == "bf16") return Precision::kBf16;
+  const std::optional<Precision> known = FindPrecision(name.value_or("fp32"));
+  if (known == Precision::kFp32 || known == Precision::kBf16) return *known;
   throw BadInput("selftest checks the precision fp32 or bf16, not '{}'", name.value_or(""));
 }
 

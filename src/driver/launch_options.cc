@@ -1,7 +1,6 @@
 #include "driver/launch_options.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "base/cores.h"
@@ -40,31 +39,26 @@ int BatchShards(const Job& job, int workers, std::optional<int> saved_shards) {
   return shards;
 }
 
-constexpr std::array<const char*, 3> kPrecisionNames = {"fp32", "tf32", "bf16"};
-
 // Nothing for "fastest".
 std::optional<Precision> ParsePrecision(const std::string& name, const std::string& where) {
-  if (name == "fastest") return std::nullopt;
-  const auto* known = std::ranges::find(kPrecisionNames, name);
-  if (known != kPrecisionNames.end())
-    return static_cast<Precision>(known - kPrecisionNames.begin());
-  throw BadInput("{}Lionet has no precision '{}'; use fp32, or tf32 or bf16 on CUDA, or fastest",
-                 where, name);
+  const std::optional<Precision> known = FindPrecision(name);
+  if (known || name == "fastest") return known;
+  throw BadInput("{}Lionet has no precision '{}'; use fp32, tf32, bf16, fp16 or fastest", where,
+                 name);
 }
 
 // As far as the driver's host can tell. A CUDA device that it lacks is taken to be another host's,
 // and a recent one.
 Precision FastestOn(const std::string& devices) {
-  const auto has_bf16 = [](const std::string& request) {
-    if (request != "auto" && ParseDeviceRequest(request).kind != "cuda") return false;
+  std::set<Precision> fastest;
+  for (const std::string& request : ParseDeviceList(devices)) {
     try {
-      return ChooseDevice(request == "auto" ? "cuda" : request).device.fastest == Precision::kBf16;
+      fastest.insert(ChooseDevice(request).device.fastest);
     } catch (const Error&) {
-      return request != "auto";
+      fastest.insert(request.starts_with("cuda") ? Precision::kBf16 : Precision::kFp32);
     }
-  };
-  return std::ranges::all_of(ParseDeviceList(devices), has_bf16) ? Precision::kBf16
-                                                                 : Precision::kFp32;
+  }
+  return fastest.size() == 1 ? *fastest.begin() : Precision::kFp32;
 }
 
 // Nothing for "fastest", which also stands in a run that began so and is given no precision.
@@ -153,10 +147,6 @@ Precision ChoosePrecision(const Job& job, const RunOptions& options) {
 Precision ChoosePrecision(const RunOptions& options) {
   const std::optional<Precision> named = ParsePrecision(options.precision.value_or("fp32"), "");
   return named ? *named : FastestOn(options.device.value_or("auto"));
-}
-
-std::string PrecisionName(Precision precision) {
-  return kPrecisionNames.at(static_cast<size_t>(precision));
 }
 
 std::string ProcessName(const Topology& topology, int process) {

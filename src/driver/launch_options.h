@@ -29,7 +29,6 @@ int WorkerThreads(const RunOptions& options, int workers, std::optional<int> cor
 Precision ChoosePrecision(const Job& job, const RunOptions& options);
 // For work that has no job.
 Precision ChoosePrecision(const RunOptions& options);
-std::string PrecisionName(Precision precision);
 
 // "worker 1", "server 0".
 std::string ProcessName(const Topology& topology, int process);

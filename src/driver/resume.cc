@@ -13,6 +13,7 @@
 #include "job/findings.h"
 #include "job/phases.h"
 #include "launch/console.h"
+#include "runtime/devices.h"
 #include "train/state/state_names.h"
 
 namespace lionet {

@@ -16,6 +16,7 @@
 #include "driver/workspace_setup.h"
 #include "metrics/details.h"
 #include "rules/rules.h"
+#include "runtime/devices.h"
 #include "train/worker/batches.h"
 
 namespace lionet {

@@ -3,16 +3,21 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <filesystem>
 #include <sstream>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "base/text.h"
 #include "lionet/registry.h"
 
 namespace lionet {
 namespace {
+
+// In the order of Precision.
+constexpr std::array<const char*, 4> kPrecisionNames = {"fp32", "tf32", "bf16", "fp16"};
 
 // Modules lie beside liblionet, in a build tree as in an installation, wherever that is moved.
 std::filesystem::path ModulePath(const std::string& kind) {
@@ -127,13 +132,31 @@ DeviceChoice ChooseDevice(const std::string& list, int turn, int workers) {
   return choice;
 }
 
+std::string PrecisionName(Precision precision) {
+  return kPrecisionNames.at(static_cast<size_t>(precision));
+}
+
+std::optional<Precision> FindPrecision(const std::string& name) {
+  const auto* known = std::ranges::find(kPrecisionNames, name);
+  if (known == kPrecisionNames.end()) return std::nullopt;
+  return static_cast<Precision>(known - kPrecisionNames.begin());
+}
+
+std::string PrecisionNames(const std::set<Precision>& precisions) {
+  std::vector<std::string> names;
+  names.reserve(precisions.size());
+  for (const Precision precision : precisions) names.push_back(PrecisionName(precision));
+  return Join(names);
+}
+
 std::unique_ptr<Backend> OpenDevice(const DeviceInfo& device, const BackendOptions& options) {
   if (const std::string obstacle = Obstacle(device); !obstacle.empty()) {
     throw BadInput("{}", obstacle);
   }
-  if (options.precision == Precision::kBf16 && device.kind != "cuda") {
-    throw BadInput("{} has no bf16, which needs --device cuda; use --precision fp32",
-                   Describe(device));
+  if (!device.precisions.contains(options.precision)) {
+    throw BadInput("{} has no {}; choose another --device, or a --precision that it has: {}",
+                   Describe(device), PrecisionName(options.precision),
+                   PrecisionNames(device.precisions));
   }
   return Provider(device.kind).open(device.index, options);
 }

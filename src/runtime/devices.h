@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,13 @@ struct DeviceChoice {
 // GPUs or, if it has no GPU, its other devices. `auto` takes the first of CUDA, OpenCL and the CPU
 // that has such a GPU.
 DeviceChoice ChooseDevice(const std::string& list, int turn = 0, int workers = 1);
+
+// "fp32", "tf32", "bf16" or "fp16".
+std::string PrecisionName(Precision precision);
+// Nothing for any other name.
+std::optional<Precision> FindPrecision(const std::string& name);
+// "fp32, tf32".
+std::string PrecisionNames(const std::set<Precision>& precisions);
 
 // Throws on an unusable device, and on a precision that it lacks.
 std::unique_ptr<Backend> OpenDevice(const DeviceInfo& device, const BackendOptions& options);

@@ -135,13 +135,15 @@ TEST(DTypeTest, ConvertsAtAnyAddress) {
   EXPECT_EQ(stored(kNarrow), (std::vector<double>{-3, 256, 16777216}));
 }
 
-TEST(Bf16Test, OnlyCudaOffersIt) {
-  const BackendOptions options = {Precision::kBf16, false, 1, ""};
-  EXPECT_BAD_INPUT(OpenDevice(ChooseDevice("cpu").device, options), "cpu (", "has no bf16");
+TEST(PrecisionTest, ADeviceRefusesOneThatItDoesNotList) {
+  EXPECT_BAD_INPUT(OpenDevice(ChooseDevice("cpu").device, {Precision::kFp16, false, 1, ""}),
+                   "cpu (", "has no fp16", "fp32, tf32");
   DeviceInfo other;
-  other.kind = "opencl";
-  other.name = "Mali";
-  EXPECT_BAD_INPUT(OpenDevice(other, options), "opencl:0 (Mali) has no bf16");
+  other.kind = "cuda";
+  other.name = "V100";
+  other.precisions.insert(Precision::kFp16);
+  EXPECT_BAD_INPUT(OpenDevice(other, {Precision::kBf16, false, 1, ""}), "cuda:0 (V100) has no bf16",
+                   "fp32, fp16");
 }
 
 TEST(NarrowToBf16Test, EveryTensorIsStoredAsItsOpTakesItAndBlocksStayWide) {

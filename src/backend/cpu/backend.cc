@@ -46,7 +46,8 @@ DeviceInfo Inspect() {
           .details = {{"usable cores", std::to_string(UsableCores())},
                       {"SIMD", SimdTarget().name},
                       {"OpenBLAS", OpenBlasKernels()},
-                      {"oneDNN", OneDnnVersion()}}};
+                      {"oneDNN", OneDnnVersion()}},
+          .precisions = {Precision::kFp32, Precision::kTf32}};
 }
 
 class CpuKernel : public Kernel {

@@ -47,9 +47,6 @@ cudaDeviceProp Properties(int index) {
   return device;
 }
 
-// Tensor cores for tf32 and for bf16 came together.
-bool HasNarrowProducts(const cudaDeviceProp& device) { return device.major >= 8; }
-
 // Makes no context, so a process that only lists devices takes none of their memory.
 DeviceInfo Info(int index, const cudaDeviceProp& device) {
   int kilohertz = 0;
@@ -61,16 +58,21 @@ DeviceInfo Info(int index, const cudaDeviceProp& device) {
       .is_gpu = true,
       .memory_bytes = device.totalGlobalMem,
       .largest_allocation = device.totalGlobalMem,
-      .details = {
-          {"version", fmt::format("compute capability {}.{}", device.major, device.minor)},
-          {"driver", "CUDA " + VersionText(DriverVersion())},
-          {"libraries", fmt::format("CUDA {}, {}", VersionText(CUDART_VERSION), Libraries())},
-          {"multiprocessors",
-           fmt::format("{} at {} MHz", device.multiProcessorCount, kilohertz / 1000)},
-          {"largest block", fmt::format("{} threads", device.maxThreadsPerBlock)},
-          {"shared memory", FormatBytes(device.sharedMemPerBlock)},
-          {"precisions", HasNarrowProducts(device) ? "fp32, tf32, bf16" : "fp32"}}};
-  if (HasNarrowProducts(device)) {
+      .details = {{"version", fmt::format("compute capability {}.{}", device.major, device.minor)},
+                  {"driver", "CUDA " + VersionText(DriverVersion())},
+                  {"libraries",
+                   fmt::format("CUDA {}, {}", VersionText(CUDART_VERSION), Libraries())},
+                  {"multiprocessors",
+                   fmt::format("{} at {} MHz", device.multiProcessorCount, kilohertz / 1000)},
+                  {"largest block", fmt::format("{} threads", device.maxThreadsPerBlock)},
+                  {"shared memory", FormatBytes(device.sharedMemPerBlock)}},
+      .precisions = {Precision::kFp32, Precision::kFp16}};
+  // Tensor cores came with compute capability 7.0, for fp16 alone, and the GTX 16 series lacks
+  // them. Those for tf32 and for bf16 came with 8.0.
+  if (device.major == 7 && info.name.find("GTX") == std::string::npos) {
+    info.fastest = Precision::kFp16;
+  }
+  if (device.major >= 8) {
     info.precisions.insert({Precision::kTf32, Precision::kBf16});
     info.fastest = Precision::kBf16;
   }
@@ -91,11 +93,6 @@ std::vector<DeviceInfo> List() {
 
 std::unique_ptr<Backend> Open(int index, const BackendOptions& options) {
   const cudaDeviceProp device = Properties(index);
-  if (options.precision != Precision::kFp32 && !HasNarrowProducts(device)) {
-    throw BadInput(
-        "cuda:{} ({}) has no {}, which needs compute capability 8.0; use --precision fp32", index,
-        device.name, options.precision == Precision::kTf32 ? "tf32" : "bf16");
-  }
   return std::make_unique<CudaBackend>(Info(index, device), device, options);
 }
 

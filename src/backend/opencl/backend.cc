@@ -120,6 +120,7 @@ class OpenClBackend : public Backend {
  public:
   OpenClBackend(Device device, const BackendOptions& options)
       : device_(std::move(device)),
+        precision_(options.precision),
         context_(MakeContext(device_)),
         queue_(Create<Queue>("clCreateCommandQueue", clCreateCommandQueue, context_.get(),
                              device_.id, 0)),
@@ -129,6 +130,7 @@ class OpenClBackend : public Backend {
 
   const DeviceInfo& info() const override { return device_.info; }
   std::set<DType> dtypes() const override { return kernels::kStoredTypes; }
+  Precision precision() const override { return precision_; }
 
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override {
     // What a kernel allows is known only once it is compiled, and may be less than the device does.
@@ -200,6 +202,7 @@ class OpenClBackend : public Backend {
   }
 
   Device device_;
+  Precision precision_;
   Context context_;
   Queue queue_;
   Compiler compiler_;
@@ -215,11 +218,7 @@ std::vector<DeviceInfo> List() {
 }
 
 std::unique_ptr<Backend> Open(int index, const BackendOptions& options) {
-  Device device = FindDevices().at(index);
-  if (options.precision != Precision::kFp32) {
-    throw BadInput("opencl:{} ({}) has no tf32; use the precision fp32", index, device.info.name);
-  }
-  return std::make_unique<OpenClBackend>(std::move(device), options);
+  return std::make_unique<OpenClBackend>(FindDevices().at(index), options);
 }
 
 const Registration<BackendProvider> kRegistration({"opencl"}, {List, Open});

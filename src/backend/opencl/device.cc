@@ -109,6 +109,8 @@ class DeviceReader {
     info.kind = "opencl";
     info.index = index;
     info.name = Text(CL_DEVICE_NAME);
+    // The kernels compute in float32 whatever they load, so 16 bits need no extension.
+    info.precisions = {Precision::kFp32, Precision::kBf16, Precision::kFp16};
     // Oclgrind, a simulator, claims every type.
     const auto type = Value<cl_device_type>(CL_DEVICE_TYPE);
     info.is_gpu = (type & CL_DEVICE_TYPE_GPU) != 0 && (type & CL_DEVICE_TYPE_CPU) == 0;
