@@ -16,6 +16,7 @@ liblionet_la_SOURCES += \
   src/graph/solve.cc \
   src/graph/value.cc \
   src/graph/passes/align_maps.cc \
+  src/graph/passes/chain_ops.cc \
   src/graph/passes/chunk_scores.cc \
   src/graph/passes/cut.cc \
   src/graph/passes/editor.cc \

@@ -72,6 +72,14 @@ Graph RemakeActivations(const Graph& graph);
 // Has Maps read slices where they lie.
 Graph FoldSlices(Graph graph);
 
+// Whether the node is an op, or a transfer between workers.
+bool IsWork(const Node& node);
+// Whether some back end has one kernel for the two, and they touch the same tensor: see
+// runtime/chain.h. `roots` are the graph's.
+bool MayChain(const Node& first, const Node& second, const std::vector<ValueId>& roots);
+// Moves an op down to a nearby one that it may be chained to.
+Graph ChainOps(Graph graph);
+
 // Activation checkpointing, of the nodes whose scope has a `round`. Where the backward pass reads a
 // value that the forward pass needs only within its round, it gets a copy of the nodes that make
 // it. As the last pass, it copies the very kernels, so no bit changes in any precision.

@@ -1,7 +1,9 @@
 liblionet_la_SOURCES += \
   src/runtime/backend.cc \
+  src/runtime/chain.cc \
   src/runtime/device.cc \
   src/runtime/devices.cc \
+  src/runtime/graph_kernels.cc \
   src/runtime/memory_plan.cc \
   src/runtime/occupancy.cc \
   src/runtime/program.cc \
@@ -29,4 +31,4 @@ test_lionet_test_SOURCES += \
 
 liblionet_la_SOURCES += src/runtime/op_cases/cross_check.cc
 test_lionet_test_SOURCES += test/runtime/bf16_test.cc test/runtime/runtime_test.cc
-test_lionet_test_SOURCES += test/runtime/streaming_test.cc
+test_lionet_test_SOURCES += test/runtime/chain_test.cc test/runtime/streaming_test.cc

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -25,18 +26,23 @@ struct Lease {
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(const Graph& graph, const Streaming& streaming)
+MemoryPlan::MemoryPlan(const Graph& graph, const Streaming& streaming,
+                       const std::vector<Link>& links)
     : graph_(graph),
       producers_(graph.Producers()),
       roots_(graph.Roots()),
       last_reads_(producers_),
       addresses_(graph.types.size() + graph.nodes.size()) {
   const int end = static_cast<int>(graph.nodes.size());
+  for (int position = 0; position < end; ++position) links_.push_back({position, position});
+  for (const Link& link : links) links_[link.first] = links_[link.second] = link;
   std::vector<BlockIndex::Entry> inputs;
   for (int position = 0; position < end; ++position) {
     const Node& node = graph.nodes[position];
     if (node.As<node::View>() != nullptr) continue;
-    for (const ValueId input : node.inputs) last_reads_[roots_[input]] = position;
+    for (const auto* values : {&node.inputs, &node.outputs}) {
+      for (const ValueId value : *values) last_reads_[roots_[value]] = links_[position].second;
+    }
     if (const auto* input = node.As<node::Input>()) {
       const Location& location = input->location;
       const ValueId value = node.outputs[0];
@@ -86,8 +92,10 @@ void MemoryPlan::PlaceStays(const Streaming& streaming) {
   for (size_t position = 0; position < nodes; ++position) {
     const Node& node = graph_.nodes[position];
     if (node.As<Op>() == nullptr) continue;
-    for (const ValueId value : node.inputs) touch(value, position);
-    for (const ValueId value : node.outputs) touch(value, position);
+    for (const int at : std::set{links_[position].first, links_[position].second}) {
+      for (const ValueId value : graph_.nodes[at].inputs) touch(value, position);
+      for (const ValueId value : graph_.nodes[at].outputs) touch(value, position);
+    }
   }
   for (const Output& copy : copies_) {
     touch(copy.value, nodes);
@@ -121,12 +129,14 @@ bool MemoryPlan::CanWriteInPlace(const Output& output, const BlockIndex& inputs)
   const Location& to = output.location;
   return std::ranges::all_of(inputs.Overlapping(to, graph_.types[root].bytes()), [&](size_t id) {
     const auto input = static_cast<ValueId>(id);
-    return last_reads_[input] < producers_[root] ||
+    return last_reads_[input] < links_[producers_[root]].first ||
            (addresses_[input].offset == to.offset && CanOverwrite(producers_[root], input, root));
   });
 }
 
 bool MemoryPlan::CanOverwrite(int position, ValueId input, ValueId output) const {
+  const Link& link = links_[position];
+  if (link.first != link.second && producers_[input] != link.first) return false;
   const Node& node = graph_.nodes[position];
   const op::Map* map = node.AsMap();
   const auto is_input = [&](size_t index) { return roots_[node.inputs[index]] == input; };

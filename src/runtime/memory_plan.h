@@ -7,6 +7,7 @@
 
 #include "graph/graph.h"
 #include "runtime/block_index.h"
+#include "runtime/chain.h"
 #include "runtime/streaming.h"
 
 namespace lionet {
@@ -21,8 +22,9 @@ struct Address {
 class MemoryPlan {
  public:
   // Places what is not in an arena: inputs, constants, and outputs, which are written straight to
-  // their locations wherever that is sound.
-  explicit MemoryPlan(const Graph& graph, const Streaming& streaming = {});
+  // their locations wherever that is sound. The nodes of each of `links` may run at once.
+  explicit MemoryPlan(const Graph& graph, const Streaming& streaming = {},
+                      const std::vector<Link>& links = {});
 
   // Places the rest, with `scratch_bytes` for each node, in arenas of at most `largest_arena`
   // bytes. Throws, naming the layer, if one tensor is larger than that.
@@ -53,6 +55,7 @@ class MemoryPlan {
   const Graph& graph_;
   std::vector<int> producers_;
   std::vector<ValueId> roots_;      // The value whose memory a view shares; else the value itself.
+  std::vector<Link> links_;         // By position: the node's link, or its own position twice.
   std::vector<int> last_reads_;     // By root.
   std::vector<Address> addresses_;  // By root, then each node's scratch, then each stay.
   std::vector<Stay> stays_;

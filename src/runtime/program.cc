@@ -3,7 +3,6 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "base/dtype.h"
@@ -14,22 +13,17 @@
 namespace lionet {
 namespace {
 
-Signature MakeSignature(const Graph& graph, const MemoryPlan& plan, const Node& node) {
-  Signature signature{*node.As<Op>(), graph.Types(node.inputs), graph.Types(node.outputs)};
+// Adds a node's share to the label of its kernel.
+void Describe(const Graph& graph, const Node& node, KernelTime& label) {
+  const Op& op = *node.As<Op>();
+  if (label.op.empty()) label.layer = node.scope.layer;
+  label.op += fmt::format("{}{}", label.op.empty() ? "" : "+", OpName(op));
+  label.flops += Flops(op, graph.Types(node.inputs));
   for (const auto* values : {&node.inputs, &node.outputs}) {
-    for (const ValueId value : *values) {
-      signature.alignment = std::gcd(signature.alignment, plan.address(value).offset);
+    for (const TensorType& type : graph.Types(*values)) {
+      label.bytes += type.bytes();
+      if (type.elements() > ElementCount(label.shape)) label.shape = type.shape;
     }
-  }
-  return signature;
-}
-
-std::unique_ptr<Kernel> PrepareKernel(Device& device, const Signature& signature,
-                                      const Node& node) {
-  try {
-    return device.Prepare(signature);
-  } catch (const Error& error) {
-    throw Error(error.kind(), fmt::format("layer '{}': {}", node.scope.layer, error.what()));
   }
 }
 
@@ -85,31 +79,25 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
   if (narrows) graph = FoldAddends(graph);
   if (options.fuse) graph = HoistMaps(std::move(graph));
   graph = InlineCheapValues(std::move(graph));
-  return RecomputeRounds(MergeConstants(FoldSlices(RemakeActivations(graph))));
+  graph = MergeConstants(FoldSlices(RemakeActivations(graph)));
+  return RecomputeRounds(options.fuse ? ChainOps(std::move(graph)) : graph);
 }
 
 Program::Program(Device& device, Graph graph, const CompileOptions& options)
     : device_(device), arena_(options.arena ? options.arena : std::make_shared<Arena>()) {
   graph = Lower(std::move(graph), device.backend().precision(), options);
-  MemoryPlan plan(graph, options.streaming);
-  std::vector<Signature> signatures;
-  for (const Node& node : graph.nodes) {
-    if (node.As<Op>() != nullptr) signatures.push_back(MakeSignature(graph, plan, node));
+  std::optional<MemoryPlan> plan(std::in_place, graph, options.streaming);
+  GraphKernels kernels(graph);
+  if (options.fuse) kernels.Fuse(device_, *plan);
+  if (const std::vector<Link> links = kernels.links(); !links.empty()) {
+    plan.emplace(graph, options.streaming, links);
   }
-  device_.Anticipate(signatures);
-  std::vector<std::unique_ptr<Kernel>> kernels(graph.nodes.size());
-  std::vector<uint64_t> scratch_bytes(graph.nodes.size());
-  auto signature = signatures.begin();
-  for (size_t position = 0; position < graph.nodes.size(); ++position) {
-    if (graph.nodes[position].As<Op>() == nullptr) continue;
-    kernels[position] = PrepareKernel(device_, *signature++, graph.nodes[position]);
-    scratch_bytes[position] = kernels[position]->scratch_bytes();
-  }
-  plan.PlanArenas(scratch_bytes, device_.backend().info().largest_allocation);
-  constants_ = device_.Allocate(plan.constant_bytes());
-  AddSteps(graph, plan, std::move(kernels));
+  kernels.PrepareRest(device_, *plan);
+  plan->PlanArenas(kernels.ScratchBytes(), device_.backend().info().largest_allocation);
+  constants_ = device_.Allocate(plan->constant_bytes());
+  AddSteps(graph, *plan, std::move(kernels));
   IndexUses();
-  MoveIntoStays(plan);
+  MoveIntoStays(*plan);
   if (!options.arena) arena_->Allocate(device);
 }
 
@@ -141,30 +129,26 @@ void Program::MoveIntoStays(const MemoryPlan& plan) {
   }
 }
 
-void Program::AddSteps(const Graph& graph, const MemoryPlan& plan,
-                       std::vector<std::unique_ptr<Kernel>> kernels) {
+void Program::AddSteps(const Graph& graph, const MemoryPlan& plan, GraphKernels kernels) {
   const auto region = [&](ValueId value) {
     return Region{plan.address(value), graph.types[value].bytes()};
   };
+  Step chained;  // The first op of a chain, until its second comes.
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
-    Step step;
+    Step step = node.As<Op>() != nullptr ? std::exchange(chained, {}) : Step();
     step.node = position;
     for (const ValueId input : node.inputs) step.inputs.push_back(region(input));
     for (const ValueId output : node.outputs) step.outputs.push_back(region(output));
-    if (const Op* op = node.As<Op>()) {
-      step.kernel = std::move(kernels[position]);
-      step.scratch = {plan.scratch(position), step.kernel->scratch_bytes()};
-      step.label = {.layer = node.scope.layer,
-                    .op = std::string(OpName(*op)),
-                    .implementation = step.kernel->implementation(),
-                    .flops = Flops(*op, graph.Types(node.inputs))};
-      for (const auto* values : {&node.inputs, &node.outputs}) {
-        for (const TensorType& type : graph.Types(*values)) {
-          step.label.bytes += type.bytes();
-          if (type.elements() > ElementCount(step.label.shape)) step.label.shape = type.shape;
-        }
+    if (node.As<Op>() != nullptr) {
+      Describe(graph, node, step.label);
+      step.kernel = kernels.Take(position);
+      if (step.kernel == nullptr) {
+        chained = std::move(step);
+        continue;
       }
+      step.scratch = {plan.scratch(position), step.kernel->scratch_bytes()};
+      step.label.implementation = step.kernel->implementation();
     } else if (const auto* send = node.As<node::Send>()) {
       step.kind = Step::Kind::kSend;
       step.peer = send->to;

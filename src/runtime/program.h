@@ -10,6 +10,7 @@
 
 #include "graph/graph.h"
 #include "runtime/device.h"
+#include "runtime/graph_kernels.h"
 #include "runtime/memory_plan.h"
 
 namespace lionet {
@@ -48,7 +49,7 @@ struct CompileOptions {
   std::optional<int> worker = std::nullopt;
   // One to share with other programs. Without it, the program allocates its own.
   std::shared_ptr<Arena> arena = nullptr;
-  // Whether chains of element-wise ops are merged. The bits are the same either way.
+  // Whether element-wise ops are merged, which keeps their bits, and the back end may fuse chains.
   bool fuse = true;
   // The parts of its blocks that are to lie in the arena instead.
   Streaming streaming{};
@@ -108,8 +109,7 @@ class Program {
     KernelTime label;
   };
 
-  void AddSteps(const Graph& graph, const MemoryPlan& plan,
-                std::vector<std::unique_ptr<Kernel>> kernels);
+  void AddSteps(const Graph& graph, const MemoryPlan& plan, GraphKernels kernels);
   void IndexUses();
   void MoveIntoStays(const MemoryPlan& plan);
   Buffer Resolve(const Region& region, const Blocks& blocks) const;
