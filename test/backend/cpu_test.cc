@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "backend/cpu/team.h"
+#include "backend/cpu_cases.h"
 #include "backend/op_check.h"
 #include "base/fail.h"
 #include "runtime/devices.h"
@@ -20,12 +21,6 @@
 
 namespace lionet {
 namespace {
-
-std::unique_ptr<Backend> OpenCpu(int threads) {
-  BackendOptions options;
-  options.threads = threads;
-  return OpenDevice(ChooseDevice("cpu").device, options);
-}
 
 std::vector<double> Result(int threads, const OpCase& op_case) {
   return CaseRunner(*OpenCpu(threads), op_case).Run()[0].values;
@@ -42,25 +37,6 @@ OpCase MapCase(const Shape& shape, const std::vector<Instruction>& code,
                const std::vector<CaseInput>& inputs) {
   const int last = static_cast<int>(code.size()) - 1;
   return {ToString(shape), op::Map{shape, {code, {}, {last}}}, inputs};
-}
-
-// The three directions of a convolution with square filters.
-std::vector<OpCase> ConvCases(const Shape& x, int64_t filters, int64_t size, int64_t pad,
-                              int64_t stride = 1, int64_t groups = 1) {
-  const op::Conv conv{{{size, size}, {stride, stride}, {pad, pad}, {pad, pad}, {1, 1}}, groups};
-  const CaseInput in = UniformInput(x, 1);
-  const CaseInput w = UniformInput({filters, size, size, x.back() / groups}, 2);
-  const CaseInput dy = UniformInput(OutputTypes(conv, {in.type, w.type})[0].shape, 3);
-  return {{ToString(x), conv, {in, w, UniformInput({filters}, 4)}, 4},
-          {ToString(x), op::ConvGradInput{conv, x}, {dy, w}, 4},
-          {ToString(x), op::ConvGradWeight{conv}, {dy, in}, 4}};
-}
-
-OpCase ProductCase(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b) {
-  return {fmt::format("{} {} {}", ToString({m, n, k}), transpose_a, transpose_b),
-          op::MatMul{transpose_a, transpose_b},
-          {UniformInput(transpose_a ? Shape{k, m} : Shape{m, k}, 1),
-           UniformInput(transpose_b ? Shape{n, k} : Shape{k, n}, 2), UniformInput({n}, 3)}};
 }
 
 // Runs on one of the SIMD targets that this processor has, with an odd number of threads.
@@ -130,6 +106,7 @@ TEST_P(CpuTargetTest, ConvolutionsOfManyFiltersOnTheirPatches) {
   ExpectRight(ConvCases({2, 6, 7, 17}, 131, 3, 1, 2), "on patches");
   ExpectRight(ConvCases({3, 6, 5, 19}, 128, 1, 0, 2), "on patches");
   ExpectRight(ConvCases({1, 2, 3, 16}, 129, 1, 1), "on patches");
+  ExpectRight(ConvCases({1, 9, 8, 16}, 32, 3, 1, 2), "on patches");
 }
 
 TEST_P(CpuTargetTest, WinogradOfFewTilesAndManyWeights) {
@@ -146,10 +123,20 @@ TEST_P(CpuTargetTest, WinogradWithPartialTilesAndVectors) {
   ExpectRight(ConvCases({5, 11, 16, 32}, 31, 5, 2), "Winograd");
 }
 
+// Several bands, blocks of channels and parts of dw, and cells that no window reaches.
+TEST_P(CpuTargetTest, DepthwiseConvolutionsOnAnyNumberOfThreads) {
+  for (const auto& cases :
+       {ConvCases({3, 9, 8, 32}, 32, 3, 1, 1, 32), ConvCases({2, 30, 41, 5}, 5, 5, 2, 2, 5),
+        ConvCases({35, 4, 4, 139}, 139, 3, 0, 2, 139), ConvCases({1, 3, 3, 19}, 19, 7, 3, 1, 19)}) {
+    ExpectRight(cases, "depthwise");
+    for (const OpCase& op_case : cases) EXPECT_EQ(Result(1, op_case), Result(3, op_case));
+  }
+}
+
 // These go to oneDNN in a build that has it.
-TEST_P(CpuTargetTest, DepthwiseAndSingleImageConvolutions) {
-  ExpectRight(ConvCases({3, 9, 8, 32}, 32, 3, 1, 1, 32));
-  ExpectRight(ConvCases({1, 9, 8, 16}, 32, 3, 1, 2));
+TEST_P(CpuTargetTest, ConvolutionsOfNarrowGroups) {
+  ExpectRight(ConvCases({3, 9, 8, 32}, 32, 3, 1, 1, 8));
+  ExpectRight(ConvCases({1, 9, 8, 16}, 32, 3, 1, 2, 16));
 }
 
 // A strip's width follows the target's.
@@ -160,6 +147,13 @@ TEST_P(CpuTargetTest, AttentionOverSeveralStripsOnAnyNumberOfThreads) {
          op_case.name != "segments" && op_case.name != "cache")) {
       continue;
     }
+    ExpectRight({op_case});
+    EXPECT_EQ(Result(1, op_case), Result(3, op_case));
+  }
+}
+
+TEST_P(CpuTargetTest, AttentionOfFewHeadsInSeveralParts) {
+  for (const OpCase& op_case : AttentionCases(133, 3, 10)) {
     ExpectRight({op_case});
     EXPECT_EQ(Result(1, op_case), Result(3, op_case));
   }
@@ -255,17 +249,41 @@ TEST(CpuTest, ADeckDealsEveryItemOnceThoughAThreadFallsBehind) {
   EXPECT_EQ(std::count(visits.begin(), visits.end(), 1), deck.items());
 }
 
+TEST(CpuTest, CapturedLoopsShareOneParallelRegionUnlessALibraryNeedsItsOwn) {
+  const cpu::Team team(3);
+  for (const bool has_library : {false, true}) {
+    std::vector<int> visits(7);
+    int level = 0;
+    bool fails = false;
+    const std::function<void()> run = team.Capture([&] {
+      level = omp_get_level();
+      for (int count = 2; count <= std::ssize(visits); ++count) {
+        team.For(count, cpu::Team::kLeastCost, [&](cpu::Share share) {
+          for (int64_t i = share.begin; i < share.end; ++i) ++visits[i];
+        });
+      }
+      if (has_library) cpu::Team::NoteForeignRegion();
+      if (fails) throw RunFailed("on purpose");
+    });
+    run();
+    run();
+    EXPECT_EQ(level, has_library ? 0 : 1);
+    fails = true;
+    EXPECT_RUN_FAILED(run(), "on purpose");
+    EXPECT_EQ(visits, (std::vector{18, 18, 15, 12, 9, 6, 3}));
+  }
+}
+
 TEST(CpuTest, DenormalsAreFlushedInEveryThreadButNotInTheCallerAfterwards) {
   constexpr int64_t kCount = 200000;
   const OpCase square = MapCase({kCount}, {Load(0), {Operator::kMultiply}},
                                 {UniformInput({kCount}, 1, 1e-20, 2e-20)});
   EXPECT_EQ(std::ranges::count(Result(3, square), 0), kCount);
-  for (OpCase depthwise : ConvCases({4, 9, 8, 32}, 32, 3, 1, 1, 32)) {
-    depthwise.inputs.resize(2);
-    for (CaseInput& input : depthwise.inputs)
-      input = UniformInput(input.type.shape, 1, 1e-21, 2e-21);
-    const std::vector<double> y = Result(3, depthwise);
-    EXPECT_EQ(std::ranges::count(y, 0), std::ssize(y)) << depthwise.Title();
+  for (OpCase grouped : ConvCases({4, 9, 8, 32}, 32, 3, 1, 1, 8)) {
+    grouped.inputs.resize(2);
+    for (CaseInput& input : grouped.inputs) input = UniformInput(input.type.shape, 1, 1e-21, 2e-21);
+    const std::vector<double> y = Result(3, grouped);
+    EXPECT_EQ(std::ranges::count(y, 0), std::ssize(y)) << grouped.Title();
   }
   const volatile float least = std::numeric_limits<float>::min();
   EXPECT_GT(least / 2, 0);

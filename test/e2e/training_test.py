@@ -45,6 +45,18 @@ class SameBits(JobTest):
         self.assertEqual(steps, [0, 4, 8, 12, 16, 19])
 
 
+class Bf16OnTheCpu(JobTest):
+    def test_it_learns_what_float32_does_with_the_same_bits_on_any_workers(self):
+        options = ["--device", "cpu", "--steps", 60, "--set", "cluster { batch_shards: 2 }"]
+        exact = self.train("exact", *options)
+        narrow = self.train("narrow", *options, "--precision", "bf16")
+        self.assertNotEqual(narrow, exact)
+        ours, theirs = self.metrics("narrow", "test")[-1], self.metrics("exact", "test")[-1]
+        self.assertEqual(ours["accuracy"], theirs["accuracy"])
+        self.assertAlmostEqual(ours["loss"] / theirs["loss"], 1, delta=0.05)
+        self.assertEqual(self.train("two", *options, "--precision", "bf16", "--workers", 2), narrow)
+
+
 class ModelParallel(JobTest):
     def test_a_split_by_feature_gives_one_workers_result(self):
         # Not Adam, which would blow up the rounding in gradients that are near 0.

@@ -117,8 +117,8 @@ TEST(Bf16Test, ABackEndThatDoesNotStoreItRefusesIt) {
   net.graph().scope.layer = "dense";
   net.graph().AddOutput(MatMul(net.Data({4, 8}), net.Weights({8, 8})), {2, 0});
   Device device = OpenTestDevice();
-  EXPECT_BAD_INPUT(Program(device, NarrowTo(kNarrow, net.graph())), "'dense'", "cpu",
-                   "no bfloat16");
+  EXPECT_BAD_INPUT(Program(device, NarrowTo(DType::kFloat16, net.graph())), "'dense'", "cpu",
+                   "no float16");
 }
 
 TEST(DTypeTest, ConvertsAtAnyAddress) {

@@ -34,7 +34,6 @@ constexpr Topology kNarrow{.workers = 4, .batch_shards = 4, .narrow_weights = tr
 class WeightLayoutTest : public EachDeviceTest {};
 
 TEST_P(WeightLayoutTest, BucketsRoundJustTheMatricesThatOnlyProductsRead) {
-  if (GetParam() == "cpu") GTEST_SKIP() << "it stores no bfloat16";
   const Job job = TiedJob();
   const TrainingPlan plan(job, {Task::kBench, kNarrow});
   const WeightLayout& layout = plan.weight_layout();

@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "backend/cpu/memory.h"
+#include "backend/cpu/multiplier.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/openblas.h"
 #include "backend/cpu/panel.h"
@@ -39,15 +40,20 @@ std::string ProcessorName() {
 
 DeviceInfo Inspect() {
   const uint64_t memory = UsableMemory();
-  return {.kind = "cpu",
-          .name = ProcessorName(),
-          .memory_bytes = memory,
-          .largest_allocation = std::min(memory, kAddressable),
-          .details = {{"usable cores", std::to_string(UsableCores())},
-                      {"SIMD", SimdTarget().name},
-                      {"OpenBLAS", OpenBlasKernels()},
-                      {"oneDNN", OneDnnVersion()}},
-          .precisions = {Precision::kFp32, Precision::kTf32}};
+  const Multiplier multiplier = Bf16Multiplier();
+  const bool widens = multiplier == Multiplier::kFloats;
+  return {
+      .kind = "cpu",
+      .name = ProcessorName(),
+      .memory_bytes = memory,
+      .largest_allocation = std::min(memory, kAddressable),
+      .details = {{"usable cores", std::to_string(UsableCores())},
+                  {"SIMD", SimdTarget().name},
+                  {"bf16 products", widens ? "widened to float32" : NameOf(multiplier)},
+                  {"OpenBLAS", OpenBlasKernels()},
+                  {"oneDNN", OneDnnVersion()}},
+      .precisions = {Precision::kFp32, Precision::kTf32, Precision::kBf16},
+      .fastest = FastestMultiplier() == Multiplier::kFloats ? Precision::kFp32 : Precision::kBf16};
 }
 
 class CpuKernel : public Kernel {
@@ -69,10 +75,14 @@ class CpuKernel : public Kernel {
 
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(int threads) : team_(threads), info_(Inspect()) {}
+  explicit CpuBackend(const BackendOptions& options)
+      : team_(std::max(1, options.threads)), precision_(options.precision), info_(Inspect()) {}
 
   const DeviceInfo& info() const override { return info_; }
-  std::set<DType> dtypes() const override { return {DType::kFloat32, DType::kInt32}; }
+  std::set<DType> dtypes() const override {
+    return {DType::kFloat32, DType::kInt32, DType::kBfloat16};
+  }
+  Precision precision() const override { return precision_; }
 
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override {
     // Plans hold tables that grow with the tensors.
@@ -113,6 +123,9 @@ class CpuBackend : public Backend {
     CopyBytes(Data<std::byte>(from), Data<std::byte>(to), to.size);
   }
   void Finish() override {}
+  std::function<void()> Capture(std::function<void()> enqueue) override {
+    return team_.Capture(std::move(enqueue));
+  }
 
  private:
   void RequireRoom(uint64_t bytes) const {
@@ -133,16 +146,16 @@ class CpuBackend : public Backend {
   }
 
   Team team_;
+  Precision precision_;
   DeviceInfo info_;
 };
 
-// Products keep float32 under either precision: tf32 permits rounding and does not demand it.
+// Products keep float32 under tf32, which permits rounding and does not demand it.
 const Registration<BackendProvider> kProvider(
-    {"cpu"}, {.list_devices = [] { return std::vector{Inspect()}; },
-              .open =
-                  [](int /*index*/, const BackendOptions& options) {
-                    return std::make_unique<CpuBackend>(std::max(1, options.threads));
-                  }});
+    {"cpu"},
+    {.list_devices = [] { return std::vector{Inspect()}; },
+     .open = [](int /*index*/,
+                const BackendOptions& options) { return std::make_unique<CpuBackend>(options); }});
 
 }  // namespace
 }  // namespace lionet::cpu

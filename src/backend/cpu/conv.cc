@@ -9,10 +9,14 @@
 #include <cstring>
 
 #include "backend/cpu/axes.h"
+#include "backend/cpu/blocks.h"
+#include "backend/cpu/depthwise.h"
+#include "backend/cpu/gathered.h"
+#include "backend/cpu/multiplier.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/packed.h"
 #include "backend/cpu/routine.h"
-#include "backend/cpu/unfolded.h"
+#include "backend/cpu/widened.h"
 #include "backend/cpu/winograd.h"
 
 namespace lionet::cpu {
@@ -259,10 +263,8 @@ Routine WeightGradient(const Geometry& g) {
 
 // oneDNN gets what the others do badly: groups too narrow to fill a vector, and batches with too
 // few images to go round the threads.
-Routine Choose(const op::Conv& conv, const Shape& x, const Shape& y, const Signature& signature,
-               Team team, Routine (*own)(const Geometry&)) {
-  if (auto routine = PlanWinograd(conv, x, y, signature, team)) return *routine;
-  if (auto routine = PlanUnfolded(conv, x, y, signature, team)) return *routine;
+Routine ChooseImplicit(const op::Conv& conv, const Shape& x, const Shape& y,
+                       const Signature& signature, Team team, Routine (*own)(const Geometry&)) {
   const Target target = SimdTarget();
   if ((conv.groups > 1 && y.back() / conv.groups < target.lanes) || x[0] < team.threads()) {
     if (auto routine = PlanOneDnn(conv, x, y, signature, team)) return *routine;
@@ -270,6 +272,22 @@ Routine Choose(const op::Conv& conv, const Shape& x, const Shape& y, const Signa
   Routine routine = own(Geometry(conv, x, y, team));
   routine.implementation = target.name + " implicit GEMM";
   return routine;
+}
+
+// Winograd's transforms need float32. It saves more multiplications than any vector instruction
+// for bfloat16 does, and fewer than AMX.
+Routine Choose(const op::Conv& conv, const Shape& x, const Shape& y, const Signature& signature,
+               Team team, Routine (*own)(const Geometry&)) {
+  if (auto routine = PlanDepthwise(conv, x, y, signature, team)) return *routine;
+  if (!IsNarrow(signature.inputs[0].dtype) || Bf16Multiplier() != Multiplier::kTiles) {
+    const auto plan = [&](const Signature& wide) { return PlanWinograd(conv, x, y, wide, team); };
+    if (auto routine = PlanWidened(signature, team, plan)) return *routine;
+  }
+  if (auto routine = PlanGathered(conv, x, y, signature, team)) return *routine;
+  const auto plan = [&](const Signature& wide) {
+    return ChooseImplicit(conv, x, y, wide, team, own);
+  };
+  return PlanWidened(signature, team, plan).value();
 }
 
 }  // namespace

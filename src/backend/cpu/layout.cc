@@ -1,19 +1,20 @@
 // The ops that move elements about: Transpose, Slice, Concat, Gather, GatherGrad, Crop, Resample
 // and Widen.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "backend/cpu/axes.h"
-#include "backend/cpu/panel.h"
+#include "backend/cpu/blocks.h"
 #include "backend/cpu/routine.h"
 #include "base/dtype.h"
 
 namespace lionet::cpu {
 namespace {
 
-// Copies `rows` runs of `length` floats. Long runs are cut up, so that even one keeps a team busy.
-void CopyRuns(Team team, const float* from, int64_t from_pitch, int64_t rows, int64_t length,
-              float* to, int64_t to_pitch) {
+// Copies `rows` runs of `length` numbers. Long runs are cut up, so that even one keeps a team busy.
+void CopyRuns(Team team, Numbers from, int64_t from_pitch, int64_t rows, int64_t length, Numbers to,
+              int64_t to_pitch) {
   if (rows >= team.threads()) {
     team.For(rows, length, [&](Share share) {
       CopyBlock(from + share.begin * from_pitch, from_pitch, share.size(), length,
@@ -54,11 +55,11 @@ Routine Plan(const op::Transpose& transpose, const Signature& signature, Team te
     stack->erase(stack->begin() + other);
   }
   const int64_t blocks = ElementCount(y) / last.size / from_rows.size * strips;
-  return {[=](const Arguments& arguments) {
+  return {[=, types = Types(signature)](const Arguments& arguments) {
     team.For(blocks, 2 * std::min(kStrip, from_rows.size) * last.size, [&](Share share) {
       for (int64_t i = share.begin; i < share.end; ++i) {
-        const float* source = Input(arguments, 0) + OffsetAt(from, i);
-        float* target = Output(arguments, 0) + OffsetAt(to, i);
+        const Numbers source = types.Input(arguments, 0) + OffsetAt(from, i);
+        const Numbers target = types.Output(arguments, 0) + OffsetAt(to, i);
         const int64_t rows = std::min(kStrip, from_rows.size - i % strips * kStrip);
         if (copies) {
           CopyBlock(source, from_rows.stride, rows, last.size, target, to_pitch);
@@ -71,20 +72,20 @@ Routine Plan(const op::Transpose& transpose, const Signature& signature, Team te
 }
 
 Routine Plan(const op::Slice& slice, const Signature& signature, Team team) {
-  return {[=, x = signature.inputs[0].shape](const Arguments& arguments) {
+  return {[=, types = Types(signature), x = signature.inputs[0].shape](const Arguments& arguments) {
     const int64_t length = slice.size * x[2];
-    CopyRuns(team, Input(arguments, 0) + slice.start * x[2], x[1] * x[2], x[0], length,
-             Output(arguments, 0), length);
+    CopyRuns(team, types.Input(arguments, 0) + slice.start * x[2], x[1] * x[2], x[0], length,
+             types.Output(arguments, 0), length);
   }};
 }
 
 Routine Plan(const op::Concat& /*concat*/, const Signature& signature, Team team) {
-  return {[team, inputs = signature.inputs,
+  return {[team, types = Types(signature), inputs = signature.inputs,
            y = signature.outputs[0].shape](const Arguments& arguments) {
-    float* to = Output(arguments, 0);
+    Numbers to = types.Output(arguments, 0);
     for (size_t i = 0; i < inputs.size(); ++i) {
       const int64_t length = inputs[i].shape[1] * y[2];
-      CopyRuns(team, Input(arguments, i), length, y[0], length, to, y[1] * y[2]);
+      CopyRuns(team, types.Input(arguments, i), length, y[0], length, to, y[1] * y[2]);
       to += length;
     }
   }};
@@ -94,17 +95,15 @@ Routine Plan(const op::Gather& /*gather*/, const Signature& signature, Team team
   const int64_t table_rows = signature.inputs[0].shape[0];
   const int64_t rows = signature.outputs[0].shape[0];
   const int64_t width = signature.outputs[0].shape[1];
-  const DType type = signature.inputs[0].dtype;
-  const uint64_t row_bytes = InfoOf(type).Bytes(width);
-  return {[=](const Arguments& arguments) {
+  return {[=, types = Types(signature)](const Arguments& arguments) {
     team.For(rows, width, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
         const int64_t index = Input<int32_t>(arguments, 1)[row];
-        float* y = Output(arguments, 0) + row * width;
+        const Numbers y = types.Output(arguments, 0) + row * width;
         if (index >= 0 && index < table_rows) {
-          Decode(Input<std::byte>(arguments, 0) + index * row_bytes, type, std::span(y, width));
+          CopyNumbers(types.Input(arguments, 0) + index * width, width, y);
         } else {
-          std::fill_n(y, width, 0.0F);
+          std::memset(y.data(), 0, y.Bytes(width));
         }
       }
     });
@@ -115,14 +114,14 @@ Routine Plan(const op::Gather& /*gather*/, const Signature& signature, Team team
 Routine Plan(const op::GatherGrad& grad, const Signature& signature, Team team) {
   const int64_t rows = signature.inputs[0].shape[0];
   const int64_t width = signature.inputs[0].shape[1];
-  return {[=](const Arguments& arguments) {
+  return {[=, types = Types(signature)](const Arguments& arguments) {
     float* table = Output(arguments, 0);
     team.For(grad.rows, width * (1 + rows / grad.rows), [&](Share share) {
       std::fill_n(table + share.begin * width, share.size() * width, 0.0F);
       for (int64_t row = 0; row < rows; ++row) {
         const int64_t index = Input<int32_t>(arguments, 1)[row];
         if (index < share.begin || index >= share.end) continue;
-        AddTo(Input(arguments, 0) + row * width, width, table + index * width);
+        AddTo(types.Input(arguments, 0) + row * width, width, table + index * width);
       }
     });
   }};
@@ -130,21 +129,22 @@ Routine Plan(const op::GatherGrad& grad, const Signature& signature, Team team) 
 
 // A line of the cut is a [C, width] block to transpose; a negative pitch flips it.
 Routine Plan(const op::Crop& crop, const Signature& signature, Team team) {
-  return {[=, x = signature.inputs[0].shape](const Arguments& arguments) {
+  return {[=, types = Types(signature), x = signature.inputs[0].shape](const Arguments& arguments) {
     const int64_t channels = x[1];
     const int64_t plane = x[2] * x[3];
     const int64_t line = crop.width * channels;
     team.For(x[0], 4 * crop.height * line, [&](Share share) {
       for (int64_t image = share.begin; image < share.end; ++image) {
         const int32_t* cut = Input<int32_t>(arguments, 1) + image * 3;
-        const float* from = Input(arguments, 0) + image * channels * plane + cut[0] * x[3] + cut[1];
+        Numbers from =
+            types.Input(arguments, 0) + image * channels * plane + cut[0] * x[3] + cut[1];
         const bool flip = cut[2] != 0;
-        float* to = Output(arguments, 0) + image * crop.height * line;
+        Numbers to = types.Output(arguments, 0) + image * crop.height * line;
         for (int64_t i = 0; i < crop.height; ++i, from += x[3], to += line) {
           if (channels == 1 && !flip) {
-            std::copy_n(from, line, to);
+            CopyNumbers(from, line, to);
           } else {
-            TransposeBlock(from, plane, channels, crop.width, flip ? to + line - channels : to,
+            TransposeBlock(from, plane, channels, crop.width, flip ? to + (line - channels) : to,
                            flip ? -channels : channels);
           }
         }
@@ -156,14 +156,14 @@ Routine Plan(const op::Crop& crop, const Signature& signature, Team team) {
 Routine Plan(const op::Resample& /*resample*/, const Signature& signature, Team team) {
   const int64_t size = signature.inputs[2].shape[0];
   const int64_t taps = signature.inputs[2].shape[1];
-  return {[=, x = signature.inputs[0].shape](const Arguments& arguments) {
+  return {[=, types = Types(signature), x = signature.inputs[0].shape](const Arguments& arguments) {
     const int64_t inner = x[2];
     team.For(x[0] * size, (taps + 1) * inner, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
         const int64_t i = row % size;
         const int64_t first = row / size * x[1] + Input<int32_t>(arguments, 1)[i];
-        WeighRows(Input(arguments, 0) + first * inner, Input(arguments, 2) + i * taps, taps, inner,
-                  Output(arguments, 0) + row * inner);
+        WeighRows(types.Input(arguments, 0) + first * inner, Input(arguments, 2) + i * taps, taps,
+                  inner, types.Output(arguments, 0) + row * inner);
       }
     });
   }};
@@ -173,11 +173,20 @@ Routine Plan(const op::Widen& /*widen*/, const Signature& signature, Team team) 
   constexpr int64_t kRun = FourBitBlock::kNumbers;
   const DType type = signature.inputs[0].dtype;
   const int64_t count = signature.outputs[0].elements();
-  return {[=](const Arguments& arguments) {
+  return {[=, types = Types(signature)](const Arguments& arguments) {
     team.For(CeilDiv(count, kRun), kRun, [&](Share share) {
       const int64_t first = share.begin * kRun;
-      Decode(Input<std::byte>(arguments, 0) + InfoOf(type).Bytes(first), type,
-             std::span(Output(arguments, 0) + first, std::min(share.size() * kRun, count - first)));
+      const int64_t end = std::min(share.end * kRun, count);
+      const Numbers y = types.Output(arguments, 0);
+      if (type == DType::kBfloat16) {
+        return CopyNumbers(types.Input(arguments, 0) + first, end - first, y + first);
+      }
+      std::array<float, kRun> run;
+      for (int64_t i = first; i < end; i += kRun) {
+        const std::span floats(y.narrow() ? run.data() : y.floats() + i, std::min(kRun, end - i));
+        Decode(Input<std::byte>(arguments, 0) + InfoOf(type).Bytes(i), type, floats);
+        if (y.narrow()) CopyNumbers(run.data(), std::ssize(floats), y + i);
+      }
     });
   }};
 }

@@ -15,6 +15,9 @@ namespace lionet::cpu {
 // The floats of a cache line, and of the widest vector.
 inline constexpr int64_t kLine = 16;
 
+// A pitch for rows of so many floats: an odd number of lines, so that they do not evict each other.
+inline int64_t Spaced(int64_t floats) { return (CeilDiv(floats, kLine) | 1) * kLine; }
+
 // `rows` rows of `columns` floats, `pitch` apart.
 struct Region {
   const float* data = nullptr;

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "backend/cpu/routine.h"
+#include "backend/cpu/widened.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/lrn.cc"
@@ -76,7 +77,7 @@ HWY_EXPORT(NormaliseRows);
 
 constexpr int64_t kBlockFloats = 1024;
 
-Routine PlanLrn(const op::Lrn& lrn, const Shape& shape, bool backward, Team team) {
+Routine PlanFloats(const op::Lrn& lrn, const Shape& shape, bool backward, Team team) {
   const int64_t rows = shape[0];
   const int64_t channels = shape[1];
   const int64_t reach = std::min(lrn.size / 2, channels - 1);
@@ -102,14 +103,21 @@ Routine PlanLrn(const op::Lrn& lrn, const Shape& shape, bool backward, Team team
   return {run, Apart(2 * buffer) * team.Shares(rows, cost)};
 }
 
+Routine PlanLrn(const op::Lrn& lrn, const Signature& signature, bool backward, Team team) {
+  const auto plan = [&](const Signature& wide) {
+    return PlanFloats(lrn, wide.inputs[0].shape, backward, team);
+  };
+  return PlanWidened(signature, team, plan).value();
+}
+
 }  // namespace
 
 Routine Plan(const op::Lrn& lrn, const Signature& signature, Team team) {
-  return PlanLrn(lrn, signature.inputs[0].shape, false, team);
+  return PlanLrn(lrn, signature, false, team);
 }
 
 Routine Plan(const op::LrnGrad& grad, const Signature& signature, Team team) {
-  return PlanLrn(grad.lrn, signature.inputs[0].shape, true, team);
+  return PlanLrn(grad.lrn, signature, true, team);
 }
 
 }  // namespace lionet::cpu

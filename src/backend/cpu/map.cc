@@ -3,9 +3,11 @@
 // Each value has a place. Inputs and outputs are used where they lie if the tile is whole and
 // unbroken there; everything else has a slot in the thread's scratch, which stays in L1.
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <optional>
 
+#include "backend/cpu/blocks.h"
 #include "backend/cpu/map_loops.h"
 #include "backend/cpu/map_orders.h"
 #include "backend/cpu/routine.h"
@@ -77,29 +79,33 @@ Leaf DescribeLeaf(int value, const op::Map& map, const std::vector<TensorType>& 
     }
   }
   // An input that is also a result is copied, as writing another result may overwrite it.
-  leaf.in_place = input.dtype == DType::kFloat32 && leaf.walk.back().stride == 1 &&
-                  (map.sums > 0 || std::ranges::count(map.expression.results, value) == 0);
+  const std::vector<int>& results = map.expression.results;
+  leaf.in_place = input.dtype != DType::kInt32 && leaf.walk.back().stride == 1 &&
+                  (map.sums > 0 || results.size() == 1 || std::ranges::count(results, value) == 0);
   return leaf;
 }
 
 // Memory would otherwise rest while a tile is computed. Unless it is inlined, GCC takes this
 // function to have no effect.
-[[gnu::always_inline]] inline void PrefetchLaterTile(const float* tile) {
-  for (int64_t i = 2 * kTile; i < 3 * kTile; i += kLine) __builtin_prefetch(tile + i);
+[[gnu::always_inline]] inline void PrefetchLaterTile(Numbers tile) {
+  const float* later = tile.floats() + 2 * kTile;
+  for (int64_t i = 0; i < kTile / 2; i += kLine) __builtin_prefetch(later + i);
+  if (tile.narrow()) return;
+  for (int64_t i = kTile / 2; i < kTile; i += kLine) __builtin_prefetch(later + i);
 }
 
 class TiledMap {
  public:
   TiledMap(const op::Map& map, const Signature& signature, Team team)
       : elements_(ElementCount(map.shape)),
-        values_(static_cast<int>(map.expression.code.size())),
+        places_(map),
         stored_(static_cast<int>(map.stored())),
         integers_(map.integers),
         draws_(map.expression.draws),
         totals_(map) {
     for (const Draw& draw : draws_) draw_walks_.push_back(WalksOf(draw, map.shape));
-    std::vector<Varies> varies(values_, Varies::kNever);
-    for (int value = 0; value < values_; ++value) {
+    std::vector<Varies> varies(places_.values, Varies::kNever);
+    for (int value = 0; value < places_.values; ++value) {
       const Instruction& instruction = map.expression.code[value];
       for (int i = 0; i < Arity(instruction.op); ++i) {
         varies[value] = std::max(varies[value], varies[instruction.operands[i]]);
@@ -107,14 +113,18 @@ class TiledMap {
       if (Arity(instruction.op) == 0) {
         const Leaf leaf = DescribeLeaf(value, map, signature.inputs, period_);
         varies[value] = leaf.varies;
+        places_.narrow[places_.Source(value)] = leaf.in_place && IsNarrow(leaf.dtype);
         leaves_[static_cast<int>(leaf.varies)].push_back(leaf);
       }
       if (varies[value] == Varies::kInPeriod) periodic_.push_back(value);
     }
-    orders_ = WriteOrders(map, varies);
+    for (int i = 0; i < stored_; ++i) {
+      places_.narrow[places_.Result(i)] = IsNarrow(signature.outputs[i].dtype);
+    }
+    orders_ = WriteOrders(map, varies, places_);
 
-    // The draws' spare slot comes first.
-    slots_.assign(values_ + map.expression.results.size(), kSlot);
+    // A spare slot comes first.
+    slots_.assign(places_.narrow.size(), kSlot);
     for (const int value : periodic_) slots_[value] = RoundUp(period_, kTile) + kSlot;
     slot_floats_ = std::accumulate(slots_.begin(), slots_.end(), kSlot);
     std::exclusive_scan(slots_.begin(), slots_.end(), slots_.begin(), kSlot);
@@ -140,6 +150,7 @@ class TiledMap {
         RunTiles(frame, Cut(tiles(), totals_.parts(), part));
       }
     });
+    totals_.AddParts(totals, deck_->team());
     for (int sum = 0; sum < totals_.sums(); ++sum) {
       totals_.Finish(totals, sum, Output(arguments, stored_ + sum));
     }
@@ -175,33 +186,37 @@ class TiledMap {
 
   // The index of the tiles is their part of the sums.
   void RunTiles(const Frame& frame, Share tiles) const {
-    const auto target = [&](int result, int64_t start) {
-      return result < stored_ ? Output(frame.arguments, result) + start
-                              : totals_.Place(frame.totals, tiles.index, result - stored_, start);
+    const auto target = [&](int result, int64_t start) -> Numbers {
+      if (result >= stored_)
+        return totals_.Place(frame.totals, tiles.index, result - stored_, start);
+      return Numbers(Output(frame.arguments, result), places_.narrow[places_.Result(result)]) +
+             start;
     };
-    const int results = stored_ + totals_.sums();
-    float** const places = frame.places + values_;
+    float** const places = frame.places + places_.Result(0);
     for (int64_t start = tiles.begin * kTile; start < tiles.end * kTile; start += kTile) {
       const int64_t count = std::min(kTile, elements_ - start);
       if (!periodic_.empty()) PlacePeriodic(frame, start % period_);
-      for (int i = 0; i < results; ++i) {
-        places[i] = count == kTile ? target(i, start) : frame.slots + slots_[values_ + i];
+      for (int i = 0; i < places_.results; ++i) {
         if (count < kTile) {
+          places[i] = frame.slots + slots_[places_.Result(i)];
           std::fill_n(places[i], kTile, 0.0F);
-        } else if (i < stored_) {
-          PrefetchLaterTile(places[i]);
+          continue;
         }
+        const Numbers tile = target(i, start);
+        places[i] = tile.floats();
+        if (i < stored_) PrefetchLaterTile(tile);
       }
       Compute(Varies::kAlways, frame, start, count);
-      for (int i = 0; i < results && count < kTile; ++i) {
+      for (int i = 0; i < places_.results && count < kTile; ++i) {
+        const Numbers tile = target(i, start);
         if (i < stored_) {
-          std::copy_n(places[i], count, target(i, start));
+          std::memcpy(tile.data(), places[i], tile.Bytes(count));
         } else {
-          AddTo(places[i], count, target(i, start));
+          AddTo(places[i], count, tile.floats());
         }
       }
       for (const int i : integers_) {
-        ConvertNumbers<float, int32_t>(target(i, start), count, target(i, start));
+        ConvertNumbers<float, int32_t>(target(i, start).data(), count, target(i, start).data());
       }
     }
   }
@@ -213,7 +228,9 @@ class TiledMap {
 
   void Provide(const Leaf& leaf, const Frame& frame, int64_t start, int64_t count) const {
     const Instruction& instruction = leaf.instruction;
-    float*& place = frame.places[leaf.value];
+    const bool narrow = IsNarrow(leaf.dtype);
+    const int index = narrow && leaf.in_place ? places_.Source(leaf.value) : leaf.value;
+    float*& place = frame.places[index];
     if (instruction.op == Operator::kConstant) {
       std::fill_n(place, count, instruction.constant);
       return;
@@ -224,21 +241,22 @@ class TiledMap {
                   Input<uint32_t>(frame.arguments, draw.counter), start, count, frame.slots, place);
       return;
     }
-    float* input = Data(frame.arguments.inputs[instruction.index]) + leaf.start;
-    if (leaf.in_place) {
-      const bool is_dense = leaf.walk.size() == 1;
-      const int64_t run = leaf.walk.back().size;
-      if ((is_dense ? start : start % run) + kTile <= run) {
-        place = input + (is_dense ? start : OffsetAt(leaf.walk, start));
-        return PrefetchLaterTile(place);
-      }
-      place = frame.slots + slots_[leaf.value];
+    const Numbers input = Numbers(Input(frame.arguments, instruction.index), narrow) + leaf.start;
+    if (!leaf.in_place) return Spread(leaf.walk, input, leaf.dtype, start, count, place);
+    const bool is_dense = leaf.walk.size() == 1;
+    const int64_t run = leaf.walk.back().size;
+    if ((is_dense ? start : start % run) + kTile <= run) {
+      const Numbers tile = input + (is_dense ? start : OffsetAt(leaf.walk, start));
+      place = tile.floats();
+      return PrefetchLaterTile(tile);
     }
-    Spread(leaf.walk, input, leaf.dtype, start, count, place);
+    place = frame.slots + slots_[index];
+    Spread(leaf.walk, input, leaf.dtype, start, count, narrow ? frame.slots : place);
+    if (narrow) CopyNumbers(frame.slots, count, {place, true});
   }
 
   int64_t elements_;
-  int values_;
+  Places places_;
   int stored_;  // The results that are not summed.
   std::set<int> integers_;
   std::vector<Draw> draws_;

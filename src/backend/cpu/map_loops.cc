@@ -15,10 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lionet::cpu::HWY_NAMESPACE {
 namespace {
 
-using Words = hn::RebindToUnsigned<Floats>;
-using WordVec = hn::Vec<Words>;
-constexpr Words kWords;
-
 template <Operator kOp>
 HWY_INLINE Vec Apply(Vec a, Vec b, Vec c) {
   const Vec zero = Splat(0);
@@ -150,6 +146,9 @@ void RunOrders(std::span<const Order> orders, float* const* places, int64_t coun
   HWY_UNROLL(16)
   for (Vec& vector : x) vector = Splat(0);
   for (int64_t start = 0; start < count; start += kHeld * kLanes) {
+    const auto halves = [=](int place) {
+      return reinterpret_cast<Bfloat16*>(places[place]) + start;
+    };
     for (const Order& order : orders) {
       float* const a = places[order.a] + start;
       float* const b = places[order.b] + start;
@@ -167,6 +166,15 @@ void RunOrders(std::span<const Order> orders, float* const* places, int64_t coun
         case Key(kAddTo):
           Change(x, [a](Vec held, int64_t i) HWY_ATTR {
             Store(hn::Add(held, Load(a + i)), a + i);
+            return held;
+          });
+          break;
+        case Key(kWiden):
+          Change(x, [a = halves(order.a)](Vec /*held*/, int64_t i) HWY_ATTR { return Load(a + i); });
+          break;
+        case Key(kNarrow):
+          Change(x, [a = halves(order.a)](Vec held, int64_t i) HWY_ATTR {
+            Store(held, a + i);
             return held;
           });
           break;
@@ -198,18 +206,21 @@ void RunOrders(std::span<const Order> orders, float* const* places, int64_t coun
 }
 
 // Each run overwrites what the one before it wrote past its end.
-void Spread(const Axes& walk, const void* data, DType dtype, int64_t start, int64_t count,
-            float* out) {
+void Spread(const Axes& walk, Numbers data, DType dtype, int64_t start, int64_t count, float* out) {
   if (walk.back().stride == 0) {
     ForRuns(walk, start, count, [&](int64_t done, int64_t offset, int64_t length) HWY_ATTR {
       uint32_t bits = 0;
-      std::memcpy(&bits, static_cast<const uint32_t*>(data) + offset, sizeof(bits));
+      if (data.narrow()) {
+        bits = uint32_t{data.halves()[offset].bits} << 16;
+      } else {
+        std::memcpy(&bits, (data + offset).data(), sizeof(bits));
+      }
       const Vec value = hn::BitCast(kFloats, hn::Set(kWords, bits));
       for (int64_t i = 0; i < length; i += kLanes) Store(value, out + done + i);
     });
   } else {
     ForRuns(walk, start, count, [&](int64_t done, int64_t offset, int64_t length) HWY_ATTR {
-      const float* from = static_cast<const float*>(data) + offset;
+      const Numbers from = data + offset;
       for (int64_t i = 0; i < length; i += kLanes)
         Store(Load(from + i, length - i), out + done + i);
     });
@@ -248,8 +259,7 @@ void RunOrders(std::span<const Order> orders, float* const* places, int64_t coun
   HWY_DYNAMIC_DISPATCH(RunOrders)(orders, places, count);
 }
 
-void Spread(const Axes& walk, const void* data, DType dtype, int64_t start, int64_t count,
-            float* out) {
+void Spread(const Axes& walk, Numbers data, DType dtype, int64_t start, int64_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(Spread)(walk, data, dtype, start, count, out);
 }
 

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "backend/cpu/axes.h"
+#include "backend/cpu/numbers.h"
 #include "graph/expression.h"
 
 namespace lionet::cpu {
@@ -21,6 +22,8 @@ enum class Form {
   kRead,    // x = a
   kWrite,   // a = x
   kAddTo,   // a += x
+  kWiden,   // x = a, where a holds bfloat16
+  kNarrow,  // a = x, likewise
   kFirst,   // x = op(x, a, b)
   kSecond,  // x = op(a, x, b), for an operator whose operands do not commute
   kApart    // b = op(a), for a costly operator; x is lost
@@ -39,10 +42,9 @@ constexpr bool IsCostly(Operator op) { return op >= Operator::kFloor && op <= Op
 // On the first `count` floats of the places, and perhaps on the rest.
 void RunOrders(std::span<const Order> orders, float* const* places, int64_t count);
 
-// Reads the positions [start, start + count) of a walk through `data`, which is int32 or float32.
+// Reads the positions [start, start + count) of a walk through `data`, as floats.
 // The last axis has stride 0 or 1. May write one vector more.
-void Spread(const Axes& walk, const void* data, DType dtype, int64_t start, int64_t count,
-            float* out);
+void Spread(const Axes& walk, Numbers data, DType dtype, int64_t start, int64_t count, float* out);
 
 // A Draw's element and sample numbers, as walks over the positions of the Map.
 struct DrawWalks {

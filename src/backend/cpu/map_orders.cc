@@ -38,6 +38,12 @@ class Writer {
     Put(value, Form::kWrite, value);
   }
 
+  void Widen(int value, int source) {
+    orders_.push_back({.form = Form::kWiden, .a = source});
+    held_ = value;
+    Put(value, Form::kWrite, value);
+  }
+
   void Put(int value, Form form, int place) {
     Hold(value);
     orders_.push_back({.form = form, .a = place});
@@ -76,22 +82,24 @@ int FirstToWrite(const op::Map& map, const std::vector<Varies>& varies) {
 
 }  // namespace
 
-std::array<std::vector<Order>, 3> WriteOrders(const op::Map& map,
-                                              const std::vector<Varies>& varies) {
+std::array<std::vector<Order>, 3> WriteOrders(const op::Map& map, const std::vector<Varies>& varies,
+                                              const Places& places) {
   const std::vector<int>& results = map.expression.results;
   const auto values = static_cast<int>(varies.size());
   std::vector<bool> is_read(values);
   std::array writers = {Writer(is_read), Writer(is_read), Writer(is_read)};
   std::vector<bool> is_put(results.size());
   const auto put = [&](size_t result) {
-    writers.back().Put(results[result], result < map.stored() ? Form::kWrite : Form::kAddTo,
-                       values + static_cast<int>(result));
+    const int place = places.Result(static_cast<int>(result));
+    const Form store = places.narrow[place] ? Form::kNarrow : Form::kWrite;
+    writers.back().Put(results[result], result < map.stored() ? store : Form::kAddTo, place);
     is_put[result] = true;
   };
 
   const int first_to_write = FirstToWrite(map, varies);
   for (int value = 0; value < values; ++value) {
     const Instruction& instruction = map.expression.code[value];
+    if (places.narrow[places.Source(value)]) writers.back().Widen(value, places.Source(value));
     if (Arity(instruction.op) == 0) continue;
     writers[static_cast<int>(varies[value])].Compute(value, instruction);
     if (varies[value] != Varies::kAlways || value < first_to_write) continue;

@@ -16,10 +16,24 @@ enum class Varies {
   kAlways
 };
 
-// `varies` is that of each instruction. The orders, one list for each Varies, find instruction i's
-// value in place i, where loads, constants and draws have been put beforehand. They leave result i
-// in the place that many after the last instruction's.
-std::array<std::vector<Order>, 3> WriteOrders(const op::Map& map,
-                                              const std::vector<Varies>& varies);
+// A Map's places. The first are its instructions' values, where loads, constants and draws are put
+// beforehand. Then come its results, and then the sources of the loads that the orders widen.
+struct Places {
+  explicit Places(const op::Map& map)
+      : values(static_cast<int>(map.expression.code.size())),
+        results(static_cast<int>(map.expression.results.size())),
+        narrow(values + results + values) {}
+
+  int Result(int result) const { return values + result; }
+  int Source(int value) const { return values + results + value; }
+
+  int values;
+  int results;
+  std::vector<bool> narrow;  // Which places hold bfloat16: some results, and the sources in use.
+};
+
+// One list for each Varies. `varies` is that of each instruction.
+std::array<std::vector<Order>, 3> WriteOrders(const op::Map& map, const std::vector<Varies>& varies,
+                                              const Places& places);
 
 }  // namespace lionet::cpu

@@ -23,6 +23,7 @@ constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 class LendTeam {
  public:
   explicit LendTeam(Team team) : saved_threads_(omp_get_max_threads()) {
+    Team::NoteForeignRegion();
     omp_set_num_threads(team.threads());
 #pragma omp parallel
     SavedMode() = FlushDenormals::Begin();

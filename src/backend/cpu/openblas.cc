@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backend/cpu/blocks.h"
 #include "backend/cpu/packed.h"
 
 namespace lionet::cpu {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/blocks.h"
 #include "backend/cpu/team.h"
 #include "base/arithmetic.h"
 
@@ -31,7 +32,15 @@ std::vector<Panel> CutPanels(int64_t columns, int64_t run) {
   return panels;
 }
 
-void Packed::Pack(const Panel& panel, const float* b, int64_t pitch, bool transposed) const {
+std::vector<Panel> EqualPanels(int64_t columns, int64_t pitch) {
+  std::vector<Panel> panels;
+  for (int64_t column = 0; column < columns; column += pitch) {
+    panels.push_back({column, std::min(pitch, columns - column), pitch, column});
+  }
+  return panels;
+}
+
+void Packed::Pack(const Panel& panel, Numbers b, int64_t pitch, bool transposed) const {
   if (transposed) {
     TransposeBlock(b + panel.column * pitch, pitch, panel.width, depth, Of(panel), panel.pitch);
   } else {
@@ -54,7 +63,8 @@ void Multiply(Matrix<const float> a, int64_t rows, const Packed& b, Matrix<float
                        .width = panel.width,
                        .accumulate = adds,
                        .bias = adds || bias == nullptr ? nullptr : bias + panel.column,
-                       .ahead = ahead});
+                       .ahead = ahead,
+                       .pairs = b.pairs});
       }
     }
   }

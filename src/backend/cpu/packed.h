@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/cpu/numbers.h"
 #include "backend/cpu/panel.h"
 
 namespace lionet::cpu {
@@ -21,17 +22,21 @@ struct Panel {
 // Cuts `columns` into panels as even and as wide as may be, none across a multiple of `run`.
 std::vector<Panel> CutPanels(int64_t columns, int64_t run);
 
+// Panels that all have the same pitch, however narrow the last is.
+std::vector<Panel> EqualPanels(int64_t columns, int64_t pitch);
+
 // b [depth, columns], or some adjacent panels of it, laid out one panel after another.
 struct Packed {
   std::span<const Panel> panels;
   int64_t depth = 0;
   float* data = nullptr;
+  bool pairs = false;  // It holds the words of multiplier.h, and the depth counts those.
 
   float* Of(const Panel& panel) const { return data + (panel.start - panels[0].start) * depth; }
 
   // From the whole b, stored as [depth, columns] with rows `pitch` apart, or as its transpose.
-  void Pack(const Panel& panel, const float* b, int64_t pitch, bool transposed) const;
-  void Pack(const float* b, int64_t pitch, bool transposed) const {
+  void Pack(const Panel& panel, Numbers b, int64_t pitch, bool transposed) const;
+  void Pack(Numbers b, int64_t pitch, bool transposed) const {
     for (const Panel& panel : panels) Pack(panel, b, pitch, transposed);
   }
 };

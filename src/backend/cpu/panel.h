@@ -1,4 +1,4 @@
-// The one micro-kernel under every product and convolution, and the packing of its operand.
+// The one micro-kernel under every product and convolution.
 #pragma once
 
 #include <cstddef>
@@ -47,23 +47,10 @@ struct PanelProduct {
   bool accumulate = false;
   const float* bias = nullptr;  // [width], or null.
   Lookahead* ahead = nullptr;   // Or null.
+  bool pairs = false;           // a and b are the words of Multiplier::kPairs.
 };
 
 // Each element's products are added in order of depth, whatever the rows and the width.
 void MultiplyPanel(const PanelProduct& product);
-
-// to[i * to_pitch + j] = from[i * from_pitch + j], for i < rows and j < columns.
-void CopyBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
-               int64_t to_pitch);
-
-// to[j * to_pitch + i] = from[i * from_pitch + j], likewise.
-void TransposeBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
-                    int64_t to_pitch);
-
-// to[i] += from[i], for i < count.
-void AddTo(const float* from, int64_t count, float* to);
-
-// to[j] = the sum of weights[i] * from[i * columns + j], over the i < rows whose weight is not 0.
-void WeighRows(const float* from, const float* weights, int64_t rows, int64_t columns, float* to);
 
 }  // namespace lionet::cpu

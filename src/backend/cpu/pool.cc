@@ -36,14 +36,13 @@ HWY_INLINE void ForCells(const WindowLinks& links, int64_t channels, int64_t rea
 
 HWY_INLINE Vec TapOf(const Link& link) { return hn::BitCast(kFloats, hn::Set(kInts, link.tap)); }
 
-}  // namespace
-
-// `read_floats` is the size of an image of input 0.
-void PoolCells(const WindowLinks& links, PoolMode mode, bool backward, int64_t channels,
-               int64_t read_floats, const Arguments& arguments, Share share) {
+// `in` is input 0, and `read_floats` the size of one of its images.
+template <typename Number>
+void PoolCellsOf(const Number* in, const WindowLinks& links, PoolMode mode, bool backward,
+                 int64_t channels, int64_t read_floats, const Arguments& arguments,
+                 const Types& types, Share share) {
   using Links = std::span<const Link>;
-  const float* in = Input(arguments, 0);
-  float* out = Output(arguments, 0);
+  const Numbers out = types.Output(arguments, 0);
   const auto for_cells = [&](const auto& body)
                              HWY_ATTR { ForCells(links, channels, read_floats, share, body); };
   if (mode == PoolMode::kAverage || mode == PoolMode::kAverageWithPadding) {
@@ -82,8 +81,8 @@ void PoolCells(const WindowLinks& links, PoolMode mode, bool backward, int64_t c
       Store(sum, out + to, n);
     });
   } else {
-    const float* x = Input(arguments, 1);
-    const float* y = Input(arguments, 2);
+    const Numbers x = types.Input(arguments, 1);
+    const Numbers y = types.Input(arguments, 2);
     for_cells([=](Links linked, int64_t from, int64_t to, int64_t n) HWY_ATTR {
       Vec sum = Splat(0);
       for (const Link& link : linked) {
@@ -93,6 +92,15 @@ void PoolCells(const WindowLinks& links, PoolMode mode, bool backward, int64_t c
       Store(sum, out + to, n);
     });
   }
+}
+
+}  // namespace
+
+void PoolCells(const WindowLinks& links, PoolMode mode, bool backward, int64_t channels,
+               int64_t read_floats, const Arguments& arguments, const Types& types, Share share) {
+  types.Input(arguments, 0).Visit([&](const auto* in) HWY_ATTR {
+    PoolCellsOf(in, links, mode, backward, channels, read_floats, arguments, types, share);
+  });
 }
 
 }  // namespace lionet::cpu::HWY_NAMESPACE
@@ -105,7 +113,7 @@ namespace {
 HWY_EXPORT(PoolCells);
 
 Routine PlanPooling(const op::Pool& pool, const Shape& x, const Shape& y, bool backward,
-                    Team team) {
+                    const Types& types, Team team) {
   const int64_t images = x[0];
   const int64_t channels = x.back();
   const int64_t read_floats = ElementCount(backward ? y : x) / images;
@@ -114,7 +122,7 @@ Routine PlanPooling(const op::Pool& pool, const Shape& x, const Shape& y, bool b
     team.For(images * links.cells(), channels * (1 + links.size() / links.cells()),
              [&](Share share) {
                HWY_DYNAMIC_DISPATCH(PoolCells)
-               (links, mode, backward, channels, read_floats, arguments, share);
+               (links, mode, backward, channels, read_floats, arguments, types, share);
              });
   }};
 }
@@ -122,11 +130,13 @@ Routine PlanPooling(const op::Pool& pool, const Shape& x, const Shape& y, bool b
 }  // namespace
 
 Routine Plan(const op::Pool& pool, const Signature& signature, Team team) {
-  return PlanPooling(pool, signature.inputs[0].shape, signature.outputs[0].shape, false, team);
+  return PlanPooling(pool, signature.inputs[0].shape, signature.outputs[0].shape, false,
+                     Types(signature), team);
 }
 
 Routine Plan(const op::PoolGrad& grad, const Signature& signature, Team team) {
-  return PlanPooling(grad.pool, grad.input_shape, signature.inputs[0].shape, true, team);
+  return PlanPooling(grad.pool, grad.input_shape, signature.inputs[0].shape, true, Types(signature),
+                     team);
 }
 
 }  // namespace lionet::cpu

@@ -1,13 +1,11 @@
-// Products of dense matrices, blocked for the caches and shared among a team.
+// Products of matrices, blocked for the caches and shared among a team.
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <memory>
 
-#include "backend/cpu/axes.h"
-#include "backend/cpu/packed.h"
-#include "backend/cpu/team.h"
-#include "graph/op.h"
+#include "backend/cpu/patches.h"
+#include "backend/cpu/routine.h"
 
 namespace lionet::cpu {
 
@@ -19,38 +17,16 @@ struct ProductShape {
   int64_t k = 1;
 };
 
-// y = a b + bias, as op::MatMul says. An element's bits do not depend on the number of threads.
-class Product {
- public:
-  Product(const op::MatMul& product, const ProductShape& shape, Team team);
-
-  int64_t scratch_floats() const;
-
-  // `bias` may be null.
-  void Run(const float* a, const float* b, const float* bias, float* y, float* scratch) const;
-
- private:
-  struct Task;
-
-  int64_t thread_floats() const;
-  Task TaskAt(int64_t item, int64_t end) const;
-  void RunTask(const Task& task, const Task& next, float* scratch) const;
-
-  Team team_;
-  op::MatMul product_;
-  ProductShape shape_;
-  int parts_;            // Of the depth, each with a y of its own.
-  int64_t block_depth_;  // What is packed of b at a time: this many rows of ...
-  std::vector<Panel> panels_;
-  int64_t strip_rows_;
-  int64_t strips_;
-  int64_t block_panels_;  // ... this many panels.
-  int64_t blocks_;
-  Deck deck_;  // Of items (batch, part, block, strip).
-  Offsets a_rows_;
-  Offsets a_columns_;
-  Offsets y_rows_;
-  Offsets y_columns_;
+// The matrices, as they are stored, that are not dense. Each row of y is a single run.
+struct ProductPatches {
+  std::shared_ptr<const Patches> a = {};
+  std::shared_ptr<const Patches> b = {};
+  std::shared_ptr<const Patches> y = {};
 };
+
+// y = a b + a bias or an addend, as op::MatMul says. The signature, which may be a convolution's,
+// gives their types. An element's bits do not depend on the number of threads.
+Routine PlanProduct(const op::MatMul& product, const ProductShape& shape,
+                    const ProductPatches& patches, const Signature& signature, Team team);
 
 }  // namespace lionet::cpu

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/panel.h"
+#include "backend/cpu/blocks.h"
 #include "backend/cpu/routine.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -39,7 +39,8 @@ class ColumnSums {
 
   // A vector of a tensor that is being summed. The processor's prefetchers do not follow a walk
   // down columns, so it also asks for the one a block further down.
-  auto Reader(const float* x) const {
+  template <typename Number>
+  auto Reader(const Number* x) const {
     return [x, ahead = kBlockRows * inner_](int64_t offset, int64_t n) HWY_ATTR {
       hwy::Prefetch(x + offset + ahead);
       return Load(x + offset, n);
@@ -113,8 +114,8 @@ class ColumnSums {
   int parts_;
 };
 
-// The sum of adjacent floats, by halves.
-float SumRun(const float* x, int64_t count) {
+// The sum of adjacent numbers, by halves.
+float SumRun(Numbers x, int64_t count) {
   if (count > 64 * kLanes) {
     const int64_t half = RoundUp(count / 2, kLanes);
     return SumRun(x, half) + SumRun(x + half, count - half);
@@ -126,32 +127,34 @@ float SumRun(const float* x, int64_t count) {
 
 }  // namespace
 
-Routine PlanSum(const Shape& shape, Team team) {
+Routine PlanSum(const Shape& shape, const Types& types, Team team) {
   if (shape[2] == 1) {
-    return {[team, rows = shape[0], count = shape[1]](const Arguments& arguments) HWY_ATTR {
+    return {[team, types, rows = shape[0], count = shape[1]](const Arguments& arguments) HWY_ATTR {
       team.For(rows, count, [&](Share share) HWY_ATTR {
         for (int64_t row = share.begin; row < share.end; ++row) {
-          Output(arguments, 0)[row] = SumRun(Input(arguments, 0) + row * count, count);
+          Output(arguments, 0)[row] = SumRun(types.Input(arguments, 0) + row * count, count);
         }
       });
     }};
   }
   const ColumnSums sums(shape[0], shape[1], shape[2], team);
-  const auto run = [sums](const Arguments& arguments) HWY_ATTR {
-    const auto x = sums.Reader(Input(arguments, 0));
-    sums.Run(Data(arguments.scratch), {Output(arguments, 0)},
-             [x](int64_t i, int64_t /*column*/, int64_t n) HWY_ATTR { return x(i, n); });
+  const auto run = [sums, types](const Arguments& arguments) HWY_ATTR {
+    types.Input(arguments, 0).Visit([&](const auto* x) HWY_ATTR {
+      sums.Run(Data(arguments.scratch), {Output(arguments, 0)},
+               [read = sums.Reader(x)](int64_t i, int64_t /*column*/, int64_t n)
+                   HWY_ATTR { return read(i, n); });
+    });
   };
   return {run, sums.scratch_floats()};
 }
 
 // E[x^2] - mean^2 cancels when the mean is large, so both moments are taken about a first guess at
 // the mean, from a few rows spread over x.
-Routine PlanMoments(int64_t rows, int64_t channels, float epsilon, Team team) {
+Routine PlanMoments(int64_t rows, int64_t channels, float epsilon, const Types& types, Team team) {
   const ColumnSums sums(1, rows, channels, team);
   const int64_t padded = RoundUp(channels, kLine);
   const auto run = [=](const Arguments& arguments) HWY_ATTR {
-    const float* x = Input(arguments, 0);
+    const Numbers rows_of_x = types.Input(arguments, 0);
     float* mean = Output(arguments, 0);
     float* variance = Output(arguments, 1);
     float* scratch = Data(arguments.scratch);
@@ -161,18 +164,20 @@ Routine PlanMoments(int64_t rows, int64_t channels, float epsilon, Team team) {
       Vec sum = Splat(0);
       // An odd step, so that the rows are not all the same corner of their images.
       for (int64_t i = 0; i < samples; ++i) {
-        sum = hn::Add(sum, Load(x + i * ((rows / samples - 1) | 1) * channels + c, n));
+        sum = hn::Add(sum, Load(rows_of_x + i * ((rows / samples - 1) | 1) * channels + c, n));
       }
       Store(Quotient(sum, Splat(static_cast<float>(samples))), guess + c);
     });
-    sums.Run(
-        scratch, {mean, variance},
-        [guess, read = sums.Reader(x)](int64_t i, int64_t c, int64_t n)
-            HWY_ATTR { return hn::Sub(read(i, n), Load(guess + c)); },
-        [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
-          const Vec centred = hn::Sub(Load(x + i, n), Load(guess + c));
-          return hn::Mul(centred, centred);
-        });
+    rows_of_x.Visit([&](const auto* x) HWY_ATTR {
+      sums.Run(
+          scratch, {mean, variance},
+          [guess, read = sums.Reader(x)](int64_t i, int64_t c, int64_t n)
+              HWY_ATTR { return hn::Sub(read(i, n), Load(guess + c)); },
+          [=](int64_t i, int64_t c, int64_t n) HWY_ATTR {
+            const Vec centred = hn::Sub(Load(x + i, n), Load(guess + c));
+            return hn::Mul(centred, centred);
+          });
+    });
     ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
       const Vec count = Splat(static_cast<float>(rows));
       const Vec miss = Quotient(Load(mean + c, n), count);
@@ -197,14 +202,14 @@ HWY_EXPORT(PlanMoments);
 
 Routine Plan(const op::Sum& /*sum*/, const Signature& signature, Team team) {
   const Shape& x = signature.inputs[0].shape;
-  if (x[0] > 1 || x[2] == 1) return HWY_DYNAMIC_DISPATCH(PlanSum)(x, team);
+  if (x[0] > 1 || x[2] == 1) return HWY_DYNAMIC_DISPATCH(PlanSum)(x, Types(signature), team);
   // Such a sum may be folded into a Map, and has the same bits if it is not.
   return Plan(op::Map{x, {{{.op = Operator::kLoad}}, {}, {0}}, 1, x[2]}, signature, team);
 }
 
 Routine Plan(const op::Moments& moments, const Signature& signature, Team team) {
   const Shape& x = signature.inputs[0].shape;
-  return HWY_DYNAMIC_DISPATCH(PlanMoments)(x[0], x[1], moments.epsilon, team);
+  return HWY_DYNAMIC_DISPATCH(PlanMoments)(x[0], x[1], moments.epsilon, Types(signature), team);
 }
 
 }  // namespace lionet::cpu

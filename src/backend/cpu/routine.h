@@ -7,8 +7,10 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "backend/cpu/lookahead.h"
+#include "backend/cpu/numbers.h"
 #include "backend/cpu/team.h"
 #include "base/arithmetic.h"
 #include "runtime/backend.h"
@@ -42,6 +44,29 @@ template <typename T = float>
 T* Output(const Arguments& arguments, size_t index) {
   return index < arguments.outputs.size() ? Data<T>(arguments.outputs[index]) : nullptr;
 }
+
+// Gives the arguments of a routine the types of its signature. An absent one is null.
+class Types {
+ public:
+  explicit Types(const Signature& signature) : inputs_(signature.inputs.size()) {
+    for (const auto* types : {&signature.inputs, &signature.outputs}) {
+      for (const TensorType& type : *types) narrow_.push_back(IsNarrow(type.dtype));
+    }
+  }
+
+  bool any_narrow() const { return std::count(narrow_.begin(), narrow_.end(), true) > 0; }
+
+  Numbers Input(const Arguments& arguments, size_t index) const {
+    return {cpu::Input<void>(arguments, index), index < inputs_ && narrow_[index]};
+  }
+  Numbers Output(const Arguments& arguments, size_t index) const {
+    return {Data<void>(arguments.outputs[index]), narrow_[inputs_ + index]};
+  }
+
+ private:
+  size_t inputs_;
+  std::vector<bool> narrow_;  // The inputs, then the outputs.
+};
 
 // map.cc
 Routine Plan(const op::Map& map, const Signature& signature, Team team);

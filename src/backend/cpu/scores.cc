@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/cpu/blocks.h"
 #include "backend/cpu/routine.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -82,18 +83,25 @@ HWY_EXPORT(SoftmaxRow);
 HWY_EXPORT(LossOfRow);
 HWY_EXPORT(RankOfLabel);
 
-// Calls `body(arguments, row, its scores, classes)` for each row.
+// Calls `body(arguments, row, its scores, classes)` for each row. A narrow one is widened first,
+// as it is read several times.
 template <typename Body>
 Routine ForRows(const Signature& signature, Team team, Body body) {
   const int64_t rows = signature.inputs[0].shape[0];
   const int64_t classes = signature.inputs[0].shape[1];
-  return {[=](const Arguments& arguments) {
-    team.For(rows, 4 * RoundUp(classes, kLine), [&](Share share) {
+  const int64_t cost = 4 * RoundUp(classes, kLine);
+  const bool narrow = IsNarrow(signature.inputs[0].dtype);
+  const auto run = [=](const Arguments& arguments) {
+    team.For(rows, cost, [&](Share share) {
       for (int64_t row = share.begin; row < share.end; ++row) {
-        body(arguments, row, Input(arguments, 0) + row * classes, classes);
+        const Numbers x = Numbers(Input<void>(arguments, 0), narrow) + row * classes;
+        float* wide = narrow ? Data(arguments.scratch) + share.index * Apart(classes) : x.floats();
+        if (narrow) CopyNumbers(x, classes, wide);
+        body(arguments, row, wide, classes);
       }
     });
-  }};
+  };
+  return {run, narrow ? team.Shares(rows, cost) * Apart(classes) : 0};
 }
 
 // Labels that a net computes itself are checked by no reader, and must not lead out of the row.

@@ -19,6 +19,9 @@
 #include <cstring>
 #include <limits>
 
+#include "backend/cpu/multiplier.h"
+#include "backend/cpu/numbers.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace lionet::cpu::HWY_NAMESPACE {
 
@@ -26,10 +29,15 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Ints = hn::RebindToSigned<Floats>;
+using Words = hn::RebindToUnsigned<Floats>;
+using Halves = hn::Rebind<uint16_t, Floats>;
 using Vec = hn::Vec<Floats>;
+using WordVec = hn::Vec<Words>;
 
 inline constexpr Floats kFloats;
 inline constexpr Ints kInts;
+inline constexpr Words kWords;
+inline constexpr Halves kHalves;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 inline constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -60,6 +68,77 @@ HWY_INLINE void Store(Vec value, float* to, int64_t count) {
   Store(value, lanes.data());
   std::memcpy(to, lanes.data(), count * sizeof(float));
 #endif
+}
+
+// The bits of min(count, kLanes) numbers, each in the lower half of its lane; the others are 0.
+HWY_INLINE WordVec LoadBits(const Bfloat16* from, int64_t count) {
+  const auto* bits = reinterpret_cast<const uint16_t*>(from);
+  if (HWY_LIKELY(count >= kLanes)) return hn::PromoteTo(kWords, hn::LoadU(kHalves, bits));
+#if HWY_TARGET == HWY_AVX3
+  return hn::PromoteTo(kWords, hn::MaskedLoad(hn::FirstN(kHalves, count), kHalves, bits));
+#else
+  std::array<uint16_t, kLanes> lanes = {};
+  std::memcpy(lanes.data(), bits, count * sizeof(uint16_t));
+  return hn::PromoteTo(kWords, hn::LoadU(kHalves, lanes.data()));
+#endif
+}
+
+HWY_INLINE Vec Load(const Bfloat16* from, int64_t count = kLanes) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(LoadBits(from, count)));
+}
+
+// As Bfloat16 rounds. Highway's own conversion truncates.
+HWY_INLINE hn::Vec<Halves> Rounded(Vec value) {
+#if HWY_TARGET == HWY_AVX3
+  if (kHasAvx512Bf16) {
+    __m256i halves;
+    asm volatile("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(value.raw));
+    return {halves};
+  }
+#endif
+  const WordVec bits = hn::BitCast(kWords, value);
+  const WordVec odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+  const WordVec upper = hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(kWords, 0x7FFF)), odd));
+  return hn::DemoteTo(kHalves, hn::IfThenElse(hn::RebindMask(kInts, hn::Eq(value, value)),
+                                              hn::BitCast(kInts, upper), hn::Set(kInts, 0x7FFF)));
+}
+
+HWY_INLINE void Store(Vec value, Bfloat16* to, int64_t count = kLanes) {
+  auto* bits = reinterpret_cast<uint16_t*>(to);
+  if (HWY_LIKELY(count >= kLanes)) return hn::StoreU(Rounded(value), kHalves, bits);
+#if HWY_TARGET == HWY_AVX3
+  hn::BlendedStore(Rounded(value), hn::FirstN(kHalves, count), kHalves, bits);
+#else
+  std::array<uint16_t, kLanes> lanes;
+  hn::StoreU(Rounded(value), kHalves, lanes.data());
+  std::memcpy(bits, lanes.data(), count * sizeof(uint16_t));
+#endif
+}
+
+// Most runs are short, and calling memcpy would take longer than they do.
+HWY_INLINE void CopyHalves(const Bfloat16* from, int64_t count, Bfloat16* to) {
+#if HWY_TARGET == HWY_AVX3
+  constexpr hn::ScalableTag<uint16_t> kTag;
+  const auto* source = reinterpret_cast<const uint16_t*>(from);
+  auto* target = reinterpret_cast<uint16_t*>(to);
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    hn::StoreU(hn::LoadU(kTag, source + i), kTag, target + i);
+  }
+  if (i == count) return;
+  const auto rest = hn::FirstN(kTag, count - i);
+  hn::BlendedStore(hn::MaskedLoad(rest, kTag, source + i), rest, kTag, target + i);
+#else
+  std::memcpy(to, from, count * sizeof(Bfloat16));
+#endif
+}
+
+HWY_INLINE Vec Load(Numbers from, int64_t count = kLanes) {
+  return from.narrow() ? Load(from.halves(), count) : Load(from.floats(), count);
+}
+
+HWY_INLINE void Store(Vec value, Numbers to, int64_t count = kLanes) {
+  to.narrow() ? Store(value, to.halves(), count) : Store(value, to.floats(), count);
 }
 
 // Calls `body(i, count)` for each vector of a row. For whole vectors `count` is a constant, so the

@@ -69,6 +69,14 @@ class Team {
          [](const void* erased, Share share) { (*static_cast<const Body*>(erased))(share); });
   }
 
+  // A function that runs `work`, whose loops are the same each time. If they are many, it keeps the
+  // threads in one parallel region from its second run on. A loop then starts and ends by a cache
+  // line for each thread, where OpenMP has two barriers, each with a system call.
+  std::function<void()> Capture(std::function<void()> work) const;
+
+  // For a library's own parallel regions, which would get only one thread inside another.
+  static void NoteForeignRegion();
+
  private:
   void Fork(int64_t count, int shares, const void* body, void (*call)(const void*, Share)) const;
 
@@ -83,6 +91,7 @@ class Deck {
   // `cost` is as for Team. A share is cut into no piece of fewer than `least` items.
   Deck(Team team, int64_t items, int64_t cost, int64_t least = 1);
 
+  Team team() const { return team_; }
   int64_t items() const { return pieces_.back().end; }
   int pieces() const { return static_cast<int>(pieces_.size()); }
   int threads() const { return static_cast<int>(firsts_.size()) - 1; }

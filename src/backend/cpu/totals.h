@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backend/cpu/blocks.h"
+#include "backend/cpu/lookahead.h"
 #include "backend/cpu/map_loops.h"
-#include "backend/cpu/panel.h"
 #include "graph/op.h"
 
 namespace lionet::cpu {
@@ -36,10 +37,20 @@ class Totals {
     return Line(scratch, part, sum) + start % columns_;
   }
 
-  // The line is folded in halves, as few columns leave it many rows.
+  // The first part's lines get the others'.
+  void AddParts(float* scratch, Team team) const {
+    if (sums_ == 0) return;
+    team.For(sums_ * line_ / kLine, 4 * parts_ * kLine, [&](Share share) {
+      for (int part = 1; part < parts_; ++part) {
+        AddTo(Line(scratch, part, 0) + share.begin * kLine, share.size() * kLine,
+              scratch + share.begin * kLine);
+      }
+    });
+  }
+
+  // After that. The line is folded in halves, as few columns leave it many rows.
   void Finish(float* scratch, int sum, float* output) const {
     float* line = Line(scratch, 0, sum);
-    for (int part = 1; part < parts_; ++part) AddTo(Line(scratch, part, sum), line_, line);
     for (int64_t length = line_; length > columns_;) {
       const int64_t half = RoundUp(CeilDiv(length, 2), columns_);
       AddTo(line + half, length - half, line);

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/blocks.h"
 #include "backend/cpu/winograd_tiles.h"
 
 namespace lionet::cpu {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/cpu/blocks.h"
+
 namespace lionet::cpu {
 
 // An odd number of lines apart, a tile's components fall into different sets of the cache.

@@ -29,7 +29,10 @@ struct Tolerance {
 // mean square: a product before its bias is added, or each weight of an attention, whose first
 // steps under a causal mask are several times the size of the others.
 int InnerRoundings(const Signature& signature, std::string_view implementation) {
-  if (!implementation.starts_with("cuDNN") && !implementation.starts_with("cuBLAS")) return 0;
+  const bool rounds_weights = implementation == "AMX" || implementation == "AVX512-BF16";
+  if (!implementation.starts_with("cuDNN") && !implementation.starts_with("cuBLAS") &&
+      !rounds_weights)
+    return 0;
   if (std::holds_alternative<op::Attention>(signature.op)) return 8;
   if (std::holds_alternative<op::AttentionGrad>(signature.op)) return 8;
   return signature.inputs.size() == 3 ? 2 : 0;
