@@ -338,6 +338,23 @@ class TiledAttention {
                               hn::Mul(x, Splat(1 / (1 - dropout))));
   }
 
+  // Calls `use(offset, e^(score - shift))` for each key, on the queries from `lane` on.
+  template <typename Use>
+  static HWY_INLINE void ForPowers(const Strip& strip, int64_t lane, const float* scores, Vec shift,
+                                   const Use& use) {
+    constexpr auto kKeys = static_cast<int64_t>(kAbreast);
+    const auto exponent = [=](int64_t at) HWY_ATTR { return hn::Sub(Load(scores + at), shift); };
+    const int64_t end = strip.keys * kStrip;
+    int64_t at = lane;
+    for (; at + (kKeys - 1) * kStrip < end; at += kKeys * kStrip) {
+      const Vecs<> powers =
+          Exp(Each([&](int64_t i) HWY_ATTR { return exponent(at + i * kStrip); }));
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < kKeys; ++i) use(at + i * kStrip, powers[i]);
+    }
+    for (; at < end; at += kStrip) use(at, Exp(exponent(at)));
+  }
+
   // Scales the scores of the queries from `lane` on, hides those that they must not see, and
   // returns the greatest. That is finite even for a query that sees nothing.
   Vec ScaleAndMask(const Strip& strip, int64_t lane, float* scores) const {
@@ -372,11 +389,12 @@ class TiledAttention {
     for (int64_t lane = 0; lane < strip.count; lane += kLanes) {
       const Vec top = ScaleAndMask(strip, lane, space.p);
       Vec total = Splat(0);
-      for (int64_t i = lane, end = strip.keys * kStrip; i < end; i += kStrip) {
-        const Vec power = Exp(hn::Sub(Load(space.p + i), top));
-        total = hn::Add(total, power);
-        Store(Dropped(power, space.draws + i, dropout), space.p + i);
-      }
+      ForPowers(strip, lane, space.p, top,
+                [&total, dropout, draws = space.draws, weights = space.p](int64_t i, Vec power)
+                    HWY_ATTR {
+                      total = hn::Add(total, power);
+                      Store(Dropped(power, draws + i, dropout), weights + i);
+                    });
       const auto sees_nothing = hn::Eq(total, Splat(0));
       Store(hn::IfThenZeroElse(sees_nothing, hn::Add(top, Log(total))),
             Output(arguments, 1) + LogSumOffset(strip) + lane, strip.count - lane);
@@ -410,12 +428,11 @@ class TiledAttention {
       const Vec log_sum =
           Load(Input(arguments, 2) + LogSumOffset(strip) + lane, strip.count - lane);
       ScaleAndMask(strip, lane, space.p);
-      for (int64_t i = lane, end = strip.keys * kStrip; i < end; i += kStrip) {
-        const Vec p = Exp(hn::Sub(Load(space.p + i), log_sum));
+      ForPowers(strip, lane, space.p, log_sum, [=](int64_t i, Vec p) HWY_ATTR {
         const Vec dp = Dropped(Load(space.ds + i), space.draws + i, dropout);
         Store(hn::Mul(hn::Mul(p, scale), hn::Sub(dp, delta)), space.ds + i);
         Store(Dropped(p, space.draws + i, dropout), space.p + i);
-      }
+      });
     }
     Scatter(Round(space.p, strip, space), dy, strip, space, space.dv);
     const float* ds = Round(space.ds, strip, space);

@@ -27,13 +27,9 @@ HWY_INLINE Vec Apply(Vec a, Vec b, Vec c) {
     return hn::ConvertTo(kFloats, hn::ConvertTo(kInts, hn::Min(above, Splat(kGreatestInteger))));
   }
   if constexpr (kOp == Operator::kSqrt) return Root(a);
-  if constexpr (kOp == Operator::kExp) return Exp(a);
   if constexpr (kOp == Operator::kLog) return Log(a);
   if constexpr (kOp == Operator::kLog1p) return Log1p(a);
-  if constexpr (kOp == Operator::kErf) return Erf(a);
   if constexpr (kOp == Operator::kCos) return hn::Cos(kFloats, a);
-  if constexpr (kOp == Operator::kTanh) return Tanh(a);
-  if constexpr (kOp == Operator::kSigmoid) return Quotient(one, hn::Add(one, Exp(hn::Neg(a))));
   if constexpr (kOp == Operator::kRelu) return hn::IfThenZeroElse(hn::Lt(a, zero), a);
   if constexpr (kOp == Operator::kAdd) return hn::Add(a, b);
   if constexpr (kOp == Operator::kSubtract) return hn::Sub(a, b);
@@ -65,16 +61,33 @@ HWY_INLINE void Combine(Accumulator& x, const float* a, const float* b) {
   });
 }
 
+template <Operator kOp>
+HWY_INLINE Vecs<> ApplyCostly(const Vecs<>& a) {
+  if constexpr (kOp == Operator::kExp) {
+    return Exp(a);
+  } else if constexpr (kOp == Operator::kErf) {
+    return Erf(a);
+  } else if constexpr (kOp == Operator::kTanh) {
+    return Tanh(a);
+  } else if constexpr (kOp == Operator::kSigmoid) {
+    return Sigmoid(a);
+  } else {
+    return Each([&](size_t i) HWY_ATTR { return Apply<kOp>(a[i], a[i], a[i]); });
+  }
+}
+
+// On as many floats as the accumulator has.
 template <Operator kOp = Operator::kSigmoid>
-HWY_NOINLINE void ApplyApart(Operator op, const float* from, int64_t count, float* to) {
+HWY_NOINLINE void ApplyApart(Operator op, const float* from, float* to) {
   constexpr auto kBefore = static_cast<Operator>(static_cast<int>(kOp) - 1);
   if constexpr (IsCostly(kBefore)) {
-    if (op != kOp) return ApplyApart<kBefore>(op, from, count, to);
+    if (op != kOp) return ApplyApart<kBefore>(op, from, to);
   }
-  HWY_UNROLL(2)
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec a = Load(from + i);
-    Store(Apply<kOp>(a, a, a), to + i);
+  for (size_t first = 0; first < kHeld; first += kAbreast) {
+    const Vecs<> y = ApplyCostly<kOp>(
+        Each([=](size_t i) HWY_ATTR { return Load(from + (first + i) * kLanes); }));
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kAbreast; ++i) Store(y[i], to + (first + i) * kLanes);
   }
 }
 
@@ -197,7 +210,7 @@ void RunOrders(std::span<const Order> orders, float* const* places, int64_t coun
         case Key(kFirst, kSelect):    Combine<kSelect>(x, a, b); break;
         case Key(kSecond, kSelect):   Combine<kSelect, true>(x, a, b); break;
         default:
-          ApplyApart(order.op, a, kHeld * kLanes, b);
+          ApplyApart(order.op, a, b);
           Change(x, nothing);  // Or it would be saved across the call.
       }
       // clang-format on

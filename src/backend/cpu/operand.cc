@@ -50,12 +50,12 @@ void Operand::PackTurned(Share depth, const Packed& to, float* spare) const {
 
 // A few lines go to all the panels before the next do, so that each is read from end to end.
 void Operand::PackAcross(Share depth, int64_t origin, const Packed& to, float* spare) const {
-  constexpr int64_t kWords = 16;
+  const int64_t words = patches == nullptr && to.panels.size() == 1 ? to.depth : 16;
   const int64_t a_word = pairs ? 2 : 1;
   const Share range = {0, origin + to.panels[0].column,
                        origin + to.panels.back().column + to.panels.back().width};
-  for (int64_t word = 0; word < to.depth; word += kWords) {
-    const Share lines = depth.From(a_word * word).First(a_word * kWords);
+  for (int64_t word = 0; word < to.depth; word += words) {
+    const Share lines = depth.From(a_word * word).First(a_word * words);
     Numbers from(spare, pairs);
     int64_t from_pitch = RoundUp(range.size(), kLine);
     if (patches != nullptr) {
@@ -69,7 +69,7 @@ void Operand::PackAcross(Share depth, int64_t origin, const Packed& to, float* s
       float* const target = to.Of(panel) + word * panel.pitch;
       if (pairs) {
         PairRows(block.halves(), from_pitch, lines.size(), panel.width, target, panel.pitch,
-                 std::min(kWords, to.depth - word));
+                 std::min(words, to.depth - word));
       } else {
         CopyBlock(block, from_pitch, lines.size(), panel.width, target, panel.pitch);
       }

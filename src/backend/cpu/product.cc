@@ -33,7 +33,7 @@ struct Blocking {
 };
 
 // Packing a transposed a reads a piece of each line, which for AMX had better be two cache lines.
-Blocking BlockingOf(Multiplier multiplier, bool transpose_a) {
+Blocking UsualBlocking(Multiplier multiplier, bool transpose_a) {
   const Target target = SimdTarget();
   if (multiplier == Multiplier::kTiles) {
     const int64_t pass_rows = (transpose_a ? 2 : 1) * kTileSquare;
@@ -42,6 +42,13 @@ Blocking BlockingOf(Multiplier multiplier, bool transpose_a) {
   if (multiplier == Multiplier::kPairs)
     return {384, 2 * kLine, 24, 48, target.cache_floats / 3, 12};
   return {320, kLine, 24, 48, target.cache_floats / 3, 12};
+}
+
+// A few rows are one strip, as they do not pay for another thread's packing the same block.
+Blocking BlockingOf(Multiplier multiplier, bool transpose_a, int64_t rows) {
+  Blocking blocking = UsualBlocking(multiplier, transpose_a);
+  if (rows <= 96) blocking.strip_rows = RoundUp(rows, blocking.strip_rows);
+  return blocking;
 }
 
 // A small y of a deep product, such as a weight gradient, has too few blocks to go round the
@@ -85,7 +92,7 @@ class Product {
         multiplier_(IsNarrow(signature.inputs[0].dtype) && IsNarrow(signature.inputs[1].dtype)
                         ? Bf16Multiplier()
                         : Multiplier::kFloats),
-        blocking_(BlockingOf(multiplier_, product.transpose_a)),
+        blocking_(BlockingOf(multiplier_, product.transpose_a, shape.m)),
         has_addend_(signature.inputs.size() == 3 &&
                     signature.inputs[2].shape == signature.outputs[0].shape),
         parts_(DepthParts(shape)),

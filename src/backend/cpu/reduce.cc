@@ -69,10 +69,15 @@ class ColumnSums {
         }
       }
     });
-    for (size_t sum = 0; sum < sums.size(); ++sum) {
-      for (int part = 1; part < parts_; ++part)
-        AddTo(part_of(sum, part), outer_ * inner_, sums[sum]);
-    }
+    const int64_t terms_a_line = std::ssize(sums) * (parts_ - 1) * kLine;
+    team_.For(part_floats() / kLine, Team::kFarCost * terms_a_line, [&](Share lines) HWY_ATTR {
+      const Share own = All(outer_ * inner_).From(lines.begin * kLine).First(lines.size() * kLine);
+      for (size_t sum = 0; sum < sums.size(); ++sum) {
+        for (int part = 1; part < parts_; ++part) {
+          AddTo(part_of(sum, part) + own.begin, own.size(), sums[sum] + own.begin);
+        }
+      }
+    });
   }
 
  private:
@@ -160,13 +165,17 @@ Routine PlanMoments(int64_t rows, int64_t channels, float epsilon, const Types& 
     float* scratch = Data(arguments.scratch);
     float* guess = scratch + 2 * sums.scratch_floats();
     const int64_t samples = std::min<int64_t>(rows, 32);
-    ForVectors(channels, [&](int64_t c, int64_t n) HWY_ATTR {
-      Vec sum = Splat(0);
-      // An odd step, so that the rows are not all the same corner of their images.
-      for (int64_t i = 0; i < samples; ++i) {
-        sum = hn::Add(sum, Load(rows_of_x + i * ((rows / samples - 1) | 1) * channels + c, n));
+    team.For(padded / kLanes, Team::kFarCost * samples * kLanes, [&](Share vectors) HWY_ATTR {
+      for (int64_t c = vectors.begin * kLanes; c < std::min(vectors.end * kLanes, channels);
+           c += kLanes) {
+        Vec sum = Splat(0);
+        // An odd step, so that the rows are not all the same corner of their images.
+        for (int64_t i = 0; i < samples; ++i) {
+          sum = hn::Add(
+              sum, Load(rows_of_x + i * ((rows / samples - 1) | 1) * channels + c, channels - c));
+        }
+        Store(Quotient(sum, Splat(static_cast<float>(samples))), guess + c);
       }
-      Store(Quotient(sum, Splat(static_cast<float>(samples))), guess + c);
     });
     rows_of_x.Visit([&](const auto* x) HWY_ATTR {
       sums.Run(

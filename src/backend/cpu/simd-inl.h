@@ -18,6 +18,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include "backend/cpu/multiplier.h"
 #include "backend/cpu/numbers.h"
@@ -192,13 +193,6 @@ HWY_INLINE Vec Quotient(Vec a, Vec b) { return hn::Div(a, b); }
 HWY_INLINE Vec Root(Vec a) { return hn::Sqrt(a); }
 #endif
 
-// e^89 already overflows.
-HWY_INLINE Vec Exp(Vec x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, Splat(89))));
-}
-
-HWY_INLINE Vec Tanh(Vec x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kFloats, x)); }
-
 HWY_INLINE Vec Log(Vec x) {
   const Vec zero = Splat(0);
   const Vec undefined = hn::IfThenElse(hn::Eq(x, zero), Splat(-kInfinity), hn::NaN(kFloats));
@@ -214,24 +208,110 @@ HWY_INLINE Vec Log1p(Vec x) {
   return hn::IfThenElse(hn::Eq(u, Splat(1)), x, hn::Mul(Log(u), corrected));
 }
 
+// The functions below are long chains of steps that each wait for the one before, and a core looks
+// too few instructions ahead to overlap them. So they take each step on several vectors in turn.
+inline constexpr size_t kAbreast = 4;
+template <size_t kCount = kAbreast>
+using Vecs = std::array<Vec, kCount>;
+
+// {step(0), step(1), ...}
+template <size_t kCount = kAbreast, typename Step>
+HWY_INLINE Vecs<kCount> Each(const Step& step) {
+  Vecs<kCount> results;
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < kCount; ++i) results[i] = step(i);
+  return results;
+}
+
 // c[0] + c[1] x + c[2] x^2 + ...
-template <size_t kCount>
-HWY_INLINE Vec Polynomial(Vec x, const std::array<float, kCount>& c) {
-  Vec sum = Splat(c[kCount - 1]);
+template <size_t kCount, size_t kTerms>
+HWY_INLINE Vecs<kCount> Polynomial(const Vecs<kCount>& x, const std::array<float, kTerms>& c) {
+  Vecs<kCount> sum = Each<kCount>([&](size_t /*i*/) HWY_ATTR { return Splat(c[kTerms - 1]); });
   HWY_UNROLL(8)
-  for (size_t i = kCount - 1; i > 0; --i) sum = hn::MulAdd(sum, x, Splat(c[i - 1]));
+  for (size_t term = kTerms - 1; term > 0; --term) {
+    sum = Each<kCount>([&](size_t i)
+                           HWY_ATTR { return hn::MulAdd(sum[i], x[i], Splat(c[term - 1])); });
+  }
   return sum;
 }
 
+// e^x = 2^n (1 + r q), where n is the whole number nearest to x / ln 2, r = x - n ln 2, and q is
+// Taylor's series of (e^r - 1) / r.
+template <size_t kCount>
+struct Powers {
+  // Adding kWhole rounds to a whole number, and leaves that in the lowest bits. ln 2 comes in two
+  // parts, of which the first is short enough for its product with n to be exact.
+  HWY_INLINE explicit Powers(const Vecs<kCount>& x) {
+    constexpr float kWhole = 0x1.8p23F;
+    constexpr double kLn2 = std::numbers::ln2;
+    constexpr float kShort = 0x1.63p-1F;
+    bits = Each<kCount>([&](size_t i) HWY_ATTR {
+      return hn::MulAdd(x[i], Splat(static_cast<float>(1 / kLn2)), Splat(kWhole));
+    });
+    const auto n = Each<kCount>([&](size_t i) HWY_ATTR { return hn::Sub(bits[i], Splat(kWhole)); });
+    r = Each<kCount>([&](size_t i) HWY_ATTR { return hn::NegMulAdd(n[i], Splat(kShort), x[i]); });
+    r = Each<kCount>([&](size_t i) HWY_ATTR {
+      return hn::NegMulAdd(n[i], Splat(static_cast<float>(kLn2 - kShort)), r[i]);
+    });
+    q = Polynomial(
+        r, std::array{1.0F, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040});
+  }
+
+  // 2^n y, if that is a normal number.
+  HWY_INLINE Vec Scaled(Vec y, size_t i) const {
+    const WordVec exponent = hn::ShiftLeft<23>(hn::BitCast(kWords, bits[i]));
+    return hn::BitCast(kFloats, hn::Add(hn::BitCast(kWords, y), exponent));
+  }
+
+  Vecs<kCount> bits, r, q;
+};
+
+// 0 in the place of a denormal.
+template <size_t kCount>
+HWY_INLINE Vecs<kCount> Exp(const Vecs<kCount>& x) {
+  const Powers<kCount> powers(x);
+  return Each<kCount>([&](size_t i) HWY_ATTR {
+    const Vec y = powers.Scaled(hn::MulAdd(powers.r[i], powers.q[i], Splat(1)), i);
+    const Vec infinite_or_nan = hn::Add(x[i], Splat(kInfinity));
+    return hn::IfThenZeroElse(hn::Lt(x[i], Splat(-87.33654F)),
+                              hn::IfThenElse(hn::Le(x[i], Splat(88.72283F)), y, infinite_or_nan));
+  });
+}
+
+HWY_INLINE Vec Exp(Vec x) { return Exp(Vecs<1>{x})[0]; }
+
+// m / (m + 2), where m = e^(2 |x|) - 1 is formed without cancelling. From 10 on, that rounds to 1.
+HWY_INLINE Vecs<> Tanh(const Vecs<>& x) {
+  const Powers<kAbreast> powers(Each([&](size_t i) HWY_ATTR {
+    const Vec twice = hn::Abs(hn::Add(x[i], x[i]));
+    return hn::IfThenElse(hn::Gt(twice, Splat(20)), Splat(20), twice);
+  }));
+  const Vecs<> m = Each([&](size_t i) HWY_ATTR {
+    const Vec scale = powers.Scaled(Splat(1), i);
+    return hn::MulAdd(scale, hn::Mul(powers.r[i], powers.q[i]), hn::Sub(scale, Splat(1)));
+  });
+  return Each([&](size_t i)
+                  HWY_ATTR { return hn::CopySign(Quotient(m[i], hn::Add(m[i], Splat(2))), x[i]); });
+}
+
+HWY_INLINE Vecs<> Sigmoid(const Vecs<>& x) {
+  const Vecs<> e = Exp(Each([&](size_t i) HWY_ATTR { return hn::Neg(x[i]); }));
+  return Each([&](size_t i) HWY_ATTR { return Quotient(Splat(1), hn::Add(Splat(1), e[i])); });
+}
+
 // x P(x^2) / Q(x^2), fitted for the least relative error up to 3.85; beyond, erf is 1 within 6e-8.
-HWY_INLINE Vec Erf(Vec x) {
+HWY_INLINE Vecs<> Erf(const Vecs<>& x) {
   constexpr std::array kP = {1.1283791F,   0.18789972F,    0.052479964F,
                              0.003674014F, 0.00028567607F, 2.1082576e-06F};
   constexpr std::array kQ = {1.0F,         0.49985468F, 0.11312979F,
                              0.014785062F, 0.00114552F, 3.8731752e-05F};
-  const Vec square = hn::Mul(x, x);
-  const Vec ratio = Quotient(hn::Mul(x, Polynomial(square, kP)), Polynomial(square, kQ));
-  return hn::IfThenElse(hn::Gt(square, Splat(3.85F * 3.85F)), hn::CopySign(Splat(1), x), ratio);
+  const Vecs<> square = Each([&](size_t i) HWY_ATTR { return hn::Mul(x[i], x[i]); });
+  const Vecs<> p = Polynomial(square, kP);
+  const Vecs<> q = Polynomial(square, kQ);
+  return Each([&](size_t i) HWY_ATTR {
+    return hn::IfThenElse(hn::Gt(square[i], Splat(3.85F * 3.85F)), hn::CopySign(Splat(1), x[i]),
+                          Quotient(hn::Mul(x[i], p[i]), q[i]));
+  });
 }
 
 }  // namespace lionet::cpu::HWY_NAMESPACE

@@ -49,6 +49,8 @@ class Team {
  public:
   // Less work than this is done before a second thread has started on it.
   static constexpr int64_t kLeastCost = 16384;
+  // The cost of a float that another core has just written.
+  static constexpr int64_t kFarCost = 4;
 
   explicit Team(int threads) : threads_(threads) {}
 

@@ -40,7 +40,7 @@ class Totals {
   // The first part's lines get the others'.
   void AddParts(float* scratch, Team team) const {
     if (sums_ == 0) return;
-    team.For(sums_ * line_ / kLine, 4 * parts_ * kLine, [&](Share share) {
+    team.For(sums_ * line_ / kLine, Team::kFarCost * parts_ * kLine, [&](Share share) {
       for (int part = 1; part < parts_; ++part) {
         AddTo(Line(scratch, part, 0) + share.begin * kLine, share.size() * kLine,
               scratch + share.begin * kLine);
