@@ -17,4 +17,4 @@ liblionet_la_SOURCES += \
   src/base/scheduler.cc \
   src/base/text.cc
 
-test_lionet_test_SOURCES += test/base/base_test.cc test/base/cores_test.cc
+test_lionet_test_SOURCES += test/base/base_test.cc test/base/cores_test.cc test/base/dtype_test.cc

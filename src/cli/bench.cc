@@ -15,6 +15,7 @@
 #include "driver/initial_state.h"
 #include "driver/launch_options.h"
 #include "driver/load_job.h"
+#include "driver/precision.h"
 #include "driver/reports.h"
 #include "job/site.h"
 #include "runtime/devices.h"
@@ -80,6 +81,7 @@ void BenchJob(const Arguments& given) {
   const double median = rounds[kRounds / 2];
 
   const std::string device = Join(cluster.WorkerDevices(), " and ");
+  const Precision precision = cluster.WorkerPrecision();
   if (given.profile) PrintProfile(cluster.Run(wire::Order::kProfile, 0).at(0), device);
   cluster.Exit();
   int64_t flops = 0;
@@ -93,7 +95,7 @@ void BenchJob(const Arguments& given) {
                                    {"trainable_params", TrainableCount(plan.table())},
                                    {"flops_per_step", flops},
                                    {"device", device},
-                                   {"precision", PrecisionName(ChoosePrecision(job, run))},
+                                   {"precision", PrecisionName(precision)},
                                    {"workers", plan.topology().workers},
                                    {"threads", cluster.threads(0)},
                                    {"peak_bytes", peak_bytes},
@@ -118,13 +120,14 @@ std::function<int()> Define(Options& options) {
     RunOptions& run = given->run;
     if (given->blas == given->job.has_value()) throw BadInput("bench takes a JOB, or else --blas");
     if (given->blas) {
-      if (StoredType(ChoosePrecision(run)) != DType::kFloat32) {
+      const Precision precision = ChoosePrecision(run).value_or(Precision::kFp32);
+      if (StoredType(precision) != DType::kFloat32) {
         throw BadInput("bench --blas times tensors of float32; to time {}, give it a JOB",
-                       PrecisionName(ChoosePrecision(run)));
+                       PrecisionName(precision));
       }
-      BenchBlas(*OpenDevice(
-          ChooseDevice(run.device.value_or("auto")).device,
-          {ChoosePrecision(run), false, WorkerThreads(run, 1), ReadSiteSettings().cache_folder}));
+      BenchBlas(
+          *OpenDevice(ChooseDevice(run.device.value_or("auto")).device,
+                      {precision, false, WorkerThreads(run, 1), ReadSiteSettings().cache_folder}));
     } else {
       run.job = given->job.value_or("");
       BenchJob(*given);

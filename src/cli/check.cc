@@ -14,6 +14,7 @@
 #include "driver/initial_state.h"
 #include "driver/launch_options.h"
 #include "driver/load_job.h"
+#include "driver/precision.h"
 #include "driver/reports.h"
 #include "driver/weights.h"
 #include "formats/dot.h"
@@ -135,7 +136,7 @@ void CheckTraining(const Job& job, const RunOptions& run, bool dot) {
   const auto inputs = OpenInputs(plan);
   measured.data_bytes =
       std::max(ResidentBytes("VmRSS"), measured.program_bytes) - measured.program_bytes;
-  PrintMemory(plan, ChoosePrecision(job, run), measured);
+  PrintMemory(plan, ChoosePrecision(job, run).value_or(Precision::kFp32), measured);
 }
 
 // A job that is only to be used, such as a deployed net of Caffe's.

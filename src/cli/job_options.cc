@@ -11,7 +11,7 @@ namespace lionet {
 namespace {
 
 constexpr const char* kPrecisionHelp =
-    "fp32, on CUDA tf32 or bf16, or the device's fastest (default: the job's, else fp32)";
+    "fp32, tf32, bf16, fp16 or fastest (default: the job's, else tf32 on CUDA and fp32 elsewhere)";
 
 }  // namespace
 

@@ -182,7 +182,7 @@ int Run(const Settings& settings) {
 std::function<int()> Define(Options& options) {
   const auto settings = std::make_shared<Settings>();
   options.Text("--device", settings->device, "cpu, cuda[:N], opencl[:N] or auto (the default)");
-  options.Text("--precision", settings->precision, "fp32 (the default) or bf16");
+  options.Text("--precision", settings->precision, "fp32 (the default), bf16 or fp16");
   options.Repeated("--op", settings->ops, "Check only this op, as the report names it; repeatable");
   options.Integer("--timeout", settings->timeout, 1, 86400,
                   fmt::format("Seconds after which a case counts as hung ({})", kDefaultTimeout));

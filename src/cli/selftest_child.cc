@@ -13,8 +13,8 @@ namespace {
 
 Precision ParsePrecision(const std::optional<std::string>& name) {
   const std::optional<Precision> known = FindPrecision(name.value_or("fp32"));
-  if (known == Precision::kFp32 || known == Precision::kBf16) return *known;
-  throw BadInput("selftest checks the precision fp32 or bf16, not '{}'", name.value_or(""));
+  if (known && known != Precision::kTf32) return *known;
+  throw BadInput("selftest checks the precision fp32, bf16 or fp16, not '{}'", name.value_or(""));
 }
 
 }  // namespace

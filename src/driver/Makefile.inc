@@ -16,6 +16,7 @@ liblionet_la_SOURCES += \
   src/driver/onnx_graphs.cc \
   src/driver/output_files.cc \
   src/driver/parameters.cc \
+  src/driver/precision.cc \
   src/driver/reports.cc \
   src/driver/resume.cc \
   src/driver/run.cc \

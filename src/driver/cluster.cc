@@ -10,6 +10,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "driver/launch_options.h"
+#include "driver/precision.h"
 #include "launch/console.h"
 #include "launch/launchers.h"
 #include "train/exchange/exchange.h"
@@ -191,6 +192,7 @@ wire::Setup Cluster::SetupOf(int process) const {
   setup.set_worker_groups(topology.worker_groups);
   setup.set_server_groups(topology.server_groups);
   setup.set_narrow_weights(topology.narrow_weights);
+  setup.set_product_type(static_cast<int>(topology.product_type));
   for (const Member& member : members_) *setup.add_addresses() = member.address.value();
 
   const Seat& seat = hosts_.seats()[process];
@@ -201,8 +203,10 @@ wire::Setup Cluster::SetupOf(int process) const {
                                  topology.workers));
   const bool like_workers =
       works || (UpdateHasProducts(*plan_) && !setup.device().starts_with("cpu"));
-  setup.set_precision(
-      static_cast<int>(like_workers ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32));
+  const std::optional<Precision> precision =
+      like_workers ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32;
+  setup.set_precision(static_cast<int>(precision.value_or(Precision::kTf32)));
+  setup.set_or_fp32(!precision);
   return setup;
 }
 
@@ -284,6 +288,14 @@ std::vector<std::string> Cluster::WorkerDevices() const {
     if (std::ranges::count(devices, device) == 0) devices.push_back(device);
   }
   return devices;
+}
+
+Precision Cluster::WorkerPrecision() const {
+  int32_t precision = 0;
+  for (const int worker : plan_->ActiveWorkers()) {
+    precision = std::max(precision, ready(worker).precision());
+  }
+  return static_cast<Precision>(precision);
 }
 
 std::vector<ProcessRecord> Cluster::Processes() const {

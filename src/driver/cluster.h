@@ -14,6 +14,7 @@
 #include "launch/hosts.h"
 #include "launch/stop_signals.h"
 #include "lionet/run.h"
+#include "runtime/backend.h"
 #include "store/workspace.h"
 #include "train/training_plan.h"
 
@@ -90,6 +91,8 @@ class Cluster {
   int threads(int process) const { return members_.at(process).threads; }
   // The different devices of the workers.
   std::vector<std::string> WorkerDevices() const;
+  // Where it is left to the devices, tf32 if any of them has that.
+  Precision WorkerPrecision() const;
   std::vector<ProcessRecord> Processes() const;
   // Called whenever a process has started.
   void OnStart(std::function<void()> action) { on_start_ = std::move(action); }

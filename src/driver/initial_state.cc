@@ -67,6 +67,7 @@ JobState FreshState(const TrainingPlan& plan) {
   JobState state{job.proto().step(), FindTensors(start.merged, wanted)};
   std::vector<const Parameter*> missing;
   for (const Parameter& parameter : plan.table().parameters()) {
+    if (&parameter == plan.table().loss_scale()) continue;
     if (state.tensors.contains(parameter.name) || start.IsNewAdapter(parameter)) continue;
     missing.push_back(&parameter);
   }

@@ -22,7 +22,7 @@ struct RunFacts {
   int64_t training_records = 0;
   std::string vocabulary{};
   uint64_t data_fingerprint = 0;
-  // For people: "2 workers, on cuda:0 (NVIDIA H200), in bf16".
+  // "2 workers, on cuda:0 (NVIDIA H200), in bf16". A resumed run reads the last word.
   std::string trained_by{};
 };
 Metadata CheckpointMetadata(const TrainingPlan& plan, int64_t step, const RunFacts& facts);

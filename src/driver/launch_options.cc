@@ -4,8 +4,10 @@
 #include <limits>
 
 #include "base/cores.h"
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "driver/precision.h"
 #include "launch/launchers.h"
 #include "runtime/devices.h"
 #include "train/exchange/exchange.h"
@@ -39,38 +41,6 @@ int BatchShards(const Job& job, int workers, std::optional<int> saved_shards) {
   return shards;
 }
 
-// Nothing for "fastest".
-std::optional<Precision> ParsePrecision(const std::string& name, const std::string& where) {
-  const std::optional<Precision> known = FindPrecision(name);
-  if (known || name == "fastest") return known;
-  throw BadInput("{}Lionet has no precision '{}'; use fp32, tf32, bf16, fp16 or fastest", where,
-                 name);
-}
-
-// As far as the driver's host can tell. A CUDA device that it lacks is taken to be another host's,
-// and a recent one.
-Precision FastestOn(const std::string& devices) {
-  std::set<Precision> fastest;
-  for (const std::string& request : ParseDeviceList(devices)) {
-    try {
-      fastest.insert(ChooseDevice(request).device.fastest);
-    } catch (const Error&) {
-      fastest.insert(request.starts_with("cuda") ? Precision::kBf16 : Precision::kFp32);
-    }
-  }
-  return fastest.size() == 1 ? *fastest.begin() : Precision::kFp32;
-}
-
-// Nothing for "fastest", which also stands in a run that began so and is given no precision.
-std::optional<Precision> NamedPrecision(const Job& job, const RunOptions& options) {
-  const JobProto& conf = job.proto();
-  if (options.precision) return ParsePrecision(*options.precision, "");
-  if (conf.has_precision()) {
-    return ParsePrecision(conf.precision(), job.Where(conf, "precision") + ": ");
-  }
-  return conf.facts().has_precision() ? std::nullopt : std::optional(Precision::kFp32);
-}
-
 }  // namespace
 
 Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
@@ -78,8 +48,8 @@ Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
   const ClusterProto& cluster = job.proto().cluster();
   // Misspelt options are refused here, before anything is launched.
   if (options.device) ParseDeviceList(*options.device);
-  NamedPrecision(job, options);
   Topology topology;
+  topology.product_type = StoredType(ChoosePrecision(job, options).value_or(Precision::kFp32));
   // --workers asks for one group in place of the job's, and so does a test.
   const bool as_in_job = !options.workers && task != Task::kTest;
   const int slots = PlanLaunch(options).Slots();
@@ -104,7 +74,7 @@ Topology ChooseTopology(const Job& job, const RunOptions& options, Task task,
   // A separate server is on the CPU, and a `wire_format` does its own rounding.
   topology.narrow_weights = topology.separate_servers == 0 &&
                             cluster.wire_format() != kWireBfloat16 &&
-                            ChoosePrecision(job, options) == Precision::kBf16;
+                            IsNarrow(topology.product_type);
   if (topology.workers < 1 || topology.separate_servers < 0 ||
       topology.workers > kMaxProcesses - topology.separate_servers) {
     throw BadInput("{} workers and {} servers: a job takes from 1 to {} processes",
@@ -131,22 +101,6 @@ std::string ProcessDevice(const Job& job, const std::optional<std::string>& list
 int WorkerThreads(const RunOptions& options, int workers, std::optional<int> cores) {
   const int share = cores.value_or(UsableCores()) / workers;
   return std::max(1, options.threads.value_or(RequestedThreads().value_or(share)));
-}
-
-Precision ChoosePrecision(const Job& job, const RunOptions& options) {
-  if (const std::optional<Precision> named = NamedPrecision(job, options)) return *named;
-  const ClusterProto& cluster = job.proto().cluster();
-  const int64_t in_job = int64_t{cluster.nworker_groups()} * cluster.nworkers_per_group();
-  const int workers = options.workers.value_or(std::min<int64_t>(in_job, kMaxProcesses));
-  const Precision fastest = FastestOn(ProcessDevice(job, options.device, true, workers));
-  const RunFactsProto& facts = job.proto().facts();
-  if (!facts.has_precision()) return fastest;
-  return std::min(fastest, ParsePrecision(facts.precision(), "").value_or(fastest));
-}
-
-Precision ChoosePrecision(const RunOptions& options) {
-  const std::optional<Precision> named = ParsePrecision(options.precision.value_or("fp32"), "");
-  return named ? *named : FastestOn(options.device.value_or("auto"));
 }
 
 std::string ProcessName(const Topology& topology, int process) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "lionet/run.h"
-#include "runtime/backend.h"
 #include "train/training_plan.h"
 
 namespace lionet {
@@ -23,12 +22,6 @@ std::string ProcessDevice(const Job& job, const std::optional<std::string>& list
 // `--threads`, else OMP_NUM_THREADS, else a host's usable cores (unless given, this one's) divided
 // among its workers.
 int WorkerThreads(const RunOptions& options, int workers, std::optional<int> cores = std::nullopt);
-
-// --precision, else the job's. "fastest" is what the run's facts say that it came to, as far as the
-// devices have that, and without such facts the devices' fastest.
-Precision ChoosePrecision(const Job& job, const RunOptions& options);
-// For work that has no job.
-Precision ChoosePrecision(const RunOptions& options);
 
 // "worker 1", "server 0".
 std::string ProcessName(const Topology& topology, int process);

@@ -31,6 +31,7 @@ std::vector<std::pair<double, double>> UnitPairs(const Job& job, Phase phase,
 
 // Errors are in the file's units, which may be of any size.
 std::string Rounded(const std::string& name, double value) {
+  if (name == "loss_scale") return fmt::format("{:.0f}", value);
   const bool has_units = name.starts_with("rmse") || name.starts_with("mae");
   return has_units && value < 0.01 ? fmt::format("{:.3g}", value) : fmt::format("{:.4f}", value);
 }
@@ -130,6 +131,7 @@ std::vector<Figure> Reports::TrainingFigures(const Parts& parts, int64_t samples
   std::vector<Figure> figures = MeanFigures(net, sums);
   const wire::Report& first = parts.begin()->second.report;
   if (first.has_gradient_norm()) figures.emplace_back("gradient_norm", first.gradient_norm());
+  if (first.has_loss_scale()) figures.emplace_back("loss_scale", first.loss_scale());
   figures.emplace_back("samples_per_s", samples / seconds);
   if (const int64_t tokens = TokensPerSample(plan_); tokens > 0)
     figures.emplace_back("tokens_per_s", samples * tokens / seconds);

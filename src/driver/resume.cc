@@ -9,11 +9,10 @@
 #include "base/fail.h"
 #include "data/dataset.h"
 #include "driver/early_stopping.h"
-#include "driver/launch_options.h"
+#include "driver/precision.h"
 #include "job/findings.h"
 #include "job/phases.h"
 #include "launch/console.h"
-#include "runtime/devices.h"
 #include "train/state/state_names.h"
 
 namespace lionet {
@@ -87,28 +86,6 @@ void CompareRate(const TrainingPlan& plan, const Saved& saved) {
                         saved.step, before, now));
 }
 
-// A run that asks for the "fastest" precision records what that came to, and stays with it until it
-// is told another. `job` has the facts of the checkpoint, if there is one.
-Job WithPrecisionKept(Job job, const RunOptions& options) {
-  const JobProto& conf = job.proto();
-  const std::string asked = options.precision.value_or(conf.precision());
-  const std::string& before = conf.facts().precision();
-  if (asked != "fastest" && conf.precision() != "fastest" && before.empty()) return job;
-  const std::string now = PrecisionName(ChoosePrecision(job, options));
-  if (!before.empty() && now != before) {
-    if (asked.empty() || asked == "fastest") {
-      throw BadInput(
-          "the run has trained in {}, which this device lacks; to go on all the same, give "
-          "--precision {}",
-          before, now);
-    }
-    PrintLine(fmt::format("Changed: precision: {} -> {}", before, now));
-  }
-  JobProto patch;
-  patch.mutable_facts()->set_precision(now);
-  return WithFindings(job, patch);
-}
-
 }  // namespace
 
 Job WithRunFacts(const Job& job, const RunOptions& options, const Saved* saved) {
@@ -134,7 +111,7 @@ Job WithRunFacts(const Job& job, const RunOptions& options, const Saved* saved) 
   run.set_job_file(fs::proximate(job.source().path, workspace, unknown).string());
   run.set_working_directory(fs::proximate(".", workspace, unknown).string());
   AddEarlyStoppingDefaults(job.proto(), patch);
-  return WithPrecisionKept(WithFindings(job, patch), options);
+  return WithPrecisionKept(WithFindings(job, patch), options, saved);
 }
 
 void CompareWithSaved(const TrainingPlan& plan, const Saved& saved, const RunFacts& facts) {

@@ -25,8 +25,10 @@ namespace {
 void Announce(const TrainingPlan& plan, const Cluster& cluster) {
   const Topology& topology = plan.topology();
   for (const std::string& reason : cluster.ready(0).passed_over()) PrintLine("Not using " + reason);
-  PrintLine(fmt::format("{} weights; {}, on {}", plan.table().WeightCount(), Describe(topology),
-                        Join(cluster.WorkerDevices(), " and ")));
+  const Precision precision = cluster.WorkerPrecision();
+  PrintLine(fmt::format("{} weights; {}, on {}{}", plan.table().WeightCount(), Describe(topology),
+                        Join(cluster.WorkerDevices(), " and "),
+                        precision == Precision::kFp32 ? "" : ", in " + PrecisionName(precision)));
   if (const double seconds = cluster.ready(0).compile_seconds(); seconds >= 1) {
     PrintLine(fmt::format("Compiled the kernels in {:.1f} s", seconds));
   }
@@ -84,7 +86,7 @@ TrainResult Train(const RunOptions& options, Platform platform) {
                        cluster.ready(0).data_fingerprints().at(kTrain),
                        fmt::format("{}, on {}, in {}", Describe(plan.topology()),
                                    Join(cluster.WorkerDevices(), " and "),
-                                   PrecisionName(ChoosePrecision(job, options)))};
+                                   PrecisionName(cluster.WorkerPrecision()))};
   JobState state = saved ? RestoredState(plan, *saved) : FreshState(plan);
   if (saved) CompareWithSaved(plan, *saved, facts);
   PrepareWorkspace(*workspace, job, options, saved ? saved->step : -1);

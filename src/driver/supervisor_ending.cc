@@ -84,6 +84,9 @@ void Supervisor::Diagnose(const Divergence& divergence) {
   } catch (const Error& error) {
     PrintLine(fmt::format("Could not replay step {}: {}", news.step(), error.what()));
   }
+  if (plan_->scales_loss() && news.has_finding()) {
+    PrintLine("In fp16 a number past 65504 is infinite; --precision bf16 has float32's range");
+  }
   throw Divergence(news);
 }
 

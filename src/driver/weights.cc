@@ -11,6 +11,7 @@
 #include "data/dataset.h"
 #include "driver/launch_options.h"
 #include "driver/onnx_graphs.h"
+#include "driver/precision.h"
 #include "job/excerpt.h"
 #include "job/site.h"
 #include "launch/console.h"
@@ -99,6 +100,7 @@ std::string Missing(const FileTensors& found, const std::vector<StateTensor>& wa
   std::vector<std::string> missing;
   for (const auto& [name, parameter, slot] : wanted) {
     if (name != parameter->name || found.contains(name)) continue;
+    if (parameter->rule == Parameter::Rule::kLossScale) continue;  // Only a run in fp16 saves it.
     if (may_lack && may_lack(*parameter)) continue;
     missing.push_back(fmt::format("{} ({})", name, ToString(parameter->spec.shape)));
   }
@@ -231,6 +233,7 @@ StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table)
   Shapes wanted;
   std::set<std::string> fresh;
   for (const Parameter& parameter : table.parameters()) {
+    if (&parameter == table.loss_scale()) continue;  // A new run finds its own.
     if (parameter.conf->fresh()) fresh.insert(parameter.name);
     wanted[parameter.name] = parameter.spec.shape;
   }
@@ -271,9 +274,11 @@ Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const Par
 Device OpenOwnDevice(const Job& job, const RunOptions& options) {
   const DeviceChoice choice = ChooseDevice(ProcessDevice(job, options.device, true, 0));
   for (const std::string& reason : choice.passed_over) PrintLine("Not using " + reason);
+  const Precision precision =
+      ChoosePrecision(job, options).value_or(DefaultPrecision(choice.device));
   return Device(
-      OpenDevice(choice.device, {ChoosePrecision(job, options), job.proto().deterministic(),
-                                 WorkerThreads(options, 1), ReadSiteSettings().cache_folder}));
+      OpenDevice(choice.device, {precision, job.proto().deterministic(), WorkerThreads(options, 1),
+                                 ReadSiteSettings().cache_folder}));
 }
 
 void PrintResult(std::string_view text) {

@@ -35,8 +35,8 @@ Graph FuseMaps(Graph graph);
 
 // Gives each `packed` Input the type that it has in memory, and puts a Widen just before each of
 // its readers, so that no two wide copies need live together. A reader needs none if it takes that
-// type anyway: a Gather does bfloat16, and so does a product if `narrow_products`.
-Graph WidenInputs(const Graph& graph, bool narrow_products);
+// type anyway: a Gather does any of 16 bits, and a product does `product_type`.
+Graph WidenInputs(const Graph& graph, DType product_type);
 
 // For 16 bits: adds zeros to the operands of large products, until each of their rows is a
 // multiple of 16 bytes, and slices them off the results.
@@ -46,8 +46,11 @@ Graph PadProducts(const Graph& graph);
 //  - A value from which no product follows, such as a loss or a parameter's gradient, stays wide.
 //  - Any other op's result is narrow if all of its full-sized inputs are. So a sum that starts
 //    wide, such as a transformer's residual stream, stays so. One that starts from a table that is
-//    frozen in 16 bits is narrow, as it is in the published model.
+//    frozen in that very type is narrow, as it is in the published model.
 //  - A value that only products read is written narrow in the first place.
+//  - float16 ends at 65,504. So there a Map's result stays wide if a layer norm reads it, as it
+//  does
+//    a residual stream, or if it comes of a constant near or past that limit, as masked scores do.
 // Inputs, outputs and the values that cross between workers keep their types and ids. A graph with
 // no product is unchanged.
 Graph NarrowTo(DType narrow, const Graph& graph);

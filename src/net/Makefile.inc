@@ -52,6 +52,7 @@ liblionet_la_SOURCES += \
   src/net/layers/time_axis.cc \
   src/net/layers/window.cc \
   src/net/layout.cc \
+  src/net/loss_scale.cc \
   src/net/net.cc \
   src/net/onnx/arithmetic.cc \
   src/net/onnx/call.cc \

@@ -118,7 +118,11 @@ const LayerProto* MainClassifier(const Job& job, Phase phase) {
 // Differentiation leaves the graph in the scope of the layer at which it failed.
 void AddGradients(NetUnderConstruction& building) {
   try {
-    building.parameters.AddGradientOutputs(building.net.objective, building.plan.workers);
+    ParameterInputs& parameters = building.parameters;
+    const std::vector<Term>& objective = building.net.objective;
+    parameters.AddGradientOutputs(
+        building.plan.scales_loss ? parameters.Scaled(objective) : objective,
+        building.plan.workers);
   } catch (const Error& error) {
     const std::vector<const LayerProto*>& layers = building.wiring.layers();
     const auto layer = std::ranges::find(layers, building.net.graph.scope.layer, &LayerProto::name);
@@ -200,8 +204,8 @@ Net BuildNet(const Job& job, const NetPlan& plan, ParameterTable& table) {
   if (places) building.parameters.Freeze();
   if (plan.trains()) {
     const size_t forward_nodes = net.graph.nodes.size();
-    AddGradients(building);
     CheckTrainable(job, net, table);
+    AddGradients(building);
     if (job.proto().recompute()) MarkRounds(job, forward_nodes, net.graph);
   }
   return net;

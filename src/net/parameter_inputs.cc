@@ -7,6 +7,7 @@
 #include "job/phases.h"
 #include "net/frozen_format.h"
 #include "net/layout.h"
+#include "net/loss_scale.h"
 #include "net/net.h"
 #include "net/parameter_places.h"
 
@@ -188,6 +189,11 @@ void ParameterInputs::Freeze() {
   for (const auto& [copy, input] : inputs_) {
     graph_.nodes[producers[input.id()]].kind = InputOf(*copy.first);
   }
+}
+
+std::vector<Term> ParameterInputs::Scaled(const std::vector<Term>& objective) {
+  const Shard& state = table_.DeclareLossScale().shards[0];
+  return ScaledObjective(graph_, objective, [&] { return Input(state); });
 }
 
 void ParameterInputs::AddGradientOutputs(const std::vector<Term>& objective, int workers) {

@@ -46,6 +46,8 @@ class ParameterInputs {
   void ChooseFrozenTypes();
   // Moves the frozen parameters to groups of their own.
   void Freeze();
+  // The objective times the loss scale, which becomes a parameter: see net/loss_scale.h.
+  std::vector<Term> Scaled(const std::vector<Term>& objective);
   // Makes each of `workers` write the gradient of every other parameter of its blocks, as zeros if
   // it has no other.
   void AddGradientOutputs(const std::vector<Term>& objective, int workers);

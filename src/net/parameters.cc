@@ -10,6 +10,7 @@
 #include "base/utf8.h"
 #include "lionet/updater.h"
 #include "net/lookup.h"
+#include "net/loss_scale.h"
 #include "runtime/backend.h"
 
 namespace lionet {
@@ -87,6 +88,13 @@ Initialization InitializationOf(const Job& job, const Parameter& parameter) {
   const ParameterSpec& spec = parameter.spec;
   const RandomStream random = RandomStream(job.proto().seed()).Fork("init").Fork(parameter.name);
   ParamGenProto conf;
+  if (parameter.rule == Parameter::Rule::kLossScale) {
+    static const Initializer kFirst = [](const ParamGenProto& /*conf*/, const Shape& /*shape*/,
+                                         const RandomStream& /*random*/, std::span<float> values) {
+      std::copy_n(kFirstLossScale.begin(), values.size(), values.begin());
+    };
+    return {kFirst, conf, random};
+  }
   if (parameter.init == nullptr) {
     conf.set_value(spec.fan_in > 0 ? std::sqrt(3.0F / spec.fan_in) : spec.fill);
     return {*Registry<Initializer>::Find(spec.fan_in > 0 ? "kUniform" : "kConstant"), conf, random};
@@ -143,6 +151,19 @@ Parameter& ParameterTable::Declare(const std::string& name, const ParamProto& co
   if (shares.empty()) add_shard(holder_, {0, spec.shape.at(axis)});
   for (int worker = 0; worker < std::ssize(shares); ++worker) add_shard(worker, shares[worker]);
   return parameter;
+}
+
+const Parameter& ParameterTable::DeclareLossScale() {
+  if (loss_scale_ != nullptr) return *loss_scale_;
+  ParameterSpec spec;
+  spec.shape = {std::ssize(kFirstLossScale)};
+  Parameter& state = parameters_.emplace_back(
+      Parameter{kLossScaleName, &ParamProto::default_instance(), spec, spec, {}});
+  state.rule = Parameter::Rule::kLossScale;
+  state.is_statistic = true;
+  Place(state.shards.emplace_back(Shard{{holder_}, {0, spec.shape[0]}, spec.shape}));
+  loss_scale_ = by_name_[state.name] = &state;
+  return state;
 }
 
 void ParameterTable::Place(Shard& shard) {

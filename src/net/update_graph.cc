@@ -11,6 +11,7 @@
 #include "job/excerpt.h"
 #include "job/phases.h"
 #include "net/lookup.h"
+#include "net/loss_scale.h"
 #include "net/parameter_places.h"
 #include "runtime/backend.h"
 
@@ -105,6 +106,7 @@ void UpdateRule::Check(const ParameterTable& table) const {
 }
 
 bool UpdateRule::Uses(const Parameter& parameter, int slot) const {
+  if (parameter.rule == Parameter::Rule::kLossScale) return false;
   if (slot == model_slot()) return !parameter.shards[0].group.frozen;
   const Needs& needs = TakesWhole(parameter) ? matrix_needs_ : flat_needs_;
   return parameter.rule == Parameter::Rule::kUpdater && std::ranges::count(needs.slots, slot) > 0;
@@ -204,6 +206,7 @@ Graph UpdateRule::BuildGraph(const ShardIndex& shards, int holder, Range range, 
   }
   const Value clip_factor = graph.AddInput({{1}}, {UpdateBlock::kClipFactor, 0});
   const Value healthy = graph.AddInput({{1}}, {UpdateBlock::kHealthy, 0});
+  const Value applied = Greater(clip_factor, 0);
   uint64_t check_offset = 0;
   for (const Run& run : Runs(shards, holder, range)) {
     const Parameter& like = *run.like;
@@ -220,17 +223,22 @@ Graph UpdateRule::BuildGraph(const ShardIndex& shards, int holder, Range range, 
     const std::vector<Value> before = version;
     const Value gradient = read(at(UpdateBlock::kGradients, 0));
 
-    if (like.rule == Parameter::Rule::kAverage) {
+    const bool is_scale = like.rule == Parameter::Rule::kLossScale;
+    if (is_scale) {
+      version[0] = NextLossScale(version[0], applied);
+    } else if (like.rule == Parameter::Rule::kAverage) {
       version[0] = version[0] * (1 - like.momentum) + gradient * like.momentum;
     } else if (like.rule == Parameter::Rule::kUpdater) {
-      ApplyUpdater(like, clips_norm() ? gradient * clip_factor : gradient, numbers, version);
+      const bool has_factor = clips_norm() || scales_loss_;
+      ApplyUpdater(like, has_factor ? gradient * clip_factor : gradient, numbers, version);
     }
-    if (conf_.has_moving_average()) {
+    if (conf_.has_moving_average() && !is_scale) {
       version.back() = version.back() + (version[0] - version.back()) * numbers.back();
     }
 
     for (size_t slot = 0; slot < version.size(); ++slot) {
       if (in_place && version[slot].id() == before[slot].id()) continue;
+      if (scales_loss_ && !is_scale) version[slot] = Select(applied, version[slot], before[slot]);
       if (guarded) version[slot] = Select(healthy, version[slot], before[slot]);
       graph.AddOutput(version[slot],
                       at(in_place ? UpdateBlock::kVersion : UpdateBlock::kNewVersion, slot));

@@ -11,6 +11,7 @@ liblionet_la_SOURCES += \
 
 # The op table.
 liblionet_la_SOURCES += \
+  src/runtime/op_cases/attention_spread.cc \
   src/runtime/op_cases/cases.cc \
   src/runtime/op_cases/forward.cc \
   src/runtime/op_cases/maps.cc \

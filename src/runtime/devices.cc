@@ -149,6 +149,11 @@ std::string PrecisionNames(const std::set<Precision>& precisions) {
   return Join(names);
 }
 
+Precision DefaultPrecision(const DeviceInfo& device) {
+  const bool has_tf32 = device.is_gpu && device.precisions.contains(Precision::kTf32);
+  return has_tf32 ? Precision::kTf32 : Precision::kFp32;
+}
+
 std::unique_ptr<Backend> OpenDevice(const DeviceInfo& device, const BackendOptions& options) {
   if (const std::string obstacle = Obstacle(device); !obstacle.empty()) {
     throw BadInput("{}", obstacle);

@@ -49,6 +49,9 @@ std::optional<Precision> FindPrecision(const std::string& name);
 // "fp32, tf32".
 std::string PrecisionNames(const std::set<Precision>& precisions);
 
+// For one who asks for none: tf32 on a GPU that has it, and otherwise fp32.
+Precision DefaultPrecision(const DeviceInfo& device);
+
 // Throws on an unusable device, and on a precision that it lacks.
 std::unique_ptr<Backend> OpenDevice(const DeviceInfo& device, const BackendOptions& options);
 

@@ -73,8 +73,9 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
   graph = ChunkScores(Prune(std::move(graph)), narrows ? 2 * kMostScores : kMostScores);
   if (options.worker) graph = Cut(graph, *options.worker);
   if (options.fuse) graph = FuseMaps(std::move(graph));
-  graph = narrows ? NarrowTo(StoredType(precision), WidenInputs(PadProducts(graph), true))
-                  : WidenInputs(graph, false);
+  graph = narrows ? NarrowTo(StoredType(precision),
+                             WidenInputs(PadProducts(graph), StoredType(precision)))
+                  : WidenInputs(graph, DType::kFloat32);
   graph = FoldSums(std::move(graph));
   if (narrows) graph = FoldAddends(graph);
   if (options.fuse) graph = HoistMaps(std::move(graph));

@@ -73,10 +73,16 @@ void AssignServers(std::span<Bucket> buckets, const TrainingPlan& plan) {
 
 Buckets::Buckets(const TrainingPlan& plan) {
   const bool sharded = plan.exchange().shards_parameters();
-  const bool sums_squares = plan.rule() && (plan.rule()->clips_norm() || sharded);
+  const bool clips = plan.rule() && plan.rule()->clips_norm();
+  const bool sums_squares = plan.rule() && (clips || sharded || plan.scales_loss());
   const WeightLayout& layout = plan.weight_layout();
   for (const auto& [group, size] : plan.table().block_sizes()) {
     if (size == 0 || (group.frozen && !sharded)) continue;
+    // Unless it clips, a norm need only be finite, and one sum costs a worker fewer launches.
+    if (sums_squares && !clips && !group.frozen && group.holder != kServers) {
+      norm_parts_.push_back({group.holder, {0, size}});
+      continue;
+    }
     const size_t before = buckets_.size();
     for (const Range unit : CutUnits(plan, group, size)) {
       const int64_t first = std::ssize(buckets_);

@@ -35,8 +35,12 @@ TrainingPlan::Options OptionsOf(const wire::Setup& setup, const Job& job, int pr
   const auto task = static_cast<Task>(setup.task());
   return {task,
           {setup.workers(), setup.separate_servers(), setup.batch_shards(), setup.worker_groups(),
-           setup.server_groups(), setup.narrow_weights()},
+           setup.server_groups(), setup.narrow_weights(), static_cast<DType>(setup.product_type())},
           task == Task::kBench || process >= setup.workers() ? nullptr : FileStatistics(job)};
+}
+
+Precision PrecisionOf(const wire::Setup& setup, const DeviceInfo& device) {
+  return setup.or_fp32() ? DefaultPrecision(device) : static_cast<Precision>(setup.precision());
 }
 
 // The workers with work on the host of `process`.
@@ -60,7 +64,7 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint
       plan_(job_, OptionsOf(setup, job_, process)),
       choice_(ChooseDevice(setup.device(), turn, WorkersOnHost(setup, plan_, process))),
       device_(open_backend(choice_.device,
-                           {static_cast<Precision>(setup.precision()), job_.proto().deterministic(),
+                           {PrecisionOf(setup, choice_.device), job_.proto().deterministic(),
                             setup.threads(), ReadSiteSettings().cache_folder})),
       context_{plan_,
                process,
@@ -76,7 +80,7 @@ Roles::Roles(int process, const wire::Setup& setup, int turn, Endpoint& endpoint
       links_(context_, setup, std::bind_front(&Roles::Deliver, this)),
       clipper_(context_) {
   if (plan_.IsActive(process)) {
-    RequireFit(plan_, process, choice_, static_cast<Precision>(setup.precision()));
+    RequireFit(plan_, process, choice_, PrecisionOf(setup, choice_.device));
   }
   if (const int number = process - plan_.topology().ServerProcess(0, 0); number >= 0) {
     server_.emplace(context_, number);
@@ -95,6 +99,7 @@ void Roles::SetUp(const wire::Setup& setup) {
           ? fmt::format("{} shared by {} workers", Describe(choice_.device), choice_.sharers)
           : Describe(choice_.device));
   for (const std::string& reason : choice_.passed_over) ready.add_passed_over(reason);
+  ready.set_precision(static_cast<int>(PrecisionOf(setup, choice_.device)));
   if (worker_) worker_->DescribeData(ready);
   ready.set_compile_seconds(device_.compile_seconds());
   FaultPoint("ready");

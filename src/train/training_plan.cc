@@ -32,14 +32,17 @@ TrainingPlan::TrainingPlan(const Job& job, const Options& options)
         "labelled data as --input",
         job.source().path);
   }
-  if (task_ == Task::kTrain || task_ == Task::kBench) rule_.emplace(job).Check(table_);
+  if (task_ == Task::kTrain || task_ == Task::kBench) {
+    rule_.emplace(job, scales_loss()).Check(table_);
+  }
   for (const Parameter& parameter : table_.parameters()) Initialize(job, parameter, {});
   shards_ = table_;
   std::vector<const Net*> nets;
   for (const auto& [phase, by_rows] : nets_) {
     for (const auto& [rows, net] : by_rows) nets.push_back(&net);
   }
-  weight_layout_ = std::make_unique<WeightLayout>(table_, nets, topology_.narrow_weights);
+  weight_layout_ = std::make_unique<WeightLayout>(
+      table_, nets, topology_.narrow_weights ? topology_.product_type : DType::kFloat32);
   buckets_ = std::make_unique<Buckets>(*this);
 }
 
@@ -87,6 +90,7 @@ void TrainingPlan::BuildNets(Phase phase, const StatisticReader& read_statistic)
                    micro_batches,  exchange_->workers_per_copy(),
                    read_statistic, task_ == Task::kGenerate};
       plan.freezes = task_ == Task::kTest && job_.proto().frozen_format() != kFrozenFloat32;
+      plan.scales_loss = scales_loss();
       nets_[phase].emplace(rows, BuildNet(job_, plan, table_));
     }
     return &nets_[phase].at(rows);

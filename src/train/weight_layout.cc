@@ -45,18 +45,18 @@ int64_t WeightLayout::Run::ByteOf(int64_t number) const {
 }
 
 WeightLayout::WeightLayout(const ParameterTable& table, const std::vector<const Net*>& nets,
-                           bool narrows) {
+                           DType matrices) {
   std::map<int64_t, bool> narrow;
   for (const Net* net : nets) {
-    if (narrows && table.BlockSize({kServers}) > 0) NoteReaders(Prune(net->graph), narrow);
+    if (IsNarrow(matrices) && table.BlockSize({kServers}) > 0)
+      NoteReaders(Prune(net->graph), narrow);
   }
   int64_t end_byte = 0;
   const auto start_byte = [&] { return RoundUp(end_byte, static_cast<int64_t>(kAlignment)); };
   for (const Parameter& parameter : table.parameters()) {
     const Shard& shard = parameter.shards[0];
     if (shard.group != ParameterGroup{kServers}) continue;
-    const DType type =
-        shard.shape.size() > 1 && narrow[shard.offset] ? DType::kBfloat16 : DType::kFloat32;
+    const DType type = shard.shape.size() > 1 && narrow[shard.offset] ? matrices : DType::kFloat32;
     if (runs_.empty() || runs_.back().type != type || start_byte() > end_byte) {
       runs_.push_back({{shard.offset, shard.offset}, type, start_byte()});
     }

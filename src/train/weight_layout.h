@@ -1,5 +1,5 @@
 // The form in which the servers' parameters travel, and in which workers hold them. It is the
-// servers' own, but for workers that multiply in bfloat16: a matrix that only products read is then
+// servers' own, but for workers that multiply in 16 bits: a matrix that only products read is then
 // rounded by its owner, as each product would have it rounded anyway. So no bit changes.
 #pragma once
 
@@ -13,8 +13,8 @@ namespace lionet {
 
 class WeightLayout {
  public:
-  // The parameters that stay narrow are those that all of `nets` allow.
-  WeightLayout(const ParameterTable& table, const std::vector<const Net*>& nets, bool narrows);
+  // `matrices` is the type of those that all of `nets` allow to be narrow.
+  WeightLayout(const ParameterTable& table, const std::vector<const Net*>& nets, DType matrices);
 
   // Where these numbers of a group's block lie in a worker's copy of it.
   Range Bytes(ParameterGroup group, Range floats) const;

@@ -24,6 +24,7 @@ TESTS += \
   test/e2e/outputs_test.py \
   test/e2e/own_data_test.py \
   test/e2e/plugin_test.py \
+  test/e2e/precisions_test.py \
   test/e2e/predict_test.py \
   test/e2e/processes_test.py \
   test/e2e/recovery_test.py \

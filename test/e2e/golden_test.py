@@ -27,7 +27,8 @@ TOPOLOGIES = [
 
 def passes(case, options):
     with tempfile.TemporaryDirectory() as workspace:
-        run = lionet("train", "job.conf", "--workspace", workspace, *options, cwd=case)
+        run = lionet("train", "job.conf", "--workspace", workspace, "--set", 'precision: "fp32"',
+                     *options, cwd=case)
         if run.returncode != 0:
             print(f"FAIL {case.name} {' '.join(options)}\n{run.stderr}")
             return False

@@ -136,6 +136,9 @@ class JobTest(unittest.TestCase):
     @staticmethod
     def with_defaults(arguments):
         defaults = {"--device": DEVICE, "--threads": "1"}
+        # CUDA's own default is tf32, and its results are compared with float32's.
+        if "cuda" in str(dict(zip(arguments, arguments[1:])).get("--device", DEVICE)):
+            defaults["--precision"] = "fp32"
         added = [word for pair in defaults.items() if pair[0] not in arguments for word in pair]
         return [*map(str, arguments), *added]
 

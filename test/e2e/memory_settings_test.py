@@ -315,25 +315,6 @@ class ChunkedHead(MemoryTest):
                                self.metrics("whole", "train")[0]["loss"], 5)
 
 
-class Precision(MemoryTest):
-    def test_the_option_wins_over_the_job(self):
-        train = ["train", "job.conf", "--device", "cpu", "--set"]
-        self.refuse([*train, 'precision: "fp8"'], "no precision 'fp8'")
-        self.refuse([*train, 'precision: "bf16"'], "has no bf16")
-        self.succeed(*train, 'precision: "bf16"', "--precision", "fastest")
-
-    def test_a_run_keeps_what_fastest_came_to_or_says_that_it_cannot(self):
-        options = ["--device", "cpu", "--set", 'precision: "fastest"']
-        self.train("run", *options, "--steps", 2)
-        saved = (self.folder / "run/checkpoint/step2.safetensors").read_bytes()
-        self.assertIn(rb'precision: \"fp32\"', saved)
-        resume = ["train", "job.conf", "--workspace", "run", "--resume", *options]
-        run = self.succeed(*resume, "--steps", 3, "--precision", "tf32")
-        self.assertIn("Changed: precision: fp32 -> tf32", run.stderr)
-        self.refuse(resume, "has trained in tf32", "--precision fp32")
-        self.succeed(*resume, "--precision", "fp32")
-
-
 class GradientNorm(MemoryTest):
     def test_reports_have_the_norm_before_clipping_on_any_topology(self):
         self.edit_job("momentum: 0.9", "")

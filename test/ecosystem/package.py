@@ -9,7 +9,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
 from harness import DEVICE, LIONET, SOURCE_DIR, skip_script
 
-HERE = {"device": DEVICE, "threads": 1}
+HERE = {"device": DEVICE, "precision": "fp32", "threads": 1}
 RUN = {**HERE, "program": LIONET}
 
 

@@ -226,6 +226,22 @@ TEST(WidenInputsTest, SixteenBitProductsReadBfloat16WhereItLies) {
   EXPECT_EQ(CountOps<op::Widen>(wide), CountOps<op::MatMul>(wide));
 }
 
+TEST(WidenInputsTest, InFloat16OnlyAGatherAndAWidenSeeBfloat16) {
+  TestNet net;
+  AddRounds(net, DType::kBfloat16, true, false);
+  const Graph graph = Lower(net.graph, Precision::kFp16);
+  EXPECT_EQ(CountOps<op::Widen>(graph), CountOps<op::MatMul>(graph));
+  for (const Node& node : graph.nodes) {
+    if (node.As<Op>() == nullptr) continue;
+    const bool gathers = node.AsOp<op::Gather>() != nullptr;
+    const bool widens = node.AsOp<op::Widen>() != nullptr;
+    EXPECT_EQ(std::ranges::count(graph.Types(node.inputs), DType::kBfloat16, &TensorType::dtype),
+              gathers || widens ? 1 : 0);
+    if (!gathers && !widens) continue;
+    EXPECT_EQ(graph.types[node.outputs[0]].dtype, gathers ? DType::kFloat32 : DType::kFloat16);
+  }
+}
+
 // OpenCL has no 16-bit products of its own, but runs a graph that has been narrowed.
 TEST(WidenInputsTest, PackingAndRecomputingChangeNoBitInSixteenBits) {
   std::optional<Device> device;

@@ -170,6 +170,34 @@ TEST(AdamWTest, CorrectsItsBiasAndDecaysApartFromTheGradient) {
   }
 }
 
+TEST(LossScaleTest, HalvesAtASkippedStepAndDoublesAfterTwoThousandGoodOnes) {
+  const Job job = TestJob(OneMatrix("", 8, 8) + R"(updater {
+      type: kSGD weight_decay: 0.5 learning_rate { type: kFixed base_lr: 1 } })");
+  const TrainingPlan plan(job, {Task::kBench, {.product_type = DType::kFloat16}});
+  const int64_t size = plan.table().BlockSize({0});
+  ASSERT_EQ(plan.table().loss_scale()->shards[0].offset, kWeights);
+  for (const bool in_place : {false, true}) {
+    // From a weight of 2 and this state, to the weight and the state after a step.
+    const auto step = [&](float scale, float good_steps, float gradient, float factor) {
+      Floats2d blocks(UpdateBlock::kClipFactor + 1);
+      blocks[UpdateBlock::kGradients].assign(size, gradient);
+      blocks[UpdateBlock::kRate] = {1};
+      blocks[UpdateBlock::kVersion].assign(size, 2);
+      blocks[UpdateBlock::kVersion][kWeights] = scale;
+      blocks[UpdateBlock::kVersion][kWeights + 1] = good_steps;
+      blocks[UpdateBlock::kClipFactor] = {factor};
+      const std::vector<float> after =
+          RunGraph(plan.rule()->BuildGraph(plan.table(), 0, {0, size}, in_place),
+                   blocks)[in_place ? UpdateBlock::kVersion : UpdateBlock::kNewVersion];
+      return std::vector{after[0], after[kWeights], after[kWeights + 1]};
+    };
+    EXPECT_THAT(step(8, 1998, 24, 0.125), testing::ElementsAre(-2, 8, 1999));
+    EXPECT_THAT(step(8, 1999, 24, 0.125), testing::ElementsAre(-2, 16, 0));
+    EXPECT_THAT(step(8, 1999, INFINITY, 0), testing::ElementsAre(2, 4, 0));
+    EXPECT_THAT(step(0x1p32F, 1999, 0, 0x1p-32F), testing::ElementsAre(1, 0x1p32F, 0));
+  }
+}
+
 std::vector<float> Rates(const std::string& settings, const std::vector<int64_t>& steps) {
   const Job job = TestJob(OneMatrix("", 2, 2) + "updater { type: kSGD learning_rate { base_lr: 8 " +
                           settings + " } }");

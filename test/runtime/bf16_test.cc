@@ -1,5 +1,5 @@
-// Mixed precision: the pass, and the kernels on tensors in bfloat16. Only CUDA trains in it, but
-// OpenCL runs the same kernels when it is handed a narrow graph, so they are tested without a GPU.
+// Mixed precision: the pass, and the kernels on tensors in 16 bits. OpenCL runs the kernels that it
+// shares with CUDA, so they are tested without a GPU.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -13,6 +13,7 @@
 #include "graph/graph_runner.h"
 #include "graph/passes.h"
 #include "runtime/op_cases/cross_check.h"
+#include "runtime/op_cases/list.h"
 #include "runtime/op_cases/runner.h"
 #include "support/errors.h"
 
@@ -213,35 +214,81 @@ TEST(NarrowToBf16Test, WhatCrossesBetweenWorkersIsWideAndKeepsItsId) {
   EXPECT_EQ(NarrowTo(kNarrow, Cut(net.graph(), 1)).types[x.id()].dtype, kWide);
 }
 
+// Weights over scores that a constant masks, and a product that reads them.
+TEST(NarrowToFp16Test, WhatComesOfAHugeConstantStaysWideButNotWhatACountDivides) {
+  const auto scores = [](DType narrow, const std::function<Value(Value, Value)>& change) {
+    TestNet net;
+    const Value x = change(MatMul(net.Data({4, 8}), net.Weights({8, 8})), net.Data({1, 8}));
+    net.graph().AddOutput(MatMul(Softmax(x), net.Weights({8, 8})), {4, 0});
+    const Graph graph = NarrowTo(narrow, FuseMaps(net.graph()));
+    return graph.types[First<op::Softmax>(graph).inputs[0]].dtype;
+  };
+  const auto selects = [](Value x, Value seen) { return Select(seen, x, -1e30F); };
+  const auto adds = [](Value x, Value /*seen*/) {
+    return x + Constant(x.graph(), {1, 8}, {0, 0, 0, 0, 0, 0, 0, -65504});
+  };
+  const auto divides = [](Value x, Value /*seen*/) { return x / 802816; };
+  EXPECT_EQ(scores(DType::kFloat16, selects), kWide);
+  EXPECT_EQ(scores(DType::kFloat16, adds), kWide);
+  EXPECT_EQ(scores(DType::kFloat16, divides), DType::kFloat16);
+  EXPECT_EQ(scores(kNarrow, selects), kNarrow);
+}
+
+TEST(NarrowToFp16Test, AResidualStreamIsWideEvenIfItStartsFromAProduct) {
+  TestNet net;
+  const Value x = net.Dense(net.Data({4, 8}), 8) + net.Data({1, 8});
+  const Value y = x + net.Dense(LayerNorm(x, net.Parameter({8}, 1, 2), std::nullopt, 1e-5F), 8);
+  const Graph graph = net.Finish(net.Dense(y, 8));
+  for (const auto& [narrow, stream] : {std::pair(kNarrow, kNarrow), {DType::kFloat16, kWide}}) {
+    const Graph narrowed = NarrowTo(narrow, graph);
+    EXPECT_EQ(narrowed.types[First<op::LayerNorm>(narrowed).inputs[0]].dtype, stream);
+  }
+}
+
+// With q and k zero, each of 4 keys has the weight 1/4. Two heads of q share k and v.
+TEST(AttentionSpreadsTest, CountEachRoundedTermAndEachHeadsSum) {
+  const auto all = [](int64_t heads, double value) {
+    return CaseInput{{{1, 4, heads, 1}}, [=](int64_t) { return value; }};
+  };
+  const std::vector<CaseInput> qkv = {all(2, 0), all(1, 0), all(1, 3)};
+  EXPECT_EQ(AttentionSpreads({"", op::Attention{}, qkv})[0], std::vector(8, 1.5));
+  const CaseInput log_sum = {{{1, 2, 4}}, [](int64_t) { return std::log(4); }};
+  const auto spreads = AttentionSpreads(
+      {"", op::AttentionGrad{}, {all(2, 1), all(2, 3), log_sum, qkv[0], qkv[1], qkv[2]}});
+  EXPECT_EQ(spreads[0], std::vector(8, 0.0));
+  EXPECT_EQ(spreads[2], std::vector(4, std::sqrt(8 * 0.25 * 0.25 + 2)));
+}
+
 class Bf16DeviceTest : public EachDeviceTest {
  protected:
   static bool IsCuda() { return GetParam() == "cuda"; }
 
-  static std::unique_ptr<Backend> Open(bool deterministic = false) {
-    return OpenDevice(ChooseDevice(GetParam()).device,
-                      {IsCuda() ? Precision::kBf16 : Precision::kFp32, deterministic, 1, ""});
+  static std::unique_ptr<Backend> Open(Precision precision, bool deterministic = false) {
+    return OpenDevice(ChooseDevice(GetParam()).device, {precision, deterministic, 1, ""});
   }
 
   // The blocks after one run, as RunGraph gives them.
-  static Floats2d RunNarrow(const Graph& graph, Floats2d contents, bool deterministic) {
+  static Floats2d RunNarrow(const Graph& graph, Floats2d contents, Precision precision,
+                            bool deterministic) {
     for (const Output& output : graph.outputs) {
       contents.emplace_back(graph.types[output.value].elements());
     }
-    Device device(Open(deterministic));
+    Device device(Open(precision, deterministic));
     const Blocks blocks = UploadBlocks(device, contents);
-    Program program(device, IsCuda() ? graph : NarrowTo(kNarrow, PadProducts(graph)),
-                    {.fuse = false});
+    Program program(device, graph, {.fuse = false});
     program.Enqueue(blocks);
     for (size_t i = 0; i < blocks.size(); ++i) contents[i] = device.Read(blocks[i]);
     return contents;
   }
 
-  // Each rounding is off by 1e-3 on average, and a gradient has been through a dozen or two.
-  static void ExpectToFollowFloat32(Graph (*build)(TestNet&)) {
+  // In bfloat16 each rounding is off by 1e-3 on average, and a gradient has been through a dozen or
+  // two. float16 has three more bits.
+  static void ExpectToFollowFloat32(Graph (*build)(TestNet&),
+                                    Precision precision = Precision::kBf16) {
     TestNet net;
     const Graph graph = build(net);
     const Floats2d expected = RunGraph(graph, net.contents());
-    const Floats2d actual = RunNarrow(graph, net.contents(), false);
+    const Floats2d actual = RunNarrow(graph, net.contents(), precision, false);
     EXPECT_NE(actual, expected);
     for (size_t block = net.contents().size(); block < expected.size(); ++block) {
       double error = 0;
@@ -250,31 +297,41 @@ class Bf16DeviceTest : public EachDeviceTest {
         error += std::pow(actual[block][i] - expected[block][i], 2);
         norm += std::pow(expected[block][i], 2);
       }
-      EXPECT_LT(std::sqrt(error / norm), 2e-2) << "block " << block;
+      EXPECT_LT(std::sqrt(error / norm), precision == Precision::kBf16 ? 2e-2 : 2e-2 / 8)
+          << "block " << block;
     }
     if (IsCuda()) {
-      EXPECT_EQ(RunNarrow(graph, net.contents(), true), RunNarrow(graph, net.contents(), true));
+      EXPECT_EQ(RunNarrow(graph, net.contents(), precision, true),
+                RunNarrow(graph, net.contents(), precision, true));
+    }
+  }
+
+  // PoCL takes long to compile, so it gets the first tiny case of each op, and those that read
+  // frozen bfloat16.
+  static void ExpectOpsToAgree(Precision precision) {
+    const auto device = Open(precision);
+    const auto cpu = OpenDevice(ChooseDevice("cpu").device, {});
+    std::set<std::pair<size_t, bool>> ops;
+    for (const OpCase& op_case : OpCases()) {
+      const std::pair kind(op_case.op.index(), op_case.name.starts_with("bfloat16"));
+      if (!IsCuda() && !(op_case.tiny && ops.insert(kind).second)) continue;
+      try {
+        CrossCheck(op_case, *device, *cpu, precision);
+      } catch (const Error& error) {
+        ADD_FAILURE() << op_case.Title() << ": " << error.what();
+      }
     }
   }
 };
 
-// PoCL takes long to compile, so it gets the first tiny case of each op.
-TEST_P(Bf16DeviceTest, OpsAgreeWithTheCpuOnRoundedInputs) {
-  const auto device = Open();
-  const auto cpu = OpenDevice(ChooseDevice("cpu").device, {});
-  std::set<size_t> ops;
-  for (const OpCase& op_case : OpCases()) {
-    if (!IsCuda() && !(op_case.tiny && ops.insert(op_case.op.index()).second)) continue;
-    try {
-      CrossCheck(op_case, *device, *cpu, Precision::kBf16);
-    } catch (const Error& error) {
-      ADD_FAILURE() << op_case.Title() << ": " << error.what();
-    }
-  }
-}
+TEST_P(Bf16DeviceTest, OpsAgreeWithTheCpuOnRoundedInputs) { ExpectOpsToAgree(Precision::kBf16); }
+TEST_P(Bf16DeviceTest, OpsAgreeInFp16) { ExpectOpsToAgree(Precision::kFp16); }
 
 TEST_P(Bf16DeviceTest, AResidualNetsGradientsFollowFloat32) { ExpectToFollowFloat32(Residual); }
 TEST_P(Bf16DeviceTest, ATransformersGradientsFollowFloat32) { ExpectToFollowFloat32(Transformer); }
+TEST_P(Bf16DeviceTest, ATransformersGradientsFollowFloat32InFp16) {
+  ExpectToFollowFloat32(Transformer, Precision::kFp16);
+}
 
 // With equal scores, and with v and dy the identity, y is the dropout's mask and dv its transpose.
 TEST_P(Bf16DeviceTest, AttentionDropsTheSameWeightsInBothDirections) {
@@ -290,7 +347,7 @@ TEST_P(Bf16DeviceTest, AttentionDropsTheSameWeightsInBothDirections) {
   const auto counter = [](double first_sample) {
     return CaseInput{{{3}, DType::kInt32}, [=](int64_t i) { return i < 2 ? 7 : first_sample; }};
   };
-  const auto device = Open();
+  const auto device = Open(Precision::kBf16);
   const auto run = [&](const Op& op, const std::vector<CaseInput>& inputs) {
     const OpCase op_case = {"dropout", op, inputs};
     CaseRunner runner(*device, op_case, NarrowSignature(op_case));

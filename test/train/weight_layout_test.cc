@@ -29,7 +29,8 @@ Job TiedJob(const std::string& settings = "", int depth = 2) {
         layer { type: kSoftmaxLoss } })");
 }
 
-constexpr Topology kNarrow{.workers = 4, .batch_shards = 4, .narrow_weights = true};
+constexpr Topology kNarrow{
+    .workers = 4, .batch_shards = 4, .narrow_weights = true, .product_type = DType::kBfloat16};
 
 class WeightLayoutTest : public EachDeviceTest {};
 

@@ -19,6 +19,7 @@ ops-opencl            unit 'OpTable/*/opencl_*:Contract/*/opencl'
 nets-cuda             unit 'Devices/*/cuda'
 selftest-cuda         lionet selftest --device cuda
 selftest-cuda-bf16    lionet selftest --device cuda --precision bf16
+selftest-cuda-fp16    lionet selftest --device cuda --precision fp16
 selftest-opencl       lionet selftest --device opencl
 golden-cuda           golden --device cuda
 golden-cuda-servers   golden --device cuda --workers 3 --servers 2
@@ -39,6 +40,7 @@ recovery-cuda         TEST_DEVICE=cuda each_test test/e2e/recovery_test.py stall
 lost-work-cuda        TEST_DEVICE=cuda each_test test/e2e/lost_work_test.py
 drill-cuda            TEST_DEVICE=cuda each_test test/e2e/drill_test.py
 sharding-cuda         TEST_DEVICE=cuda python3 -B test/e2e/sharding_test.py -k bits -k replaced -k divergence
+precisions-cuda       TEST_DEVICE=cuda each_test test/e2e/precisions_test.py
 nccl                  TEST_DEVICE=cuda python3 -B test/e2e/topologies_test.py -k nccl
 CASES
 }
@@ -50,13 +52,15 @@ timings() {
 stall-cuda            TEST_DEVICE=cuda python3 -B test/e2e/recovery_test.py -k stalled
 time-gpt2-bf16        bench gpt2 --device cuda --precision bf16 --batch 16
 time-resnet50-bf16    bench resnet50 --device cuda --precision bf16 --batch 256
+time-gpt2-fp16        bench gpt2 --device cuda --precision fp16 --batch 16
+time-resnet50-fp16    bench resnet50 --device cuda --precision fp16 --batch 256
 time-char-gpt-bf16    bench char-gpt --device cuda --precision bf16 --batch 64
 time-char-gru-bf16    bench char-gru --device cuda --precision bf16
 time-resnet20-bf16    bench resnet20 --device cuda --precision bf16
 time-llama-lora-bf16  bench llama-1b-lora --device cuda --precision bf16
-time-cifar-fp32       bench cifar --device cuda
-time-lenet-fp32       bench lenet --device cuda
-time-mlp-fp32         bench mlp --device cuda
+time-cifar-fp32       bench cifar --device cuda --precision fp32
+time-lenet-fp32       bench lenet --device cuda --precision fp32
+time-mlp-fp32         bench mlp --device cuda --precision fp32
 time-cifar-opencl     bench cifar --device opencl
 time-mlp-opencl       bench mlp --device opencl
 multi-gpu             python3 -B tool/check/multi_gpu.py --workers 2 speed

@@ -64,7 +64,7 @@ class Checker:
             ids = AutoTokenizer.from_pretrained(path)(text, return_tensors="pt").input_ids
             np.save(self.folder / "ids.npy", ids.numpy())
             self.lionet("predict", "lm.conf", "--input", "ids.npy", "--layer", "logits",
-                        "--output", "logits.npy", *self.device)
+                        "--output", "logits.npy", "--precision", "fp32", *self.device)
             with torch.no_grad():
                 gap = abs(np.load(self.folder / "logits.npy") - model(ids).logits.numpy()).max()
             results.append(report(f"logits of {name}", gap <= TOLERANCE, f"differ by {gap:.1e}"))

@@ -110,6 +110,7 @@ def lionet_step(job: Path, batch: int, reads: str, folder: Path,
                 args: argparse.Namespace) -> dict[str, Tensor]:
     run_lionet(args.lionet, folder, "train", job, "--device", args.device, "--steps", 1,
                "--batch", batch, "--threads", args.threads, "--workspace", "run",
+               "--precision", "fp32",
                "--set", ONE_STEP, "--set", f"neuralnet {{ layer {{ {reads} }} }}")
     report = json.loads((folder / "run/metrics.jsonl").read_text().splitlines()[0])
     saved = load_file(folder / "run/checkpoint/step1.safetensors")

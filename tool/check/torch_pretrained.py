@@ -66,7 +66,7 @@ def check(name: str, folder: Path, args: argparse.Namespace) -> bool:
     for device in args.device:
         run_lionet(args.lionet, folder, "predict", ROOT / "examples" / job, "--input", "x.npy",
                    "--layer", layer, "--output", "y.npy", "--batch", 1, "--device", device,
-                   "--threads", args.threads, "--set", settings,
+                   "--precision", "fp32", "--threads", args.threads, "--set", settings,
                    "--set", f"checkpoint_path: {json.dumps(path, ensure_ascii=False)}")
         ours = torch.from_numpy(np.load(folder / "y.npy")).view_as(theirs)
         errors.append(float((ours - theirs).abs().max() / theirs.abs().max()))

@@ -7,6 +7,7 @@
 #include "backend/kernels/ops.h"
 #include "backend/kernels/tiling.h"
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "base/four_bit.h"
 
 namespace lionet::kernels {
@@ -205,7 +206,7 @@ void PlanOp(const op::Crop& crop, Planner& planner) {
 
 void PlanOp(const op::Widen& /*widen*/, Planner& planner) {
   const int64_t count = ElementCount(planner.output(0));
-  if (planner.signature().inputs[0].dtype == DType::kBfloat16) {
+  if (IsNarrow(planner.signature().inputs[0].dtype)) {
     return planner.AddElementwise(Copy({count}, {1}).Input("x", 0).Output("y", 0), count,
                                   planner.Width(count, count));
   }

@@ -158,14 +158,17 @@ typedef struct {
 
 // To nearest, with ties to even.
 FUNCTION uint narrow(float number) {
-#if STORES_FP16
+#if STORES_FP16 && defined(__CUDACC__)
   ushort bits;
-#ifdef __CUDACC__
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(number));
-#else
-  vstore_half_rte(number, 0, (half*)&bits);
-#endif
   return bits;
+#elif STORES_FP16
+  // As Float16 in base/dtype.h does, since some compilers abort on OpenCL's own type.
+  const uint bits = BITS_OF(number), size = bits & 0x7fffffffu;
+  const uint small = BITS_OF(FLOAT_BITS(size) + 0.5f) - 0x3f000000u;
+  const uint normal = (size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13;
+  const uint rounded = size < (113u << 23) ? small : min(normal, 0x7c00u);
+  return size > 0x7f800000u ? 0x7fffu : (bits >> 16 & 0x8000u) | rounded;
 #else
   const uint bits = BITS_OF(number);
   return number != number ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
@@ -198,8 +201,11 @@ FUNCTION float widen(uint word) {
   asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"((ushort)word));
   return number;
 #else
-  const ushort bits = (ushort)word;
-  return vload_half(0, (const half*)&bits);
+  // The exponent lacks the difference of the biases, 112, or twice that if it is all ones.
+  const uint size = word & 0x7fffu;
+  const uint bits = size < 0x400u ? BITS_OF((float)size * 0x1p-24f)
+                                  : (size << 13) + ((size < 0x7c00u ? 112u : 224u) << 23);
+  return FLOAT_BITS((word & 0x8000u) << 16 | bits);
 #endif
 }
 

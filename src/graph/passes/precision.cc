@@ -1,5 +1,7 @@
 // Mixed precision: which tensors are stored in 16 bits, within what each op's traits allow.
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -11,15 +13,73 @@ namespace {
 // How a value is read, directly or through views.
 struct Demand {
   bool leads_to_product = false;
-  bool wide = false;    // Some reader, perhaps outside the graph, needs float32.
-  bool narrow = false;  // Some reader needs 16 bits.
-  bool either = false;  // Some reader would lose digits if it were narrowed for the others.
+  bool wide = false;        // Some reader, perhaps outside the graph, needs float32.
+  bool narrow = false;      // Some reader needs 16 bits.
+  bool either = false;      // Some reader would lose digits if it were narrowed for the others.
+  bool normalised = false;  // A layer norm reads it.
 };
+
+// Whether a sum with it could leave float16's range. An infinity is the same in any type.
+bool IsHuge(float number) { return std::isfinite(number) && std::abs(number) >= 0x1p15F; }
+
+// Whether an operator's result may be as large as that operand, which a count that divides is not.
+bool KeepsSize(Operator op, int operand) {
+  if (op == Operator::kDivide) return operand == 0;
+  if (op == Operator::kSelect) return operand > 0;
+  constexpr std::array kKeepers = {Operator::kNegate, Operator::kAbs,      Operator::kRelu,
+                                   Operator::kAdd,    Operator::kSubtract, Operator::kMultiply,
+                                   Operator::kMin,    Operator::kMax};
+  return std::ranges::count(kKeepers, op) > 0;
+}
+
+// For each result of the expression, given the same for its inputs.
+std::vector<bool> HugeResults(const Expression& expression, const std::vector<bool>& inputs) {
+  std::vector<bool> huge;
+  for (const Instruction& step : expression.code) {
+    bool any = step.op == Operator::kLoad ? inputs[step.index] : IsHuge(step.constant);
+    for (int i = 0; i < Arity(step.op); ++i) {
+      any = any || (KeepsSize(step.op, i) && huge[step.operands[i]]);
+    }
+    huge.push_back(any);
+  }
+  std::vector<bool> results;
+  results.reserve(expression.results.size());
+  for (const int result : expression.results) results.push_back(huge[result]);
+  return results;
+}
+
+// By root, the values that hold such a constant, or come of one through ops that may keep its size.
+std::vector<bool> MayBeHuge(const Graph& graph, const std::vector<ValueId>& roots) {
+  std::vector<bool> huge(graph.types.size());
+  for (const Node& node : graph.nodes) {
+    if (const auto* constant = node.As<node::Constant>()) {
+      huge[node.outputs[0]] = std::ranges::any_of(constant->numbers, IsHuge);
+    }
+    const Op* op = node.As<Op>();
+    if (op == nullptr) continue;
+    const OpTraits traits = TraitsOf(*op, graph.Types(node.inputs), graph.Types(node.outputs));
+    std::vector<bool> inputs;
+    inputs.reserve(node.inputs.size());
+    for (const ValueId input : node.inputs) inputs.push_back(huge[roots[input]]);
+    const bool moves = traits.flops == 0 && std::count(inputs.begin(), inputs.end(), true) > 0;
+    const op::Map* map = node.AsMap();
+    const std::vector<bool> outputs = map != nullptr ? HugeResults(map->expression, inputs)
+                                                     : std::vector(node.outputs.size(), moves);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      huge[node.outputs[i]] = traits.outputs[i] == Storage::kEither && outputs[i];
+    }
+  }
+  return huge;
+}
 
 class Narrower {
  public:
   Narrower(DType narrow, const Graph& graph)
-      : narrow_(narrow), old_(graph), roots_(graph.Roots()), demands_(graph.types.size()) {
+      : narrow_(narrow),
+        old_(graph),
+        roots_(graph.Roots()),
+        demands_(graph.types.size()),
+        huge_(MayBeHuge(graph, roots_)) {
     for (const Output& output : graph.outputs) demands_[roots_[output.value]].wide = true;
     std::for_each(graph.nodes.rbegin(), graph.nodes.rend(), [&](const Node& node) { Note(node); });
   }
@@ -60,6 +120,7 @@ class Narrower {
   void Note(const Node& node) {
     if (node.As<node::Send>() != nullptr) demands_[roots_[node.inputs[0]]].wide = true;
     if (node.As<Op>() == nullptr) return;
+    if (node.AsOp<op::LayerNorm>() != nullptr) demands_[roots_[node.inputs[0]]].normalised = true;
     const OpTraits traits = Traits(node);
     const bool leads = traits.flops > 0 || std::ranges::any_of(node.outputs, [&](ValueId output) {
                          return demands_[output].leads_to_product;
@@ -84,10 +145,15 @@ class Narrower {
       const bool broadcast =
           node.AsMap() != nullptr && input.elements() < type(node.outputs[0]).elements();
       if (broadcast || traits.inputs[i] != Storage::kEither) continue;
-      if (input.dtype == DType::kFloat32) return false;
+      if (input.dtype != narrow_) return false;
       any = true;
     }
     return any;
+  }
+
+  bool NeedsRange(const Node& maker, ValueId value) const {
+    return narrow_ == DType::kFloat16 &&
+           (huge_[value] || (maker.AsMap() != nullptr && demands_[value].normalised));
   }
 
   void AddOp(Node node) {
@@ -102,11 +168,12 @@ class Narrower {
       const Demand& demand = demands_[output];
       const Storage storage = traits.outputs[i];
       const bool asked = demand.narrow && !demand.either;
+      const bool suits = asked || (follows && !NeedsRange(node, output));
       if (storage == Storage::kNarrow && demand.wide) {
         to_widen.push_back(output);
         output = NewTwin(output);
       } else if (storage == Storage::kNarrow ||
-                 (storage == Storage::kEither && MayNarrow(output) && (follows || asked))) {
+                 (storage == Storage::kEither && MayNarrow(output) && suits)) {
         type(output).dtype = narrow_;
       }
       if (node.AsMap() != nullptr) maps_[output] = {new_.nodes.size(), i};
@@ -150,6 +217,7 @@ class Narrower {
   const Graph& old_;
   std::vector<ValueId> roots_;   // The value whose memory a view shares; else the value itself.
   std::vector<Demand> demands_;  // By root.
+  std::vector<bool> huge_;       // Likewise.
   Graph new_;
   std::map<ValueId, ValueId> twins_;                   // The narrow copy of a wide root.
   std::map<ValueId, std::pair<size_t, size_t>> maps_;  // The new Map, and which of its outputs.

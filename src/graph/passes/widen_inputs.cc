@@ -1,21 +1,22 @@
 #include <map>
 #include <utility>
 
+#include "base/dtype.h"
 #include "graph/passes.h"
 
 namespace lionet {
 namespace {
 
-bool ReadsBfloat16(const Graph& graph, const Node& node, size_t input, bool narrow_products) {
+bool ReadsSixteenBits(const Graph& graph, const Node& node, size_t input, bool suits_products) {
   if (node.AsOp<op::Gather>() != nullptr) return true;
   const OpTraits traits =
       TraitsOf(*node.As<Op>(), graph.Types(node.inputs), graph.Types(node.outputs));
-  return narrow_products && traits.inputs[input] == Storage::kNarrow;
+  return suits_products && traits.inputs[input] == Storage::kNarrow;
 }
 
 }  // namespace
 
-Graph WidenInputs(const Graph& graph, bool narrow_products) {
+Graph WidenInputs(const Graph& graph, DType product_type) {
   const std::vector<ValueId> roots = graph.Roots();
   Graph result;
   result.types = graph.types;
@@ -39,8 +40,7 @@ Graph WidenInputs(const Graph& graph, bool narrow_products) {
       const DType type = found->second.type().dtype;
       const Value view = result.AddNode({node::View{}, {found->second.id()}, {}, {}},
                                         {graph.types[old.inputs[i]].shape, type});
-      const bool as_it_is =
-          type == DType::kBfloat16 && ReadsBfloat16(graph, old, i, narrow_products);
+      const bool as_it_is = IsNarrow(type) && ReadsSixteenBits(graph, old, i, type == product_type);
       node.inputs[i] = as_it_is ? view.id() : result.AddOp(op::Widen{}, {view})[0].id();
     }
     result.nodes.push_back(std::move(node));

@@ -20,8 +20,7 @@ Window MakeWindow(const Shape& size, const Shape& stride = {1}, const Shape& pad
 
 class OtherCases : public CaseList {
  public:
-  // A case's inputs follow from its place here, so new cases go last. In bfloat16, on about one
-  // draw in fifteen, rounding alone takes a grouped attention's gradient past its tolerance.
+  // A case's inputs follow from its place here, so new cases go last.
   OtherCases() {
     AddCopies();
     AddResamplings();

@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/fail.h"
+#include "runtime/op_cases/list.h"
 #include "runtime/op_cases/runner.h"
 
 namespace lionet {
@@ -16,30 +17,37 @@ constexpr double kElementwiseTolerance = 1e-5;
 // Any other has sums in another order. They may cancel, so its error is measured against the
 // output's root mean square as well as the element.
 constexpr double kSumTolerance = 1e-3;
-// The relative error of one rounding to bfloat16.
-constexpr double kBf16Rounding = 0x1p-8;
+// Roundings are independent, and each moves a term t evenly within u |t| either way. So their sum
+// passes c u sqrt(sum of t^2) with a chance below 2 exp(-3 c^2 / 2), which for this c is 1e-10.
+constexpr double kSpreads = 4;
+// From here on a number rounds to float16's infinity.
+constexpr double kFloat16Overflow = 65520;
 
-// What an element may be off by, as shares of its own size and of the output's root mean square.
+// u: the relative error of one rounding to a type of 16 bits.
+double Rounding(DType narrow) { return narrow == DType::kBfloat16 ? 0x1p-8 : 0x1p-11; }
+
+// What an element may be off by: shares of its own size, of the output's root mean square and of
+// its spread (see AttentionSpreads), and an amount.
 struct Tolerance {
   double of_element = 0;
   double of_output = 0;
+  double of_spread = 0;
+  double amount = std::numeric_limits<float>::min();  // A device may flush subnormals to zero.
 };
 
-// For a result in bfloat16, how many times a vendor's kernel rounds on its way there, by the root
-// mean square: a product before its bias is added, or each weight of an attention, whose first
-// steps under a causal mask are several times the size of the others.
-int InnerRoundings(const Signature& signature, std::string_view implementation) {
-  const bool rounds_weights = implementation == "AMX" || implementation == "AVX512-BF16";
-  if (!implementation.starts_with("cuDNN") && !implementation.starts_with("cuBLAS") &&
-      !rounds_weights)
-    return 0;
-  if (std::holds_alternative<op::Attention>(signature.op)) return 8;
-  if (std::holds_alternative<op::AttentionGrad>(signature.op)) return 8;
-  return signature.inputs.size() == 3 ? 2 : 0;
+// What a kernel on matrix units rounds to 16 bits on the way to its result.
+enum class InnerRounding { kNothing, kProductBeforeBias, kAttentionTerms };
+
+InnerRounding InnerRoundingOf(const Signature& signature, std::string_view implementation) {
+  const bool rounds = implementation.starts_with("cuDNN") || implementation.starts_with("cuBLAS") ||
+                      implementation == "AMX" || implementation == "AVX512-BF16";
+  if (!rounds) return InnerRounding::kNothing;
+  if (AttentionOf(signature.op) != nullptr) return InnerRounding::kAttentionTerms;
+  return signature.inputs.size() == 3 ? InnerRounding::kProductBeforeBias : InnerRounding::kNothing;
 }
 
 Tolerance ToleranceOf(bool elementwise, const HostTensor& expected, DType stored,
-                      int inner_roundings) {
+                      InnerRounding inner) {
   const auto is_whole = [](double x) { return x == std::floor(x); };
   Tolerance tolerance;
   if (elementwise) {
@@ -47,10 +55,12 @@ Tolerance ToleranceOf(bool elementwise, const HostTensor& expected, DType stored
   } else if (!std::ranges::all_of(expected.values, is_whole)) {
     tolerance = {kSumTolerance, kSumTolerance};
   }
-  if (stored == DType::kBfloat16) {
-    tolerance.of_element += (inner_roundings > 0 ? 2 : 1) * kBf16Rounding;
-    tolerance.of_output += inner_roundings * kBf16Rounding;
-  }
+  if (!IsNarrow(stored)) return tolerance;
+  const double u = Rounding(stored);
+  tolerance.of_element += (inner == InnerRounding::kNothing ? 1 : 2) * u;
+  if (inner == InnerRounding::kProductBeforeBias) tolerance.of_output += 2 * u;
+  if (inner == InnerRounding::kAttentionTerms) tolerance.of_spread = kSpreads * u;
+  if (stored == DType::kFloat16) tolerance.amount = 0x1p-25;  // Half its least step.
   return tolerance;
 }
 
@@ -60,19 +70,24 @@ double RootMeanSquare(const std::vector<double>& values) {
   return std::sqrt(sum / static_cast<double>(values.size()));
 }
 
-// Empty if there is none.
-std::string Disagreement(const std::vector<double>& actual, const std::vector<double>& expected,
-                         const Tolerance& tolerance) {
-  // A device may flush subnormal numbers to zero.
+// Empty if there is none. `spreads` are read only if they count.
+std::string Disagreement(const HostTensor& output, const std::vector<double>& expected,
+                         const Tolerance& tolerance, const std::vector<double>& spreads) {
+  const std::vector<double>& actual = output.values;
   const double least =
-      std::numeric_limits<float>::min() +
+      tolerance.amount +
       (tolerance.of_output > 0 ? tolerance.of_output * RootMeanSquare(expected) : 0);
   std::vector<size_t> wrong;
   for (size_t i = 0; i < expected.size(); ++i) {
-    const double room = tolerance.of_element * std::abs(expected[i]) + least;
-    const bool agrees = std::isfinite(expected[i]) ? std::abs(actual[i] - expected[i]) <= room
-                        : std::isnan(expected[i])  ? std::isnan(actual[i])
-                                                   : actual[i] == expected[i];
+    const double room = tolerance.of_element * std::abs(expected[i]) + least +
+                        (tolerance.of_spread > 0 ? tolerance.of_spread * spreads[i] : 0);
+    const bool overflows = output.type.dtype == DType::kFloat16 &&
+                           std::abs(expected[i]) + room >= kFloat16Overflow &&
+                           actual[i] == std::copysign(HUGE_VAL, expected[i]);
+    const bool agrees = std::isfinite(expected[i])
+                            ? overflows || std::abs(actual[i] - expected[i]) <= room
+                        : std::isnan(expected[i]) ? std::isnan(actual[i])
+                                                  : actual[i] == expected[i];
     if (!agrees) wrong.push_back(i);
   }
   if (wrong.empty()) return "";
@@ -90,17 +105,19 @@ float* DropoutOf(Op& op) {
 
 // The case with its inputs rounded as NarrowSignature stores them. An attention loses its dropout,
 // for which cuDNN draws other numbers than the CPU does.
-OpCase ForBf16(OpCase op_case) {
+OpCase Rounded(OpCase op_case, DType narrow) {
   if (float* dropout = DropoutOf(op_case.op); dropout != nullptr && *dropout > 0) {
     *dropout = 0;
     op_case.inputs.pop_back();
   }
-  const Signature signature = NarrowSignature(op_case);
+  const Signature signature = NarrowSignature(op_case, narrow);
   for (size_t i = 0; i < op_case.inputs.size(); ++i) {
-    if (signature.inputs[i].dtype != DType::kBfloat16) continue;
+    if (signature.inputs[i].dtype != narrow) continue;
     auto& value = op_case.inputs[i].value;
-    value = [exact = value](int64_t index) {
-      return static_cast<float>(Bfloat16(static_cast<float>(exact(index))));
+    value = [exact = value, narrow](int64_t index) {
+      return VisitDType(narrow, [&](auto /*name*/, auto one) {
+        return static_cast<float>(static_cast<decltype(one)>(static_cast<float>(exact(index))));
+      });
     };
   }
   return op_case;
@@ -108,36 +125,41 @@ OpCase ForBf16(OpCase op_case) {
 
 }  // namespace
 
-Signature NarrowSignature(const OpCase& op_case) {
+Signature NarrowSignature(const OpCase& op_case, DType narrow) {
   Signature signature = op_case.MakeSignature();
-  const auto narrow = [](TensorType& type, Storage storage) {
-    if (storage == Storage::kNarrow || storage == Storage::kEither) type.dtype = DType::kBfloat16;
+  // A table that is frozen in bfloat16 is so in any precision.
+  const auto store = [&](TensorType& type, Storage storage) {
+    const bool may = storage == Storage::kNarrow || storage == Storage::kEither;
+    if (may && !IsNarrow(type.dtype)) type.dtype = narrow;
   };
   const OpTraits traits = TraitsOf(op_case.op, signature.inputs, signature.outputs);
   const bool is_map = std::holds_alternative<op::Map>(op_case.op);
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
     if (is_map && signature.inputs[i].elements() < signature.outputs[0].elements()) continue;
-    narrow(signature.inputs[i], traits.inputs[i]);
+    store(signature.inputs[i], traits.inputs[i]);
   }
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
-    narrow(signature.outputs[i], traits.outputs[i]);
+    store(signature.outputs[i], traits.outputs[i]);
   }
   return signature;
 }
 
 void CrossCheck(const OpCase& op_case, Backend& device, Backend& cpu, Precision precision) {
-  const bool narrow = precision == Precision::kBf16;
-  const OpCase checked = narrow ? ForBf16(op_case) : op_case;
+  const DType stored = StoredType(precision);
+  const OpCase checked = IsNarrow(stored) ? Rounded(op_case, stored) : op_case;
   const std::vector<HostTensor> expected = CaseRunner(cpu, checked).Run();
-  const Signature signature = narrow ? NarrowSignature(checked) : checked.MakeSignature();
+  const Signature signature =
+      IsNarrow(stored) ? NarrowSignature(checked, stored) : checked.MakeSignature();
   CaseRunner runner(device, checked, signature);
   const std::vector<HostTensor> actual = runner.Run(CaseRunner::Launch::kCaptured);
-  const int roundings = InnerRoundings(signature, runner.implementation());
+  const InnerRounding inner = InnerRoundingOf(signature, runner.implementation());
+  std::vector<std::vector<double>> spreads(expected.size());
+  if (inner == InnerRounding::kAttentionTerms) spreads = AttentionSpreads(checked);
   for (size_t i = 0; i < expected.size(); ++i) {
     const auto* map = std::get_if<op::Map>(&checked.op);
-    const Tolerance tolerance = ToleranceOf(map != nullptr && i < map->stored(), expected[i],
-                                            actual[i].type.dtype, roundings);
-    const std::string fault = Disagreement(actual[i].values, expected[i].values, tolerance);
+    const Tolerance tolerance =
+        ToleranceOf(map != nullptr && i < map->stored(), expected[i], actual[i].type.dtype, inner);
+    const std::string fault = Disagreement(actual[i], expected[i].values, tolerance, spreads[i]);
     if (!fault.empty()) throw RunFailed("output {} of '{}' {}", i, runner.implementation(), fault);
   }
 }

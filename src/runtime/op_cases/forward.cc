@@ -27,31 +27,6 @@ double Keep(const op::Attention& attention, const HostTensor& counter, int64_t s
   return UnitInterval(bits) < attention.dropout ? 0 : 1 / (1.0 - attention.dropout);
 }
 
-// The keys that query i of sequence n sees.
-std::vector<int64_t> SeenKeys(const AttentionLayout& at, const std::vector<HostTensor>& inputs,
-                              int64_t n, int64_t i) {
-  const auto entry = [&](int input, int64_t index) {
-    return std::llround(inputs[input].values[index]);
-  };
-  const int64_t place =
-      i + (at.offset ? std::clamp<int64_t>(entry(*at.offset, 0), 0, at.k.steps - at.q.steps) : 0);
-  std::vector<int64_t> keys;
-  for (int64_t j = 0; j < (at.settings.causal ? std::min(place + 1, at.k.steps) : at.k.steps);
-       ++j) {
-    const int64_t key = n * at.k.steps + j;
-    if (at.segments && j > 0 && entry(*at.segments, key) != entry(*at.segments, key - 1)) {
-      if (j > place) break;
-      keys.clear();
-    }
-    if ((at.settings.window == 0 || std::abs(place - j) < at.settings.window) &&
-        (!at.lengths || j == 0 || j < entry(*at.lengths, n)) &&
-        (!at.mask || entry(*at.mask, key) != 0)) {
-      keys.push_back(j);
-    }
-  }
-  return keys;
-}
-
 Results Attend(const OpCase& forward) {
   const std::vector<HostTensor> inputs = forward.MakeInputs();
   const AttentionLayout at(forward.op, forward.MakeSignature().inputs);
@@ -113,6 +88,30 @@ double Moment(const CaseInput& x, int64_t column, double around, int power) {
     sum += std::pow(x.value(row * shape[1] + column) - around, power);
   }
   return sum / static_cast<double>(shape[0]);
+}
+
+std::vector<int64_t> SeenKeys(const AttentionLayout& at, const std::vector<HostTensor>& inputs,
+                              int64_t n, int64_t i) {
+  const auto entry = [&](int input, int64_t index) {
+    return std::llround(inputs[input].values[index]);
+  };
+  const int64_t place =
+      i + (at.offset ? std::clamp<int64_t>(entry(*at.offset, 0), 0, at.k.steps - at.q.steps) : 0);
+  std::vector<int64_t> keys;
+  for (int64_t j = 0; j < (at.settings.causal ? std::min(place + 1, at.k.steps) : at.k.steps);
+       ++j) {
+    const int64_t key = n * at.k.steps + j;
+    if (at.segments && j > 0 && entry(*at.segments, key) != entry(*at.segments, key - 1)) {
+      if (j > place) break;
+      keys.clear();
+    }
+    if ((at.settings.window == 0 || std::abs(place - j) < at.settings.window) &&
+        (!at.lengths || j == 0 || j < entry(*at.lengths, n)) &&
+        (!at.mask || entry(*at.mask, key) != 0)) {
+      keys.push_back(j);
+    }
+  }
+  return keys;
 }
 
 std::array<CaseInput, 2> AttentionResults(const OpCase& forward) {

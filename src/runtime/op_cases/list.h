@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "graph/attention.h"
 #include "runtime/op_cases/cases.h"
 
 namespace lionet {
@@ -75,7 +76,15 @@ std::vector<std::pair<int64_t, int64_t>> RealCells(const Window& window, const S
 // The mean of (x - around)^power down a column of x [R, C].
 double Moment(const CaseInput& x, int64_t column, double around, int power);
 
+// The keys that query i of sequence n sees.
+std::vector<int64_t> SeenKeys(const AttentionLayout& at, const std::vector<HostTensor>& inputs,
+                              int64_t n, int64_t i);
+
 // y and log_sum of a case of Attention. They are computed when they are first read.
 std::array<CaseInput, 2> AttentionResults(const OpCase& forward);
+
+// For each element of each output of an attention or its gradient, without dropout: the root of the
+// sum of the squares of all terms of it that a fused kernel rounds to 16 bits.
+std::vector<std::vector<double>> AttentionSpreads(const OpCase& op_case);
 
 }  // namespace lionet

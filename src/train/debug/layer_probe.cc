@@ -4,6 +4,7 @@
 #include <string>
 
 #include "graph/differentiate.h"
+#include "net/loss_scale.h"
 #include "train/exchange/exchange.h"
 
 namespace lionet {
@@ -32,7 +33,7 @@ std::vector<bool> FollowsParameter(const Graph& graph) {
 // The net with the sizes as its only outputs, all on worker 0. Each is taken as soon as its value
 // is there, so that values live no longer than in training.
 Executable CompileProbes(Device& device, Net net, Executable::Options options,
-                         wire::LayerSizes& names) {
+                         const Parameter* loss_scale, wire::LayerSizes& names) {
   Graph& graph = net.graph;
   const std::vector<bool> follows = FollowsParameter(graph);
   std::multimap<ValueId, std::string> probed;
@@ -45,7 +46,16 @@ Executable CompileProbes(Device& device, Net net, Executable::Options options,
     variables.push_back(layer.output);
     layers.push_back(layer.name);
   }
-  const auto gradients = Differentiate(graph, net.objective, variables);
+  // Unscaled, the gradients in float16 would be 0 where training's are not.
+  const auto read_scale = [&] {
+    const Shard& shard = loss_scale->shards[0];
+    return graph.AddInput({shard.shape},
+                          {NetBlock::Of(shard.group), shard.group.Bytes(shard.offset)});
+  };
+  const auto gradients = Differentiate(
+      graph,
+      loss_scale != nullptr ? ScaledObjective(graph, net.objective, read_scale) : net.objective,
+      variables);
   for (size_t i = 0; i < layers.size(); ++i) {
     if (const auto& gradient = gradients[i])
       probed.emplace(gradient->id(), "gradient/" + layers[i]);
@@ -60,8 +70,11 @@ Executable CompileProbes(Device& device, Net net, Executable::Options options,
         const Value value(graph, id);
         const Value squares = Sum(Reshape(value * value, {-1}), 0);
         graph.scope.worker = 0;
-        options.outputs[probe->second] =
-            Sqrt(squares / static_cast<float>(ElementCount(value.shape()))).id();
+        Value size = Sqrt(squares / static_cast<float>(ElementCount(value.shape())));
+        if (loss_scale != nullptr && probe->second.starts_with("gradient/")) {
+          size = size / Slice(read_scale(), 0, 0, 1);
+        }
+        options.outputs[probe->second] = size.id();
         names.add_names(probe->second);
       }
     }
@@ -77,9 +90,9 @@ bool LayerProbe::RunsOn(const TrainingPlan& plan, int worker) {
 }
 
 LayerProbe::LayerProbe(Device& device, const ParameterBuffers& parameters, Hooks hooks,
-                       const Pass& pass)
+                       const Pass& pass, const Parameter* loss_scale)
     : pass_(pass),
-      executable_(CompileProbes(device, *pass.net, {parameters, pass.part}, names_)),
+      executable_(CompileProbes(device, *pass.net, {parameters, pass.part}, loss_scale, names_)),
       run_(executable_.Capture(std::move(hooks))) {}
 
 wire::LayerSizes LayerProbe::Run(const Batches& batches, const BatchPlace& place) {

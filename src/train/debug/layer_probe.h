@@ -15,7 +15,8 @@ class LayerProbe {
   // Worker 0, and the others of its group if they share its layers. Those run it at the same step.
   static bool RunsOn(const TrainingPlan& plan, int worker);
 
-  LayerProbe(Device& device, const ParameterBuffers& parameters, Hooks hooks, const Pass& pass);
+  LayerProbe(Device& device, const ParameterBuffers& parameters, Hooks hooks, const Pass& pass,
+             const Parameter* loss_scale);
 
   // With the parameters as they are now. Only worker 0 gets the sizes.
   wire::LayerSizes Run(const Batches& batches, const BatchPlace& place);

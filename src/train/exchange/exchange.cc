@@ -49,6 +49,12 @@ std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan) {
     throw BadInput("{}: `shard_parameters` is for one group of workers, without `partition_dim: 1`",
                    job.Where(cluster, "shard_parameters"));
   }
+  if (plan.scales_loss() && topology.worker_groups > 1) {
+    throw BadInput(
+        "{}: in fp16 all workers must skip a step that overflows, and several groups do not wait "
+        "for each other; use --precision bf16, or `nworker_groups: 1`",
+        job.Where(cluster, "nworker_groups"));
+  }
   if (cluster.exchange() == kNccl && topology.workers > 1 && plan.task() != Task::kTest &&
       (plan.Bfloat16Wire() || topology.separate_servers > 0)) {
     throw BadInput(

@@ -30,8 +30,9 @@ struct LastPass {
   // Completes some floats of those sums, once the pass has written its gradient of them.
   std::function<Action(Buffer Gradients::*block, Range floats)> merge;
   Range own_floats;  // The worker's own block.
-  Action squares;    // Sums the squares of that block's gradient. Empty unless it is clipped.
-  Action update;     // Runs the finite guard, and updates that block.
+  Action
+      squares;  // Sums the squares of that block's gradient. Empty unless the update waits for it.
+  Action update;  // Runs the finite guard, and updates that block.
 };
 
 class WorkerExchange {

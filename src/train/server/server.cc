@@ -1,7 +1,7 @@
 #include "train/server/server.h"
 
 #include <algorithm>
-#include <cmath>
+#include <iterator>
 #include <limits>
 
 #include "base/fail.h"
@@ -173,11 +173,13 @@ void Server::OnWholeGradient(int bucket, int group) {
   if (!clipper_.active()) return Update(bucket, group);
   const Share& share = shares_.at(bucket);
   const Client& client = share.clients.at(group);
-  share.enqueue_squares(group, client.sum.whole().value());
+  share.enqueue_squares(group, client.sum.whole().value(), share.values());
   if (++whole_sums_[group] < shares_.size()) return;
-  std::vector<int> parts;  // A bucket's part has its number.
-  parts.reserve(shares_.size());
-  for (const auto& entry : shares_) parts.push_back(entry.first);
+  std::vector<int> parts;
+  for (const auto& entry : shares_) {
+    std::ranges::copy(clipper_.PartsWithin(kServers, entry.second.floats),
+                      std::back_inserter(parts));
+  }
   clipper_.Share(group, client.step, parts);
 }
 
@@ -186,7 +188,7 @@ void Server::OnNorm(int group) {
   const int64_t step = shares_.begin()->second.clients.at(group).step;
   if (!clipper_.TryFactor(group, step)) return;
   whole_sums_.erase(group);
-  if (!std::isfinite(clipper_.Norm(group, step))) return ReportDivergence(group, step);
+  if (clipper_.Size(group, step).Diverges()) return ReportDivergence(group, step);
   for (const auto& share : shares_) Update(share.first, group);
 }
 

@@ -10,7 +10,6 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -67,7 +66,7 @@ class Server {
     bool has_previous = false;       // Whether that one is whole, and of the step before.
     bool has_look_ahead = false;     // Whether the look-ahead has taken its place.
     Buffer checks;
-    std::function<void(int group, Buffer gradient)> enqueue_squares;
+    Clipper::EnqueueSquares enqueue_squares;
     std::unique_ptr<Program> update;
     std::unique_ptr<Program> look_ahead;  // Null if there is none: see staleness.h.
     std::unique_ptr<Program> conversion;  // Null if workers take floats: see WeightLayout.

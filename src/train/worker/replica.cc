@@ -125,7 +125,7 @@ void Replica::CaptureTraining(WorkerExchange& exchange, Clipper& clipper) {
       LastPass last{executable, subtrees, stack_, merge, own_.floats, {}, CompileUpdate(clipper)};
       if (update_ && clipper.active()) {
         last.squares = std::bind_front(clipper.CompileSquares(own_.group.holder, own_.floats), 0,
-                                       stack_[0].own);
+                                       stack_[0].own, own_.version);
       }
       exchange.HookGradients(last, hooks);
     } else if (!streams) {

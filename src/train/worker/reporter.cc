@@ -43,11 +43,13 @@ void Reporter::ReportUntil(PhaseRunner& runner, int64_t end_step) {
   wire::Header header;
   *header.mutable_report() = TrainingReport(runner, end_step);
   const Topology& topology = context_.plan.topology();
-  if (context_.plan.job().proto().updater().has_clip_norm() && context_.clipper.active() &&
-      topology.RankInGroup(context_.process) == 0) {
-    const float norm = context_.clipper.Norm(topology.GroupOf(context_.process), end_step - 1);
-    // Any other is a divergence, which whoever updates reports.
-    if (std::isfinite(norm)) header.mutable_report()->set_gradient_norm(norm);
+  const bool clips = context_.plan.rule().value().clips_norm();
+  if ((clips || context_.plan.scales_loss()) && topology.RankInGroup(context_.process) == 0) {
+    const auto [norm, scale] =
+        context_.clipper.Size(topology.GroupOf(context_.process), end_step - 1);
+    // Any other is a skipped step, or a divergence, which whoever updates reports.
+    if (clips && std::isfinite(norm)) header.mutable_report()->set_gradient_norm(norm);
+    if (scale && std::isfinite(*scale)) header.mutable_report()->set_loss_scale(*scale);
   }
   *header.mutable_report()->mutable_traffic() = exchange_.TakeTraffic();
   Send(header);

@@ -36,7 +36,7 @@ Worker::Worker(ProcessContext& context)
   replica_.Capture(*exchange_, context.clipper);
   if (!LayerProbe::RunsOn(plan_, rank_)) return;
   probe_.emplace(context.device, replica_.parameters(), exchange_->NewHooks(),
-                 replica_.runner(kTrain).passes()[0]);
+                 replica_.runner(kTrain).passes()[0], plan_.table().loss_scale());
 }
 
 wire::Done Worker::Train(int64_t end_step) {

@@ -44,9 +44,10 @@ TEST(CudaCompilerTest, CompilesTheKernelsOfEveryOpCase) {
   }
 }
 
-TEST(CudaCompilerTest, CompilesTheKernelsOfTheTinyCasesInBf16) {
+TEST(CudaCompilerTest, CompilesTheKernelsOfTheTinyCasesInSixteenBits) {
   for (const OpCase& op_case : OpCases()) {
     if (!op_case.tiny) continue;
+    ExpectToCompile(kernels::MakePlan(NarrowSignature(op_case, DType::kFloat16), kHopper), op_case);
     const Signature signature = NarrowSignature(op_case);
     ExpectToCompile(kernels::MakePlan(signature, kHopper), op_case);
     if (AttentionOf(op_case.op) == nullptr) continue;
@@ -115,14 +116,15 @@ void CudaDeviceTest::ExpectEveryCandidateToMatch(std::string_view op, Precision 
                                                  bool deterministic) {
   const auto backend = Open({precision, deterministic, 1, ""});
   const auto cpu = OpenDevice(ChooseDevice("cpu").device, {});
-  const int most = precision == Precision::kBf16 ? Tuner::kTriedIn16Bits : Tuner::kTriedPerFamily;
+  const bool narrow = lionet::IsNarrow(StoredType(precision));
+  const int most = narrow ? Tuner::kTriedIn16Bits : Tuner::kTriedPerFamily;
   int cases = 0;
   int checked = 0;
   for (const OpCase& op_case : OpCases()) {
     if (OpName(op_case.op) != op) continue;
     ++cases;
-    const bool narrow = precision == Precision::kBf16;
-    const Signature signature = narrow ? NarrowSignature(op_case) : op_case.MakeSignature();
+    const Signature signature =
+        narrow ? NarrowSignature(op_case, StoredType(precision)) : op_case.MakeSignature();
     for (const Family& family : dynamic_cast<CudaBackend&>(*backend).Families(signature)) {
       int tried = 0;
       for (const Candidate& candidate : family()) {
@@ -153,6 +155,9 @@ TEST_P(CudaCandidateTest, Tf32) {
 }
 TEST_P(CudaCandidateTest, Bf16) {
   ExpectEveryCandidateToMatch(GetParam(), Precision::kBf16, false);
+}
+TEST_P(CudaCandidateTest, Fp16) {
+  ExpectEveryCandidateToMatch(GetParam(), Precision::kFp16, false);
 }
 TEST_P(CudaCandidateTest, Deterministic) {
   ExpectEveryCandidateToMatch(GetParam(), Precision::kFp32, true);
