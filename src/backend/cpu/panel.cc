@@ -13,6 +13,10 @@
 #include "backend/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
+// This only allows the intrinsic below: GCC makes no such instruction of its own accord.
+#if HWY_TARGET == HWY_AVX3 && !defined(__clang__)
+#pragma GCC target("avx512bf16")
+#endif
 namespace lionet::cpu::HWY_NAMESPACE {
 namespace {
 
@@ -25,12 +29,18 @@ constexpr int TileRows(int vectors) { return std::min(8, kRegisters * 3 / 4 / ve
 constexpr int64_t kStretch = 16;
 
 // sum + a b or, if a and b are pairs, plus the products of both halves. Highway lacks that one.
+// Clang cannot add to Highway's target, and GCC spills the sums of an asm.
 template <bool kPairs>
 HWY_INLINE Vec AddProduct(Vec a, Vec b, Vec sum) {
 #if HWY_TARGET == HWY_AVX3
   if constexpr (kPairs) {
+#if defined(__clang__)
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
+#else
+    return {_mm512_dpbf16_ps(sum.raw, reinterpret_cast<__m512bh>(a.raw),
+                             reinterpret_cast<__m512bh>(b.raw))};
+#endif
   }
 #endif
   return hn::MulAdd(a, b, sum);
