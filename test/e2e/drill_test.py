@@ -27,7 +27,7 @@ class Drill(unittest.TestCase):
     def test_nor_do_they_under_sharded_parameters(self):
         self.drill("--servers", "0", "--set", "cluster { shard_parameters: true }")
 
-    @unittest.skipUnless(DEVICE == "cuda", "only CUDA has bf16")
+    @unittest.skipUnless(DEVICE == "cuda", "only on CUDA does the drill run in bf16")
     def test_nor_where_workers_hold_bfloat16(self):
         self.drill("--servers", "0", "--workers", "4", "--set", "cluster { batch_shards: 4 }")
 

@@ -14,15 +14,14 @@
 namespace lionet {
 namespace {
 
-// For each grain of the part: 0 where the block holds no gradient of a weight, but a running
-// average's sample or the loss; else 1.
-std::vector<float> GradientMask(const ShardIndex& shards, const NormPart& part) {
+// For each grain of the part: 0 where the block holds a running average's sample, else 1. The loss,
+// in the place of the scale's gradient, is masked only if the norm's size matters.
+std::vector<float> GradientMask(const TrainingPlan& plan, const NormPart& part) {
   std::vector<float> mask(part.floats.size() / kGrain, 1);
-  for (const auto& [parameter, shard, samples] : shards.Within({part.holder}, part.floats)) {
-    if (parameter->rule != Parameter::Rule::kAverage &&
-        parameter->rule != Parameter::Rule::kLossScale) {
-      continue;
-    }
+  const bool clips = plan.rule().value().clips_norm();
+  for (const auto& [parameter, shard, samples] : plan.shards().Within({part.holder}, part.floats)) {
+    const bool is_loss = parameter->rule == Parameter::Rule::kLossScale;
+    if (parameter->rule != Parameter::Rule::kAverage && !(is_loss && clips)) continue;
     for (int64_t at = samples.first; at < samples.end; at += kGrain) {
       mask[(at - part.floats.first) / kGrain] = 0;
     }
@@ -96,8 +95,7 @@ Clipper::EnqueueSquares Clipper::CompileSquares(int holder, Range floats) {
     }
     const int64_t grains = part.floats.size() / kGrain;
     Value gradient = graph.AddInput({{grains, kGrain}}, {kGradient, offset});
-    if (std::vector<float> mask = GradientMask(plan_.shards(), part);
-        plan_.rule().value().clips_norm() && std::ranges::count(mask, 0) > 0) {
+    if (std::vector<float> mask = GradientMask(plan_, part); std::ranges::count(mask, 0) > 0) {
       gradient = gradient * Constant(graph, {grains, 1}, std::move(mask));
     }
     graph.AddOutput(Sum(Sum(gradient * gradient, 0), 1), to);
