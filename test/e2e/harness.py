@@ -1,6 +1,7 @@
 """What the end-to-end tests share: running `lionet`, small data sets, and reading a workspace."""
 
 import array
+import itertools
 import json
 import os
 import random
@@ -137,7 +138,7 @@ class JobTest(unittest.TestCase):
     def with_defaults(arguments):
         defaults = {"--device": DEVICE, "--threads": "1"}
         # CUDA's own default is tf32, and its results are compared with float32's.
-        if "cuda" in str(dict(zip(arguments, arguments[1:])).get("--device", DEVICE)):
+        if "cuda" in str(dict(itertools.pairwise(arguments)).get("--device", DEVICE)):
             defaults["--precision"] = "fp32"
         added = [word for pair in defaults.items() if pair[0] not in arguments for word in pair]
         return [*map(str, arguments), *added]

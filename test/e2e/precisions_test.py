@@ -137,7 +137,8 @@ class LossScaling(DisturbedTest):
 
     def test_its_checkpoints_serve_any_precision_and_the_reverse(self) -> None:
         self.train("run", "--device", "cpu", "--steps", 2)
-        self.assertEqual(list(self.train("run", *FP16, "--resume", "--steps", 4)[SCALE]), [2**14, 0])
+        resumed = self.train("run", *FP16, "--resume", "--steps", 4)
+        self.assertEqual(list(resumed[SCALE]), [2**14, 0])
         self.succeed("test", "run", "--device", "cpu", "--input", "test-images", "--labels",
                      "test-labels")
         self.run_as_given("export", "run", "--output", "weights.safetensors")
