@@ -18,6 +18,7 @@ liblionet_la_SOURCES += \
   src/graph/passes/align_maps.cc \
   src/graph/passes/chain_ops.cc \
   src/graph/passes/chunk_scores.cc \
+  src/graph/passes/compose_moves.cc \
   src/graph/passes/cut.cc \
   src/graph/passes/editor.cc \
   src/graph/passes/fold_addends.cc \
@@ -26,6 +27,7 @@ liblionet_la_SOURCES += \
   src/graph/passes/fuse_maps.cc \
   src/graph/passes/hoist_maps.cc \
   src/graph/passes/inline_cheap_values.cc \
+  src/graph/passes/join_casts.cc \
   src/graph/passes/map_merger.cc \
   src/graph/passes/merge_constants.cc \
   src/graph/passes/pad_products.cc \
@@ -38,4 +40,5 @@ liblionet_la_SOURCES += \
 test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h \
   test/graph/attend_over_time.h test/graph/attention_test.cc \
   test/graph/builders_test.cc test/graph/graph_test.cc test/graph/passes_test.cc \
-  test/graph/linear_algebra_test.cc test/graph/memory_passes_test.cc
+  test/graph/linear_algebra_test.cc test/graph/memory_passes_test.cc \
+  test/graph/move_passes_test.cc

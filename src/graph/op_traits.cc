@@ -33,13 +33,15 @@ struct TraitsTable {
   OpTraits operator()(const op::Crop&) const { return {{kEither, kInteger}, {kEither}}; }
   OpTraits operator()(const op::Resample&) const { return {{kEither, kInteger, kWide}, {kEither}}; }
 
-  // cuBLASLt can write float32, with a bias of the result's type. cuDNN writes the type it reads.
+  // cuBLASLt can write float32, with a bias of the result's type.
   OpTraits operator()(const op::MatMul&) const {
     return {{kNarrow, kNarrow, kEither}, {kEither}, 2 * Elements(in[0]) * out[0].shape.back()};
   }
   OpTraits operator()(const op::Conv&) const { return Convolution(3, out[0], in[1]); }
   OpTraits operator()(const op::ConvGradInput&) const { return Convolution(2, in[0], in[1]); }
-  OpTraits operator()(const op::ConvGradWeight&) const { return Convolution(2, in[0], out[0]); }
+  OpTraits operator()(const op::ConvGradWeight&) const {
+    return {{kNarrow, kNarrow}, {kEither}, Convolution(2, in[0], out[0]).flops};
+  }
   OpTraits operator()(const op::Attention& attention) const {
     return Attending(attention, {{}, {kNarrow, kWide}}, 2);
   }
@@ -62,7 +64,7 @@ struct TraitsTable {
     return {{kEither, kEither, kWide, kWide, kWide}, {kWide, kWide}};
   }
   OpTraits operator()(const op::Rotate&) const { return {{kEither, kWide, kWide}, {kEither}}; }
-  OpTraits operator()(const op::Softmax&) const { return {{kEither}, {kWide}}; }
+  OpTraits operator()(const op::Softmax&) const { return {{kEither}, {kEither}}; }
   OpTraits operator()(const op::SoftmaxLoss&) const {
     return {{kEither, kInteger}, {kWide, kWide, kWide}};
   }

@@ -23,6 +23,10 @@ Graph MergeConstants(Graph graph);
 inline constexpr int64_t kMostScores = int64_t{1} << 27;
 Graph ChunkScores(Graph graph, int64_t most = kMostScores);
 
+// Makes one copy of several that follow each other: slices, joins, transpositions, picks of entries
+// and sums of parts that are padded with zeros. A -0 that such a sum would have made 0 stays -0.
+Graph ComposeMoves(const Graph& graph);
+
 // The first step of FuseMaps. Gives Maps that feed each other through reshapes a common shape,
 // where there is one, and lets them read past the views. A view that is left precedes its first
 // reader.
@@ -54,6 +58,10 @@ Graph PadProducts(const Graph& graph);
 // Inputs, outputs and the values that cross between workers keep their types and ids. A graph with
 // no product is unchanged.
 Graph NarrowTo(DType narrow, const Graph& graph);
+
+// Narrows small inputs that lie side by side, such as a net's weights, in one Map. Each is then a
+// slice of its result, which the memory plan needs no copy for.
+Graph JoinCasts(const Graph& graph);
 
 // Makes each sum down columns part of a Map that passes over the same memory.
 Graph FoldSums(Graph graph);

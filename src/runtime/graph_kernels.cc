@@ -5,6 +5,18 @@
 #include "base/fail.h"
 
 namespace lionet {
+namespace {
+
+// A result is not read back, and unless it is kept it is not written either.
+uint64_t SavedBytes(const Chain& chain) {
+  uint64_t bytes = 0;
+  for (const auto& [input, result] : chain.results) {
+    bytes += chain.second.inputs[input].bytes() * (chain.kept.contains(result) ? 1 : 2);
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Signature GraphKernels::SignatureAt(size_t position, const MemoryPlan& plan) const {
   const Node& node = graph_.nodes[position];
@@ -28,9 +40,12 @@ void GraphKernels::Fuse(Device& device, const MemoryPlan& plan) {
   }
   std::vector<std::unique_ptr<Kernel>> kernels = device.Fuse(chains);
   for (size_t i = 0; i < links.size(); ++i) {
-    if (kernels[i] == nullptr || kernels_[links[i].first] != nullptr) continue;
+    const bool yields = i + 1 < links.size() && links[i + 1].first == links[i].second &&
+                        kernels[i + 1] != nullptr &&
+                        SavedBytes(chains[i + 1]) > SavedBytes(chains[i]);
+    if (kernels[i] == nullptr || yields || kernels_[links[i].first] != nullptr) continue;
     kernels_[links[i].second] = std::move(kernels[i]);
-    fused_.push_back({links[i], std::gcd(chains[i].first.alignment, chains[i].second.alignment)});
+    fused_.push_back({links[i], chains[i].Whole().alignment});
   }
 }
 
@@ -52,7 +67,8 @@ void GraphKernels::PrepareRest(Device& device, const MemoryPlan& plan) {
   std::vector<size_t> positions;
   std::vector<Signature> signatures;
   for (size_t position = 0; position < kernels_.size(); ++position) {
-    if (graph_.nodes[position].As<Op>() == nullptr || is_done[position]) continue;
+    if (graph_.nodes[position].As<Op>() == nullptr || is_done[position] || plan.IsFree(position))
+      continue;
     positions.push_back(position);
     signatures.push_back(SignatureAt(position, plan));
   }

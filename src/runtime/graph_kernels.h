@@ -15,7 +15,7 @@ class GraphKernels {
  public:
   explicit GraphKernels(const Graph& graph) : graph_(graph), kernels_(graph.nodes.size()) {}
 
-  // Offers the back end every chain. Of two that share an op, it keeps the earlier.
+  // Offers the back end every chain. Of two that share an op, it keeps the one that saves more.
   void Fuse(Device& device, const MemoryPlan& plan);
   std::vector<Link> links() const;
   // Gives each other op its kernel. `plan` knows of the links.

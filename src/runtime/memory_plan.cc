@@ -15,6 +15,10 @@
 namespace lionet {
 namespace {
 
+// Where kernels overlap, about so many small ones run beside a weight's gradient.
+constexpr int kLingerOps = 10;
+constexpr uint64_t kLargestLingerer = 8 << 20;
+
 // A stretch of arena, held from node `first` to node `last` by one tenant after another.
 struct Lease {
   uint64_t bytes = 0;
@@ -31,11 +35,14 @@ MemoryPlan::MemoryPlan(const Graph& graph, const Streaming& streaming,
     : graph_(graph),
       producers_(graph.Producers()),
       roots_(graph.Roots()),
+      offsets_(roots_.size()),
+      is_free_(graph.nodes.size()),
       last_reads_(producers_),
       addresses_(graph.types.size() + graph.nodes.size()) {
   const int end = static_cast<int>(graph.nodes.size());
   for (int position = 0; position < end; ++position) links_.push_back({position, position});
   for (const Link& link : links) links_[link.first] = links_[link.second] = link;
+  FreeSlices();
   std::vector<BlockIndex::Entry> inputs;
   for (int position = 0; position < end; ++position) {
     const Node& node = graph.nodes[position];
@@ -66,6 +73,50 @@ MemoryPlan::MemoryPlan(const Graph& graph, const Streaming& streaming,
   if (!streaming.fetched.empty() || !streaming.sent.empty()) PlaceStays(streaming);
 }
 
+// A Map's result that is only cut into stretches, which are most of it, may as well stay whole.
+void MemoryPlan::FreeSlices() {
+  constexpr uint64_t kLeastAlignment = 128;
+  std::vector<bool> leaves(roots_.size());
+  for (const Output& output : graph_.outputs) leaves[roots_[output.value]] = true;
+  const auto offset_of = [&](const Node& slice) {
+    const TensorType& whole = graph_.types[slice.inputs[0]];
+    return whole.bytes() / whole.shape[1] * slice.AsOp<op::Slice>()->start;
+  };
+  std::vector<bool> is_copied = leaves;
+  std::vector<uint64_t> used(roots_.size());
+  for (const Node& node : graph_.nodes) {
+    if (node.As<node::View>() != nullptr) continue;
+    for (const ValueId input : node.inputs) {
+      const TensorType& whole = graph_.types[input];
+      const bool is_stretch = node.AsOp<op::Slice>() != nullptr && whole.shape[0] == 1 &&
+                              graph_.types[node.outputs[0]].dtype == whole.dtype &&
+                              offset_of(node) % kLeastAlignment == 0 && !leaves[node.outputs[0]];
+      if (is_stretch) used[roots_[input]] += graph_.types[node.outputs[0]].bytes();
+      if (!is_stretch) is_copied[roots_[input]] = true;
+    }
+  }
+  for (size_t position = 0; position < graph_.nodes.size(); ++position) {
+    const Node& node = graph_.nodes[position];
+    const bool is_view = node.As<node::View>() != nullptr;
+    if (!is_view && node.AsOp<op::Slice>() == nullptr) continue;
+    const ValueId input = node.inputs[0];
+    const ValueId root = roots_[input];
+    is_free_[position] = !is_view && !is_copied[root] &&
+                         graph_.nodes[producers_[root]].AsMap() != nullptr &&
+                         graph_.types[input].bytes() == graph_.types[root].bytes() &&
+                         2 * used[root] > graph_.types[root].bytes();
+    if (!is_view && !is_free_[position]) continue;
+    roots_[node.outputs[0]] = root;
+    offsets_[node.outputs[0]] = offsets_[input] + (is_view ? 0 : offset_of(node));
+  }
+}
+
+Address MemoryPlan::address(ValueId value) const {
+  Address address = addresses_[roots_[value]];
+  address.offset += offsets_[value];
+  return address;
+}
+
 // Where no input lies, the values that an output is summed from can be made there too.
 void MemoryPlan::PlaceInBlock(ValueId root, Location location, bool is_vacant) {
   for (;;) {
@@ -85,7 +136,7 @@ void MemoryPlan::PlaceInBlock(ValueId root, Location location, bool is_vacant) {
 void MemoryPlan::PlaceStays(const Streaming& streaming) {
   std::vector<Touch> touches;
   const auto touch = [&](ValueId value, size_t position) {
-    const Address& at = address(value);
+    const Address at = address(value);
     if (at.space == Address::Space::kBlock) touches.push_back({{at.index, at.offset}, position});
   };
   const size_t nodes = graph_.nodes.size();
@@ -146,12 +197,17 @@ bool MemoryPlan::CanOverwrite(int position, ValueId input, ValueId output) const
   const bool maps_it =
       map != nullptr && map->sums == 0 &&
       std::ranges::none_of(map->slices, [&](const auto& slice) { return is_input(slice.first); });
-  return (adds_to_it || maps_it) && last_reads_[input] == position &&
+  const auto is_part = [&](ValueId read) {
+    return roots_[read] == input && graph_.types[read].bytes() < graph_.types[input].bytes();
+  };
+  return (adds_to_it || maps_it) && std::ranges::none_of(node.inputs, is_part) &&
+         last_reads_[input] == position &&
          graph_.types[input].dtype == graph_.types[output].dtype &&
          graph_.types[input].bytes() == graph_.types[output].bytes();
 }
 
-void MemoryPlan::PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t largest_arena) {
+void MemoryPlan::PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t largest_arena,
+                            bool overlap) {
   CHECK_EQ(scratch_bytes.size(), graph_.nodes.size());
   std::vector<Lease> leases;
   std::map<ValueId, size_t> holders;  // Which lease each root holds, until another takes it over.
@@ -182,6 +238,12 @@ void MemoryPlan::PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t
                       static_cast<int>(stays_[i].first),
                       static_cast<int>(stays_[i].end) - 1,
                       {FirstStay() + i}});
+  }
+  for (Lease& lease : leases) {
+    int ops = overlap && lease.bytes <= kLargestLingerer ? kLingerOps : 0;
+    while (ops > 0 && lease.last + 1 < std::ssize(graph_.nodes)) {
+      if (graph_.nodes[++lease.last].As<Op>() != nullptr) --ops;
+    }
   }
   std::ranges::stable_sort(leases, {}, &Lease::first);
 

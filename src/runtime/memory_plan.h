@@ -6,18 +6,12 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "runtime/address.h"
 #include "runtime/block_index.h"
 #include "runtime/chain.h"
 #include "runtime/streaming.h"
 
 namespace lionet {
-
-struct Address {
-  enum class Space { kBlock, kArena, kConstants };
-  Space space = Space::kArena;
-  int index = 0;  // Which block or arena.
-  uint64_t offset = 0;
-};
 
 class MemoryPlan {
  public:
@@ -27,10 +21,15 @@ class MemoryPlan {
                       const std::vector<Link>& links = {});
 
   // Places the rest, with `scratch_bytes` for each node, in arenas of at most `largest_arena`
-  // bytes. Throws, naming the layer, if one tensor is larger than that.
-  void PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t largest_arena);
+  // bytes. Throws, naming the layer, if one tensor is larger than that. If kernels may
+  // `overlap`, small tensors keep their memory a little longer, so that its next user need not
+  // wait.
+  void PlanArenas(const std::vector<uint64_t>& scratch_bytes, uint64_t largest_arena,
+                  bool overlap = false);
 
-  const Address& address(ValueId value) const { return addresses_[roots_[value]]; }
+  Address address(ValueId value) const;
+  // Whether the node is a Slice that needs no copy, as its result lies within its input.
+  bool IsFree(size_t position) const { return is_free_[position]; }
   const Address& scratch(size_t position) const { return addresses_[roots_.size() + position]; }
   // The outputs that must be copied to their locations after the last node.
   const std::vector<Output>& copies() const { return copies_; }
@@ -46,6 +45,7 @@ class MemoryPlan {
 
  private:
   size_t FirstStay() const { return roots_.size() + graph_.nodes.size(); }
+  void FreeSlices();
   void PlaceStays(const Streaming& streaming);
   void PlaceInBlock(ValueId root, Location location, bool is_vacant);
   bool CanWriteInPlace(const Output& output, const BlockIndex& inputs) const;
@@ -54,7 +54,9 @@ class MemoryPlan {
 
   const Graph& graph_;
   std::vector<int> producers_;
-  std::vector<ValueId> roots_;      // The value whose memory a view shares; else the value itself.
+  std::vector<ValueId> roots_;      // The value whose memory a view or a free slice shares.
+  std::vector<uint64_t> offsets_;   // By value: its bytes from the start of its root.
+  std::vector<bool> is_free_;       // By position.
   std::vector<Link> links_;         // By position: the node's link, or its own position twice.
   std::vector<int> last_reads_;     // By root.
   std::vector<Address> addresses_;  // By root, then each node's scratch, then each stay.

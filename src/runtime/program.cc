@@ -9,6 +9,8 @@
 #include "base/fail.h"
 #include "base/stopwatch.h"
 #include "graph/passes.h"
+#include "runtime/graph_kernels.h"
+#include "runtime/memory_plan.h"
 
 namespace lionet {
 namespace {
@@ -72,21 +74,25 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
   const bool narrows = IsNarrow(StoredType(precision));
   graph = ChunkScores(Prune(std::move(graph)), narrows ? 2 * kMostScores : kMostScores);
   if (options.worker) graph = Cut(graph, *options.worker);
-  if (options.fuse) graph = FuseMaps(std::move(graph));
-  graph = narrows ? NarrowTo(StoredType(precision),
-                             WidenInputs(PadProducts(graph), StoredType(precision)))
-                  : WidenInputs(graph, DType::kFloat32);
+  if (options.fuse) graph = FuseMaps(ComposeMoves(graph));
+  if (narrows && options.pad) graph = PadProducts(graph);
+  graph = WidenInputs(graph, StoredType(precision));
+  if (narrows) graph = NarrowTo(StoredType(precision), graph);
   graph = FoldSums(std::move(graph));
   if (narrows) graph = FoldAddends(graph);
   if (options.fuse) graph = HoistMaps(std::move(graph));
   graph = InlineCheapValues(std::move(graph));
   graph = MergeConstants(FoldSlices(RemakeActivations(graph)));
+  // A weight that is fetched lies in a window of its own.
+  if (narrows && options.streaming.fetched.empty()) graph = JoinCasts(graph);
   return RecomputeRounds(options.fuse ? ChainOps(std::move(graph)) : graph);
 }
 
 Program::Program(Device& device, Graph graph, const CompileOptions& options)
     : device_(device), arena_(options.arena ? options.arena : std::make_shared<Arena>()) {
-  graph = Lower(std::move(graph), device.backend().precision(), options);
+  CompileOptions lowering = options;
+  lowering.pad = options.pad && device.backend().info().kind != "cpu";
+  graph = Lower(std::move(graph), device.backend().precision(), lowering);
   std::optional<MemoryPlan> plan(std::in_place, graph, options.streaming);
   GraphKernels kernels(graph);
   if (options.fuse) kernels.Fuse(device_, *plan);
@@ -94,7 +100,8 @@ Program::Program(Device& device, Graph graph, const CompileOptions& options)
     plan.emplace(graph, options.streaming, links);
   }
   kernels.PrepareRest(device_, *plan);
-  plan->PlanArenas(kernels.ScratchBytes(), device_.backend().info().largest_allocation);
+  plan->PlanArenas(kernels.ScratchBytes(), device_.backend().info().largest_allocation,
+                   device_.backend().info().is_gpu);
   constants_ = device_.Allocate(plan->constant_bytes());
   AddSteps(graph, *plan, std::move(kernels));
   IndexUses();
@@ -137,6 +144,7 @@ void Program::AddSteps(const Graph& graph, const MemoryPlan& plan, GraphKernels 
   Step chained;  // The first op of a chain, until its second comes.
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     const Node& node = graph.nodes[position];
+    if (plan.IsFree(position)) continue;
     Step step = node.As<Op>() != nullptr ? std::exchange(chained, {}) : Step();
     step.node = position;
     for (const ValueId input : node.inputs) step.inputs.push_back(region(input));

@@ -9,11 +9,15 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "runtime/address.h"
+#include "runtime/block_index.h"
 #include "runtime/device.h"
-#include "runtime/graph_kernels.h"
-#include "runtime/memory_plan.h"
+#include "runtime/streaming.h"
 
 namespace lionet {
+
+class GraphKernels;
+class MemoryPlan;
 
 // A buffer for each block number that a graph's locations use, aligned to kAlignment.
 using Blocks = std::vector<Buffer>;
@@ -53,6 +57,8 @@ struct CompileOptions {
   bool fuse = true;
   // The parts of its blocks that are to lie in the arena instead.
   Streaming streaming{};
+  // Whether products of 16 bits are padded. A Program turns it off for the CPU, which packs them.
+  bool pad = true;
 };
 
 // Applies every pass, and so gives the graph as a Program runs it. In 16 bits it is narrowed, but

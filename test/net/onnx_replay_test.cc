@@ -131,7 +131,9 @@ TEST(OnnxReplay, AttentionTakesAMaskButNoOtherBias) {
                  {{"q", {3, 1, 5, 4}}, {"k", {3, 1, 4, 5}}, {"v", {3, 1, 5, 4}}, {name, {3, 5}}});
   };
   EXPECT_THAT(ops("mask"), testing::Contains("Attention"));
-  EXPECT_THAT(ops("floats"), ElementsAre("MatMul", "Softmax", "MatMul"));
+  // The 5 keys, their values and the bias are padded to 8.
+  EXPECT_THAT(ops("floats"), testing::IsSupersetOf({"Concat", "MatMul", "Softmax", "MatMul"}));
+  EXPECT_THAT(ops("floats"), testing::Not(testing::Contains("Attention")));
 }
 
 TEST(OnnxReplay, SpeltOutNormsAreOneOp) {

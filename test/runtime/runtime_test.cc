@@ -68,6 +68,10 @@ void ExpectSound(const Graph& graph, const MemoryPlan& plan, uint64_t scratch_by
     const Node& node = graph.nodes[position];
     if (node.As<node::View>() != nullptr) roots[node.outputs[0]] = roots.at(node.inputs[0]);
     if (node.As<Op>() == nullptr) continue;
+    if (plan.IsFree(position)) {
+      roots[node.outputs[0]] = roots.at(node.inputs[0]);
+      continue;
+    }
     // Only a Map that sums nothing has read its inputs by the time that it writes.
     const bool reads_first = node.AsMap() != nullptr && node.AsMap()->sums == 0;
     if (!reads_first) std::ranges::for_each(node.outputs, write);

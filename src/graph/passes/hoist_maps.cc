@@ -11,10 +11,6 @@
 namespace lionet {
 namespace {
 
-bool StoresAll(const Node& node, const Shape& shape) {
-  return node.AsMap() != nullptr && node.AsMap()->sums == 0 && node.AsMap()->shape == shape;
-}
-
 // Whether the inputs that would die at `host` make room for the outputs that would be made there.
 bool HoldsNoMoreMemory(const Editor& graph, int position, int host) {
   const Node& node = graph.node(position);
@@ -41,7 +37,8 @@ std::optional<int> Host(const Editor& graph, int position) {
     if (graph.type(input).shape != shape) continue;
     const auto own = graph.readers(input).find(position);
     const int last = own == graph.readers(input).begin() ? graph.producer(input) : *std::prev(own);
-    if (StoresAll(graph.node(last), shape)) host = std::max(host, last);
+    const op::Map* map = graph.node(last).AsMap();
+    if (map != nullptr && map->shape == shape) host = std::max(host, last);
   }
   return host >= ready ? std::optional(host) : std::nullopt;
 }
@@ -55,7 +52,10 @@ void Hoist(Editor& graph, int position, int host) {
   MapMerger::Known known;
   for (const ValueId input : node.inputs) {
     if (graph.producer(input) != host) continue;
-    if (graph.type(input).shape != first.AsMap()->shape) return;
+    if (graph.type(input).shape != first.AsMap()->shape ||
+        graph.OutputIndex(input) >= first.AsMap()->stored()) {
+      return;
+    }
     known[input] = merger.Compute(first, graph.OutputIndex(input));
   }
   merger.TakeAll(node, known);

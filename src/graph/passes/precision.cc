@@ -113,6 +113,10 @@ class Narrower {
     if (node.AsOp<op::MatMul>() != nullptr) {
       traits.inputs[2] = MayNarrow(node.outputs[0]) ? Storage::kNarrow : Storage::kWide;
     }
+    // Probabilities keep their digits, unless they are an attention's, which a product rounds.
+    if (node.AsOp<op::Softmax>() != nullptr && !demands_[node.outputs[0]].narrow) {
+      traits.outputs[0] = Storage::kWide;
+    }
     return traits;
   }
 

@@ -1,10 +1,12 @@
 // ONNX's attention and rotary positions, and the attention that exporters spell out:
 //   MatMul(dropout(Softmax(scale * MatMul(q, k^T) + mask)), v)
 // Where the mask only hides keys, that becomes Lionet's op, which stores no scores. With any other
-// bias the nodes are computed as they stand.
+// bias the scores are stored.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "net/onnx/call.h"
 
@@ -40,6 +42,7 @@ struct Scores {
   double scale = 1;
   Arrays masks{};     // 1 for what is seen. They broadcast to the scores.
   double lowest = 0;  // The lowest bias that they stand for.
+  Arrays biases{};    // Those that do more than hide.
 };
 
 // x without a constant factor, which goes into `scale`.
@@ -118,6 +121,32 @@ std::optional<Array> Attend(Context& context, Scores scores, const Array& v, dou
   return Reshape(MoveAxis(y, 2, 1), scores.q.shape());
 }
 
+// The same by two products. Keys that nothing sees make each row of scores a multiple of 16 bytes,
+// which the products and the softmax would otherwise copy or read number by number.
+Array AttendThroughScores(Graph& graph, Scores scores, const Array& v) {
+  const Array q = Unscaled(scores.q, scores.scale);
+  const Array k = Unscaled(scores.k, scores.scale);
+  const int last = k.rank() - 1;
+  const int64_t keys = k.size(-2);
+  const int64_t more = RoundUp<int64_t>(keys, 8) - keys;
+  Array all = MatMul(graph, q, MoveAxis(Pad(k, last - 1, 0, more, 0), -1, -2)) * scores.scale;
+  for (double filling = -INFINITY; const Array& given : scores.biases) {
+    // With an axis for each run, those along which it only repeats are not copied.
+    const Array bias = Broadcast(given, WithSize(all.shape(), last, keys));
+    Shape runs;
+    for (int axis = 0; axis < last; ++axis) {
+      for (const Run& run : bias.axes[axis + 1]) runs.push_back(run.size);
+    }
+    const auto inner = static_cast<int>(runs.size());
+    runs.push_back(-1);
+    const Array rows = Compact(Reshape(bias, runs));
+    const Array padded = Pad(Broadcast(rows, WithSize(rows.shape(), inner, keys)), inner, 0, more,
+                             std::exchange(filling, 0));
+    all = Reshape(Reshape(all, runs) + padded, all.shape());
+  }
+  return MatMul(graph, Softmax(graph, all, last), Pad(v, last - 1, 0, more, 0));
+}
+
 // Whether only its batch axes differ from those of its input.
 bool IsRebatched(const Traced& t) {
   return t.IsFrom("Reshape") && t.array.rank() > 2 && t[0].array.rank() > 2 &&
@@ -126,7 +155,9 @@ bool IsRebatched(const Traced& t) {
 
 void Rebatch(Scores& scores, const Shape& from, const Shape& to) {
   const int last = static_cast<int>(to.size()) - 1;
-  for (Array& mask : scores.masks) mask = Reshape(Broadcast(mask, from), to);
+  for (Arrays* terms : {&scores.masks, &scores.biases}) {
+    for (Array& term : *terms) term = Reshape(Broadcast(term, from), to);
+  }
   const Shape queries = WithSize(to, last, scores.q.size(-1));
   scores.q = Reshape(scores.q, queries);
   scores.k = Reshape(scores.k, WithSize(queries, last - 1, to.back()));
@@ -157,13 +188,13 @@ std::optional<Scores> MatchScores(const Traced& t, int steps) {
     std::optional<Scores> scores = MatchScores(main, steps - 1);
     if (!scores) continue;
     if (scales) {
-      if (!other.Single() || !scores->masks.empty()) continue;
+      if (!other.Single() || !scores->masks.empty() || !scores->biases.empty()) continue;
       scores->scale *= t.IsFrom("Mul") ? *other.Single() : 1 / *other.Single();
     } else if (selects) {
       if (!(other.Single().value_or(0) <= kHides)) continue;
       scores->Hide(side == 0 ? t[0].array : Not(t[0].array), std::min(*other.Single(), kSwallows));
     } else if (!scores->Add(other)) {
-      continue;
+      scores->biases.push_back(other);
     }
     return scores;
   }
@@ -239,12 +270,14 @@ std::optional<Array> RecognizeAttention(const Call& call) {
   const Shape shape = call[0].shape();
   const Traced* t = call.inputs[0];
   double dropout = 0;
+  bool drops_nans = false;
   while (!t->IsFrom("Softmax")) {
     if (t->IsFrom("Dropout") && dropout == 0 && t->name == t->node->output(0)) {
       dropout = DropoutRatio({call.context, *t->node, t->inputs});
       t = t->inputs[0];
     } else if (t->IsFrom("Where") && (*t)[0].IsFrom("IsNaN") && &(*t)[0][0] == &(*t)[2] &&
                (*t)[1].array.Single() == 0 && t->array.shape() == (*t)[2].array.shape()) {
+      drops_nans = true;
       t = t->inputs[2];
     } else if (IsRebatched(*t)) {
       t = t->inputs[0];
@@ -258,7 +291,11 @@ std::optional<Array> RecognizeAttention(const Call& call) {
   std::optional<Scores> scores = MatchScores((*t)[0], kMostSteps);
   if (!scores) return std::nullopt;
   Rebatch(*scores, t->array.shape(), shape);
-  return Attend(call.context, *scores, v, dropout);
+  if (scores->biases.empty()) return Attend(call.context, *scores, v, dropout);
+  if (dropout > 0 || drops_nans || !scores->masks.empty() || v.rank() != scores->k.rank()) {
+    return std::nullopt;
+  }
+  return AttendThroughScores(call.context.graph, *scores, v);
 }
 
 }  // namespace lionet::onnx
