@@ -17,6 +17,7 @@ ops-cuda              unit 'OpTable/*/cuda_tiny_*:OpTable/*/cuda_large_*:Contrac
 ops-cuda-products     unit 'OpTable/*/cuda_tf32_*:OpTable/*/cuda_deterministic_*'
 ops-opencl            unit 'OpTable/*/opencl_*:Contract/*/opencl'
 nets-cuda             unit 'Devices/*/cuda'
+chains-cuda           unit 'CudaChainTest.Every*'
 selftest-cuda         lionet selftest --device cuda
 selftest-cuda-bf16    lionet selftest --device cuda --precision bf16
 selftest-cuda-fp16    lionet selftest --device cuda --precision fp16

@@ -4,11 +4,13 @@ liblionet_cuda_la_SOURCES += \
   src/backend/cuda/cublas.cc \
   src/backend/cuda/downloader.cc \
   src/backend/cuda/fused_attention.cc \
+  src/backend/cuda/overlap.cc \
   src/backend/cuda/provider.cc \
   src/backend/cuda/shared_kernels.cc \
   src/backend/cuda/shared_memory.cc \
   src/backend/cuda/trial.cc \
   src/backend/cuda/tuner.cc \
+  src/backend/cuda/unfolded.cc \
   src/backend/cuda/uploader.cc
 if HAVE_CUDNN
 liblionet_cuda_la_SOURCES += src/backend/cuda/cudnn.cc
@@ -17,5 +19,5 @@ if HAVE_NCCL
 liblionet_cuda_la_SOURCES += src/backend/cuda/nccl_communicator.cc
 endif
 
-test_lionet_test_SOURCES += test/backend/cuda/cuda_test.cc
+test_lionet_test_SOURCES += test/backend/cuda/chains_test.cc test/backend/cuda/cuda_test.cc
 test_lionet_test_LDADD += liblionet-cuda.la

@@ -6,9 +6,12 @@
 
 #include "backend/cuda/capture.h"
 #include "backend/cuda/nccl_communicator.h"
+#include "backend/cuda/sequence.h"
 #include "backend/cuda/shared_memory.h"
+#include "backend/kernels/tensor_product.h"
 #include "base/build_info.h"
 #include "base/text.h"
+#include "runtime/chain.h"
 
 namespace lionet::cuda {
 namespace {
@@ -37,40 +40,28 @@ bool SharedConvolutionWins(const Signature& signature, const BackendOptions& opt
          std::ranges::all_of(signature.inputs, few) && few(signature.outputs[0]);
 }
 
-// y [R, F], bias [F] -> y + bias.
-Signature BiasSignature(const Signature& conv) {
+// Whether the chain's first op has a library's kernels, which may be worth a second pass.
+bool IsTimed(const Chain& chain) { return Flops(chain.first.op, chain.first.inputs) > 0; }
+
+// cuDNN writes the type that it reads, and few of its engines can add a bias. This is the Map that
+// does the rest of such a convolution, on its result as [R, F].
+std::optional<Signature> MapAfterCudnn(const Signature& conv) {
+  if (ConvolutionOf(conv.op) == nullptr) return std::nullopt;
   const int64_t filters = conv.outputs[0].shape.back();
   const Shape y = {conv.outputs[0].elements() / filters, filters};
-  const Expression sum = {.code = {{.op = Operator::kLoad, .index = 0},
-                                   {.op = Operator::kLoad, .index = 1},
-                                   {.op = Operator::kAdd, .operands = {0, 1}}},
-                          .draws = {},
-                          .results = {2}};
-  const DType dtype = conv.outputs[0].dtype;
-  return {op::Map{y, sum}, {{y, dtype}, {{1, filters}, dtype}}, {{y, dtype}}, conv.alignment};
+  const DType dtype = conv.inputs[0].dtype;
+  Signature map = {op::Map{y, {{{.op = Operator::kLoad}}, {}, {0}}},
+                   {{y, dtype}},
+                   {{y, conv.outputs[0].dtype}},
+                   conv.alignment};
+  if (conv.inputs.size() == 2) return map.inputs != map.outputs ? std::optional(map) : std::nullopt;
+  Expression& sum = std::get<op::Map>(map.op).expression;
+  sum.code.push_back({.op = Operator::kLoad, .index = 1});
+  sum.code.push_back({.op = Operator::kAdd, .operands = {0, 1}});
+  sum.results = {2};
+  map.inputs.push_back({{1, filters}, dtype});
+  return map;
 }
-
-// A convolution without its bias, and then the bias added in place.
-class ThenBias : public Kernel {
- public:
-  ThenBias(std::unique_ptr<Kernel> conv, std::unique_ptr<Kernel> add)
-      : conv_(std::move(conv)), add_(std::move(add)) {}
-
-  void Enqueue(const Arguments& arguments) override {
-    const auto& [in, out, scratch] = arguments;
-    conv_->Enqueue({{in[0], in[1]}, out, scratch});
-    add_->Enqueue({{out[0], in[2]}, out, scratch});
-  }
-
-  uint64_t scratch_bytes() const override {
-    return std::max(conv_->scratch_bytes(), add_->scratch_bytes());
-  }
-  std::string implementation() const override { return conv_->implementation() + ", then bias"; }
-
- private:
-  std::unique_ptr<Kernel> conv_;
-  std::unique_ptr<Kernel> add_;
-};
 
 // What Prepare hands out: a kernel that may be enqueued whichever device the thread last used.
 class BoundKernel : public Kernel {
@@ -80,7 +71,7 @@ class BoundKernel : public Kernel {
 
   void Enqueue(const Arguments& arguments) override {
     cudaStream_t stream = backend_.Select();
-    kernel_->Enqueue(arguments);
+    backend_.Order(arguments, [&] { kernel_->Enqueue(arguments); });
     if (kSyncAfterEachKernel) {
       Check(cudaStreamSynchronize(stream), fmt::format("run {} by {}", op_, implementation()));
     }
@@ -147,10 +138,9 @@ void CudaBackend::Anticipate(std::span<const Signature> signatures) {
   std::vector<Signature> wanted;
   for (const Signature& signature : signatures) {
     if (Tuner::LibraryWillDo(signature) || MayFuse(signature)) continue;
+    if (const auto unfolded = UnfoldedForm(signature)) shared_.Anticipate(unfolded->plans());
     wanted.push_back(signature);
-    if (ConvolutionOf(signature.op) != nullptr && signature.inputs.size() == 3) {
-      wanted.push_back(BiasSignature(signature));
-    }
+    if (const std::optional<Signature> map = MapAfterCudnn(signature)) wanted.push_back(*map);
   }
   shared_.Anticipate(wanted);
 }
@@ -170,6 +160,53 @@ std::unique_ptr<Kernel> CudaBackend::Prepare(const Signature& signature) {
   return Choose(signature, Families(signature));
 }
 
+// Which ops follow each other depends on how a job is laid out, and a chain's sums have another
+// order than its ops'. So the same bits rule chains out.
+std::vector<std::unique_ptr<Kernel>> CudaBackend::Fuse(const std::vector<Chain>& chains) {
+  std::vector<std::unique_ptr<Kernel>> fused(chains.size());
+  if (options_.deterministic) return fused;
+  Select();
+  std::vector<std::vector<kernels::Plan>> plans;
+  std::vector<bool> is_open;
+  std::vector<kernels::Plan> wanted;
+  std::vector<Signature> rivals;
+  for (const Chain& chain : chains) {
+    std::vector<kernels::Plan>& own = plans.emplace_back(MakePlans(chain, shared_.limits()));
+    is_open.push_back(!own.empty() && IsTimed(chain) && !tuner_.Recall(chain, own));
+    if (is_open.back()) rivals.insert(rivals.end(), {chain.first, chain.second});
+    wanted.insert(wanted.end(), own.begin(), own.end());
+  }
+  shared_.Anticipate(wanted);
+  Anticipate(rivals);
+  for (size_t i = 0; i < chains.size(); ++i) {
+    const Chain& chain = chains[i];
+    if (is_open[i] && !tuner_.Recall(chain, plans[i])) {
+      tuner_.Race(chain, plans[i], *InTurn(chain), shared_);
+    }
+    if (auto kernel = plans[i].empty() ? nullptr : shared_.Prepare(plans[i][0])) {
+      fused[i] = std::make_unique<BoundKernel>(*this, OpName(chain.first.op), std::move(kernel));
+    }
+  }
+  return fused;
+}
+
+std::unique_ptr<Kernel> CudaBackend::InTurn(const Chain& chain) {
+  const auto operands = [](kernels::Operand (*at)(int), size_t first, size_t count) {
+    std::vector<kernels::Operand> list(count);
+    for (size_t i = 0; i < count; ++i) list[i] = at(static_cast<int>(first + i));
+    return list;
+  };
+  const size_t inputs = chain.first.inputs.size();
+  const size_t outputs = chain.first.outputs.size();
+  std::vector<kernels::Operand> read = operands(InputAt, inputs, chain.second.inputs.size());
+  for (const auto& [input, result] : chain.results) read[input] = OutputAt(result);
+  auto sequence = std::make_unique<Sequence>("the ops in turn");
+  sequence->Add(Prepare(chain.first), operands(InputAt, 0, inputs), operands(OutputAt, 0, outputs));
+  sequence->Add(Prepare(chain.second), read,
+                operands(OutputAt, outputs, chain.second.outputs.size()));
+  return sequence;
+}
+
 std::unique_ptr<Kernel> CudaBackend::Choose(const Signature& signature,
                                             const std::vector<Family>& families) {
   Select();
@@ -181,20 +218,41 @@ std::unique_ptr<Kernel> CudaBackend::Choose(const Signature& signature,
 std::vector<Family> CudaBackend::Families(const Signature& signature) {
   std::vector<Family> families;
   if (std::holds_alternative<op::MatMul>(signature.op)) {
-    families.emplace_back([&] {
-      if (!cublas_) cublas_.emplace(stream_.get(), options_.precision);
-      return cublas_->Candidates(signature);
-    });
+    families.emplace_back([&] { return CublasCandidates(signature); });
   } else if (ConvolutionOf(signature.op) != nullptr &&
              !SharedConvolutionWins(signature, options_)) {
-    // Few of cuDNN's float32 engines can add a bias themselves.
-    if (signature.inputs.size() == 3)
-      families.emplace_back([&] { return CudnnThenBias(signature); });
-    families.emplace_back([&] { return CudnnCandidates(signature); });
+    if (MapAfterCudnn(signature)) families.emplace_back([&] { return CudnnThenMap(signature); });
+    if (signature.outputs[0].dtype == signature.inputs[0].dtype) {
+      families.emplace_back([&] { return CudnnCandidates(signature); });
+    }
+    if (const std::optional<Signature> product = kernels::ProductOf(signature)) {
+      families.emplace_back([this, product] { return CublasCandidates(*product); });
+    } else if (const std::optional<Unfolded> unfolded = UnfoldedForm(signature)) {
+      families.emplace_back([this, unfolded] { return UnfoldedCandidates(*unfolded); });
+    }
   }
   families.emplace_back(
       [&] { return std::vector<Candidate>{[&] { return shared_.Prepare(signature); }}; });
   return families;
+}
+
+std::vector<Candidate> CudaBackend::CublasCandidates(const Signature& product) {
+  if (!cublas_) cublas_.emplace(stream_.get(), options_.precision);
+  return cublas_->Candidates(product);
+}
+
+// Only tensor cores multiply fast enough to pay for the copy.
+std::optional<Unfolded> CudaBackend::UnfoldedForm(const Signature& signature) const {
+  if (options_.precision == Precision::kFp32 || kernels::ProductOf(signature)) return std::nullopt;
+  return Unfolded::Of(signature, shared_.limits());
+}
+
+std::vector<Candidate> CudaBackend::UnfoldedCandidates(const Unfolded& unfolded) {
+  std::vector<Candidate> candidates = CublasCandidates(unfolded.product());
+  for (Candidate& candidate : candidates) {
+    candidate = [this, build = candidate, unfolded] { return unfolded.Around(build(), shared_); };
+  }
+  return candidates;
 }
 
 std::vector<Candidate> CudaBackend::CudnnCandidates([[maybe_unused]] const Signature& signature) {
@@ -208,16 +266,23 @@ std::vector<Candidate> CudaBackend::CudnnCandidates([[maybe_unused]] const Signa
   return {};
 }
 
-std::vector<Candidate> CudaBackend::CudnnThenBias(const Signature& signature) {
-  Signature unbiased = signature;
-  unbiased.inputs.pop_back();
-  std::vector<Candidate> candidates = CudnnCandidates(unbiased);
+std::vector<Candidate> CudaBackend::CudnnThenMap(const Signature& signature) {
+  Signature plain = signature;
+  plain.inputs.resize(2);
+  plain.outputs[0].dtype = plain.inputs[0].dtype;
+  std::vector<Candidate> candidates = CudnnCandidates(plain);
   for (Candidate& candidate : candidates) {
     candidate = [this, build = candidate,
-                 add = BiasSignature(signature)]() -> std::unique_ptr<Kernel> {
+                 map = MapAfterCudnn(signature).value()]() -> std::unique_ptr<Kernel> {
       std::unique_ptr<Kernel> conv = build();
       if (conv == nullptr) return nullptr;
-      return std::make_unique<ThenBias>(std::move(conv), shared_.Prepare(add));
+      auto sequence = std::make_unique<Sequence>(conv->implementation() + ", then a map");
+      const bool has_bias = map.inputs.size() == 2;
+      std::vector inputs = {has_bias ? OutputAt(0) : sequence->Reserve(map.inputs[0].bytes())};
+      sequence->Add(std::move(conv), {InputAt(0), InputAt(1)}, inputs);
+      if (has_bias) inputs.push_back(InputAt(2));
+      sequence->Add(shared_.Prepare(map), inputs, {OutputAt(0)});
+      return sequence;
     };
   }
   return candidates;
@@ -263,8 +328,11 @@ std::shared_ptr<Readout> CudaBackend::StartDownload(Buffer from) {
 }
 
 void CudaBackend::Copy(Buffer from, Buffer to) {
-  Check(cudaMemcpyAsync(Address(to), Address(from), from.size, cudaMemcpyDeviceToDevice, Select()),
+  Order({{from}, {to}, {}}, [&] {
+    Check(
+        cudaMemcpyAsync(Address(to), Address(from), from.size, cudaMemcpyDeviceToDevice, Select()),
         "copy on the device");
+  });
 }
 
 std::shared_ptr<Fence> CudaBackend::StartCopy(Buffer from, Buffer to) {
@@ -289,7 +357,12 @@ std::shared_ptr<Fence> CudaBackend::Mark() {
 
 std::function<void()> CudaBackend::Capture(std::function<void()> enqueue) {
   if (kSyncAfterEachKernel) return enqueue;
-  const auto graph = std::make_shared<Graph>(CaptureGraph(Select(), enqueue));
+  const auto overlap = std::make_shared<Overlap>(Select());
+  overlap_ = overlap;
+  const auto graph = std::make_shared<Graph>(CaptureGraph(Select(), [&] {
+    enqueue();
+    overlap->Join();
+  }));
   return [this, graph] { Check(cudaGraphLaunch(graph->get(), Select()), "launch a graph"); };
 }
 
@@ -306,6 +379,11 @@ std::unique_ptr<Communicator> CudaBackend::JoinCommunicator(const std::string& i
   return JoinNccl(id, rank, members, interface);
 }
 #endif
+
+void CudaBackend::Order(const Arguments& touched, const std::function<void()>& enqueue) const {
+  const std::shared_ptr<Overlap> overlap = overlap_.lock();
+  overlap ? overlap->Add(touched, enqueue) : enqueue();
+}
 
 cudaStream_t CudaBackend::Select() const {
   Check(cudaSetDevice(info_.index), "select the device");

@@ -12,8 +12,10 @@
 #include "backend/cuda/cudnn.h"
 #include "backend/cuda/downloader.h"
 #include "backend/cuda/fused_attention.h"
+#include "backend/cuda/overlap.h"
 #include "backend/cuda/shared_kernels.h"
 #include "backend/cuda/tuner.h"
+#include "backend/cuda/unfolded.h"
 #include "backend/cuda/uploader.h"
 
 namespace lionet::cuda {
@@ -33,6 +35,7 @@ class CudaBackend : public Backend {
   Precision precision() const override { return options_.precision; }
   void Anticipate(std::span<const Signature> signatures) override;
   std::unique_ptr<Kernel> Prepare(const Signature& signature) override;
+  std::vector<std::unique_ptr<Kernel>> Fuse(const std::vector<Chain>& chains) override;
   Allocation Allocate(uint64_t bytes) override;
   std::optional<SharedAllocation> AllocateShared(uint64_t bytes) override;
   Allocation Map(const Descriptor& memory, uint64_t bytes) override;
@@ -53,20 +56,28 @@ class CudaBackend : public Backend {
   // All that Prepare chooses among, the shared kernels last. `signature` outlives the families.
   std::vector<Family> Families(const Signature& signature);
   std::unique_ptr<Kernel> Choose(const Signature& signature, const std::vector<Family>& families);
+  SharedKernels& shared() { return shared_; }
 
   // Makes the device the calling thread's, and returns the stream.
   cudaStream_t Select() const;
+  // Enqueues work, which in a graph waits only for what it must.
+  void Order(const Arguments& touched, const std::function<void()>& enqueue) const;
 
  private:
   static bool MayFuse(const Signature& signature);
+  std::unique_ptr<Kernel> InTurn(const Chain& chain);
+  std::optional<Unfolded> UnfoldedForm(const Signature& signature) const;
+  std::vector<Candidate> CublasCandidates(const Signature& product);
+  std::vector<Candidate> UnfoldedCandidates(const Unfolded& unfolded);
   std::vector<Candidate> CudnnCandidates(const Signature& signature);
-  std::vector<Candidate> CudnnThenBias(const Signature& signature);
+  std::vector<Candidate> CudnnThenMap(const Signature& signature);
 
   DeviceInfo info_;
   BackendOptions options_;
   Stream stream_;
   SideStream copies_;
-  bool has_copies_ = false;  // Whether that stream may still be at work.
+  bool has_copies_ = false;         // Whether that stream may still be at work.
+  std::weak_ptr<Overlap> overlap_;  // That of the capture under way.
   Uploader uploader_;
   Downloader downloader_;
   SharedKernels shared_;

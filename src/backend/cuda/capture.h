@@ -9,8 +9,7 @@ namespace lionet::cuda {
 
 using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-// Runs none of the work. The graph is one chain: letting independent kernels run side by side
-// gained only 0 to 4% on an H200.
+// Runs none of the work.
 inline Graph CaptureGraph(cudaStream_t stream, const std::function<void()>& enqueue) {
   Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
   cudaGraph_t recorded = nullptr;

@@ -51,8 +51,9 @@ std::string Fetch(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, si
 
 Compiler::Compiler(int capability, const std::string& cache_folder)
     : native_(Architecture(capability) == capability),
-      architecture_(fmt::format("--gpu-architecture={}_{}", native_ ? "sm" : "compute",
-                                Architecture(capability))),
+      // Hopper's matrix instructions belong to a target of their own, which no later GPU runs.
+      architecture_(fmt::format("--gpu-architecture={}_{}{}", native_ ? "sm" : "compute",
+                                Architecture(capability), native_ && capability == 90 ? "a" : "")),
       cache_(cache_folder, NvrtcVersion() + " " + architecture_) {}
 
 std::string Compiler::Compile(const kernels::Launch& launch) const {

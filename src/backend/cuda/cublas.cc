@@ -54,10 +54,12 @@ Preference MakePreference(const Signature& signature) {
                                                      sizeof(value)));
   };
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspace);
+  // No kernel needs more, and this way a choice does not depend on how the weights are laid out.
+  const uint64_t alignment = std::min<uint64_t>(signature.alignment, 128);
   for (const auto name :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-    set(name, static_cast<uint32_t>(signature.alignment));
+    set(name, static_cast<uint32_t>(alignment));
   }
   if (signature.outputs[0].dtype != DType::kFloat32) {
     // The other schemes round the partial sums of a split product to the result's type.

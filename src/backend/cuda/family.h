@@ -3,9 +3,9 @@
 
 #include <functional>
 #include <memory>
-#include <variant>
 #include <vector>
 
+#include "backend/kernels/convolution.h"
 #include "base/dtype.h"
 #include "runtime/backend.h"
 
@@ -18,12 +18,7 @@ using Candidate = std::function<std::unique_ptr<Kernel>()>;
 // the library, so it is put off until it is needed.
 using Family = std::function<std::vector<Candidate>()>;
 
-// The settings of a convolution or of one of its gradients; null for any other op.
-inline const op::Conv* ConvolutionOf(const Op& op) {
-  if (const auto* grad = std::get_if<op::ConvGradInput>(&op)) return &grad->conv;
-  if (const auto* grad = std::get_if<op::ConvGradWeight>(&op)) return &grad->conv;
-  return std::get_if<op::Conv>(&op);
-}
+using kernels::ConvolutionOf;
 
 // Of a product, a convolution or an attention.
 inline bool IsNarrow(const Signature& signature) {

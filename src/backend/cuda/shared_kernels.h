@@ -25,6 +25,7 @@ class SharedKernels {
 
   // Starts to compile their kernels, in this order, on other threads.
   void Anticipate(std::span<const Signature> signatures);
+  void Anticipate(std::span<const kernels::Plan> plans);
   std::unique_ptr<Kernel> Prepare(const Signature& signature);
   // Null if a kernel cannot take its group size.
   std::unique_ptr<Kernel> Prepare(kernels::Plan plan);

@@ -10,7 +10,7 @@
 namespace lionet::cuda {
 
 Trial::Trial(cudaStream_t stream, const Signature& signature)
-    : stream_(stream), output_type_(signature.outputs[0].dtype) {
+    : stream_(stream), output_types_(signature.outputs) {
   for (const TensorType& type : signature.inputs) arguments_.inputs.push_back(Add(type));
   for (const TensorType& type : signature.outputs) arguments_.outputs.push_back(Add(type));
   for (size_t i = 0; fits_ && i < arguments_.inputs.size(); ++i) {
@@ -26,8 +26,9 @@ bool Trial::Run(Kernel& kernel) {
     if (scratch_.size == 0) return false;
   }
   arguments_.scratch = scratch_.buffer();
-  const Buffer& output = arguments_.outputs[0];
-  Check(cudaMemsetAsync(Address(output), 0xFF, output.size, stream_), "fill memory");
+  for (const Buffer& output : arguments_.outputs) {
+    Check(cudaMemsetAsync(Address(output), 0xFF, output.size, stream_), "fill memory");
+  }
   bool accepted = true;
   try {
     kernel.Enqueue(arguments_);
@@ -39,8 +40,9 @@ bool Trial::Run(Kernel& kernel) {
   return accepted;
 }
 
-std::vector<float> Trial::Sample() {
-  const Buffer& output = arguments_.outputs[0];
+std::vector<float> Trial::Sample(size_t index) {
+  const Buffer& output = arguments_.outputs[index];
+  const DType dtype = output_types_[index].dtype;
   const uint64_t bytes = std::min<uint64_t>(output.size, 1 << 18);
   std::vector<std::byte> ends(2 * bytes);
   for (const bool end : {false, true}) {
@@ -50,8 +52,8 @@ std::vector<float> Trial::Sample() {
           "copy from the device");
   }
   Check(cudaStreamSynchronize(stream_), "copy from the device");
-  std::vector<float> sample(ends.size() / InfoOf(output_type_).block_bytes);
-  Decode<float>(ends.data(), output_type_, sample);
+  std::vector<float> sample(ends.size() / InfoOf(dtype).block_bytes);
+  Decode<float>(ends.data(), dtype, sample);
   return sample;
 }
 

@@ -17,8 +17,8 @@ class Trial {
   // False if there is no room for the kernel's scratch, or its library refuses only now.
   bool Run(Kernel& kernel);
 
-  // The start and the end of the last run's first output, with NaN for what it did not write.
-  std::vector<float> Sample();
+  // The start and the end of one of the last run's outputs, with NaN for what it did not write.
+  std::vector<float> Sample(size_t index);
 
   // Of the kernel that has just run. It is timed in a graph, as a step runs it, because the host
   // takes longer to launch a small kernel than the device does to run it.
@@ -30,7 +30,7 @@ class Trial {
   float Time(const Graph& graph);
 
   cudaStream_t stream_;
-  DType output_type_;
+  std::vector<TensorType> output_types_;
   bool fits_ = true;
   std::vector<Allocation> tensors_;
   Allocation scratch_;

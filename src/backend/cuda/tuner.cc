@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backend/cuda/trial.h"
+#include "runtime/chain.h"
 
 namespace lionet::cuda {
 namespace {
@@ -24,12 +25,18 @@ std::string Text(const TensorType& type) {
 
 std::string Text(const Signature& signature) {
   const Op& op = signature.op;
-  std::string text = fmt::format("{} aligned to {}:", OpName(op), signature.alignment);
+  std::string text =
+      fmt::format("{} aligned to {}:", OpName(op), std::min<uint64_t>(signature.alignment, 128));
   for (const TensorType& input : signature.inputs) text += " " + Text(input);
   text += " -> " + Text(signature.outputs[0]) + " ";
   if (const op::Conv* conv = ConvolutionOf(op)) return text + Text(*conv);
   const auto& product = std::get<op::MatMul>(op);
   return text + (product.transpose_a ? "T" : "N") + (product.transpose_b ? "T" : "N");
+}
+
+// A plan's source has all of the second op's settings.
+std::string Text(const Chain& chain, const kernels::Plan& first_plan) {
+  return Text(chain.first) + first_plan.launches[0].source;
 }
 
 // The norm of the difference, over that of `expected`.
@@ -93,17 +100,17 @@ std::unique_ptr<Kernel> Tuner::Search(const Signature& signature, const std::str
   std::vector<float> expected;
   if (ConvolutionOf(signature.op) != nullptr) {
     if (!trial.Run(*fallback())) return fallback();
-    expected = trial.Sample();
+    expected = trial.Sample(0);
   }
   const auto right = [&](const Kernel& kernel) {
-    const double error = expected.empty() ? 0 : RelativeError(trial.Sample(), expected);
+    const double error = expected.empty() ? 0 : RelativeError(trial.Sample(0), expected);
     if (error <= Tolerance(signature, precision_)) return true;
     LOG(INFO) << key << ": passing over " << kernel.implementation() << ", which is off by "
               << error;
     return false;
   };
 
-  const size_t most = IsNarrow(signature) ? kTriedIn16Bits : kTriedPerFamily;
+  const size_t most = precision_ != Precision::kFp32 ? kTriedIn16Bits : kTriedPerFamily;
   std::unique_ptr<Kernel> best;
   float best_time = std::numeric_limits<float>::infinity();
   for (size_t family = 0; family < families.size(); ++family) {
@@ -126,6 +133,50 @@ std::unique_ptr<Kernel> Tuner::Search(const Signature& signature, const std::str
   if (best == nullptr) return fallback();
   cache_.Store(key, "", choice);
   return best;
+}
+
+void Tuner::Race(const Chain& chain, std::vector<kernels::Plan>& plans, Kernel& in_turn,
+                 SharedKernels& shared) {
+  const std::string key = Text(chain, plans[0]);
+  const Signature whole = chain.Whole();
+  Trial trial(stream_, whole);
+  if (!trial.Run(in_turn)) return plans.clear();
+  std::map<size_t, std::vector<float>> expected;
+  for (size_t output = 0; output < whole.outputs.size(); ++output) {
+    if (output > 0 || !chain.kept.empty()) expected[output] = trial.Sample(output);
+  }
+  float best_time = trial.Milliseconds(in_turn);
+  const std::string title = fmt::format("{}, then {}", Text(chain.first), OpName(chain.second.op));
+  VLOG(1) << title << ": " << in_turn.implementation() << " take " << best_time << " ms";
+  std::string winner = in_turn.implementation();
+  for (const kernels::Plan& plan : plans) {
+    const std::unique_ptr<Kernel> kernel = shared.Prepare(plan);
+    if (kernel == nullptr || !trial.Run(*kernel)) continue;
+    const auto is_right = [&](const auto& output) {
+      const double error = RelativeError(trial.Sample(output.first), output.second);
+      const bool is_close = error <= Tolerance(whole, precision_);
+      LOG_IF(INFO, !is_close) << title << ": passing over " << plan.implementation
+                              << ", whose output " << output.first << " is off by " << error;
+      return is_close;
+    };
+    if (!std::ranges::all_of(expected, is_right)) continue;
+    const float time = trial.Milliseconds(*kernel);
+    VLOG(1) << title << ": " << plan.implementation << " takes " << time << " ms";
+    if (time >= best_time) continue;
+    best_time = time;
+    winner = plan.implementation;
+  }
+  cache_.Store(key, "", winners_[key] = winner);
+  Recall(chain, plans);
+}
+
+bool Tuner::Recall(const Chain& chain, std::vector<kernels::Plan>& plans) {
+  const std::string key = Text(chain, plans[0]);
+  std::string& winner = winners_[key];
+  if (winner.empty()) winner = cache_.Load(key, "").value_or("");
+  if (winner.empty()) return false;
+  std::erase_if(plans, [&](const kernels::Plan& plan) { return plan.implementation != winner; });
+  return true;
 }
 
 }  // namespace lionet::cuda

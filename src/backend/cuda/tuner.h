@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/cuda/family.h"
+#include "backend/cuda/shared_kernels.h"
 #include "backend/kernels/binary_cache.h"
 
 namespace lionet::cuda {
@@ -34,6 +35,13 @@ class Tuner {
   // Equal layers get the same kernel.
   std::shared_ptr<Kernel> Choose(const Signature& signature, const std::vector<Family>& families);
 
+  // Times the plans of a chain beside its ops `in_turn`, with which they have to agree. It leaves
+  // the fastest plan, or none if the ops are faster, and remembers which.
+  void Race(const Chain& chain, std::vector<kernels::Plan>& plans, Kernel& in_turn,
+            SharedKernels& shared);
+  // The same, if it is remembered.
+  bool Recall(const Chain& chain, std::vector<kernels::Plan>& plans);
+
  private:
   std::unique_ptr<Kernel> Search(const Signature& signature, const std::string& key,
                                  const std::vector<Family>& families) const;
@@ -43,6 +51,7 @@ class Tuner {
   Precision precision_;
   kernels::BinaryCache cache_;                             // "<family> <candidate>", by signature.
   std::map<std::string, std::shared_ptr<Kernel>> chosen_;  // By signature.
+  std::map<std::string, std::string> winners_;  // Of races: a plan's name, or anything else.
 };
 
 }  // namespace lionet::cuda

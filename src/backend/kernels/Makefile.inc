@@ -2,14 +2,17 @@ liblionet_kernels_la_SOURCES += \
   src/backend/kernels/attention.cc \
   src/backend/kernels/binary_cache.cc \
   src/backend/kernels/depthwise_tiles.cc \
+  src/backend/kernels/epilogue.cc \
   src/backend/kernels/gemm.cc \
   src/backend/kernels/map.cc \
+  src/backend/kernels/map_writer.cc \
   src/backend/kernels/movement.cc \
   src/backend/kernels/plan.cc \
   src/backend/kernels/planner.cc \
   src/backend/kernels/reduce.cc \
   src/backend/kernels/rows.cc \
   src/backend/kernels/solve.cc \
+  src/backend/kernels/tensor_product.cc \
   src/backend/kernels/tiling.cc \
   src/backend/kernels/window.cc
 
@@ -21,6 +24,7 @@ KERNEL_FILES = \
   src/backend/kernels/conv.cl \
   src/backend/kernels/depthwise.cl \
   src/backend/kernels/depthwise_tiles.cl \
+  src/backend/kernels/epilogue.cl \
   src/backend/kernels/fold.cl \
   src/backend/kernels/gemm.cl \
   src/backend/kernels/layer_norm.cl \
@@ -37,6 +41,9 @@ KERNEL_FILES = \
   src/backend/kernels/scores.cl \
   src/backend/kernels/solve.cl \
   src/backend/kernels/sum.cl \
+  src/backend/kernels/tensor_grad_weight.cl \
+  src/backend/kernels/tensor_product.cl \
+  src/backend/kernels/unfold.cl \
   src/backend/kernels/window.cl
 dist_noinst_DATA += $(KERNEL_FILES)
 
@@ -53,5 +60,6 @@ gen/embedded_kernels.cc: $(KERNEL_FILES)
 	  echo '}; return kFiles; }'; \
 	} >$@.tmp && mv $@.tmp $@
 
-test_lionet_test_SOURCES += test/backend/kernels/kernels_test.cc
+test_lionet_test_SOURCES += test/backend/kernels/chain_cases.cc test/backend/kernels/chain_cases.h \
+  test/backend/kernels/chains_test.cc test/backend/kernels/kernels_test.cc
 test_lionet_test_LDADD += liblionet-kernels.la

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "backend/kernels/epilogue.h"
 #include "backend/kernels/ops.h"
 #include "base/arithmetic.h"
 
@@ -20,8 +21,9 @@ constexpr int64_t kLargestSpan = 256;
 // all.
 constexpr int64_t kBusyThreads = 640;
 constexpr int64_t kLocalBytesAUnit = 200 << 10;
-// A thread reads or writes all its taps once, so it should have several blocks.
-constexpr int64_t kThreadsAUnit = 2048;
+constexpr int64_t kRegistersAUnit = 65536;
+// Every GPU that copies asynchronously lets a group have this much.
+constexpr uint64_t kMostDynamicBytes = 72 << 10;
 
 // How one spatial axis is cut, in the kernel's words.
 struct Axis {
@@ -71,9 +73,17 @@ struct Tiles {
   Axis rows;
   Axis columns;
   int64_t lanes;
+  bool of_weight;
 
   int64_t threads() const { return rows.tiles * columns.tiles * lanes; }
-  int64_t patch_bytes() const { return rows.patch() * columns.patch() * lanes * sizeof(float); }
+  // Of a buffer: see the kernel. Four a thread are enough for the sums at its end.
+  int64_t cells() const {
+    const int64_t patch = rows.patch() * columns.patch() * lanes;
+    const int64_t block = rows.tile * columns.tile * threads();
+    return RoundUp<int64_t>(std::max({of_weight ? patch + block : patch, block, 4 * threads()}), 8);
+  }
+  // One buffer of floats, or two of 16 bits.
+  int64_t bytes() const { return cells() * int64_t{sizeof(float)}; }
   template <typename Member>
   Shape ByAxis(Member member) const {
     return {std::invoke(member, rows), std::invoke(member, columns)};
@@ -85,9 +95,9 @@ struct Tiles {
     constexpr double kStaging = 6;  // For each float of the patch.
     const double each_thread = rows.products() * columns.products() +
                                2.0 * rows.span() * columns.span() + 4.0 * rows.tile * columns.tile;
-    const double each_group = kStaging * patch_bytes() / sizeof(float) +
-                              (each_thread + 50) * RoundUp<int64_t>(threads(), 32);
-    const double resident = static_cast<double>(kLocalBytesAUnit) / patch_bytes() * threads();
+    const double each_group =
+        kStaging * bytes() / sizeof(float) + (each_thread + 50) * RoundUp<int64_t>(threads(), 32);
+    const double resident = static_cast<double>(kLocalBytesAUnit) / bytes() * threads();
     return each_group * rows.blocks() * columns.blocks() * CeilDiv(channels, lanes) *
            std::max(1.0, kBusyThreads / resident);
   }
@@ -95,7 +105,9 @@ struct Tiles {
 
 // A CPU's compiler takes long over unrolled code, so there a tile is small.
 std::optional<Tiles> ChooseTiles(const Window& window, const Shape& from, const Shape& to,
-                                 bool backward, const Planner& planner) {
+                                 uint64_t most_bytes, const Planner& planner) {
+  const bool backward = std::holds_alternative<op::ConvGradInput>(planner.signature().op);
+  const bool of_weight = std::holds_alternative<op::ConvGradWeight>(planner.signature().op);
   const DeviceLimits& limits = planner.limits();
   const int64_t channels = to.back();
   const std::vector<Axis> across = Cuts(1, window, from, to, backward, limits.is_gpu ? 8 : 3);
@@ -103,9 +115,9 @@ std::optional<Tiles> ChooseTiles(const Window& window, const Shape& from, const 
   for (const Axis& rows : Cuts(0, window, from, to, backward, limits.is_gpu ? 4 : 2)) {
     for (const Axis& columns : across) {
       for (const int64_t lanes : {32, 16}) {
-        const Tiles tiles{rows, columns, std::min(lanes, CeilPowerOfTwo(channels))};
+        const Tiles tiles{rows, columns, std::min(lanes, CeilPowerOfTwo(channels)), of_weight};
         const bool fits = tiles.threads() <= planner.GroupSize() &&
-                          std::cmp_less_equal(tiles.patch_bytes(), limits.local_memory) &&
+                          std::cmp_less_equal(tiles.bytes(), most_bytes) &&
                           rows.span() * columns.span() <= kLargestSpan;
         if (fits && (!best || tiles.Cost(channels) < best->Cost(channels))) best = tiles;
       }
@@ -114,9 +126,8 @@ std::optional<Tiles> ChooseTiles(const Window& window, const Shape& from, const 
   return best;
 }
 
-}  // namespace
-
-bool AddDepthwiseTiles(const op::Conv& conv, const Shape& x, const Shape& y, Planner& planner) {
+bool AddTiles(const op::Conv& conv, const Shape& x, const Shape& y, bool has_bias,
+              const std::optional<Epilogue>& epilogue, Planner& planner) {
   const int64_t channels = x.back();
   const int64_t taps = ElementCount(conv.window.size);
   if (conv.groups == 1 || conv.groups != channels || y.back() != channels || x.size() > 4 ||
@@ -125,22 +136,36 @@ bool AddDepthwiseTiles(const op::Conv& conv, const Shape& x, const Shape& y, Pla
   }
   const bool of_input = std::holds_alternative<op::ConvGradInput>(planner.signature().op);
   const bool of_weight = std::holds_alternative<op::ConvGradWeight>(planner.signature().op);
+  const DeviceLimits& limits = planner.limits();
+  const bool async = limits.capability >= 80 && planner.Widest(channels) == 8;
   const std::optional<Tiles> tiles =
-      ChooseTiles(conv.window, of_input ? y : x, of_input ? x : y, of_input, planner);
+      ChooseTiles(conv.window, of_input ? y : x, of_input ? x : y,
+                  async ? kMostDynamicBytes : limits.local_memory, planner);
   if (!tiles) return false;
 
   const int64_t across = CeilDiv(channels, tiles->lanes);
   const int64_t blocks = x[0] * tiles->rows.blocks() * tiles->columns.blocks();
-  const int64_t groups = kThreadsAUnit * planner.limits().compute_units / tiles->threads();
+  // A thread reads or writes all its taps once, so there are only as many groups as run at a time.
+  const int64_t registers = taps + tiles->rows.tile * tiles->columns.tile + (epilogue ? 70 : 45);
+  const int64_t resident = std::clamp<int64_t>(
+      std::min(kRegistersAUnit / (registers * RoundUp<int64_t>(tiles->threads(), 64)),
+               kLocalBytesAUnit / tiles->bytes()),
+      1, 16);
+  const int64_t groups = resident * limits.compute_units;
   const int64_t slots = CeilDiv(blocks, CeilDiv(blocks, std::max<int64_t>(1, groups / across)));
-  const int64_t shares = slots * tiles->threads() / tiles->lanes;
-  Source source = Source("depthwise_tiles", {"depthwise_tiles"})
+  std::vector<std::string_view> files = {"depthwise_tiles"};
+  if (epilogue) files.insert(files.begin(), {"random", "map", "epilogue"});
+  Source source = Source("depthwise_tiles", files)
                       .Define("IMAGES", x[0])
                       .Define("CHANNELS", channels)
                       .Define("TAPS", taps)
-                      .Define("WIDTH", planner.Widest(channels))
+                      .Define("STAGED", planner.Widest(channels))
                       .Define("LANES", tiles->lanes)
                       .Define("SLOTS", slots)
+                      .Define("RESIDENT", resident)
+                      .Define("CELLS", tiles->cells())
+                      .Define("ASYNC", async ? 1 : 0)
+                      .Dynamic(async ? tiles->bytes() : 0)
                       .DefineByAxis("FROM", tiles->ByAxis(&Axis::from))
                       .DefineByAxis("TO", tiles->ByAxis(&Axis::to))
                       .DefineByAxis("SIZE", tiles->ByAxis(&Axis::size))
@@ -152,17 +177,24 @@ bool AddDepthwiseTiles(const op::Conv& conv, const Shape& x, const Shape& y, Pla
                       .DefineByAxis("LEAD", tiles->ByAxis(&Axis::lead))
                       .DefineByAxis("SPAN", tiles->ByAxis(&Axis::span))
                       .DefineByAxis("PATCH", tiles->ByAxis(&Axis::patch));
-  const int64_t start = of_weight ? planner.ReserveScratch(shares * taps * channels) : 0;
+  const int64_t start = of_weight ? planner.ReserveScratch(slots * taps * channels) : 0;
   if (of_weight) {
     source.Define("GRAD_WEIGHT").Input("tiled", 0).Input("from", 1).Scratch("partials", start);
   } else {
-    source.Input("from", 0).Input("w", 1).Output("tiled", 0);
+    source.Input("from", 0).Input("w", 1);
+    if (!epilogue) source.Output("tiled", 0);
     if (of_input) source.Define("GRAD_INPUT");
-    if (planner.signature().inputs.size() == 3) source.Define("BIASES").Input("bias", 2);
+    if (has_bias) source.Define("BIASES").Input("bias", 2);
   }
   planner.set_implementation(fmt::format("depthwise {}x{} by {}x{}x{}", tiles->rows.tile,
                                          tiles->columns.tile, tiles->rows.tiles,
                                          tiles->columns.tiles, tiles->lanes));
+  if (epilogue) {
+    // Narrow runs leave the registers to the taps.
+    epilogue->Define(planner.Width(channels), {{0, "held[lane]"}}, {}, source);
+    epilogue->Launch(source, slots * across, static_cast<int>(tiles->threads()), slots, planner);
+    return true;
+  }
   planner.AddGroups(source, slots * across, static_cast<int>(tiles->threads()));
   if (!of_weight) return true;
   AddReduction(Source("reduce", {"depthwise_tiles", "reduce"})
@@ -170,8 +202,27 @@ bool AddDepthwiseTiles(const op::Conv& conv, const Shape& x, const Shape& y, Pla
                    .Define("TAPS", taps)
                    .Scratch("shares", start)
                    .Output("dw", 0),
-               {shares, taps * channels, taps * channels}, planner);
+               {slots, taps * channels, taps * channels}, planner);
   return true;
+}
+
+}  // namespace
+
+bool AddDepthwiseTiles(const op::Conv& conv, const Shape& x, const Shape& y, Planner& planner) {
+  return AddTiles(conv, x, y, planner.signature().inputs.size() == 3, std::nullopt, planner);
+}
+
+bool AddDepthwiseChain(const Chain& chain, Planner& planner) {
+  const auto* grad = std::get_if<op::ConvGradInput>(&chain.first.op);
+  const op::Conv* conv = grad != nullptr ? &grad->conv : std::get_if<op::Conv>(&chain.first.op);
+  if (conv == nullptr) return false;
+  const Shape& from = planner.input(0);
+  const Shape& to = planner.output(0);
+  std::optional<Epilogue> epilogue = Epilogue::Of(chain, ElementCount(to) / to.back(), to.back());
+  if (!epilogue) return false;
+  epilogue->StoreResult();
+  return AddTiles(*conv, grad != nullptr ? to : from, grad != nullptr ? from : to,
+                  chain.first.inputs.size() == 3, epilogue, planner);
 }
 
 }  // namespace lionet::kernels

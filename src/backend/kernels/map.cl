@@ -3,14 +3,42 @@
 //   LOAD_COLUMNS   reads the inputs that hold one number a column, from `column` on
 //   RUNS           how many inputs lie in runs like the outputs'
 //   LOAD_RUNS      reads those, from element `first` on, into runs[input]
+//   PREFETCH_RUNS  has the cache fetch them, for a kernel that will soon be there
 //   COMPUTE        sets results[output][lane] for element i
 //   STORE_RESULTS  writes them, after every read, as an output may be an input
 //   STORE_SUMS     writes one column's sums
 
-// For a sigmoid, where CUDA's rounded division would take longer than the trip through memory. This
-// one is within 2 units in the last place.
+// CUDA's rounded division and full exponential take longer than a trip through memory in 16 bits.
+// Where the plan sets QUICK they are single instructions, within 2 units in the last place, and for
+// the exponential 1.2 |x| more. A sigmoid always divides so.
+#if defined(__CUDACC__) && QUICK
+FUNCTION float EXP(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
+  return x;
+}
+FUNCTION float QUOTIENT(float a, float b) {
+  asm("div.full.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+}
+// 1 - 2^(t p(t)) for t = |x|, with p fitted to within 4e-7 of erf. Near 0 that would cancel, and
+// erf is a line.
+FUNCTION float ERF(float x) {
+  const float t = fmin(fabs(x), 4.0f);
+  float p = 1.42031073e-4f * t - 3.6642286e-3f;
+  p = (((p * t + 3.08961123e-2f) * t - 0.14969939f) * t - 0.918165505f) * t - 1.62792504f;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(p) : "f"(p * t));
+  return fabs(x) >= 0x1p-7f ? copysignf(1.0f - p, x) : 1.128379167f * x;
+}
+#else
+#define ERF erf
+#define EXP exp
+#define QUOTIENT(a, b) ((a) / (b))
+#endif
 #ifdef __CUDACC__
-#define RECIPROCAL(x) __fdividef(1.0f, x)
+FUNCTION float RECIPROCAL(float x) {
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+}
 #else
 #define RECIPROCAL(x) (1.0f / (x))
 #endif
@@ -42,6 +70,14 @@
     COMPUTE;                                                                     \
   }
 
+// All that follows the loads of one run. The last MAP_SUMS results are added to `sums`.
+#define FINISH_RUN(sums)                                                                    \
+  {                                                                                         \
+    COMPUTE_RUN;                                                                            \
+    STORE_RESULTS;                                                                          \
+    EACH(s, MAP_SUMS) EACH(lane, WIDTH) sums[s][lane] += results[OUTPUTS - MAP_SUMS + s][lane]; \
+  }
+
 #ifdef ENTRY_map
 // A thread has REPEATS runs, PERIOD apart and so in the same columns. It loads the columns' numbers
 // once: for a batch norm's gradient, they are four times the bytes of one run's own traffic.
@@ -68,15 +104,14 @@ KERNEL(map) {
 #endif
 
 #ifdef ENTRY_reduce
-// For reduce.cl, where the last SUMS results are summed.
-FUNCTION void add_terms(float sums[SUMS][WIDTH], Index row, Index column, OPERANDS) {
-  const Index first = row * COLUMNS + column;
+// For reduce.cl. The elements are matrices [TERMS, INNER], whose columns it numbers in turn.
+FUNCTION void add_terms(float sums[SUMS][WIDTH], Index row, Index nth_column, OPERANDS) {
+  const Index column = MOD(nth_column, INNER);
+  const Index first = (DIV(nth_column, INNER) * TERMS + row) * INNER + column;
   LOAD_COLUMNS;
   float runs[RUNS + 1][WIDTH];
   LOAD_RUNS;
-  COMPUTE_RUN;
-  STORE_RESULTS;
-  EACH(s, SUMS) EACH(lane, WIDTH) sums[s][lane] += results[OUTPUTS - SUMS + s][lane];
+  FINISH_RUN(sums);
 }
 
 FUNCTION void finish(const float* sums, Index column, OPERANDS) { STORE_SUMS; }

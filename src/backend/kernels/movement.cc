@@ -66,8 +66,10 @@ void PlanOp(const op::Transpose& transpose, Planner& planner) {
                      planner.limits().local_memory >= sizeof(float) * kTile * (kTile + 1);
   if (!tiled) {
     const int64_t count = ElementCount(shape);
-    planner.AddElementwise(Copy(shape, from).Input("x", 0).Output("y", 0), count,
-                           planner.Width(Strides(shape, from).run(), count));
+    const int width = planner.Width(count, count);
+    const int piece = std::min(width, planner.Widest(Strides(shape, from).run()));
+    planner.AddElementwise(Copy(shape, from).Define("PIECE", piece).Input("x", 0).Output("y", 0),
+                           count, width);
     return;
   }
   Shape matrices = shape;

@@ -1,11 +1,15 @@
 // Ops that move elements about, and at most add them up.
 
 #ifdef ENTRY_copy
-// Element i comes from x[SOURCE(i)]; runs of WIDTH stay together.
+// Element i comes from x[SOURCE(i)]; runs of PIECE, or else of WIDTH, stay together.
+#ifndef PIECE
+#define PIECE WIDTH
+#endif
 KERNEL(copy) {
   BIND_OPERANDS;
   TAKE_ELEMENTS;
-  LOAD(run, x + SOURCE(first));
+  float run[WIDTH];
+  EACH(piece, WIDTH / PIECE) load(run + piece * PIECE, x + SOURCE(first + piece * PIECE), PIECE);
   store(y + first, run, WIDTH);
 }
 #endif

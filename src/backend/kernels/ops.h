@@ -7,6 +7,8 @@ namespace lionet::kernels {
 
 // map.cc
 void PlanOp(const op::Map& map, Planner& planner);
+// Like all plans of chains, this returns false, and adds nothing, for a chain of another kind.
+bool AddSummedMap(const Chain& chain, Planner& planner);
 
 // movement.cc
 void PlanOp(const op::Transpose& transpose, Planner& planner);
@@ -33,8 +35,16 @@ struct Reduction {
 };
 // `terms` ends with reduce.cl, and its entry is "reduce".
 void AddReduction(const Source& terms, const Reduction& reduction, Planner& planner);
+// Its second launch alone, over the partial sums [rows, sums, columns] at `partials` in the
+// scratch.
+void FinishReduction(const Source& terms, const Reduction& reduction, int64_t partials,
+                     Planner& planner);
 
 // rows.cc
+// The Map's one sum is of each row of its elements.
+struct PlacedMap;
+void AddRowSums(const PlacedMap& placed, int64_t rows, int64_t length, Planner& planner);
+bool AddRowChain(const Chain& chain, Planner& planner);
 void PlanOp(const op::Softmax& softmax, Planner& planner);
 void PlanOp(const op::SoftmaxLoss& loss, Planner& planner);
 void PlanOp(const op::LabelRank& rank, Planner& planner);

@@ -16,6 +16,7 @@ struct DeviceLimits {
   uint64_t local_memory = 32768;  // Bytes of local (shared) memory that one group may declare.
   int compute_units = 1;          // Multiprocessors, on CUDA.
   bool is_gpu = true;
+  int capability = 0;  // On CUDA: 90 for compute capability 9.0.
 };
 
 // One pointer that a kernel takes. CUDA passes the address. OpenCL passes two arguments: the cl_mem
@@ -35,8 +36,16 @@ struct Operand {
   }
 };
 
-// One kernel on a one-dimensional grid. Its only parameters are its operands, and its local memory
-// is declared in its source.
+// A row-major matrix of 16-bit numbers that CUDA's copy engine reads in boxes, `box_rows` high and
+// 128 bytes wide. The kernel takes its tensor map.
+struct Boxed {
+  Operand operand;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t box_rows = 1;
+};
+
+// One kernel on a one-dimensional grid. Its parameters are its operands, and then `boxed`.
 struct Launch {
   // Complete, with the shapes as constants; NVRTC and an OpenCL C 1.2 compiler take it as it is.
   std::string source;
@@ -47,6 +56,10 @@ struct Launch {
   // Multiplications and additions must not be contracted (NVRTC: --fmad=false), and division and
   // square roots should be correctly rounded.
   bool exact = false;
+  // These two are for CUDA alone. The bytes are those of shared memory that the source does not
+  // declare, which may pass DeviceLimits::local_memory.
+  std::vector<Boxed> boxed = {};
+  uint64_t dynamic_bytes = 0;
 };
 
 struct Plan {
@@ -62,5 +75,9 @@ inline const std::set kStoredTypes = {DType::kFloat32, DType::kInt32, DType::kBf
 // function of its arguments alone, and its results repeat bit for bit. If a compiled kernel cannot
 // take its group size, plan again with a lower limit.
 Plan MakePlan(const Signature& signature, const DeviceLimits& limits);
+
+// The plans that run both of a chain's ops in one pass over memory; most chains have none. Where
+// the first op is a product there may be several, and a library's product may beat them all.
+std::vector<Plan> MakePlans(const Chain& chain, const DeviceLimits& limits);
 
 }  // namespace lionet::kernels

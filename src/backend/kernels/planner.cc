@@ -59,6 +59,16 @@ Source& Source::DefineByAxis(std::string_view name, const Shape& values) {
   return DefineText(fmt::format("{}(axis)", name), fmt::format("({}{})", choices, values.back()));
 }
 
+Source& Source::Exact() {
+  exact_ = true;
+  return *this;
+}
+
+Source& Source::Dynamic(uint64_t bytes) {
+  dynamic_bytes_ = bytes;
+  return *this;
+}
+
 Source& Source::Input(std::string_view name, int index, int64_t start) {
   names_.emplace_back(name);
   operands_.push_back({Operand::Role::kInput, index, static_cast<uint64_t>(start)});
@@ -127,7 +137,7 @@ void Planner::Add(Source source, int64_t groups, int group_size) {
   for (const auto* types : {&signature_.inputs, &signature_.outputs}) {
     for (const TensorType& type : *types) largest = std::max(largest, type.elements());
   }
-  const bool exact = std::holds_alternative<op::Map>(signature_.op);
+  const bool exact = source.exact_;
   const std::optional<DType> loaded = NarrowType(signature_.inputs);
   const std::optional<DType> stored = NarrowType(signature_.outputs);
   source.Define("WIDE_INDEX", largest > kLargestNarrowIndex ? 1 : 0)
@@ -142,8 +152,14 @@ void Planner::Add(Source source, int64_t groups, int group_size) {
   if (plan_.implementation.empty()) plan_.implementation = source.entry_;
   for (Operand& operand : source.operands_)
     operand.offset *= TensorType{{}, TypeOf(operand)}.bytes();
-  plan_.launches.push_back(
-      {std::move(text), source.entry_, groups, group_size, source.operands_, exact});
+  plan_.launches.push_back({std::move(text),
+                            source.entry_,
+                            groups,
+                            group_size,
+                            source.operands_,
+                            exact,
+                            {},
+                            source.dynamic_bytes_});
 }
 
 DType Planner::TypeOf(const Operand& operand) const {
@@ -161,12 +177,13 @@ std::string Planner::DeclareOperands(const Source& source) const {
     const bool is_input = operand.role == Operand::Role::kInput;
     const std::string type =
         fmt::format("{}{}", is_input ? "const " : "", TypeName(TypeOf(operand)));
-    buffers.push_back(fmt::format("BUFFER({}, {})", type, source.names_[i]));
+    buffers.push_back(fmt::format("BUFFER({}, {}, {})", type, source.names_[i],
+                                  is_input ? "RESTRICT_INPUT" : "RESTRICT"));
     bindings.push_back(fmt::format("BIND({}, {})", type, source.names_[i]));
     pointers.push_back(fmt::format("GLOBAL {}* {}", type, source.names_[i]));
   }
   return fmt::format(
-      "#define ENTRY_PARAMETERS {}\n#define BIND_OPERANDS {}\n"
+      "#define ENTRY_PARAMETERS {}\n#define BIND_OPERANDS AWAIT_EARLIER_KERNELS; {}\n"
       "#define OPERANDS {}\n#define PASS_OPERANDS {}\n",
       Join(buffers), Join(bindings, "; "), Join(pointers), Join(source.names_));
 }

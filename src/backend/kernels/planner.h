@@ -26,6 +26,11 @@ class Source {
   // As `name(axis)`.
   Source& DefineByAxis(std::string_view name, const Shape& values);
 
+  // See Launch::exact.
+  Source& Exact();
+  // See Launch::dynamic_bytes.
+  Source& Dynamic(uint64_t bytes);
+
   // `start` counts elements.
   Source& Input(std::string_view name, int index, int64_t start = 0);
   Source& Output(std::string_view name, int index, int64_t start = 0);
@@ -38,6 +43,8 @@ class Source {
   std::vector<std::string_view> files_;
   std::string constants_;
   int64_t largest_constant_ = 0;
+  bool exact_ = false;
+  uint64_t dynamic_bytes_ = 0;
   std::vector<std::string> names_;
   std::vector<Operand> operands_;  // Their offsets count elements as yet.
 };

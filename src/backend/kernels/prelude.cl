@@ -11,7 +11,12 @@ typedef unsigned int uint;
 typedef long long Int64;
 typedef unsigned long long UInt64;
 #define ENTRY extern "C" __global__
+#ifdef RESIDENT  // How many groups a multiprocessor must have registers for.
+#define FIXED_GROUP __launch_bounds__(GROUP, RESIDENT)
+#else
 #define FIXED_GROUP __launch_bounds__(GROUP)
+#endif
+#define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
 #define FUNCTION __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
@@ -24,8 +29,15 @@ typedef unsigned long long UInt64;
 #define FLOAT_BITS(bits) __uint_as_float(bits)
 #define BITS_OF(number) __float_as_uint(number)
 #define ROTATE_LEFT(word, bits) __funnelshift_l(word, word, bits)
-#define BUFFER(type, name) type* RESTRICT name
+#define BUFFER(type, name, restriction) type* restriction name
 #define BIND(type, name)
+// From compute capability 9.0 on, a kernel is launched while the one before it still runs. So it
+// waits for that one before it touches memory, and then lets the next one be launched.
+#if __CUDA_ARCH__ >= 900
+#define AWAIT_EARLIER_KERNELS asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory")
+#else
+#define AWAIT_EARLIER_KERNELS
+#endif
 
 #else
 
@@ -33,6 +45,7 @@ typedef long Int64;
 typedef ulong UInt64;
 #define ENTRY __kernel
 #define FIXED_GROUP __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#define PREFETCH(pointer)
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local
@@ -46,8 +59,9 @@ typedef ulong UInt64;
 #define BITS_OF(number) as_uint(number)
 #define ROTATE_LEFT(word, bits) rotate(word, bits)
 // A buffer and a byte offset: drivers disagree on where a sub-buffer may start.
-#define BUFFER(type, name) __global type *RESTRICT name##_base, ulong name##_offset
+#define BUFFER(type, name, restriction) __global type *restriction name##_base, ulong name##_offset
 #define BIND(type, name) __global type* const name = name##_base + name##_offset / sizeof(type)
+#define AWAIT_EARLIER_KERNELS
 #if EXACT
 #pragma OPENCL FP_CONTRACT OFF
 #endif
@@ -65,6 +79,13 @@ typedef ulong UInt64;
 #define RESTRICT __restrict__
 #else
 #define RESTRICT restrict
+#endif
+
+// CUDA takes what a restricted input holds to be constant, and might load it before the wait.
+#ifdef __CUDACC__
+#define RESTRICT_INPUT
+#else
+#define RESTRICT_INPUT RESTRICT
 #endif
 
 #ifdef GROUP
@@ -192,7 +213,7 @@ FUNCTION uint narrow_pair(float low, float high) {
 #endif
 }
 
-// The number in the lower half of a word.
+// The number in the lower 16 bits of a word.
 FUNCTION float widen(uint word) {
 #if !LOADS_FP16
   return FLOAT_BITS(word << 16);

@@ -15,6 +15,7 @@ constexpr int64_t kTermsALaunch = 32;
 constexpr int64_t kFewestTerms = 4;
 // A longer chain of additions loses too many digits.
 constexpr int64_t kMostTerms = 1024;
+constexpr int64_t kWarp = 32;
 
 // One launch, and another over its partial sums if it splits the rows. `partials` is where those
 // lie, for the second launch, and negative for the first.
@@ -33,10 +34,16 @@ void AddStage(const Source& terms, const Reduction& reduction, int64_t partials,
   };
   const auto finishes = [&](int64_t lanes) { return rows <= most / lanes * kTermsALaunch; };
   const bool narrow = partials >= 0 || (!finishes(lanes_for(32)) && finishes(lanes_for(8)));
-  const int64_t slots =
-      std::min(most / lanes_for(narrow ? 8 : 32),
-               CeilPowerOfTwo(std::min(wanted_down, CeilDiv(rows, kFewestTerms))));
-  const int64_t lanes = std::min(most / slots, CeilPowerOfTwo(across));
+  int64_t slots = std::min(most / lanes_for(narrow ? 8 : 32),
+                           CeilPowerOfTwo(std::min(wanted_down, CeilDiv(rows, kFewestTerms))));
+  int64_t lanes = std::min(most / slots, CeilPowerOfTwo(across));
+  if (const int64_t runs = reduction.run / width; !narrow && runs % lanes != 0 && most >= kWarp &&
+                                                  lanes * slots == most && lanes <= kWarp &&
+                                                  runs > 1) {
+    // Blocks of equal width leave no lane idle, and read whole rows where they can.
+    lanes = CeilDiv(runs, CeilDiv(runs, kWarp));
+    slots = most / lanes;
+  }
 
   const int64_t chain = CeilDiv(rows, slots);
   int64_t splits = 1;
@@ -66,6 +73,11 @@ void AddStage(const Source& terms, const Reduction& reduction, int64_t partials,
 
 void AddReduction(const Source& terms, const Reduction& reduction, Planner& planner) {
   AddStage(terms, reduction, -1, planner);
+}
+
+void FinishReduction(const Source& terms, const Reduction& reduction, int64_t partials,
+                     Planner& planner) {
+  AddStage(terms, reduction, partials, planner);
 }
 
 void PlanOp(const op::Sum& /*sum*/, Planner& planner) {

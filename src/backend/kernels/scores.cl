@@ -1,8 +1,15 @@
-// Ops on each row of scores [ROWS, LENGTH], after rows.cl.
+// Ops on each row of scores, `matrix` [ROWS, LENGTH], after rows.cl.
 
-#define SCORE(c) GET(scores + row * LENGTH + (c))
+#define SCORE(c) GET(matrix + row * LENGTH + (c))
 #define EACH_CLASS(c) OVERLAPPED for (Index c = lane; c < LENGTH; c += LANES)
-#define LOAD_SCORES(c) LOAD(score, scores + row * LENGTH + (c))
+#define LOAD_SCORES(c) LOAD_ROW(score, c)
+
+// For scores of 16 bits CUDA's quick exponential will do: see map.cl.
+#if defined(__CUDACC__) && NARROW_ROWS
+#define SCORE_EXP __expf
+#else
+#define SCORE_EXP exp
+#endif
 
 // Kahan's sum, which carries its rounding errors along: in a small work group the chains are long.
 FUNCTION void add_with_carry(float* sum, float* lost, float term) {
@@ -11,36 +18,53 @@ FUNCTION void add_with_carry(float* sum, float* lost, float term) {
   *sum = next;
 }
 
+// Whether class c comes before the label's, whose score is `own`.
+#define IS_AHEAD(score, c) ((score) > own || ((score) == own && (c) > label))
+
 // Finds the row's greatest score and the sum of exp(score - top), in one pass: a vocabulary's rows
-// do not stay in the cache. A thread scales its sum down whenever it meets a greater score.
-FUNCTION void find_top_and_total(float* top, float* total, Index row, int lane, LOCAL float* cells,
-                                 OPERANDS) {
+// do not stay in the cache. A thread scales its sum down whenever it meets a greater score. With
+// RANKS, the same pass finds the label's rank.
+FUNCTION void find_top_and_total(float* top, float* total, Index row, int lane,
+                                 float held[][WIDTH], LOCAL float* cells, OPERANDS) {
+#ifdef RANKS
+  const Index label = ranked_labels[row];
+  const float own = SCORE(label);
+  Index ahead = 0;
+#endif
   // The least finite number, so that a score of -infinity is a term of 0.
   float peak = FLOAT_BITS(0xff7fffffu), sum = 0.0f, lost = 0.0f;
   EACH_RUN(c) {
     LOAD_SCORES(c);
+#ifdef RANKS
+    EACH(i, WIDTH) ahead += IS_AHEAD(score[i], c + i);
+#endif
     float greatest = peak, terms = 0.0f;
     EACH(i, WIDTH) greatest = fmax(greatest, score[i]);
-    EACH(i, WIDTH) terms += exp(score[i] - greatest);
+    EACH(i, WIDTH) terms += SCORE_EXP(score[i] - greatest);
     const float factor = greatest > peak ? exp(peak - greatest) : 1.0f;
     peak = greatest, sum *= factor, lost *= factor;
     add_with_carry(&sum, &lost, terms);
   }
   *top = combine(peak, true, cells);
   *total = combine(sum * exp(peak - *top), false, cells);
+#ifdef RANKS
+  const float all_ahead = combine((float)ahead, false, cells);
+  if (lane == 0) rank[row] = all_ahead;
+#endif
 }
 
 #ifdef ENTRY_softmax
 KERNEL(softmax) {
   BIND_OPERANDS;
   TAKE_ROW;
+  READ_ROW;
   float top, total;
-  find_top_and_total(&top, &total, row, lane, cells, PASS_OPERANDS);
+  find_top_and_total(&top, &total, row, lane, held, cells, PASS_OPERANDS);
   if (!writes) return;
   const float share = 1.0f / total;
   EACH_RUN(c) {
     LOAD_SCORES(c);
-    EACH(i, WIDTH) score[i] = exp(score[i] - top) * share;
+    EACH(i, WIDTH) score[i] = SCORE_EXP(score[i] - top) * share;
     store(p + row * LENGTH + c, score, WIDTH);
   }
 }
@@ -50,8 +74,9 @@ KERNEL(softmax) {
 KERNEL(softmax_loss) {
   BIND_OPERANDS;
   TAKE_ROW;
+  READ_ROW;
   float top, total;
-  find_top_and_total(&top, &total, row, lane, cells, PASS_OPERANDS);
+  find_top_and_total(&top, &total, row, lane, held, cells, PASS_OPERANDS);
   float below = top - SCORE(labels[row]);
 #ifdef SMOOTHING
   float all_below = 0.0f, lost = 0.0f;
@@ -70,12 +95,13 @@ KERNEL(softmax_loss) {
 KERNEL(label_rank) {
   BIND_OPERANDS;
   TAKE_ROW;
+  READ_ROW;
   const Index label = labels[row];
   const float own = SCORE(label);
   Index ahead = 0;
   EACH_RUN(c) {
     LOAD_SCORES(c);
-    EACH(i, WIDTH) ahead += score[i] > own || (score[i] == own && c + i > label);
+    EACH(i, WIDTH) ahead += IS_AHEAD(score[i], c + i);
   }
   const float total = combine((float)ahead, false, cells);
   if (writes && lane == 0) rank[row] = total;

@@ -1,6 +1,7 @@
 // The plans of pooling and convolution, which share window.cl.
 #include <algorithm>
 
+#include "backend/kernels/convolution.h"
 #include "backend/kernels/depthwise_tiles.h"
 #include "backend/kernels/gemm.h"
 #include "backend/kernels/ops.h"
@@ -10,36 +11,6 @@ namespace lionet::kernels {
 namespace {
 
 int64_t Pixels(const Shape& image) { return ElementCount(image) / image.back(); }
-
-// x and y are the shapes of the forward op. `files` follow window.cl.
-Source WindowSource(std::string_view entry, std::vector<std::string_view> files,
-                    const Window& window, const Shape& x, const Shape& y) {
-  const Shape in(x.begin() + 1, x.end() - 1);
-  const Shape out(y.begin() + 1, y.end() - 1);
-  Shape padded;
-  Shape covers;
-  for (size_t axis = 0; axis < in.size(); ++axis) {
-    const int64_t extent = (window.size[axis] - 1) * window.dilation[axis] + 1;
-    const int64_t end = (out[axis] - 1) * window.stride[axis] + extent;
-    padded.push_back(window.pad[axis] > 0 || end > in[axis] ? 1 : 0);
-    covers.push_back(std::min(out[axis], CeilDiv(extent, window.stride[axis])));
-  }
-  files.insert(files.begin(), "window");
-  return Source(entry, std::move(files))
-      .Define("AXES", std::ssize(in))
-      .Define("CHANNELS", x.back())
-      .Define("FILTERS", y.back())
-      .Define("TAPS", ElementCount(window.size))
-      .Define("ALL_COVERS", ElementCount(covers))
-      .DefineByAxis("IN", in)
-      .DefineByAxis("OUT", out)
-      .DefineByAxis("SIZE", window.size)
-      .DefineByAxis("STRIDE", window.stride)
-      .DefineByAxis("PAD", window.pad)
-      .DefineByAxis("DILATION", window.dilation)
-      .DefineByAxis("PADDED", padded)
-      .DefineByAxis("COVERS", covers);
-}
 
 // A thread for each few channels of each pixel of output 0.
 void AddPixelKernel(const Source& source, int64_t run, Planner& planner) {
@@ -57,15 +28,6 @@ struct Convolution {
   int64_t filters() const { return y.back() / op.groups; }
   int64_t patch() const { return ElementCount(op.window.size) * channels(); }
 
-  // Each output pixel reads the input pixel at its own place, so the images are plain matrices.
-  bool is_pointwise() const {
-    const auto all = [](const Shape& values, int64_t value) {
-      return std::ranges::count(values, value) == std::ssize(values);
-    };
-    const Window& window = op.window;
-    return op.groups == 1 && all(window.size, 1) && all(window.stride, 1) && all(window.pad, 0) &&
-           all(window.pad_end, 0);
-  }
   bool is_depthwise() const { return op.groups > 1 && channels() == 1; }
   int64_t depthwise_run() const { return filters() == 1 ? x.back() : 1; }
 
@@ -119,7 +81,90 @@ void AddGradInput(const Convolution& c, Planner& planner) {
                  c.channels(), planner);
 }
 
+// False unless the device has tensor cores for it, and channels come in pieces of 16 bytes.
+bool AddTensorGradWeight(const Convolution& c, Planner& planner) {
+  const DeviceLimits& limits = planner.limits();
+  constexpr int kThreads = 128;
+  if (limits.capability < 80 || limits.group_size < kThreads || c.op.groups > 1 ||
+      planner.Widest(c.channels()) < 8 || planner.Widest(c.filters()) < 8) {
+    return false;
+  }
+  const int64_t span =
+      RoundUp<int64_t>(CeilDiv(c.filters(), CeilDiv<int64_t>(c.filters(), 64)), 16);
+  const int64_t tiles = CeilDiv<int64_t>(c.patch(), 64) * CeilDiv(c.filters(), span);
+  // Four groups fit a multiprocessor. Each writes its share, which a few steps would not be worth.
+  const int64_t splits =
+      std::max<int64_t>(1, std::min(4 * limits.compute_units / tiles, Pixels(c.y) / 256));
+  const int64_t weights = c.filters() * c.patch();
+  const int64_t partials = planner.ReserveScratch(splits * weights);
+  planner.AddGroups(
+      WindowSource("tensor_grad_weight", {"tensor_grad_weight"}, c.op.window, c.x, c.y)
+          .Define("PIXELS", Pixels(c.y))
+          .Define("SPAN", span)
+          .Define("SPLITS", splits)
+          .Dynamic(sizeof(uint16_t) * 3 * 64 * (64 + span + 16))
+          .Input("dy", 0)
+          .Input("x", 1)
+          .Scratch("partials", partials),
+      tiles * splits, kThreads);
+  AddReduction(Source("reduce", {"sum", "reduce"})
+                   .Define("TERMS", splits)
+                   .Define("INNER", weights)
+                   .Scratch("x", partials)
+                   .Output("y", 0),
+               {splits, weights, weights}, planner);
+  return true;
+}
+
 }  // namespace
+
+Source WindowSource(std::string_view entry, std::vector<std::string_view> files,
+                    const Window& window, const Shape& x, const Shape& y) {
+  const Shape in(x.begin() + 1, x.end() - 1);
+  const Shape out(y.begin() + 1, y.end() - 1);
+  Shape padded;
+  Shape covers;
+  for (size_t axis = 0; axis < in.size(); ++axis) {
+    const int64_t extent = (window.size[axis] - 1) * window.dilation[axis] + 1;
+    const int64_t end = (out[axis] - 1) * window.stride[axis] + extent;
+    padded.push_back(window.pad[axis] > 0 || end > in[axis] ? 1 : 0);
+    covers.push_back(std::min(out[axis], CeilDiv(extent, window.stride[axis])));
+  }
+  files.insert(files.begin(), "window");
+  return Source(entry, std::move(files))
+      .Define("AXES", std::ssize(in))
+      .Define("CHANNELS", x.back())
+      .Define("FILTERS", y.back())
+      .Define("TAPS", ElementCount(window.size))
+      .Define("ALL_COVERS", ElementCount(covers))
+      .DefineByAxis("IN", in)
+      .DefineByAxis("OUT", out)
+      .DefineByAxis("SIZE", window.size)
+      .DefineByAxis("STRIDE", window.stride)
+      .DefineByAxis("PAD", window.pad)
+      .DefineByAxis("DILATION", window.dilation)
+      .DefineByAxis("PADDED", padded)
+      .DefineByAxis("COVERS", covers);
+}
+
+Plan PlanUnfold(const Window& window, const TensorType& x, const Shape& y, int64_t pitch,
+                uint64_t alignment, const DeviceLimits& limits) {
+  const Signature signature = {op::Conv{window}, {x}, {{{Pixels(y), pitch}, x.dtype}}, alignment};
+  Planner planner(signature, limits);
+  // Where channels come one at a time, a warp's loads should be near each other.
+  const int piece = planner.Widest(x.shape.back());
+  const int width = std::min(planner.Widest(pitch), std::max(piece, 2));
+  int64_t repeats = 32 / width;
+  while (y[y.size() - 2] % repeats != 0) --repeats;
+  planner.AddElementwise(WindowSource("unfold", {"unfold"}, window, x.shape, y)
+                             .Define("PITCH", pitch)
+                             .Define("REPEATS", repeats)
+                             .Define("PIECE", std::min(width, piece))
+                             .Input("x", 0)
+                             .Output("patches", 0),
+                         Pixels(y) / repeats * pitch, width);
+  return planner.plan();
+}
 
 void PlanOp(const op::Pool& pool, Planner& planner) {
   Source source = WindowSource("pool", {"pool"}, pool.window, planner.input(0), planner.output(0));
@@ -141,7 +186,7 @@ void PlanOp(const op::PoolGrad& grad, Planner& planner) {
 void PlanOp(const op::Conv& conv, Planner& planner) {
   const Convolution c = {conv, planner.input(0), planner.output(0)};
   if (AddDepthwiseTiles(c.op, c.x, c.y, planner)) return;
-  if (c.is_pointwise()) {
+  if (IsPointwise(c.op)) {
     AddGemm(DenseGemm({.transpose_b = true}, 1, Pixels(c.y), c.filters(), c.channels(), planner),
             planner);
   } else if (c.is_depthwise()) {
@@ -159,7 +204,7 @@ void PlanOp(const op::Conv& conv, Planner& planner) {
 void PlanOp(const op::ConvGradInput& grad, Planner& planner) {
   const Convolution c = {grad.conv, grad.input_shape, planner.input(0)};
   if (AddDepthwiseTiles(c.op, c.x, c.y, planner)) return;
-  if (c.is_pointwise()) {
+  if (IsPointwise(c.op)) {
     AddGemm(DenseGemm({}, 1, Pixels(c.x), c.channels(), c.filters(), planner), planner);
   } else if (c.is_depthwise()) {
     AddPixelKernel(c.Depthwise("depthwise_grad_input").Input("dy", 0).Input("w", 1).Output("dx", 0),
@@ -171,8 +216,8 @@ void PlanOp(const op::ConvGradInput& grad, Planner& planner) {
 
 void PlanOp(const op::ConvGradWeight& grad, Planner& planner) {
   const Convolution c = {grad.conv, planner.input(1), planner.input(0)};
-  if (AddDepthwiseTiles(c.op, c.x, c.y, planner)) return;
-  if (c.is_pointwise()) {
+  if (AddDepthwiseTiles(c.op, c.x, c.y, planner) || AddTensorGradWeight(c, planner)) return;
+  if (IsPointwise(c.op)) {
     AddGemm(DenseGemm({.transpose_a = true}, 1, c.filters(), c.channels(), Pixels(c.y), planner),
             planner);
   } else if (c.is_depthwise()) {

@@ -11,15 +11,17 @@ FUNCTION Index peel(Index* index, Index size) {
   return coordinate;
 }
 
-// Finds the input pixel under a tap of an output pixel; false if that is padding. The pixel's part
-// and the tap's are summed apart, so that a loop over either hoists the other.
-FUNCTION bool find_input(Index output, Index tap, Index* input) {
+// Finds the input pixel under a tap of an output pixel; false if that is padding along one of the
+// first `axes`. The pixel's part and the tap's are summed apart, so that a loop over either hoists
+// the other.
+#define find_input(output, tap, input) find_along(AXES, output, tap, input)
+FUNCTION bool find_along(int axes, Index output, Index tap, Index* input) {
   bool real = true;
   Index corner = 0, shift = 0, pitch = 1;
   EACH_AXIS_OUTWARDS(axis) {
     const Index start = peel(&output, OUT(axis)) * STRIDE(axis) - PAD(axis);
     const Index reach = peel(&tap, SIZE(axis)) * DILATION(axis);
-    if (PADDED(axis)) real &= WITHIN(start + reach, IN(axis));
+    if (axis < axes && PADDED(axis)) real &= WITHIN(start + reach, IN(axis));
     corner += start * pitch, shift += reach * pitch, pitch *= IN(axis);
   }
   *input = corner + output * pitch + shift;

@@ -11,6 +11,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "lionet/registry.h"
+#include "runtime/chain.h"
 
 namespace lionet::opencl {
 namespace {
@@ -121,6 +122,7 @@ class OpenClBackend : public Backend {
   OpenClBackend(Device device, const BackendOptions& options)
       : device_(std::move(device)),
         precision_(options.precision),
+        deterministic_(options.deterministic),
         context_(MakeContext(device_)),
         queue_(Create<Queue>("clCreateCommandQueue", clCreateCommandQueue, context_.get(),
                              device_.id, 0)),
@@ -136,12 +138,7 @@ class OpenClBackend : public Backend {
     // What a kernel allows is known only once it is compiled, and may be less than the device does.
     for (kernels::DeviceLimits limits = device_.limits;;) {
       kernels::Plan plan = kernels::MakePlan(signature, limits);
-      std::vector<const CompiledKernel*> compiled;
-      for (const kernels::Launch& launch : plan.launches) {
-        const CompiledKernel& kernel = compiler_.Compile(launch);
-        if (!Fits(kernel, launch.group_size)) break;
-        compiled.push_back(&kernel);
-      }
+      std::vector<const CompiledKernel*> compiled = CompileWhileTheyFit(plan);
       if (compiled.size() == plan.launches.size()) {
         return std::make_unique<PlannedKernel>(stream_, std::move(plan), std::move(compiled));
       }
@@ -151,6 +148,20 @@ class OpenClBackend : public Backend {
                         OpName(signature.op));
       }
     }
+  }
+
+  // Which ops follow each other depends on how a job is laid out, and a chain's sums have another
+  // order than its ops'. So the same bits rule chains out.
+  std::vector<std::unique_ptr<Kernel>> Fuse(const std::vector<Chain>& chains) override {
+    std::vector<std::unique_ptr<Kernel>> fused(chains.size());
+    for (size_t i = 0; i < chains.size() && !deterministic_; ++i) {
+      for (kernels::Plan& plan : kernels::MakePlans(chains[i], device_.limits)) {
+        std::vector<const CompiledKernel*> compiled = CompileWhileTheyFit(plan);
+        if (compiled.size() < plan.launches.size()) continue;
+        fused[i] = std::make_unique<PlannedKernel>(stream_, std::move(plan), std::move(compiled));
+      }
+    }
+    return fused;
   }
 
   Allocation Allocate(uint64_t bytes) override {
@@ -192,6 +203,16 @@ class OpenClBackend : public Backend {
   }
 
  private:
+  std::vector<const CompiledKernel*> CompileWhileTheyFit(const kernels::Plan& plan) {
+    std::vector<const CompiledKernel*> compiled;
+    for (const kernels::Launch& launch : plan.launches) {
+      const CompiledKernel& kernel = compiler_.Compile(launch);
+      if (!Fits(kernel, launch.group_size)) break;
+      compiled.push_back(&kernel);
+    }
+    return compiled;
+  }
+
   bool Fits(const CompiledKernel& compiled, int group_size) const {
     cl_kernel kernel = compiled.kernel.get();
     const auto threads =
@@ -203,6 +224,7 @@ class OpenClBackend : public Backend {
 
   Device device_;
   Precision precision_;
+  bool deterministic_;
   Context context_;
   Queue queue_;
   Compiler compiler_;

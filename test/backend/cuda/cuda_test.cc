@@ -19,7 +19,7 @@ namespace lionet::cuda {
 namespace {
 
 constexpr std::string_view kElf = "\177ELF";
-constexpr kernels::DeviceLimits kHopper = {1024, 49152, 132};
+constexpr kernels::DeviceLimits kHopper = {1024, 49152, 132, true, 90};
 
 kernels::Launch Source(const std::string& body) {
   kernels::Launch launch;

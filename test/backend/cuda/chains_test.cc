@@ -1,0 +1,53 @@
+// Every plan of a chain, of which timing may pick any. Compiling them needs no GPU.
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "backend/cuda/backend.h"
+#include "backend/kernels/chain_cases.h"
+#include "runtime/devices.h"
+
+namespace lionet::cuda {
+namespace {
+
+constexpr kernels::DeviceLimits kHopper = {1024, 49152, 132, true, 90};
+
+TEST(CudaChainTest, HopperHasAKernelForEachKind) {
+  std::set<std::string> entries;
+  for (const Chain& chain : ChainCases(Precision::kBf16, 300)) {
+    for (const kernels::Plan& plan : MakePlans(chain, kHopper)) {
+      const kernels::Launch& launch = plan.launches[0];
+      if (!entries.insert(NameOf(chain) + " " + launch.entry).second) continue;
+      EXPECT_NO_THROW(Compiler(90, "").Compile(launch)) << NameOf(chain);
+    }
+  }
+  EXPECT_THAT(entries, testing::IsSupersetOf(
+                           {"MatMul+Map tensor_product", "Conv+Moments tensor_product",
+                            "ConvGradInput+Map tensor_product", "Conv+Moments depthwise_tiles"}));
+}
+
+TEST(CudaChainTest, EveryPlanMatchesItsOps) {
+  DeviceInfo device;
+  try {
+    device = ChooseDevice("cuda").device;
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+  for (const auto& [precision, samples] : {std::pair(device.fastest, 350), {Precision::kFp16, 3}}) {
+    const auto backend = OpenDevice(device, {precision, true, 1, ""});
+    SharedKernels& shared = dynamic_cast<CudaBackend&>(*backend).shared();
+    const std::vector<Chain> chains = ChainCases(precision, samples);
+    for (const Chain& chain : chains) {
+      shared.Anticipate(MakePlans(chain, shared.limits()));
+      backend->Anticipate(std::vector{chain.first, chain.second});
+    }
+    for (const Chain& chain : chains) {
+      for (const kernels::Plan& plan : MakePlans(chain, shared.limits())) {
+        ExpectToMatchItsOps(*backend, chain, *shared.Prepare(plan));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lionet::cuda

@@ -1,0 +1,152 @@
+#include "backend/kernels/chain_cases.h"
+
+#include <cmath>
+
+#include "base/dtype.h"
+#include "graph/differentiate.h"
+#include "graph/graph_runner.h"
+
+namespace lionet {
+namespace {
+
+class Net {
+ public:
+  Value Input(const Shape& shape) {
+    inputs_.push_back(graph_.AddInput({shape}, {blocks_++, 0}).id());
+    return {graph_, inputs_.back()};
+  }
+  Value Dense(Value x, int64_t width) {
+    const Value weights = Input({width, x.size(1)});
+    return MatMul(x, weights, {.transpose_b = true, .bias = Input({width})});
+  }
+  Value ConvNorm(Value x, int64_t filters, int64_t size, int64_t stride, int64_t groups) {
+    const Window window = {
+        {size, size}, {stride, stride}, {size / 2, size / 2}, {size / 2, size / 2}, {1, 1}};
+    const Value y =
+        Convolve(x, Input({filters, size, size, x.size(3) / groups}), {}, window, groups);
+    const Value scale = Input({filters});
+    return BatchNorm(y, scale, Input({filters}), 1e-5F).output;
+  }
+
+  Graph Train(Value scores) {
+    const Value labels = graph_.AddInput({{scores.size(0)}, DType::kInt32}, {blocks_++, 0});
+    const Value loss = SoftmaxCrossEntropy(scores, labels).loss;
+    graph_.AddOutput(InTopK(scores, labels, 1), {blocks_++, 0});
+    graph_.AddOutput(loss, {blocks_++, 0});
+    for (const auto& gradient : Differentiate(graph_, {{loss.id()}}, inputs_)) {
+      graph_.AddOutput(gradient.value(), {blocks_++, 0});
+    }
+    return graph_;
+  }
+
+ private:
+  Graph graph_;
+  int blocks_ = 0;
+  std::vector<ValueId> inputs_;
+};
+
+// A block of MobileNet's kind, whose channels are gated by their means.
+Graph InvertedResidual(int64_t samples) {
+  Net net;
+  Value x = Silu(net.ConvNorm(net.Input({samples, 11, 9, 24}), 72, 1, 1, 1));
+  x = Silu(net.ConvNorm(x, 72, 3, 2, 72));
+  x = x * Reshape(Sigmoid(Sum(Reshape(x, {samples, -1, 72}), 1)), {samples, 1, 1, 72});
+  x = Tanh(net.ConvNorm(x, 16, 1, 1, 1));
+  return net.Train(Reshape(net.ConvNorm(x, 40, 3, 2, 1), {-1, 40}));
+}
+
+Graph Perceptrons(int64_t samples) {
+  Net net;
+  Value x = net.Input({37 * samples, 88});
+  x = x + Tanh(net.Dense(x, 88));
+  const Value scale = net.Input({88});
+  x = x + net.Dense(Gelu(net.Dense(LayerNorm(x, scale, net.Input({88}), 1e-5F), 392)), 88);
+  const Value normal = RmsNorm(x * net.Input({1, 88}), scale, 1e-5F);
+  return net.Train(net.Dense(Softmax(net.Dense(normal, 49) * 0.3F), 10));
+}
+
+}  // namespace
+
+std::vector<Chain> ChainCases(Precision precision, int64_t samples) {
+  std::vector<Chain> chains;
+  for (const Graph& net : {InvertedResidual(samples), Perceptrons(samples)}) {
+    const Graph graph = Lower(net, precision);
+    const auto signature = [&](int position) {
+      const Node& node = graph.nodes[position];
+      return Signature{*node.As<Op>(), graph.Types(node.inputs), graph.Types(node.outputs)};
+    };
+    for (const Link& link : FindLinks(graph)) {
+      chains.push_back(ChainMaker(graph)(link, signature(link.first), signature(link.second)));
+    }
+  }
+  return chains;
+}
+
+std::string NameOf(const Chain& chain) {
+  return fmt::format("{}+{}", OpName(chain.first.op), OpName(chain.second.op));
+}
+
+void ExpectToMatchItsOps(Backend& backend, const Chain& chain, Kernel& fused) {
+  SCOPED_TRACE(NameOf(chain) + " by " + fused.implementation());
+  std::vector<Allocation> memory;
+  const auto allocate = [&](uint64_t bytes) {
+    const Buffer buffer = memory.emplace_back(backend.Allocate(bytes + 1)).buffer().View(0, bytes);
+    if (bytes > 0) backend.Upload(std::vector(bytes, std::byte{0xFF}), buffer);
+    return buffer;
+  };
+  const auto arguments = [&](const Signature& signature, const Kernel& kernel) {
+    Arguments made = {{}, {}, allocate(kernel.scratch_bytes())};
+    for (const TensorType& type : signature.inputs) {
+      const float most = type.dtype == DType::kInt32 ? 10 : 1;
+      std::vector<std::byte> bytes(type.bytes());
+      Encode<float>(UniformFloats(type.elements(), memory.size(), most > 1 ? 0 : -1, most),
+                    type.dtype, bytes.data());
+      backend.Upload(bytes, made.inputs.emplace_back(allocate(bytes.size())));
+    }
+    for (const TensorType& type : signature.outputs) made.outputs.push_back(allocate(type.bytes()));
+    return made;
+  };
+  const auto first = backend.Prepare(chain.first);
+  const auto second = backend.Prepare(chain.second);
+  Arguments apart = arguments(chain.first, *first);
+  Arguments after = arguments(chain.second, *second);
+  const Signature whole = chain.Whole();
+  Arguments together = arguments(whole, fused);
+  for (const auto& [input, theirs] : chain.shared) after.inputs[input] = apart.inputs[theirs];
+  together.inputs = apart.inputs;
+  together.inputs.insert(together.inputs.end(), after.inputs.begin(), after.inputs.end());
+  for (const auto& [input, result] : chain.results) {
+    after.inputs[input] = apart.outputs[result];
+    together.inputs[apart.inputs.size() + input] = together.outputs[result];
+  }
+  first->Enqueue(apart);
+  second->Enqueue(after);
+  fused.Enqueue(together);
+
+  // A kernel may or may not round what it hands on, by up to 2^-9, and what it stores is rounded.
+  const bool is_narrow = std::ranges::any_of(chain.first.outputs, IsNarrow, &TensorType::dtype) ||
+                         std::ranges::any_of(chain.second.outputs, IsNarrow, &TensorType::dtype);
+  const double tolerance = is_narrow ? 0x1p-7 : 1e-5;
+  apart.outputs.insert(apart.outputs.end(), after.outputs.begin(), after.outputs.end());
+  for (int i = 0; i < std::ssize(whole.outputs); ++i) {
+    if (i < std::ssize(chain.first.outputs) && !chain.kept.contains(i)) continue;
+    const auto read = [&](const Arguments& from) {
+      std::vector<std::byte> bytes(whole.outputs[i].bytes());
+      backend.Download(from.outputs[i], bytes);
+      std::vector<double> numbers(whole.outputs[i].elements());
+      Decode<double>(bytes.data(), whole.outputs[i].dtype, numbers);
+      return numbers;
+    };
+    const std::vector<double> expected = read(apart);
+    const std::vector<double> actual = read(together);
+    double error = 0;
+    double norm = 0;
+    for (size_t at = 0; at < expected.size(); ++at) {
+      error += std::pow(actual[at] - expected[at], 2);
+      norm += std::pow(expected[at], 2);
+    }
+    EXPECT_LE(std::sqrt(error), tolerance * std::sqrt(norm)) << "output " << i;
+  }
+}
+
+}  // namespace lionet
