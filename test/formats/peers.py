@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
@@ -28,6 +29,12 @@ def need(modules, variable, advice, default=None):
 
 
 class PeerTest(JobTest):
+    @staticmethod
+    def with_defaults(arguments: Sequence[object]) -> list[str]:
+        """The peers compute in float32, and an imported job asks for its device's fastest."""
+        words = JobTest.with_defaults(arguments)
+        return words if "--precision" in words else [*words, "--precision", "fp32"]
+
     def run_without_device(self, *arguments, status=0, texts=()):
         """For the commands that compute nothing."""
         run = lionet(*arguments, cwd=self.folder)
