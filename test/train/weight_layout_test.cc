@@ -87,7 +87,9 @@ TEST(BucketsTest, TheyTileTheBlockAndShareItOutEvenly) {
 TEST(FootprintTest, UnderBfloat16AWorkerHoldsNarrowWeightsAndOnlySomeOfTheGradient) {
   const auto bytes_a_weight = [](const std::string& settings, bool narrow) {
     const Job job = TiedJob(settings, 100);
-    const TrainingPlan plan(job, {Task::kBench, {4, 0, 4, 1, 1, narrow}});
+    Topology topology = kNarrow;
+    topology.narrow_weights = narrow;
+    const TrainingPlan plan(job, {Task::kBench, topology});
     const Footprint held = WorkerFootprint(plan, 0, 1 << 30, Precision::kBf16);
     return static_cast<double>(held.parameters + held.batch) / plan.table().BlockSize({kServers});
   };

@@ -7,6 +7,7 @@ and then wait, holding little memory, until each in turn is timed with the machi
 import argparse
 import fcntl
 import multiprocessing
+import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -22,9 +23,12 @@ _captured: set[str] = set()
 
 def _eager_peak(model: str, batch: int, settings: argparse.Namespace, turns: Path) -> int:
     """What PyTorch's tensors take on the GPU. This is also where cuDNN times its kernels, which it
-    remembers, so the processes take turns."""
+    remembers, so nets that are made of convolutions take turns."""
+    with torch.device("meta"):
+        layers = torch_peer.MODELS[model][0]().modules()
     with turns.open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        if sum(isinstance(layer, torch.nn.Conv2d) for layer in layers) > 1:
+            fcntl.flock(lock, fcntl.LOCK_EX)
         step = torch_peer.plain_step(model, batch, False, settings)
         step()
         torch.cuda.reset_peak_memory_stats()
@@ -45,6 +49,7 @@ def _prepare(model: str, batch: int, settings: argparse.Namespace, turns: Path) 
     layouts = ["nchw"] if settings.precision == "default" else ["nhwc", "nchw"]
     settings.layout = layouts[0]
     peak = _eager_peak(model, batch, settings, turns) if on_gpu else 0
+    print(f"{model} in {settings.precision}: preparing PyTorch", file=sys.stderr, flush=True)
     for mode in settings.modes:
         # The compiler chooses its own layout for convolutions.
         for layout in layouts[:1] if mode == "compile" or not has_images else layouts:

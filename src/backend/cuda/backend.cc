@@ -123,9 +123,9 @@ CudaBackend::CudaBackend(DeviceInfo info, const cudaDeviceProp& device,
       uploader_(stream_.get()),
       downloader_(stream_.get()),
       shared_(device, stream_.get(), options.cache_folder),
-      tuner_(stream_.get(), options,
+      tuner_(stream_.get(), trials_, options,
              fmt::format("Lionet {}, {}, {}", Version(), info_.name, Libraries())),
-      attention_(stream_.get(), shared_,
+      attention_(stream_.get(), trials_, shared_,
                  [this](const Signature& signature) { return CudnnCandidates(signature); }) {}
 
 // The members' memory and code must outlast the work that uses them.
@@ -290,6 +290,7 @@ std::vector<Candidate> CudaBackend::CudnnThenMap(const Signature& signature) {
 
 Allocation CudaBackend::Allocate(uint64_t bytes) {
   Select();
+  trials_ = {};
   Allocation allocation = TryAllocate(bytes);
   if (allocation.size > 0) return allocation;
   size_t free = 0;
@@ -303,6 +304,7 @@ Allocation CudaBackend::Allocate(uint64_t bytes) {
 
 std::optional<SharedAllocation> CudaBackend::AllocateShared(uint64_t bytes) {
   Select();
+  trials_ = {};
   return cuda::AllocateShared(info_.index, bytes);
 }
 
@@ -356,6 +358,7 @@ std::shared_ptr<Fence> CudaBackend::Mark() {
 }
 
 std::function<void()> CudaBackend::Capture(std::function<void()> enqueue) {
+  trials_ = {};
   if (kSyncAfterEachKernel) return enqueue;
   const auto overlap = std::make_shared<Overlap>(Select());
   overlap_ = overlap;

@@ -81,6 +81,7 @@ class CudaBackend : public Backend {
   Uploader uploader_;
   Downloader downloader_;
   SharedKernels shared_;
+  TrialMemory trials_;  // Freed by whatever comes after preparing kernels.
   // Each library starts when it is first needed.
   std::optional<Cublas> cublas_;
   std::optional<Cudnn> cudnn_;

@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "backend/cuda/trial.h"
 #include "backend/kernels/attention.h"
 #include "base/arithmetic.h"
 #include "graph/attention.h"
@@ -109,7 +108,7 @@ std::shared_ptr<Kernel> FusedAttention::Core(const Signature& signature) {
   // here, and so has nothing left to load while a graph is captured.
   for (const Candidate& candidate : library_(signature)) {
     const std::shared_ptr<Kernel> core = candidate();
-    if (core != nullptr && Trial(stream_, signature).Run(*WithSetup(signature, core))) {
+    if (core != nullptr && Trial(stream_, memory_, signature).Run(*WithSetup(signature, core))) {
       return entry->second = core;
     }
   }

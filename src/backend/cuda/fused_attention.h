@@ -9,6 +9,7 @@
 
 #include "backend/cuda/family.h"
 #include "backend/cuda/shared_kernels.h"
+#include "backend/cuda/trial.h"
 
 namespace lionet::cuda {
 
@@ -17,8 +18,8 @@ class FusedAttention {
   // As Cudnn::AttentionCandidates.
   using Library = std::function<std::vector<Candidate>(const Signature&)>;
 
-  FusedAttention(cudaStream_t stream, SharedKernels& shared, Library library)
-      : stream_(stream), shared_(shared), library_(std::move(library)) {}
+  FusedAttention(cudaStream_t stream, TrialMemory& memory, SharedKernels& shared, Library library)
+      : stream_(stream), memory_(memory), shared_(shared), library_(std::move(library)) {}
 
   // Whether the op is an Attention or an AttentionGrad whose settings cuDNN can express.
   static bool Suits(const Signature& signature);
@@ -33,6 +34,7 @@ class FusedAttention {
   std::unique_ptr<Kernel> WithSetup(const Signature& signature, std::shared_ptr<Kernel> core);
 
   cudaStream_t stream_;
+  TrialMemory& memory_;
   SharedKernels& shared_;
   Library library_;
   std::map<std::string, std::shared_ptr<Kernel>> cores_;  // Null for one that was refused.

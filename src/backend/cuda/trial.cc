@@ -3,29 +3,49 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
+#include "base/arithmetic.h"
 #include "base/dtype.h"
 #include "lionet/random.h"
 
 namespace lionet::cuda {
 
-Trial::Trial(cudaStream_t stream, const Signature& signature)
-    : stream_(stream), output_types_(signature.outputs) {
-  for (const TensorType& type : signature.inputs) arguments_.inputs.push_back(Add(type));
-  for (const TensorType& type : signature.outputs) arguments_.outputs.push_back(Add(type));
+namespace {
+
+// False if the device has no room.
+bool Grow(Allocation& allocation, uint64_t bytes) {
+  if (allocation.size >= bytes) return true;
+  allocation = {};
+  allocation = TryAllocate(bytes);
+  return allocation.size > 0;
+}
+
+}  // namespace
+
+Trial::Trial(cudaStream_t stream, TrialMemory& memory, const Signature& signature)
+    : stream_(stream), memory_(memory), output_types_(signature.outputs) {
+  uint64_t bytes = 0;
+  const auto place = [&](const TensorType& type) {
+    return Buffer{nullptr, std::exchange(bytes, bytes + RoundUp(type.bytes(), kAlignment)),
+                  type.bytes()};
+  };
+  std::ranges::transform(signature.inputs, std::back_inserter(arguments_.inputs), place);
+  std::ranges::transform(signature.outputs, std::back_inserter(arguments_.outputs), place);
+  if (!Grow(memory.tensors, bytes)) memory.scratch = {};
+  fits_ = Grow(memory.tensors, bytes);
+  for (auto* buffers : {&arguments_.inputs, &arguments_.outputs}) {
+    for (Buffer& buffer : *buffers) buffer.handle = memory.tensors.handle.get();
+  }
   for (size_t i = 0; fits_ && i < arguments_.inputs.size(); ++i) {
     Randomize(arguments_.inputs[i], signature.inputs[i], i);
   }
 }
 
 bool Trial::Run(Kernel& kernel) {
-  if (!fits_) return false;
-  if (kernel.scratch_bytes() > scratch_.size) {
-    scratch_ = {};
-    scratch_ = TryAllocate(kernel.scratch_bytes());
-    if (scratch_.size == 0) return false;
-  }
-  arguments_.scratch = scratch_.buffer();
+  if (!fits_ || !Grow(memory_.scratch, kernel.scratch_bytes())) return false;
+  arguments_.scratch = memory_.scratch.buffer();
   for (const Buffer& output : arguments_.outputs) {
     Check(cudaMemsetAsync(Address(output), 0xFF, output.size, stream_), "fill memory");
   }
@@ -57,24 +77,19 @@ std::vector<float> Trial::Sample(size_t index) {
   return sample;
 }
 
-float Trial::Milliseconds(Kernel& kernel) {
+float Trial::Milliseconds(Kernel& kernel, float rival) {
   const auto repeated = [&](int count) {
     return CaptureGraph(stream_, [&] {
       for (int i = 0; i < count; ++i) kernel.Enqueue(arguments_);
     });
   };
   constexpr float kEnough = 0.2F;
+  constexpr float kLaunch = 0.1F;  // What a graph's first launch may add.
   const float once = Time(repeated(1));
-  if (once > 20 * kEnough) return once;
+  if (once > 20 * kEnough || once > 1.5F * rival + kLaunch) return once;
   const int count = static_cast<int>(std::clamp(kEnough / once, 1.0F, 10.0F));
   const Graph graph = repeated(count);
   return std::min({Time(graph), Time(graph), Time(graph), Time(graph)}) / static_cast<float>(count);
-}
-
-Buffer Trial::Add(const TensorType& type) {
-  const Allocation& memory = tensors_.emplace_back(TryAllocate(type.bytes()));
-  fits_ = fits_ && memory.size > 0;
-  return memory.buffer();
 }
 
 // The host makes a prime number of values, and the device repeats them.

@@ -7,9 +7,15 @@
 
 namespace lionet::cuda {
 
+// Allocating takes longer than most trials do, so their memory is kept from one to the next.
+struct TrialMemory {
+  Allocation tensors;
+  Allocation scratch;
+};
+
 class Trial {
  public:
-  Trial(cudaStream_t stream, const Signature& signature);
+  Trial(cudaStream_t stream, TrialMemory& memory, const Signature& signature);
 
   // Whether the device had room for the inputs and outputs. Nothing runs if not.
   bool fits() const { return fits_; }
@@ -21,19 +27,18 @@ class Trial {
   std::vector<float> Sample(size_t index);
 
   // Of the kernel that has just run. It is timed in a graph, as a step runs it, because the host
-  // takes longer to launch a small kernel than the device does to run it.
-  float Milliseconds(Kernel& kernel);
+  // takes longer to launch a small kernel than the device does to run it. One that is far
+  // slower than its `rival` is timed only once.
+  float Milliseconds(Kernel& kernel, float rival);
 
  private:
-  Buffer Add(const TensorType& type);
   void Randomize(const Buffer& buffer, const TensorType& type, uint64_t seed);
   float Time(const Graph& graph);
 
   cudaStream_t stream_;
+  TrialMemory& memory_;
   std::vector<TensorType> output_types_;
   bool fits_ = true;
-  std::vector<Allocation> tensors_;
-  Allocation scratch_;
   Arguments arguments_;
   Event start_ = MakeEvent(cudaEventDefault);
   Event stop_ = MakeEvent(cudaEventDefault);

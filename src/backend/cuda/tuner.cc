@@ -7,11 +7,14 @@
 #include <sstream>
 #include <utility>
 
-#include "backend/cuda/trial.h"
 #include "runtime/chain.h"
 
 namespace lionet::cuda {
 namespace {
+
+constexpr float kNever = std::numeric_limits<float>::infinity();
+// On tensor cores, so many of a family in a row that take twice the best time speak for the rest.
+constexpr int kFarLosers = 2;
 
 std::string Text(const op::Conv& conv) {
   const Window& w = conv.window;
@@ -68,8 +71,10 @@ std::unique_ptr<Kernel> Rebuild(const std::string& choice, const std::vector<Fam
 
 }  // namespace
 
-Tuner::Tuner(cudaStream_t stream, const BackendOptions& options, const std::string& setting)
+Tuner::Tuner(cudaStream_t stream, TrialMemory& memory, const BackendOptions& options,
+             const std::string& setting)
     : stream_(stream),
+      memory_(memory),
       deterministic_(options.deterministic),
       precision_(options.precision),
       cache_(options.cache_folder,
@@ -91,16 +96,22 @@ std::shared_ptr<Kernel> Tuner::Choose(const Signature& signature,
 
 std::unique_ptr<Kernel> Tuner::Search(const Signature& signature, const std::string& key,
                                       const std::vector<Family>& families) const {
-  Trial trial(stream_, signature);
+  Trial trial(stream_, memory_, signature);
   std::string choice = deterministic_ ? "" : cache_.Load(key, "").value_or("");
   if (auto kernel = Rebuild(choice, families, trial)) return kernel;
 
   // Without room for a trial the net does not fit either, which its memory plan can explain better.
   const auto fallback = [&] { return families.back()().front()(); };
   std::vector<float> expected;
+  std::unique_ptr<Kernel> best;
+  float best_time = kNever;
+  size_t to_search = families.size();
   if (ConvolutionOf(signature.op) != nullptr) {
-    if (!trial.Run(*fallback())) return fallback();
+    best = fallback();
+    if (!trial.Run(*best)) return best;
     expected = trial.Sample(0);
+    if (!deterministic_) best_time = trial.Milliseconds(*best, kNever);
+    choice = fmt::format("{} 0", --to_search);
   }
   const auto right = [&](const Kernel& kernel) {
     const double error = expected.empty() ? 0 : RelativeError(trial.Sample(0), expected);
@@ -110,20 +121,21 @@ std::unique_ptr<Kernel> Tuner::Search(const Signature& signature, const std::str
     return false;
   };
 
-  const size_t most = precision_ != Precision::kFp32 ? kTriedIn16Bits : kTriedPerFamily;
-  std::unique_ptr<Kernel> best;
-  float best_time = std::numeric_limits<float>::infinity();
-  for (size_t family = 0; family < families.size(); ++family) {
+  const size_t most = precision_ != Precision::kFp32 ? kTriedOnTensorCores : kTriedPerFamily;
+  for (size_t family = 0; family < to_search; ++family) {
     if (best != nullptr && LibraryWillDo(signature)) break;
     const std::vector<Candidate> candidates = families[family]();
-    for (size_t i = 0, tried = 0; i < candidates.size() && tried < most; ++i) {
+    int losers = 0;
+    for (size_t i = 0, tried = 0; i < candidates.size() && tried < most && losers < kFarLosers;
+         ++i) {
       std::unique_ptr<Kernel> kernel = candidates[i]();
       if (kernel == nullptr) continue;
       ++tried;
       if (!trial.Run(*kernel) || !right(*kernel)) continue;
       if (deterministic_) return kernel;
-      const float time = trial.Milliseconds(*kernel);
+      const float time = trial.Milliseconds(*kernel, best_time);
       VLOG(1) << key << ": " << kernel->implementation() << " takes " << time << " ms";
+      if (precision_ != Precision::kFp32) losers = time > 2 * best_time ? losers + 1 : 0;
       if (time >= best_time) continue;
       best = std::move(kernel);
       best_time = time;
@@ -131,7 +143,7 @@ std::unique_ptr<Kernel> Tuner::Search(const Signature& signature, const std::str
     }
   }
   if (best == nullptr) return fallback();
-  cache_.Store(key, "", choice);
+  if (!deterministic_) cache_.Store(key, "", choice);
   return best;
 }
 
@@ -139,13 +151,13 @@ void Tuner::Race(const Chain& chain, std::vector<kernels::Plan>& plans, Kernel& 
                  SharedKernels& shared) {
   const std::string key = Text(chain, plans[0]);
   const Signature whole = chain.Whole();
-  Trial trial(stream_, whole);
+  Trial trial(stream_, memory_, whole);
   if (!trial.Run(in_turn)) return plans.clear();
   std::map<size_t, std::vector<float>> expected;
   for (size_t output = 0; output < whole.outputs.size(); ++output) {
     if (output > 0 || !chain.kept.empty()) expected[output] = trial.Sample(output);
   }
-  float best_time = trial.Milliseconds(in_turn);
+  float best_time = trial.Milliseconds(in_turn, kNever);
   const std::string title = fmt::format("{}, then {}", Text(chain.first), OpName(chain.second.op));
   VLOG(1) << title << ": " << in_turn.implementation() << " take " << best_time << " ms";
   std::string winner = in_turn.implementation();
@@ -160,7 +172,7 @@ void Tuner::Race(const Chain& chain, std::vector<kernels::Plan>& plans, Kernel& 
       return is_close;
     };
     if (!std::ranges::all_of(expected, is_right)) continue;
-    const float time = trial.Milliseconds(*kernel);
+    const float time = trial.Milliseconds(*kernel, best_time);
     VLOG(1) << title << ": " << plan.implementation << " takes " << time << " ms";
     if (time >= best_time) continue;
     best_time = time;

@@ -10,6 +10,7 @@
 
 #include "backend/cuda/family.h"
 #include "backend/cuda/shared_kernels.h"
+#include "backend/cuda/trial.h"
 #include "backend/kernels/binary_cache.h"
 
 namespace lionet::cuda {
@@ -17,14 +18,15 @@ namespace lionet::cuda {
 class Tuner {
  public:
   static constexpr int kTriedPerFamily = 16;
-  // The libraries' heuristics are made for 16 bits, and loading each candidate slows a start.
-  static constexpr int kTriedIn16Bits = 6;
+  // The libraries' heuristics are made for tensor cores, and loading each candidate slows a start.
+  static constexpr int kTriedOnTensorCores = 6;
 
   // Whether Choose passes over the shared kernel if a library has one.
   static bool LibraryWillDo(const Signature& signature);
 
   // `setting` names all that a choice depends on besides the signature and the options.
-  Tuner(cudaStream_t stream, const BackendOptions& options, const std::string& setting);
+  Tuner(cudaStream_t stream, TrialMemory& memory, const BackendOptions& options,
+        const std::string& setting);
 
   // The fastest of each family's leading candidates, which is remembered, on disk too; or under
   // `deterministic` the first that runs. It has run once, on temporary memory, so its library has
@@ -47,6 +49,7 @@ class Tuner {
                                  const std::vector<Family>& families) const;
 
   cudaStream_t stream_;
+  TrialMemory& memory_;
   bool deterministic_;
   Precision precision_;
   kernels::BinaryCache cache_;                             // "<family> <candidate>", by signature.

@@ -24,8 +24,8 @@ FUNCTION float QUOTIENT(float a, float b) {
 // erf is a line.
 FUNCTION float ERF(float x) {
   const float t = fmin(fabs(x), 4.0f);
-  float p = 1.42031073e-4f * t - 3.6642286e-3f;
-  p = (((p * t + 3.08961123e-2f) * t - 0.14969939f) * t - 0.918165505f) * t - 1.62792504f;
+  float p = fmaf(fmaf(1.42031073e-4f, t, -3.6642286e-3f), t, 3.08961123e-2f);
+  p = fmaf(fmaf(fmaf(p, t, -0.14969939f), t, -0.918165505f), t, -1.62792504f);
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(p) : "f"(p * t));
   return fabs(x) >= 0x1p-7f ? copysignf(1.0f - p, x) : 1.128379167f * x;
 }
@@ -35,11 +35,13 @@ FUNCTION float ERF(float x) {
 #define QUOTIENT(a, b) ((a) / (b))
 #endif
 #ifdef __CUDACC__
+#define PRODUCT __fmul_rn  // It is never contracted, whatever the rest of the kernel is.
 FUNCTION float RECIPROCAL(float x) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 #else
+#define PRODUCT(a, b) ((a) * (b))
 #define RECIPROCAL(x) (1.0f / (x))
 #endif
 

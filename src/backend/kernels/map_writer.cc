@@ -48,7 +48,7 @@ std::string_view Formula(Operator op) {
     case Operator::kSubtract:
       return "{0} - {1}";
     case Operator::kMultiply:
-      return "{0} * {1}";
+      return "PRODUCT({0}, {1})";
     case Operator::kDivide:
       return "QUOTIENT({0}, {1})";
     case Operator::kMin:
@@ -109,8 +109,8 @@ class MapWriter {
         .DefineText("COMPUTE", compute)
         .DefineText("STORE_RESULTS", stores)
         .DefineText("STORE_SUMS", sum_stores);
-    // A Map alone keeps to its formula's bits. In a chain, the other op needs its multiply-adds.
-    if (!IsQuick() && walk_.held.empty()) source.Exact();
+    // An op that hands on its results needs its own multiply-adds.
+    if (walk_.held.empty()) source.Exact();
     return {runs_, !column_loads_.empty()};
   }
 

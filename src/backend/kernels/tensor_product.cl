@@ -183,6 +183,7 @@ FUNCTION void run_multiplier(const Ring& ring, Narrow* buffers, OPERANDS) {
     PRAGMA(unroll 1) for (int step = 0; step < STEPS; ++step, ++nth) {
       await(ring.loaded, nth);
       const uint stage = ring.stages + nth % STAGES * STAGE_BYTES;
+      if (GATHERS) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
       EACH(part, PARTS) {
         multiply(d, stage + LOCAL_ID / 128 * BOX_BYTES + part * 32,

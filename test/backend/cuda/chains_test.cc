@@ -1,4 +1,5 @@
 // Every plan of a chain, of which timing may pick any. Compiling them needs no GPU.
+#include <glog/logging.h>
 #include <gmock/gmock.h>
 
 #include <set>
@@ -37,12 +38,17 @@ TEST(CudaChainTest, EveryPlanMatchesItsOps) {
     const auto backend = OpenDevice(device, {precision, true, 1, ""});
     SharedKernels& shared = dynamic_cast<CudaBackend&>(*backend).shared();
     const std::vector<Chain> chains = ChainCases(precision, samples);
+    std::vector<kernels::Plan> plans;
+    std::vector<Signature> ops;
     for (const Chain& chain : chains) {
-      shared.Anticipate(MakePlans(chain, shared.limits()));
-      backend->Anticipate(std::vector{chain.first, chain.second});
+      std::ranges::move(MakePlans(chain, shared.limits()), std::back_inserter(plans));
+      ops.insert(ops.end(), {chain.first, chain.second});
     }
+    shared.Anticipate(plans);
+    backend->Anticipate(ops);
     for (const Chain& chain : chains) {
       for (const kernels::Plan& plan : MakePlans(chain, shared.limits())) {
+        VLOG(1) << NameOf(chain) << " by " << plan.implementation;
         ExpectToMatchItsOps(*backend, chain, *shared.Prepare(plan));
       }
     }

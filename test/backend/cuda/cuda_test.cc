@@ -117,7 +117,7 @@ void CudaDeviceTest::ExpectEveryCandidateToMatch(std::string_view op, Precision 
   const auto backend = Open({precision, deterministic, 1, ""});
   const auto cpu = OpenDevice(ChooseDevice("cpu").device, {});
   const bool narrow = lionet::IsNarrow(StoredType(precision));
-  const int most = narrow ? Tuner::kTriedIn16Bits : Tuner::kTriedPerFamily;
+  const int most = narrow ? Tuner::kTriedOnTensorCores : Tuner::kTriedPerFamily;
   int cases = 0;
   int checked = 0;
   for (const OpCase& op_case : OpCases()) {
