@@ -20,8 +20,6 @@ namespace {
 
 constexpr std::array kWords = {"widen", "avx512", "amx"};
 
-Signature Narrow(const OpCase& op_case) { return NarrowSignature(op_case); }
-
 // Sets the variable while it lives.
 struct ChosenMultiplier {
   explicit ChosenMultiplier(const char* word) { setenv(cpu::kMultiplierVariable, word, 1); }
@@ -61,7 +59,7 @@ class CpuBf16Test : public testing::TestWithParam<int> {
       value = std::round(value);  // Winograd's transforms are not exact.
       if (IsNarrow(result)) value = static_cast<float>(Bfloat16(static_cast<float>(value)));
     }
-    Signature types = Narrow(op_case);
+    Signature types = NarrowSignature(op_case);
     types.outputs[0].dtype = result;
     EXPECT_TRUE(Result(3, op_case, types) == expected) << op_case.Title();
     EXPECT_EQ(OpenCpu(3)->Prepare(types)->implementation(), implementation) << op_case.Title();
@@ -83,14 +81,14 @@ TEST_P(CpuBf16Test, ProductsAreExactOnWholeNumbers) {
                             {1, 37, 211},
                             {37, 1, 1},
                             {21, 35, 3301},
-                            {5, 67, 1153}}) {
+                            {401, 331, 1025}}) {
     for (const int turned : {0, 1, 2, 3}) {
       const OpCase product =
           ProductCase(size[0], size[1], size[2], turned / 2 == 1, turned % 2 == 1);
       ExpectExact(product, turned == 2 ? DType::kFloat32 : DType::kBfloat16, name);
     }
   }
-  ExpectExact(ProductCase(2405, 3, 1031, false, true), DType::kBfloat16, name);
+  ExpectExact(ProductCase(2405, 55, 1031, false, true), DType::kBfloat16, name);
   for (const int64_t depth : {50, 3301}) {
     OpCase with_addend = ProductCase(45, 70, depth, false, true);
     with_addend.inputs[2].type.shape = {45, 70};
@@ -116,7 +114,8 @@ TEST_P(CpuBf16Test, BitsDoNotDependOnTheThreads) {
   std::ranges::copy(ConvCases({4, 15, 15, 20}, 40, 3, 1, 2), std::back_inserter(cases));
   for (const OpCase& op_case : cases) {
     ExpectToFollowFloat32(op_case);
-    EXPECT_TRUE(Result(1, op_case, Narrow(op_case)) == Result(3, op_case, Narrow(op_case)))
+    EXPECT_TRUE(Result(1, op_case, NarrowSignature(op_case)) ==
+                Result(3, op_case, NarrowSignature(op_case)))
         << op_case.Title();
   }
 }
@@ -131,7 +130,7 @@ TEST(CpuBf16TypesTest, AnOpTakesAnyMixThatItsTraitsAllow) {
   for (OpCase op_case : OpCases()) {
     if (!op_case.tiny) continue;
     op_case.in_place.clear();
-    const Signature narrow = Narrow(op_case);
+    const Signature narrow = NarrowSignature(op_case);
     for (size_t i = 0; i < op_case.inputs.size(); ++i) {
       if (!IsNarrow(narrow.inputs[i].dtype)) continue;
       op_case.inputs[i].value = [=, exact = op_case.inputs[i].value](int64_t at) {

@@ -54,7 +54,7 @@ Blocking BlockingOf(Multiplier multiplier, bool transpose_a, int64_t rows) {
 // A small y of a deep product, such as a weight gradient, has too few blocks to go round the
 // threads. Its depth is cut up too, by the shape alone.
 int DepthParts(const ProductShape& shape) {
-  constexpr int64_t kLeastDepth = 768;
+  constexpr int64_t kLeastDepth = 256;
   constexpr int64_t kMostFloats = 1 << 19;
   const int64_t parts = std::min(shape.k / kLeastDepth, kMostFloats / (shape.m * shape.n));
   return shape.batch == 1 && parts >= 4 ? static_cast<int>(std::min<int64_t>(parts, 64)) : 1;
