@@ -132,14 +132,21 @@ void AddTo(Numbers from, int64_t count, float* to) {
   });
 }
 
-void WeighRows(Numbers from, const float* weights, int64_t rows, int64_t columns, Numbers to) {
-  ForVectors(columns, [&](int64_t j, int64_t n) HWY_ATTR {
-    Vec sum = Splat(0);
+void WeighRows(Numbers from, const int32_t* firsts, const float* weights, int64_t taps,
+               int64_t rows, int64_t columns, Numbers to) {
+  from.Visit([&](const auto* source) HWY_ATTR {
     for (int64_t i = 0; i < rows; ++i) {
-      if (weights[i] != 0)
-        sum = hn::MulAdd(Splat(weights[i]), Load(from + (i * columns + j), n), sum);
+      const float* own = weights + i * taps;
+      const int64_t first = firsts[i];
+      ForVectors(columns, [=, row = to + i * columns](int64_t j, int64_t n) HWY_ATTR {
+        Vec sum = Splat(0);
+        for (int64_t t = 0; t < taps; ++t) {
+          if (own[t] == 0) continue;
+          sum = hn::MulAdd(Splat(own[t]), Load(source + (first + t) * columns + j, n), sum);
+        }
+        Store(sum, row + j, n);
+      });
     }
-    Store(sum, to + j, n);
   });
 }
 
@@ -179,8 +186,9 @@ void AddBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t colum
 
 void AddTo(Numbers from, int64_t count, float* to) { HWY_DYNAMIC_DISPATCH(AddTo)(from, count, to); }
 
-void WeighRows(Numbers from, const float* weights, int64_t rows, int64_t columns, Numbers to) {
-  HWY_DYNAMIC_DISPATCH(WeighRows)(from, weights, rows, columns, to);
+void WeighRows(Numbers from, const int32_t* firsts, const float* weights, int64_t taps,
+               int64_t rows, int64_t columns, Numbers to) {
+  HWY_DYNAMIC_DISPATCH(WeighRows)(from, firsts, weights, taps, rows, columns, to);
 }
 
 }  // namespace lionet::cpu

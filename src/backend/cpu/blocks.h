@@ -33,7 +33,9 @@ void AddBlock(const float* from, int64_t from_pitch, int64_t rows, int64_t colum
 // to[i] += from[i], for i < count.
 void AddTo(Numbers from, int64_t count, float* to);
 
-// to[j] = the sum of weights[i] * from[i * columns + j], over the i < rows whose weight is not 0.
-void WeighRows(Numbers from, const float* weights, int64_t rows, int64_t columns, Numbers to);
+// Row i of `to`, for i < rows, is the sum over the t < taps of weights[i, t] times row firsts[i] +
+// t of `from`. A row of weight 0 is not read.
+void WeighRows(Numbers from, const int32_t* firsts, const float* weights, int64_t taps,
+               int64_t rows, int64_t columns, Numbers to);
 
 }  // namespace lionet::cpu

@@ -159,11 +159,13 @@ Routine Plan(const op::Resample& /*resample*/, const Signature& signature, Team 
   return {[=, types = Types(signature), x = signature.inputs[0].shape](const Arguments& arguments) {
     const int64_t inner = x[2];
     team.For(x[0] * size, (taps + 1) * inner, [&](Share share) {
-      for (int64_t row = share.begin; row < share.end; ++row) {
+      for (int64_t row = share.begin; row < share.end;) {
         const int64_t i = row % size;
-        const int64_t first = row / size * x[1] + Input<int32_t>(arguments, 1)[i];
-        WeighRows(types.Input(arguments, 0) + first * inner, Input(arguments, 2) + i * taps, taps,
+        const int64_t rows = std::min(size - i, share.end - row);
+        WeighRows(types.Input(arguments, 0) + row / size * x[1] * inner,
+                  Input<int32_t>(arguments, 1) + i, Input(arguments, 2) + i * taps, taps, rows,
                   inner, types.Output(arguments, 0) + row * inner);
+        row += rows;
       }
     });
   }};
