@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "runtime/devices.h"
 #include "runtime/op_cases/cases.h"
+#include "runtime/op_cases/runner.h"
 
 namespace lionet {
 
@@ -42,11 +43,13 @@ inline std::vector<OpCase> AttentionCases(int64_t steps, int64_t heads, int64_t 
   const CaseInput q = UniformInput(y, 1);
   const CaseInput k = UniformInput({1, steps, 1, width}, 2);
   const CaseInput v = UniformInput({1, steps, 1, width}, 3);
-  const CaseInput log_sum = UniformInput({1, heads, steps}, 4, 2, 3);
-  return {{ToString(y), attention, {q, k, v}},
-          {ToString(y),
-           op::AttentionGrad{attention},
-           {UniformInput(y, 5), UniformInput(y, 6), log_sum, q, k, v}}};
+  const OpCase forward = {ToString(y), attention, {q, k, v}};
+  std::vector<CaseInput> inputs = {UniformInput(y, 4)};
+  for (const HostTensor& output : CaseRunner(*OpenCpu(1), forward).Run()) {
+    inputs.push_back({output.type, [values = output.values](int64_t i) { return values[i]; }});
+  }
+  inputs.insert(inputs.end(), {q, k, v});
+  return {forward, {ToString(y), op::AttentionGrad{attention}, inputs}};
 }
 
 }  // namespace lionet
