@@ -1,5 +1,7 @@
 liblionet_cuda_la_SOURCES += \
   src/backend/cuda/backend.cc \
+  src/backend/cuda/backend_chains.cc \
+  src/backend/cuda/backend_families.cc \
   src/backend/cuda/compiler.cc \
   src/backend/cuda/cublas.cc \
   src/backend/cuda/downloader.cc \

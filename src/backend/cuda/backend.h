@@ -64,7 +64,9 @@ class CudaBackend : public Backend {
   void Order(const Arguments& touched, const std::function<void()>& enqueue) const;
 
  private:
-  static bool MayFuse(const Signature& signature);
+  static bool SuitsFusedAttention(const Signature& signature);
+  // Makes a kernel fit to be handed out.
+  std::unique_ptr<Kernel> Bind(const Op& op, std::shared_ptr<Kernel> kernel) const;
   std::unique_ptr<Kernel> InTurn(const Chain& chain);
   std::optional<Unfolded> UnfoldedForm(const Signature& signature) const;
   std::vector<Candidate> CublasCandidates(const Signature& product);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <variant>
 
 #include "backend/kernels/planner.h"
@@ -24,6 +25,10 @@ inline bool IsPointwise(const op::Conv& conv) {
   return conv.groups == 1 && all(window.size, 1) && all(window.stride, 1) && all(window.pad, 0) &&
          all(window.pad_end, 0);
 }
+
+// The MatMul that does the same on the same memory: the op itself, or that of a convolution in
+// which each pixel reads only the pixel at its own place, in any of its three directions.
+std::optional<Signature> ProductOf(const Signature& signature);
 
 // A kernel whose `files` follow window.cl. x and y are the shapes of the forward op.
 Source WindowSource(std::string_view entry, std::vector<std::string_view> files,

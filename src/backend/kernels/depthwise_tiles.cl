@@ -4,10 +4,10 @@
 // It reads each of the SPAN(0) x SPAN(1) pixels that reach the tile once, and uses it for every
 // pixel of the tile that it reaches.
 //
-// A group has LANES channels of a block of TILES(0) x TILES(1) tiles. It first brings the PATCH(0) x
-// PATCH(1) pixels that reach the block into local memory, STAGED channels to a load, with zeros for
-// the padding. Read straight from global memory, each pixel kept its thread waiting in turn. With
-// ASYNC, which is for 16 bits on CUDA, the next block's patch is on its way meanwhile.
+// A group has LANES channels of a block of TILES(0) x TILES(1) tiles. It first brings the PATCH(0)
+// x PATCH(1) pixels that reach the block into local memory, STAGED channels to a load, with zeros
+// for the padding. Read straight from global memory, each pixel kept its thread waiting in turn.
+// With ASYNC, which is for 16 bits on CUDA, the next block's patch is on its way meanwhile.
 //
 //   direction     `from` [FROM(0), FROM(1)]   `tiled` [TO(0), TO(1)]   the thread's taps
 //   forward       x                           y, written               w, read
@@ -20,7 +20,8 @@
 #ifdef ENTRY_depthwise_tiles
 
 // What reaches pixels from `start` on begins at SHIFT(start) + LEAD. REACH is how far into the
-// window `cell` of a span lies from pixel `at` of its tile. Tiles of dx are multiples of the stride.
+// window `cell` of a span lies from pixel `at` of its tile. Tiles of dx are multiples of the
+// stride.
 #ifdef GRAD_INPUT
 #define SHIFT(axis, start) DIV(start, STRIDE(axis))
 #define REACH(axis, cell, at) ((at) + PAD(axis) - ((cell) + LEAD(axis)) * STRIDE(axis))
@@ -48,40 +49,39 @@ typedef Narrow Cell;
 #define PUT_CELL PUT
 #define load_cells load
 #define STAGING_DONE asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory")
-#define copy_run(to, from, at, real)                                                                \
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((uint)__cvta_generic_to_shared(to)), \
-               "l"((from) + ((real) ? (at) : 0)), "r"((real) ? 16 : 0) : "memory")
+#define copy_run(to, from, at, real) copy_async("cg", SHARED_ADDRESS(to), from, at, real)
 #else
 typedef float Cell;
 #define GET_CELL(cell) (*(cell))
 #define PUT_CELL(cell, number) (*(cell) = (number))
 #define load_cells load_local
 #define STAGING_DONE
-#define copy_run(to, from, at, real)           \
-  float run[STAGED];                           \
-  load_or_zero(run, from, at, real, STAGED);   \
+#define copy_run(to, from, at, real)         \
+  float run[STAGED];                         \
+  load_or_zero(run, from, at, real, STAGED); \
   store_local(to, run, STAGED)
 #endif
 
 // Declares where a block lies.
-#define FIND_BLOCK(block)                                       \
-  const Index left = MOD(block, BLOCKS(1)) * BLOCK(1);          \
+#define FIND_BLOCK(block)                                             \
+  const Index left = MOD(block, BLOCKS(1)) * BLOCK(1);                \
   const Index top = MOD(DIV(block, BLOCKS(1)), BLOCKS(0)) * BLOCK(0); \
   const Index image = DIV(block, BLOCKS(0) * BLOCKS(1))
 
 // Brings `cells` from `images` [EXTENT(0), EXTENT(1)], in rows of `across` pixels from (y, x) on.
-#define STAGE(to, cells, across, images, EXTENT, y, x)                                         \
-  UNROLLED(4) for (int at = LOCAL_ID * STAGED; at < (cells); at += GROUP * STAGED) {           \
-    const Index channel = first_channel + MOD(at, LANES);                                      \
+#define STAGE(to, cells, across, images, EXTENT, y, x)                                           \
+  UNROLLED(4) for (int at = LOCAL_ID * STAGED; at < (cells); at += GROUP * STAGED) {             \
+    const Index channel = first_channel + MOD(at, LANES);                                        \
     const Index row = (y) + DIV(at, (across)*LANES), column = (x) + MOD(DIV(at, LANES), across); \
-    const Index start = ((image * EXTENT(0) + row) * EXTENT(1) + column) * CHANNELS + channel; \
-    const bool real = WITHIN(row, EXTENT(0)) & WITHIN(column, EXTENT(1)) & IS_CHANNEL(channel); \
-    copy_run((to) + at, images, start, real);                                                  \
+    const Index start = ((image * EXTENT(0) + row) * EXTENT(1) + column) * CHANNELS + channel;   \
+    const bool real = WITHIN(row, EXTENT(0)) & WITHIN(column, EXTENT(1)) & IS_CHANNEL(channel);  \
+    copy_run((to) + at, images, start, real);                                                    \
   }
 
 FUNCTION void stage(LOCAL Cell* buffer, Index block, Index first_channel, OPERANDS) {
   FIND_BLOCK(block);
-  STAGE(buffer, PATCH_CELLS, PATCH(1), from, FROM, SHIFT(0, top) + LEAD(0), SHIFT(1, left) + LEAD(1));
+  STAGE(buffer, PATCH_CELLS, PATCH(1), from, FROM, SHIFT(0, top) + LEAD(0),
+        SHIFT(1, left) + LEAD(1));
 #ifdef GRAD_WEIGHT
   STAGE(buffer + PATCH_CELLS, BLOCK_CELLS, BLOCK(1), tiled, TO, top, left);
 #endif
@@ -93,10 +93,11 @@ FUNCTION void stage(LOCAL Cell* buffer, Index block, Index first_channel, OPERAN
 #define MAPPERS (GROUP / (LANES / WIDTH) * (LANES / WIDTH))
 #define PASSES CEIL_DIV(BLOCK_CELLS, MAPPERS* WIDTH)
 #define BATCH LESSER(PASSES, RUNS > 2 ? 2 : 4)
-#define TAKE_PASS(pass)                                                                           \
-  const int at = ((pass)*MAPPERS + LOCAL_ID) * WIDTH;                                             \
-  const Index down = top + DIV(at, BLOCK(1) * LANES), across = left + MOD(DIV(at, LANES), BLOCK(1)); \
-  const bool real = (at < BLOCK_CELLS) & IN_IMAGE(0, down) & IN_IMAGE(1, across);                 \
+#define TAKE_PASS(pass)                                                           \
+  const int at = ((pass)*MAPPERS + LOCAL_ID) * WIDTH;                             \
+  const Index down = top + DIV(at, BLOCK(1) * LANES),                             \
+              across = left + MOD(DIV(at, LANES), BLOCK(1));                      \
+  const bool real = (at < BLOCK_CELLS) & IN_IMAGE(0, down) & IN_IMAGE(1, across); \
   const Index first = real ? ((image * TO(0) + down) * TO(1) + across) * CHANNELS + column : 0
 
 // Until it `has_results`, it only has the cache fetch what it will load.
@@ -201,7 +202,8 @@ KERNEL(depthwise_tiles) {
     map_block(sums, true, patch, block, first_channel, PASS_OPERANDS);
 #elif !defined(GRAD_WEIGHT)
     FIND_BLOCK(block);
-    const Index corner = ((image * TO(0) + top + down) * TO(1) + left + across) * CHANNELS + channel;
+    const Index corner =
+        ((image * TO(0) + top + down) * TO(1) + left + across) * CHANNELS + channel;
     EACH(i, TILE(0)) EACH(j, TILE(1)) {
       if (IN_IMAGE(0, top + down + i) & IN_IMAGE(1, left + across + j) & IS_CHANNEL(channel)) {
         PUT(tiled + corner + (i * TO(1) + j) * CHANNELS, tile[i][j]);
@@ -213,8 +215,8 @@ KERNEL(depthwise_tiles) {
   } while (block < ALL_BLOCKS);
 
 #ifdef COMPUTE
-  write_share(sums, LOCAL_ID < MAPPERS ? LOCAL_ID * WIDTH : -1, MAPPERS * WIDTH / LANES, LANES, slot,
-              first_channel, (LOCAL float*)buffers, PASS_OPERANDS);
+  write_share(sums, LOCAL_ID < MAPPERS ? LOCAL_ID * WIDTH : -1, MAPPERS * WIDTH / LANES, LANES,
+              slot, first_channel, (LOCAL float*)buffers, PASS_OPERANDS);
 #endif
 #ifdef GRAD_WEIGHT
   // The block's tiles add up their taps, as many at a time as the buffers hold.

@@ -59,9 +59,9 @@ KERNEL(layer_norm_grad) {
 #endif
 
 #ifdef ENTRY_layer_norm_grad_and_map
-// The whole gradient in one pass, after epilogue.cl. A thread holds PIECES runs of a row, and of the
-// Map's inputs, while the row's means are found. The GROUPS groups take the rows in turn, so that a
-// thread adds up its columns' sums over many.
+// The whole gradient in one pass, after epilogue.cl. A thread holds PIECES runs of a row, and of
+// the Map's inputs, while the row's means are found. The GROUPS groups take the rows in turn, so
+// that a thread adds up its columns' sums over many.
 #define SLOTS (GROUP / LANES)
 #define START(piece) (((piece)*LANES + LOCAL_ID % LANES) * WIDTH)
 #define EXISTS(piece) (((piece) + 1) * LANES * WIDTH <= LENGTH || START(piece) < LENGTH)

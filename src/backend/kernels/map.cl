@@ -1,5 +1,6 @@
-// Element-wise expressions over ELEMENTS elements. A thread takes runs of WIDTH neighbours, and runs
-// the same scalar code on each, so their bits do not depend on WIDTH. The plan generates these:
+// Element-wise expressions over ELEMENTS elements. A thread takes runs of WIDTH neighbours, and
+// runs the same scalar code on each, so their bits do not depend on WIDTH. The plan generates
+// these:
 //   LOAD_COLUMNS   reads the inputs that hold one number a column, from `column` on
 //   RUNS           how many inputs lie in runs like the outputs'
 //   LOAD_RUNS      reads those, from element `first` on, into runs[input]
@@ -73,10 +74,10 @@ FUNCTION float RECIPROCAL(float x) {
   }
 
 // All that follows the loads of one run. The last MAP_SUMS results are added to `sums`.
-#define FINISH_RUN(sums)                                                                    \
-  {                                                                                         \
-    COMPUTE_RUN;                                                                            \
-    STORE_RESULTS;                                                                          \
+#define FINISH_RUN(sums)                                                                        \
+  {                                                                                             \
+    COMPUTE_RUN;                                                                                \
+    STORE_RESULTS;                                                                              \
     EACH(s, MAP_SUMS) EACH(lane, WIDTH) sums[s][lane] += results[OUTPUTS - MAP_SUMS + s][lane]; \
   }
 

@@ -34,7 +34,8 @@ typedef unsigned long long UInt64;
 // From compute capability 9.0 on, a kernel is launched while the one before it still runs. So it
 // waits for that one before it touches memory, and then lets the next one be launched.
 #if __CUDA_ARCH__ >= 900
-#define AWAIT_EARLIER_KERNELS asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory")
+#define AWAIT_EARLIER_KERNELS \
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory")
 #else
 #define AWAIT_EARLIER_KERNELS
 #endif
@@ -127,8 +128,8 @@ typedef uint UIndex;
 #define OVERLAPPED UNROLLED(8)
 
 // Leads a `do` loop that is not to be unrolled. Mesa's Rusticl, which compiles by way of SPIR-V,
-// crashes on that hint. It does not define __SPIR__. It also unrolls a `for` loop whatever the hint,
-// and then compiles for minutes, unless the count is HIDDEN behind a 1 that it does not know.
+// crashes on that hint. It does not define __SPIR__. It also unrolls a `for` loop whatever the
+// hint, and then compiles for minutes, unless the count is HIDDEN behind a 1 that it does not know.
 #if defined(__SPIR32__) || defined(__SPIR64__) || defined(__SPIRV32__) || defined(__SPIRV64__)
 #define ROLLED
 #define HIDDEN(count) ((count) * (int)get_work_dim())
@@ -288,6 +289,16 @@ FUNCTION void store_narrow(GLOBAL ushort* to, const float* from, int width) {
     EACH(zeroed, width)(to)[zeroed] = 0.0f;     \
     if (real) load(to, (from) + (at), width);   \
   } while (0)
+
+#ifdef __CUDACC__
+#define SHARED_ADDRESS(pointer) ((uint)__cvta_generic_to_shared(pointer))
+// Starts to copy 16 bytes, or zeros, to an address of shared memory, from compute capability 8.0
+// on. With `level` "ca" they pass through the first cache, and with "cg" only through the second.
+#define copy_async(level, to, from, at, real)                                    \
+  asm volatile("cp.async." level ".shared.global [%0], [%1], 16, %2;" ::"r"(to), \
+               "l"((from) + ((real) ? (at) : 0)), "r"((real) ? 16 : 0)           \
+               : "memory")
+#endif
 
 // Declares `name`, the WIDTH floats at `from`.
 #define LOAD(name, from) \

@@ -8,11 +8,12 @@
   const bool writes = dealt < ROWS;                                  \
   const Index row = writes ? dealt : ROWS - 1
 
-// A thread's runs of WIDTH elements along its row of LENGTH. If the plan defines HELD, their number,
-// it keeps them in `held`. Otherwise each pass reads `matrix` again, mostly from the cache.
+// A thread's runs of WIDTH elements along its row of LENGTH. If the plan defines HELD, their
+// number, it keeps them in `held`. Otherwise each pass reads `matrix` again, mostly from the cache.
 #ifdef HELD
 #define EACH_RUN(c) \
-  EACH(piece, HELD) for (Index c = (piece * LANES + lane) * WIDTH, more = c < LENGTH; more; more = 0)
+  EACH(piece, HELD) \
+  for (Index c = (piece * LANES + lane) * WIDTH, more = c < LENGTH; more; more = 0)
 #define HOLD(run) EACH(i, WIDTH) held[piece][i] = (run)[i]
 #define LOAD_ROW(name, c) \
   float name[WIDTH];      \
@@ -34,7 +35,8 @@
 FUNCTION float combine(float value, bool largest, LOCAL float* cells) {
 #ifdef __CUDACC__
   EACH(step, 5) if (1 << step < TOGETHER) {
-    const float other = __shfl_xor_sync(GROUP < 32 ? (1u << GROUP % 32) - 1 : ~0u, value, 1 << step);
+    const float other =
+        __shfl_xor_sync(GROUP < 32 ? (1u << GROUP % 32) - 1 : ~0u, value, 1 << step);
     value = largest ? fmax(value, other) : value + other;
   }
 #endif
@@ -54,23 +56,23 @@ FUNCTION float combine(float value, bool largest, LOCAL float* cells) {
 // Declares `held`. Where a Map comes first, after map.cl, the row is its result number MAPPED, and
 // each thread runs it on its own runs.
 #ifdef COMPUTE
-#define READ_ROW                               \
-  float held[HELD][WIDTH] = {{0.0f}};          \
-  if (writes) EACH_RUN(column) {               \
-    const Index first = row * LENGTH + column; \
-    LOAD_COLUMNS;                              \
-    float runs[RUNS + 1][WIDTH];               \
-    LOAD_RUNS;                                 \
-    COMPUTE_RUN;                               \
-    STORE_RESULTS;                             \
-    HOLD(results[MAPPED]);                     \
-  }
+#define READ_ROW                                 \
+  float held[HELD][WIDTH] = {{0.0f}};            \
+  if (writes) EACH_RUN(column) {                 \
+      const Index first = row * LENGTH + column; \
+      LOAD_COLUMNS;                              \
+      float runs[RUNS + 1][WIDTH];               \
+      LOAD_RUNS;                                 \
+      COMPUTE_RUN;                               \
+      STORE_RESULTS;                             \
+      HOLD(results[MAPPED]);                     \
+    }
 #else
-#define READ_ROW                                \
-  float held[HELD][WIDTH];                      \
-  EACH_RUN(column) {                            \
-    LOAD(run, matrix + row * LENGTH + column);  \
-    HOLD(run);                                  \
+#define READ_ROW                               \
+  float held[HELD][WIDTH];                     \
+  EACH_RUN(column) {                           \
+    LOAD(run, matrix + row * LENGTH + column); \
+    HOLD(run);                                 \
   }
 #endif
 
@@ -81,12 +83,12 @@ KERNEL(row_sums) {
   TAKE_ROW;
   float terms[1][WIDTH] = {{0.0f}}, sums[1] = {0.0f};
   if (writes) EACH_RUN(column) {
-    const Index first = row * LENGTH + column;
-    LOAD_COLUMNS;
-    float runs[RUNS + 1][WIDTH];
-    LOAD_RUNS;
-    FINISH_RUN(terms);
-  }
+      const Index first = row * LENGTH + column;
+      LOAD_COLUMNS;
+      float runs[RUNS + 1][WIDTH];
+      LOAD_RUNS;
+      FINISH_RUN(terms);
+    }
   EACH(i, WIDTH) sums[0] += terms[0][i];
   sums[0] = combine(sums[0], false, cells);
   const Index column = row;  // Of the sums.

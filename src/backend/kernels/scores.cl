@@ -24,8 +24,8 @@ FUNCTION void add_with_carry(float* sum, float* lost, float term) {
 // Finds the row's greatest score and the sum of exp(score - top), in one pass: a vocabulary's rows
 // do not stay in the cache. A thread scales its sum down whenever it meets a greater score. With
 // RANKS, the same pass finds the label's rank.
-FUNCTION void find_top_and_total(float* top, float* total, Index row, int lane,
-                                 float held[][WIDTH], LOCAL float* cells, OPERANDS) {
+FUNCTION void find_top_and_total(float* top, float* total, Index row, int lane, float held[][WIDTH],
+                                 LOCAL float* cells, OPERANDS) {
 #ifdef RANKS
   const Index label = ranked_labels[row];
   const float own = SCORE(label);

@@ -3,7 +3,8 @@
 //
 // With few channels dw is one or two of a library's tiles, so nearly all the work is side by side
 // along the pixels. A group of 4 warps has 64 numbers of the patch, 16 to a warp, by SPAN filters.
-// It takes every SPLITS-th step of 64 pixels, whose patches and dy it gathers into a ring of STAGES.
+// It takes every SPLITS-th step of 64 pixels, whose patches and dy it gathers into a ring of
+// STAGES.
 
 #define PATCH (TAPS * CHANNELS)
 #define STAGES 3
@@ -12,10 +13,7 @@
 #define DY_PITCH (SPAN + 8)
 #define STAGE_CELLS (64 * (X_PITCH + DY_PITCH))
 
-FUNCTION void copy_piece(Narrow* to, const Narrow* from, Index at, bool real) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"((uint)__cvta_generic_to_shared(to)),
-               "l"(from + (real ? at : 0)), "r"(real ? 16 : 0) : "memory");
-}
+#define copy_piece(to, from, at, real) copy_async("ca", SHARED_ADDRESS(to), from, at, real)
 
 FUNCTION void fetch(Narrow* stage, Index top, int first_weight, int first_filter, OPERANDS) {
   if (top < PIXELS) {
@@ -23,12 +21,16 @@ FUNCTION void fetch(Narrow* stage, Index top, int first_weight, int first_filter
     EACH(i, 4) {
       const int row = LOCAL_ID / 8 + 16 * i;
       Index input;
-      const bool real = find_input(top + row, weight / CHANNELS, &input) & (top + row < PIXELS) & (weight < PATCH);
-      copy_piece(stage + row * X_PITCH + LOCAL_ID % 8 * 8, x, input * CHANNELS + weight % CHANNELS, real);
+      const bool real = find_input(top + row, weight / CHANNELS, &input) & (top + row < PIXELS) &
+                        (weight < PATCH);
+      copy_piece(stage + row * X_PITCH + LOCAL_ID % 8 * 8, x, input * CHANNELS + weight % CHANNELS,
+                 real);
     }
     EACH(i, SPAN / 16) {
-      const int row = (LOCAL_ID + GROUP * i) / (SPAN / 8), place = (LOCAL_ID + GROUP * i) % (SPAN / 8) * 8;
-      copy_piece(stage + 64 * X_PITCH + row * DY_PITCH + place, dy, (top + row) * FILTERS + first_filter + place,
+      const int row = (LOCAL_ID + GROUP * i) / (SPAN / 8),
+                place = (LOCAL_ID + GROUP * i) % (SPAN / 8) * 8;
+      copy_piece(stage + 64 * X_PITCH + row * DY_PITCH + place, dy,
+                 (top + row) * FILTERS + first_filter + place,
                  (top + row < PIXELS) & (first_filter + place < FILTERS));
     }
   }
@@ -40,7 +42,8 @@ FUNCTION void fetch(Narrow* stage, Index top, int first_weight, int first_filter
 FUNCTION void load_transposed(uint* to, const Narrow* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"((uint)__cvta_generic_to_shared(row)) : "memory");
+               : "r"(SHARED_ADDRESS(row))
+               : "memory");
 }
 
 #if LOADS_FP16
@@ -56,8 +59,9 @@ KERNEL(tensor_grad_weight) {
   const Index rest = DIV(GROUP_ID, CEIL_DIV(PATCH, 64)), split = DIV(rest, CEIL_DIV(FILTERS, SPAN));
   const int first_filter = (int)MOD(rest, CEIL_DIV(FILTERS, SPAN)) * SPAN;
   const int lane = LOCAL_ID % 32, own = LOCAL_ID / 32 * 16;
-#define FETCH(step) \
-  fetch(stages + (step) % STAGES * STAGE_CELLS, (split + (Index)(step)*SPLITS) * 64, first_weight, first_filter, PASS_OPERANDS)
+#define FETCH(step)                                                                                \
+  fetch(stages + (step) % STAGES * STAGE_CELLS, (split + (Index)(step)*SPLITS) * 64, first_weight, \
+        first_filter, PASS_OPERANDS)
 
   float sums[SPAN / 8][4] = {{0.0f}};
   EACH(step, STAGES - 1) FETCH(step);
@@ -68,12 +72,15 @@ KERNEL(tensor_grad_weight) {
     const Narrow* stage = stages + step % STAGES * STAGE_CELLS;
     EACH(part, 4) {
       uint a[4], b[4];
-      load_transposed(a, stage + (16 * part + lane / 16 * 8 + lane % 8) * X_PITCH + own + lane / 8 % 2 * 8);
+      load_transposed(
+          a, stage + (16 * part + lane / 16 * 8 + lane % 8) * X_PITCH + own + lane / 8 % 2 * 8);
       EACH(j, SPAN / 8) {
         if (j % 2 == 0) {
-          load_transposed(b, stage + 64 * X_PITCH + (16 * part + lane % 16) * DY_PITCH + 8 * j + lane / 16 * 8);
+          load_transposed(
+              b, stage + 64 * X_PITCH + (16 * part + lane % 16) * DY_PITCH + 8 * j + lane / 16 * 8);
         }
-        asm("mma.sync.aligned.m16n8k16.row.col.f32." OPERAND_TYPES ".f32 {%0, %1, %2, %3},"
+        asm("mma.sync.aligned.m16n8k16.row.col.f32." OPERAND_TYPES
+            ".f32 {%0, %1, %2, %3},"
             " {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
             : "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[j % 2 * 2]), "r"(b[j % 2 * 2 + 1]));
@@ -81,7 +88,9 @@ KERNEL(tensor_grad_weight) {
     }
   }
   EACH(j, SPAN / 8) EACH(i, 4) {
-    const int weight = first_weight + own + lane / 4 + i / 2 * 8, filter = first_filter + 8 * j + lane % 4 * 2 + i % 2;
-    if (weight < PATCH && filter < FILTERS) partials[(split * FILTERS + filter) * PATCH + weight] = sums[j][i];
+    const int weight = first_weight + own + lane / 4 + i / 2 * 8,
+              filter = first_filter + 8 * j + lane % 4 * 2 + i % 2;
+    if (weight < PATCH && filter < FILTERS)
+      partials[(split * FILTERS + filter) * PATCH + weight] = sums[j][i];
   }
 }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "backend/kernels/convolution.h"
 #include "backend/kernels/epilogue.h"
@@ -133,20 +134,6 @@ Plan PlanVariant(const Chain& chain, const Problem& problem, const Epilogue& epi
 }
 
 }  // namespace
-
-std::optional<Signature> ProductOf(const Signature& signature) {
-  if (std::holds_alternative<op::MatMul>(signature.op)) return signature;
-  const op::Conv* conv = ConvolutionOf(signature.op);
-  if (conv == nullptr || !IsPointwise(*conv)) return std::nullopt;
-  // Images are [pixels, channels], and filters are [F, C].
-  Signature product = signature;
-  product.op = op::MatMul{.transpose_a = std::holds_alternative<op::ConvGradWeight>(signature.op),
-                          .transpose_b = std::holds_alternative<op::Conv>(signature.op)};
-  for (TensorType* type : {&product.inputs[0], &product.inputs[1], &product.outputs[0]}) {
-    type->shape = {type->elements() / type->shape.back(), type->shape.back()};
-  }
-  return product;
-}
 
 std::vector<Plan> PlanTensorProducts(const Chain& chain, const DeviceLimits& limits) {
   const std::optional<Problem> problem = ProblemOf(chain.first);

@@ -31,15 +31,12 @@ struct __align__(64) TensorMap {
   UInt64 opaque[16];
 };
 
-FUNCTION uint shared_address(const void* pointer) {
-  return (uint)__cvta_generic_to_shared(pointer);
-}
-
 // For the nth use of a ring's barriers, each of which flips its phase whenever it completes.
 FUNCTION void await(UInt64* ring, int nth) {
   asm volatile(
       "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
-      "@!p bra again; }" ::"r"(shared_address(ring + nth % STAGES)), "r"(nth / STAGES % 2)
+      "@!p bra again; }" ::"r"(SHARED_ADDRESS(ring + nth % STAGES)),
+      "r"(nth / STAGES % 2)
       : "memory");
 }
 
@@ -52,7 +49,8 @@ FUNCTION void await(UInt64* ring, int nth) {
 FUNCTION void copy_box(uint to, const TensorMap* map, int row, int column, uint barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(map), "r"(column), "r"(row), "r"(barrier)
+      " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
+      "l"(map), "r"(column), "r"(row), "r"(barrier)
       : "memory");
 }
 
@@ -79,8 +77,7 @@ FUNCTION void multiply(float* d, uint a, uint b, bool adds) {
 #if GATHERS
 // Starts to copy piece `piece` of row `row` of a box, or zeros in its place.
 FUNCTION void copy_piece(uint box, int row, int piece, const Narrow* from, Index at, bool real) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(box + row * 128 + (piece ^ row % 8) * 16),
-               "l"(from + (real ? at : 0)), "r"(real ? 16 : 0) : "memory");
+  copy_async("ca", box + row * 128 + (piece ^ row % 8) * 16, from, at, real);
 }
 
 // Where a[pixel][k] lies in the images; false if it is padding.
@@ -92,7 +89,8 @@ FUNCTION bool find_in_a(Index pixel, Index k, Index* at) {
   bool real = true;
   Index tap = DIV(k, FILTERS), output = 0, pitch = 1;
   EACH_AXIS_OUTWARDS(axis) {
-    const Index start = peel(&pixel, IN(axis)) + PAD(axis) - peel(&tap, SIZE(axis)) * DILATION(axis);
+    const Index start =
+        peel(&pixel, IN(axis)) + PAD(axis) - peel(&tap, SIZE(axis)) * DILATION(axis);
     real &= WITHIN(start, OUT(axis) * STRIDE(axis)) & (MOD(start, STRIDE(axis)) == 0);
     output += DIV(start, STRIDE(axis)) * pitch, pitch *= OUT(axis);
   }
@@ -109,7 +107,7 @@ struct Ring {
   // Starts the copies for the group's nth step.
   FUNCTION void fetch(int nth, OPERANDS) const {
     const uint stage = stages + nth % STAGES * STAGE_BYTES;
-    const uint barrier = shared_address(loaded + nth % STAGES);
+    const uint barrier = SHARED_ADDRESS(loaded + nth % STAGES);
     const int k = nth % STEPS * 64, top = (slot + nth / STEPS * SLOTS) * 128;
 #if GATHERS
     const int piece = LOCAL_ID % 8, own_k = k + 8 * piece;
@@ -140,12 +138,14 @@ struct Ring {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 #else
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
-                 "n"(STAGE_BYTES) : "memory");
+                 "n"(STAGE_BYTES)
+                 : "memory");
     copy_box(stage, a, top, k, barrier);
 #if B_ALONG_K
     copy_box(stage + A_BYTES, b, left, k, barrier);
 #else
-    EACH(box, TILE_N / 64) copy_box(stage + A_BYTES + box * BOX_BYTES, b, k, left + box * 64, barrier);
+    EACH(box, TILE_N / 64)
+    copy_box(stage + A_BYTES + box * BOX_BYTES, b, k, left + box * 64, barrier);
 #endif
 #endif
   }
@@ -153,8 +153,9 @@ struct Ring {
   // This warp has read the nth step's stage, which is filled again once all have.
   FUNCTION void release(int nth, OPERANDS) const {
     if (LOCAL_ID % 32 == 0) {
-      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(used + nth % STAGES))
-                   : "memory");
+      asm volatile(
+          "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(SHARED_ADDRESS(used + nth % STAGES))
+          : "memory");
     }
     if (LOCAL_ID < FETCHERS && nth + STAGES < tiles * STEPS) {
       await(used, nth);
@@ -189,7 +190,8 @@ FUNCTION void run_multiplier(const Ring& ring, Narrow* buffers, OPERANDS) {
         multiply(d, stage + LOCAL_ID / 128 * BOX_BYTES + part * 32,
                  stage + A_BYTES + part * (B_ALONG_K ? 32 : 16 * 128), step + part > 0);
       }
-      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::
+                       : "memory");
       if (step > 0) ring.release(nth - 1, PASS_OPERANDS);
     }
     asm volatile("wgmma.wait_group.sync.aligned 0;" : ACCUMULATORS::"memory");
@@ -215,7 +217,8 @@ FUNCTION void prefetch(Index first, OPERANDS) { PREFETCH_RUNS; }
 
 // A mapper takes every DEPTH-th row, BATCH at a time, so that their loads are in flight together.
 FUNCTION void run_mapper(float sums[][WIDTH], const Ring& ring, const Narrow* buffers, OPERANDS) {
-  const int own_row = (LOCAL_ID - MULTIPLIERS) / LANES, place = (LOCAL_ID - MULTIPLIERS) % LANES * WIDTH;
+  const int own_row = (LOCAL_ID - MULTIPLIERS) / LANES,
+            place = (LOCAL_ID - MULTIPLIERS) % LANES * WIDTH;
   const bool works = own_row < DEPTH && ring.left + place < COLUMNS;
   const Index column = works ? ring.left + place : 0;
   LOAD_COLUMNS;
@@ -255,16 +258,22 @@ FUNCTION void run_mapper(float sums[][WIDTH], const Ring& ring, const Narrow* bu
 ENTRY void __launch_bounds__(GROUP, 1) tensor_product(ENTRY_PARAMETERS MAP_PARAMETERS) {
   extern __shared__ __align__(16) char memory[];
   __shared__ UInt64 loaded[STAGES], used[STAGES];
-  char* const stages = memory + (0u - shared_address(memory)) % 1024;
+  char* const stages = memory + (0u - SHARED_ADDRESS(memory)) % 1024;
   Narrow* const buffers = (Narrow*)(stages + STAGES * STAGE_BYTES);
   const int slot = (int)(GROUP_ID / BLOCKS), left = (int)(GROUP_ID % BLOCKS) * SPAN;
-  const Ring ring = {loaded, used, shared_address(stages), MAPS,
-                     slot, left, CEIL_DIV(CEIL_DIV(M, 128) - slot, SLOTS)};
+  const Ring ring = {loaded,
+                     used,
+                     SHARED_ADDRESS(stages),
+                     MAPS,
+                     slot,
+                     left,
+                     CEIL_DIV(CEIL_DIV(M, 128) - slot, SLOTS)};
   if (LOCAL_ID < STAGES) {
     asm volatile(
         "mbarrier.init.shared::cta.b64 [%0], %3; mbarrier.init.shared::cta.b64 [%1], %2;"
-        "fence.proxy.async.shared::cta;" ::"r"(shared_address(loaded + LOCAL_ID)),
-        "r"(shared_address(used + LOCAL_ID)), "n"(MULTIPLIERS / 32), "n"(FETCHERS) : "memory");
+        "fence.proxy.async.shared::cta;" ::"r"(SHARED_ADDRESS(loaded + LOCAL_ID)),
+        "r"(SHARED_ADDRESS(used + LOCAL_ID)), "n"(MULTIPLIERS / 32), "n"(FETCHERS)
+        : "memory");
   }
   BARRIER;
   BIND_OPERANDS;

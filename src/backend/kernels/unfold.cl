@@ -1,5 +1,5 @@
-// x [input pixels, CHANNELS] -> patches [output pixels, PITCH], after window.cl. A thread writes the
-// same WIDTH columns for REPEATS pixels that lie side by side, so it finds their taps once. It
+// x [input pixels, CHANNELS] -> patches [output pixels, PITCH], after window.cl. A thread writes
+// the same WIDTH columns for REPEATS pixels that lie side by side, so it finds their taps once. It
 // loads PIECE channels at a time.
 #define LAST (AXES - 1)
 

@@ -118,6 +118,20 @@ bool AddTensorGradWeight(const Convolution& c, Planner& planner) {
 
 }  // namespace
 
+std::optional<Signature> ProductOf(const Signature& signature) {
+  if (std::holds_alternative<op::MatMul>(signature.op)) return signature;
+  const op::Conv* conv = ConvolutionOf(signature.op);
+  if (conv == nullptr || !IsPointwise(*conv)) return std::nullopt;
+  // Images are [pixels, channels], and filters are [F, C].
+  Signature product = signature;
+  product.op = op::MatMul{.transpose_a = std::holds_alternative<op::ConvGradWeight>(signature.op),
+                          .transpose_b = std::holds_alternative<op::Conv>(signature.op)};
+  for (TensorType* type : {&product.inputs[0], &product.inputs[1], &product.outputs[0]}) {
+    type->shape = {type->elements() / type->shape.back(), type->shape.back()};
+  }
+  return product;
+}
+
 Source WindowSource(std::string_view entry, std::vector<std::string_view> files,
                     const Window& window, const Shape& x, const Shape& y) {
   const Shape in(x.begin() + 1, x.end() - 1);

@@ -184,16 +184,15 @@ TEST_F(CudaDeviceTest, AttentionsMemoryGrowsWithTheStepsAndNotWithTheirSquare) {
   const TensorType y = {{kSteps, 1, 1, 64}, DType::kBfloat16};
   const TensorType log_sum = {{1, 1, kSteps}};
   const op::Attention attention = {.causal = true, .packed_key_heads = 1, .time_major = true};
-  for (const bool deterministic : {false, true}) {
-    const auto backend = Open({Precision::kBf16, deterministic, 1, ""});
-    for (const Signature& signature :
-         {Signature{attention, {qkv}, {y, log_sum}},
-          Signature{op::AttentionGrad{attention}, {y, y, log_sum, qkv}, {qkv}}}) {
-      const auto kernel = backend->Prepare(signature);
-      EXPECT_LE(kernel->scratch_bytes(), 4 * qkv.bytes());
-      EXPECT_EQ(kernel->implementation().starts_with("cuDNN"),
-                !deterministic && Libraries().find("cuDNN") != std::string::npos);
-    }
+  // Not so under `deterministic`, where cuDNN's gradient keeps the scores.
+  const auto backend = Open({Precision::kBf16, false, 1, ""});
+  for (const Signature& signature :
+       {Signature{attention, {qkv}, {y, log_sum}},
+        Signature{op::AttentionGrad{attention}, {y, y, log_sum, qkv}, {qkv}}}) {
+    const auto kernel = backend->Prepare(signature);
+    EXPECT_LE(kernel->scratch_bytes(), 4 * qkv.bytes());
+    EXPECT_EQ(kernel->implementation().starts_with("cuDNN"),
+              Libraries().find("cuDNN") != std::string::npos);
   }
 }
 
