@@ -98,8 +98,8 @@ TEST_P(CpuBf16Test, ProductsAreExactOnWholeNumbers) {
 
 TEST_P(CpuBf16Test, ConvolutionsAreExactOnWholeNumbers) {
   for (const auto& cases :
-       {ConvCases({3, 20, 21, 3}, 21, 7, 3, 2), ConvCases({2, 6, 7, 131}, 35, 3, 1, 2),
-        ConvCases({3, 6, 5, 19}, 40, 1, 0, 2), ConvCases({2, 7, 7, 9}, 10, 2, 0, 2),
+       {ConvCases({2, 20, 21, 3}, 21, 7, 3, 2), ConvCases({2, 6, 7, 131}, 35, 3, 1, 2),
+        ConvCases({2, 6, 5, 19}, 40, 1, 0, 2), ConvCases({2, 7, 7, 9}, 10, 2, 0, 2),
         ConvCases({2, 5, 6, 7}, 9, 4, 1)}) {
     for (const OpCase& op_case : cases) {
       ExpectExact(op_case, DType::kBfloat16, cpu::NameOf(multiplier()) + " GEMM on patches");
@@ -111,7 +111,7 @@ TEST_P(CpuBf16Test, BitsDoNotDependOnTheThreads) {
   std::vector<OpCase> cases = AttentionCases(133, 3, 38);
   cases.push_back(ProductCase(21, 35, 3301, true, false));
   cases.push_back(ProductCase(701, 167, 97, false, true));
-  std::ranges::copy(ConvCases({4, 15, 15, 20}, 40, 3, 1, 2), std::back_inserter(cases));
+  std::ranges::copy(ConvCases({4, 15, 15, 20}, 130, 3, 1, 2), std::back_inserter(cases));
   for (const OpCase& op_case : cases) {
     ExpectToFollowFloat32(op_case);
     EXPECT_TRUE(Result(1, op_case, NarrowSignature(op_case)) ==

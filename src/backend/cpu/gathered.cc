@@ -12,6 +12,7 @@
 #include <cstring>
 #include <map>
 
+#include "backend/cpu/multiplier.h"
 #include "backend/cpu/product.h"
 #include "backend/cpu/window_links.h"
 
@@ -114,9 +115,9 @@ std::optional<Routine> PlanGathered(const op::Conv& conv, const Shape& x, const 
   const int64_t patch = ElementCount(conv.window.size) * x.back();
   const bool is_x =
       patch == x.back() && ElementCount(conv.window.stride) == 1 && rows * patch == ElementCount(x);
-  // Narrow numbers must be packed anyway, and few images leave the other way's threads idle.
-  const bool pays = is_x || filters >= kLeastFilters || IsNarrow(signature.inputs[0].dtype) ||
-                    x[0] < team.threads();
+  // The other way has no AMX, and few images leave its threads idle.
+  const bool pays = is_x || filters >= kLeastFilters || x[0] < team.threads() ||
+                    (IsNarrow(signature.inputs[0].dtype) && Bf16Multiplier() == Multiplier::kTiles);
   if (conv.groups != 1 || !pays) return {};
 
   const auto patches = [&] { return is_x ? nullptr : PatchesOfX(conv.window, x, y); };
