@@ -69,6 +69,7 @@ def export(model: str, folder: Path) -> None:
 
     if not (folder / "job.conf").exists():
         folder.mkdir(parents=True, exist_ok=True)
+        torch.set_num_threads(1)  # Several run at once, beside the peers' compilers.
         build, shape, *_ = torch_peer.MODELS[model]
         JobFolder(build(), torch.randn(2, *shape), folder)
 

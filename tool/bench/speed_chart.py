@@ -9,10 +9,11 @@ from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/performance.md"
 # The page's headings, and what each one's table is held against.
-PANELS = {"CPU, float32": "eager, on 2 cores", "CUDA, bf16": "compiled, as a CUDA graph",
+PANELS = {"CPU, float32": "eager, on 2 cores", "CUDA, bf16": "compiled, in an earlier run",
+          "Language models, bf16": "compiled, as a CUDA graph",
           "OpenCL, float32": "cuDNN, as a CUDA graph"}
 BLUE = 'fill="#2a78d6"'
-PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, TOP, PITCH = 290, 72, 175, 92, 22
+PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, TOP, PITCH = 290, 92, 155, 92, 22
 
 
 def ratios(page: str, heading: str) -> dict[str, float]:
