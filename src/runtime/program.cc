@@ -85,7 +85,8 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
   graph = MergeConstants(FoldSlices(RemakeActivations(graph)));
   // A weight that is fetched lies in a window of its own.
   if (narrows && options.streaming.fetched.empty()) graph = JoinCasts(graph);
-  return RecomputeRounds(options.fuse ? ChainOps(std::move(graph)) : graph);
+  if (options.fuse) graph = ChainOps(std::move(graph));
+  return RecomputeRounds(graph);
 }
 
 Program::Program(Device& device, Graph graph, const CompileOptions& options)

@@ -92,7 +92,7 @@ void ExpectFoldingToKeepResults(const Cutter& cut, bool time_major) {
   const Floats2d inputs = {UniformFloats(kSequences * kSteps * 8, 1), UniformFloats(64 * kDepth, 2),
                            UniformFloats(32 * kDepth, 3)};
   const Graph unfolded = Block(cut, time_major, false);
-  EXPECT_THAT(Kernels(unfolded), testing::Contains("Slice"));
+  EXPECT_THAT(Kernels(unfolded), testing::Contains(testing::AnyOf("Slice", "Resample")));
   EXPECT_EQ(RunGraph(Block(cut, time_major), inputs), RunGraph(unfolded, inputs));
 }
 

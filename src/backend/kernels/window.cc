@@ -89,8 +89,7 @@ bool AddTensorGradWeight(const Convolution& c, Planner& planner) {
       planner.Widest(c.channels()) < 8 || planner.Widest(c.filters()) < 8) {
     return false;
   }
-  const int64_t span =
-      RoundUp<int64_t>(CeilDiv(c.filters(), CeilDiv<int64_t>(c.filters(), 64)), 16);
+  const auto span = RoundUp<int64_t>(CeilDiv(c.filters(), CeilDiv<int64_t>(c.filters(), 64)), 16);
   const int64_t tiles = CeilDiv<int64_t>(c.patch(), 64) * CeilDiv(c.filters(), span);
   // Four groups fit a multiprocessor. Each writes its share, which a few steps would not be worth.
   const int64_t splits =
@@ -126,9 +125,12 @@ std::optional<Signature> ProductOf(const Signature& signature) {
   Signature product = signature;
   product.op = op::MatMul{.transpose_a = std::holds_alternative<op::ConvGradWeight>(signature.op),
                           .transpose_b = std::holds_alternative<op::Conv>(signature.op)};
-  for (TensorType* type : {&product.inputs[0], &product.inputs[1], &product.outputs[0]}) {
-    type->shape = {type->elements() / type->shape.back(), type->shape.back()};
-  }
+  const auto flatten = [](TensorType& type) {
+    type.shape = {type.elements() / type.shape.back(), type.shape.back()};
+  };
+  flatten(product.inputs[0]);
+  flatten(product.inputs[1]);
+  flatten(product.outputs[0]);
   return product;
 }
 
