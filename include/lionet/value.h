@@ -141,6 +141,8 @@ struct MatMulOptions {
   bool transpose_a = false;
   bool transpose_b = false;
   std::optional<Value> bias = std::nullopt;
+  // In float32 in every precision, as indices, coordinates and fixed transforms need.
+  bool exact = false;
 };
 // a [M, K], b [K, N] -> [M, N]; or all three with the same leading batch axes.
 Value MatMul(Value a, Value b, const MatMulOptions& options = {});

@@ -67,7 +67,7 @@ class BackwardWalk {
 
   bool MultipliesRowsByOwnMatrix(const Node& node) const {
     const auto* product = node.AsOp<op::MatMul>();
-    if (product == nullptr || product->transpose_a) return false;
+    if (product == nullptr || product->transpose_a || product->exact) return false;
     const Scope& home = Home(node.inputs[1]);
     return graph_.types[node.inputs[1]].shape.size() == 2 && home.layer == node.scope.layer &&
            home.worker == node.scope.worker;

@@ -188,10 +188,13 @@ class GradientRule {
 
   // With y = A B: dA = dy B^T and dB = A^T dy, transposed again where the operand is stored so.
   Gradient Of(const op::MatMul& product, int input) {
-    const auto [ta, tb] = product;
+    const auto [ta, tb, exact] = product;
+    const auto times = [exact = exact](Value a, Value b, bool transpose_a, bool transpose_b) {
+      return MatMul(a, b, {.transpose_a = transpose_a, .transpose_b = transpose_b, .exact = exact});
+    };
     if (input == 2) return BiasGradient();
-    if (input == 0) return ta ? MatMul(x_[1], dy(), {tb, true}) : MatMul(dy(), x_[1], {false, !tb});
-    return tb ? MatMul(dy(), x_[0], {true, ta}) : MatMul(x_[0], dy(), {!ta, false});
+    if (input == 0) return ta ? times(x_[1], dy(), tb, true) : times(dy(), x_[1], false, !tb);
+    return tb ? times(dy(), x_[0], true, ta) : times(x_[0], dy(), !ta, false);
   }
 
   Gradient Of(const op::Solve& solve, int input) {

@@ -101,6 +101,7 @@ struct MatMul {
   static constexpr std::string_view kName = "MatMul";
   bool transpose_a = false;
   bool transpose_b = false;
+  bool exact = false;  // Whether it is computed in float32 in every precision.
 };
 
 // a [B, N, N], b [B, N, K] -> x [B, N, K], with a x = b. A general matrix is factored as P a = L U,
@@ -274,8 +275,8 @@ struct TopK {
   int64_t k = 1;
 };
 
-// x, in bfloat16 or in blocks of 4-bit numbers (see base/dtype.h) -> y, the same numbers as floats.
-// Every back end reads both types here, even one that stores them nowhere else.
+// x, in 16 bits or in blocks of 4-bit numbers (see base/dtype.h) -> y, the same numbers as floats.
+// Every back end reads bfloat16 and the blocks here, even one that stores them nowhere else.
 struct Widen {
   static constexpr std::string_view kName = "Widen";
 };

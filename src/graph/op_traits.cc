@@ -34,8 +34,10 @@ struct TraitsTable {
   OpTraits operator()(const op::Resample&) const { return {{kEither, kInteger, kWide}, {kEither}}; }
 
   // cuBLASLt can write float32, with a bias of the result's type.
-  OpTraits operator()(const op::MatMul&) const {
-    return {{kNarrow, kNarrow, kEither}, {kEither}, 2 * Elements(in[0]) * out[0].shape.back()};
+  OpTraits operator()(const op::MatMul& product) const {
+    const double flops = 2 * Elements(in[0]) * out[0].shape.back();
+    if (product.exact) return {{kWide, kWide, kWide}, {kWide}, flops};
+    return {{kNarrow, kNarrow, kEither}, {kEither}, flops};
   }
   OpTraits operator()(const op::Conv&) const { return Convolution(3, out[0], in[1]); }
   OpTraits operator()(const op::ConvGradInput&) const { return Convolution(2, in[0], in[1]); }

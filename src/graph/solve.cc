@@ -67,7 +67,7 @@ std::vector<Value> SolveGradients(const op::Solve& solve, Value a, Value x, Valu
     transposed.form = lower ? op::Solve::kUpper : op::Solve::kLower;
   }
   const Value db = a.graph().AddOp(transposed, {Transpose(a, {0, 2, 1}), dx})[0];
-  const Value da = -MatMul(db, x, {.transpose_b = true});
+  const Value da = -MatMul(db, x, {.transpose_b = true, .exact = true});
   if (solve.form == op::Solve::kGeneral) return {da, db};
 
   std::vector<float> indices(a.size(1));

@@ -206,6 +206,7 @@ Value Crop(Value x, Value cuts, int64_t height, int64_t width) {
 }
 
 Value MatMul(Value a, Value b, const MatMulOptions& options) {
+  const op::MatMul product{options.transpose_a, options.transpose_b, options.exact};
   if (a.rank() > 3) {
     Shape shape(a.shape().begin(), a.shape().end() - 2);
     if (b.rank() != a.rank() || !std::equal(shape.begin(), shape.end(), b.shape().begin())) {
@@ -214,12 +215,11 @@ Value MatMul(Value a, Value b, const MatMulOptions& options) {
     }
     a = Reshape(a, {-1, a.size(-2), a.size(-1)});
     b = Reshape(b, {-1, b.size(-2), b.size(-1)});
-    const Value y =
-        ApplyWithBias(op::MatMul{options.transpose_a, options.transpose_b}, a, b, options.bias);
+    const Value y = ApplyWithBias(product, a, b, options.bias);
     shape.insert(shape.end(), {y.size(1), y.size(2)});
     return Reshape(y, shape);
   }
-  return ApplyWithBias(op::MatMul{options.transpose_a, options.transpose_b}, a, b, options.bias);
+  return ApplyWithBias(product, a, b, options.bias);
 }
 
 Value Convolve(Value x, Value filters, std::optional<Value> bias, const Window& window,

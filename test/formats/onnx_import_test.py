@@ -230,6 +230,20 @@ class ImportTest(PeerTest):
         self.assert_agree(self.predicted(arrays),
                           np.fft.irfft(spectrum - 0.5j * spectrum.imag, 6, 1))
 
+    def test_transforms_and_integers_are_not_rounded_to_16_bits(self):
+        spectral, counting = Net(20), Net(20)
+        spectrum = spectral.DFT(spectral.input("x", ["batch", 7, 3, 1]), 6, 1, onesided=1)
+        counts = counting.MatMul(counting.input("x", ["batch", 4], TensorProto.INT64),
+                                 np.array([[1, 3], [257, 5], [1001, 7], [2, 999]]))
+        random = np.random.default_rng(0)
+        for model, x in [
+                (spectral.model(spectrum), random.normal(size=(2, 7, 3, 1)).astype(np.float32)),
+                (counting.model(counting.Cast(counts, to=TensorProto.FLOAT)),
+                 random.integers(0, 1000, (3, 4)))]:
+            self.bring(model)
+            self.assert_agree(self.predicted({"x": x}, "--precision", "bf16"),
+                              answers(model, {"x": x})[0])
+
     def test_free_sizes_come_from_the_data(self):
         model = convnet(size="side")
         self.bring(model)

@@ -76,12 +76,13 @@ struct Product {
         b(MakeLayout(signature.inputs[1])),
         y(MakeLayout(signature.outputs[0])),
         has_bias(signature.inputs.size() == 3 && signature.inputs[2].shape.size() == 1) {
-    const auto compute =
-        precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    const auto& settings = std::get<op::MatMul>(signature.op);
+    const auto compute = precision == Precision::kTf32 && !settings.exact
+                             ? CUBLAS_COMPUTE_32F_FAST_TF32
+                             : CUBLAS_COMPUTE_32F;
     cublasLtMatmulDesc_t handle = nullptr;
     CheckCublas(cublasLtMatmulDescCreate(&handle, compute, CUDA_R_32F));
     operation.reset(handle);
-    const auto& settings = std::get<op::MatMul>(signature.op);
     Set(CUBLASLT_MATMUL_DESC_TRANSA, settings.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     Set(CUBLASLT_MATMUL_DESC_TRANSB, settings.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (has_bias) {

@@ -34,7 +34,8 @@ std::string Text(const Signature& signature) {
   text += " -> " + Text(signature.outputs[0]) + " ";
   if (const op::Conv* conv = ConvolutionOf(op)) return text + Text(*conv);
   const auto& product = std::get<op::MatMul>(op);
-  return text + (product.transpose_a ? "T" : "N") + (product.transpose_b ? "T" : "N");
+  return text + (product.transpose_a ? "T" : "N") + (product.transpose_b ? "T" : "N") +
+         (product.exact ? " exact" : "");
 }
 
 // A plan's source has all of the second op's settings.

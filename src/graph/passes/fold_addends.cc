@@ -96,7 +96,8 @@ class Folder {
     if (term >= old_values_ || old_.readers(term) != std::set{position}) return false;
     const int from = old_.producer(term);
     const Node& product = old_.node(from);
-    if (product.AsOp<op::MatMul>() == nullptr || product.inputs.size() > 2) return false;
+    const auto* settings = product.AsOp<op::MatMul>();
+    if (settings == nullptr || settings->exact || product.inputs.size() > 2) return false;
     int64_t growth = -static_cast<int64_t>(type(term).bytes());
     int next = from + 1;
     while (old_.node(next).As<Op>() == nullptr) ++next;

@@ -110,7 +110,7 @@ class Narrower {
   // A product's bias has the type of its result, and so depends on the node's readers.
   OpTraits Traits(const Node& node) const {
     OpTraits traits = TraitsOf(*node.As<Op>(), old_.Types(node.inputs), old_.Types(node.outputs));
-    if (node.AsOp<op::MatMul>() != nullptr) {
+    if (const auto* product = node.AsOp<op::MatMul>(); product != nullptr && !product->exact) {
       traits.inputs[2] = MayNarrow(node.outputs[0]) ? Storage::kNarrow : Storage::kWide;
     }
     // Probabilities keep their digits, unless they are an attention's, which a product rounds.

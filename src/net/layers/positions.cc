@@ -48,7 +48,8 @@ Value ResizedToGrid(Value table, const PositionProto& conf, int64_t length) {
   if (height == side && across == side) return table;
   // Resizes the first axis of [side, other, width], which becomes the second.
   const auto resize = [&](Value grid, int64_t size) {
-    const Value rows = MatMul(CubicWeights(table.graph(), side, size), Reshape(grid, {side, -1}));
+    const Value rows =
+        MatMul(CubicWeights(table.graph(), side, size), Reshape(grid, {side, -1}), {.exact = true});
     return Transpose(Reshape(rows, {size, -1, table.size(1)}), {1, 0, 2});
   };
   const Value grid = resize(resize(Slice(table, 0, others, side * side), height), across);

@@ -221,8 +221,9 @@ Array Take(const Array& x, int axis, const Array& indices);
 Array Reduce(Operator op, const Array& x, Axes axes);
 inline Array Sum(const Array& x, const Axes& axes) { return Reduce(Operator::kAdd, x, axes); }
 Array Mean(const Array& x, const Axes& axes);
-// As in NumPy. A `bias` has one entry a column.
+// As in NumPy. A `bias` has one entry a column. A product of integers is always `exact`: see
+// MatMulOptions.
 Array MatMul(Graph& graph, const Array& a, const Array& b,
-             const std::optional<Array>& bias = std::nullopt);
+             const std::optional<Array>& bias = std::nullopt, bool exact = false);
 
 }  // namespace lionet::onnx

@@ -241,10 +241,12 @@ Array Mean(const Array& x, const Axes& axes) {
   return sum / (static_cast<double>(x.elements()) / static_cast<double>(sum.elements()));
 }
 
-Array MatMul(Graph& graph, const Array& a, const Array& b, const std::optional<Array>& bias) {
+Array MatMul(Graph& graph, const Array& a, const Array& b, const std::optional<Array>& bias,
+             bool exact) {
+  exact = exact || !IsFloat(a.type);
   if (a.rank() == 1 || b.rank() == 1) {
-    const Array y = a.rank() == 1 ? MatMul(graph, Reshape(a, {1, -1}), b, bias)
-                                  : MatMul(graph, a, Reshape(b, {-1, 1}), bias);
+    const Array y = a.rank() == 1 ? MatMul(graph, Reshape(a, {1, -1}), b, bias, exact)
+                                  : MatMul(graph, a, Reshape(b, {-1, 1}), bias, exact);
     return Reshape(y, Spliced(y, y.rank() - (a.rank() == 1 && b.rank() > 1 ? 2 : 1), {}));
   }
   if (a.size(-1) != b.size(-2)) {
@@ -261,16 +263,17 @@ Array MatMul(Graph& graph, const Array& a, const Array& b, const std::optional<A
     shape.insert(shape.end(), {rows, columns});
     return shape;
   };
-  if (bias && (bias->groups() > 1 || !IsOneMatrix(b))) return MatMul(graph, a, b) + *bias;
+  if (bias && (bias->groups() > 1 || !IsOneMatrix(b)))
+    return MatMul(graph, a, b, {}, exact) + *bias;
   if (IsOneMatrix(b)) {
-    MatMulOptions options{.transpose_b = LiesTransposed(b)};
+    MatMulOptions options{.transpose_b = LiesTransposed(b), .exact = exact};
     const Array stored = options.transpose_b ? swapped(b) : b;
     const Value matrix = Dense(graph, stored, {stored.size(-2), stored.size(-1)});
     if (bias) options.bias = Dense(graph, *bias, {b.size(-1)});
     return AlongRows(graph, Broadcast(a, batched(a.size(-2), a.size(-1))), -1,
                      [&](Value rows) { return MatMul(rows, matrix, options); });
   }
-  if (IsOneMatrix(a)) return swapped(MatMul(graph, swapped(b), swapped(a)));
+  if (IsOneMatrix(a)) return swapped(MatMul(graph, swapped(b), swapped(a), {}, exact));
   const int64_t groups = std::max(a.groups(), b.groups());
   const auto operand = [&](const Array& x) {
     const Array stored = LiesTransposed(x) ? swapped(x) : x;
@@ -280,7 +283,7 @@ Array MatMul(Graph& graph, const Array& a, const Array& b, const std::optional<A
   };
   const Value left = operand(a);
   return {a.type, batched(a.size(-2), b.size(-1)),
-          MatMul(left, operand(b), {LiesTransposed(a), LiesTransposed(b)}), groups};
+          MatMul(left, operand(b), {LiesTransposed(a), LiesTransposed(b), {}, exact}), groups};
 }
 
 }  // namespace lionet::onnx

@@ -106,7 +106,7 @@ Array AffineGrid(const Call& c) {
   shape.erase(shape.begin() + 1);
   shape.push_back(axes);
   const Array rows = Reshape(Concat(places, axes), {-1, axes + 1});
-  return Reshape(MatMul(c.context.graph, rows, MoveAxis(c[0], -1, -2)), shape);
+  return Reshape(MatMul(c.context.graph, rows, MoveAxis(c[0], -1, -2), {}, /*exact=*/true), shape);
 }
 
 const Registration<Rule> kGridOps[] = {

@@ -59,7 +59,8 @@ Array Dft(const Call& c) {
   }
   const Array x = MoveAxis(Slice(c[0], axis, 0, inputs), axis, -2);
   const int64_t width = inputs * c[0].size(-1);
-  const Array y = MatMul(c.context.graph, Reshape(x, {-1, width}), Reshape(matrix, {width, -1}));
+  const Array y = MatMul(c.context.graph, Reshape(x, {-1, width}), Reshape(matrix, {width, -1}), {},
+                         /*exact=*/true);
   const Shape shape = WithSize(WithSize(x.shape(), x.rank() - 2, outputs), x.rank() - 1, -1);
   return MoveAxis(Reshape(y, shape), -2, axis);
 }
