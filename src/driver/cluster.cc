@@ -201,12 +201,11 @@ wire::Setup Cluster::SetupOf(int process) const {
   setup.set_turn(seat.turn);
   setup.set_device(ProcessDevice(plan_->job(), seat.devices ? seat.devices : options_.device, works,
                                  topology.workers));
-  const bool like_workers =
-      works || (UpdateHasProducts(*plan_) && !setup.device().starts_with("cpu"));
-  const std::optional<Precision> precision =
-      like_workers ? ChoosePrecision(plan_->job(), options_) : Precision::kFp32;
-  setup.set_precision(static_cast<int>(precision.value_or(Precision::kTf32)));
-  setup.set_or_fp32(!precision);
+  std::optional<Precision> precision = ChoosePrecision(plan_->job(), options_);
+  // A server multiplies as a worker would, so that the bits do not depend on who updates.
+  const bool lacks_it = precision == Precision::kFp16 && setup.device().starts_with("cpu");
+  if (!works && (lacks_it || !UpdateHasProducts(*plan_))) precision = Precision::kFp32;
+  if (precision) setup.set_precision(static_cast<int>(*precision));
   return setup;
 }
 

@@ -43,8 +43,8 @@ std::string WorkerDevices(const Job& job, const RunOptions& options) {
   return ProcessDevice(job, options.device, true, workers);
 }
 
-// As far as the driver's host can tell, and nothing if the devices differ in it. A CUDA device that
-// the host lacks is taken to be another host's, and a recent one.
+// As far as the driver's host can tell. Nothing if the devices differ in it, or have none better
+// than their default. A CUDA device that the host lacks is taken to be another host's, and recent.
 std::optional<Precision> FastestOn(const std::string& devices) {
   std::set<Precision> fastest;
   for (const std::string& request : ParseDeviceList(devices)) {
@@ -54,7 +54,8 @@ std::optional<Precision> FastestOn(const std::string& devices) {
       fastest.insert(request.starts_with("cuda") ? Precision::kBf16 : Precision::kFp32);
     }
   }
-  return fastest.size() == 1 ? std::optional(*fastest.begin()) : std::nullopt;
+  if (fastest.size() != 1 || fastest.contains(Precision::kFp32)) return std::nullopt;
+  return *fastest.begin();
 }
 
 // Several groups of workers cannot share a loss scale.

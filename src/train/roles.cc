@@ -40,7 +40,8 @@ TrainingPlan::Options OptionsOf(const wire::Setup& setup, const Job& job, int pr
 }
 
 Precision PrecisionOf(const wire::Setup& setup, const DeviceInfo& device) {
-  return setup.or_fp32() ? DefaultPrecision(device) : static_cast<Precision>(setup.precision());
+  return setup.has_precision() ? static_cast<Precision>(setup.precision())
+                               : DefaultPrecision(device);
 }
 
 // The workers with work on the host of `process`.

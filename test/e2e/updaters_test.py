@@ -41,6 +41,9 @@ class Muon(JobTest):
         self.assertEqual(self.train("three", *options, "--workers", 3), alone)
         self.assertEqual(self.train("served", *options, "--workers", 2, "--servers", 2), alone)
         self.assertEqual(self.train("sharded", *options, "--workers", 3, *SHARDED), alone)
+        options += ["--precision", "bf16"]
+        self.assertEqual(self.train("served-bf16", *options, "--workers", 2, "--servers", 2),
+                         self.train("alone-bf16", *options))
 
     def test_adamw_after_it_starts_afresh(self):
         """The matrices have no mean square, and a mean without one would throw them far."""
