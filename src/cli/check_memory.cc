@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "driver/launch_options.h"
+#include "runtime/device.h"
 #include "train/buckets.h"
 #include "train/exchange/exchange.h"
 #include "train/exchange/tree_sum.h"
@@ -66,7 +67,7 @@ uint64_t ResidentBytes(const std::string& field) {
 void PrintMemory(const TrainingPlan& plan, Precision precision, const MeasuredMemory& measured) {
   // Workers with the same programs and as many gradients need only one dry run.
   using Programs = std::set<std::pair<const Net*, int>>;
-  std::map<std::pair<Programs, size_t>, Footprint> footprints;
+  std::map<std::pair<Programs, size_t>, std::pair<Footprint, Footprint>> footprints;
   uint64_t most_on_gpu = 0;
   const auto describe = [&](int process) {
     Programs programs;
@@ -76,14 +77,21 @@ void PrintMemory(const TrainingPlan& plan, Precision precision, const MeasuredMe
     const size_t gradients =
         plan.exchange().streams_gradients() ? 0 : StackDepth(plan.Passes(kTrain, process));
     const auto [entry, added] = footprints.try_emplace({programs, gradients});
-    if (added) entry->second = WorkerFootprint(plan, process, kAnySize, precision);
-    const uint64_t batch = entry->second.batch;
-    const uint64_t parameters = entry->second.parameters + ServerBytes(plan, process);
+    auto& [on_cpu, on_gpu] = entry->second;
+    if (added) {
+      on_cpu = WorkerFootprint(plan, process, AnyDevice(/*is_gpu=*/false, kAnySize), precision);
+      on_gpu = WorkerFootprint(plan, process, AnyDevice(/*is_gpu=*/true, kAnySize), precision);
+    }
+    const uint64_t served = ServerBytes(plan, process);
+    const uint64_t batch = on_cpu.batch;
+    const uint64_t parameters = on_cpu.parameters + served;
     const uint64_t snapshot = SnapshotBytes(plan, process);
     const uint64_t rest = measured.program_bytes + kRunningBytes + kKernelBytes +
                           (plan.IsActive(process) ? measured.data_bytes : 0);
     const uint64_t peers = PeerBytes(plan, process);
-    if (process < plan.topology().workers) most_on_gpu = std::max(most_on_gpu, parameters + batch);
+    if (process < plan.topology().workers) {
+      most_on_gpu = std::max(most_on_gpu, on_gpu.parameters + served + on_gpu.batch);
+    }
     return std::array{
         parameters + batch + snapshot + peers + rest, parameters, batch, snapshot, peers, rest};
   };

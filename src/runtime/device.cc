@@ -19,9 +19,8 @@ class IdleKernel final : public Kernel {
 
 class DryRunBackend final : public Backend {
  public:
-  DryRunBackend(uint64_t largest_allocation, Precision precision) : precision_(precision) {
-    info_.largest_allocation = largest_allocation;
-  }
+  DryRunBackend(DeviceInfo info, Precision precision)
+      : info_(std::move(info)), precision_(precision) {}
 
   const DeviceInfo& info() const override { return info_; }
   std::set<DType> dtypes() const override {
@@ -44,8 +43,16 @@ class DryRunBackend final : public Backend {
 
 }  // namespace
 
-Device DryRunDevice(uint64_t largest_allocation, Precision precision) {
-  return Device(std::make_unique<DryRunBackend>(largest_allocation, precision));
+Device DryRunDevice(const DeviceInfo& real, Precision precision) {
+  return Device(std::make_unique<DryRunBackend>(real, precision));
+}
+
+DeviceInfo AnyDevice(bool is_gpu, uint64_t largest_allocation) {
+  DeviceInfo info;
+  info.kind = is_gpu ? "cuda" : "cpu";
+  info.is_gpu = is_gpu;
+  info.largest_allocation = largest_allocation;
+  return info;
 }
 
 Buffer Device::Allocate(uint64_t bytes, const char* what) {

@@ -50,9 +50,11 @@ class Device {
   double compile_seconds_ = 0;
 };
 
-// A device that has no memory and runs nothing. What is built on it is planned as on a real one, so
-// its allocated_bytes() tell what that would take, apart from the kernels' scratch.
-Device DryRunDevice(uint64_t largest_allocation, Precision precision);
+// A device that has no memory and runs nothing. What is built on it is planned as on `real`, so its
+// allocated_bytes() tell what that would take, apart from the kernels' scratch.
+Device DryRunDevice(const DeviceInfo& real, Precision precision);
+// All that a dry run needs to know of a CPU or of a GPU.
+DeviceInfo AnyDevice(bool is_gpu, uint64_t largest_allocation);
 
 // Elements [first, first + count) of a buffer of floats.
 inline Buffer Floats(Buffer buffer, int64_t first, int64_t count) {

@@ -52,7 +52,7 @@ inline Floats2d RunGraph(const Graph& graph, Floats2d contents) {
 // The device memory that a program of the graph takes, apart from its kernels' scratch.
 inline uint64_t PlannedBytes(const Graph& graph, uint64_t largest_allocation,
                              Precision precision = Precision::kFp32) {
-  Device device = DryRunDevice(largest_allocation, precision);
+  Device device = DryRunDevice(AnyDevice(false, largest_allocation), precision);
   const Program program(device, graph);
   return device.allocated_bytes();
 }

@@ -252,7 +252,7 @@ TEST(ProgramTest, ProgramsThatShareAnArenaTakeTheMemoryOfTheLargest) {
 }
 
 TEST(DeviceTest, NamesABlockThatNoAllocationCanHold) {
-  Device device = DryRunDevice(1024, Precision::kFp32);
+  Device device = DryRunDevice(AnyDevice(false, 1024), Precision::kFp32);
   EXPECT_EQ(device.Allocate(1024, "the inputs").size, 1024);
   EXPECT_BAD_INPUT(device.Allocate(2048, "the inputs"), "the inputs", "2.0 KiB", "1.0 KiB");
 }

@@ -140,7 +140,7 @@ TEST(FootprintTest, ADryRunCountsEachGradientThatWaitsForItsSibling) {
   const Job job = JobWith("");
   for (const auto& [shards, gradients] : {std::pair(1, 1), {2, 2}, {3, 2}, {6, 3}}) {
     const TrainingPlan plan(job, {Task::kBench, {.batch_shards = shards}});
-    EXPECT_EQ(WorkerFootprint(plan, 0, 1 << 20, Precision::kFp32).parameters,
+    EXPECT_EQ(WorkerFootprint(plan, 0, AnyDevice(false, 1 << 20), Precision::kFp32).parameters,
               plan.table().BlockSize({0}) * sizeof(float) * (plan.slots() + gradients));
   }
 }

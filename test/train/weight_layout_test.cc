@@ -90,7 +90,7 @@ TEST(FootprintTest, UnderBfloat16AWorkerHoldsNarrowWeightsAndOnlySomeOfTheGradie
     Topology topology = kNarrow;
     topology.narrow_weights = narrow;
     const TrainingPlan plan(job, {Task::kBench, topology});
-    const Footprint held = WorkerFootprint(plan, 0, 1 << 30, Precision::kBf16);
+    const Footprint held = WorkerFootprint(plan, 0, AnyDevice(false, 1 << 30), Precision::kBf16);
     return static_cast<double>(held.parameters + held.batch) / plan.table().BlockSize({kServers});
   };
   const double narrow = bytes_a_weight("", true);

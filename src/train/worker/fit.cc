@@ -27,8 +27,7 @@ std::string Misfit(const TrainingPlan& plan, int worker, const DeviceChoice& cho
   // The rest is for the kernels' scratch, the driver and the libraries.
   const uint64_t usable = share / 10 * 9;
   try {
-    const auto [parameters, batch] =
-        WorkerFootprint(plan, worker, device.largest_allocation, precision);
+    const auto [parameters, batch] = WorkerFootprint(plan, worker, device, precision);
     const uint64_t need = parameters + batch + ServerBytes(plan, worker) +
                           (device.kind == "cpu" ? SnapshotBytes(plan, worker) : 0);
     if (need <= usable) return "";
@@ -144,10 +143,10 @@ std::string Advice(const TrainingPlan& plan, const FitTest& fits) {
 
 }  // namespace
 
-Footprint WorkerFootprint(const TrainingPlan& plan, int process, uint64_t largest_allocation,
+Footprint WorkerFootprint(const TrainingPlan& plan, int process, const DeviceInfo& real,
                           Precision precision) {
   if (!plan.IsActive(process)) return {};
-  Device device = DryRunDevice(largest_allocation, precision);
+  Device device = DryRunDevice(real, precision);
   const Replica replica(plan, process, device);
   return {device.allocated_bytes() - replica.batch_bytes(), replica.batch_bytes()};
 }

@@ -15,8 +15,8 @@ struct Footprint {
 };
 
 // That of the process's worker, from a dry run of the code that allocates it. Throws if a tensor or
-// a block is larger than `largest_allocation`.
-Footprint WorkerFootprint(const TrainingPlan& plan, int process, uint64_t largest_allocation,
+// a block is larger than the device's largest allocation.
+Footprint WorkerFootprint(const TrainingPlan& plan, int process, const DeviceInfo& real,
                           Precision precision);
 
 // Throws if the worker does not fit its share of the device, naming the micro-batch, the
