@@ -85,7 +85,7 @@ void Supervisor::Diagnose(const Divergence& divergence) {
     PrintLine(fmt::format("Could not replay step {}: {}", news.step(), error.what()));
   }
   if (plan_->scales_loss() && news.has_finding()) {
-    PrintLine("In fp16 a number past 65504 is infinite; --precision bf16 has float32's range");
+    PrintLine("In fp16 a number past 65504 is infinite; bf16 and fp32 reach 3e38");
   }
   throw Divergence(news);
 }

@@ -80,7 +80,13 @@ std::vector<float> TextModel::Read(std::span<const int32_t> tokens) {
   }
   Prefill(tokens.first(tokens.size() - 1));
   Step(tokens.back());
-  return executable_.Read("scores");
+  std::vector<float> scores = executable_.Read("scores");
+  if (device_.backend().precision() == Precision::kFp16 && !AllFinite(scores)) {
+    throw RunFailed(
+        "the model's scores are NaN or infinite. In fp16 a number past 65504 is infinite; use "
+        "--precision bf16 or fp32");
+  }
+  return scores;
 }
 
 void TextModel::Prefill(std::span<const int32_t> tokens) {

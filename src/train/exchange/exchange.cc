@@ -52,7 +52,7 @@ std::unique_ptr<Exchange> ChooseExchange(const TrainingPlan& plan) {
   if (plan.scales_loss() && topology.worker_groups > 1) {
     throw BadInput(
         "{}: in fp16 all workers must skip a step that overflows, and several groups do not wait "
-        "for each other; use --precision bf16, or `nworker_groups: 1`",
+        "for each other; use --precision bf16 or fp32, or `nworker_groups: 1`",
         job.Where(cluster, "nworker_groups"));
   }
   if (cluster.exchange() == kNccl && topology.workers > 1 && plan.task() != Task::kTest &&
