@@ -52,9 +52,8 @@ Graph PadProducts(const Graph& graph);
 //    wide, such as a transformer's residual stream, stays so. One that starts from a table that is
 //    frozen in that very type is narrow, as it is in the published model.
 //  - A value that only products read is written narrow in the first place.
-//  - float16 ends at 65,504. So there a Map's result stays wide if a layer norm reads it, as it
-//  does
-//    a residual stream, or if it comes of a constant near or past that limit, as masked scores do.
+//  - float16 ends at 65,504. So there a Map's result stays wide if a layer norm reads it, such as a
+//    residual stream, or if it comes of a constant near or past that limit, as masked scores do.
 // Inputs, outputs and the values that cross between workers keep their types and ids. A graph with
 // no product is unchanged.
 Graph NarrowTo(DType narrow, const Graph& graph);
@@ -93,7 +92,7 @@ Graph ChainOps(Graph graph);
 
 // Activation checkpointing, of the nodes whose scope has a `round`. Where the backward pass reads a
 // value that the forward pass needs only within its round, it gets a copy of the nodes that make
-// it. As the last pass, it copies the very kernels, so no bit changes in any precision.
+// it. As the last pass, it copies the very ops, so no bit changes unless a back end chains them.
 Graph RecomputeRounds(const Graph& graph);
 
 }  // namespace lionet

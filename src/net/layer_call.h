@@ -139,7 +139,7 @@ class LayerCall final : public LayerContext {
   // The field of `whole`, which an input gave, as indices below `classes`.
   Value FeedIndices(Feed whole, std::optional<StepMap> columns, std::optional<int64_t> classes);
   // An input's labels as a loss gets them.
-  Value CountedLabels(NetInput& input, Value labels);
+  Value CountedLabels(const NetInput& input, Value labels);
   // The input whose records have weights for this layer's samples or tokens.
   std::optional<int> WeightedInput() const;
   // Those weights, for each of the `positions` of each sample and time step.

@@ -19,10 +19,9 @@ Shape LayerCall::LabelShape(int index) {
 }
 
 // An op needs a class for every row, so an ignored label becomes class 0, of weight 0.
-Value LayerCall::CountedLabels(NetInput& input, Value labels) {
+Value LayerCall::CountedLabels(const NetInput& input, Value labels) {
   answers_input_ = IndexOf(input);
   if (!IgnoresLabels(input.layer->store_conf())) return labels;
-  input.ignores_labels = true;
   if (TraitsOf(conf_).role == Role::kOutput) return labels;
   labels_with_ignored_ = labels;
   return Cast(Max(labels, 0), DType::kInt32);

@@ -67,8 +67,6 @@ struct NetInput {
   int64_t classes = 0;      // Labels must be below this; 0 if no layer reads them.
   int64_t index_limit = 0;  // Likewise for a record's values, if a layer reads them as indices.
   int64_t target_size = 0;  // The numeric targets of a record; 0 if no layer reads them.
-
-  bool ignores_labels = false;  // Whether its labels may be kIgnoredLabel.
 };
 
 // One layer's part in a metric: a sum over a sum of weights. A metric is the sum of its terms.

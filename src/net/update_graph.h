@@ -42,8 +42,6 @@ class UpdateRule {
   // Whether the updater's formula depends on how many updates it has made, as AdamW's does.
   bool counts_updates() const { return !each_step_.empty(); }
   bool clips_norm() const { return conf_.has_clip_norm(); }
-  // Whether the gradients come multiplied by the loss scale: see net/loss_scale.h.
-  bool scales_loss() const { return scales_loss_; }
   // Of the slots from 1 on. Any moving average of the weights is the last.
   const std::vector<std::string>& state_names() const { return state_names_; }
   // The slot of the weights that are evaluated and used: their moving average, or else 0.
@@ -88,7 +86,7 @@ class UpdateRule {
   const Schedule& schedule_;
   LRGenProto rate_conf_;
   int64_t first_step_;  // The updater counts its updates from here.
-  bool scales_loss_;
+  bool scales_loss_;  // Whether gradients come multiplied by the loss scale: see net/loss_scale.h.
   std::vector<std::function<double(int64_t)>> each_step_;
   std::vector<std::string> state_names_;
   bool asks_for_matrices_ = false;

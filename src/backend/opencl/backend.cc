@@ -159,6 +159,7 @@ class OpenClBackend : public Backend {
         std::vector<const CompiledKernel*> compiled = CompileWhileTheyFit(plan);
         if (compiled.size() < plan.launches.size()) continue;
         fused[i] = std::make_unique<PlannedKernel>(stream_, std::move(plan), std::move(compiled));
+        break;
       }
     }
     return fused;
