@@ -16,10 +16,8 @@ namespace {
 
 bool IsBalanced(const Job& job, const LayerProto& input) {
   return IsStoreInput(input) &&
-         std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& loss) {
-           return BalancesClasses(loss) && loss.srclayers_size() == 2 &&
-                  loss.srclayers(1) == input.name();
-         });
+         std::ranges::any_of(LabelReaders(job.proto(), input),
+                             [](const LayerProto* loss) { return BalancesClasses(*loss); });
 }
 
 // Targets are yes or no for each class, and count from a half up. A label that is out of range is

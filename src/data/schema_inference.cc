@@ -13,6 +13,7 @@
 #include "data/text/data_files.h"
 #include "job/excerpt.h"
 #include "job/findings.h"
+#include "job/losses.h"
 #include "job/phases.h"
 
 namespace lionet {
@@ -28,10 +29,7 @@ std::vector<std::string> GivenClasses(const Job& job, const LayerProto& layer) {
 bool ValuesAreTargets(const Job& job, const LayerProto& input) {
   const StoreProto& store = input.store_conf();
   return !store.has_label_column() && store.target_column().empty() &&
-         std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& layer) {
-           return ReadsLabels(layer) && layer.srclayers_size() == 2 &&
-                  layer.srclayers(1) == input.name();
-         });
+         !LabelReaders(job.proto(), input).empty();
 }
 
 class SchemaInference {

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "data/sample_order.h"
+#include "job/losses.h"
 #include "job/phases.h"
 
 namespace lionet {
@@ -23,10 +24,8 @@ bool LearnsClasses(const Job& job, const LayerProto& input) {
   if (IsTextInput(input) || HasMasks(store)) return false;
   if (store.has_label_column()) return true;
   return TargetSize(store) == 0 &&
-         std::ranges::any_of(job.proto().neuralnet().layer(), [&](const LayerProto& layer) {
-           const Meaning meaning = TraitsOf(layer).meaning;
-           return ReadsLabels(layer) && meaning != Meaning::kTargets &&
-                  layer.srclayers_size() == 2 && layer.srclayers(1) == input.name();
+         std::ranges::any_of(LabelReaders(job.proto(), input), [](const LayerProto* layer) {
+           return TraitsOf(*layer).meaning != Meaning::kTargets;
          });
 }
 

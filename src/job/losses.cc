@@ -6,6 +6,16 @@
 
 namespace lionet {
 
+std::vector<const LayerProto*> LabelReaders(const JobProto& job, const LayerProto& input) {
+  std::vector<const LayerProto*> readers;
+  for (const LayerProto& layer : job.neuralnet().layer()) {
+    if (ReadsLabels(layer) && layer.srclayers_size() == 2 && layer.srclayers(1) == input.name()) {
+      readers.push_back(&layer);
+    }
+  }
+  return readers;
+}
+
 bool FitsNumbers(const JobProto& job, const LayerProto& layer) {
   if (layer.srclayers_size() != 2) return false;
   const LayerTraits traits = TraitsOf(layer);

@@ -55,8 +55,7 @@ void AddClasses(const Results& results, Lines& lines) {
   std::vector<ClassResult> shown = results.classes;
   if (shown.size() > kMostRows) {
     lines.push_back(fmt::format("The {} of {} with the lowest f1:", kMostRows, shown.size()));
-    std::ranges::stable_sort(
-        shown, {}, [](const ClassResult& result) { return std::pair(result.f1, -result.support); });
+    shown = WorstClassesFirst(results);
     shown.resize(kMostRows);
   }
   Table table = {
@@ -89,12 +88,8 @@ void AddMatrix(const Results& results, Lines& lines) {
 }
 
 void AddCommonestConfusions(const Results& results, Lines& lines) {
-  std::vector<std::pair<std::pair<int64_t, int64_t>, int64_t>> cells(results.confusion.begin(),
-                                                                     results.confusion.end());
-  std::erase_if(cells, [](const auto& cell) { return cell.first.first == cell.first.second; });
+  const std::vector<ConfusionCell> cells = CommonestConfusions(results, kMostRows / 2);
   if (cells.empty()) return;
-  std::ranges::stable_sort(cells, {}, [](const auto& cell) { return -cell.second; });
-  cells.resize(std::min(cells.size(), kMostRows / 2));
   lines.emplace_back("The commonest confusions:");
   Table table = {{"true", "predicted", "times"}};
   for (const auto& [cell, count] : cells) {

@@ -267,4 +267,19 @@ Scorecard Score(const Job& job, Phase phase, const Net& net, tally::Tally tally,
   return card;
 }
 
+std::vector<ClassResult> WorstClassesFirst(const Results& results) {
+  std::vector<ClassResult> classes = results.classes;
+  std::ranges::stable_sort(
+      classes, {}, [](const ClassResult& result) { return std::pair(result.f1, -result.support); });
+  return classes;
+}
+
+std::vector<ConfusionCell> CommonestConfusions(const Results& results, size_t most) {
+  std::vector<ConfusionCell> cells(results.confusion.begin(), results.confusion.end());
+  std::erase_if(cells, [](const auto& cell) { return cell.first.first == cell.first.second; });
+  std::ranges::stable_sort(cells, std::greater(), &ConfusionCell::second);
+  cells.resize(std::min(cells.size(), most));
+  return cells;
+}
+
 }  // namespace lionet

@@ -53,6 +53,13 @@ struct Results {
   std::map<std::pair<int64_t, int64_t>, int64_t> confusion{};
 };
 
+// By their F1, and the larger first among equals.
+std::vector<ClassResult> WorstClassesFirst(const Results& results);
+
+// Up to `most` cells off the diagonal of the confusion matrix, the largest first.
+using ConfusionCell = std::pair<std::pair<int64_t, int64_t>, int64_t>;
+std::vector<ConfusionCell> CommonestConfusions(const Results& results, size_t most);
+
 struct SampleResult {
   int64_t record = 0;  // In the first input's data of that phase.
   double loss = 0;     // Its part in the metric "loss"; NaN if the net has none.

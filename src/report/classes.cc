@@ -52,9 +52,7 @@ void AddClassTable(Element parent, const Results& results, std::span<const Class
 
 void AddClassTables(Element parent, const Results& results) {
   if (results.classes.size() <= kMostShown) return AddClassTable(parent, results, results.classes);
-  std::vector<ClassResult> classes = results.classes;
-  std::ranges::stable_sort(
-      classes, {}, [](const ClassResult& result) { return std::pair(result.f1, -result.support); });
+  const std::vector<ClassResult> classes = WorstClassesFirst(results);
   const Element part = parent.Add("div");
   AddClassTable(part, results, std::span(classes).first(kMostShown));
   const size_t more = std::min(classes.size() - kMostShown, kMostFolded);
@@ -128,13 +126,8 @@ void AddMatrixPicture(Element parent, const Results& results) {
 }
 
 void AddCommonestConfusions(Element parent, const Results& results) {
-  std::vector<std::pair<std::pair<int64_t, int64_t>, int64_t>> cells;
-  for (const auto& cell : results.confusion) {
-    if (cell.first.first != cell.first.second) cells.emplace_back(cell);
-  }
+  const std::vector<ConfusionCell> cells = CommonestConfusions(results, kMostConfusions);
   if (cells.empty()) return;
-  std::ranges::stable_sort(cells, std::greater(), [](const auto& cell) { return cell.second; });
-  cells.resize(std::min(cells.size(), kMostConfusions));
   const Element table =
       AddTable(parent, {{"True", false}, {"Taken for", false}, {RowsNoun(results)}});
   for (const auto& [cell, count] : cells) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 
 namespace lionet::report {
@@ -32,9 +33,9 @@ std::string Base64(std::string_view bytes) {
 
 // Each pixel of the result stands for a square of the picture: as its mean, or as its first.
 Picture Shrunk(const Picture& picture, int64_t longest, bool averages) {
-  const int64_t factor = (std::max(picture.height, picture.width) + longest - 1) / longest;
+  const int64_t factor = CeilDiv(std::max(picture.height, picture.width), longest);
   const int64_t side = averages ? factor : 1;
-  Picture small{(picture.height + factor - 1) / factor, (picture.width + factor - 1) / factor};
+  Picture small{CeilDiv(picture.height, factor), CeilDiv(picture.width, factor)};
   for (int64_t top = 0; top < picture.height; top += factor) {
     for (int64_t left = 0; left < picture.width; left += factor) {
       std::array<int64_t, 3> sum{};
