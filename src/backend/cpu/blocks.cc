@@ -2,6 +2,7 @@
 
 #include "backend/cpu/targets.h"
 
+#include <algorithm>
 #include <cstring>
 
 #undef HWY_TARGET_INCLUDE
@@ -69,6 +70,24 @@ HWY_NOINLINE void TransposeSquares(Pointer from, int64_t from_pitch, int64_t row
   }
 }
 
+// A square would be mostly empty. The inner loop runs along the long side.
+template <typename Number>
+HWY_INLINE void TransposeThin(const Number* from, int64_t from_pitch, int64_t rows, int64_t columns,
+                              Number* to, int64_t to_pitch) {
+  const bool is_wide = columns > rows;
+  const int64_t length = std::max(rows, columns);
+  const int64_t from_step = is_wide ? 1 : from_pitch;
+  const int64_t to_step = is_wide ? to_pitch : 1;
+  for (int64_t line = 0; line < std::min(rows, columns); ++line) {
+    const Number* source = from + line * (is_wide ? from_pitch : 1);
+    Number* target = to + line * (is_wide ? 1 : to_pitch);
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < length; ++i) {
+      std::memcpy(target + i * to_step, source + i * from_step, sizeof(Number));
+    }
+  }
+}
+
 }  // namespace
 
 void CopyBlock(Numbers from, int64_t from_pitch, int64_t rows, int64_t columns, Numbers to,
@@ -88,7 +107,12 @@ void CopyBlock(Numbers from, int64_t from_pitch, int64_t rows, int64_t columns, 
 
 void TransposeBlock(Numbers from, int64_t from_pitch, int64_t rows, int64_t columns, Numbers to,
                     int64_t to_pitch) {
-  if (from.narrow() || to.narrow()) {
+  const bool is_thin = std::min(rows, columns) < std::min<int64_t>(kLanes / 2, 4);
+  if (is_thin && from.narrow() && to.narrow()) {
+    TransposeThin(from.halves(), from_pitch, rows, columns, to.halves(), to_pitch);
+  } else if (is_thin && !from.narrow() && !to.narrow()) {
+    TransposeThin(from.floats(), from_pitch, rows, columns, to.floats(), to_pitch);
+  } else if (from.narrow() || to.narrow()) {
     TransposeSquares(from, from_pitch, rows, columns, to, to_pitch);
   } else {
     TransposeSquares(from.floats(), from_pitch, rows, columns, to.floats(), to_pitch);

@@ -45,8 +45,11 @@ void RecomputeInput(Editor& graph, int position, ValueId input) {
   // An even swap pays if it saves the value's being written. A greater one would hold more memory.
   const uint64_t further = FurtherBytes(graph, reader, merger.inputs());
   const uint64_t saved = graph.type(input).bytes();
-  const bool pays = further < saved || (further == saved && graph.readers(input).size() == 1);
-  if (!pays || !IsCheapToAdd(reader, maker, graph.OutputIndex(input))) return;
+  const bool is_only_reader = graph.readers(input).size() == 1;
+  if (further > saved || (further == saved && !is_only_reader)) return;
+  // The inner values of an activation are worth more: a write, a read and the memory between them.
+  const int worth = further == 0 && is_only_reader ? 4 * kCostOfMoving : kCostOfMoving;
+  if (AddedCost(reader, maker, graph.OutputIndex(input)) > worth) return;
   merger.TakeAll(reader, {{input, result}});
   std::optional<Node> merged = merger.Finish(reader);
   if (!merged) return;

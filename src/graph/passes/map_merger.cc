@@ -29,6 +29,13 @@ std::vector<bool> Needed(const std::vector<Instruction>& code, int result) {
   return needed;
 }
 
+int CostOf(Operator op) {
+  if (op == Operator::kUniform) return 64;
+  if (op == Operator::kDivide || op == Operator::kSqrt) return 3;
+  if (op >= Operator::kExp && op <= Operator::kSigmoid) return 13;
+  return Arity(op) > 0 ? 1 : 0;
+}
+
 }  // namespace
 
 int MapMerger::Compute(const Node& node, size_t output, const Known& known) {
@@ -103,20 +110,14 @@ std::optional<Node> MapMerger::Finish(const Node& like) const {
               inputs_, outputs_, like.scope};
 }
 
-bool IsCheapToAdd(const Node& reader, const Node& maker, size_t output) {
+int AddedCost(const Node& reader, const Node& maker, size_t output) {
   MapMerger both;
   both.TakeAll(reader);
   const size_t own = both.code().size();
   both.Compute(maker, output);
-  const auto code = std::span(both.code()).subspan(own);
-  constexpr int kMostOperators = 12;
-  const auto slow = [](const Instruction& step) {
-    return step.op == Operator::kUniform || step.op == Operator::kDivide ||
-           (step.op >= Operator::kSqrt && step.op <= Operator::kSigmoid);
-  };
-  const auto computes = [](const Instruction& step) { return Arity(step.op) > 0; };
-  return std::ranges::none_of(code, slow) &&
-         std::ranges::count_if(code, computes) <= kMostOperators;
+  int cost = 0;
+  for (const Instruction& step : std::span(both.code()).subspan(own)) cost += CostOf(step.op);
+  return cost;
 }
 
 }  // namespace lionet

@@ -41,7 +41,10 @@ class MapMerger {
   std::vector<int64_t> columns_;  // Of each sum.
 };
 
-// Whether the reader would have little more to do, if it computed that output of the maker too.
-bool IsCheapToAdd(const Node& reader, const Node& maker, size_t output);
+// The time that the reader would take to compute that output of the maker too, in additions on a
+// CPU. A GPU has far more to spare.
+int AddedCost(const Node& reader, const Node& maker, size_t output);
+// About what a CPU does while it waits for one more element from memory.
+inline constexpr int kCostOfMoving = 12;
 
 }  // namespace lionet

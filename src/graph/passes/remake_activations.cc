@@ -67,7 +67,7 @@ class Remaker {
     const auto is_read = [&](ValueId input) { return std::ranges::count(map.inputs, input) > 0; };
     if (map.AsMap() == nullptr || map.AsMap()->shape != maker.AsMap()->shape ||
         map.AsMap()->sums > 0 || !std::ranges::all_of(maker.inputs, is_read) ||
-        !IsCheapToAdd(map, maker, 0)) {
+        AddedCost(map, maker, 0) > kCostOfMoving) {
       return;
     }
     // Those that can wait are nearer to the Map than to the last reader that cannot.

@@ -1,5 +1,6 @@
 // ONNX's element-wise ops: arithmetic, logic and activations.
 #include <cmath>
+#include <limits>
 
 #include "base/fail.h"
 #include "net/onnx/call.h"
@@ -79,7 +80,24 @@ Array Elu(const Array& x, double alpha) {
   return Select(Greater(x, 0), x, alpha * (Exp(Min(x, 0)) - 1));
 }
 
-Array AtLeast(const Array& a, const Array& b) { return Max(Greater(a, b), Equal(a, b)); }
+// The next float32 towards `side`, which is 1 or -1. A device may take a subnormal number for 0.
+Array Neighbour(const Array& bound, float side) {
+  const auto x = static_cast<float>(*bound.Single());
+  const float next =
+      x == 0 ? side * std::numeric_limits<float>::min() : std::nextafter(x, side * INFINITY);
+  return Broadcast(next, bound.shape());
+}
+
+// Against a fixed bound, one comparison does: a >= b just if a > the number before b.
+Array AtLeast(const Array& a, const Array& b) {
+  const auto is_bound = [](const Array& x) {
+    const auto number = static_cast<float>(x.Single().value_or(NAN));
+    return number == 0 || std::isnormal(number);
+  };
+  if (!a.is_constant() && is_bound(b)) return Greater(a, Neighbour(b, -1));
+  if (!b.is_constant() && is_bound(a)) return Greater(Neighbour(a, 1), b);
+  return Max(Greater(a, b), Equal(a, b));
+}
 
 // In two's complement. Computed integers have 24 bits and a sign, which are taken one by one.
 Array BitwiseAnd(const Call& c) {
