@@ -9,6 +9,7 @@
 
 #include "backend/cpu/blocks.h"
 #include "backend/cpu/multiplier.h"
+#include "backend/cpu/panel.h"
 #include "backend/cpu_cases.h"
 #include "base/dtype.h"
 #include "runtime/op_cases/cross_check.h"
@@ -76,16 +77,18 @@ TEST_P(CpuBf16Test, TheOpTable) {
 // Odd sizes, several blocks of each kind, parts of the depth, and sums that wait for their turn.
 TEST_P(CpuBf16Test, ProductsAreExactOnWholeNumbers) {
   const std::string name = cpu::NameOf(multiplier()) + " GEMM";
-  for (const Shape& size : {Shape{103, 7, 331},
-                            {7, 1101, 64},
-                            {1, 37, 211},
-                            {37, 1, 1},
-                            {21, 35, 3301},
-                            {401, 331, 1025}}) {
+  for (const Shape& size :
+       {Shape{103, 7, 331}, {17, 1101, 64}, {37, 1, 1}, {21, 35, 3301}, {401, 331, 1025}}) {
     for (const int turned : {0, 1, 2, 3}) {
       const OpCase product =
           ProductCase(size[0], size[1], size[2], turned / 2 == 1, turned % 2 == 1);
       ExpectExact(product, turned == 2 ? DType::kFloat32 : DType::kBfloat16, name);
+    }
+  }
+  for (const int64_t rows : {1, 3}) {
+    for (const bool transpose_b : {false, true}) {
+      ExpectExact(ProductCase(rows, 437, 211, false, transpose_b), DType::kBfloat16,
+                  cpu::SimdTarget().name + " few rows");
     }
   }
   ExpectExact(ProductCase(2405, 55, 1031, false, true), DType::kBfloat16, name);

@@ -11,6 +11,7 @@
 #include <limits>
 #include <thread>
 
+#include "backend/cpu/panel.h"
 #include "backend/cpu/team.h"
 #include "backend/cpu_cases.h"
 #include "backend/op_check.h"
@@ -70,10 +71,29 @@ TEST_P(CpuTargetTest, TheTinyCasesOfTheOpTable) {
 TEST_P(CpuTargetTest, ProductsOfSeveralBlocksAndOfVectors) {
   for (const bool transpose_a : {false, true}) {
     for (const bool transpose_b : {false, true}) {
-      for (const Shape& size : {Shape{103, 7, 331}, {7, 801, 331}, {1, 307, 211}, {307, 1, 211}}) {
+      for (const Shape& size : {Shape{103, 7, 331}, {17, 801, 331}, {1, 307, 211}, {307, 1, 211}}) {
         ExpectRight({ProductCase(size[0], size[1], size[2], transpose_a, transpose_b)});
       }
     }
+  }
+}
+
+// Every height of tile, ragged ends, several blocks of columns, a batch, and an addend.
+TEST_P(CpuTargetTest, ProductsOfFewRows) {
+  if (cpu::SimdTarget().lanes < 8) GTEST_SKIP() << "OpenBLAS has them";
+  for (const bool transpose_b : {false, true}) {
+    for (const int64_t rows : {1, 2, 7, 16}) {
+      OpCase product = ProductCase(rows, 1213, 139, false, transpose_b);
+      ExpectRight({product}, "few rows");
+      EXPECT_EQ(Result(1, product), Result(3, product));
+      product.inputs[2] = UniformInput({rows, 1213}, 3);
+      ExpectRight({product}, "few rows");
+    }
+    const Shape b = transpose_b ? Shape{5, 70, 301} : Shape{5, 301, 70};
+    ExpectRight({{"batch",
+                  op::MatMul{false, transpose_b},
+                  {UniformInput({5, 3, 301}, 1), UniformInput(b, 2)}}},
+                "few rows");
   }
 }
 

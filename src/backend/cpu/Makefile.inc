@@ -6,6 +6,7 @@ liblionet_la_SOURCES += \
   src/backend/cpu/blocks.cc \
   src/backend/cpu/conv.cc \
   src/backend/cpu/depthwise.cc \
+  src/backend/cpu/few_rows.cc \
   src/backend/cpu/gathered.cc \
   src/backend/cpu/layer_norm.cc \
   src/backend/cpu/layout.cc \

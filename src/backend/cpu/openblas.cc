@@ -18,7 +18,6 @@ struct Factor {
   bool transposed;
 
   CBLAS_TRANSPOSE flag() const { return transposed ? CblasTrans : CblasNoTrans; }
-  Factor Transposed() const { return {data, pitch, !transposed}; }
   Factor FromRow(int64_t row) const {
     return {data + row * (transposed ? 1 : pitch), pitch, transposed};
   }
@@ -39,7 +38,7 @@ void AddProduct(blasint m, blasint n, blasint k, Factor a, Factor b, float* y) {
 
 }  // namespace
 
-// The threads share out the rows of y, or the elements if it is one row: y' = b' a' then.
+// The threads share out the rows of y.
 std::optional<Routine> PlanOpenBlas(const op::MatMul& product, const ProductShape& shape,
                                     Team team) {
   if (std::max({shape.m, shape.n, shape.k}) > std::numeric_limits<blasint>::max()) return {};
@@ -47,26 +46,24 @@ std::optional<Routine> PlanOpenBlas(const op::MatMul& product, const ProductShap
   const auto m = static_cast<blasint>(shape.m);
   const auto n = static_cast<blasint>(shape.n);
   const auto k = static_cast<blasint>(shape.k);
-  const int64_t rows = m == 1 ? n : m;
-  const blasint width = m == 1 ? 1 : n;
   const auto run = [=](const Arguments& arguments) {
     const float* bias = Input(arguments, 2);
-    team.For(shape.batch * rows, k * CeilDiv<int64_t>(width, kProductsAFloat), [&](Share share) {
+    team.For(shape.batch * m, k * CeilDiv<int64_t>(n, kProductsAFloat), [&](Share share) {
       for (int64_t done = share.begin; done < share.end;) {
-        const int64_t item = done / rows;
-        const int64_t row = done % rows;
-        const auto count = static_cast<blasint>(std::min(rows - row, share.end - done));
+        const int64_t item = done / m;
+        const int64_t row = done % m;
+        const auto count = static_cast<blasint>(std::min(m - row, share.end - done));
         const Factor a{Input(arguments, 0) + item * m * k, product.transpose_a ? m : k,
                        product.transpose_a};
         const Factor b{Input(arguments, 1) + item * k * n, product.transpose_b ? k : n,
                        product.transpose_b};
-        float* y = Output(arguments, 0) + done * width;
+        float* y = Output(arguments, 0) + done * n;
         if (bias == nullptr) {
-          std::fill_n(y, int64_t{count} * width, 0.0F);
+          std::fill_n(y, int64_t{count} * n, 0.0F);
         } else {
-          CopyBlock(bias + (m == 1 ? row : 0), m == 1 ? 1 : 0, count, width, y, width);
+          CopyBlock(bias, 0, count, n, y, n);
         }
-        AddProduct(count, width, k, (m == 1 ? b.Transposed() : a).FromRow(row), m == 1 ? a : b, y);
+        AddProduct(count, n, k, a.FromRow(row), b, y);
         done += count;
       }
     });

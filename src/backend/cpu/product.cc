@@ -12,6 +12,7 @@
 #include "backend/cpu/amx.h"
 #include "backend/cpu/axes.h"
 #include "backend/cpu/blocks.h"
+#include "backend/cpu/few_rows.h"
 #include "backend/cpu/multiplier.h"
 #include "backend/cpu/operand.h"
 
@@ -374,6 +375,9 @@ class Product {
 
 Routine PlanProduct(const op::MatMul& product, const ProductShape& shape,
                     const ProductPatches& patches, const Signature& signature, Team team) {
+  if (!patches.a && !patches.b && !patches.y) {
+    if (auto routine = PlanFewRows(product, shape, signature, team)) return *routine;
+  }
   const Product planned(product, shape, patches, signature, team);
   return {planned, planned.scratch_floats(), planned.name()};
 }

@@ -218,7 +218,7 @@ using Vecs = std::array<Vec, kCount>;
 template <size_t kCount = kAbreast, typename Step>
 HWY_INLINE Vecs<kCount> Each(const Step& step) {
   Vecs<kCount> results;
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (size_t i = 0; i < kCount; ++i) results[i] = step(i);
   return results;
 }
