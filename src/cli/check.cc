@@ -156,7 +156,7 @@ void CheckPredicting(const Job& job, const RunOptions& run, bool dot) {
   PrintLayers(net, table, flops, "a batch");
   fmt::print("batch       {}\n", PhaseBatchSize(job, phase));
   fmt::print("training    none, as the job has no `updater`\n");
-  if (!job.proto().checkpoint_path().empty()) LoadTrained(job, std::nullopt, table);
+  if (!job.proto().checkpoint_path().empty()) OpenTrained(job, std::nullopt, table);
 }
 
 std::function<int()> Define(Options& options) {

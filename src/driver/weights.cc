@@ -252,7 +252,13 @@ StartingWeights ReadStartingWeights(const Job& job, const ParameterTable& table)
   return start;
 }
 
-Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const ParameterTable& table,
+std::vector<float> Trained::Values(const ParameterTable& table) const {
+  std::vector<float> values(table.BlockSize({0}));
+  files->Read({{0}, 0, {0, std::ssize(values)}}, values);
+  return values;
+}
+
+Trained OpenTrained(const Job& job, const std::optional<Saved>& saved, const ParameterTable& table,
                     const std::set<std::string>& unused) {
   if (!saved && job.proto().checkpoint_path().empty()) {
     throw BadInput(
@@ -264,11 +270,9 @@ Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const Par
   const Saved& source = saved ? *saved : start.merged;
   std::vector<StateTensor> wanted = ParameterTensors(table);
   std::erase_if(wanted, [&](const StateTensor& tensor) { return unused.contains(tensor.name); });
-  const StateIo io(job, wanted,
-                   saved ? FindWeights(job, *saved, wanted) : FindWeights(job, start, wanted));
-  Trained trained{std::vector<float>(table.BlockSize({0})), source.Vocabulary()};
-  io.Read({{0}, 0, {0, std::ssize(trained.values)}}, trained.values);
-  return trained;
+  const FileTensors tensors =
+      saved ? FindWeights(job, *saved, wanted) : FindWeights(job, start, wanted);
+  return {std::make_shared<StateIo>(job, wanted, tensors), source.Vocabulary()};
 }
 
 Device OpenOwnDevice(const Job& job, const RunOptions& options) {

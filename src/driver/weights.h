@@ -1,6 +1,7 @@
 // Saved weights, matched by name to a net's parameters, and what else a command needs to use them.
 #pragma once
 
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
@@ -40,13 +41,17 @@ FileTensors FindWeights(const Job& job, const StartingWeights& start,
                         const std::vector<StateTensor>& wanted);
 
 struct Trained {
-  std::vector<float> values;  // The table's block 0.
-  std::string vocabulary;     // Of a character model, if its checkpoint has one.
+  std::shared_ptr<const StateIo> files;
+  std::string vocabulary;  // Of a character model, if its checkpoint has one.
+
+  RangeReader operator()(const Parameter& parameter) const { return files->Reader(parameter, 0); }
+  // The table's block 0.
+  std::vector<float> Values(const ParameterTable& table) const;
 };
 
 // From `saved`, else from `checkpoint_path`. Throws if they lack a parameter other than the
 // `unused`.
-Trained LoadTrained(const Job& job, const std::optional<Saved>& saved, const ParameterTable& table,
+Trained OpenTrained(const Job& job, const std::optional<Saved>& saved, const ParameterTable& table,
                     const std::set<std::string>& unused = {});
 
 // For a model that runs in this process.

@@ -128,10 +128,10 @@ void WriteGraph(const Job& job, const std::optional<Saved>& saved, const ExportO
   for (const LayerProto* layer : job.Layers(phase)) group = std::lcm(group, TraitsOf(*layer).group);
   const Inference inference(job, phase, question.layer, group > 1 ? group : kBatch, table);
   const Inference twin(job, phase, question.layer, group > 1 ? group : kTwinBatch, table);
-  const Trained trained = LoadTrained(job, saved, table, inference.Unused(table));
+  const Trained trained = OpenTrained(job, saved, table, inference.Unused(table));
   OnnxWriter writer(job.proto().name().empty() ? "net" : job.proto().name());
   const Held answer = WriteOnnxGraph(job, Answering(inference, question), Answering(twin, question),
-                                     table, trained.values, writer);
+                                     table, trained.Values(table), writer);
   const Shape& output = inference.output_shape();
   const Shape sample(output.begin() + (inference.steps() > 1 ? 1 : 0), output.end());
   AddOutput(answer, question.Units(job, phase, ElementCount(sample)), sample, writer);
@@ -156,12 +156,12 @@ void WriteWeights(const Job& job, const std::optional<Saved>& saved, const Expor
   if (options.layer) throw BadInput("--layer is for ONNX; a .safetensors file has all the weights");
   ParameterTable table(0);
   BuildPredictingNet(job, PhaseToRun(job), table);
-  const Trained trained = LoadTrained(job, saved, table);
+  const std::vector<float> values = OpenTrained(job, saved, table).Values(table);
   std::map<std::string, StoredTensor> tensors;
   for (const Parameter& parameter : table.parameters()) {
     StoredTensor& tensor = tensors[parameter.name] = {parameter.spec.shape, {}};
     tensor.values.resize(static_cast<size_t>(ElementCount(tensor.shape)));
-    CopyFromBlock(parameter, parameter.shards.at(0), trained.values, tensor.values);
+    CopyFromBlock(parameter, parameter.shards.at(0), values, tensor.values);
   }
   // Hugging Face's loaders ask for this entry, which says that the layouts are PyTorch's.
   WriteSafetensors(options.output, tensors, {{"format", "pt"}});

@@ -39,8 +39,10 @@ Graph FuseMaps(Graph graph);
 
 // Gives each `packed` Input the type that it has in memory, and puts a Widen just before each of
 // its readers, so that no two wide copies need live together. A reader needs none if it takes that
-// type anyway: a Gather does any of 16 bits, and a product does `product_type`.
-Graph WidenInputs(const Graph& graph, DType product_type);
+// type anyway: a Gather does any of 16 bits, and a product does `product_type`. If the back end
+// `mixes` types, a product of few rows also takes a b of bfloat16: a Widen would take longer than
+// it.
+Graph WidenInputs(const Graph& graph, DType product_type, bool mixes);
 
 // For 16 bits: adds zeros to the operands of large products, until each of their rows is a
 // multiple of 16 bytes, and slices them off the results.

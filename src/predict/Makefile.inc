@@ -8,5 +8,6 @@ liblionet_la_SOURCES += \
   src/predict/predict.cc \
   src/predict/predictor.cc \
   src/predict/question.cc \
+  src/predict/resident_weights.cc \
   src/predict/text_model.cc \
   src/predict/trained_model.cc

@@ -140,11 +140,11 @@ int64_t ContextFor(const LayerProto& input, const Tokenizer::Prompt& prompt, int
   return std::min(most, RoundUp(std::ssize(prompt.ids) + length, int64_t{128}));
 }
 
-Device OpenDeviceFor(const Job& job, RunOptions run, const Trained& trained) {
-  if (trained.values.empty()) throw BadInput("{}: the net has no parameter", job.source().path);
+Device OpenDeviceFor(const Job& job, RunOptions run, const ParameterTable& table) {
+  if (table.parameters().empty()) throw BadInput("{}: the net has no parameter", job.source().path);
   // One row of a small model is too little work to share among threads.
-  constexpr size_t kSmallModel = 1 << 22;
-  if (!run.threads && trained.values.size() < kSmallModel) run.threads = 1;
+  constexpr int64_t kSmallModel = 1 << 22;
+  if (!run.threads && table.WeightCount() < kSmallModel) run.threads = 1;
   return OpenOwnDevice(job, run);
 }
 
@@ -161,9 +161,9 @@ void GenerateByTokenizer(LoadedJob& loaded, const LayerProto& input, const Gener
     throw BadInput("the tokenizer gives the id {}, but the net's vocabulary has room for 0 to {}",
                    largest, limit - 1);
   }
-  Trained trained = LoadTrained(job, std::exchange(loaded.saved, std::nullopt), plan->table());
-  Device device = OpenDeviceFor(job, given.run, trained);
-  TextModel text(*plan, device, std::exchange(trained.values, {}));
+  Trained trained = OpenTrained(job, std::exchange(loaded.saved, std::nullopt), plan->table());
+  Device device = OpenDeviceFor(job, given.run, plan->table());
+  TextModel text(*plan, device, std::exchange(trained, {}));
   Writer writer(text, given, job.proto().seed(), prompt.ids);
   PrintResult(given.prompt.value_or(""));
   WriteTokens(writer, tokenizer, prompt, limit, *given.length);
@@ -180,7 +180,7 @@ void GenerateByIndex(LoadedJob& loaded, const GenerateOptions& given) {
       "`tokenizer_path`";
   if (given.chat) throw BadInput("--chat needs the model's folder as its kText's `tokenizer_path`");
   if (given.prompt && HoldsTokens(conf)) throw BadInput(kIdsOnly);
-  Trained trained = LoadTrained(job, std::exchange(loaded.saved, std::nullopt), plan->table());
+  Trained trained = OpenTrained(job, std::exchange(loaded.saved, std::nullopt), plan->table());
   std::string& vocabulary = trained.vocabulary;
   // SINGA's checkpoints hold none.
   if (given.prompt && vocabulary.empty()) {
@@ -193,8 +193,8 @@ void GenerateByIndex(LoadedJob& loaded, const GenerateOptions& given) {
   }
   const std::vector<int32_t> prompt = given.prompt ? Encode(*given.prompt, vocabulary)
                                                    : ParseTokens(*given.tokens, input.index_limit);
-  Device device = OpenDeviceFor(job, given.run, trained);
-  TextModel text(*plan, device, std::exchange(trained.values, {}));
+  Device device = OpenDeviceFor(job, given.run, plan->table());
+  TextModel text(*plan, device, trained);
   Writer writer(text, given, job.proto().seed(), prompt);
   const int length = *given.length;
   if (given.prompt) {

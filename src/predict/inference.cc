@@ -89,10 +89,9 @@ std::set<std::string> Inference::Unused(const ParameterTable& table) const {
   return unused;
 }
 
-void Inference::Compile(Device& device, Buffer values) {
+void Inference::Compile(Device& device, const ParameterBuffers& parameters) {
   Net net = net_;
   const ValueId answer = std::exchange(net.graph.outputs, {}).at(0).value;
-  const ParameterBuffers parameters{.own = values};
   executable_ = lionet::Compile(device, std::move(net),
                                 {.parameters = parameters, .outputs = {{"answer", answer}}});
   run_ = executable_.Capture();

@@ -31,8 +31,7 @@ class Inference {
   // The parameters that the output does not depend on.
   std::set<std::string> Unused(const ParameterTable& table) const;
 
-  // `values` is the table's block.
-  void Compile(Device& device, Buffer values);
+  void Compile(Device& device, const ParameterBuffers& parameters);
   // Takes up to rows() records for each of inputs(), as many for each. Returns the samples'
   // outputs.
   std::vector<float> Run(const std::vector<std::span<const float>>& records);

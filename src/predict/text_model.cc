@@ -26,6 +26,17 @@ std::string ScoresLayer(const Job& job) {
   return loss->srclayers(0);
 }
 
+ValueId ScoresOf(const TrainingPlan& plan) {
+  const std::vector<LayerSummary>& layers = plan.AnyNet(kTrain).layers;
+  return std::ranges::find(layers, ScoresLayer(plan.job()), &LayerSummary::name)->output;
+}
+
+Net ScoringNet(const TrainingPlan& plan) {
+  Net net = plan.AnyNet(kTrain);
+  net.graph.outputs.push_back({ScoresOf(plan), {}});
+  return net;
+}
+
 }  // namespace
 
 std::unique_ptr<TrainingPlan> BuildTextModel(const Job& job) {
@@ -51,16 +62,13 @@ std::optional<Job> WithContext(const Job& job, int64_t tokens) {
   }
 }
 
-TextModel::TextModel(const TrainingPlan& plan, Device& device, std::span<const float> values)
+TextModel::TextModel(const TrainingPlan& plan, Device& device, const ParameterReader& read)
     : plan_(plan),
       net_(plan.AnyNet(kTrain)),
       device_(device),
-      parameters_(device.Allocate(values.size_bytes())) {
-  const ValueId scores =
-      std::ranges::find(net_.layers, ScoresLayer(plan.job()), &LayerSummary::name)->output;
-  device.Write(values, parameters_);
-  const ParameterBuffers parameters{.own = parameters_};
-  executable_ = Compile(device, net_, {.parameters = parameters, .outputs = {{"scores", scores}}});
+      weights_(device, plan.table(), ScoringNet(plan), read) {
+  executable_ = Compile(
+      device, net_, {.parameters = weights_.buffers(), .outputs = {{"scores", ScoresOf(plan)}}});
   run_ = executable_.Capture();
 }
 
@@ -103,7 +111,7 @@ void TextModel::Prefill(std::span<const int32_t> tokens) {
   const Net net = BuildNet(plan_.job(), plan, table);
   const auto [entry, is_new] = prefills_.try_emplace(tokens.size());
   Executable& prefill = entry->second;
-  if (is_new) prefill = Compile(device_, net, {.parameters = {.own = parameters_}});
+  if (is_new) prefill = Compile(device_, net, {.parameters = weights_.buffers()});
   Backend& backend = device_.backend();
   for (const Feed& feed : net.feeds) {
     if (feed.field != kIdsField) continue;

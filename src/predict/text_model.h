@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "predict/resident_weights.h"
 #include "train/executable.h"
 #include "train/training_plan.h"
 
@@ -21,8 +22,7 @@ std::optional<Job> WithContext(const Job& job, int64_t tokens);
 
 class TextModel {
  public:
-  // `values` is the model's block of parameters.
-  TextModel(const TrainingPlan& plan, Device& device, std::span<const float> values);
+  TextModel(const TrainingPlan& plan, Device& device, const ParameterReader& read);
 
   // Reads at least one more token, and returns the scores, before softmax, of the one that follows.
   std::vector<float> Read(std::span<const int32_t> tokens);
@@ -35,7 +35,7 @@ class TextModel {
   const TrainingPlan& plan_;
   const Net& net_;
   Device& device_;
-  Buffer parameters_;
+  ResidentWeights weights_;
   Executable executable_;
   Action run_;
   std::map<size_t, Executable> prefills_;  // By the number of their tokens.

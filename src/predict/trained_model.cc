@@ -94,9 +94,8 @@ TrainedModel::TrainedModel(LoadedJob loaded, const RunOptions& options,
     input_shapes_.push_back(RecordShape(input.layer->store_conf()));
   }
   DescribeOutput();
-  const Trained trained = LoadTrained(job_, loaded.saved, table_, whole_.Unused(table_));
-  values_ = device_.Allocate(trained.values.size() * sizeof(float));
-  if (!trained.values.empty()) device_.Write(trained.values, values_);
+  weights_.emplace(device_, table_, whole_.net(),
+                   OpenTrained(job_, loaded.saved, table_, whole_.Unused(table_)));
 }
 
 void TrainedModel::DescribeOutput() {
@@ -236,7 +235,8 @@ Inference& TrainedModel::CompiledFor(int64_t rows, std::optional<int64_t> tokens
     if (inference.rows() >= rows && inference.tokens() == tokens) return inference;
   }
   std::list<Inference> added;
-  added.emplace_back(job_, phase_, question_.layer, rows, table_, tokens).Compile(device_, values_);
+  added.emplace_back(job_, phase_, question_.layer, rows, table_, tokens)
+      .Compile(device_, weights_.value().buffers());
   compiled_.splice(compiled_.end(), added);
   return compiled_.back();
 }

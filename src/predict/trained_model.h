@@ -12,6 +12,7 @@
 #include "lionet/predict.h"
 #include "predict/inference.h"
 #include "predict/question.h"
+#include "predict/resident_weights.h"
 
 namespace lionet {
 
@@ -51,7 +52,7 @@ class TrainedModel {
   Inference whole_;  // For a whole batch. It is only asked about the net.
   std::vector<Unit> units_;
   Device device_;
-  Buffer values_;
+  std::optional<ResidentWeights> weights_;
   std::list<Inference> compiled_;
   std::vector<std::string> input_names_;
   std::vector<Shape> input_shapes_;

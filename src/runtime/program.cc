@@ -75,8 +75,8 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
   graph = ChunkScores(Prune(std::move(graph)), narrows ? 2 * kMostScores : kMostScores);
   if (options.worker) graph = Cut(graph, *options.worker);
   if (options.fuse) graph = FuseMaps(ComposeMoves(graph));
-  if (narrows && options.pad) graph = PadProducts(graph);
-  graph = WidenInputs(graph, StoredType(precision));
+  if (narrows && !options.for_cpu) graph = PadProducts(graph);
+  graph = WidenInputs(graph, StoredType(precision), options.for_cpu);
   if (narrows) graph = NarrowTo(StoredType(precision), graph);
   graph = FoldSums(std::move(graph));
   if (narrows) graph = FoldAddends(graph);
@@ -92,7 +92,7 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
 Program::Program(Device& device, Graph graph, const CompileOptions& options)
     : device_(device), arena_(options.arena ? options.arena : std::make_shared<Arena>()) {
   CompileOptions lowering = options;
-  lowering.pad = options.pad && device.backend().info().kind != "cpu";
+  lowering.for_cpu = device.backend().info().kind == "cpu";
   graph = Lower(std::move(graph), device.backend().precision(), lowering);
   std::optional<MemoryPlan> plan(std::in_place, graph, options.streaming);
   GraphKernels kernels(graph);

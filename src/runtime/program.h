@@ -57,8 +57,8 @@ struct CompileOptions {
   bool fuse = true;
   // The parts of its blocks that are to lie in the arena instead.
   Streaming streaming{};
-  // Whether products of 16 bits are padded. A Program turns it off for the CPU, which packs them.
-  bool pad = true;
+  // A Program sets it. The CPU's products read rows of any length, and operands of any two types.
+  bool for_cpu = false;
 };
 
 // Applies every pass, and so gives the graph as a Program runs it. In 16 bits it is narrowed, but

@@ -25,7 +25,7 @@ struct ParameterBuffers {
   Buffer shared{};
   Buffer own{};
   std::map<ParameterGroup, Buffer> frozen{};
-  const WeightLayout* layout = nullptr;  // Of the servers', unless they are plain floats.
+  const WeightLayout* layout = nullptr;  // Of one of those, unless it is plain floats.
   std::vector<BlockWindow> fetched{};    // Those that it holds only while it uses them.
 };
 

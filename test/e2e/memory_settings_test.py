@@ -6,9 +6,11 @@ import json
 import math
 import re
 import struct
+import subprocess
+import sys
 import unittest
 
-from harness import STRIPES_JOB, JobTest, has_device, largest_difference, write_npy
+from harness import LIONET, STRIPES_JOB, JobTest, has_device, largest_difference, write_npy
 
 TRANSFORMER = """\
 let depth: 2
@@ -263,6 +265,27 @@ class FrozenFormats(MemoryTest):
 
     def test_four_bits_do_too_with_the_table_and_the_head_in_bfloat16(self):
         self.check_against_rounded("kFrozenFourBit", four_bit_rounding)
+
+    def peak_bytes(self, *arguments):
+        """A child's peak starts at its parent's size, so a small parent starts it."""
+        parent = ("import resource, subprocess, sys; "
+                  "subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+                  "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)")
+        command = [sys.executable, "-c", parent, LIONET, *arguments]
+        return int(subprocess.check_output(command, cwd=self.folder)) << 10
+
+    def test_using_the_model_takes_no_wide_copy_of_them(self):
+        self.edit_job("outputs: 250", "outputs: 131072")
+        self.train("run", *LORA, "--steps", 0, "--set", "let depth: 8")
+        write_npy(self.folder / "ids.npy", [1, 12], [i % 7 for i in range(12)], "i")
+        weights = 16 * 24 * 131072 * 4
+        for command, *options in (["generate", "--prompt", "a", "--length", "2"],
+                                  ["predict", "--input", "ids.npy", "--layer", "scores"]):
+            wide, half = (self.peak_bytes(command, "run", *options, "--device", "cpu",
+                                          "--set", f"frozen_format: kFrozen{name}")
+                          for name in ("Float32", "Bfloat16"))
+            self.assertGreater(wide - half, 0.3 * weights)
+            self.assertLess(wide, 2 * weights)
 
     def test_check_counts_their_bytes_and_wide_copies_do_not_add_up(self):
         self.edit_job("outputs: 250", "outputs: 16384")

@@ -230,6 +230,18 @@ class ImportTest(PeerTest):
         self.assert_agree(self.predicted(arrays),
                           np.fft.irfft(spectrum - 0.5j * spectrum.imag, 6, 1))
 
+    def test_a_comparison_with_a_fixed_bound_holds_at_the_bound_and_not_past_it(self):
+        net = Net()
+        x = net.input("x", ["batch", 3])
+        flags = [getattr(net, op)(*pair) for op in ["GreaterOrEqual", "LessOrEqual"]
+                 for bound in [0.0, 6.0, -0.1, np.inf, -np.inf] for pair in [(x, bound), (bound, x)]]
+        model = net.model(net.Cast(net.Concat(*flags, axis=1), to=TensorProto.FLOAT))
+        near = [[np.nextafter(at, at - 1), at, np.nextafter(at, at + 1)]
+                for at in np.float32([6, -0.1])]
+        arrays = {"x": np.float32([*near, [-1e-30, 0, 1e-30], [-3e38, -0.0, 3e38]])}
+        self.bring(model)
+        np.testing.assert_array_equal(self.predicted(arrays), answers(model, arrays)[0])
+
     def test_transforms_and_integers_are_not_rounded_to_16_bits(self):
         spectral, counting = Net(20), Net(20)
         spectrum = spectral.DFT(spectral.input("x", ["batch", 7, 3, 1]), 6, 1, onesided=1)

@@ -235,12 +235,12 @@ TEST_P(CellTest, GeneratingStepByStepGivesTheUnrolledScores) {
 
   const Job parsed = TestJob(job);
   const std::unique_ptr<TrainingPlan> plan = BuildTextModel(parsed);
-  Floats values(plan->table().BlockSize({0}));
-  for (const Parameter& parameter : plan->table().parameters()) {
-    CopyToBlock(parameter, parameter.shards[0], unrolled.Get(parameter.name), values);
-  }
   Device device = OpenTestDevice(GetParam());
-  TextModel text(*plan, device, values);
+  TextModel text(*plan, device, [&](const Parameter& parameter) -> RangeReader {
+    return [whole = unrolled.Get(parameter.name)](int64_t first, std::span<float> values) {
+      std::copy_n(whole.begin() + first, values.size(), values.begin());
+    };
+  });
   for (int64_t t = 0; t < 3; ++t) {
     ExpectNear(text.Read(std::vector{static_cast<int32_t>(1 + t)}),
                Doubles(&scores[t * 16], &scores[t * 16 + 8]));

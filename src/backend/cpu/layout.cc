@@ -27,6 +27,26 @@ void CopyRuns(Team team, Numbers from, int64_t from_pitch, int64_t rows, int64_t
   }
 }
 
+// The levels of both numbers of each byte, so that one load does for the two.
+constexpr auto kLevelPairs = [] {
+  std::array<std::array<float, 2>, 256> pairs{};
+  for (size_t byte = 0; byte < pairs.size(); ++byte) {
+    pairs[byte] = {FourBitBlock::kLevels[byte & 15], FourBitBlock::kLevels[byte >> 4]};
+  }
+  return pairs;
+}();
+
+void WidenBlock(const FourBitBlock& block, float* __restrict to) {
+  const float scale = block.scale;
+  for (size_t i = 0; i < block.codes.size(); i += 2) {
+    std::array<float, 4> levels;
+    std::memcpy(levels.data(), &kLevelPairs[block.codes[i]], 2 * sizeof(float));
+    std::memcpy(&levels[2], &kLevelPairs[block.codes[i + 1]], 2 * sizeof(float));
+#pragma omp simd
+    for (size_t j = 0; j < levels.size(); ++j) to[2 * i + j] = scale * levels[j];
+  }
+}
+
 }  // namespace
 
 // A stack of two-dimensional blocks, over y's last axis and one other. If x has another last axis,
@@ -183,11 +203,14 @@ Routine Plan(const op::Widen& /*widen*/, const Signature& signature, Team team) 
       if (type == DType::kBfloat16) {
         return CopyNumbers(types.Input(arguments, 0) + first, end - first, y + first);
       }
-      std::array<float, kRun> run;
-      for (int64_t i = first; i < end; i += kRun) {
-        const std::span floats(y.narrow() ? run.data() : y.floats() + i, std::min(kRun, end - i));
-        Decode(Input<std::byte>(arguments, 0) + InfoOf(type).Bytes(i), type, floats);
-        if (y.narrow()) CopyNumbers(run.data(), std::ssize(floats), y + i);
+      std::array<float, 16 * kRun> floats;
+      const auto* block = Input<FourBitBlock>(arguments, 0) + share.begin;
+      for (int64_t i = first; i < end; i += std::ssize(floats)) {
+        const int64_t size = std::min<int64_t>(floats.size(), end - i);
+        const bool is_direct = !y.narrow() && size % kRun == 0;
+        float* const to = is_direct ? y.floats() + i : floats.data();
+        for (int64_t j = 0; j < size; j += kRun) WidenBlock(*block++, to + j);
+        if (!is_direct) CopyNumbers(to, size, y + i);
       }
     });
   }};

@@ -14,9 +14,16 @@ bool ReadsSixteenBits(const Graph& graph, const Node& node, size_t input, bool s
   return suits_products && traits.inputs[input] == Storage::kNarrow;
 }
 
+bool HasFewRows(const Graph& graph, const Node& node) {
+  constexpr int64_t kMostRows = 16;
+  if (node.AsOp<op::MatMul>() == nullptr) return false;
+  const Shape& y = graph.types[node.outputs[0]].shape;
+  return y[y.size() - 2] <= kMostRows;
+}
+
 }  // namespace
 
-Graph WidenInputs(const Graph& graph, DType product_type) {
+Graph WidenInputs(const Graph& graph, DType product_type, bool mixes) {
   const std::vector<ValueId> roots = graph.Roots();
   Graph result;
   result.types = graph.types;
@@ -40,7 +47,9 @@ Graph WidenInputs(const Graph& graph, DType product_type) {
       const DType type = found->second.type().dtype;
       const Value view = result.AddNode({node::View{}, {found->second.id()}, {}, {}},
                                         {graph.types[old.inputs[i]].shape, type});
-      const bool as_it_is = IsNarrow(type) && ReadsSixteenBits(graph, old, i, type == product_type);
+      const bool is_mixed = mixes && i == 1 && type == DType::kBfloat16 && HasFewRows(graph, old);
+      const bool as_it_is =
+          is_mixed || (IsNarrow(type) && ReadsSixteenBits(graph, old, i, type == product_type));
       node.inputs[i] = as_it_is ? view.id() : result.AddOp(op::Widen{}, {view})[0].id();
     }
     result.nodes.push_back(std::move(node));

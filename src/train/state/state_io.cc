@@ -144,7 +144,7 @@ void StateIo::Read(const BlockRange& range, std::span<float> floats) const {
   std::ranges::fill(floats, 0);
   for (const auto& [parameter, shard, filled] : shards_.Within(range.group, range.floats)) {
     ReadShard(*parameter, *shard, Reader(*parameter, range.slot), range.floats.first, floats);
-    // Predicting holds every parameter in float32, but is to see the numbers that training saw.
+    // An export holds every parameter in float32, but is to see the numbers that training saw.
     if (parameter->frozen_type != range.group.type) {
       RoundTo(parameter->frozen_type,
               floats.subspan(filled.first - range.floats.first, filled.size()));
