@@ -2,6 +2,7 @@
 #include "graph/gradient_rules.h"
 
 #include <algorithm>
+#include <functional>
 #include <numbers>
 #include <utility>
 
@@ -11,17 +12,22 @@
 namespace lionet {
 namespace {
 
-// Undoes broadcasting. Neighbouring broadcast axes are summed at once.
+// Undoes broadcasting. Neighbouring broadcast axes are summed at once, and the longest such run
+// first, which leaves the least for the others.
 Value SumToShape(Value x, const Shape& shape) {
   if (ElementCount(shape) == 1) return Reshape(Sum(Reshape(x, {-1}), 0), shape);
+  Shape merged = x.shape();
+  std::vector<int> runs;  // The first axis of each, which takes its whole length.
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
     if (shape[axis] != 1) continue;
-    Shape merged = x.shape();
     for (; axis > 0 && shape[axis - 1] == 1; --axis) {
       merged[axis - 1] *= std::exchange(merged[axis], 1);
     }
-    x = Sum(Reshape(x, merged), axis);
+    runs.push_back(axis);
   }
+  std::ranges::stable_sort(runs, std::greater(), [&](int axis) { return merged[axis]; });
+  x = Reshape(x, merged);
+  for (const int axis : runs) x = Sum(x, axis);
   return x;
 }
 

@@ -234,7 +234,8 @@ class ImportTest(PeerTest):
         net = Net()
         x = net.input("x", ["batch", 3])
         flags = [getattr(net, op)(*pair) for op in ["GreaterOrEqual", "LessOrEqual"]
-                 for bound in [0.0, 6.0, -0.1, np.inf, -np.inf] for pair in [(x, bound), (bound, x)]]
+                 for bound in [0.0, 6.0, -0.1, np.inf, -np.inf]
+                 for pair in [(x, bound), (bound, x)]]
         model = net.model(net.Cast(net.Concat(*flags, axis=1), to=TensorProto.FLOAT))
         near = [[np.nextafter(at, at - 1), at, np.nextafter(at, at + 1)]
                 for at in np.float32([6, -0.1])]

@@ -226,6 +226,12 @@ TEST(WidenInputsTest, SixteenBitProductsReadBfloat16WhereItLies) {
   EXPECT_EQ(CountOps<op::Widen>(wide), CountOps<op::MatMul>(wide));
 }
 
+TEST(WidenInputsTest, SoDoTheCpusFloatProductsOfFewRows) {
+  TestNet net;
+  AddRounds(net, DType::kBfloat16, true, false);
+  EXPECT_EQ(CountOps<op::Widen>(Lower(net.graph, Precision::kFp32, {.for_cpu = true})), 0);
+}
+
 TEST(WidenInputsTest, InFloat16OnlyAGatherAndAWidenSeeBfloat16) {
   TestNet net;
   AddRounds(net, DType::kBfloat16, true, false);

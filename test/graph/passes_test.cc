@@ -194,6 +194,19 @@ TEST(LastPassesTest, AReluAfterABatchNormMovesNoMemoryOfItsOwn) {
               ElementsAre("Moments 1 -> 0", "Map 1 -> 1", "Map 2 -> 0", "Map 2 -> 1"));
 }
 
+TEST(LastPassesTest, AnActivationThatIsSpeltOutStoresNoInnerValue) {
+  const std::vector<std::function<Value(Value)>> activations = {
+      [](Value x) { return x * Min(Max(x / 6 + 0.5F, 0), 1); },
+      [](Value x) { return x * Sigmoid(1.702F * x); },
+      [](Value x) { return x * Tanh(Log1p(Exp(x))); }};
+  for (const auto& activation : activations) {
+    const auto net = [&](Value x, Value scale, Value shift) {
+      return activation(x * scale + shift);
+    };
+    EXPECT_THAT(PassesOverMemory(net), ElementsAre("Map 1 -> 1", "Map 2 -> 1"));
+  }
+}
+
 TEST(LastPassesTest, ALayerNormsGradientsAndItsResidualShareOnePass) {
   EXPECT_THAT(PassesOverMemory([](Value x, Value scale, Value shift) {
                 return x + LayerNorm(x, scale, shift, 0.1F);
