@@ -10,7 +10,7 @@ lionet::Tensor Swish(lionet::LayerContext& layer) {
   // Under `partition_dim: 1` these are one worker's features, and its part of beta.
   lionet::Tensor x = layer.SourceShare(0);
   // Images go channels-last, where beta broadcasts.
-  if (x.value.rank() > 2) x = AsImage(x);
+  if (x.value.rank() > 2 && !x.is_sequence) x = AsImage(x);
   const lionet::Value beta = layer.Parameter({.role = "beta",
                                               .shape = {layer.SourceFeatures(0)},
                                               .fill = settings.beta(),
