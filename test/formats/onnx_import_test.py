@@ -246,8 +246,10 @@ class ImportTest(PeerTest):
     def test_transforms_and_integers_are_not_rounded_to_16_bits(self):
         spectral, counting = Net(20), Net(20)
         spectrum = spectral.DFT(spectral.input("x", ["batch", 7, 3, 1]), 6, 1, onesided=1)
-        counts = counting.MatMul(counting.input("x", ["batch", 4], TensorProto.INT64),
-                                 np.array([[1, 3], [257, 5], [1001, 7], [2, 999]]))
+        factors = (counting.input("x", ["batch", 4], TensorProto.INT64),
+                   np.array([[1, 3], [257, 5], [1001, 7], [2, 999]]))
+        counts = counting.Add(counting.MatMul(*factors),
+                              counting.Einsum(*factors, equation="bi,ij->bj"))
         random = np.random.default_rng(0)
         for model, x in [
                 (spectral.model(spectrum), random.normal(size=(2, 7, 3, 1)).astype(np.float32)),

@@ -73,8 +73,18 @@ Array ByGroup(const Call& c, Arrays xs, const std::function<Value(const Values&)
   return {xs[0].type, {y.shape().begin() + 1, y.shape().end()}, y, y.size(0)};
 }
 
+// As in MatMul, the products of integers are exact.
 Array EinsumOp(const Call& c) {
-  return ByGroup(c, c.All(), [&](const Values& x) { return Einsum(c.Text("equation", ""), x, 1); });
+  std::vector<lionet::Node>& nodes = c.context.graph.nodes;
+  return ByGroup(c, c.All(), [&](const Values& x) {
+    const size_t first = nodes.size();
+    const Value y = Einsum(c.Text("equation", ""), x, 1);
+    for (lionet::Node& node : std::span(nodes).subspan(first)) {
+      auto* product = std::get_if<op::MatMul>(std::get_if<Op>(&node.kind));
+      if (product != nullptr) product->exact = !IsFloat(c[0].type);
+    }
+    return y;
+  });
 }
 
 template <bool kTriangular>
