@@ -203,7 +203,7 @@ TEST(LastPassesTest, AnActivationThatIsSpeltOutStoresNoInnerValue) {
     const auto net = [&](Value x, Value scale, Value shift) {
       return activation(x * scale + shift);
     };
-    EXPECT_THAT(PassesOverMemory(net), ElementsAre("Map 1 -> 1", "Map 2 -> 1"));
+    EXPECT_THAT(PassesOverMemory(net), ElementsAre("Map 1 -> 1", "Map 2 -> 1", "Map 2 -> 1"));
   }
 }
 

@@ -63,8 +63,14 @@ Graph InlineCheapValues(Graph graph) {
   Editor editor(std::move(graph));
   for (int position = 0; position < editor.end(); ++position) {
     if (editor.node(position).AsMap() == nullptr) continue;
-    for (const ValueId input : std::vector(editor.node(position).inputs)) {
-      RecomputeInput(editor, position, input);
+    // Twice, as one value may bring in the inputs that make another cheap.
+    const std::vector<ValueId> inputs = editor.node(position).inputs;
+    for (int sweep = 0; sweep < 2; ++sweep) {
+      for (const ValueId input : inputs) {
+        if (std::ranges::count(editor.node(position).inputs, input) > 0) {
+          RecomputeInput(editor, position, input);
+        }
+      }
     }
   }
   return std::move(editor).Finish();
