@@ -272,7 +272,7 @@ Trained OpenTrained(const Job& job, const std::optional<Saved>& saved, const Par
   std::erase_if(wanted, [&](const StateTensor& tensor) { return unused.contains(tensor.name); });
   const FileTensors tensors =
       saved ? FindWeights(job, *saved, wanted) : FindWeights(job, start, wanted);
-  return {std::make_shared<StateIo>(job, wanted, tensors), source.Vocabulary()};
+  return {std::make_shared<StateIo>(job, wanted, tensors), source.Vocabulary(), unused};
 }
 
 Device OpenOwnDevice(const Job& job, const RunOptions& options) {

@@ -43,8 +43,12 @@ FileTensors FindWeights(const Job& job, const StartingWeights& start,
 struct Trained {
   std::shared_ptr<const StateIo> files;
   std::string vocabulary;  // Of a character model, if its checkpoint has one.
+  std::set<std::string> unused;
 
-  RangeReader operator()(const Parameter& parameter) const { return files->Reader(parameter, 0); }
+  // Empty for an unused parameter.
+  RangeReader operator()(const Parameter& parameter) const {
+    return unused.contains(parameter.name) ? nullptr : files->Reader(parameter, 0);
+  }
   // The table's block 0.
   std::vector<float> Values(const ParameterTable& table) const;
 };

@@ -17,6 +17,7 @@ ResidentWeights::ResidentWeights(Device& device, const ParameterTable& table, co
   for (const Parameter& parameter : table.parameters()) {
     const Shard& shard = parameter.shards.at(0);
     const RangeReader reader = read(parameter);
+    if (!reader) continue;
     const DType type = layout_.TypeAt(shard.offset);
     const int64_t end = shard.offset + ElementCount(shard.shape);
     for (int64_t first = shard.offset; first < end; first += kFrameFloats) {

@@ -6,7 +6,7 @@
 
 namespace lionet {
 
-// Gives each parameter's numbers, as a checkpoint has them.
+// Gives each parameter's numbers, as a checkpoint has them, or nothing if they may stay zeros.
 using ParameterReader = std::function<RangeReader(const Parameter&)>;
 
 class ResidentWeights {

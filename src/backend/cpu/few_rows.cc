@@ -80,8 +80,7 @@ HWY_INLINE void AddLines(const Tile<Number>& tile, int64_t column, int64_t count
   Vecs<kVectors> sums[kRows];
   HWY_UNROLL(4)
   for (int i = 0; i < kRows; ++i) {
-    const float* from = tile.sums + i * kBlockColumns + column;
-    sums[i] = Each<kVectors>([&](size_t j) HWY_ATTR { return Load(from + j * kLanes); });
+    sums[i] = Each<kVectors>([](size_t /*j*/) HWY_ATTR { return Splat(0); });
   }
   for (int64_t at = 0; at < tile.depth; ++at) {
     const Number* line = tile.b + at * tile.b_pitch + column;
@@ -99,7 +98,8 @@ HWY_INLINE void AddLines(const Tile<Number>& tile, int64_t column, int64_t count
   for (int i = 0; i < kRows; ++i) {
     HWY_UNROLL(8)
     for (int j = 0; j < kVectors; ++j) {
-      Store(sums[i][j], tile.sums + i * kBlockColumns + column + j * kLanes);
+      float* const to = tile.sums + i * kBlockColumns + column + j * kLanes;
+      Store(hn::Add(Load(to), sums[i][j]), to);
     }
   }
 }

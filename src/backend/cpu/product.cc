@@ -375,7 +375,9 @@ class Product {
 
 Routine PlanProduct(const op::MatMul& product, const ProductShape& shape,
                     const ProductPatches& patches, const Signature& signature, Team team) {
-  if (!patches.a && !patches.b && !patches.y) {
+  // Few rows are shared out by their columns alone.
+  const bool is_deep = DepthParts(shape) > 1 && shape.k > 32 * shape.n;
+  if (!patches.a && !patches.b && !patches.y && !is_deep) {
     if (auto routine = PlanFewRows(product, shape, signature, team)) return *routine;
   }
   const Product planned(product, shape, patches, signature, team);
