@@ -43,8 +43,8 @@ std::string WorkerDevices(const Job& job, const RunOptions& options) {
   return ProcessDevice(job, options.device, true, workers);
 }
 
-// As far as the driver's host can tell. Nothing if the devices differ in it, or have none better
-// than their default. A CUDA device that the host lacks is taken to be another host's, and recent.
+// As far as the driver's host can tell, and nothing if the devices differ in it. A CUDA device that
+// the host lacks is taken to be another host's, and a recent one.
 std::optional<Precision> FastestOn(const std::string& devices) {
   std::set<Precision> fastest;
   for (const std::string& request : ParseDeviceList(devices)) {
@@ -54,8 +54,7 @@ std::optional<Precision> FastestOn(const std::string& devices) {
       fastest.insert(request.starts_with("cuda") ? Precision::kBf16 : Precision::kFp32);
     }
   }
-  if (fastest.size() != 1 || fastest.contains(Precision::kFp32)) return std::nullopt;
-  return *fastest.begin();
+  return fastest.size() == 1 ? std::optional(*fastest.begin()) : std::nullopt;
 }
 
 // Several groups of workers cannot share a loss scale.
@@ -89,7 +88,10 @@ std::optional<Precision> ChoosePrecision(const Job& job, const RunOptions& optio
   if (const std::optional<Precision> kept = FindPrecision(job.proto().facts().precision())) {
     return kept == Precision::kTf32 ? std::nullopt : kept;
   }
-  return AsksForFastest(job, options) ? FastestFor(job, options) : std::nullopt;
+  if (!AsksForFastest(job, options)) return std::nullopt;
+  // No default is slower than fp32, and another host's `auto` may find a GPU where this has none.
+  const std::optional<Precision> fastest = FastestFor(job, options);
+  return fastest == Precision::kFp32 ? std::nullopt : fastest;
 }
 
 std::optional<Precision> ChoosePrecision(const RunOptions& options) {

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "base/fail.h"
+#include "graph/graph.h"
 #include "net/onnx/call.h"
 
 namespace lionet::onnx {
