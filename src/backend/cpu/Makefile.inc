@@ -36,5 +36,6 @@ liblionet_la_SOURCES += \
   src/backend/cpu/winograd_tiles.cc \
   src/backend/cpu/winograd_transforms.cc
 
-test_lionet_test_SOURCES += test/backend/cpu_bf16_test.cc test/backend/cpu_cases.h test/backend/cpu_test.cc
+test_lionet_test_SOURCES += test/backend/cpu_bf16_test.cc test/backend/cpu_cases.h \
+  test/backend/cpu_test.cc
 test_lionet_test_LDADD += $(HIGHWAY_LIBS)
