@@ -155,8 +155,7 @@ void MultiplyBlock(const float* a, const Number* b, bool transpose_b, const Prod
 
 Routine PlanInPlace(bool transpose_b, const ProductShape& shape, const Signature& signature,
                     Team team) {
-  const bool has_addend =
-      signature.inputs.size() == 3 && signature.inputs[2].shape == signature.outputs[0].shape;
+  const bool has_addend = HasAddend(signature);
   const int64_t a_floats = IsNarrow(signature.inputs[0].dtype) ? Apart(shape.m * shape.k) : 0;
   const int64_t thread_floats = a_floats + Apart(shape.m * kBlockColumns);
   const int64_t lines = CeilDiv(shape.n, kLine);

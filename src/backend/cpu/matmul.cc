@@ -10,10 +10,9 @@ Routine Plan(const op::MatMul& product, const Signature& signature, Team team) {
   const Shape& y = signature.outputs[0].shape;
   ProductShape shape{.batch = y.size() == 3 ? y[0] : 1, .m = y[y.size() - 2], .n = y.back()};
   shape.k = signature.inputs[0].elements() / shape.batch / shape.m;
-  const bool has_addend = signature.inputs.size() == 3 && signature.inputs[2].shape == y;
   // A single column would fill one lane of our tiles. And on a processor that we have no wide
   // vectors for, OpenBLAS may have.
-  if (shape.m > 1 && (shape.n == 1 || SimdTarget().lanes < 8) && !has_addend &&
+  if (shape.m > 1 && (shape.n == 1 || SimdTarget().lanes < 8) && !HasAddend(signature) &&
       !Types(signature).any_narrow()) {
     if (auto routine = PlanOpenBlas(product, shape, team)) return *routine;
   }

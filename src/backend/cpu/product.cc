@@ -94,8 +94,7 @@ class Product {
                         ? Bf16Multiplier()
                         : Multiplier::kFloats),
         blocking_(BlockingOf(multiplier_, product.transpose_a, shape.m)),
-        has_addend_(signature.inputs.size() == 3 &&
-                    signature.inputs[2].shape == signature.outputs[0].shape),
+        has_addend_(HasAddend(signature)),
         parts_(DepthParts(shape)),
         buffered_(tiles() ||
                   (parts_ == 1 && (has_addend_ || patches.y || !WritesFloats(signature)))),

@@ -24,6 +24,11 @@ struct ProductPatches {
   std::shared_ptr<const Patches> y = {};
 };
 
+// Whether the third input has y's own shape, and so is no bias.
+inline bool HasAddend(const Signature& signature) {
+  return signature.inputs.size() == 3 && signature.inputs[2].shape == signature.outputs[0].shape;
+}
+
 // y = a b + a bias or an addend, as op::MatMul says. The signature, which may be a convolution's,
 // gives their types. An element's bits do not depend on the number of threads.
 Routine PlanProduct(const op::MatMul& product, const ProductShape& shape,
