@@ -91,6 +91,11 @@ TEST_P(CpuBf16Test, ProductsAreExactOnWholeNumbers) {
                   cpu::SimdTarget().name + " few rows");
     }
   }
+  for (const bool transpose_b : {false, true}) {
+    ExpectExact(ProductCase(7, 1101, 64, true, transpose_b), DType::kFloat32, name);
+    ExpectExact(ProductCase(1, 37, 211, true, transpose_b), DType::kFloat32,
+                cpu::SimdTarget().name + " few rows");
+  }
   ExpectExact(ProductCase(2405, 55, 1031, false, true), DType::kBfloat16, name);
   for (const int64_t depth : {50, 3301}) {
     OpCase with_addend = ProductCase(45, 70, depth, false, true);

@@ -71,7 +71,8 @@ TEST_P(CpuTargetTest, TheTinyCasesOfTheOpTable) {
 TEST_P(CpuTargetTest, ProductsOfSeveralBlocksAndOfVectors) {
   for (const bool transpose_a : {false, true}) {
     for (const bool transpose_b : {false, true}) {
-      for (const Shape& size : {Shape{103, 7, 331}, {17, 801, 331}, {1, 307, 211}, {307, 1, 211}}) {
+      for (const Shape& size :
+           {Shape{103, 7, 331}, {7, 801, 331}, {17, 801, 331}, {1, 307, 211}, {307, 1, 211}}) {
         ExpectRight({ProductCase(size[0], size[1], size[2], transpose_a, transpose_b)});
       }
     }
