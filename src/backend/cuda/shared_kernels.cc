@@ -118,13 +118,14 @@ class PlannedKernel : public Kernel {
 }  // namespace
 
 SharedKernels::SharedKernels(const cudaDeviceProp& device, cudaStream_t stream,
-                             const std::string& cache_folder)
+                             const BackendOptions& options)
     : stream_(stream),
       limits_{.group_size = device.maxThreadsPerBlock,
               .local_memory = device.sharedMemPerBlock,
               .compute_units = device.multiProcessorCount,
-              .capability = device.major * 10 + device.minor},
-      compiler_(limits_.capability, cache_folder) {}
+              .capability = device.major * 10 + device.minor,
+              .tf32 = options.precision == Precision::kTf32},
+      compiler_(limits_.capability, options.cache_folder) {}
 
 void SharedKernels::Anticipate(std::span<const Signature> signatures) {
   std::vector<kernels::Plan> plans;

@@ -19,7 +19,7 @@ namespace lionet::cuda {
 
 class SharedKernels {
  public:
-  SharedKernels(const cudaDeviceProp& device, cudaStream_t stream, const std::string& cache_folder);
+  SharedKernels(const cudaDeviceProp& device, cudaStream_t stream, const BackendOptions& options);
 
   const kernels::DeviceLimits& limits() const { return limits_; }
 

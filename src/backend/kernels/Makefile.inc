@@ -21,6 +21,7 @@ liblionet_kernels_la_LIBADD = $(FMT_LIBS) $(XXHASH_LIBS)
 KERNEL_FILES = \
   src/backend/kernels/attention.cl \
   src/backend/kernels/attention_setup.cl \
+  src/backend/kernels/attention_tiles.cl \
   src/backend/kernels/conv.cl \
   src/backend/kernels/depthwise.cl \
   src/backend/kernels/depthwise_tiles.cl \
@@ -43,6 +44,8 @@ KERNEL_FILES = \
   src/backend/kernels/sum.cl \
   src/backend/kernels/tensor_grad_weight.cl \
   src/backend/kernels/tensor_product.cl \
+  src/backend/kernels/tensor_tiles.cl \
+  src/backend/kernels/tile_products.cl \
   src/backend/kernels/unfold.cl \
   src/backend/kernels/window.cl
 dist_noinst_DATA += $(KERNEL_FILES)

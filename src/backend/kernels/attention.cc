@@ -7,6 +7,7 @@
 
 #include "backend/kernels/ops.h"
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "graph/attention.h"
 
 namespace lionet::kernels {
@@ -55,15 +56,27 @@ int64_t FindRuns(const AttentionLayout& at, Planner& planner) {
 class TilePlanner {
  public:
   explicit TilePlanner(Planner& planner)
-      : planner_(planner), at_(planner.signature().op, planner.signature().inputs) {
+      : planner_(planner),
+        at_(planner.signature().op, planner.signature().inputs),
+        tile_(ChooseTile(at_, planner)) {
     if (at_.segments) runs_ = FindRuns(at_, planner);
   }
 
   const AttentionLayout& at() const { return at_; }
 
+  Source Begin(std::string_view entry) const {
+    return {entry,
+            {"random", "attention_tiles", OnTensorCores() ? "tensor_tiles" : "tile_products",
+             "attention"}};
+  }
+
   // A group takes a tile of the steps of one head of `own`.
   void Add(Source source, const Part& own) {
-    const int tile = ChooseTile(at_, planner_);
+    // More rows take fewer loads from local memory, but a deep head's sums leave no registers.
+    const bool is_one_chunk = tile_ == 64 && at_.depth <= tile_;
+    const int rows = OnTensorCores() ? 2 : is_one_chunk ? 8 : 4;
+    const int side = OnTensorCores() ? 4 : tile_ / 4;
+    if (OnTensorCores() && is_one_chunk) source.Define("RESIDENT", 3);
     DefineSettings(source, at_)
         .DefineText("ELEMENT", TypeName(planner_.signature().inputs[0].dtype))
         .Define("BATCH", at_.sequences)
@@ -71,7 +84,9 @@ class TilePlanner {
         .Define("KEY_HEADS", at_.k.heads)
         .Define("DEPTH", at_.depth)
         .Define("WIDTH", planner_.Width(at_.depth))
-        .Define("TILE", tile)
+        .Define("TILE", tile_)
+        .Define("ROWS", rows)
+        .Define("SIDE", side)
         .Define("CAUSAL", at_.settings.causal ? 1 : 0)
         .Define("WINDOW", at_.settings.window)
         .DefineFloat("SCALE", at_.settings.scale)
@@ -87,14 +102,23 @@ class TilePlanner {
     if (at_.segments) source.Define("HAS_SEGMENTS").Scratch("runs", runs_);
     if (at_.offset) source.Define("HAS_OFFSET").Input("first_place", *at_.offset);
     if (at_.mask) source.Define("HAS_MASK").Input("mask", *at_.mask);
-    planner_.set_implementation(fmt::format("tiled attention {0}x{0}", tile));
-    planner_.AddGroups(source, CeilDiv(own.steps, tile) * at_.sequences * own.heads,
-                       tile * tile / 16);
+    planner_.set_implementation(
+        fmt::format("{0} attention {1}x{1}", OnTensorCores() ? "tensor" : "tiled", tile_));
+    planner_.AddGroups(source, CeilDiv(own.steps, tile_) * at_.sequences * own.heads,
+                       tile_ / rows * side);
   }
 
  private:
+  // The sums of a deeper head would not fit a thread's registers.
+  bool OnTensorCores() const {
+    const DeviceLimits& limits = planner_.limits();
+    return limits.capability >= 80 && tile_ == 64 && at_.depth <= 128 &&
+           (limits.tf32 || IsNarrow(planner_.signature().inputs[0].dtype));
+  }
+
   Planner& planner_;
   AttentionLayout at_;
+  int tile_;
   int64_t runs_ = 0;  // Where attention_runs leaves them in the scratch.
 };
 
@@ -102,8 +126,7 @@ class TilePlanner {
 
 void PlanOp(const op::Attention& /*attention*/, Planner& planner) {
   TilePlanner tiles(planner);
-  tiles.Add(Source("attention", {"random", "attention"}).Output("y", 0).Output("log_sum", 1),
-            tiles.at().q);
+  tiles.Add(tiles.Begin("attention").Output("y", 0).Output("log_sum", 1), tiles.at().q);
 }
 
 void PlanOp(const op::AttentionGrad& /*grad*/, Planner& planner) {
@@ -111,10 +134,7 @@ void PlanOp(const op::AttentionGrad& /*grad*/, Planner& planner) {
   const AttentionLayout& at = tiles.at();
   const int64_t deltas = planner.ReserveScratch(ElementCount(planner.input(2)));
   const auto source = [&](std::string_view entry) {
-    return Source(entry, {"random", "attention"})
-        .Input("dy", 0)
-        .Input("log_sum", 2)
-        .Scratch("deltas", deltas);
+    return tiles.Begin(entry).Input("dy", 0).Input("log_sum", 2).Scratch("deltas", deltas);
   };
   tiles.Add(source("attention_grad_queries")
                 .Input("y", 1)

@@ -1,19 +1,9 @@
-// Attention and its gradient, after random.cl. Scores exist only a tile at a time, and the gradient
-// makes them again from each query's log_sum.
+// Attention and its gradient, after random.cl, attention_tiles.cl and one of the files that
+// multiply tiles. Scores exist only a tile at a time, and the gradient makes them again from each
+// query's log_sum.
 //
 // A group owns TILE steps of one head of one sequence, as queries or as keys, and walks over tiles
-// of the other side. Its threads form a square. Each holds 4 x 4 of a tile of scores, and 4 x 4 of
-// every chunk of TILE features of the result. No two groups write to one place.
-
-#define SIDE (TILE / 4)
-#define CHUNKS CEIL_DIV(DEPTH, TILE)
-// The gap spreads the rows of a tile in local memory over the banks.
-#define PITCH (TILE + 4)
-
-// This thread's rows among the group's own, its rows of the other side, and its first feature.
-#define OWN(i) (LOCAL_ID / SIDE * 4 + (i))
-#define OTHER(j) (LOCAL_ID % SIDE + (j)*SIDE)
-#define FEATURE(chunk) ((chunk)*TILE + LOCAL_ID % SIDE * 4)
+// of the other side. No two groups write to one place.
 
 // Where a step of a head starts in the tensor Q, K, V or Y, or in its gradient; and its log_sum.
 #define IN(tensor, head, step) \
@@ -21,111 +11,10 @@
 #define IN_STATISTICS(step) \
   ((sequence * HEADS + head) * QUERY_STEPS + LESSER(step, QUERY_STEPS - 1))
 
-#if IS_GPU
-#define EACH_CHUNK(chunk) EACH(chunk, CHUNKS)
-#define EACH_FOURTH(i, end) _Pragma("unroll 4") for (int i = 0; i < (end); i += 4)
-#else
-#define EACH_CHUNK(chunk) _Pragma("unroll 1") for (int chunk = 0; chunk < HIDDEN(CHUNKS); ++chunk)
-#define EACH_FOURTH(i, end) _Pragma("unroll 1") for (int i = 0; i < (end); i += 4)
-#endif
-
-#if GROUP == 1
-#undef BARRIER
-#define BARRIER
-#endif
-
-// TILE steps of one head, `pitch` apart, of which those from `count` on are read as zeros.
-typedef struct {
-  GLOBAL const ELEMENT* start;
-  Index pitch, count;
-} Steps;
-
-FUNCTION Steps steps(GLOBAL const ELEMENT* start, Index pitch, Index count) {
-  Steps result;
-  result.start = start, result.pitch = pitch, result.count = count;
-  return result;
-}
-
 #define QUERIES(from) steps(queries + IN(Q, head, from), Q_STEP, QUERY_STEPS - (from))
 #define KEYS(from) steps(keys + IN(K, key_head, from), K_STEP, length - (from))
 #define VALUES(from) steps(values + IN(V, key_head, from), V_STEP, length - (from))
 #define GRADIENTS(from) steps(dy + IN(Y, head, from), Y_STEP, QUERY_STEPS - (from))
-
-FUNCTION void stage(LOCAL float* tile, Steps from, int chunk) {
-  OVERLAPPED for (int turn = 0; turn < 16 / WIDTH; ++turn) {
-    const int cell = (turn * GROUP + LOCAL_ID) * WIDTH, row = cell / TILE, column = cell % TILE;
-    const int feature = chunk * TILE + column;
-    float run[WIDTH];
-    load_or_zero(run, from.start, row * from.pitch + feature, row < from.count && feature < DEPTH,
-                 WIDTH);
-    store_local(tile + row * PITCH + column, run, WIDTH);
-  }
-}
-
-// This function and the next two begin with a barrier, as the tiles a and b may still be in use.
-// products[i][j] = own[OWN(i)] . other[OTHER(j)]
-FUNCTION void dots(float products[4][4], Steps own, Steps other, LOCAL float* a, LOCAL float* b) {
-  EACH(i, 4) EACH(j, 4) products[i][j] = 0.0f;
-#pragma unroll 1
-  for (int chunk = 0; chunk < HIDDEN(CHUNKS); ++chunk) {
-    BARRIER;
-    stage(a, own, chunk);
-    stage(b, other, chunk);
-    BARRIER;
-    EACH_FOURTH(d, LESSER(TILE, DEPTH)) {
-      float as[4][4], bs[4][4];
-      EACH(i, 4) load_local(as[i], a + OWN(i) * PITCH + d, 4);
-      EACH(j, 4) load_local(bs[j], b + OTHER(j) * PITCH + d, 4);
-      EACH(e, 4) EACH(i, 4) EACH(j, 4) products[i][j] += as[i][e] * bs[j][e];
-    }
-  }
-}
-
-// Adds to each own row the rows of `other`, by the weights that the row's threads hold.
-FUNCTION void mix(float sums[CHUNKS][4][4], float weights[4][4], Steps other, LOCAL float* a,
-                  LOCAL float* b) {
-  BARRIER;
-  EACH(i, 4) EACH(j, 4) a[OWN(i) * PITCH + OTHER(j)] = weights[i][j];
-  EACH_CHUNK(chunk) {
-    stage(b, other, chunk);
-    BARRIER;
-    EACH_FOURTH(row, TILE) {
-      float as[4][4], bs[4][4];
-      EACH(i, 4) load_local(as[i], a + OWN(i) * PITCH + row, 4);
-      EACH(j, 4) load_local(bs[j], b + (row + j) * PITCH + FEATURE(0), 4);
-      EACH(j, 4) EACH(i, 4) EACH(e, 4) sums[chunk][i][e] += as[i][j] * bs[j][e];
-    }
-    BARRIER;
-  }
-}
-
-// Replaces each own row's value by the largest, or the sum, over the row's threads.
-FUNCTION void combine(float values[4], bool largest, LOCAL float* a) {
-  BARRIER;
-  EACH(i, 4) a[OWN(i) * PITCH + OTHER(0)] = values[i];
-  BARRIER;
-  EACH(i, 4) {
-    LOCAL const float* row = a + OWN(i) * PITCH;
-    values[i] = row[0];
-    OVERLAPPED for (int t = 1; t < SIDE; ++t) {
-      values[i] = largest ? fmax(values[i], row[t]) : values[i] + row[t];
-    }
-  }
-}
-
-// Stores the first `count` own rows.
-FUNCTION void store_rows(GLOBAL ELEMENT* to, Index pitch, Index count, float sums[CHUNKS][4][4]) {
-  EACH_CHUNK(chunk) EACH(i, 4) EACH(run, 4 / WIDTH) {
-    const int feature = FEATURE(chunk) + run * WIDTH;
-    if (OWN(i) < count && feature < DEPTH) {
-      store(to + OWN(i) * pitch + feature, sums[chunk][i] + run * WIDTH, WIDTH);
-    }
-  }
-}
-
-#define DECLARE_SUMS(name)  \
-  float name[CHUNKS][4][4]; \
-  EACH_CHUNK(chunk) EACH(i, 4) EACH(e, 4) name[chunk][i][e] = 0.0f
 
 #ifdef HAS_LENGTHS
 #define LENGTH CLAMPED(lengths[sequence], 1, KEY_STEPS)
@@ -201,37 +90,37 @@ KERNEL(attention) {
   BIND_OPERANDS;
   TAKE_QUERIES;
   DECLARE_SUMS(sums);
-  float peak[4], total[4];
-  EACH(i, 4) peak[i] = FLOAT_BITS(0xff7fffffu), total[i] = 0.0f;
+  float peak[ROWS], total[ROWS];
+  EACH(i, ROWS) peak[i] = FLOAT_BITS(0xff7fffffu), total[i] = 0.0f;
   ROLLED do {
-    float s[4][4], higher[4];
+    float s[ROWS][SPOTS], higher[ROWS];
     dots(s, QUERIES(own), KEYS(other), a, b);
-    EACH(i, 4) {
+    EACH(i, ROWS) {
       higher[i] = peak[i];
-      EACH(j, 4) {
+      EACH(j, SPOTS) {
         s[i][j] = SEES(own + OWN(i), other + OTHER(j)) ? s[i][j] * SCALE : MINUS_INFINITY;
         higher[i] = fmax(higher[i], s[i][j]);
       }
     }
     combine(higher, true, a);
-    EACH(i, 4) {
-      const float shrink = exp(peak[i] - higher[i]);
+    EACH(i, ROWS) {
+      const float shrink = WEIGHT_EXP(peak[i] - higher[i]);
       peak[i] = higher[i], total[i] *= shrink;
-      EACH_CHUNK(chunk) EACH(e, 4) sums[chunk][i][e] *= shrink;
-      EACH(j, 4) {
-        const float p = exp(s[i][j] - peak[i]);
+      EACH_CHUNK(chunk) EACH(e, SPOTS) sums[chunk][i][e] *= shrink;
+      EACH(j, SPOTS) {
+        const float p = WEIGHT_EXP(s[i][j] - peak[i]);
         total[i] += p;
         s[i][j] = p * KEEP(own + OWN(i), other + OTHER(j));
       }
     }
-    mix(sums, s, VALUES(other), a, b);
+    mix(sums, s, VALUES(other), false, a, b);
     other += TILE;
   } while (other < end);
 
   combine(total, false, a);
-  EACH(i, 4) {
+  EACH(i, ROWS) {
     const float share = total[i] == 0.0f ? 0.0f : 1.0f / total[i];
-    EACH_CHUNK(chunk) EACH(e, 4) sums[chunk][i][e] *= share;
+    EACH_CHUNK(chunk) EACH(e, SPOTS) sums[chunk][i][e] *= share;
     if (OTHER(0) == 0 && own + OWN(i) < QUERY_STEPS) {
       log_sum[IN_STATISTICS(own + OWN(i))] = total[i] == 0.0f ? 0.0f : peak[i] + log(total[i]);
     }
@@ -245,8 +134,8 @@ KERNEL(attention) {
 KERNEL(attention_grad_queries) {
   BIND_OPERANDS;
   TAKE_QUERIES;
-  float delta[4], level[4];
-  EACH(i, 4) {
+  float delta[ROWS], level[ROWS];
+  EACH(i, ROWS) {
     const Index query = LESSER(own + OWN(i), QUERY_STEPS - 1);
     level[i] = log_sum[IN_STATISTICS(query)], delta[i] = 0.0f;
     for (int feature = OTHER(0) * WIDTH; feature < DEPTH; feature += SIDE * WIDTH) {
@@ -256,22 +145,22 @@ KERNEL(attention_grad_queries) {
     }
   }
   combine(delta, false, a);
-  EACH(i, 4) {
+  EACH(i, ROWS) {
     if (OTHER(0) == 0 && own + OWN(i) < QUERY_STEPS) deltas[IN_STATISTICS(own + OWN(i))] = delta[i];
   }
 
   DECLARE_SUMS(dq);
   ROLLED do {
-    float s[4][4], ds[4][4];
-    dots(s, QUERIES(own), KEYS(other), a, b);
+    float s[ROWS][SPOTS], ds[ROWS][SPOTS];
     dots(ds, GRADIENTS(own), VALUES(other), a, b);
-    EACH(i, 4) EACH(j, 4) {
+    dots(s, QUERIES(own), KEYS(other), a, b);
+    EACH(i, ROWS) EACH(j, SPOTS) {
       const Index query = own + OWN(i), key = other + OTHER(j);
       const float p =
-          query < QUERY_STEPS && SEES(query, key) ? exp(s[i][j] * SCALE - level[i]) : 0.0f;
+          query < QUERY_STEPS && SEES(query, key) ? WEIGHT_EXP(s[i][j] * SCALE - level[i]) : 0.0f;
       ds[i][j] = SCALE * p * (KEEP(query, key) * ds[i][j] - delta[i]);
     }
-    mix(dq, ds, KEYS(other), a, b);
+    mix(dq, ds, KEYS(other), true, a, b);
     other += TILE;
   } while (other < end);
   store_rows(query_gradients + IN(Q, head, own), Q_STEP, QUERY_STEPS - own, dq);
@@ -291,23 +180,23 @@ KERNEL(attention_grad_keys) {
   DECLARE_SUMS(dv);
   Index head = key_head * (HEADS / KEY_HEADS), other = begin;
   ROLLED do {
-    float s[4][4], ds[4][4];
+    float s[ROWS][SPOTS], ds[ROWS][SPOTS];
     dots(s, KEYS(own), QUERIES(other), a, b);
     dots(ds, VALUES(own), GRADIENTS(other), a, b);
-    EACH(j, 4) {
+    EACH(j, SPOTS) {
       const Index query = other + OTHER(j);
       const float level = log_sum[IN_STATISTICS(query)], delta = deltas[IN_STATISTICS(query)];
-      EACH(i, 4) {
+      EACH(i, ROWS) {
         const Index key = own + OWN(i);
         const float p =
-            query < QUERY_STEPS && SEES(query, key) ? exp(s[i][j] * SCALE - level) : 0.0f;
+            query < QUERY_STEPS && SEES(query, key) ? WEIGHT_EXP(s[i][j] * SCALE - level) : 0.0f;
         const float keep = KEEP(query, key);
         ds[i][j] = SCALE * p * (keep * ds[i][j] - delta);
         s[i][j] = p * keep;
       }
     }
-    mix(dv, s, GRADIENTS(other), a, b);
-    mix(dk, ds, QUERIES(other), a, b);
+    mix(dv, s, GRADIENTS(other), true, a, b);
+    mix(dk, ds, QUERIES(other), false, a, b);
     other += TILE;
     head += other < end ? 0 : 1;
     other = other < end ? other : begin;

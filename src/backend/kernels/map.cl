@@ -10,13 +10,10 @@
 //   STORE_SUMS     writes one column's sums
 
 // CUDA's rounded division and full exponential take longer than a trip through memory in 16 bits.
-// Where the plan sets QUICK they are single instructions, within 2 units in the last place, and for
-// the exponential 1.2 |x| more. A sigmoid always divides so.
+// Where the plan sets QUICK they are single instructions, the division within 2 units in the last
+// place. A sigmoid always divides so.
 #if defined(__CUDACC__) && QUICK
-FUNCTION float EXP(float x) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
-  return x;
-}
+#define EXP quick_exp
 FUNCTION float QUOTIENT(float a, float b) {
   asm("div.full.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
   return a;

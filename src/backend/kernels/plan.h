@@ -17,6 +17,7 @@ struct DeviceLimits {
   int compute_units = 1;          // Multiprocessors, on CUDA.
   bool is_gpu = true;
   int capability = 0;  // On CUDA: 90 for compute capability 9.0.
+  bool tf32 = false;   // Whether products may round float32 operands to that.
 };
 
 // One pointer that a kernel takes. CUDA passes the address. OpenCL passes two arguments: the cl_mem

@@ -291,6 +291,12 @@ FUNCTION void store_narrow(GLOBAL ushort* to, const float* from, int width) {
   } while (0)
 
 #ifdef __CUDACC__
+// Within 2 + 1.2 |x| units in the last place.
+FUNCTION float quick_exp(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
+  return x;
+}
+
 #define SHARED_ADDRESS(pointer) ((uint)__cvta_generic_to_shared(pointer))
 // Starts to copy 16 bytes, or zeros, to an address of shared memory, from compute capability 8.0
 // on. With `level` "ca" they pass through the first cache, and with "cg" only through the second.

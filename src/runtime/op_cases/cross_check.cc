@@ -40,7 +40,8 @@ enum class InnerRounding { kNothing, kProductBeforeBias, kAttentionTerms };
 
 InnerRounding InnerRoundingOf(const Signature& signature, std::string_view implementation) {
   const bool rounds = implementation.starts_with("cuDNN") || implementation.starts_with("cuBLAS") ||
-                      implementation == "AMX" || implementation == "AVX512-BF16";
+                      implementation.starts_with("tensor attention") || implementation == "AMX" ||
+                      implementation == "AVX512-BF16";
   if (!rounds) return InnerRounding::kNothing;
   if (AttentionOf(signature.op) != nullptr) return InnerRounding::kAttentionTerms;
   return signature.inputs.size() == 3 ? InnerRounding::kProductBeforeBias : InnerRounding::kNothing;
