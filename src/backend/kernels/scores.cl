@@ -4,9 +4,9 @@
 #define EACH_CLASS(c) OVERLAPPED for (Index c = lane; c < LENGTH; c += LANES)
 #define LOAD_SCORES(c) LOAD_ROW(score, c)
 
-// For scores of 16 bits CUDA's quick exponential will do: see map.cl.
+// For scores of 16 bits CUDA's quick exponential will do.
 #if defined(__CUDACC__) && NARROW_ROWS
-#define SCORE_EXP __expf
+#define SCORE_EXP quick_exp
 #else
 #define SCORE_EXP exp
 #endif
@@ -18,8 +18,12 @@ FUNCTION void add_with_carry(float* sum, float* lost, float term) {
   *sum = next;
 }
 
-// Whether class c comes before the label's, whose score is `own`.
-#define IS_AHEAD(score, c) ((score) > own || ((score) == own && (c) > label))
+// How many of the classes from c on come before the label's, whose score is `own`.
+FUNCTION float count_ahead(const float* score, Index c, Index label, float own) {
+  float count = 0.0f;
+  EACH(i, WIDTH) count += (score[i] > own) | ((score[i] == own) & (label - c < i)) ? 1.0f : 0.0f;
+  return count;
+}
 
 // Finds the row's greatest score and the sum of exp(score - top), in one pass: a vocabulary's rows
 // do not stay in the cache. A thread scales its sum down whenever it meets a greater score. With
@@ -29,26 +33,26 @@ FUNCTION void find_top_and_total(float* top, float* total, Index row, int lane, 
 #ifdef RANKS
   const Index label = ranked_labels[row];
   const float own = SCORE(label);
-  Index ahead = 0;
+  float ahead = 0.0f;
 #endif
   // The least finite number, so that a score of -infinity is a term of 0.
   float peak = FLOAT_BITS(0xff7fffffu), sum = 0.0f, lost = 0.0f;
   EACH_RUN(c) {
     LOAD_SCORES(c);
 #ifdef RANKS
-    EACH(i, WIDTH) ahead += IS_AHEAD(score[i], c + i);
+    ahead += count_ahead(score, c, label, own);
 #endif
     float greatest = peak, terms = 0.0f;
     EACH(i, WIDTH) greatest = fmax(greatest, score[i]);
     EACH(i, WIDTH) terms += SCORE_EXP(score[i] - greatest);
-    const float factor = greatest > peak ? exp(peak - greatest) : 1.0f;
+    const float factor = greatest > peak ? SCORE_EXP(peak - greatest) : 1.0f;
     peak = greatest, sum *= factor, lost *= factor;
     add_with_carry(&sum, &lost, terms);
   }
   *top = combine(peak, true, cells);
   *total = combine(sum * exp(peak - *top), false, cells);
 #ifdef RANKS
-  const float all_ahead = combine((float)ahead, false, cells);
+  const float all_ahead = combine(ahead, false, cells);
   if (lane == 0) rank[row] = all_ahead;
 #endif
 }
@@ -98,12 +102,12 @@ KERNEL(label_rank) {
   READ_ROW;
   const Index label = labels[row];
   const float own = SCORE(label);
-  Index ahead = 0;
+  float ahead = 0.0f;
   EACH_RUN(c) {
     LOAD_SCORES(c);
-    EACH(i, WIDTH) ahead += IS_AHEAD(score[i], c + i);
+    ahead += count_ahead(score, c, label, own);
   }
-  const float total = combine((float)ahead, false, cells);
+  const float total = combine(ahead, false, cells);
   if (writes && lane == 0) rank[row] = total;
 }
 #endif
