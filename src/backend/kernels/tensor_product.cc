@@ -83,6 +83,17 @@ int64_t Slots(int64_t tiles, int64_t blocks, int64_t units) {
   return best;
 }
 
+// As many rows at a time as a mapper has registers for, if each takes so many `numbers` of inputs.
+// The fewer the mappers, the more registers each has.
+void DefineBatch(int numbers, const Variant& variant, Source& source) {
+  const bool are_few = variant.mappers < kMultipliers;
+  const bool ahead = numbers <= (are_few ? 24 : 8);
+  const int room = ahead && !are_few ? 16 : 48;
+  const int most = are_few || (variant.width == 4 && numbers > 0) ? 4 : 2;
+  const int batch = std::clamp(room / std::max(numbers, 1), 1, most);
+  source.Define("AHEAD", ahead ? 1 : 0).Define("BATCH", batch);
+}
+
 Plan PlanVariant(const Chain& chain, const Problem& problem, const Epilogue& epilogue,
                  const Variant& variant, const DeviceLimits& limits) {
   const int64_t m = problem.m();
@@ -119,7 +130,7 @@ Plan PlanVariant(const Chain& chain, const Problem& problem, const Epilogue& epi
   DefineInstruction(tile_n / 2, source);
   if (chain.first.inputs.size() == 3) source.Define("BIASES").Input("bias", 2);
   const MapLoads loads = epilogue.Define(variant.width, {{0, "held[lane]"}}, {}, source);
-  source.Define("BATCH", loads.runs == 0 ? 2 : loads.runs * variant.width <= 16 ? 4 : 2);
+  DefineBatch(loads.runs * variant.width, variant, source);
   planner.set_implementation(fmt::format("{} product {}x{} width {}",
                                          variant.gathers ? "gathered" : "tensor", kTileRows, span,
                                          variant.width));
@@ -156,6 +167,7 @@ std::vector<Plan> PlanTensorProducts(const Chain& chain, const DeviceLimits& lim
   const int64_t widest = is_small ? 64 : 128;
   std::vector<Variant> variants = {{widest, 256, 8, gathers}, {widest, 384, 4, gathers}};
   if (!is_small && n > 128) variants.push_back({192, 256, problem->k() >= 384 ? 4 : 8, gathers});
+  if (!is_small && n >= 256 && problem->k() >= 256) variants.push_back({256, 128, 8, gathers});
   if (is_matrix && problem->k() < 192 && problem->k() % 64 != 0)
     variants.push_back({widest, 256, 8, !gathers});
   std::vector<Plan> plans;

@@ -8,7 +8,8 @@
 //                    zeros for what lies outside the matrices;
 //   256 multipliers  are two warp groups with 64 rows each. They sum in float32, and round the tile
 //                    into one of BUFFERS buffers. The first of them also starts the copies;
-//   the mappers      are the other threads. Each runs the Map on WIDTH columns of some rows.
+//   the mappers      are the other threads. Each runs the Map on WIDTH columns of some rows. Beside
+//                    the widest tiles there are only 128, as the sums need the registers.
 //
 // With GATHERS, after window.cl, it is a convolution or the gradient of its input: a row of a is
 // what the window sees from one pixel. The multipliers then fill the stages themselves, 16 bytes at
@@ -170,7 +171,7 @@ struct Ring {
   int slot, left, tiles;
 };
 
-FUNCTION void run_multiplier(const Ring& ring, Narrow* buffers, OPERANDS) {
+FUNCTION void run_multiplier(const Ring& ring, const float* lifts, Narrow* buffers, OPERANDS) {
   if (LOCAL_ID < FETCHERS) {
     PRAGMA(unroll 1) for (int nth = 0; nth < LESSER(STAGES, ring.tiles * STEPS); ++nth) {
       ring.fetch(nth, PASS_OPERANDS);
@@ -178,7 +179,6 @@ FUNCTION void run_multiplier(const Ring& ring, Narrow* buffers, OPERANDS) {
   }
   __syncwarp();
   // A thread has two neighbours in every 8 columns, of two rows that are 8 apart.
-  const int row = LOCAL_ID / 32 * 16 + LOCAL_ID % 32 / 4, pair = LOCAL_ID % 4 * 2;
   float d[TILE_N / 2] = {0.0f};
   PRAGMA(unroll 1) for (int tile = 0, nth = 0; tile < ring.tiles; ++tile) {
     PRAGMA(unroll 1) for (int step = 0; step < STEPS; ++step, ++nth) {
@@ -198,16 +198,21 @@ FUNCTION void run_multiplier(const Ring& ring, Narrow* buffers, OPERANDS) {
     ring.release(nth - 1, PASS_OPERANDS);
 
     if (tile >= BUFFERS) WAIT_FOR(EMPTIED(tile % BUFFERS));
-    Narrow* to = buffers + (tile % BUFFERS * 128 + row) * PITCH + pair;
-    EACH(i, SPAN / 8) {
-      float lift[2] = {-0.0f, -0.0f};
+    // A warp stores 16 x 16 at once, and each of its threads gives the address of half a row.
+    const int row = tile % BUFFERS * 128 + LOCAL_ID / 32 * 16 + LOCAL_ID % 16;
+    const uint to = SHARED_ADDRESS(buffers + row * PITCH + LOCAL_ID % 32 / 16 * 8);
+    EACH(i, CEIL_DIV(SPAN, 16)) {
+      uint pairs[4];
+      EACH(k, 4) {
+        float lift[2] = {-0.0f, -0.0f};
 #ifdef BIASES
-      load(lift, bias + LESSER(ring.left + 8 * i, COLUMNS - 8) + pair, 2);
+        load_local(lift, lifts + 16 * i + k / 2 * 8 + LOCAL_ID % 4 * 2, 2);
 #endif
-      EACH(lower, 2) {
-        *(uint*)(to + 8 * lower * PITCH + 8 * i) =
-            narrow_pair(d[4 * i + 2 * lower] + lift[0], d[4 * i + 2 * lower + 1] + lift[1]);
+        pairs[k] = narrow_pair(d[8 * i + 2 * k] + lift[0], d[8 * i + 2 * k + 1] + lift[1]);
       }
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to + 32 * i),
+          "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]));
     }
     ARRIVE(FILLED(tile % BUFFERS));
   }
@@ -215,31 +220,65 @@ FUNCTION void run_multiplier(const Ring& ring, Narrow* buffers, OPERANDS) {
 
 FUNCTION void prefetch(Index first, OPERANDS) { PREFETCH_RUNS; }
 
-// A mapper takes every DEPTH-th row, BATCH at a time, so that their loads are in flight together.
+// A mapper takes every DEPTH-th row of a tile, BATCH at a time, so that their loads and their
+// arithmetic overlap. A branch would prevent that, so a row past the end repeats the batch's first.
+// No output of a chain lies on an input that it loads, so that row is only written twice.
+struct Batch {
+  FUNCTION Index top() const { return (Index)(slot + tile * SLOTS) * 128; }
+  FUNCTION bool has(int k) const { return start + k * DEPTH < LESSER(128, M - top()); }
+  FUNCTION int row(int k) const { return k == 0 || has(k) ? start + k * DEPTH : start; }
+
+  FUNCTION void fetch(float all_runs[BATCH][RUNS + 1][WIDTH], Index column, OPERANDS) const {
+    EACH(k, BATCH) {
+      const Index first = (top() + row(k)) * COLUMNS + column;
+      float(*runs)[WIDTH] = all_runs[k];
+      LOAD_RUNS;
+      if (top() + row(k) + SLOTS * 128 < M)
+        prefetch(first + (Index)SLOTS * 128 * COLUMNS, PASS_OPERANDS);
+    }
+  }
+
+  int slot, tile, start;
+};
+
 FUNCTION void run_mapper(float sums[][WIDTH], const Ring& ring, const Narrow* buffers, OPERANDS) {
   const int own_row = (LOCAL_ID - MULTIPLIERS) / LANES,
             place = (LOCAL_ID - MULTIPLIERS) % LANES * WIDTH;
   const bool works = own_row < DEPTH && ring.left + place < COLUMNS;
   const Index column = works ? ring.left + place : 0;
   LOAD_COLUMNS;
+  // With AHEAD, the inputs of the next batch are loaded while this one is computed.
+  float coming[BATCH][RUNS + 1][WIDTH];
+  const Batch opening = {ring.slot, 0, own_row};
+  if (AHEAD && works && opening.has(0)) opening.fetch(coming, column, PASS_OPERANDS);
   PRAGMA(unroll 1) for (int tile = 0; tile < ring.tiles; ++tile) {
-    const Index top = (Index)(ring.slot + tile * SLOTS) * 128;
-    const int rows = works ? (int)LESSER(128, M - top) : 0;
     WAIT_FOR(FILLED(tile % BUFFERS));
-    PRAGMA(unroll 1) for (int start = own_row; start < rows; start += BATCH * DEPTH) {
-      float all_runs[BATCH][RUNS + 1][WIDTH];
-      EACH(k, BATCH) {
-        const Index row = top + (start + k * DEPTH < rows ? start + k * DEPTH : start);
-        const Index first = row * COLUMNS + column;
-        float(*runs)[WIDTH] = all_runs[k];
-        LOAD_RUNS;
-        if (row + SLOTS * 128 < M) prefetch(first + (Index)SLOTS * 128 * COLUMNS, PASS_OPERANDS);
+    const Narrow* buffer = buffers + tile % BUFFERS * 128 * PITCH + place;
+    PRAGMA(unroll 1)
+    for (Batch batch = {ring.slot, tile, own_row}; works && batch.has(0);
+         batch.start += BATCH * DEPTH) {
+      float all_runs[BATCH][RUNS + 1][WIDTH], products[BATCH][WIDTH];
+      if (AHEAD) {
+        EACH(k, BATCH) EACH(run, RUNS) {
+          EACH(lane, WIDTH) all_runs[k][run][lane] = coming[k][run][lane];
+        }
+        Batch next = {ring.slot, tile, batch.start + BATCH * DEPTH};
+        if (!next.has(0)) next = {ring.slot, tile + 1, own_row};
+        if (!next.has(0)) next = batch;
+        next.fetch(coming, column, PASS_OPERANDS);
+      } else {
+        batch.fetch(all_runs, column, PASS_OPERANDS);
       }
-      EACH(k, BATCH) if (k == 0 || start + k * DEPTH < rows) {
-        const Index first = (top + start + k * DEPTH) * COLUMNS + column;
+      EACH(k, BATCH) load(products[k], buffer + batch.row(k) * PITCH, WIDTH);
+      EACH(k, BATCH) {
+        const Index first = (batch.top() + batch.row(k)) * COLUMNS + column;
         float(*runs)[WIDTH] = all_runs[k];
-        LOAD(held, buffers + (tile % BUFFERS * 128 + start + k * DEPTH) * PITCH + place);
-        FINISH_RUN(sums);
+        const float* held = products[k];
+        COMPUTE_RUN;
+        STORE_RESULTS;
+        EACH(s, MAP_SUMS) EACH(lane, WIDTH) {
+          sums[s][lane] += k == 0 || batch.has(k) ? results[OUTPUTS - MAP_SUMS + s][lane] : 0.0f;
+        }
       }
     }
     __syncwarp();
@@ -258,6 +297,7 @@ FUNCTION void run_mapper(float sums[][WIDTH], const Ring& ring, const Narrow* bu
 ENTRY void __launch_bounds__(GROUP, 1) tensor_product(ENTRY_PARAMETERS MAP_PARAMETERS) {
   extern __shared__ __align__(16) char memory[];
   __shared__ UInt64 loaded[STAGES], used[STAGES];
+  SHARED(float, lifts[TILE_N]);  // The biases of the group's columns.
   char* const stages = memory + (0u - SHARED_ADDRESS(memory)) % 1024;
   Narrow* const buffers = (Narrow*)(stages + STAGES * STAGE_BYTES);
   const int slot = (int)(GROUP_ID / BLOCKS), left = (int)(GROUP_ID % BLOCKS) * SPAN;
@@ -275,13 +315,16 @@ ENTRY void __launch_bounds__(GROUP, 1) tensor_product(ENTRY_PARAMETERS MAP_PARAM
         "r"(SHARED_ADDRESS(used + LOCAL_ID)), "n"(MULTIPLIERS / 32), "n"(FETCHERS)
         : "memory");
   }
-  BARRIER;
   BIND_OPERANDS;
+#ifdef BIASES
+  if (LOCAL_ID < TILE_N) lifts[LOCAL_ID] = GET(bias + LESSER(left + LOCAL_ID, COLUMNS - 1));
+#endif
+  BARRIER;
 
   float sums[MAP_SUMS + 1][WIDTH] = {{0.0f}};
   const int mapper = LOCAL_ID - MULTIPLIERS;
   if (mapper < 0) {
-    run_multiplier(ring, buffers, PASS_OPERANDS);
+    run_multiplier(ring, lifts, buffers, PASS_OPERANDS);
   } else {
     run_mapper(sums, ring, buffers, PASS_OPERANDS);
   }
