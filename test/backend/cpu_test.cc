@@ -132,6 +132,7 @@ TEST_P(CpuTargetTest, ConvolutionsOfManyFiltersOnTheirPatches) {
 
 TEST_P(CpuTargetTest, WinogradOfFewTilesAndManyWeights) {
   ExpectRight(ConvCases({3, 7, 6, 77}, 75, 3, 1), "Winograd by weights");
+  ExpectRight(ConvCases({5, 8, 8, 141}, 99, 3, 1), "Winograd by weights");
   ExpectRight(ConvCases({5, 11, 16, 47}, 31, 3, 1), "Winograd by weights");
   const std::vector<OpCase> five = ConvCases({3, 8, 12, 32}, 31, 5, 2);
   ExpectRight({five[0], five[1]}, "Winograd by weights");

@@ -100,14 +100,20 @@ Routine Plan(const op::Slice& slice, const Signature& signature, Team team) {
 }
 
 Routine Plan(const op::Concat& /*concat*/, const Signature& signature, Team team) {
-  return {[team, types = Types(signature), inputs = signature.inputs,
-           y = signature.outputs[0].shape](const Arguments& arguments) {
-    Numbers to = types.Output(arguments, 0);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const int64_t length = inputs[i].shape[1] * y[2];
-      CopyRuns(team, types.Input(arguments, i), length, y[0], length, to, y[1] * y[2]);
-      to += length;
-    }
+  const Shape y = signature.outputs[0].shape;
+  Shape starts = {0};
+  for (const TensorType& x : signature.inputs) starts.push_back(starts.back() + x.shape[1] * y[2]);
+  const auto count = std::ssize(signature.inputs);
+  // Each of many inputs, such as a sequence's steps, may be too short to share out.
+  const bool by_inputs = count >= 2 * team.threads() && y[0] < team.threads();
+  return {[=, types = Types(signature)](const Arguments& arguments) {
+    (by_inputs ? team : Team(1)).For(count, ElementCount(y) / count, [&](Share share) {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const int64_t length = starts[i + 1] - starts[i];
+        CopyRuns(by_inputs ? Team(1) : team, types.Input(arguments, i), length, y[0], length,
+                 types.Output(arguments, 0) + starts[i], y[1] * y[2]);
+      }
+    });
   }};
 }
 

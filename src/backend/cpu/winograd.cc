@@ -82,6 +82,11 @@ Routine ConvolveByTiles(const Problem& p) {
   return {run, u_layout.floats() + p.team.threads() * thread_floats};
 }
 
+void LeaveWhole(const Problem& p, Stack du, float* dw) {
+  p.team.For(p.y.channels(), kComponents * p.x.channels(),
+             [&](Share rows) { p.w.Leave(du.From(rows.begin, 0), rows, All(p.x.channels()), dw); });
+}
+
 // Each piece of the tiles is summed into a dU' of its own, and those are added in order.
 Routine DifferentiateByTiles(const Problem& p) {
   const int64_t channels = p.x.channels();
@@ -114,10 +119,7 @@ Routine DifferentiateByTiles(const Problem& p) {
         AddTo(total + piece * du_layout.floats(), components.size() * du_layout.stride, total);
       }
     });
-    p.team.For(filters, kComponents * channels, [&](Share rows) {
-      p.w.Leave(Stack{&du_layout, sums}.From(rows.begin, 0), rows, All(channels),
-                Output(arguments, 0));
-    });
+    LeaveWhole(p, {&du_layout, sums}, Output(arguments, 0));
   };
   return {run, deck.threads() * thread_floats + deck.pieces() * du_layout.floats()};
 }
@@ -174,6 +176,35 @@ Routine ConvolveByWeights(const Problem& p) {
   return {run, v_layout.floats() + deck.threads() * thread_floats};
 }
 
+// Where dU' has too few blocks to go round the threads, they share out its components. The scratch
+// holds V, dM and all of dU'.
+Routine DifferentiateByComponents(const Problem& p) {
+  const int64_t channels = p.x.channels();
+  const int64_t filters = p.y.channels();
+  const StackLayout v_layout(p.tiles(), channels);
+  const StackLayout dm_layout(p.tiles(), filters, kFilters);
+  const StackLayout du_layout(filters, channels);
+  const int64_t down = CeilDiv(filters, dm_layout.pitch);
+  const Deck deck(p.team, kComponents * down, p.tiles() * p.tile_cost() / (kComponents * down));
+  const auto run = [=](const Arguments& arguments) {
+    const Stack v{&v_layout, Data(arguments.scratch)};
+    const Stack dm{&dm_layout, v.data + v_layout.floats()};
+    const Stack du{&du_layout, dm.data + dm_layout.floats()};
+    EnterWhole(p.x, Input(arguments, 1), v, p.team);
+    EnterWhole(p.y, Input(arguments, 0), dm, p.team);
+    deck.Deal([&](Share piece, int /*thread*/) {
+      for (int64_t item = piece.begin; item < piece.end; ++item) {
+        const Share rows = Block(filters, dm_layout.pitch, item % down);
+        Multiply({dm.From(0, rows.begin), v, du.From(rows.begin, 0), rows.size(), p.tiles(),
+                  channels, true, false, Block(kComponents, 1, item / down)},
+                 {});
+      }
+    });
+    LeaveWhole(p, du, Output(arguments, 0));
+  };
+  return {run, v_layout.floats() + dm_layout.floats() + du_layout.floats()};
+}
+
 // The scratch holds V and dM, and then each thread's block of dU', which is an item.
 Routine DifferentiateByWeights(const Problem& p) {
   const int64_t channels = p.x.channels();
@@ -183,6 +214,7 @@ Routine DifferentiateByWeights(const Problem& p) {
   const StackLayout du_layout(dm_layout.pitch, v_layout.pitch);
   const int64_t down = CeilDiv(filters, dm_layout.pitch);
   const int64_t across = CeilDiv(channels, v_layout.pitch);
+  if (down * across < 2 * p.team.threads()) return DifferentiateByComponents(p);
   const Deck deck(p.team, down * across, p.tiles() * p.tile_cost() / (down * across));
   const int64_t thread_floats = Apart(du_layout.floats());
   const auto run = [=](const Arguments& arguments) {

@@ -19,7 +19,7 @@ void Multiply(const StackProduct& product, const Region& first, const Region& se
   const bool spills =
       product.a.layout->floats() + product.b.layout->floats() + product.c.layout->floats() >
       SimdTarget().cache_floats / 2;
-  for (int i = 0; i < kComponents; ++i) {
+  for (auto i = static_cast<int>(product.components.begin); i < product.components.end; ++i) {
     Lookahead ahead(product.rows * product.depth * product.width);
     ahead.Add(first.Part(kComponents, i));
     ahead.Add(second.Part(kComponents, i));

@@ -64,6 +64,7 @@ struct StackProduct {
   int64_t width = 0;
   bool transpose_a = false;
   bool accumulate = false;
+  Share components = All(kComponents);  // The others are left alone.
 };
 
 // Fetches the regions meanwhile.
