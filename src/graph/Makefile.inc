@@ -21,6 +21,7 @@ liblionet_la_SOURCES += \
   src/graph/passes/compose_moves.cc \
   src/graph/passes/cut.cc \
   src/graph/passes/editor.cc \
+  src/graph/passes/factor_batch_norms.cc \
   src/graph/passes/fold_addends.cc \
   src/graph/passes/fold_slices.cc \
   src/graph/passes/fold_sums.cc \
@@ -41,4 +42,4 @@ test_lionet_test_SOURCES += test/graph/graph_runner.cc test/graph/graph_runner.h
   test/graph/attend_over_time.h test/graph/attention_test.cc \
   test/graph/builders_test.cc test/graph/graph_test.cc test/graph/passes_test.cc \
   test/graph/linear_algebra_test.cc test/graph/memory_passes_test.cc \
-  test/graph/move_passes_test.cc
+  test/graph/move_passes_test.cc test/graph/factor_batch_norms_test.cc

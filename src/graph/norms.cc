@@ -50,6 +50,7 @@ Value RmsNorm(Value x, Value scale, float epsilon) {
 
 // With z = (x - mean) gain, over R rows:
 //   dshift = sum of dy;  dscale = sum of dy z;  dx = (dy - (dshift + z dscale) / R) gain scale
+// FactorBatchNorms in graph/passes.h finds these nodes by their order.
 std::vector<Value> BatchNormGradients(const std::vector<Value>& inputs, Value dy) {
   const Value x = inputs[0];
   const Value gain = inputs[4];

@@ -23,6 +23,13 @@ Graph MergeConstants(Graph graph);
 inline constexpr int64_t kMostScores = int64_t{1} << 27;
 Graph ChunkScores(Graph graph, int64_t most = kMostScores);
 
+// For bfloat16 on a GPU. Where a batch norm follows a pointwise convolution to many more channels,
+// with a result of at least `least` elements, takes its statistics and its gradient from the
+// convolution's input. That result is then not stored, and its gradient not made. It changes the
+// last bits. float16 lacks the range for its matrices.
+inline constexpr int64_t kLeastFactored = int64_t{1} << 25;
+Graph FactorBatchNorms(const Graph& graph, int64_t least = kLeastFactored);
+
 // Makes one copy of several that follow each other: slices, joins, transpositions, picks of entries
 // and sums of parts that are padded with zeros. A -0 that such a sum would have made 0 stays -0.
 Graph ComposeMoves(const Graph& graph);
@@ -50,6 +57,8 @@ Graph PadProducts(const Graph& graph);
 
 // Mixed precision. Gives every product operands of type `narrow`, and narrows the values between:
 //  - A value from which no product follows, such as a loss or a parameter's gradient, stays wide.
+//    So does a^T b over kLongSum times as many rows as either has columns: a statistic of the
+//    batch.
 //  - Any other op's result is narrow if all of its full-sized inputs are. So a sum that starts
 //    wide, such as a transformer's residual stream, stays so. One that starts from a table that is
 //    frozen in that very type is narrow, as it is in the published model.
@@ -58,6 +67,7 @@ Graph PadProducts(const Graph& graph);
 //    residual stream, or if it comes of a constant near or past that limit, as masked scores do.
 // Inputs, outputs and the values that cross between workers keep their types and ids. A graph with
 // no product is unchanged.
+inline constexpr int64_t kLongSum = 8;
 Graph NarrowTo(DType narrow, const Graph& graph);
 
 // Narrows small inputs that lie side by side, such as a net's weights, in one Map. Each is then a

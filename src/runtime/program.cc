@@ -74,6 +74,8 @@ Graph Lower(Graph graph, Precision precision, const CompileOptions& options) {
   const bool narrows = IsNarrow(StoredType(precision));
   graph = ChunkScores(Prune(std::move(graph)), narrows ? 2 * kMostScores : kMostScores);
   if (options.worker) graph = Cut(graph, *options.worker);
+  if (options.fuse && precision == Precision::kBf16 && !options.for_cpu)
+    graph = FactorBatchNorms(graph);
   if (options.fuse) graph = FuseMaps(ComposeMoves(graph));
   if (narrows && !options.for_cpu) graph = PadProducts(graph);
   graph = WidenInputs(graph, StoredType(precision), options.for_cpu);

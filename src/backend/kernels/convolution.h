@@ -16,16 +16,6 @@ inline const op::Conv* ConvolutionOf(const Op& op) {
   return std::get_if<op::Conv>(&op);
 }
 
-// Each output pixel reads the input pixel at its own place, so the images are plain matrices.
-inline bool IsPointwise(const op::Conv& conv) {
-  const auto all = [](const Shape& values, int64_t value) {
-    return std::ranges::count(values, value) == std::ssize(values);
-  };
-  const Window& window = conv.window;
-  return conv.groups == 1 && all(window.size, 1) && all(window.stride, 1) && all(window.pad, 0) &&
-         all(window.pad_end, 0);
-}
-
 // The MatMul that does the same on the same memory: the op itself, or that of a convolution in
 // which each pixel reads only the pixel at its own place, in any of its three directions.
 std::optional<Signature> ProductOf(const Signature& signature);

@@ -6,6 +6,7 @@
 #include "backend/kernels/gemm.h"
 #include "backend/kernels/ops.h"
 #include "base/arithmetic.h"
+#include "graph/pointwise.h"
 
 namespace lionet::kernels {
 namespace {

@@ -140,9 +140,16 @@ class Narrower {
     }
   }
 
+  bool IsLongSum(const Node& node) {
+    const auto* product = node.AsOp<op::MatMul>();
+    const Shape& y = type(node.outputs[0]).shape;
+    return product != nullptr && product->transpose_a && y.size() == 2 &&
+           type(node.inputs[0]).shape[0] >= kLongSum * std::ranges::max(y);
+  }
+
   // Whether the op's main inputs are all narrow: not its parameters, and not what it broadcasts.
   bool ReadsNarrow(const Node& node, const OpTraits& traits) {
-    if (traits.flops > 0) return true;
+    if (traits.flops > 0) return !IsLongSum(node);
     bool any = false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const TensorType& input = type(node.inputs[i]);
