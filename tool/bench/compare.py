@@ -16,7 +16,6 @@ The start is the time from the command until the first step begins, and ends.
 import argparse
 import itertools
 import json
-import multiprocessing
 import os
 import shutil
 import statistics
@@ -36,7 +35,7 @@ except ImportError:
     sys.exit(f"{sys.executable} has no PyTorch; `pip install torch`, or use another Python")
 
 import torch_peer
-from peer_process import Peer
+from peer_process import PROCESSES, Peer
 
 ROOT = Path(__file__).resolve().parents[2]
 SECOND_BIASES = {"char-gru": 3 * 512}  # PyTorch's GRU has two for each gate, and Lionet's has one.
@@ -228,7 +227,7 @@ def measure(args: argparse.Namespace) -> list[dict[str, Row]]:
     # A CPU's memory may not hold all the peers at once.
     started = [start_peers(*run) if args.peer_device == "cuda" else [] for run in runs]
     imported = sorted({model for model, _ in runs} & torch_peer.IMPORTED.keys())
-    with ProcessPoolExecutor(args.threads, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(args.threads, PROCESSES) as pool:
         list(pool.map(export, imported, [args.keep / model for model in imported]))
     for peer in itertools.chain(*started):
         peer.eager_bytes()

@@ -47,9 +47,9 @@ def compare(model: str, batch: str, args: argparse.Namespace) -> float:
     ratio: float = ours["tokens_per_s"] / max(peer["tokens_per_s"] for peer in peers)
     speeds = "".join(f", {peer['mode']} {peer['tokens_per_s']:,}" for peer in peers)
     row = f"{model} x{ours['batch']}: {ours['tokens_per_s']:,.0f} tokens/s{speeds}: {ratio:.2f}"
+    row += f"; {ours['peak_bytes'] / 1e9:.1f} GB"
     if peak := peers[0].get("peak_bytes"):
-        row += (f"; {ours['peak_bytes'] / 1e9:.1f} GB, eager {peak / 1e9:.1f}: "
-                f"{ours['peak_bytes'] / peak:.2f}")
+        row += f", eager {peak / 1e9:.1f}: {ours['peak_bytes'] / peak:.2f}"
     print(f"{row}; on {ours['device']}", flush=True)
     return ratio
 

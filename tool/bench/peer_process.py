@@ -17,6 +17,10 @@ import torch
 import torch_peer
 from torch._functorch import config as functorch_config
 
+# Importing PyTorch takes seconds, so the peers are forked from one process that has done so.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["torch", "torch._dynamo", "torchvision"])
+
 _steps: dict[str, Callable[[], None]] = {}  # In a peer's process, by mode and layout.
 _captured: set[str] = set()
 
@@ -78,7 +82,7 @@ class Peer:
 
     def __init__(self, model: str, batch: int, settings: argparse.Namespace) -> None:
         self._settings = settings
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._process = ProcessPoolExecutor(1, PROCESSES)
         self._ready = self._process.submit(_prepare, model, batch, settings, Path(self._turns.name))
 
     def eager_bytes(self) -> int:
