@@ -68,6 +68,20 @@ class TestNet {
   std::vector<ValueId> parameters_;
 };
 
+// Its batch norm is factored, as only a far larger one otherwise is.
+Graph Bottleneck(TestNet& net) {
+  const Window same = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  const Window pointwise = {{1, 1}, {1, 1}, {0, 0}, {0, 0}, {1, 1}};
+  const Value images = net.Data({8, 12, 12, 8});
+  const Value h = Tanh(Convolve(images, net.Weights({16, 3, 3, 8}), {}, same, 1));
+  const Value x = Convolve(h, net.Weights({64, 1, 1, 16}), {}, pointwise, 1);
+  const Value scale = net.Parameter({64}, 0.5F, 1.5F);
+  net.Finish(Sigmoid(BatchNorm(x, scale, net.Parameter({64}, -0.5F, 0.5F), 1e-5F).output));
+  const Graph factored = FactorBatchNorms(net.graph(), 1);
+  EXPECT_TRUE(std::ranges::none_of(factored.nodes, &Node::AsOp<op::Moments>));
+  return FuseMaps(factored);
+}
+
 // Its activations are smooth, so that no rounding flips a unit on or off.
 Graph Residual(TestNet& net) {
   const Window same = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
@@ -328,6 +342,7 @@ TEST_P(Bf16DeviceTest, OpsAgreeWithTheCpuOnRoundedInputs) { ExpectOpsToAgree(Pre
 TEST_P(Bf16DeviceTest, OpsAgreeInFp16) { ExpectOpsToAgree(Precision::kFp16); }
 
 TEST_P(Bf16DeviceTest, AResidualNetsGradientsFollowFloat32) { ExpectToFollowFloat32(Residual); }
+TEST_P(Bf16DeviceTest, ABottlenecksGradientsFollowFloat32) { ExpectToFollowFloat32(Bottleneck); }
 TEST_P(Bf16DeviceTest, ATransformersGradientsFollowFloat32) { ExpectToFollowFloat32(Transformer); }
 TEST_P(Bf16DeviceTest, ATransformersGradientsFollowFloat32InFp16) {
   ExpectToFollowFloat32(Transformer, Precision::kFp16);
