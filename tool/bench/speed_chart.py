@@ -10,7 +10,7 @@ from pathlib import Path
 PAGE = Path(__file__).resolve().parents[2] / "docs/performance.md"
 # The page's headings, and what each one's table is held against.
 PANELS = {"CPU, float32": "eager, on 2 cores", "CPU, bf16": "autocast, on 2 cores with AMX",
-          "CUDA, bf16": "compiled, in an earlier run",
+          "CUDA, bf16": "compiled, in its faster 16 bits",
           "Language models, bf16": "compiled, as a CUDA graph",
           "OpenCL, float32": "cuDNN, as a CUDA graph"}
 BLUE = 'fill="#2a78d6"'
