@@ -198,7 +198,7 @@ FUNCTION void run_multiplier(const Ring& ring, const float* lifts, Narrow* buffe
     ring.release(nth - 1, PASS_OPERANDS);
 
     if (tile >= BUFFERS) WAIT_FOR(EMPTIED(tile % BUFFERS));
-    // A warp stores 16 x 16 at once, and each of its threads gives the address of half a row.
+    // A warp stores 16 x 16 at once, and each of its threads gives the address of 8 numbers.
     const int row = tile % BUFFERS * 128 + LOCAL_ID / 32 * 16 + LOCAL_ID % 16;
     const uint to = SHARED_ADDRESS(buffers + row * PITCH + LOCAL_ID % 32 / 16 * 8);
     EACH(i, CEIL_DIV(SPAN, 16)) {

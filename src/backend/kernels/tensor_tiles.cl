@@ -9,7 +9,7 @@
 // Which of 8 columns this thread supplies. It gets the sums of columns OTHER(0) and OTHER(1).
 #define SUPPLIED (LOCAL_ID % 32 / 8 + LOCAL_ID / 4 % 2 * 4)
 
-// The instruction cuts off the last 13 bits, so adding half of their range rounds.
+// The instruction cuts off the last 13 bits, so adding the highest of them rounds.
 FUNCTION float operand(float number) {
   return fmaf(FLOAT_BITS(BITS_OF(number) & 0xff800000u), 0x1p-11f, number);
 }
