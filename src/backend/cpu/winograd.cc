@@ -10,6 +10,7 @@
 #include "backend/cpu/winograd.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/cpu/blocks.h"
 #include "backend/cpu/winograd_tiles.h"
@@ -176,25 +177,40 @@ Routine ConvolveByWeights(const Problem& p) {
   return {run, v_layout.floats() + deck.threads() * thread_floats};
 }
 
-// Where dU' has too few blocks to go round the threads, they share out its components. The scratch
-// holds V, dM and all of dU'.
-Routine DifferentiateByComponents(const Problem& p) {
-  const int64_t channels = p.x.channels();
-  const int64_t filters = p.y.channels();
-  const StackLayout v_layout(p.tiles(), channels);
-  const StackLayout dm_layout(p.tiles(), filters, kFilters);
-  const StackLayout du_layout(filters, channels);
-  const int64_t down = CeilDiv(filters, dm_layout.pitch);
-  const Deck deck(p.team, kComponents * down, p.tiles() * p.tile_cost() / (kComponents * down));
-  const auto run = [=](const Arguments& arguments) {
+// V and dM, transformed whole, at the start of the scratch.
+struct WholeTiles {
+  explicit WholeTiles(const Problem& p)
+      : v_layout(p.tiles(), p.x.channels()), dm_layout(p.tiles(), p.y.channels(), kFilters) {}
+
+  int64_t floats() const { return v_layout.floats() + dm_layout.floats(); }
+
+  std::pair<Stack, Stack> Enter(const Problem& p, const Arguments& arguments) const {
     const Stack v{&v_layout, Data(arguments.scratch)};
     const Stack dm{&dm_layout, v.data + v_layout.floats()};
-    const Stack du{&du_layout, dm.data + dm_layout.floats()};
     EnterWhole(p.x, Input(arguments, 1), v, p.team);
     EnterWhole(p.y, Input(arguments, 0), dm, p.team);
-    deck.Deal([&](Share piece, int /*thread*/) {
+    return {v, dm};
+  }
+
+  StackLayout v_layout;
+  StackLayout dm_layout;
+};
+
+// Where dU' has too few blocks to go round the threads, they share out its components. The scratch
+// ends with all of dU'.
+Routine DifferentiateByComponents(const Problem& p, const WholeTiles& whole) {
+  const int64_t channels = p.x.channels();
+  const int64_t filters = p.y.channels();
+  const int64_t height = whole.dm_layout.pitch;
+  const StackLayout du_layout(filters, channels);
+  const int64_t down = CeilDiv(filters, height);
+  const Deck deck(p.team, kComponents * down, p.tiles() * p.tile_cost() / (kComponents * down));
+  const auto run = [=](const Arguments& arguments) {
+    const auto [v, dm] = whole.Enter(p, arguments);
+    const Stack du{&du_layout, Data(arguments.scratch) + whole.floats()};
+    deck.Deal([&, v = v, dm = dm](Share piece, int /*thread*/) {
       for (int64_t item = piece.begin; item < piece.end; ++item) {
-        const Share rows = Block(filters, dm_layout.pitch, item % down);
+        const Share rows = Block(filters, height, item % down);
         Multiply({dm.From(0, rows.begin), v, du.From(rows.begin, 0), rows.size(), p.tiles(),
                   channels, true, false, Block(kComponents, 1, item / down)},
                  {});
@@ -202,32 +218,30 @@ Routine DifferentiateByComponents(const Problem& p) {
     });
     LeaveWhole(p, du, Output(arguments, 0));
   };
-  return {run, v_layout.floats() + dm_layout.floats() + du_layout.floats()};
+  return {run, whole.floats() + du_layout.floats()};
 }
 
 // The scratch holds V and dM, and then each thread's block of dU', which is an item.
 Routine DifferentiateByWeights(const Problem& p) {
   const int64_t channels = p.x.channels();
   const int64_t filters = p.y.channels();
-  const StackLayout v_layout(p.tiles(), channels);
-  const StackLayout dm_layout(p.tiles(), filters, kFilters);
-  const StackLayout du_layout(dm_layout.pitch, v_layout.pitch);
-  const int64_t down = CeilDiv(filters, dm_layout.pitch);
-  const int64_t across = CeilDiv(channels, v_layout.pitch);
-  if (down * across < 2 * p.team.threads()) return DifferentiateByComponents(p);
+  const WholeTiles whole(p);
+  const int64_t height = whole.dm_layout.pitch;
+  const int64_t width = whole.v_layout.pitch;
+  const int64_t down = CeilDiv(filters, height);
+  const int64_t across = CeilDiv(channels, width);
+  if (down * across < 2 * p.team.threads()) return DifferentiateByComponents(p, whole);
+  const StackLayout du_layout(height, width);
   const Deck deck(p.team, down * across, p.tiles() * p.tile_cost() / (down * across));
   const int64_t thread_floats = Apart(du_layout.floats());
   const auto run = [=](const Arguments& arguments) {
     float* dw = Output(arguments, 0);
-    const Stack v{&v_layout, Data(arguments.scratch)};
-    const Stack dm{&dm_layout, v.data + v_layout.floats()};
-    EnterWhole(p.x, Input(arguments, 1), v, p.team);
-    EnterWhole(p.y, Input(arguments, 0), dm, p.team);
-    deck.Deal([&](Share piece, int thread) {
-      const Stack du{&du_layout, dm.data + dm_layout.floats() + thread * thread_floats};
+    const auto [v, dm] = whole.Enter(p, arguments);
+    deck.Deal([&, v = v, dm = dm](Share piece, int thread) {
+      const Stack du{&du_layout, Data(arguments.scratch) + whole.floats() + thread * thread_floats};
       for (int64_t item = piece.begin; item < piece.end; ++item) {
-        const Share rows = Block(filters, dm_layout.pitch, item / across);
-        const Share columns = Block(channels, v_layout.pitch, item % across);
+        const Share rows = Block(filters, height, item / across);
+        const Share columns = Block(channels, width, item % across);
         Multiply({dm.From(0, rows.begin), v.From(0, columns.begin), du, rows.size(), p.tiles(),
                   columns.size(), true},
                  p.w.Under(dw, rows, columns));
@@ -235,7 +249,7 @@ Routine DifferentiateByWeights(const Problem& p) {
       }
     });
   };
-  return {run, v_layout.floats() + dm_layout.floats() + deck.threads() * thread_floats};
+  return {run, whole.floats() + deck.threads() * thread_floats};
 }
 
 // Compares the two methods' work, in multiply-adds. The factors are measured ones.
