@@ -55,6 +55,24 @@ TEST(CudaCompilerTest, CompilesTheKernelsOfTheTinyCasesInSixteenBits) {
   }
 }
 
+TEST(CudaCompilerTest, CompilesAttentionForTensorCoresOnlyWhereOperandsMayBeRounded) {
+  kernels::DeviceLimits rounding = kHopper;
+  rounding.tf32 = true;
+  int cases = 0;
+  for (const OpCase& op_case : OpCases()) {
+    if (AttentionOf(op_case.op) == nullptr || op_case.name != "padding_anywhere") continue;
+    ++cases;
+    const Signature signature = op_case.MakeSignature();
+    EXPECT_EQ(kernels::MakePlan(signature, kHopper).implementation, "tiled attention 64x64");
+    for (const kernels::Plan& plan : {kernels::MakePlan(signature, rounding),
+                                      kernels::MakePlan(NarrowSignature(op_case), kHopper)}) {
+      EXPECT_EQ(plan.implementation, "tensor attention 64x64");
+      ExpectToCompile(plan, op_case);
+    }
+  }
+  EXPECT_EQ(cases, 2);
+}
+
 TEST(CudaCompilerTest, AGpuNewerThanNvrtcGetsPtxInWhichExactKernelsAreNotContracted) {
   const Compiler compiler(999, "");
   kernels::Launch launch = Source("x[0] = x[1] * x[2] + x[3];");
