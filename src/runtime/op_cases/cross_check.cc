@@ -20,6 +20,7 @@ constexpr double kSumTolerance = 1e-3;
 // Roundings are independent, and each moves a term t evenly within u |t| either way. So their sum
 // passes c u sqrt(sum of t^2) with a chance below 2 exp(-3 c^2 / 2), which for this c is 1e-10.
 constexpr double kSpreads = 4;
+constexpr double kTf32Rounding = 0x1p-11;
 // From here on a number rounds to float16's infinity.
 constexpr double kFloat16Overflow = 65520;
 
@@ -35,13 +36,13 @@ struct Tolerance {
   double amount = std::numeric_limits<float>::min();  // A device may flush subnormals to zero.
 };
 
-// What a kernel on matrix units rounds to 16 bits on the way to its result.
-enum class InnerRounding { kNothing, kProductBeforeBias, kAttentionTerms };
+// What a kernel on matrix units rounds on the way to its result: to 16 bits, or to tf32.
+enum class InnerRounding { kNothing, kProductBeforeBias, kAttentionTerms, kTf32AttentionTerms };
 
 InnerRounding InnerRoundingOf(const Signature& signature, std::string_view implementation) {
+  if (implementation.starts_with("tensor attention")) return InnerRounding::kTf32AttentionTerms;
   const bool rounds = implementation.starts_with("cuDNN") || implementation.starts_with("cuBLAS") ||
-                      implementation.starts_with("tensor attention") || implementation == "AMX" ||
-                      implementation == "AVX512-BF16";
+                      implementation == "AMX" || implementation == "AVX512-BF16";
   if (!rounds) return InnerRounding::kNothing;
   if (AttentionOf(signature.op) != nullptr) return InnerRounding::kAttentionTerms;
   return signature.inputs.size() == 3 ? InnerRounding::kProductBeforeBias : InnerRounding::kNothing;
@@ -58,9 +59,22 @@ Tolerance ToleranceOf(bool elementwise, const HostTensor& expected, DType stored
   }
   if (!IsNarrow(stored)) return tolerance;
   const double u = Rounding(stored);
-  tolerance.of_element += (inner == InnerRounding::kNothing ? 1 : 2) * u;
-  if (inner == InnerRounding::kProductBeforeBias) tolerance.of_output += 2 * u;
-  if (inner == InnerRounding::kAttentionTerms) tolerance.of_spread = kSpreads * u;
+  tolerance.of_element += u;
+  switch (inner) {
+    case InnerRounding::kNothing:
+      break;
+    case InnerRounding::kProductBeforeBias:
+      tolerance.of_element += u;
+      tolerance.of_output += 2 * u;
+      break;
+    case InnerRounding::kAttentionTerms:
+      tolerance.of_element += u;
+      tolerance.of_spread = kSpreads * u;
+      break;
+    case InnerRounding::kTf32AttentionTerms:
+      tolerance.of_spread = kSpreads * kTf32Rounding;
+      break;
+  }
   if (stored == DType::kFloat16) tolerance.amount = 0x1p-25;  // Half its least step.
   return tolerance;
 }
@@ -155,7 +169,9 @@ void CrossCheck(const OpCase& op_case, Backend& device, Backend& cpu, Precision 
   const std::vector<HostTensor> actual = runner.Run(CaseRunner::Launch::kCaptured);
   const InnerRounding inner = InnerRoundingOf(signature, runner.implementation());
   std::vector<std::vector<double>> spreads(expected.size());
-  if (inner == InnerRounding::kAttentionTerms) spreads = AttentionSpreads(checked);
+  if (inner != InnerRounding::kNothing && AttentionOf(checked.op) != nullptr) {
+    spreads = AttentionSpreads(checked);
+  }
   for (size_t i = 0; i < expected.size(); ++i) {
     const auto* map = std::get_if<op::Map>(&checked.op);
     const Tolerance tolerance =

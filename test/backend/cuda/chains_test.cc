@@ -15,8 +15,10 @@ constexpr kernels::DeviceLimits kHopper = {1024, 49152, 132, true, 90};
 
 TEST(CudaChainTest, HopperHasAKernelForEachKind) {
   std::set<std::string> entries;
+  std::set<std::string> implementations;
   for (const Chain& chain : ChainCases(Precision::kBf16, 300)) {
     for (const kernels::Plan& plan : MakePlans(chain, kHopper)) {
+      implementations.insert(plan.implementation);
       const kernels::Launch& launch = plan.launches[0];
       if (!entries.insert(NameOf(chain) + " " + launch.entry).second) continue;
       EXPECT_NO_THROW(Compiler(90, "").Compile(launch)) << NameOf(chain);
@@ -25,6 +27,7 @@ TEST(CudaChainTest, HopperHasAKernelForEachKind) {
   EXPECT_THAT(entries, testing::IsSupersetOf(
                            {"MatMul+Map tensor_product", "Conv+Moments tensor_product",
                             "ConvGradInput+Map tensor_product", "Conv+Moments depthwise_tiles"}));
+  EXPECT_THAT(implementations, testing::Contains("tensor product 128x256 width 8"));
 }
 
 TEST(CudaChainTest, EveryPlanMatchesItsOps) {

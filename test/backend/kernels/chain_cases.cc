@@ -60,7 +60,8 @@ Graph Perceptrons(int64_t samples) {
   Value x = net.Input({37 * samples, 88});
   x = x + Tanh(net.Dense(x, 88));
   const Value scale = net.Input({88});
-  x = x + net.Dense(Gelu(net.Dense(LayerNorm(x, scale, net.Input({88}), 1e-5F), 392)), 88);
+  const Value wide = Gelu(net.Dense(LayerNorm(x, scale, net.Input({88}), 1e-5F), 392));
+  x = x + net.Dense(Tanh(net.Dense(wide, 504)), 88);  // Deep and wide enough for any tile.
   const Value normal = RmsNorm(x * net.Input({1, 88}), scale, 1e-5F);
   return net.Train(net.Dense(Softmax(net.Dense(normal, 49) * 0.3F), 10));
 }
