@@ -1,6 +1,7 @@
 #include "backend/kernels/chain_cases.h"
 
 #include <cmath>
+#include <limits>
 
 #include "base/dtype.h"
 #include "graph/differentiate.h"
@@ -66,6 +67,40 @@ Graph Perceptrons(int64_t samples) {
   return net.Train(net.Dense(Softmax(net.Dense(normal, 49) * 0.3F), 10));
 }
 
+// Tests are not optimised, and a GPU's tensors are large. So the numbers repeat, after a prime
+// count of them, and lie in strings, which the library fills and copies.
+std::string RandomBytes(const TensorType& type, uint64_t seed) {
+  const int64_t count = std::min<int64_t>(type.elements(), 8191);
+  const bool are_labels = type.dtype == DType::kInt32;
+  std::string bytes(TensorType{{count}, type.dtype}.bytes(), 0);
+  Encode<float>(UniformFloats(count, seed, are_labels ? 0 : -1, are_labels ? 10 : 1), type.dtype,
+                bytes.data());
+  while (bytes.size() < type.bytes()) bytes += bytes;
+  bytes.resize(type.bytes());
+  return bytes;
+}
+
+// The norm of the difference, over that of `expected`.
+double RelativeError(Backend& backend, Buffer actual, Buffer expected, const TensorType& type) {
+  const auto read = [&](Buffer from) {
+    std::string bytes(type.bytes(), 0);
+    backend.Download(from, std::as_writable_bytes(std::span(bytes)));
+    std::vector<float> numbers(type.elements());
+    Decode<float>(bytes.data(), type.dtype, numbers);
+    return numbers;
+  };
+  const std::vector<float> got = read(actual);
+  const std::vector<float> wanted = read(expected);
+  double error = 0;
+  double norm = std::numeric_limits<double>::min();
+  for (const float *a = got.data(), *b = wanted.data(), *last = a + got.size(); a != last;
+       ++a, ++b) {
+    error += (double{*a} - *b) * (double{*a} - *b);
+    norm += double{*b} * *b;
+  }
+  return std::sqrt(error / norm);
+}
+
 }  // namespace
 
 std::vector<Chain> ChainCases(Precision precision, int64_t samples) {
@@ -90,21 +125,19 @@ std::string NameOf(const Chain& chain) {
 void ExpectToMatchItsOps(Backend& backend, const Chain& chain, Kernel& fused) {
   SCOPED_TRACE(NameOf(chain) + " by " + fused.implementation());
   std::vector<Allocation> memory;
-  const auto allocate = [&](uint64_t bytes) {
-    const Buffer buffer = memory.emplace_back(backend.Allocate(bytes + 1)).buffer().View(0, bytes);
-    if (bytes > 0) backend.Upload(std::vector(bytes, std::byte{0xFF}), buffer);
+  const auto upload = [&](const std::string& bytes) {
+    const Buffer buffer =
+        memory.emplace_back(backend.Allocate(bytes.size() + 1)).buffer().View(0, bytes.size());
+    if (!bytes.empty()) backend.Upload(std::as_bytes(std::span(bytes)), buffer);
     return buffer;
   };
+  const auto nans = [&](uint64_t bytes) { return upload(std::string(bytes, '\xff')); };
   const auto arguments = [&](const Signature& signature, const Kernel& kernel) {
-    Arguments made = {{}, {}, allocate(kernel.scratch_bytes())};
+    Arguments made = {{}, {}, nans(kernel.scratch_bytes())};
     for (const TensorType& type : signature.inputs) {
-      const float most = type.dtype == DType::kInt32 ? 10 : 1;
-      std::vector<std::byte> bytes(type.bytes());
-      Encode<float>(UniformFloats(type.elements(), memory.size(), most > 1 ? 0 : -1, most),
-                    type.dtype, bytes.data());
-      backend.Upload(bytes, made.inputs.emplace_back(allocate(bytes.size())));
+      made.inputs.push_back(upload(RandomBytes(type, memory.size())));
     }
-    for (const TensorType& type : signature.outputs) made.outputs.push_back(allocate(type.bytes()));
+    for (const TensorType& type : signature.outputs) made.outputs.push_back(nans(type.bytes()));
     return made;
   };
   const auto first = backend.Prepare(chain.first);
@@ -131,22 +164,9 @@ void ExpectToMatchItsOps(Backend& backend, const Chain& chain, Kernel& fused) {
   apart.outputs.insert(apart.outputs.end(), after.outputs.begin(), after.outputs.end());
   for (int i = 0; i < std::ssize(whole.outputs); ++i) {
     if (i < std::ssize(chain.first.outputs) && !chain.kept.contains(i)) continue;
-    const auto read = [&](const Arguments& from) {
-      std::vector<std::byte> bytes(whole.outputs[i].bytes());
-      backend.Download(from.outputs[i], bytes);
-      std::vector<double> numbers(whole.outputs[i].elements());
-      Decode<double>(bytes.data(), whole.outputs[i].dtype, numbers);
-      return numbers;
-    };
-    const std::vector<double> expected = read(apart);
-    const std::vector<double> actual = read(together);
-    double error = 0;
-    double norm = 0;
-    for (size_t at = 0; at < expected.size(); ++at) {
-      error += std::pow(actual[at] - expected[at], 2);
-      norm += std::pow(expected[at], 2);
-    }
-    EXPECT_LE(std::sqrt(error), tolerance * std::sqrt(norm)) << "output " << i;
+    EXPECT_LE(RelativeError(backend, together.outputs[i], apart.outputs[i], whole.outputs[i]),
+              tolerance)
+        << "output " << i;
   }
 }
 
