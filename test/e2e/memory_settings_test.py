@@ -10,7 +10,7 @@ import subprocess
 import sys
 import unittest
 
-from harness import LIONET, STRIPES_JOB, JobTest, has_device, largest_difference, write_npy
+from harness import LIONET, STRIPES_JOB, JobTest, has_device, largest_difference, lionet, write_npy
 
 TRANSFORMER = """\
 let depth: 2
@@ -275,6 +275,8 @@ class FrozenFormats(MemoryTest):
         return int(subprocess.check_output(command, cwd=self.folder)) << 10
 
     def test_using_the_model_takes_no_wide_copy_of_them(self):
+        if "sanitizers:  yes" in lionet("--version", cwd=self.folder).stdout:
+            self.skipTest("AddressSanitizer keeps freed memory resident")
         self.edit_job("outputs: 250", "outputs: 131072")
         self.train("run", *LORA, "--steps", 0, "--set", "let depth: 8")
         write_npy(self.folder / "ids.npy", [1, 12], [i % 7 for i in range(12)], "i")
