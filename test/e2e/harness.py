@@ -37,6 +37,10 @@ def has_device(kind):
     return any(line.startswith(f"{kind}:0") for line in listing.splitlines())
 
 
+def has_sanitizers():
+    return "sanitizers:  yes" in lionet("--version", cwd=".").stdout
+
+
 def read_checkpoint(path):
     """Each tensor of a safetensors file by name, flat."""
     data = Path(path).read_bytes()

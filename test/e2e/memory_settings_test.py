@@ -10,7 +10,15 @@ import subprocess
 import sys
 import unittest
 
-from harness import LIONET, STRIPES_JOB, JobTest, has_device, largest_difference, lionet, write_npy
+from harness import (
+    LIONET,
+    STRIPES_JOB,
+    JobTest,
+    has_device,
+    has_sanitizers,
+    largest_difference,
+    write_npy,
+)
 
 TRANSFORMER = """\
 let depth: 2
@@ -275,7 +283,7 @@ class FrozenFormats(MemoryTest):
         return int(subprocess.check_output(command, cwd=self.folder)) << 10
 
     def test_using_the_model_takes_no_wide_copy_of_them(self):
-        if "sanitizers:  yes" in lionet("--version", cwd=self.folder).stdout:
+        if has_sanitizers():
             self.skipTest("AddressSanitizer keeps freed memory resident")
         self.edit_job("outputs: 250", "outputs: 131072")
         self.train("run", *LORA, "--steps", 0, "--set", "let depth: 8")

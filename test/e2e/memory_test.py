@@ -6,7 +6,7 @@ from pathlib import Path
 
 from disturbed import DisturbedTest, kill, once
 from drill import digests
-from harness import DEVICE, lionet, skip_script, write_idx
+from harness import DEVICE, has_sanitizers, skip_script, write_idx
 
 MIB = 1 << 20
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": MIB, "GiB": 1 << 30}
@@ -110,6 +110,6 @@ class Memory(DisturbedTest):
 
 
 if __name__ == "__main__":
-    if DEVICE != "cpu" or "sanitizers:  yes" in lionet("--version", cwd=".").stdout:
+    if DEVICE != "cpu" or has_sanitizers():
         skip_script("resident memory tells what a job needs only on the CPU, without sanitizers")
     unittest.main()

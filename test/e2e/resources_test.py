@@ -6,7 +6,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from harness import LIONET, JobTest, lionet
+from harness import LIONET, JobTest, has_sanitizers
 
 
 def resident_kib(pid):
@@ -15,7 +15,7 @@ def resident_kib(pid):
 
 class Resources(JobTest):
     def test_a_net_past_the_limit_on_addresses_is_refused_by_name(self):
-        if "sanitizers:  yes" in lionet("--version", cwd=".").stdout:
+        if has_sanitizers():
             self.skipTest("AddressSanitizer cannot start under such a limit")
         self.edit_job("num_filters: 5", "num_filters: 4000000")
         run = subprocess.run(

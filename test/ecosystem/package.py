@@ -1,13 +1,12 @@
 """Makes the build folder's Python package importable, or skips the script."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
-from harness import DEVICE, LIONET, SOURCE_DIR, skip_script
+from harness import DEVICE, LIONET, SOURCE_DIR, has_sanitizers, skip_script
 
 HERE = {"device": DEVICE, "precision": "fp32", "threads": 1}
 RUN = {**HERE, "program": LIONET}
@@ -18,7 +17,7 @@ def import_lionet():
     libraries = folder if folder.name == ".libs" else folder / ".libs"
     if not (libraries / "_lionet.so").exists():
         skip_script("needs --enable-python")
-    if re.search(r"sanitizers: +yes", subprocess.check_output([LIONET, "--version"], text=True)):
+    if has_sanitizers():
         skip_script("Python cannot load a library that is built with the sanitizers")
     sys.path[:0] = [str(libraries), str(SOURCE_DIR / "tool/python")]
     import lionet
